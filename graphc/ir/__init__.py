@@ -1,0 +1,1 @@
+"""The intermediate representation: types, sizes, Programs and the primitives."""

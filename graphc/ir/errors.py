@@ -1,0 +1,86 @@
+"""The errors that graphc raises, and the source locations that they point to."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Location(NamedTuple):
+    """The user's line that made an op, and the graphc function that it called."""
+
+    file: str
+    line: int
+    call: str
+    origin: int = -1  # During a compilation: the op's position in the Program that is being compiled.
+
+    def __str__(self) -> str:
+        source = linecache.getline(self.file, self.line).strip()
+        return f"{self.file}:{self.line}" + (f":  {source}" if source else "")
+
+
+def user_location() -> Location:
+    """Return the innermost frame of the call stack that lies outside graphc."""
+    frame: FrameType = sys._getframe(1)
+    call = ""
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        name = frame.f_code.co_name
+        if name.endswith("__") and name not in ("__call__", "__init__"):
+            call = name.strip("_")
+        elif name[0] not in "_<" and name != "forward":
+            call = name
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno, call)
+
+
+class GraphcError(Exception):
+    """The base of the errors that name an op and the user's line."""
+
+
+class ShapeError(GraphcError, ValueError):
+    """Shapes, ranks or axes do not fit together."""
+
+
+class DTypeError(GraphcError, TypeError):
+    """An op does not take this dtype, or these dtypes together."""
+
+
+class ArgumentError(GraphcError, ValueError):
+    """An argument has a value that the op cannot take."""
+
+
+class OutOfRangeError(GraphcError, IndexError, ValueError):
+    """An index, id or label lies outside its tensor. Paddle raises either base class, depending on the op."""
+
+
+class DivisionByZeroError(GraphcError, ZeroDivisionError, ValueError):
+    """An integer was divided by zero."""
+
+
+class UnsupportedError(GraphcError, NotImplementedError):
+    """Paddle accepts this argument value, but graphc does not implement it."""
+
+
+class CompilerError(RuntimeError):
+    """A bug in graphc itself, never in the user's Program."""
+
+
+# The names by which a `check` op says what it raises.
+CHECK_ERRORS: dict[str, type[GraphcError]] = {
+    "index": OutOfRangeError,
+    "value": ArgumentError,
+    "shape": ShapeError,
+    "zero": DivisionByZeroError,
+}
+
+
+def located(kind: type[GraphcError], message: str, *details: str, at: Location | None = None) -> GraphcError:
+    """Build an error that starts with the op the user called and ends with their line."""
+    location = at or user_location()
+    heading = f"{location.call}: {message}" if location.call else message
+    return kind("\n  ".join([heading, *details, f"at {location}"]))

@@ -1,0 +1,335 @@
+"""Symbolic sizes: canonical polynomials over run-time integers.
+
+A `Size` is a Python int or an `Expr`. Equal polynomials compare equal, so `==` means "provably equal" and `!=`
+means only "not proven equal". The same algebra serves as the index arithmetic of kernels, where a symbol is a loop
+counter with a known extent. A remainder is spelled `a - b * (a // b)`, so that unflattening an index and flattening
+it again cancels by itself.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+Size: TypeAlias = "int | Expr"
+Shape: TypeAlias = "tuple[Size, ...]"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+
+AtomT = TypeVar("AtomT", bound="Atom")
+_INTERNED: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+_INTERNING = threading.RLock()
+
+
+def interned(key: Hashable, make: Callable[[], AtomT]) -> AtomT:
+    """Return the one atom with this key, so that atoms compare and hash by identity."""
+    with _INTERNING:
+        atom: AtomT | None = _INTERNED.get(key)
+        if atom is None:
+            atom = _INTERNED[key] = make()
+        return atom
+
+
+class Atom:
+    """A factor that the polynomial algebra does not look into."""
+
+    text: str
+    symbols: frozenset[Symbol]
+    nonnegative = True
+    extent: Size | None = None  # If set, 0 <= atom < extent.
+
+    @property
+    def size(self) -> Expr:
+        return Expr({(self,): 1})
+
+    def substitute(self, mapping: Mapping[Atom, Size]) -> Size:
+        return self.size
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+class Symbol(Atom):
+    """A named, non-negative run-time integer."""
+
+    def __init__(self, name: str, extent: Size | None = None) -> None:
+        self.text, self.extent = name, extent
+        self.symbols = frozenset([self])
+
+
+class Call(Atom):
+    """One of `FUNCTIONS` applied to sizes."""
+
+    def __init__(self, function: str, args: Shape) -> None:
+        self.function, self.args = function, args
+        self.text = f"{function}({','.join(map(str, args))})"
+        self.symbols = frozenset().union(*map(symbols_of, args))
+        self.nonnegative = (any if function == "max" else all)(map(is_nonnegative, args))
+        if function == "div" and self.nonnegative and isinstance(args[1], int):
+            top = _bound(args[0], upper=True)
+            self.extent = top // args[1] + 1 if isinstance(top, int) else None
+
+    def substitute(self, mapping: Mapping[Atom, Size]) -> Size:
+        return FUNCTIONS[self.function](*(substitute(arg, mapping) for arg in self.args))
+
+
+class Expr:
+    """A polynomial that is not a constant: each monomial with its non-zero coefficient."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+        self._hash: int | None = None
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.terms == other.terms
+
+    def __add__(self, other: Size) -> Size:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        terms = dict(self.terms)
+        for monomial, coefficient in terms_of(other).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+        return from_terms(terms)
+
+    def __mul__(self, other: Size) -> Size:
+        if isinstance(other, int):
+            return self if other == 1 else from_terms({m: c * other for m, c in self.terms.items()})
+        if not isinstance(other, Expr):
+            return NotImplemented
+        terms: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                monomial = tuple(sorted(left + right, key=repr)) if left and right else left + right
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return from_terms(terms)
+
+    def __radd__(self, other: int) -> Size:
+        return self.__add__(other)
+
+    def __rmul__(self, other: int) -> Size:
+        return self.__mul__(other)
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return floor_div(self, other)
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return floor_div(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - other * floor_div(self, other)
+
+    def __rmod__(self, other: int) -> Size:
+        return other - self * floor_div(other, self)
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the size {self} is known only at run time, so Python cannot branch on it")
+
+    def sorted_terms(self) -> list[tuple[Monomial, int]]:
+        return sorted(self.terms.items(), key=lambda term: (-len(term[0]), repr(term[0])))
+
+    def __repr__(self) -> str:
+        text = ""
+        for monomial, coefficient in self.sorted_terms():
+            factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial) + list(map(repr, monomial))
+            text += ("-" if coefficient < 0 else "+") + "*".join(factors)
+        return text.removeprefix("+")
+
+
+def terms_of(size: Size) -> dict[Monomial, int]:
+    return size.terms if isinstance(size, Expr) else {(): size} if size else {}
+
+
+def from_terms(terms: dict[Monomial, int]) -> Size:
+    if 0 in terms.values():
+        terms = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
+    return Expr(terms) if len(terms) > (() in terms) else terms.get((), 0)
+
+
+def symbol(name: str) -> Expr:
+    return interned(name, lambda: Symbol(name)).size
+
+
+def as_atom(size: Size) -> Atom | None:
+    """The atom that `size` consists of, if that is all it is."""
+    if isinstance(size, Expr) and len(size.terms) == 1:
+        ((monomial, coefficient),) = size.terms.items()
+        if coefficient == 1 and len(monomial) == 1:
+            return monomial[0]
+    return None
+
+
+def as_symbol(size: Size) -> Symbol | None:
+    atom = as_atom(size)
+    return atom if isinstance(atom, Symbol) else None
+
+
+def atoms_of(size: Size) -> list[Atom]:
+    return [atom for monomial in terms_of(size) for atom in monomial]
+
+
+def symbols_of(size: Size) -> frozenset[Symbol]:
+    return frozenset().union(*(atom.symbols for atom in atoms_of(size)))
+
+
+def substitute(size: Size, mapping: Mapping[Atom, Size]) -> Size:
+    """Replace atoms, also inside other atoms. With an int for every symbol, this evaluates `size`."""
+    if isinstance(size, int):
+        return size
+    terms: dict[Monomial, int] = {}
+    for monomial, coefficient in size.terms.items():
+        term: Size = coefficient
+        for atom in monomial:
+            term = term * (mapping[atom] if atom in mapping else atom.substitute(mapping))
+        for part, factor in terms_of(term).items():
+            terms[part] = terms.get(part, 0) + factor
+    return from_terms(terms)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    result: Size = 0
+    for size in sizes:
+        result = result + size
+    return result
+
+
+def _bound(size: Size, upper: bool) -> Size | None:
+    """A bound on `size` in terms of its unbounded atoms, or None if a sign is unknown."""
+    result: Size = 0
+    for monomial, coefficient in terms_of(size).items():
+        term: Size = coefficient
+        for atom in monomial:
+            if not atom.nonnegative:
+                return None
+            extreme = (coefficient > 0) == upper
+            term = term * (atom.size if atom.extent is None else atom.extent - 1 if extreme else 0)
+        result = result + term
+    return result
+
+
+def is_nonnegative(size: Size) -> bool:
+    """Whether `size >= 0` is provable."""
+    if isinstance(size, int):
+        return size >= 0
+    if all(c > 0 and all(atom.nonnegative for atom in m) for m, c in size.terms.items()):
+        return True
+    low = _bound(size, upper=False)
+    return low is not None and all(coefficient > 0 for coefficient in terms_of(low).values())
+
+
+def is_below(size: Size, limit: Size) -> bool:
+    """Whether `0 <= size < limit` is provable."""
+    return is_nonnegative(size) and is_nonnegative(limit - 1 - size)
+
+
+def _call(function: str, *args: Size) -> Size:
+    return interned((function, args), lambda: Call(function, args)).size
+
+
+def divide_terms(size: Size, divisor: Size) -> tuple[Size, Size]:
+    """Split `size` into `quotient * divisor + rest` by the terms that the divisor's leading term divides."""
+    lead, scale = divisor.sorted_terms()[0] if isinstance(divisor, Expr) else ((), divisor)
+    quotient: dict[Monomial, int] = {}
+    for monomial, coefficient in terms_of(size).items():
+        if coefficient % scale == 0 and all(monomial.count(atom) >= lead.count(atom) for atom in lead):
+            factors = list(monomial)
+            for atom in lead:
+                factors.remove(atom)
+            quotient[tuple(factors)] = coefficient // scale
+    whole = from_terms(quotient)
+    return whole, size - whole * divisor
+
+
+def floor_div(size: Size, divisor: Size) -> Size:
+    """`size // divisor`. A zero divisor gives 0, so that evaluating a size cannot trap."""
+    if divisor == 0 or divisor == 1:
+        return size * divisor
+    if isinstance(size, int) and isinstance(divisor, int):
+        return size // divisor
+    whole, rest = divide_terms(size, divisor)
+    if rest == 0 or is_below(rest, divisor):
+        return whole
+    if isinstance(divisor, Expr):
+        return whole + _call("div", rest, divisor) if len(divisor.terms) == 1 else _call("div", size, divisor)
+    if isinstance(rest, int):
+        return whole + rest // divisor
+    inner = as_atom(rest)
+    if isinstance(inner, Call) and inner.function == "div" and divisor > 0:
+        return whole + floor_div(inner.args[0], inner.args[1] * divisor)
+    for factor in sorted({math.gcd(c, divisor) for c in rest.terms.values()} - {1, divisor}, reverse=True):
+        coarse, fine = divide_terms(rest, factor)
+        if divisor > 0 and is_below(fine, factor):  # (g*a + r) // (g*b) is a // b when 0 <= r < g.
+            return whole + floor_div(coarse, divisor // factor)
+    return whole + _call("div", rest, divisor)
+
+
+def ceil_div(size: Size, divisor: Size) -> Size:
+    return floor_div(size + divisor - 1, divisor)
+
+
+def _extreme(function: str, a: Size, b: Size) -> Size:
+    for larger, smaller in ((a, b), (b, a)):
+        if is_nonnegative(larger - smaller):
+            return larger if function == "max" else smaller
+    return _call(function, *sorted((a, b), key=repr))
+
+
+def max_size(a: Size, b: Size) -> Size:
+    return _extreme("max", a, b)
+
+
+def min_size(a: Size, b: Size) -> Size:
+    return _extreme("min", a, b)
+
+
+def join(*sizes: Size) -> Size:
+    """The size that broadcasting gives: the one that is not 1."""
+    members: set[Size] = set()
+    for size in sizes:
+        atom = as_atom(size)
+        members.update(atom.args if isinstance(atom, Call) and atom.function == "join" else [size])
+    members.discard(1)
+    constants = [size for size in members if isinstance(size, int)]
+    if constants or len(members) < 2:
+        return max(constants) if constants else members.pop() if members else 1
+    return _call("join", *sorted(members, key=repr))
+
+
+def repeats(whole: Size, part: Size) -> Size:
+    """How many times broadcasting repeats `part` to fill `whole`: `whole` if `part` is 1, else 1."""
+    if isinstance(part, int) or part == whole:
+        return whole if part == 1 else 1
+    return _call("repeats", whole, part)
+
+
+FUNCTIONS: dict[str, Callable[..., Size]] = {
+    "div": floor_div,
+    "max": max_size,
+    "min": min_size,
+    "join": join,
+    "repeats": repeats,
+}
