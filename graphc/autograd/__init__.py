@@ -1,0 +1,3 @@
+"""Gradients in eager mode."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Devices."""
+
+__all__: list[str] = []

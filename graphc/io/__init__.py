@@ -1,0 +1,3 @@
+"""Data sets and loaders."""
+
+__all__: list[str] = []

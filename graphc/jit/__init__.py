@@ -1,0 +1,3 @@
+"""Compiling eager code."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Layers as functions."""
+
+__all__: list[str] = []

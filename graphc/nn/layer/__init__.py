@@ -1,0 +1,3 @@
+"""Layers, by topic."""
+
+__all__: list[str] = []

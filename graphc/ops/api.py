@@ -1,0 +1,165 @@
+"""What all public ops share: `name=`, `out=`, keyword aliases, Tensor methods, and the reading of common arguments."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DType
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.ir.sizes import Size
+from graphc.ops import core
+from graphc.ops.arithmetic import select
+from graphc.ops.composite import composite
+from graphc.ops.symbolic import symbolic_elements
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply, current_frame, read, rebind
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_NAME = inspect.Parameter("name", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
+_OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+_USUAL_ALIASES = {"input": "x", "other": "y", "dim": "axis"}
+
+
+def public(
+    *, method: bool = False, in_place: bool = False, aliases: Mapping[str, str] | None = None
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Make a function an op of the API.
+
+    It gains a trailing `name` that names its result and a keyword `out` that is rebound to it (unless it declares
+    them, to fix their position), and the `aliases` for its keywords beside `input`, `other` and `dim`. An argument
+    annotated as exactly `Tensor` is checked to be one. `method` attaches it to Tensor, and `in_place` also attaches
+    `<name>_`, which rebinds the first argument.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        signature = inspect.signature(function)
+        parameters = list(signature.parameters.values())
+        variadic = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
+        positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        tensors = [p.name for p in parameters if p.annotation == "Tensor" and p.name in positional]
+        added = [extra for extra in (_NAME, _OUT) if extra.name not in signature.parameters]
+        if _NAME in added and variadic:
+            added[0] = _NAME.replace(kind=_NAME.KEYWORD_ONLY)
+        elif _NAME in added:
+            positional.append("name")
+        renames = {a: b for a, b in _USUAL_ALIASES.items() if b in positional and a not in signature.parameters}
+        renames.update(aliases or {})
+        declared = {"name", "out"} & set(signature.parameters)
+
+        def _call(*args: Any, **kwargs: Any) -> Any:
+            for alias in renames.keys() & kwargs.keys():
+                if renames[alias] in kwargs or renames[alias] in positional[: len(args)]:
+                    raise located(ArgumentError, f"{alias!r} and {renames[alias]!r} are the same argument; pass one")
+                kwargs[renames[alias]] = kwargs.pop(alias)
+            given = dict(zip(positional, args, strict=False)) | kwargs
+            for key in tensors:
+                if key in given and not isinstance(given[key], Tensor):
+                    raise located(DTypeError, f"{key} must be a Tensor, not {type(given[key]).__name__}")
+            if len(args) == len(positional) and not variadic and "name" not in declared:
+                args = args[:-1]
+            result = function(*args, **{k: v for k, v in kwargs.items() if k in declared or k not in ("name", "out")})
+            return _deliver(result, given, given.get("name"), given.get("out"))
+
+        _call.__code__ = _call.__code__.replace(co_name=function.__name__)  # Errors name the op after its frame.
+        op = functools.wraps(function)(_call)
+        op.__signature__ = signature.replace(parameters=sorted(parameters + added, key=lambda p: p.kind))  # type: ignore[attr-defined]
+        if method:
+            setattr(Tensor, function.__name__, op)
+        if in_place:
+            setattr(
+                Tensor, f"{function.__name__}_", lambda self, *args, **kwargs: rebind(self, op(self, *args, **kwargs))
+            )
+        return op
+
+    return decorate
+
+
+def _deliver(result: Any, given: dict[str, Any], name: object, out: Any) -> Any:
+    if isinstance(result, list | tuple) and all(isinstance(part, Tensor) for part in result):
+        outs = [None] * len(result) if out is None else out
+        parts = [_deliver(part, given, name, target) for part, target in zip(result, outs, strict=True)]
+        return result._make(parts) if hasattr(result, "_make") else type(result)(parts)
+    if not isinstance(result, Tensor):
+        return result
+    # A result is a tensor of its own: naming it or assigning to it must not reach an argument.
+    borrowed = any(
+        result is argument or (isinstance(argument, list | tuple) and any(result is part for part in argument))
+        for argument in given.values()
+    )
+    if borrowed or (result.value.block is None and current_frame() is not None):
+        result = apply(prim.identity, result)
+    if name is not None:
+        result.name = str(name)
+    if out is None:
+        return result
+    if not isinstance(out, Tensor) or out.dtype is not result.dtype:
+        found = out.dtype.name if isinstance(out, Tensor) else type(out).__name__
+        raise located(DTypeError, f"out must be a {result.dtype.name} Tensor, not {found}")
+    return rebind(out, result)
+
+
+def as_int(number: Any, what: str = "an axis") -> int:
+    """An integer that must be known while the Program is built."""
+    if isinstance(number, Tensor) and number.count == 1:
+        (number,) = symbolic_elements(number)
+        if not isinstance(number, int):
+            raise located(UnsupportedError, f"{what} must be known when the Program is built, not computed by it")
+    try:
+        return operator.index(number)
+    except TypeError:
+        raise located(DTypeError, f"{what} must be an integer, not {number!r}") from None
+
+
+def as_axis(axis: Any, rank: int) -> int:
+    """An axis counted from the front. As in Paddle, a 0-d tensor accepts 0 and -1."""
+    position, limit = as_int(axis), max(rank, 1)
+    if not -limit <= position < limit:
+        raise located(ShapeError, f"axis {position} is out of range for a tensor of rank {rank}")
+    return position % limit
+
+
+def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
+    """Distinct axes from one, a sequence, or None or an empty sequence for all. A 0-d tensor has none."""
+    if isinstance(axes, Tensor) and axes.ndim:
+        axes = symbolic_elements(axes)
+    axes = axes.tolist() if isinstance(axes, np.ndarray) else axes
+    listed = list(axes) if isinstance(axes, list | tuple | range) else [axes]
+    if axes is None or not listed:
+        return tuple(range(rank))
+    positions = tuple(as_axis(axis, rank) for axis in listed)
+    if len(set(positions)) < len(positions):
+        raise located(ShapeError, f"the axes {listed} name one axis twice")
+    return positions if rank else ()
+
+
+def checked_index(index: Tensor, size: Size, what: str = "index", *, negative: bool = True) -> Tensor:
+    """`index` as int64 in [0, size). With `negative`, it may count from the end. Anything else raises when it runs."""
+    if not index.dtype.is_integer:
+        raise located(DTypeError, f"{what} must be an integer tensor, not {index.dtype.name}")
+    op = read(index).producer if index.value.block is not None else None
+    while op is not None and op.kind is not prim.data and len(op.inputs) == 1:
+        op = op.inputs[0].producer
+    origin = f" (from the feed {op.attrs['name']!r})" if op is not None and op.kind is prim.data else ""
+    return _check_index(index, size=size, negative=negative, what=f"{what} {{}}{origin}")
+
+
+@composite
+def _check_index(index: Tensor, *, size: Size, negative: bool, what: str) -> Tensor:
+    index = core.detach(core.cast(index, DType.int64))
+    lowest = -size if negative else 0
+    smallest, largest = core.reduce(index, "min"), core.reduce(index, "max")
+    too_small = smallest < lowest
+    culprit = select(too_small, smallest, largest)
+    index = core.check(
+        index, too_small | (largest >= size), "index", what + " is out of range for size {}", culprit, size
+    )
+    return select(index < 0, index + size, index) if negative else index

@@ -1,0 +1,3 @@
+"""Products, norms and factorisations."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Shapes, indexing, searching and sorting."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Weight decay."""
+
+__all__: list[str] = []

@@ -1,0 +1,31 @@
+"""Static graphs: build a Program, then run it with an Executor."""
+
+# ruff: noqa: F403
+
+from graphc.ir.program import Program
+from graphc.ops.tensor import Tensor as Variable
+from graphc.static import helpers, input_spec, io, nn
+from graphc.static.backward import append_backward, gradients
+from graphc.static.executor import Executor
+from graphc.static.helpers import *
+from graphc.static.input_spec import *
+from graphc.static.io import *
+from graphc.static.program import data, default_main_program, default_startup_program, program_guard
+from graphc.static.scope import Scope, global_scope, scope_guard
+
+__all__ = [
+    "Executor",
+    "Program",
+    "Scope",
+    "Variable",
+    "append_backward",
+    "data",
+    "default_main_program",
+    "default_startup_program",
+    "global_scope",
+    "gradients",
+    "nn",
+    "program_guard",
+    "scope_guard",
+]
+__all__ += helpers.__all__ + input_spec.__all__ + io.__all__

@@ -1,0 +1,3 @@
+"""Small conveniences."""
+
+__all__: list[str] = []

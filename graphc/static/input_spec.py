@@ -1,0 +1,3 @@
+"""Input descriptions."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Saving and loading Programs."""
+
+__all__: list[str] = []

@@ -1,0 +1,63 @@
+"""Building Programs: the defaults, the guard that changes them, and placeholders."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DTypeLike, as_dtype
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.ir.program import Program
+from graphc.ir.sizes import Size
+from graphc.ir.types import TensorType
+from graphc.ops.api import as_int
+from graphc.ops.mode import mode, using
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply, current_frame, recording
+
+
+def default_main_program() -> Program:
+    """The Program that ops are recorded into."""
+    return mode.main_program
+
+
+def default_startup_program() -> Program:
+    """The Program that initialises the parameters of the default main Program."""
+    return mode.startup_program
+
+
+@contextmanager
+def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
+    """Change this thread's default Programs inside a `with` block."""
+    startup = mode.startup_program if startup_program is None else startup_program
+    for program in (main_program, startup):
+        if not isinstance(program, Program):
+            raise located(DTypeError, f"program_guard takes Programs, not {type(program).__name__}")
+    with using(main_program=main_program, startup_program=startup, frame=None):
+        yield
+
+
+def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None, lod_level: int = 0) -> Tensor:
+    """A placeholder that `Executor.run` fills from `feed[name]`. A size of -1 or None may differ from run to run."""
+    if not isinstance(name, str) or not isinstance(shape, list | tuple):
+        raise located(DTypeError, f"needs a name and a list of sizes, not {name!r} and {shape!r}")
+    if lod_level:
+        raise located(UnsupportedError, f"lod_level={lod_level} is not supported")
+    frame = current_frame()
+    if frame is None:
+        raise located(ArgumentError, "placeholders exist in static mode only", "hint: call enable_static() first")
+    declared = [-1 if size is None else int(as_int(size, "a size")) for size in shape]
+    if any(size < -1 for size in declared):
+        raise located(ShapeError, f"the shape {declared} of {name!r} has a size below -1")
+    program, element = frame.program, mode.default_dtype if dtype is None else as_dtype(dtype)
+    earlier = program.named(name)
+    if earlier is not None and earlier.producer is not None and earlier.producer.kind is prim.data:
+        earlier_shape = [size if isinstance(size, int) else -1 for size in earlier.type.shape]
+        if earlier.type.dtype is element and earlier_shape == declared:
+            return Tensor(earlier)
+    sizes: list[Size] = [program.fresh_symbol() if size == -1 else size for size in declared]
+    with recording(program):
+        placeholder = apply(prim.data, name=name, type=TensorType(element, tuple(sizes)))
+    program.set_name(placeholder.value, name, exact=True)
+    return placeholder

@@ -1,0 +1,3 @@
+"""Utilities."""
+
+__all__: list[str] = []

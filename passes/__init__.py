@@ -1,0 +1,1 @@
+"""Transformations of Programs, from autodiff down to the plan of kernels and buffers."""

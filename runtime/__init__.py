@@ -1,0 +1,1 @@
+"""From a plan of kernels to running machine code."""

@@ -1,0 +1,77 @@
+"""The arrays that compiled code reads and updates in place, and the lock that orders its runs."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+
+from graphc.ir.dtypes import Array, as_dtype
+
+ALIGNMENT = 64
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+    """An array that starts on a cache line, so that no vector access straddles two."""
+    size = int(np.prod(shape, dtype=object)) * dtype.itemsize
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+
+
+class Store:
+    """Named arrays. A run that writes any holds `lock` throughout; runs that only read share it."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, Array] = {}
+        self.layout = object()  # Replaced whenever an array is, so that runs know to look its address up again.
+        self.writes = 0  # Counts changes of content, so that what was derived from it can be kept until the next.
+        self.seeding: object = None  # The call of `seed` that the random state here descends from.
+        self.reset_lock()
+        _STORES.add(self)
+
+    def reset_lock(self) -> None:
+        self.lock = threading.RLock()
+        self.readers = 0
+        self.no_readers = threading.Condition(self.lock)
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        with self.lock:
+            self.no_readers.wait_for(lambda: not self.readers)
+            yield
+
+    def read(self, names: Iterable[str]) -> dict[str, Array]:
+        """Copies of these arrays, all from between the same two runs."""
+        with self.lock:
+            return {name: self.arrays[name].copy() for name in names}
+
+    def write(self, arrays: Mapping[str, Array]) -> None:
+        """Copy these arrays in: all of them, or on an error none."""
+        dtypes = {name: as_dtype(array.dtype).numpy for name, array in arrays.items()}
+        with self.exclusive():
+            fresh = {}
+            for name, array in arrays.items():
+                held = self.arrays.get(name)
+                if held is None or (held.shape, held.dtype) != (array.shape, dtypes[name]):
+                    fresh[name] = aligned_empty(array.shape, dtypes[name])
+            if fresh:
+                self.arrays.update(fresh)
+                self.layout = object()
+            for name, array in arrays.items():
+                self.arrays[name][...] = array
+            self.writes += 1
+
+
+_STORES: weakref.WeakSet[Store] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for store in _STORES:  # The threads that held their locks do not exist in the child.
+        store.reset_lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
