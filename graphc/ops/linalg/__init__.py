@@ -1,3 +1,21 @@
 """Products, norms and factorisations."""
 
-__all__: list[str] = []
+from graphc.ops.linalg.contraction import einsum
+from graphc.ops.linalg.products import addmm, bmm, cross, dot, ger, inner, kron, matmul, mm, mv, outer, trace, vecdot
+
+__all__ = [
+    "addmm",
+    "bmm",
+    "cross",
+    "dot",
+    "einsum",
+    "ger",
+    "inner",
+    "kron",
+    "matmul",
+    "mm",
+    "mv",
+    "outer",
+    "trace",
+    "vecdot",
+]

@@ -1,0 +1,151 @@
+"""Products of tensors whose axes carry labels, as one `contract` of transposed views; and `einsum` on top of that."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, TypeAlias
+
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.ir.sizes import Size, join
+from graphc.ops import core
+from graphc.ops.api import public
+from graphc.ops.arithmetic import widest
+from graphc.ops.composite import composite
+from graphc.ops.linalg.matrices import with_sizes
+from graphc.ops.tensor import Tensor
+
+# A letter, or the negative position of a broadcast axis counted from the last of them.
+Label: TypeAlias = "str | int"
+
+_TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
+_ASSUMED_SIZE = 64  # What a run-time size counts as when the order of the products is chosen.
+
+
+class Labelled(NamedTuple):
+    """A tensor with a distinct label on each axis."""
+
+    tensor: Tensor
+    labels: Sequence[Label]
+
+    @property
+    def sizes(self) -> dict[Label, Size]:
+        return dict(zip(self.labels, self.tensor.sizes, strict=True))
+
+    def arranged(self, labels: Sequence[Label]) -> Tensor:
+        return core.transpose(self.tensor, [self.labels.index(label) for label in labels])
+
+    def summed_to(self, kept: Collection[Label]) -> Labelled:
+        axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
+        return Labelled(core.reduce(self.tensor, "add", axes), [label for label in self.labels if label in kept])
+
+
+def stacked(x: Tensor, *last: Label) -> Labelled:
+    """Label the last axes as given, and the ones before them as broadcast axes."""
+    return Labelled(x, [*range(len(last) - x.ndim, 0), *last])
+
+
+def _fitted(x: Labelled, other: Labelled, elastic: Collection[Label]) -> Labelled:
+    """Broadcast `x` against `other`. An axis of size 1 is dropped rather than repeated, so a weight is read once."""
+    theirs = {label: size for label, size in other.sizes.items() if label in elastic}
+    own = {label: size for label, size in x.sizes.items() if size != 1 or theirs.get(label, 1) == 1}
+    shape = [join(size, theirs.get(label, 1)) for label, size in own.items()]
+    return Labelled(core.broadcast(core.reshape(x.tensor, list(own.values())), shape), list(own))
+
+
+def multiplied(x: Labelled, y: Labelled, kept: Collection[Label], elastic: Collection[Label]) -> Labelled:
+    """The product, summed over the labels that are not `kept`. Along `elastic` labels, a size of 1 broadcasts."""
+    for label in x.labels:
+        sizes = (x.sizes[label], y.sizes.get(label, 1))
+        if label in elastic and all(isinstance(size, int) for size in sizes) and len({*sizes} - {1}) > 1:
+            what = f"the axis {label!r}" if isinstance(label, str) else "a batch axis"
+            raise located(ShapeError, f"{what} has sizes {sizes[0]} and {sizes[1]}; they must be equal or 1")
+    x, y = _fitted(x, y, elastic), _fitted(y, x, elastic)
+    x, y = x.summed_to({*kept, *y.labels}), y.summed_to({*kept, *x.labels})
+    batch = [label for label in x.labels if label in y.labels and label in kept]
+    depth = [label for label in x.labels if label not in kept]
+    rows = [label for label in x.labels if label not in y.labels]
+    columns = [label for label in y.labels if label not in x.labels]
+    left, right = x.arranged(batch + rows + depth), y.arranged(batch + depth + columns)
+    if depth:
+        return Labelled(core.contract(left, right, len(batch), len(depth)), batch + rows + columns)
+    left = core.insert_axes(left, range(left.ndim, left.ndim + len(columns)))
+    right = core.insert_axes(right, range(len(batch), len(batch) + len(rows)))
+    return Labelled(left * right, batch + rows + columns)
+
+
+def _labels(term: str, broadcast_axes: int) -> list[Label]:
+    before, dots, after = term.partition("...")
+    return [*before, *range(-broadcast_axes if dots else 0, 0), *after]
+
+
+def _parse(equation: str, operands: Sequence[Tensor]) -> tuple[list[list[Label]], list[Label]]:
+    if not re.fullmatch(rf"{_TERM}(,{_TERM})*(->{_TERM})?", equation):
+        raise located(ArgumentError, f"{equation!r} is not an equation such as 'ij,jk->ik' or '...i,i'")
+    left, arrow, right = equation.partition("->")
+    terms = left.split(",")
+    if len(terms) != len(operands):
+        raise located(ArgumentError, f"{equation!r} has {len(terms)} terms, but there are {len(operands)} operands")
+    spare = [x.ndim - len(term.replace("...", "")) for term, x in zip(terms, operands, strict=True)]
+    inputs = [_labels(term, count) for term, count in zip(terms, spare, strict=True)]
+    for term, labels, x in zip(terms, inputs, operands, strict=True):
+        if len(labels) != x.ndim:
+            raise located(ShapeError, f"the term {term!r} does not fit an operand of type {x.type}")
+    uses = Counter(filter(str.isalpha, left))
+    if not arrow:
+        right = "..." + "".join(sorted(letter for letter, count in uses.items() if count == 1))
+    for letter in filter(str.isalpha, right):
+        if letter not in uses or right.count(letter) > 1:
+            raise located(ArgumentError, f"the result's label {letter!r} must appear once there, and in an operand")
+    return inputs, _labels(right, max(spare))
+
+
+def _diagonal(x: Tensor, labels: list[Label]) -> Labelled:
+    """Where a label repeats, keep the elements whose indices along those axes agree."""
+    for label, count in Counter(labels).items():
+        if count > 1:
+            axes = [axis for axis, other in enumerate(labels) if other == label]
+            x = core.move_axes(x, axes, range(count))
+            message = f"the label {label!r} repeats on axes of sizes {{}} and {{}}"
+            x = with_sizes(x, x.sizes[:1] * count + x.sizes[count:], message)
+            x = core.gather(x, *[core.iota(x.sizes[0])] * count)
+            labels = [label, *(other for other in labels if other != label)]
+    return Labelled(x, labels)
+
+
+@composite
+def _einsum(*operands: Tensor, equation: str) -> Tensor:
+    inputs, output = _parse(equation, operands)
+    terms = [_diagonal(x, labels) for x, labels in zip(operands, inputs, strict=True)]
+
+    def needed_beyond(pair: tuple[int, int]) -> set[Label]:
+        return set(output).union(*(term.labels for index, term in enumerate(terms) if index not in pair))
+
+    def cost(pair: tuple[int, int]) -> tuple[int, int]:
+        """The size of the product, then the work that it takes."""
+        sizes = terms[pair[0]].sizes | terms[pair[1]].sizes
+        guesses = {label: size if isinstance(size, int) else _ASSUMED_SIZE for label, size in sizes.items()}
+        return math.prod(guesses[label] for label in needed_beyond(pair) & set(sizes)), math.prod(guesses.values())
+
+    while len(terms) > 1:
+        first, second = pair = min(itertools.combinations(range(len(terms)), 2), key=cost)
+        terms[first] = multiplied(terms[first], terms[second], needed_beyond(pair), terms[first].labels)
+        del terms[second]
+    return terms[0].summed_to(output).arranged(output)
+
+
+@public()
+def einsum(equation: str, *operands: Tensor) -> Tensor:
+    """Sum products of the operands' elements, in Einstein notation such as `"bij,bjk->bik"`.
+
+    Without `->`, the result has the axes of `...` and then the labels that appear once, in alphabetical order.
+    Several operands are multiplied pair by pair, the pair with the smallest product first.
+    """
+    if not isinstance(equation, str) or not operands or not all(isinstance(x, Tensor) for x in operands):
+        raise located(DTypeError, "takes an equation and one or more Tensors")
+    dtype = functools.reduce(widest, (x.dtype for x in operands))
+    return _einsum(*(core.cast(x, dtype) for x in operands), equation=equation.replace(" ", ""))

@@ -1,0 +1,109 @@
+"""Small steps on stacks of matrices that the ops of this package and their derivatives share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DType
+from graphc.ir.errors import DTypeError, ShapeError, located
+from graphc.ir.sizes import Size
+from graphc.ops import core
+from graphc.ops.arithmetic import select
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply, describe
+
+
+def widened(x: Tensor) -> Tensor:
+    """Half precision as float32, in which several steps round only once."""
+    return core.cast(x, DType.float32) if x.dtype.is_half else x
+
+
+def with_sizes(x: Tensor, shape: Sequence[Size], message: str) -> Tensor:
+    """`x`, which must have this shape. The message has a `{}` for the size wanted and one for the size found."""
+    for wanted, found in zip(shape, x.sizes, strict=True):
+        if not isinstance(wanted - found, int):
+            x = core.check(x, core.scalar(wanted, DType.int64) != found, "shape", message, wanted, found)
+        elif wanted != found:
+            raise located(ShapeError, message.format(wanted, found))
+    return core.reshape(x, shape)
+
+
+def require_matrices(x: Tensor, *, square: bool = False) -> None:
+    """Refuse what is not a matrix or a stack of matrices of real or complex numbers."""
+    if not x.dtype.is_inexact:
+        raise located(DTypeError, f"takes floating-point or complex matrices, not {describe(x.value)}")
+    if x.ndim < 2:
+        raise located(ShapeError, f"needs a matrix or a batch of matrices, not {describe(x.value)}")
+    if square and x.sizes[-1] != x.sizes[-2] and isinstance(x.sizes[-1] - x.sizes[-2], int):
+        raise located(ShapeError, f"the matrix must be square, but it is {describe(x.value)}")
+
+
+def transposed(x: Tensor) -> Tensor:
+    return core.move_axes(x, [x.ndim - 1], [x.ndim - 2])
+
+
+def adjoint(x: Tensor) -> Tensor:
+    return core.conj(transposed(x))
+
+
+def real_part(x: Tensor) -> Tensor:
+    return apply(prim.real, x) if x.dtype.is_complex else x
+
+
+def times(first: Tensor, *rest: Tensor) -> Tensor:
+    """The product of stacks of matrices that have the same batch shape."""
+    for factor in rest:
+        first = core.contract(first, factor, first.ndim - 2, 1)
+    return first
+
+
+def as_row(x: Tensor) -> Tensor:
+    """Vectors as 1 x n matrices: multiplying by them scales columns."""
+    return core.insert_axes(x, [x.ndim - 1])
+
+
+def as_column(x: Tensor) -> Tensor:
+    """Vectors as n x 1 matrices: multiplying by them scales rows."""
+    return core.insert_axes(x, [x.ndim])
+
+
+def per_matrix(x: Tensor) -> Tensor:
+    """Numbers as 1 x 1 matrices."""
+    return core.insert_axes(x, [x.ndim, x.ndim + 1])
+
+
+def depth_below_diagonal(x: Tensor) -> Tensor:
+    """Row minus column, for each element of one of the matrices."""
+    return core.positions(x.sizes[-2:], 0) - core.positions(x.sizes[-2:], 1)
+
+
+def on_diagonal(x: Tensor) -> Tensor:
+    return depth_below_diagonal(x) == 0
+
+
+def lower(x: Tensor, *, strict: bool = False) -> Tensor:
+    """The lower triangle, with zeros elsewhere."""
+    return select(depth_below_diagonal(x) >= int(strict), x, 0)
+
+
+def diagonal_of(x: Tensor) -> Tensor:
+    """The diagonals of square matrices."""
+    steps = core.iota(x.sizes[-1])
+    return core.move_axes(
+        core.gather(core.move_axes(x, [x.ndim - 2, x.ndim - 1], [0, 1]), steps, steps), [0], [x.ndim - 2]
+    )
+
+
+def identity_like(x: Tensor) -> Tensor:
+    return core.broadcast(core.cast(on_diagonal(x), x.dtype), x.sizes)
+
+
+def hermitian_part(x: Tensor) -> Tensor:
+    return (x + adjoint(x)) * 0.5
+
+
+def solve_upper(a: Tensor, b: Tensor) -> Tensor:
+    """The solution of `triu(a) @ x = b`: with the unknowns in reverse order, the system is lower triangular."""
+    rows, columns = a.ndim - 2, a.ndim - 1
+    return core.flip(apply(prim.solve_lower, core.flip(a, [rows, columns]), core.flip(b, [rows])), [rows])
