@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from graphc.ir import primitives as prim
 from graphc.ir.graph import Value
 from graphc.ops import core
-from graphc.ops.backprop import add_gradients, backpropagate
+from graphc.ops.backprop import backpropagate
 from graphc.ops.mode import using
+from graphc.ops.row_gradient import add_gradients
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import Frame
 

@@ -6,14 +6,17 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from graphc.ir import primitives as prim
+from graphc.ir.dtypes import Array
 from graphc.ir.errors import ArgumentError, UnsupportedError, located
-from graphc.ir.graph import Block, Op, Value
+from graphc.ir.graph import Block, Op, OpKind, Value
+from graphc.ir.types import TensorType
 from graphc.ops import core
 from graphc.ops.composite import VJP, Composite
 from graphc.ops.mode import mode, using
 from graphc.ops.replay import CALLER, replay
+from graphc.ops.row_gradient import add_gradients
 from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.ops.tracing import apply, taped
 
 
 def _key(value: Value) -> Hashable:
@@ -21,9 +24,24 @@ def _key(value: Value) -> Hashable:
     return value if value.producer is None else (value.producer, value.index)
 
 
-def add_gradients(a: Tensor, b: Tensor) -> Tensor:
-    """The sum of two contributions to one gradient."""
-    return a + b
+class _Opaque(OpKind):
+    """A step of the eager tape that Python code differentiates. No Program holds one, so its name is not registered."""
+
+    def __init__(self) -> None:
+        self.name = "opaque"
+
+    def passes_gradient(self, inputs: Sequence[TensorType], attrs: dict[str, Any], index: int) -> bool:
+        return True
+
+
+_OPAQUE = _Opaque()
+
+Backward = Callable[[list[Tensor | None], list[bool]], Sequence[Tensor | None]]
+
+
+def tape_step(operands: Sequence[Tensor], arrays: Sequence[Array], backward: Backward) -> list[Tensor]:
+    """Wrap `arrays` as the results of one eager step. `backward(gradients, needs)` gives the operands' gradients."""
+    return taped(_OPAQUE, operands, {"backward": backward}, arrays)
 
 
 def backpropagate(
@@ -108,6 +126,8 @@ def _path(
 
 
 def _differentiate(op: Op, gradients: list[Tensor | None], needs: list[bool]) -> Sequence[Any]:
+    if op.kind is _OPAQUE:
+        return op.attrs["backward"](gradients, needs)  # type: ignore[no-any-return]
     inputs = [Tensor(value) for value in op.inputs]
     if op.blocks:
         return VJP[op.kind](op, gradients, inputs, needs)  # type: ignore[no-any-return]

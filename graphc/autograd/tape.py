@@ -1,0 +1,135 @@
+"""Walking the eager tape: `backward` and `grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from graphc.autograd.watchers import accumulate, run_hooks, standalone
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.ops import core
+from graphc.ops.backprop import backpropagate
+from graphc.ops.mode import using
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import current_frame, eagerly
+from graphc.passes.autodiff import append_gradients
+
+
+def tensor_list(items: Any, what: str, *, optional: bool = False) -> list[Any]:
+    """One Tensor or a collection of them as a list. With `optional`, None may stand in for any."""
+    listed = list(items) if isinstance(items, list | tuple | set) else [items]
+    for item in listed:
+        if not isinstance(item, Tensor) and not (optional and item is None):
+            raise located(DTypeError, f"{what} must be Tensors, not {type(item).__name__}")
+    return listed
+
+
+def _seeds(outputs: Sequence[Tensor], given: Any) -> list[Tensor]:
+    seeds = [None] * len(outputs) if given is None else tensor_list(given, "the initial gradients", optional=True)
+    if not outputs or len(seeds) != len(outputs):
+        raise located(ArgumentError, f"there are {len(outputs)} outputs and {len(seeds)} initial gradients")
+    for output, seed in zip(outputs, seeds, strict=True):
+        known = seed is not None and isinstance(seed.count, int) and isinstance(output.count, int)
+        if known and seed.sizes != output.sizes and not seed.count == output.count == 1:
+            raise located(ShapeError, f"the output is {output.type}, but its initial gradient is {seed.type}")
+    return [
+        core.full(y.sizes, 1, y.dtype) if seed is None else core.reshape(seed, y.sizes)
+        for y, seed in zip(outputs, seeds, strict=True)
+    ]
+
+
+def _refuse_dump(path: str | None) -> None:
+    if path is not None:
+        raise located(UnsupportedError, "dump_backward_graph_path is not supported")
+
+
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool = False,
+    create_graph: bool = False,
+    *,
+    dump_backward_graph_path: str | None = None,
+) -> None:
+    """Add the gradient of the `tensors`' sum, weighted by `grad_tensors`, to the `.grad` of each leaf that they use.
+
+    The tape behind them is freed, unless `retain_graph` or `create_graph` is set.
+    """
+    _refuse_dump(dump_backward_graph_path)
+    outputs = tensor_list(tensors, "the outputs")
+    if any(output.value.block is not None for output in outputs):
+        raise located(
+            UnsupportedError,
+            "backward works on eager tensors, and this is a value of a Program",
+            "hint: use graphc.grad or optimizer.minimize, or call backward on the result of the to_static function",
+        )
+    with eagerly(), using(grad_enabled=create_graph):
+        backpropagate(
+            [output.value for output in outputs],
+            _seeds(outputs, grad_tensors),
+            on_gradient=lambda value, gradient: accumulate(value, run_hooks(value, gradient)),
+            free_tape=not (retain_graph or create_graph),
+        )
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool = False,
+    no_grad_vars: Tensor | Collection[Tensor] | None = None,
+    *,
+    dump_backward_graph_path: str | None = None,
+) -> list[Tensor | None]:
+    """The gradient of the `outputs`' sum, weighted by `grad_outputs`, for each input. No `.grad` changes.
+
+    With `create_graph` the results can be differentiated in turn; in a Program they always can. An input that the
+    outputs do not depend on is an error, or gets None with `allow_unused`.
+    """
+    _refuse_dump(dump_backward_graph_path)
+    if not only_inputs:
+        raise located(UnsupportedError, "only_inputs=False is not supported")
+    targets, sources = tensor_list(outputs, "the outputs"), tensor_list(inputs, "the inputs")
+    stopped = [] if no_grad_vars is None else tensor_list(no_grad_vars, "no_grad_vars")
+    if not sources:
+        raise located(ArgumentError, "there are no inputs")
+    frame = current_frame()
+    if frame is not None:
+        found = append_gradients(frame, targets, sources, _seeds(targets, grad_outputs), stopped)
+    else:
+        with using(grad_enabled=create_graph):
+            found = backpropagate(
+                [y.value for y in targets],
+                _seeds(targets, grad_outputs),
+                [x.value for x in sources],
+                stop_at=[x.value for x in stopped],
+                on_gradient=run_hooks,
+                free_tape=not (create_graph if retain_graph is None else retain_graph),
+            )
+            found = [None if gradient is None else standalone(gradient) for gradient in found]
+        for gradient in found:
+            if gradient is not None:
+                gradient.stop_gradient = not create_graph
+    for position, gradient in enumerate(found):
+        if gradient is None and not allow_unused:
+            reason = "has stop_gradient=True" if sources[position].stop_gradient else "does not affect the outputs"
+            raise located(ArgumentError, f"input {position} {reason}", "hint: allow_unused=True gives None for it")
+    return found
+
+
+def _backward_method(
+    self: Tensor,
+    grad_tensor: Tensor | None = None,
+    retain_graph: bool = False,
+    create_graph: bool = False,
+    *,
+    dump_backward_graph_path: str | None = None,
+) -> None:
+    """Add the gradient of this tensor's sum, weighted by `grad_tensor`, to the `.grad` of each leaf that it uses."""
+    backward([self], [grad_tensor], retain_graph, create_graph, dump_backward_graph_path=dump_backward_graph_path)
+
+
+Tensor.backward = _backward_method  # type: ignore[attr-defined]

@@ -1,0 +1,142 @@
+"""What happens to a gradient that reaches an eager tensor: its hooks run, and `.grad` accumulates it.
+
+A leaf's Value has a weak reference to its Tensor as `watcher`, and the Tensor keeps the hooks, because an optimizer
+gives it a new Value at each step. For any other tensor, the tape's twin of its Value has a `_Watch`.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import Array
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.ir.graph import Value
+from graphc.ops import core
+from graphc.ops.row_gradient import add_gradients, as_rows, from_rows
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply, eagerly
+
+Hook = Callable[[Tensor], Tensor | None]
+
+
+class _Watch:
+    def __init__(self) -> None:
+        self.hooks: dict[object, Hook] = {}
+        self.keeper: Callable[[], Tensor | None] = lambda: None  # A weak reference, once `retain_grads` is called.
+
+
+class _Cleared(Value):
+    """The zeros that `clear_grad` leaves. The next gradient replaces them, which saves a sum and keeps it sparse."""
+
+    __slots__ = ()
+
+
+class HookHandle:
+    """What `register_hook` returns."""
+
+    def __init__(self, hooks: dict[object, Hook], hook: Hook) -> None:
+        self._hooks, self._key = hooks, object()
+        hooks[self._key] = hook
+
+    def remove(self) -> bool:
+        """Unregister the hook, and return whether it was still registered."""
+        return self._hooks.pop(self._key, None) is not None
+
+
+def _watchers(value: Value) -> tuple[Tensor | None, dict[object, Hook]]:
+    """The Tensor that keeps this Value's gradient, and the hooks on it."""
+    if value.producer is None:
+        leaf = value.watcher() if isinstance(value.watcher, weakref.ref) else None
+        return leaf, getattr(leaf, "_gradient_hooks", {})
+    watch = value.producer.results[value.index].watcher if value.producer.results else None
+    return (watch.keeper(), watch.hooks) if watch else (None, {})
+
+
+def _watch(value: Value) -> _Watch:
+    if value.producer is None or not value.producer.results:  # No gradient will come through a freed tape.
+        return _Watch()
+    twin = value.producer.results[value.index]
+    watch: _Watch = twin.watcher or _Watch()
+    twin.watcher = watch
+    return watch
+
+
+def standalone(gradient: Tensor) -> Tensor:
+    """The gradient in a Value of its own: one Value often reaches several tensors."""
+    sparse = as_rows(gradient)
+    return from_rows(*sparse, gradient.sizes[0]) if sparse else apply(prim.identity, gradient)
+
+
+def run_hooks(value: Value, gradient: Tensor) -> Tensor:
+    for hook in list(_watchers(value)[1].values()):
+        gradient = standalone(gradient)
+        replacement = hook(gradient)
+        if replacement is not None:
+            if not isinstance(replacement, Tensor):
+                raise located(DTypeError, f"a hook must return a Tensor or None, not {type(replacement).__name__}")
+            if replacement.type != gradient.type:
+                raise located(ShapeError, f"a hook returned {replacement.type} for a gradient that is {gradient.type}")
+            gradient = replacement
+    return gradient
+
+
+def accumulate(value: Value, gradient: Tensor) -> Tensor:
+    keeper = _watchers(value)[0]
+    if keeper is None:
+        return gradient
+    if keeper.grad is None:
+        keeper.grad = standalone(gradient)
+    elif isinstance(keeper.grad.value, _Cleared) or keeper.grad.type != gradient.type:
+        keeper.grad.value = standalone(gradient).value
+    else:
+        keeper.grad.value = add_gradients(keeper.grad, gradient).value
+    return gradient
+
+
+def _require_eager(x: Tensor) -> None:
+    if x.value.block is not None:
+        raise located(UnsupportedError, "this needs an eager tensor, not a value of a Program")
+
+
+def register_hook(self: Tensor, hook: Hook) -> HookHandle:
+    """Call `hook(gradient)` whenever this tensor's gradient is computed. A Tensor that it returns replaces it."""
+    _require_eager(self)
+    if self.stop_gradient:
+        raise located(ArgumentError, "a tensor with stop_gradient=True has no gradient for a hook to see")
+    leaf = self.value.producer is None
+    return HookHandle(vars(self).setdefault("_gradient_hooks", {}) if leaf else _watch(self.value).hooks, hook)
+
+
+def retain_grads(self: Tensor) -> None:
+    """Make `backward` fill this tensor's `.grad` although it is not a leaf."""
+    _require_eager(self)
+    _watch(self.value).keeper = weakref.ref(self)
+
+
+def clear_gradient(self: Tensor, set_to_zero: bool = True) -> None:
+    """Set `.grad` to zeros, or with `set_to_zero=False` to None."""
+    if self.grad is None or not set_to_zero:
+        self.grad = None
+        return
+    gradient = self.grad
+    with eagerly():
+        if as_rows(gradient):
+            ids, rows = (core.slice_axis(part, 0, 0, 0) for part in as_rows(gradient) or ())
+            gradient.value = from_rows(ids, rows, gradient.sizes[0]).value
+        else:
+            gradient.value = _Cleared(gradient.type, array=core.zeros_like(gradient).array)
+
+
+def gradient(self: Tensor) -> Array | None:
+    """`.grad` as a NumPy array, or None."""
+    return None if self.grad is None else np.array(self.grad.array)
+
+
+_METHODS: dict[str, Any] = {method.__name__: method for method in (register_hook, retain_grads, gradient)}
+for _name, _method in (_METHODS | {"clear_gradient": clear_gradient, "clear_grad": clear_gradient}).items():
+    setattr(Tensor, _name, _method)
