@@ -1,0 +1,1 @@
+"""Kernels that are written by hand, in the loop IR, for the primitives that do not fuse."""
