@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
+from graphc.ir import drawing, printer
 from graphc.ir.graph import Block, Value
 from graphc.ir.sizes import Expr, symbol
+from graphc.ir.types import TensorType
 
 _VERSIONS = itertools.count()
 
 
 class Program:
     """A static computation graph. Build it under `program_guard` and run it with an `Executor`."""
+
+    # Makes the Tensor for a state name, type and whether it is a parameter. The layer that knows Tensors sets it.
+    make_variable: ClassVar[Callable[[str, TensorType, bool], Any]]
 
     def __init__(self) -> None:
         self.block = Block(self)
@@ -137,7 +142,25 @@ class Program:
         """Paddle keeps variables on a block; here the Program answers for it."""
         return self
 
-    def __str__(self) -> str:
-        from graphc.ir.printer import print_program
+    def list_vars(self) -> list[Any]:
+        """The parameters, buffers and optimizer state that the Program uses."""
+        return list(self.variables.values())
 
-        return print_program(self)
+    def to_text(self) -> str:
+        """The Program as versioned IR text that leaves nothing out. `graphc.ir.parse` reads it back."""
+        return printer.lossless_text(self)
+
+    def to_networkx(self) -> Any:
+        """A `networkx.MultiDiGraph` with a node for each op, numbered as in the text, and an edge for each operand.
+
+        A node has `op`, `results` (name to type), `location` and `parent` (the op whose block it is in, or None).
+        An edge has the value's `name` and `type`, and its key is the operand's position.
+        """
+        return drawing.to_networkx(self)
+
+    def to_dot(self) -> str:
+        """The graph of the ops in Graphviz's DOT language."""
+        return drawing.to_dot(self)
+
+    def __str__(self) -> str:
+        return printer.print_program(self)
