@@ -1,3 +1,17 @@
-"""Layers."""
+"""Layers, and the functions and initializers that they are made of."""
 
-__all__: list[str] = []
+# ruff: noqa: F403
+
+from graphc.nn import functional, initializer, layer
+from graphc.nn.layer import Layer, activation, common, container, conv, loss, norm, pooling
+from graphc.nn.layer.activation import *
+from graphc.nn.layer.common import *
+from graphc.nn.layer.container import *
+from graphc.nn.layer.conv import *
+from graphc.nn.layer.loss import *
+from graphc.nn.layer.norm import *
+from graphc.nn.layer.pooling import *
+
+__all__ = ["Layer", "functional", "initializer", "layer", "loss"]
+for _group in (activation, common, container, conv, loss, norm, pooling):
+    __all__ += _group.__all__

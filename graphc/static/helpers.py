@@ -1,3 +1,25 @@
-"""Small conveniences."""
+"""Small conveniences for building Programs."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from graphc.framework.parameter import create_parameter
+from graphc.ir.errors import ArgumentError, located
+from graphc.ops.places import CPUPlace
+
+__all__ = ["cpu_places", "create_parameter", "name_scope"]
+
+
+def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
+    """A list of `device_count` places, by default one. A run uses every thread it is allowed, whatever its place."""
+    return [CPUPlace() for _ in range(1 if device_count is None else device_count)]
+
+
+@contextmanager
+def name_scope(prefix: str | None = None) -> Iterator[None]:
+    """Mark a part of a model for its reader. As in Paddle, no value or parameter is renamed."""
+    if not isinstance(prefix, str) or not prefix:
+        raise located(ArgumentError, f"the prefix must be a non-empty string, not {prefix!r}")
+    yield

@@ -1,3 +1,249 @@
-"""Control flow."""
+"""Branches and loops over nested structures, and `fc`. In eager mode the branches and loops are Python's own."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.framework.parameter import Attr, new_parameter
+from graphc.ir.dtypes import DType, as_dtype
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.ir.sizes import product
+from graphc.nn import functional as F
+from graphc.nn.layer.activation import activation_named
+from graphc.ops import control_flow, core
+from graphc.ops.api import as_axis
+from graphc.ops.mode import in_dynamic_mode, mode
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import snapshot
+from graphc.utils import unique_name
+
+__all__ = ["case", "cond", "fc", "switch_case", "while_loop"]
+
+Branch = Callable[[], Any]
+
+
+def _map(function: Callable[[Any], Any], nest: Any) -> Any:
+    """Apply `function` to the leaves of lists, tuples and dicts, those of a dict in the order of its sorted keys."""
+    if isinstance(nest, dict):
+        mapped = {key: _map(function, nest[key]) for key in sorted(nest, key=repr)}
+        return {key: mapped[key] for key in nest}
+    if isinstance(nest, list | tuple):
+        parts = [_map(function, part) for part in nest]
+        return nest._make(parts) if hasattr(nest, "_make") else type(nest)(parts)
+    return function(nest)
+
+
+def _is_data(leaf: object) -> bool:
+    return isinstance(leaf, Tensor | int | float | complex | np.ndarray | np.generic)
+
+
+def _as_tensor(leaf: Any, dtype: DType | None = None) -> Tensor:
+    """A Python number takes `dtype` if it fits that kind. A tensor gets its own handle, so it cannot be reassigned."""
+    if isinstance(leaf, Tensor):
+        return snapshot(leaf)
+    if isinstance(leaf, np.ndarray | np.generic):
+        return core.constant(np.array(leaf))
+    own = {float: mode.default_dtype, complex: mode.default_dtype.complex}.get(type(leaf))
+    own = own or as_dtype(bool if isinstance(leaf, bool) else int)
+    fits = dtype is not None and "biufc".index(dtype.kind) >= "biufc".index(own.kind)
+    return core.full((), leaf, dtype if dtype and fits else own)
+
+
+def _data(nest: Any) -> list[Any]:
+    leaves: list[Any] = []
+    _map(leaves.append, nest)
+    return list(filter(_is_data, leaves))
+
+
+def _filled(nest: Any, tensors: Sequence[Tensor]) -> Any:
+    supply: Iterator[Tensor] = iter(tensors)
+    return _map(lambda leaf: next(supply) if _is_data(leaf) else leaf, nest)
+
+
+def _outline(nest: Any) -> Any:
+    """The structure alone, for comparing. Lists and tuples are interchangeable."""
+    if isinstance(nest, dict):
+        return {key: _outline(part) for key, part in nest.items()}
+    if isinstance(nest, list | tuple):
+        return [_outline(part) for part in nest]
+    return "tensor" if _is_data(nest) else nest
+
+
+def _require_alike(first: Any, second: Any, message: str) -> None:
+    if _outline(first) != _outline(second):
+        raise located(ShapeError, message.format(_outline(first), _outline(second)))
+
+
+def _require_callable(**functions: object) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise located(DTypeError, f"{name} must be callable, not {type(function).__name__}")
+
+
+def _predicate(pred: object) -> Tensor:
+    if not isinstance(pred, Tensor | bool | np.bool_):
+        raise located(DTypeError, f"a condition must be a Tensor or a bool, not {type(pred).__name__}")
+    return control_flow.as_predicate(_as_tensor(pred))
+
+
+def _named(nest: Any, name: str | None) -> Any:
+    for tensor in _data(nest) if name is not None else ():
+        tensor.name = name
+    return nest
+
+
+def cond(
+    pred: Tensor,
+    true_fn: Branch | None = None,
+    false_fn: Branch | None = None,
+    name: str | None = None,
+    return_names: Sequence[str] | None = None,
+) -> Any:
+    """`true_fn()` if `pred` holds, else `false_fn()`; only that one runs.
+
+    In a Program both must return the same structure, dtypes and ranks, and Python numbers become 0-d tensors.
+    `return_names` labels the results in the error for branches that differ.
+    """
+    branches = [(lambda: None) if function is None else function for function in (true_fn, false_fn)]
+    _require_callable(true_fn=branches[0], false_fn=branches[1])
+    predicate = _predicate(pred)
+    if in_dynamic_mode():
+        return branches[0 if predicate else 1]()
+    returned: list[Any] = []
+    dtypes: dict[int, DType] = {}
+
+    def record(branch: Branch) -> list[Tensor]:
+        returned.append(branch())
+        labels = f" for {list(return_names)}".replace("{", "{{").replace("}", "}}") if return_names else ""
+        _require_alike(returned[0], returned[-1], "true_fn returns {} but false_fn returns {}" + labels)
+        tensors = [_as_tensor(leaf, dtypes.get(position)) for position, leaf in enumerate(_data(returned[-1]))]
+        dtypes.update(enumerate(tensor.dtype for tensor in tensors))
+        return tensors
+
+    results = control_flow.cond(predicate, lambda: record(branches[0]), lambda: record(branches[1]))
+    return _named(_filled(returned[0], results), name)
+
+
+def while_loop(
+    cond: Callable[..., Tensor],
+    body: Callable[..., Any],
+    loop_vars: Sequence[Any],
+    is_test: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Repeat `loop_vars = body(*loop_vars)` while `cond(*loop_vars)` holds, and return them as a list.
+
+    In a Program the body must keep their structure, dtypes and ranks; sizes may change. What a gradient needs is
+    saved only if one is asked for, so `is_test` makes no difference.
+    """
+    _require_callable(cond=cond, body=body)
+    if not isinstance(loop_vars, list | tuple):
+        raise located(DTypeError, f"loop_vars must be a list or a tuple, not {type(loop_vars).__name__}")
+    if not loop_vars:
+        raise located(ArgumentError, "loop_vars must not be empty")
+
+    def advance(variables: list[Any]) -> list[Any]:
+        returned = body(*variables)
+        is_bare = not isinstance(returned, list | tuple) or _outline([returned]) == _outline(variables)
+        stepped = [returned] if is_bare else list(returned)
+        _require_alike(variables, stepped, "the loop variables are {} but the body returns {}")
+        return stepped
+
+    start = list(loop_vars)
+    if in_dynamic_mode():
+        while _predicate(cond(*start)):
+            start = advance(start)
+        return start
+
+    def step(carries: list[Tensor]) -> list[Tensor]:
+        stepped = _data(advance(_filled(start, carries)))
+        return [_as_tensor(leaf, carry.dtype) for leaf, carry in zip(stepped, carries, strict=True)]
+
+    def test(carries: list[Tensor]) -> Tensor:
+        return _predicate(cond(*_filled(start, carries)))
+
+    return _named(_filled(start, control_flow.while_loop(test, step, list(map(_as_tensor, _data(start))))), name)
+
+
+def _first_true(pairs: Sequence[tuple[Tensor, Branch]], default: Branch, name: str | None = None) -> Any:
+    """A balanced tree of branches, so that many cases do not nest deeply."""
+    if len(pairs) <= 1:
+        return cond(*pairs[0], default, name) if pairs else default()
+    front, back = pairs[: len(pairs) // 2], pairs[len(pairs) // 2 :]
+    in_front = functools.reduce(lambda a, b: a | b, (pred for pred, _ in front))
+    return cond(in_front, lambda: _first_true(front[:-1], front[-1][1]), lambda: _first_true(back, default), name)
+
+
+def _pairs(pairs: object, what: str) -> list[tuple[Any, Branch]]:
+    if not isinstance(pairs, list | tuple) or not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
+        raise located(DTypeError, f"{what} must be a list of tuples of two, not {pairs!r}")
+    if not pairs:
+        raise located(ArgumentError, f"{what} must not be empty")
+    for _, function in pairs:
+        _require_callable(**{f"each function of {what}": function})
+    return list(pairs)
+
+
+def case(pred_fn_pairs: Sequence[tuple[Tensor, Branch]], default: Branch | None = None, name: str | None = None) -> Any:
+    """Call the function of the first (condition, function) pair that holds, else `default`, else the last one's."""
+    pairs = [(_predicate(pred), function) for pred, function in _pairs(pred_fn_pairs, "pred_fn_pairs")]
+    default = pairs.pop()[1] if default is None else default
+    _require_callable(default=default)
+    return _first_true(pairs, default, name)
+
+
+def switch_case(branch_index: Tensor, branch_fns: Any, default: Branch | None = None, name: str | None = None) -> Any:
+    """Call the function numbered `branch_index`, else `default`, else the one with the largest number.
+
+    `branch_fns` is a list of functions, a list of (number, function) pairs, or a dict.
+    """
+    if not isinstance(branch_index, Tensor) or not branch_index.dtype.is_integer:
+        raise located(DTypeError, f"branch_index must be an integer Tensor, not {branch_index!r}")
+    if isinstance(branch_fns, dict):
+        branch_fns = list(branch_fns.items())
+    elif isinstance(branch_fns, list | tuple) and all(map(callable, branch_fns)):
+        branch_fns = list(enumerate(branch_fns))
+    pairs = _pairs(branch_fns, "branch_fns")
+    numbers = [number for number, _ in pairs]
+    if not all(isinstance(number, int) for number in numbers):
+        raise located(DTypeError, f"branches must be numbered by integers, not {numbers}")
+    if len(set(numbers)) < len(numbers):
+        raise located(ArgumentError, f"two branches have the same number: {numbers}")
+    return case([(branch_index == number, function) for number, function in sorted(pairs)], default, name)
+
+
+def fc(
+    x: Tensor | Sequence[Tensor],
+    size: int,
+    num_flatten_dims: int = 1,
+    weight_attr: Attr | Sequence[Attr] = None,
+    bias_attr: Attr = None,
+    activation: str | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """A fully connected layer with new parameters, over the axes from `num_flatten_dims` on.
+
+    Several inputs each get a weight, and their products are summed.
+    """
+    inputs = list(x) if isinstance(x, list | tuple) else [x]
+    if not inputs or not all(isinstance(part, Tensor) and part.dtype.is_float for part in inputs):
+        raise located(DTypeError, "x must be a floating-point Tensor, or a list of them")
+    attrs: list[Any] = list(weight_attr) if isinstance(weight_attr, list | tuple) else [weight_attr] * len(inputs)
+    if len(attrs) != len(inputs):
+        raise located(ArgumentError, f"there are {len(inputs)} inputs, but {len(attrs)} weight_attr")
+    owner, products = name or unique_name.generate("fc"), []
+    for part, attr in zip(inputs, attrs, strict=True):
+        kept = as_axis(num_flatten_dims, part.ndim)
+        features = product(part.sizes[kept:])
+        if not isinstance(features, int):
+            raise located(ShapeError, f"the sizes of {part.type} must be known from axis {kept} on")
+        weight = new_parameter(owner, [features, size], part.dtype, attr, False, None)
+        products.append(F.linear(core.reshape(part, (*part.sizes[:kept], features)), weight))
+    out = functools.reduce(lambda a, b: a + b, products)
+    if bias_attr is not False:
+        out = out + new_parameter(owner, [size], out.dtype, bias_attr, True, None)
+    return out if activation is None else activation_named(activation)(out)

@@ -1,3 +1,5 @@
 """Utilities."""
 
-__all__: list[str] = []
+from graphc.utils import unique_name
+
+__all__ = ["unique_name"]

@@ -1,3 +1,5 @@
-"""Layers, by topic."""
+"""The layers, by topic. `graphc.nn` has them all."""
 
-__all__: list[str] = []
+from graphc.nn.layer.layers import Layer
+
+__all__ = ["Layer"]

@@ -1,0 +1,141 @@
+"""Parameters and buffers. One made in eager mode holds its data; one made in static mode has it in the Scope."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from graphc.ir.dtypes import Array, DType
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.ir.graph import Value
+from graphc.ir.program import Program
+from graphc.ir.types import TensorType
+from graphc.ops import core
+from graphc.ops.mode import mode, using
+from graphc.ops.state import create_variable
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import eagerly, rebind, recording
+from graphc.utils import unique_name
+
+if TYPE_CHECKING:
+    from graphc.static.scope import Scope
+
+
+def _global_scope() -> Scope:
+    from graphc.static.scope import global_scope  # That package imports this one.
+
+    return global_scope()
+
+
+class Persistent(Tensor):
+    """A named tensor that outlives a run: a Layer's buffer, or a Parameter."""
+
+    state_name: str
+    persistable = True
+    _startup: tuple[Program, Callable[[], Tensor]] | None = None  # In static mode: what initialises it, and to what.
+
+    @classmethod
+    def create(cls, name: str, type: TensorType, initial: Callable[[], Tensor]) -> Self:
+        """The variable `name`, which starts as `initial()`. In static mode, variables of one name are the same."""
+        if not mode.static:
+            return create_variable(cls, name, type, initial)
+        earlier = mode.startup_program.updates.get(name)
+        if earlier is not None and earlier.type != type:
+            raise located(ShapeError, f"{name!r} is already {earlier.type}, so it cannot also be {type}")
+        variable = create_variable(cls, name, type, initial)
+        variable._startup = mode.startup_program, initial
+        return variable
+
+    @property
+    def array(self) -> Array:
+        if self._startup is None:
+            return super().array
+        if self.state_name not in _global_scope().arrays:
+            hint = "hint: run the startup Program first"
+            raise located(ArgumentError, f"{self.state_name!r} is not in the global Scope", hint)
+        return _global_scope().read([self.state_name])[self.state_name]
+
+    def restart_as(self, initial: Callable[[], Tensor]) -> None:
+        """Take the value `initial()`: now, or in static mode whenever the startup Program runs."""
+        if self._startup is None:
+            with using(grad_enabled=False):
+                rebind(self, initial())
+            return
+        self._startup = self._startup[0], initial
+        with recording(self._startup[0]), using(grad_enabled=False, training_only=False):
+            rebind(self, initial())
+
+    def conforming(self, value: Any) -> Array:
+        """A copy of `value` in this variable's dtype, which must be of the same kind, and of exactly its shape."""
+        array = np.asarray(value.array if isinstance(value, Tensor) else value)
+        if array.shape != self.sizes:
+            raise located(ShapeError, f"{self.state_name!r} has the shape {self.shape}, not {list(array.shape)}")
+        source = np.dtype(np.float32) if array.dtype.name == "bfloat16" else array.dtype
+        if not np.can_cast(source, np.float32 if self.dtype.is_float else self.dtype.numpy, "same_kind"):
+            raise located(DTypeError, f"{self.state_name!r} is {self.dtype.name}, and cannot hold {array.dtype}")
+        return array.astype(self.dtype.numpy, order="C")
+
+    def set_value(self, value: Any) -> None:
+        """Copy `value` in. In static mode it goes to the global Scope, and survives a first startup run."""
+        if isinstance(value, Tensor) and value.value.block is not None:
+            rebind(self, value)
+            return
+        array = self.conforming(value)
+        if self._startup is None or self.state_name not in _global_scope().arrays:
+            self.restart_as(lambda: core.constant(array))
+        if self._startup is not None:
+            _global_scope().write({self.state_name: array})
+
+    def convert(self, dtype: DType) -> None:
+        """Change the dtype in place, so that whatever holds this variable keeps the right one."""
+        stop = self.stop_gradient
+        if self._startup is None:
+            with eagerly(), using(grad_enabled=False):
+                self.value = Value.concrete(core.cast(self, dtype).array)
+                self.grad = None if self.grad is None else core.cast(self.grad, dtype)
+        else:
+            initial, self.value = self._startup[1], Value(TensorType(dtype, self.sizes))
+            self.restart_as(lambda: core.cast(initial(), dtype))
+            if self.state_name in _global_scope().arrays:
+                _global_scope().write({self.state_name: self.array.astype(dtype.numpy)})
+        self.stop_gradient = stop
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        name = unique_name.generate(f"{self.state_name}_deepcopy")
+        if self._startup is None:
+            twin = type(self)(Value.concrete(self.array.copy()))
+            twin.state_name = name
+        else:
+            with using(static=True):
+                twin = self.create(name, self.type, self._startup[1])
+        for key in vars(self).keys() - {"value", "state_name", "_startup", "grad"}:
+            setattr(twin, key, copy.copy(getattr(self, key)))
+        twin.stop_gradient = self.stop_gradient
+        return twin
+
+
+class Parameter(Persistent):
+    """A variable that optimizers train."""
+
+    is_parameter = True
+
+    def __init__(self, value: Value) -> None:
+        super().__init__(value)
+        self.optimize_attr = {"learning_rate": 1.0}
+        self.regularizer: Any = None
+        self.need_clip = True
+
+    @property
+    def trainable(self) -> bool:
+        """The opposite of `stop_gradient`."""
+        return not self.stop_gradient
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self.stop_gradient = not trainable
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"

@@ -1,0 +1,156 @@
+"""Linear, Embedding, Dropout and the layers that reshape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphc.framework.initializers import Assign
+from graphc.framework.parameter import Attr
+from graphc.ir.dtypes import DTypeLike
+from graphc.ir.errors import ArgumentError, ShapeError, located
+from graphc.nn import functional as F
+from graphc.nn.layer.function import FunctionLayer
+from graphc.nn.layer.layers import Layer
+from graphc.ops import core
+from graphc.ops.arithmetic import select
+from graphc.ops.mode import get_default_dtype, mode
+from graphc.ops.tensor import Tensor
+
+__all__ = ["Dropout", "Embedding", "Flatten", "Identity", "Linear", "Upsample"]
+
+
+class Identity(Layer):
+    """Returns its input. It takes any arguments, so that it can stand in for any layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class Linear(Layer):
+    """`input @ weight + bias`, where `weight` is [in_features, out_features]."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=get_default_dtype())
+        self.weight = self.create_parameter([in_features, out_features], weight_attr)
+        self.bias = self.create_parameter([out_features], bias_attr, is_bias=True)
+        self.name = name
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input, self.weight, self.bias, name=self.name)
+
+    def extra_repr(self) -> str:
+        return f"in_features={self.weight.shape[0]}, out_features={self.weight.shape[1]}, dtype={self._dtype}"
+
+
+class Embedding(Layer):
+    """A table of `num_embeddings` rows, looked up by id.
+
+    `padding_idx` embeds to zeros and is not trained. Rows that are looked up are first shrunk to `max_norm`. With
+    `sparse`, the gradient holds only the rows that were used.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        *,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: object = None,
+        dtype: DTypeLike | None = None,
+        weight_attr: Attr = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=dtype or get_default_dtype())
+        if num_embeddings <= 0 or embedding_dim <= 0:
+            raise located(ShapeError, f"an Embedding's sizes must be positive, not [{num_embeddings}, {embedding_dim}]")
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise located(ArgumentError, f"padding_idx={padding_idx} is out of range for {num_embeddings} rows")
+        self._num_embeddings, self._embedding_dim, self._padding_idx = num_embeddings, embedding_dim, padding_idx
+        self._max_norm, self._norm_type, self._scale_grad_by_freq = max_norm, norm_type, scale_grad_by_freq
+        self._sparse, self._name = sparse, name
+        given = None if _weight is None else Assign(_weight)
+        dtype = dtype or (None if _weight is None else _weight.dtype)
+        self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr, dtype, False, given, device)
+        self.weight.trainable &= not _freeze
+        if padding_idx is not None and _weight is None and not mode.static:
+            row = padding_idx % num_embeddings
+            self.weight.restart_as(lambda: select(core.positions(self.weight.sizes, 0) == row, 0, self.weight))
+
+    def forward(self, x: Tensor) -> Tensor:
+        settings = self._padding_idx, self._max_norm, self._norm_type, self._sparse, self._scale_grad_by_freq
+        return F.embedding(x, self.weight, *settings, name=self._name)
+
+    def extra_repr(self) -> str:
+        padding = "" if self._padding_idx is None else f", padding_idx={self._padding_idx}"
+        return f"{self._num_embeddings}, {self._embedding_dim}{padding}, sparse={self._sparse}"
+
+
+class Dropout(FunctionLayer):
+    """While training, zeroes each element with probability `p`, or with `axis` whole slices."""
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        inplace: bool = False,
+        axis: Any = None,
+        mode: str = "upscale_in_train",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.dropout, p=p, axis=axis, mode=mode, inplace=inplace, name=name)
+
+    def forward(self, input: Tensor) -> Any:
+        return self._apply(input, training=self.training)
+
+
+class Flatten(Layer):
+    """Merges the axes from `start_axis` to `stop_axis`, both included."""
+
+    def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
+        super().__init__()
+        self.start_axis, self.stop_axis = start_axis, stop_axis
+
+    def forward(self, input: Tensor) -> Any:
+        return input.flatten(self.start_axis, self.stop_axis)
+
+
+class Upsample(FunctionLayer):
+    """Resizes the spatial axes to `size`, or by `scale_factor`."""
+
+    def __init__(
+        self,
+        size: Any = None,
+        scale_factor: Any = None,
+        mode: str = "nearest",
+        align_corners: bool = False,
+        align_mode: int = 0,
+        data_format: str | None = None,
+        recompute_scale_factor: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            F.interpolate,
+            size=size,
+            scale_factor=scale_factor,
+            mode=mode,
+            align_corners=align_corners,
+            align_mode=align_mode,
+            data_format=data_format,
+            recompute_scale_factor=recompute_scale_factor,
+            name=name,
+        )

@@ -1,0 +1,216 @@
+"""`Layer`: the base of every model."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from graphc.framework.initializers import Initializer
+from graphc.framework.parameter import Attr, new_parameter
+from graphc.framework.variables import Persistent
+from graphc.ir.dtypes import DType, DTypeLike, as_dtype
+from graphc.ir.errors import ArgumentError, DTypeError, GraphcError, located, user_location
+from graphc.nn.layer.tree import LayerTree
+from graphc.ops import core
+from graphc.ops.places import require_cpu
+from graphc.ops.tensor import Tensor
+from graphc.utils import unique_name
+
+_HOOK_KEYS = itertools.count()
+
+
+class _Hook(NamedTuple):
+    function: Callable[..., Any]
+    with_kwargs: bool
+    always_call: bool = False
+
+
+class HookHandle:
+    """What registering a hook returns."""
+
+    def __init__(self, hooks: OrderedDict[int, _Hook], hook: _Hook, prepend: bool) -> None:
+        self._hooks, self._key = hooks, next(_HOOK_KEYS)
+        hooks[self._key] = hook
+        hooks.move_to_end(self._key, last=not prepend)
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        self._hooks.pop(self._key, None)
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+class Layer(LayerTree):
+    """A function with parameters. A subclass makes them in `__init__` and defines `forward`.
+
+    A Layer works in either mode, and in any number of Programs, which then share its parameters.
+    """
+
+    def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
+        super().__init__(unique_name.generate(name_scope or _snake_case(type(self).__name__)))
+        self.training = True
+        self._dtype = as_dtype(dtype).name
+        self._forward_pre_hooks: OrderedDict[int, _Hook] = OrderedDict()
+        self._forward_post_hooks: OrderedDict[int, _Hook] = OrderedDict()
+        self._state_dict_hooks: OrderedDict[int, _Hook] = OrderedDict()
+
+    def create_parameter(
+        self,
+        shape: Sequence[int],
+        attr: Attr = None,
+        dtype: DTypeLike | None = None,
+        is_bias: bool = False,
+        default_initializer: Initializer | None = None,
+        device: object = None,
+    ) -> Any:
+        """A parameter named after this layer, or None if `attr` is False. Assign it to an attribute to register it."""
+        require_cpu(device)
+        if attr is False:
+            return None
+        return new_parameter(self._full_name, shape, dtype, attr, bool(is_bias), default_initializer)
+
+    def _forward_missing(self, *inputs: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} does not define forward")
+
+    forward: Callable[..., Any] = _forward_missing  # Typed as an attribute, since each subclass has its own signature.
+
+    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        for hook in tuple(self._forward_pre_hooks.values()):
+            changed = hook.function(self, inputs, kwargs) if hook.with_kwargs else hook.function(self, inputs)
+            if changed is not None and hook.with_kwargs:
+                inputs, kwargs = changed
+            elif changed is not None:
+                inputs = changed if isinstance(changed, tuple) else (changed,)
+        outputs, failed = None, True
+        try:
+            outputs, failed = self.forward(*inputs, **kwargs), False
+        finally:
+            for hook in tuple(self._forward_post_hooks.values()):
+                if hook.always_call or not failed:
+                    changed = hook.function(self, inputs, *([kwargs] if hook.with_kwargs else []), outputs)
+                    outputs = outputs if changed is None else changed
+        return outputs
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(layer, inputs[, kwargs])` before `forward`. What it returns, if anything, replaces them."""
+        return HookHandle(self._forward_pre_hooks, _Hook(hook, with_kwargs), prepend)
+
+    def register_forward_post_hook(
+        self, hook: Callable[..., Any], prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> HookHandle:
+        """Call `hook(layer, inputs[, kwargs], outputs)` after `forward`, and with `always_call` even if that raised.
+
+        What the hook returns, if anything, replaces the outputs.
+        """
+        return HookHandle(self._forward_post_hooks, _Hook(hook, with_kwargs, always_call), prepend)
+
+    def train(self, mode: bool = True) -> Self:
+        """Put every layer of the tree in training mode, where dropout is on and batch statistics are used."""
+        if not isinstance(mode, bool):
+            raise located(ArgumentError, f"mode must be True or False, not {mode!r}")
+        for layer in self.sublayers(include_self=True):
+            layer.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """Put every layer of the tree in evaluation mode."""
+        return Layer.train(self, False)
+
+    def clear_gradients(self, set_to_zero: bool = True) -> None:
+        """Reset the gradients of the trainable parameters, to zeros or else to None."""
+        for parameter in self.parameters():
+            if parameter.trainable:
+                parameter.clear_gradient(set_to_zero)
+
+    def state_dict(
+        self,
+        destination: dict[str, Tensor] | None = None,
+        include_sublayers: bool = True,
+        structured_name_prefix: str = "",
+        use_hook: bool = True,
+        keep_vars: bool = True,
+    ) -> dict[str, Tensor]:
+        """The parameters and persistable buffers by dotted path: themselves, or without `keep_vars` detached."""
+        state = OrderedDict() if destination is None else destination
+        for name, tensor in (*self._parameters.items(), *self._buffers.items()):
+            if tensor is not None and name not in self._non_persistable_buffer_names_set:
+                state[structured_name_prefix + name] = tensor if keep_vars else core.detach(tensor)
+        for name, layer in self._sub_layers.items() if include_sublayers else ():
+            if layer is not None:
+                layer.state_dict(state, True, f"{structured_name_prefix}{name}.", use_hook, keep_vars)
+        for hook in tuple(self._state_dict_hooks.values()) if use_hook else ():
+            changed = hook.function(state)
+            state = state if changed is None else changed
+        return state
+
+    def register_state_dict_hook(self, hook: Callable[[dict[str, Tensor]], Any]) -> HookHandle:
+        """Pass what `state_dict` collected to `hook`, which may change it or return another."""
+        return HookHandle(self._state_dict_hooks, _Hook(hook, False), False)
+
+    def set_state_dict(
+        self, state_dict: Mapping[str, Any], use_structured_name: bool = True
+    ) -> tuple[list[str], list[str]]:
+        """Copy values in, by dotted path or else by parameter name. Returns the missing and the unexpected keys.
+
+        An entry that is missing or does not fit is skipped with a warning. In static mode, the values go to the
+        global Scope.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise located(DTypeError, f"state_dict must be a dict, not {type(state_dict).__name__}")
+        own: dict[str, Any] = self.state_dict(use_hook=False)
+        keys = {path: path if use_structured_name else variable.name for path, variable in own.items()}
+        arrays, problems = {}, {}
+        for path, variable in own.items():
+            if keys[path] not in state_dict:
+                problems[path] = "the state_dict has no such key"
+                continue
+            try:
+                arrays[variable] = variable.conforming(state_dict[keys[path]])
+            except GraphcError as error:
+                problems[path] = str(error).partition("\n")[0]
+        for path, problem in problems.items():
+            where = user_location()
+            warnings.warn_explicit(f"{path!r} is not loaded: {problem}", UserWarning, where.file, where.line)
+        for variable, array in arrays.items():
+            variable.set_value(array)
+        matched = {key for path, key in keys.items() if path not in problems}
+        return list(problems), [key for key in state_dict if key not in matched]
+
+    set_dict = load_dict = set_state_dict
+
+    def _convert(self, dtype: DType, floats_only: bool) -> Self:
+        for layer in self.sublayers(include_self=True):
+            layer._dtype = dtype.name
+            for name, tensor in (*layer._parameters.items(), *layer._buffers.items()):
+                if tensor is None or tensor.dtype is dtype or (floats_only and not tensor.dtype.is_float):
+                    continue
+                if isinstance(tensor, Persistent):
+                    tensor.convert(dtype)
+                else:
+                    layer._buffers[name] = core.cast(tensor, dtype)
+        return self
+
+    def to(
+        self,
+        device: object = None,
+        dtype: DTypeLike | None = None,
+        blocking: bool | None = None,
+        non_blocking: bool | None = None,
+    ) -> Self:
+        """Cast the floating-point parameters and buffers in place. It is always complete when it returns."""
+        if isinstance(device, DType) or (isinstance(device, str) and device in DType.__members__):
+            device, dtype = None, device
+        require_cpu(device)
+        return self if dtype is None else self._convert(as_dtype(dtype), floats_only=True)
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """Cast all parameters and buffers in place."""
+        return self._convert(as_dtype(dtype), floats_only=False)

@@ -1,0 +1,189 @@
+"""Normalisation layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+from graphc.framework.initializers import Constant
+from graphc.framework.parameter import Attr, ParamAttr
+from graphc.ir.dtypes import DType, DTypeLike, as_dtype
+from graphc.ir.errors import ArgumentError, ShapeError, located
+from graphc.nn import functional as F
+from graphc.nn.layer.activation import activation_named
+from graphc.nn.layer.layers import Layer
+from graphc.ops.mode import mode
+from graphc.ops.places import require_cpu
+from graphc.ops.tensor import Tensor
+
+__all__ = ["BatchNorm", "BatchNorm1D", "BatchNorm2D", "GroupNorm", "LayerNorm"]
+
+
+class _Norm(Layer):
+    def _create_affine(self, size: int, weight_attr: Attr, bias_attr: Attr, dtype: DTypeLike | None) -> None:
+        self.weight = self.create_parameter([size], weight_attr, dtype, default_initializer=Constant(1))
+        self.bias = self.create_parameter([size], bias_attr, dtype, is_bias=True)
+
+
+class _BatchNorm(_Norm):
+    _RANKS: ClassVar[tuple[int, ...]] = (2, 3, 4, 5)
+
+    def _create(
+        self, size: int, attrs: tuple[Attr, Attr], dtype: DType, names: tuple[str | None, str | None] = (None, None)
+    ) -> None:
+        dtype = DType.float32 if dtype.is_half else dtype  # Running averages need the precision.
+        self._num_features = size
+        self._create_affine(size, *attrs, dtype)
+        # As in Paddle, these count among the parameters, though no optimizer trains them.
+        self._mean, self._variance = (
+            self.create_parameter([size], ParamAttr(name, Constant(start), trainable=False), dtype)
+            for start, name in enumerate(names)
+        )
+
+    def _normalize(self, x: Tensor, training: bool) -> Tensor:
+        if x.ndim not in self._RANKS:
+            raise located(ShapeError, f"{type(self).__name__} takes a rank in {self._RANKS}, not {x.type}")
+        settings = training, self._momentum, self._epsilon, self._data_format, self._use_global_stats
+        return F.batch_norm(x, self._mean, self._variance, self.weight, self.bias, *settings)
+
+    def extra_repr(self) -> str:
+        return f"num_features={self._num_features}, momentum={self._momentum}, epsilon={self._epsilon}"
+
+
+class BatchNorm(_BatchNorm):
+    """Batch normalisation of any rank from 2 to 5, followed by the activation named `act`: Paddle's older form."""
+
+    def __init__(
+        self,
+        num_channels: int,
+        act: str | None = None,
+        is_test: bool = False,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        param_attr: Attr = None,
+        bias_attr: Attr = None,
+        dtype: DTypeLike = "float32",
+        data_layout: str = "NCHW",
+        in_place: bool = False,
+        moving_mean_name: str | None = None,
+        moving_variance_name: str | None = None,
+        do_model_average_for_mean_and_var: bool = True,
+        use_global_stats: bool = False,
+        trainable_statistics: bool = False,
+    ) -> None:
+        super().__init__(dtype=dtype)
+        self._act = None if act is None else activation_named(act)
+        self._momentum, self._epsilon, self._data_format = momentum, epsilon, data_layout
+        self._use_global_stats = use_global_stats or None
+        self._is_test, self._trainable_statistics = is_test, trainable_statistics
+        self._create(num_channels, (param_attr, bias_attr), as_dtype(dtype), (moving_mean_name, moving_variance_name))
+
+    def forward(self, input: Tensor) -> Tensor:
+        out = self._normalize(input, (self.training and not self._is_test) or self._trainable_statistics)
+        return out if self._act is None else self._act(out)
+
+
+class _BatchNormND(_BatchNorm):
+    _FORMATS: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str | None = None,
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=mode.default_dtype)
+        if data_format is not None and data_format not in self._FORMATS:
+            raise located(ArgumentError, f"data_format must be one of {self._FORMATS}, not {data_format!r}")
+        self._momentum, self._epsilon, self._data_format = momentum, epsilon, data_format or self._FORMATS[0]
+        self._use_global_stats = use_global_stats
+        self._create(num_features, (weight_attr, bias_attr), mode.default_dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._normalize(input, self.training)
+
+
+class BatchNorm1D(_BatchNormND):
+    """Normalises each channel of [N, C] or [N, C, L]: by the batch while training, else by running statistics."""
+
+    _RANKS, _FORMATS = (2, 3), ("NCL", "NLC", "NC", "NCHW", "NHWC")
+
+
+class BatchNorm2D(_BatchNormND):
+    """Normalises each channel of [N, C, H, W]: by the batch while training, else by running statistics."""
+
+    _RANKS, _FORMATS = (4,), ("NCHW", "NHWC")
+
+
+class LayerNorm(_Norm):
+    """Normalises each sample over its last axes, which have `normalized_shape`. The parameters are flat."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        epsilon: float = 1e-5,
+        *,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: object = None,
+        dtype: DTypeLike | None = None,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        name: str | None = None,
+        eps: float | None = None,
+    ) -> None:
+        super().__init__()
+        require_cpu(device)
+        self._normalized_shape = (
+            list(normalized_shape) if isinstance(normalized_shape, Sequence) else [normalized_shape]
+        )
+        self._epsilon, self._name = epsilon if eps is None else eps, name
+        attrs = elementwise_affine and weight_attr, elementwise_affine and bias and bias_attr
+        self._create_affine(math.prod(self._normalized_shape), *attrs, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon, name=self._name)
+
+    def extra_repr(self) -> str:
+        return f"normalized_shape={self._normalized_shape}, epsilon={self._epsilon}"
+
+
+class GroupNorm(_Norm):
+    """Normalises each sample over each of `num_groups` groups of channels."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        epsilon: float = 1e-5,
+        *,
+        affine: bool = True,
+        device: object = None,
+        dtype: DTypeLike | None = None,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+        eps: float | None = None,
+    ) -> None:
+        super().__init__()
+        require_cpu(device)
+        formats = ("NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
+        if data_format not in formats:
+            raise located(ArgumentError, f"data_format must be one of {formats}, not {data_format!r}")
+        self._num_groups, self._num_channels, self._data_format = num_groups, num_channels, data_format
+        self._epsilon, self._name = epsilon if eps is None else eps, name
+        self._create_affine(num_channels, affine and weight_attr, affine and bias_attr, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        settings = self._epsilon, self.weight, self.bias, self._data_format
+        return F.group_norm(input, self._num_groups, *settings, name=self._name)
+
+    def extra_repr(self) -> str:
+        return f"num_groups={self._num_groups}, num_channels={self._num_channels}, epsilon={self._epsilon}"
