@@ -47,13 +47,12 @@ def backward(
     tensors: Tensor | Sequence[Tensor],
     grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
     retain_graph: bool = False,
-    create_graph: bool = False,
     *,
     dump_backward_graph_path: str | None = None,
 ) -> None:
     """Add the gradient of the `tensors`' sum, weighted by `grad_tensors`, to the `.grad` of each leaf that they use.
 
-    The tape behind them is freed, unless `retain_graph` or `create_graph` is set.
+    The tape behind them is freed, unless `retain_graph` is set.
     """
     _refuse_dump(dump_backward_graph_path)
     outputs = tensor_list(tensors, "the outputs")
@@ -63,12 +62,12 @@ def backward(
             "backward works on eager tensors, and this is a value of a Program",
             "hint: use graphc.grad or optimizer.minimize, or call backward on the result of the to_static function",
         )
-    with eagerly(), using(grad_enabled=create_graph):
+    with eagerly(), using(grad_enabled=False):
         backpropagate(
             [output.value for output in outputs],
             _seeds(outputs, grad_tensors),
             on_gradient=lambda value, gradient: accumulate(value, run_hooks(value, gradient)),
-            free_tape=not (retain_graph or create_graph),
+            free_tape=not retain_graph,
         )
 
 
@@ -124,12 +123,11 @@ def _backward_method(
     self: Tensor,
     grad_tensor: Tensor | None = None,
     retain_graph: bool = False,
-    create_graph: bool = False,
     *,
     dump_backward_graph_path: str | None = None,
 ) -> None:
     """Add the gradient of this tensor's sum, weighted by `grad_tensor`, to the `.grad` of each leaf that it uses."""
-    backward([self], [grad_tensor], retain_graph, create_graph, dump_backward_graph_path=dump_backward_graph_path)
+    backward([self], [grad_tensor], retain_graph, dump_backward_graph_path=dump_backward_graph_path)
 
 
 Tensor.backward = _backward_method  # type: ignore[attr-defined]

@@ -1,3 +1,9 @@
-"""Optimizers."""
+"""Optimizers. Each is written once: `step` updates eager parameters, and `minimize` appends the update to a Program."""
 
-__all__: list[str] = []
+from graphc.optimizer import lr
+from graphc.optimizer.adam import Adam, AdamW
+from graphc.optimizer.adaptive import Adagrad, RMSProp
+from graphc.optimizer.optimizer import Optimizer
+from graphc.optimizer.sgd import SGD, Momentum
+
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]

@@ -1,0 +1,152 @@
+"""Adam, and its variant with decoupled weight decay."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable
+
+from graphc.ir import primitives as prim
+from graphc.ir.errors import DTypeError, located
+from graphc.nn.clip import ClipGradBase
+from graphc.ops import core
+from graphc.ops.arithmetic import maximum
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply
+from graphc.optimizer.lr import LRScheduler
+from graphc.optimizer.optimizer import Optimizer, Options, Parameters, WeightDecay, require_within
+from graphc.optimizer.updates import Hyperparameter, UpdateRule, squared, working_dtype
+
+
+def _adam(
+    gradient: Tensor, rate: Tensor, beta1: Tensor, beta2: Tensor, epsilon: Tensor, *state: Tensor
+) -> list[Tensor]:
+    """The state is the weight, two moments, with AMSGrad the largest second moment, and the powers of the betas."""
+    weight, first, second, *largest, power1, power2 = state
+    first = beta1 * first + (1 - beta1) * gradient
+    second = beta2 * second + (1 - beta2) * squared(gradient)
+    largest = [maximum(before, second) for before in largest]
+    # Correcting the rate and epsilon instead of the moments leaves one root and one division for each element.
+    correction = apply(prim.sqrt, 1 - core.reshape(power2, ()))
+    step = rate * correction / (1 - core.reshape(power1, ()))
+    weight = weight - step * (first / (apply(prim.sqrt, largest[0] if largest else second) + epsilon * correction))
+    return [weight, first, second, *largest, power1 * beta1, power2 * beta2]
+
+
+@UpdateRule
+def _adam_update(*operands: Tensor) -> list[Tensor]:
+    return _adam(*operands)
+
+
+@UpdateRule
+def _adamw_update(
+    gradient: Tensor, rate: Tensor, beta1: Tensor, beta2: Tensor, epsilon: Tensor, decay: Tensor, *state: Tensor
+) -> list[Tensor]:
+    return _adam(gradient, rate, beta1, beta2, epsilon, state[0] * (1 - rate * decay), *state[1:])
+
+
+class Adam(Optimizer):
+    """Steps by the running mean of the gradient over the root of that of its square, both corrected for their bias.
+
+    With `lazy_mode`, a sparse gradient updates only the rows that it names. With `amsgrad`, the largest second moment
+    so far is the divisor. `use_multi_tensor` asks for fused updates, which a Program has.
+    """
+
+    _narrow_moments = False
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: Hyperparameter = 0.9,
+        beta2: Hyperparameter = 0.999,
+        epsilon: Hyperparameter = 1e-8,
+        parameters: Parameters = None,
+        weight_decay: WeightDecay = None,
+        grad_clip: ClipGradBase | None = None,
+        lazy_mode: bool = False,
+        multi_precision: bool = False,
+        use_multi_tensor: bool = False,
+        amsgrad: bool = False,
+        name: str | None = None,
+    ) -> None:
+        require_within(1, beta1=beta1, beta2=beta2)
+        require_within(math.inf, epsilon=epsilon)
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        self._multi_precision, self._amsgrad = multi_precision, amsgrad
+        self._defaults = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "lazy_mode": lazy_mode}
+
+    def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:
+        self._step_with(_adam_update, parameter, gradient, rate, options)
+
+    def _step_with(
+        self,
+        rule: UpdateRule,
+        parameter: Tensor,
+        gradient: Tensor,
+        rate: Hyperparameter,
+        options: Options,
+        *extra: Hyperparameter,
+    ) -> None:
+        wide = working_dtype(parameter.dtype)
+        dtype = parameter.dtype if self._narrow_moments else wide
+        kinds = ["moment1", "moment2", "moment2_max"][: 3 if self._amsgrad else 2]
+        state = [self._weight(parameter), *(self._add_accumulator(kind, parameter, dtype) for kind in kinds)]
+        powers = [
+            self._add_accumulator(f"{b}_pow_acc", parameter, wide.real, options[b], [1]) for b in ("beta1", "beta2")
+        ]
+        hyperparameters = [rate, options["beta1"], options["beta2"], options["epsilon"], *extra]
+        rule(gradient, hyperparameters, state, powers, lazy=options["lazy_mode"])
+
+
+class AdamW(Adam):
+    """Adam after `w *= 1 - learning_rate * weight_decay`.
+
+    `apply_decay_param_fun(name)` says which parameters decay, and `lr_ratio(parameter)` scales a parameter's rate.
+    With `use_lowprecision_moment`, a half-precision parameter's moments have its dtype rather than float32.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: Hyperparameter = 0.9,
+        beta2: Hyperparameter = 0.999,
+        epsilon: Hyperparameter = 1e-8,
+        parameters: Parameters = None,
+        weight_decay: Hyperparameter = 0.01,
+        use_lowprecision_moment: bool = False,
+        lr_ratio: Callable[[Tensor], float] | None = None,
+        apply_decay_param_fun: Callable[[str], bool] | None = None,
+        grad_clip: ClipGradBase | None = None,
+        lazy_mode: bool = False,
+        multi_precision: bool = False,
+        amsgrad: bool = False,
+        name: str | None = None,
+    ) -> None:
+        if not isinstance(weight_decay, numbers.Real | Tensor):
+            raise located(DTypeError, f"weight_decay must be a number or a Tensor, not {type(weight_decay).__name__}")
+        if lr_ratio is not None and not callable(lr_ratio):
+            raise located(DTypeError, f"lr_ratio must be a function of a parameter, not {type(lr_ratio).__name__}")
+        super().__init__(
+            learning_rate,
+            beta1,
+            beta2,
+            epsilon,
+            parameters,
+            None,
+            grad_clip,
+            lazy_mode,
+            multi_precision,
+            False,
+            amsgrad,
+            name,
+        )
+        self._narrow_moments, self._lr_ratio, self._decays = use_lowprecision_moment, lr_ratio, apply_decay_param_fun
+        self._defaults["weight_decay"] = weight_decay
+
+    def _regularized(self, parameter: Tensor, gradient: Tensor, options: Options) -> Tensor:
+        return super()._regularized(parameter, gradient, {})  # Here "weight_decay" is no term of the gradient.
+
+    def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:
+        rate = rate if self._lr_ratio is None else rate * self._lr_ratio(parameter)
+        decays = self._decays is None or self._decays(parameter.name)
+        self._step_with(_adamw_update, parameter, gradient, rate, options, options["weight_decay"] if decays else 0.0)

@@ -1,0 +1,84 @@
+"""Gradient descent, plain and with momentum."""
+
+from __future__ import annotations
+
+import math
+
+from graphc.nn.clip import ClipGradBase
+from graphc.ops import core
+from graphc.ops.row_gradient import as_rows, map_rows
+from graphc.ops.tensor import Tensor
+from graphc.optimizer.lr import LRScheduler
+from graphc.optimizer.optimizer import Optimizer, Options, Parameters, WeightDecay, require_within
+from graphc.optimizer.updates import Hyperparameter, UpdateRule, as_scalar, working_dtype, write_rows
+
+
+@UpdateRule
+def _sgd_update(gradient: Tensor, rate: Tensor, weight: Tensor) -> list[Tensor]:
+    return [weight - rate * gradient]
+
+
+class SGD(Optimizer):
+    """`w -= learning_rate * g`. With `multi_precision`, half-precision parameters have float32 copies."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        parameters: Parameters = None,
+        weight_decay: WeightDecay = None,
+        grad_clip: ClipGradBase | None = None,
+        multi_precision: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        self._multi_precision = multi_precision
+
+    def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:
+        weight, sparse = self._weight(parameter), as_rows(gradient)
+        if sparse is None:
+            _sgd_update(gradient, [rate], [weight])
+        else:
+            wide = working_dtype(weight.dtype)
+            write_rows(weight, sparse[0], -as_scalar(rate, wide) * core.cast(sparse[1], wide), add=True)
+
+
+@UpdateRule
+def _momentum_update(
+    gradient: Tensor, rate: Tensor, momentum: Tensor, weight: Tensor, velocity: Tensor, *, nesterov: bool
+) -> list[Tensor]:
+    velocity = momentum * velocity + gradient
+    return [weight - rate * (gradient + momentum * velocity if nesterov else velocity), velocity]
+
+
+class Momentum(Optimizer):
+    """`v = momentum * v + g`, then `w -= learning_rate * v`; with `use_nesterov`, `g + momentum * v` replaces that `v`.
+
+    Gradients are first multiplied by `rescale_grad`. `use_multi_tensor` asks for fused updates, which a Program has.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        momentum: float = 0.9,
+        parameters: Parameters = None,
+        use_nesterov: bool = False,
+        weight_decay: WeightDecay = None,
+        grad_clip: ClipGradBase | None = None,
+        multi_precision: bool = False,
+        rescale_grad: float = 1.0,
+        use_multi_tensor: bool = False,
+        name: str | None = None,
+    ) -> None:
+        require_within(math.inf, momentum=momentum)
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        self._multi_precision = multi_precision
+        self._defaults = {"momentum": momentum, "use_nesterov": use_nesterov, "rescale_grad": rescale_grad}
+
+    def _regularized(self, parameter: Tensor, gradient: Tensor, options: Options) -> Tensor:
+        if options["rescale_grad"] != 1:
+            gradient = map_rows(gradient, lambda x: core.cast(x, working_dtype(x.dtype)) * options["rescale_grad"])
+        return super()._regularized(parameter, gradient, options)
+
+    def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:
+        state = [self._weight(parameter), self._add_accumulator("velocity", parameter)]
+        _momentum_update(gradient, [rate, options["momentum"]], state, nesterov=bool(options["use_nesterov"]))
