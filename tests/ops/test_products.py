@@ -128,3 +128,17 @@ def test_bad_operands_are_named(run, function, shapes, message):
 def test_dot_checks_run_time_sizes():
     with pytest.raises(ValueError, match=r"3.* 1"):
         run_compiled(graphc.dot, normal(3), normal(1), unknown=[0])
+
+
+def test_einsum_spreads_a_repeated_result_label_over_a_diagonal():
+    check_op(lambda x: graphc.einsum("ij->jij", x), lambda x: x[None] * np.eye(3)[:, None], normal(2, 3))
+
+
+def test_addmm_without_beta_ignores_its_input():
+    x = normal(2, 2)
+    check_op(lambda b, x: graphc.addmm(b, x, x, beta=0), lambda b, x: x @ x, x * np.nan, x)
+
+
+def test_an_array_on_either_side_of_the_operator():
+    a = normal(2, 2)
+    check_op(lambda x: [x @ a, a @ x], lambda x: [x @ a, a @ x], normal(2, 2, seed=1))

@@ -1,21 +1,17 @@
-"""Products, norms and factorisations."""
+"""Products, norms and factorisations. `__all__` holds the top-level names; `graphc.linalg` lists the others."""
 
+# Importing these two fills the tables for the factorisation primitives.
+from graphc.ops.linalg import derivatives, reference  # noqa: F401
 from graphc.ops.linalg.contraction import einsum
+from graphc.ops.linalg.decompositions import eigvalsh
+from graphc.ops.linalg.norms import _top_level_norm as norm
+from graphc.ops.linalg.norms import dist
 from graphc.ops.linalg.products import addmm, bmm, cross, dot, ger, inner, kron, matmul, mm, mv, outer, trace, vecdot
+from graphc.ops.linalg.solvers import cholesky, inverse
 
+# fmt: off
 __all__ = [
-    "addmm",
-    "bmm",
-    "cross",
-    "dot",
-    "einsum",
-    "ger",
-    "inner",
-    "kron",
-    "matmul",
-    "mm",
-    "mv",
-    "outer",
-    "trace",
-    "vecdot",
+    "addmm", "bmm", "cholesky", "cross", "dist", "dot", "eigvalsh", "einsum", "ger", "inner", "inverse", "kron",
+    "matmul", "mm", "mv", "norm", "outer", "trace", "vecdot",
 ]
+# fmt: on

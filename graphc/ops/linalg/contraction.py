@@ -14,7 +14,7 @@ from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.ir.sizes import Size, join
 from graphc.ops import core
 from graphc.ops.api import public
-from graphc.ops.arithmetic import widest
+from graphc.ops.arithmetic import select, widest
 from graphc.ops.composite import composite
 from graphc.ops.linalg.matrices import with_sizes
 from graphc.ops.tensor import Tensor
@@ -99,8 +99,8 @@ def _parse(equation: str, operands: Sequence[Tensor]) -> tuple[list[list[Label]]
     if not arrow:
         right = "..." + "".join(sorted(letter for letter, count in uses.items() if count == 1))
     for letter in filter(str.isalpha, right):
-        if letter not in uses or right.count(letter) > 1:
-            raise located(ArgumentError, f"the result's label {letter!r} must appear once there, and in an operand")
+        if letter not in uses:
+            raise located(ArgumentError, f"the result's label {letter!r} appears in no operand")
     return inputs, _labels(right, max(spare))
 
 
@@ -115,6 +115,16 @@ def _diagonal(x: Tensor, labels: list[Label]) -> Labelled:
             x = core.gather(x, *[core.iota(x.sizes[0])] * count)
             labels = [label, *(other for other in labels if other != label)]
     return Labelled(x, labels)
+
+
+def _spread(x: Labelled, labels: list[Label]) -> Tensor:
+    """Order the axes by `labels`. Where a label repeats, the elements lie on the diagonal, among zeros."""
+    copies = [axis for axis, label in enumerate(labels) if labels.index(label) < axis]
+    result = core.insert_axes(x.arranged(list(dict.fromkeys(labels))), copies)
+    shape = [x.sizes[label] for label in labels]
+    for axis in copies:
+        result = select(core.positions(shape, axis) == core.positions(shape, labels.index(labels[axis])), result, 0)
+    return result
 
 
 @composite
@@ -135,7 +145,7 @@ def _einsum(*operands: Tensor, equation: str) -> Tensor:
         first, second = pair = min(itertools.combinations(range(len(terms)), 2), key=cost)
         terms[first] = multiplied(terms[first], terms[second], needed_beyond(pair), terms[first].labels)
         del terms[second]
-    return terms[0].summed_to(output).arranged(output)
+    return _spread(terms[0].summed_to(output), output)
 
 
 @public()

@@ -29,14 +29,17 @@ def with_sizes(x: Tensor, shape: Sequence[Size], message: str) -> Tensor:
     return core.reshape(x, shape)
 
 
-def require_matrices(x: Tensor, *, square: bool = False) -> None:
-    """Refuse what is not a matrix or a stack of matrices of real or complex numbers."""
+def as_matrices(x: Tensor, *, square: bool = False) -> Tensor:
+    """A user's matrix or stack of matrices, in a dtype that can be factorised."""
     if not x.dtype.is_inexact:
         raise located(DTypeError, f"takes floating-point or complex matrices, not {describe(x.value)}")
     if x.ndim < 2:
         raise located(ShapeError, f"needs a matrix or a batch of matrices, not {describe(x.value)}")
-    if square and x.sizes[-1] != x.sizes[-2] and isinstance(x.sizes[-1] - x.sizes[-2], int):
-        raise located(ShapeError, f"the matrix must be square, but it is {describe(x.value)}")
+    if square:
+        order = x.sizes[-1] if isinstance(x.sizes[-1], int) else x.sizes[-2]
+        wanted = [*x.sizes[:-2], order, order]
+        x = with_sizes(x, wanted, "the matrix must be square, but its sides are {} and {}")
+    return widened(x)
 
 
 def transposed(x: Tensor) -> Tensor:
@@ -87,12 +90,8 @@ def lower(x: Tensor, *, strict: bool = False) -> Tensor:
     return select(depth_below_diagonal(x) >= int(strict), x, 0)
 
 
-def diagonal_of(x: Tensor) -> Tensor:
-    """The diagonals of square matrices."""
-    steps = core.iota(x.sizes[-1])
-    return core.move_axes(
-        core.gather(core.move_axes(x, [x.ndim - 2, x.ndim - 1], [0, 1]), steps, steps), [0], [x.ndim - 2]
-    )
+def any_in_matrix(flags: Tensor) -> Tensor:
+    return core.reduce(flags, "max", [flags.ndim - 2, flags.ndim - 1])
 
 
 def identity_like(x: Tensor) -> Tensor:
@@ -101,6 +100,10 @@ def identity_like(x: Tensor) -> Tensor:
 
 def hermitian_part(x: Tensor) -> Tensor:
     return (x + adjoint(x)) * 0.5
+
+
+def skew_part(x: Tensor) -> Tensor:
+    return (x - adjoint(x)) * 0.5
 
 
 def solve_upper(a: Tensor, b: Tensor) -> Tensor:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from graphc.ir.dtypes import DType
 from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.ir.sizes import join, max_size, min_size
 from graphc.ops import core
 from graphc.ops.api import as_axes, as_axis, as_int, public
-from graphc.ops.arithmetic import promote
+from graphc.ops.arithmetic import promote, select
 from graphc.ops.composite import composite
 from graphc.ops.linalg.contraction import Label, multiplied, stacked
 from graphc.ops.linalg.matrices import widened, with_sizes
@@ -138,10 +140,11 @@ def _kron(x: Tensor, y: Tensor) -> Tensor:
 def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
     """`beta * input + alpha * (x @ y)` for two matrices, with `input` broadcast to their product."""
     _require_ranks(x, y, 2, 2)
-    product = matmul(x, y)
-    return core.broadcast(input if beta == 1 else beta * input, product.sizes) + (
-        product if alpha == 1 else alpha * product
-    )
+    product = matmul(x, y) if alpha == 1 else alpha * matmul(x, y)
+    addend = core.broadcast(input, product.sizes)
+    if beta == 0:  # As in BLAS, even a NaN in `input` is then ignored.
+        return select(core.scalar(True, DType.bool), product, addend)
+    return product + (addend if beta == 1 else beta * addend)
 
 
 @public(method=True)
@@ -184,8 +187,11 @@ def _trace(x: Tensor, *, offset: int, axes: tuple[int, ...]) -> Tensor:
     return core.reduce(core.gather(x, steps + row, steps + column), "add", [0])
 
 
-def _matmul_operator(self: Tensor, other: object) -> Any:
-    return matmul(self, other) if isinstance(other, Tensor) else NotImplemented
+def _matmul_operator(x: Any, y: Any) -> Any:
+    if all(isinstance(operand, Tensor | np.ndarray) for operand in (x, y)):
+        return matmul(x, y) if isinstance(x, Tensor) and isinstance(y, Tensor) else matmul(*promote(x, y))
+    return NotImplemented
 
 
-setattr(Tensor, "__matmul__", _matmul_operator)  # noqa: B010
+for _name, _method in {"matmul": _matmul_operator, "rmatmul": lambda y, x: _matmul_operator(x, y)}.items():
+    setattr(Tensor, f"__{_name}__", _method)
