@@ -1,0 +1,263 @@
+"""Activations."""
+
+from __future__ import annotations
+
+import math
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DTypeLike, as_dtype
+from graphc.nn.functional.support import as_float, floating, one_of, widened
+from graphc.ops import core
+from graphc.ops.api import as_axis, public
+from graphc.ops.arithmetic import inexact, maximum, minimum, select
+from graphc.ops.composite import composite
+from graphc.ops.derivatives import Gradients
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply, rebind
+
+_GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+
+
+@public()
+def relu(x: Tensor) -> Tensor:
+    """`max(x, 0)`. NaN stays NaN."""
+    return _relu(floating(x))
+
+
+@composite
+def _relu(x: Tensor) -> Tensor:
+    return maximum(x, 0)
+
+
+@_relu.vjp
+def _relu_vjp(grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+    return [select(out > 0, grad, 0)]  # The next layer keeps `out` anyway, so `x` need never be stored.
+
+
+def _clamp(x: Tensor, high: float) -> Tensor:
+    """Clamp into [0, high], with no gradient at either end."""
+    return select(x <= 0, 0, select(x >= high, high, x))
+
+
+@public()
+def relu6(x: Tensor) -> Tensor:
+    """`min(max(x, 0), 6)`."""
+    return _relu6(floating(x))
+
+
+@composite
+def _relu6(x: Tensor) -> Tensor:
+    return _clamp(x, 6)
+
+
+@public()
+def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+    return _leaky_relu(floating(x), slope=as_float(negative_slope, "negative_slope"))
+
+
+@composite
+@widened
+def _leaky_relu(x: Tensor, *, slope: float) -> Tensor:
+    return select(x > 0, x, x * slope)
+
+
+@public()
+def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return _elu(floating(x), alpha=as_float(alpha, "alpha"))
+
+
+@composite
+@widened
+def _elu(x: Tensor, *, alpha: float) -> Tensor:
+    # The inner select keeps an overflow on the unused side out of the gradient.
+    return select(x > 0, x, alpha * apply(prim.expm1, select(x > 0, 0, x)))
+
+
+@public()
+def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5) -> Tensor:
+    """`slope * x + offset`, clamped into [0, 1]."""
+    return _hardsigmoid(floating(x), slope=as_float(slope, "slope"), offset=as_float(offset, "offset"))
+
+
+@composite
+@widened
+def _hardsigmoid(x: Tensor, *, slope: float, offset: float) -> Tensor:
+    return _clamp(x * slope + offset, 1)
+
+
+@public()
+def hardswish(x: Tensor) -> Tensor:
+    """`x * relu6(x + 3) / 6`."""
+    return _hardswish(floating(x))
+
+
+@composite
+@widened
+def _hardswish(x: Tensor) -> Tensor:
+    return x * (_clamp(x + 3, 6) / 6)
+
+
+@public(method=True, in_place=True)
+def sigmoid(x: Tensor) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return _sigmoid(inexact(x))
+
+
+@composite
+@widened
+def _sigmoid(x: Tensor) -> Tensor:
+    return 1 / (1 + apply(prim.exp, -x))
+
+
+@_sigmoid.vjp
+@widened
+def _sigmoid_vjp(grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+    return [grad * core.conj(out * (1 - out))]
+
+
+@public()
+def silu(x: Tensor, inplace: bool = False) -> Tensor:
+    """`x * sigmoid(x)`. With `inplace`, `x` itself becomes the result."""
+    result = _silu(floating(x, or_complex=True))
+    return rebind(x, result) if inplace else result
+
+
+@public()
+def swish(x: Tensor) -> Tensor:
+    """`x * sigmoid(x)`, the same as `silu`."""
+    return silu(x)
+
+
+@composite
+@widened
+def _silu(x: Tensor) -> Tensor:
+    return x * _sigmoid(x)
+
+
+@_silu.vjp
+@widened
+def _silu_vjp(grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+    gate = _sigmoid(x)
+    return [grad * core.conj(gate * (1 + x * (1 - gate)))]
+
+
+@public()
+def log_sigmoid(x: Tensor) -> Tensor:
+    """`log(sigmoid(x))`, accurate for arguments of any size."""
+    return _log_sigmoid(floating(x))
+
+
+@composite
+@widened
+def _log_sigmoid(x: Tensor) -> Tensor:
+    return minimum(x, 0) - apply(prim.log1p, apply(prim.exp, -abs(x)))
+
+
+@_log_sigmoid.vjp
+@widened
+def _log_sigmoid_vjp(grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+    return [grad * _sigmoid(-x)]
+
+
+@public()
+def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` exceeds `threshold`."""
+    return _softplus(floating(x), beta=as_float(beta, "beta"), threshold=as_float(threshold, "threshold"))
+
+
+@composite
+@widened
+def _softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
+    return select(x * beta > threshold, x, _log_sigmoid(-(x * beta)) / -beta)
+
+
+@_softplus.vjp
+@widened
+def _softplus_vjp(grad: Tensor, out: Tensor, x: Tensor, *, beta: float, threshold: float) -> Gradients:
+    return [select(x * beta > threshold, grad, grad * _sigmoid(x * beta))]
+
+
+@public()
+def gelu(x: Tensor, approximate: bool | str = False) -> Tensor:
+    """`x` times the standard normal CDF at `x`. With `approximate` (True or "tanh"), a tanh stands in for the CDF."""
+    if isinstance(approximate, str):
+        approximate = one_of(approximate, ("none", "tanh"), "approximate") == "tanh"
+    return _gelu(floating(x), approximate=bool(approximate))
+
+
+def _normal_cdf(x: Tensor, approximate: bool) -> Tensor:
+    if approximate:
+        return 0.5 + 0.5 * apply(prim.tanh, x * (_GELU_SLOPE + _GELU_SLOPE * _GELU_CUBIC * (x * x)))
+    return 0.5 + 0.5 * apply(prim.erf, x * math.sqrt(0.5))
+
+
+@composite
+@widened
+def _gelu(x: Tensor, *, approximate: bool) -> Tensor:
+    return x * _normal_cdf(x, approximate)
+
+
+@_gelu.vjp
+@widened
+def _gelu_vjp(grad: Tensor, out: Tensor, x: Tensor, *, approximate: bool) -> Gradients:
+    cdf = _normal_cdf(x, approximate)
+    if approximate:
+        density = cdf * (1 - cdf) * (2 * _GELU_SLOPE + 6 * _GELU_SLOPE * _GELU_CUBIC * (x * x))
+    else:
+        density = apply(prim.exp, -0.5 * (x * x)) * (1 / math.sqrt(2 * math.pi))
+    return [grad * (cdf + x * density)]
+
+
+def _logits(x: Tensor, dtype: DTypeLike | None) -> Tensor:
+    return floating(x if dtype is None else core.cast(x, as_dtype(dtype)))
+
+
+def _over(x: Tensor, mode: str, axis: int) -> Tensor:
+    return core.reduce(x, mode, [axis], keepdim=True) if x.ndim else x
+
+
+def shifted_exponentials(x: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
+    """`x - max(x)`, its exponential, and the sum of that. All that build on softmax share these ops, through CSE."""
+    shifted = x - _over(x, "max", axis)
+    exponentials = apply(prim.exp, shifted)
+    return shifted, exponentials, _over(exponentials, "add", axis)
+
+
+@public(method=True)
+def softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None) -> Tensor:
+    """`exp(x)` scaled to sum to 1 along `axis`, without overflow. `x` is first cast to `dtype`."""
+    return _softmax(_logits(x, dtype), axis=as_axis(axis, x.ndim))
+
+
+@composite
+@widened
+def _softmax(x: Tensor, *, axis: int) -> Tensor:
+    _, exponentials, total = shifted_exponentials(x, axis)
+    return exponentials * (1 / total)
+
+
+@_softmax.vjp
+@widened
+def _softmax_vjp(grad: Tensor, out: Tensor, x: Tensor, *, axis: int) -> Gradients:
+    return [out * (grad - _over(grad * out, "add", axis))]
+
+
+@public()
+def log_softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None) -> Tensor:
+    """`log(softmax(x))`, without overflow or underflow. `x` is first cast to `dtype`."""
+    return _log_softmax(_logits(x, dtype), axis=as_axis(axis, x.ndim))
+
+
+@composite
+@widened
+def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
+    shifted, _, total = shifted_exponentials(x, axis)
+    return shifted - apply(prim.log, total)
+
+
+@_log_softmax.vjp
+@widened
+def _log_softmax_vjp(grad: Tensor, out: Tensor, x: Tensor, *, axis: int) -> Gradients:
+    return [grad - apply(prim.exp, out) * _over(grad, "add", axis)]

@@ -1,0 +1,199 @@
+"""Losses over classes."""
+
+from __future__ import annotations
+
+import math
+
+from graphc.ir import primitives as prim
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.ir.sizes import Shape, Size
+from graphc.nn.functional.activation import log_softmax, shifted_exponentials, softmax
+from graphc.nn.functional.loss import REDUCTIONS, reduced
+from graphc.nn.functional.support import along, as_float, floating, one_of, shaped, widened
+from graphc.ops import core
+from graphc.ops.api import as_axis, as_int, checked_index, public
+from graphc.ops.arithmetic import select
+from graphc.ops.composite import composite
+from graphc.ops.derivatives import Gradients
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply
+
+
+def _resized(x: Tensor, axis: int, *size: Size) -> Shape:
+    return (*x.sizes[:axis], *size, *x.sizes[axis + 1 :])
+
+
+def _hard_labels(scores: Tensor, label: Tensor, axis: int, ignore_index: int) -> tuple[Tensor, Tensor]:
+    """The label in the shape of `scores`, with 1 or no class axis; and the checked classes, 0 where it is ignored."""
+    if not label.dtype.is_integer:
+        raise located(DTypeError, f"label must hold integer classes, not {label.dtype.name}")
+    shape = _resized(scores, axis, 1) if label.ndim == scores.ndim else _resized(scores, axis)
+    classes = checked_index(_clear_ignored(label, ignored=ignore_index), scores.sizes[axis], "label", negative=False)
+    return shaped(label, shape, "label"), classes
+
+
+@composite
+def _clear_ignored(label: Tensor, *, ignored: int) -> Tensor:
+    return select(label == ignored, 0, label)
+
+
+def _class_weights(weight: Tensor | None, scores: Tensor, axis: int) -> list[Tensor]:
+    return [] if weight is None else [shaped(floating(weight, "weight"), [scores.sizes[axis]], "weight")]
+
+
+def _pick(scores: Tensor, classes: Tensor, axis: int) -> Tensor:
+    """Each row's score for its class. Unlike a gather, this fuses with the row's softmax and has a dense gradient."""
+    return core.reduce(select(core.positions(scores.sizes, axis) == classes, scores, 0), "add", [axis], keepdim=True)
+
+
+@composite
+def _softmax_loss(logits: Tensor, classes: Tensor, *, axis: int) -> Tensor:
+    shifted, _, total = shifted_exponentials(logits, axis)
+    return apply(prim.log, total) - _pick(shifted, classes, axis)
+
+
+@_softmax_loss.vjp
+def _softmax_loss_vjp(grad: Tensor, out: Tensor, logits: Tensor, classes: Tensor, *, axis: int) -> Gradients:
+    chosen = core.cast(core.positions(logits.sizes, axis) == classes, logits.dtype)
+    return [(softmax(logits, axis) - chosen) * grad]
+
+
+def _weighted(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
+    """Reduce weighted losses. Their mean is over the total weight, and is 0 where that is."""
+    if reduction != "mean":
+        return reduced(losses, reduction)
+    total = core.reduce(weights, "add")
+    return core.reduce(losses, "add") / select(total == 0, 1, total)
+
+
+@composite
+@widened
+def _cross_entropy(
+    scores: Tensor,
+    label: Tensor,
+    classes: Tensor,
+    *weight: Tensor,
+    axis: int,
+    kind: str,
+    ignored: int,
+    reduction: str,
+) -> Tensor:
+    """The loss of hard labels. `kind` says what the scores are: "logits", "probabilities" or "logarithms"."""
+    counted, classes = (core.reshape(x, _resized(scores, axis, 1)) for x in (label != ignored, classes))
+    if kind == "logits":
+        losses = _softmax_loss(scores, classes, axis=axis)
+    elif kind == "probabilities":
+        losses = -apply(prim.log, select(counted, _pick(scores, classes, axis), 1))
+    else:
+        losses = -_pick(scores, classes, axis)
+    losses, weights = select(counted, losses, 0), core.cast(counted, scores.dtype)
+    if weight:
+        weights = weights * core.cast(core.gather(weight[0], classes), scores.dtype)
+        losses = losses * weights
+    losses = core.reshape(losses, label.sizes)
+    # Paddle's cross_entropy counts the rows with a negative ignore_index in an unweighted mean; its nll_loss does not.
+    if weight or ignored >= 0 or kind == "logarithms":
+        return _weighted(losses, weights, reduction)
+    return reduced(losses, reduction)
+
+
+@composite
+@widened
+def _soft_cross_entropy(
+    scores: Tensor, label: Tensor, *weight: Tensor, axis: int, kind: str, reduction: str
+) -> Tensor:
+    label = core.detach(core.cast(label, scores.dtype))
+    # A class with no probability on either side adds nothing, although 0 * log(0) is NaN.
+    if kind == "logits":
+        logarithms = select((label == 0) & (scores == -math.inf), 0, log_softmax(scores, axis))
+    else:
+        logarithms = apply(prim.log, select(label == 0, 1, scores))
+    losses = -core.reduce(label * logarithms, "add", [axis], keepdim=True)
+    if not weight:
+        return reduced(losses, reduction)
+    weights = core.reduce(label * along(core.cast(weight[0], label.dtype), axis, label.ndim), "add", [axis], True)
+    return _weighted(losses * weights, weights, reduction)
+
+
+@public(aliases={"target": "label"})
+def cross_entropy(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    soft_label: bool = False,
+    axis: int = -1,
+    use_softmax: bool = True,
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The cross entropy between `label` and `softmax(input)` along `axis`, or `input` itself without `use_softmax`.
+
+    `label` holds classes (its class axis is absent or of size 1), or with `soft_label` a distribution. A label equal
+    to `ignore_index` adds nothing, and any other outside the classes raises. `weight` has one entry for each class,
+    and `label_smoothing` mixes the uniform distribution into the labels.
+    """
+    one_of(reduction, REDUCTIONS, "reduction")
+    ignored, smoothing = as_int(ignore_index, "ignore_index"), as_float(label_smoothing, "label_smoothing")
+    if floating(input, "input").ndim == 0:
+        raise located(ShapeError, "input needs an axis of classes, but it is 0-d")
+    if soft_label and ignored > 0:
+        raise located(ArgumentError, f"ignore_index={ignored} has no meaning for soft labels")
+    if not 0 <= smoothing <= 1:
+        raise located(ArgumentError, f"label_smoothing must be between 0 and 1, not {smoothing}")
+    axis, kind = as_axis(axis, input.ndim), "logits" if use_softmax else "probabilities"
+    weights = _class_weights(weight, input, axis)
+    if smoothing:
+        label = _smoothed(input, label, axis, ignored, smoothing)
+    if soft_label or smoothing:
+        label = shaped(label, input.sizes, "a soft label")
+        return _soft_cross_entropy(input, label, *weights, axis=axis, kind=kind, reduction=reduction)
+    labels = _hard_labels(input, label, axis, ignored)
+    return _cross_entropy(input, *labels, *weights, axis=axis, kind=kind, ignored=ignored, reduction=reduction)
+
+
+def _smoothed(scores: Tensor, label: Tensor, axis: int, ignored: int, smoothing: float) -> Tensor:
+    """A distribution, or classes turned into one, mixed with the uniform distribution."""
+    uniform = smoothing / core.scalar(scores.sizes[axis], scores.dtype)
+    if label.ndim == scores.ndim and (label.dtype.is_float or label.sizes[axis] != 1):
+        return core.cast(label, scores.dtype) * (1 - smoothing) + uniform
+    label, classes = (core.reshape(x, _resized(scores, axis, 1)) for x in _hard_labels(scores, label, axis, ignored))
+    chosen = core.cast(core.positions(scores.sizes, axis) == classes, scores.dtype)
+    return select(label == ignored, 0, chosen * (1 - smoothing) + uniform)
+
+
+@public()
+def softmax_with_cross_entropy(
+    logits: Tensor,
+    label: Tensor,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    numeric_stable_mode: bool = True,
+    return_softmax: bool = False,
+    axis: int = -1,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """The unreduced `cross_entropy` with a class axis of size 1, and with `return_softmax` the probabilities too.
+
+    Both settings of `numeric_stable_mode` ask for the same values, and get the stable algorithm.
+    """
+    ignored = -100 if soft_label else ignore_index
+    losses = cross_entropy(logits, label, None, ignored, "none", soft_label, axis)
+    losses = core.reshape(losses, _resized(logits, as_axis(axis, logits.ndim), 1))
+    return (losses, softmax(logits, axis)) if return_softmax else losses
+
+
+@public()
+def nll_loss(
+    input: Tensor, label: Tensor, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean"
+) -> Tensor:
+    """Minus the log-probability that `input`, of shape [batch, classes, ...], gives to each label.
+
+    The mean is over the total `weight` of the labels that are not `ignore_index`.
+    """
+    one_of(reduction, REDUCTIONS, "reduction")
+    if floating(input, "input").ndim < 2 or input.sizes[1] == 0:
+        raise located(ShapeError, f"input needs a batch axis and at least one class, but it is {input.type}")
+    ignored = as_int(ignore_index, "ignore_index")
+    operands = *_hard_labels(input, label, 1, ignored), *_class_weights(weight, input, 1)
+    losses = _cross_entropy(input, *operands, axis=1, kind="logarithms", ignored=ignored, reduction=reduction)
+    return core.reshape(losses, _resized(input, 1)) if reduction == "none" else losses

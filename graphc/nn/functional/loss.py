@@ -1,0 +1,169 @@
+"""Elementwise losses. Labels that are probabilities get no gradient, as in Paddle."""
+
+from __future__ import annotations
+
+from graphc.ir import primitives as prim
+from graphc.ir.errors import ArgumentError, located
+from graphc.nn.functional.activation import log_sigmoid
+from graphc.nn.functional.support import as_float, floating, mean, one_of, shaped, widen, widened
+from graphc.ops import core
+from graphc.ops.api import public
+from graphc.ops.arithmetic import maximum, promote, select
+from graphc.ops.composite import composite
+from graphc.ops.derivatives import Gradients
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply
+
+REDUCTIONS = ("mean", "sum", "none")
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    if one_of(reduction, REDUCTIONS, "reduction") == "none":
+        return losses
+    total = mean(widen(losses)) if reduction == "mean" else core.reduce(widen(losses), "add")
+    return core.cast(total, losses.dtype)
+
+
+def _log(x: Tensor) -> Tensor:
+    return apply(prim.log, x)
+
+
+def _paired(x: Tensor, label: Tensor, what: str = "input") -> tuple[Tensor, Tensor]:
+    """A prediction and its label, which must have the same shape, in one dtype."""
+    return promote(floating(x, what), shaped(floating(label, "label"), x.sizes, "label"))
+
+
+@public()
+def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
+    """`(input - label) ** 2`."""
+    return mse_loss(input, label, "none")
+
+
+@public(aliases={"target": "label"})
+def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
+    """`(input - label) ** 2`, reduced by "mean", "sum" or "none"."""
+    return _mse_loss(*promote(input, label), reduction=one_of(reduction, REDUCTIONS, "reduction"))
+
+
+@composite
+@widened
+def _mse_loss(x: Tensor, label: Tensor, *, reduction: str) -> Tensor:
+    error = x - label
+    return reduced(error * error, reduction)
+
+
+@public(aliases={"target": "label"})
+def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
+    """`abs(input - label)`, reduced by "mean", "sum" or "none"."""
+    return _l1_loss(*promote(input, label), reduction=one_of(reduction, REDUCTIONS, "reduction"))
+
+
+@composite
+@widened
+def _l1_loss(x: Tensor, label: Tensor, *, reduction: str) -> Tensor:
+    return reduced(abs(x - label), reduction)
+
+
+@public(aliases={"target": "label"})
+def smooth_l1_loss(
+    input: Tensor, label: Tensor, reduction: str = "mean", delta: float = 1.0, is_huber: bool = True
+) -> Tensor:
+    """The Huber loss: half the squared error up to `delta`, and linear beyond. Without `is_huber`, that over `delta`."""
+    delta, reduction = as_float(delta, "delta"), one_of(reduction, REDUCTIONS, "reduction")
+    if delta < 0:
+        raise located(ArgumentError, f"delta must not be negative, but it is {delta}")
+    return _smooth_l1_loss(*_paired(input, label), delta=delta, huber=bool(is_huber), reduction=reduction)
+
+
+@composite
+@widened
+def _smooth_l1_loss(x: Tensor, label: Tensor, *, delta: float, huber: bool, reduction: str) -> Tensor:
+    error = x - label
+    if not huber and delta == 0:
+        return reduced(abs(error), reduction)
+    losses = select(abs(error) <= delta, 0.5 * (error * error), delta * (abs(error) - 0.5 * delta))
+    return reduced(losses if huber else losses / delta, reduction)
+
+
+@public(aliases={"target": "label"})
+def kl_div(input: Tensor, label: Tensor, reduction: str = "mean", log_target: bool = False) -> Tensor:
+    """`label * (log(label) - input)` for log-probabilities `input`; with `log_target`, `label` is a logarithm too.
+
+    Beside the usual reductions, "batchmean" divides the sum by the size of the first axis.
+    """
+    reduction = one_of(reduction, (*REDUCTIONS, "batchmean"), "reduction")
+    return _kl_div(*_paired(input, label), log_target=bool(log_target), reduction=reduction)
+
+
+@composite
+@widened
+def _kl_div(x: Tensor, label: Tensor, *, log_target: bool, reduction: str) -> Tensor:
+    label = core.detach(label)
+    losses = apply(prim.exp, label) * (label - x) if log_target else select(label <= 0, 0, label * (_log(label) - x))
+    if reduction == "batchmean":
+        return core.reduce(losses, "add") / (x.sizes[0] if x.ndim else 1)
+    return reduced(losses, reduction)
+
+
+@public()
+def log_loss(input: Tensor, label: Tensor, epsilon: float = 0.0001) -> Tensor:
+    """`-label * log(input + epsilon) - (1 - label) * log(1 - input + epsilon)`."""
+    return _log_loss(*_paired(input, label), epsilon=as_float(epsilon, "epsilon"))
+
+
+@composite
+@widened
+def _log_loss(x: Tensor, label: Tensor, *, epsilon: float) -> Tensor:
+    label = core.detach(label)
+    return -label * _log(x + epsilon) - (1 - label) * _log(1 - x + epsilon)
+
+
+def _weighted_by(losses: Tensor, weight: Tensor | None) -> Tensor:
+    return losses if weight is None else losses * floating(weight, "weight")
+
+
+@public(aliases={"target": "label"})
+def binary_cross_entropy(input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: str = "mean") -> Tensor:
+    """`-weight * (label * log(input) + (1 - label) * log(1 - input))`, with each logarithm at least -100.
+
+    An input outside [0, 1] raises.
+    """
+    x, label = _paired(input, label)
+    return reduced(_weighted_by(_binary_cross_entropy(x, core.detach(label)), weight), reduction)
+
+
+@composite
+@widened
+def _binary_cross_entropy(x: Tensor, label: Tensor) -> Tensor:
+    low, high = core.reduce(x, "min"), core.reduce(x, "max")
+    message = "input must hold probabilities between 0 and 1, not {}"
+    x = core.check(x, ~((low >= 0) & (high <= 1)), "value", message, select(low < 0, low, high))
+    return (label - 1) * maximum(apply(prim.log1p, -x), -100) - label * maximum(_log(x), -100)
+
+
+@_binary_cross_entropy.vjp
+@widened
+def _binary_cross_entropy_vjp(grad: Tensor, out: Tensor, x: Tensor, label: Tensor) -> Gradients:
+    return [grad * (x - label) / maximum(x * (1 - x), 1e-12)]
+
+
+@public(aliases={"input": "logit", "target": "label"})
+def binary_cross_entropy_with_logits(
+    logit: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy(sigmoid(logit), ...)`, accurate for any logit. `pos_weight` scales the positive term."""
+    x, label = _paired(logit, label, "logit")
+    positive = [] if pos_weight is None else [core.cast(floating(pos_weight, "pos_weight"), x.dtype)]
+    return reduced(_weighted_by(_logistic_loss(x, label, *positive), weight), reduction)
+
+
+@composite
+@widened
+def _logistic_loss(x: Tensor, label: Tensor, *pos_weight: Tensor) -> Tensor:
+    label = core.detach(label)
+    positive = label * core.detach(pos_weight[0]) if pos_weight else label
+    return -(positive * log_sigmoid(x) + (1 - label) * log_sigmoid(-x))

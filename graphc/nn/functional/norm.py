@@ -1,0 +1,209 @@
+"""Normalisation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphc.ir import primitives as prim
+from graphc.ir.errors import ArgumentError, ShapeError, located
+from graphc.ir.sizes import Shape, product
+from graphc.nn.functional.support import along, as_float, floating, mean, one_of, shaped, widen, widened
+from graphc.ops import core
+from graphc.ops.api import as_axis, as_int, public
+from graphc.ops.arithmetic import maximum, promote, select
+from graphc.ops.composite import composite
+from graphc.ops.derivatives import Gradients
+from graphc.ops.linalg import norm
+from graphc.ops.symbolic import as_shape
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply, rebind
+
+_FORMATS = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
+
+
+def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the deviations from it, and their mean square: two passes, so that a large mean cancels exactly."""
+    average = mean(x, axes, keepdim=True)
+    centered = x - average
+    return average, centered, mean(centered * centered, axes, keepdim=True)
+
+
+def _inverse_deviation(variance: Tensor, epsilon: float) -> Tensor:
+    return 1 / apply(prim.sqrt, variance + epsilon)
+
+
+@composite
+def _standardize(x: Tensor, *, axes: tuple[int, ...], epsilon: float) -> Tensor:
+    _, centered, variance = _moments(x, axes)
+    return centered * _inverse_deviation(variance, epsilon)
+
+
+@_standardize.vjp
+def _standardize_vjp(grad: Tensor, out: Tensor, x: Tensor, *, axes: tuple[int, ...], epsilon: float) -> Gradients:
+    projected = grad - mean(grad, axes, keepdim=True) - out * mean(grad * out, axes, keepdim=True)
+    return [projected * _inverse_deviation(_moments(x, axes)[2], epsilon)]
+
+
+def _affine_operands(weight: Tensor | None, bias: Tensor | None, shape: Shape, x: Tensor) -> list[Tensor]:
+    """The scale and the shift, each in `shape`, or neither. Paddle also takes them flattened."""
+    if weight is None and bias is None:
+        return []
+    operands = []
+    for given, neutral, what in ((weight, 1, "weight"), (bias, 0, "bias")):
+        if given is None:
+            operands.append(core.full(shape, neutral, x.dtype))
+        else:
+            expected = (product(shape),) if floating(given, what).ndim == 1 else shape
+            operands.append(core.reshape(shaped(given, expected, what), shape))
+    return operands
+
+
+def _scale_and_shift(x: Tensor, affine: Sequence[Tensor], axis: int) -> Tensor:
+    if not affine:
+        return x
+    weight, bias = (along(core.cast(operand, x.dtype), axis, x.ndim) for operand in affine)
+    return x * weight + bias
+
+
+@public(aliases={"eps": "epsilon"})
+def layer_norm(
+    x: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: float = 1e-05,
+) -> Tensor:
+    """Give the trailing axes, of `normalized_shape`, zero mean and unit variance; then scale and shift."""
+    shape = tuple(as_shape(normalized_shape))
+    first = floating(x).ndim - len(shape)
+    if first < 0 or not shape:
+        raise located(ShapeError, f"normalized_shape {list(shape)} does not name trailing axes of {x.type}")
+    shape = tuple(size if wanted == -1 else wanted for size, wanted in zip(x.sizes[first:], shape, strict=True))
+    x = shaped(x, x.sizes[:first] + shape, "x, to end in normalized_shape,")
+    return _layer_norm(x, *_affine_operands(weight, bias, shape, x), first=first, epsilon=as_float(epsilon, "epsilon"))
+
+
+@composite
+@widened
+def _layer_norm(x: Tensor, *affine: Tensor, first: int, epsilon: float) -> Tensor:
+    return _scale_and_shift(_standardize(x, axes=tuple(range(first, x.ndim)), epsilon=epsilon), affine, first)
+
+
+def _channel_axis(x: Tensor, data_format: str) -> int:
+    if floating(x).ndim < 2:
+        raise located(ShapeError, f"x needs a batch axis and a channel axis, but it is {x.type}")
+    return 1 if one_of(data_format, _FORMATS, "data_format")[1] == "C" else x.ndim - 1
+
+
+@public(aliases={"eps": "epsilon"})
+def group_norm(
+    x: Tensor,
+    num_groups: int,
+    epsilon: float = 1e-05,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Give each sample's groups of channels zero mean and unit variance; then scale and shift each channel."""
+    axis, groups = _channel_axis(x, data_format), as_int(num_groups, "num_groups")
+    channels = x.sizes[axis]
+    if groups < 1 or (isinstance(channels, int) and channels % groups):
+        raise located(ArgumentError, f"{channels} channels cannot be split into {groups} groups")
+    affine = _affine_operands(weight, bias, (channels,), x)
+    return _group_norm(x, *affine, axis=axis, groups=groups, epsilon=as_float(epsilon, "epsilon"))
+
+
+@composite
+@widened
+def _group_norm(x: Tensor, *affine: Tensor, axis: int, groups: int, epsilon: float) -> Tensor:
+    split = core.reshape(x, (*x.sizes[:axis], groups, x.sizes[axis] // groups, *x.sizes[axis + 1 :]))
+    within = tuple(other for other in range(1, split.ndim) if other != axis)
+    return _scale_and_shift(core.reshape(_standardize(split, axes=within, epsilon=epsilon), x.sizes), affine, axis)
+
+
+@public()
+def batch_norm(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-05,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+) -> Tensor:
+    """Standardise each channel, then scale and shift it.
+
+    While training this uses the batch's mean and biased variance, and updates each running statistic in place to
+    `momentum * running + (1 - momentum) * batch`. Otherwise it uses the running ones. `use_global_stats`, if it is
+    given, makes that choice instead of `training`.
+    """
+    axis = _channel_axis(x, data_format)
+    running = {"running_mean": running_mean, "running_var": running_var}
+    channels = floating(running_mean, "running_mean").count
+    x = shaped(x, (*x.sizes[:axis], channels, *x.sizes[axis + 1 :]), "x, to match running_mean,")
+    training = bool(training if use_global_stats is None else not use_global_stats)
+    result, *updated = _batch_norm(
+        x,
+        *_affine_operands(weight, bias, (channels,), x),
+        *(shaped(floating(statistic, what), (channels,), what) for what, statistic in running.items()),
+        axis=axis,
+        momentum=as_float(momentum, "momentum"),
+        epsilon=as_float(epsilon, "epsilon"),
+        training=training,
+        updated=2,
+    )
+    if training:
+        for statistic, new in zip(running.values(), updated, strict=True):
+            rebind(statistic, new)
+    return result
+
+
+@composite
+def _batch_norm(
+    x: Tensor, *operands: Tensor, axis: int, momentum: float, epsilon: float, training: bool, updated: int
+) -> tuple[Tensor, ...]:
+    """The last `updated` operands are the running statistics, and the last results their new values."""
+    affine, running = operands[:-updated], [core.detach(statistic) for statistic in operands[-updated:]]
+    wide, axes = widen(x), tuple(other for other in range(x.ndim) if other != axis)
+    if training:
+        standard = _standardize(wide, axes=axes, epsilon=epsilon)
+        average, _, variance = _moments(wide, axes)
+        empty = core.scalar(x.count, wide.dtype) == 0  # An empty batch has no statistics, and must not leave NaN.
+        for position, (old, batch) in enumerate(zip(running, (average, variance), strict=True)):
+            blend = old * momentum + core.cast(core.reshape(batch, old.sizes) * (1 - momentum), old.dtype)
+            running[position] = core.detach(select(empty, old, blend))
+    else:
+        average, variance = (along(core.cast(statistic, wide.dtype), axis, x.ndim) for statistic in running)
+        standard = (wide - average) * _inverse_deviation(variance, epsilon)
+    return core.cast(_scale_and_shift(standard, affine, axis), x.dtype), *running
+
+
+@public(aliases={"eps": "epsilon"})
+def normalize(x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, out: Tensor | None = None) -> Tensor:
+    """`x / max(norm(x, p), epsilon)` along `axis`."""
+    p, epsilon = as_float(p, "p"), as_float(epsilon, "epsilon")
+    return _normalize(floating(x), p=p, axis=as_axis(axis, x.ndim), epsilon=epsilon)
+
+
+@composite
+@widened
+def _normalize(x: Tensor, *, p: float, axis: int, epsilon: float) -> Tensor:
+    return x / maximum(norm(x, p, axis, keepdim=True) if x.ndim else abs(x), epsilon)
+
+
+@public()
+def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08) -> Tensor:
+    """`dot(x1, x2) / max(|x1| * |x2|, eps)` along `axis`, after broadcasting."""
+    x1, x2 = promote(floating(x1, "x1"), floating(x2, "x2"))
+    return _cosine_similarity(x1, x2, axis=as_axis(axis, max(x1.ndim, x2.ndim)), eps=as_float(eps, "eps"))
+
+
+@composite
+@widened
+def _cosine_similarity(x1: Tensor, x2: Tensor, *, axis: int, eps: float) -> Tensor:
+    products = x1 * x2
+    first, second = (norm(core.broadcast(x, products.sizes), 2, axis) for x in (x1, x2))
+    return core.reduce(products, "add", [axis] if products.ndim else []) / maximum(first * second, eps)

@@ -1,0 +1,96 @@
+"""What the functions of this package share: argument checks, working precision, and a few small tensor helpers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar, cast
+
+from graphc.ir.dtypes import DType
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.ir.sizes import Size, is_nonnegative, product
+from graphc.ops import core
+from graphc.ops.tensor import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def widen(x: Tensor) -> Tensor:
+    return core.cast(x, DType.float32) if x.dtype.is_half else x
+
+
+def widened(function: Callable[P, R]) -> Callable[P, R]:
+    """Run a composite or a VJP rule on float32 in place of half precision, so that only its result is rounded.
+
+    A Tensor result gets the dtype of the first operand. Gradients are cast by the caller of the rule.
+    """
+
+    @functools.wraps(function)
+    def _call(*operands: Any, **attrs: Any) -> Any:
+        result = cast(Callable[..., Any], function)(*map(widen, operands), **attrs)
+        return core.cast(result, operands[0].dtype) if isinstance(result, Tensor) else result
+
+    return _call
+
+
+def floating(x: Any, what: str = "x", *, or_complex: bool = False) -> Tensor:
+    """`x`, which must be a floating-point tensor."""
+    if not isinstance(x, Tensor):
+        raise located(DTypeError, f"{what} must be a Tensor, not {type(x).__name__}")
+    if not (x.dtype.is_inexact if or_complex else x.dtype.is_float):
+        raise located(DTypeError, f"{what} must be a floating-point tensor, not {x.dtype.name}")
+    return x
+
+
+def as_float(number: Any, what: str) -> float:
+    if isinstance(number, str | complex) or not hasattr(number, "__float__"):
+        raise located(DTypeError, f"{what} must be a real number, not {number!r}")
+    return float(number)
+
+
+def one_of(value: Any, options: Sequence[str], what: str) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise located(ArgumentError, f"{what} must be one of {', '.join(map(repr, options))}, not {value!r}")
+    return value
+
+
+def require_rank(x: Tensor, rank: int, what: str = "x") -> None:
+    if x.ndim != rank:
+        raise located(ShapeError, f"{what} must have rank {rank}, but it is {x.type}")
+
+
+def at_most(x: Tensor, size: Size, limit: Size, message: str) -> Tensor:
+    """`x`, provided that `size <= limit`. The message has a `{}` for each, and is raised as early as it can be."""
+    if is_nonnegative(limit - size):
+        return x
+    if is_nonnegative(size - limit - 1):
+        raise located(ShapeError, message.format(size, limit))
+    return core.check(x, core.scalar(size - limit, DType.int64) > 0, "shape", message, size, limit)
+
+
+def shaped(x: Tensor, shape: Sequence[Size], what: str) -> Tensor:
+    """`x`, which must have this shape. Unlike broadcasting, it takes no size of 1 for another."""
+    if x.ndim != len(shape) or any(a != b and isinstance(a - b, int) for a, b in zip(x.sizes, shape, strict=True)):
+        raise located(ShapeError, f"{what} must have the shape {list(shape)}, but it is {x.type}")
+    for given, wanted in zip(x.sizes, shape, strict=True):
+        if given != wanted:
+            differs = core.scalar(given - wanted, DType.int64) != 0
+            x = core.check(x, differs, "shape", f"{what} has a size of {{}} where {{}} is needed", given, wanted)
+    return core.reshape(x, shape)
+
+
+def along(vector: Tensor, axis: int, rank: int) -> Tensor:
+    """View a tensor so that it broadcasts against one of this rank, with its first axis at `axis`."""
+    return core.reshape(vector, (*vector.sizes, *[1] * (rank - axis - vector.ndim)))
+
+
+def mean(x: Tensor, axes: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+    count = x.count if axes is None else product(x.sizes[axis] for axis in axes)
+    return core.reduce(x, "add", axes, keepdim) / count
+
+
+def take(x: Tensor, axis: int, index: Tensor) -> Tensor:
+    """Replace `axis` by the axes of `index`, which is clamped into range."""
+    rows = core.gather(core.move_axes(x, [axis], [0]), index)
+    return core.move_axes(rows, range(index.ndim), range(axis, axis + index.ndim))
