@@ -1,3 +1,85 @@
 """Layers as functions."""
 
-__all__: list[str] = []
+from graphc.nn.functional.activation import (
+    elu,
+    gelu,
+    hardsigmoid,
+    hardswish,
+    leaky_relu,
+    log_sigmoid,
+    log_softmax,
+    relu,
+    relu6,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+    swish,
+)
+from graphc.nn.functional.classification import cross_entropy, nll_loss, softmax_with_cross_entropy
+from graphc.nn.functional.common import dropout, linear, scaled_dot_product_attention
+from graphc.nn.functional.conv import conv1d, conv2d, conv2d_transpose
+from graphc.nn.functional.input import embedding, one_hot
+from graphc.nn.functional.loss import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    kl_div,
+    l1_loss,
+    log_loss,
+    mse_loss,
+    smooth_l1_loss,
+    square_error_cost,
+)
+from graphc.nn.functional.norm import batch_norm, cosine_similarity, group_norm, layer_norm, normalize
+from graphc.nn.functional.padding import pad
+from graphc.nn.functional.pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
+from graphc.nn.functional.resize import interpolate, upsample
+from graphc.ops.math import tanh
+
+__all__ = [
+    "adaptive_avg_pool2d",
+    "avg_pool2d",
+    "batch_norm",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "conv1d",
+    "conv2d",
+    "conv2d_transpose",
+    "cosine_similarity",
+    "cross_entropy",
+    "dropout",
+    "elu",
+    "embedding",
+    "gelu",
+    "group_norm",
+    "hardsigmoid",
+    "hardswish",
+    "interpolate",
+    "kl_div",
+    "l1_loss",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "log_loss",
+    "log_sigmoid",
+    "log_softmax",
+    "max_pool2d",
+    "mse_loss",
+    "nll_loss",
+    "normalize",
+    "one_hot",
+    "pad",
+    "relu",
+    "relu6",
+    "scaled_dot_product_attention",
+    "sigmoid",
+    "silu",
+    "smooth_l1_loss",
+    "softmax",
+    "softmax_with_cross_entropy",
+    "softplus",
+    "square_error_cost",
+    "swish",
+    "tanh",
+    "upsample",
+]

@@ -99,9 +99,7 @@ def _cross_entropy(
 
 @composite
 @widened
-def _soft_cross_entropy(
-    scores: Tensor, label: Tensor, *weight: Tensor, axis: int, kind: str, reduction: str
-) -> Tensor:
+def _soft_cross_entropy(scores: Tensor, label: Tensor, *weight: Tensor, axis: int, kind: str, reduction: str) -> Tensor:
     label = core.detach(core.cast(label, scores.dtype))
     # A class with no probability on either side adds nothing, although 0 * log(0) is NaN.
     if kind == "logits":

@@ -76,7 +76,15 @@ def _dropout(x: Tensor, key: Tensor, p: Tensor, *, axes: tuple[int, ...], upscal
 
 @_dropout.vjp
 def _dropout_vjp(
-    grad: Tensor, out: Tensor, x: Tensor, key: Tensor, p: Tensor, *, axes: tuple[int, ...], upscale: bool, training: bool
+    grad: Tensor,
+    out: Tensor,
+    x: Tensor,
+    key: Tensor,
+    p: Tensor,
+    *,
+    axes: tuple[int, ...],
+    upscale: bool,
+    training: bool,
 ) -> Gradients:
     return [_dropout(grad, key, p, axes=axes, upscale=upscale, training=training)]
 

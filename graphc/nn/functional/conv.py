@@ -1,0 +1,258 @@
+"""Convolution as a contraction of sliding windows with the weight, for any number of spatial axes.
+
+A convolution and its transpose are each other's derivative, and share one description of their geometry.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypedDict, Unpack
+
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.ir.sizes import Shape, Size
+from graphc.nn.functional.support import along, at_most, floating, require_rank, shaped
+from graphc.nn.functional.windows import (
+    Ints,
+    Padding,
+    count_windows,
+    embed,
+    ints_per_axis,
+    is_channel_last,
+    kernel_axes,
+    read_padding,
+    read_sizes,
+    span,
+    spatial_axes,
+    spatial_sizes,
+    windows,
+)
+from graphc.ops import core
+from graphc.ops.api import as_int, public
+from graphc.ops.composite import composite
+from graphc.ops.derivatives import Gradients
+from graphc.ops.tensor import Tensor
+
+
+class Geometry(TypedDict):
+    """The padding after each axis is not stated: it follows from the size of the result."""
+
+    before: Shape
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    groups: int
+    channel_last: bool
+
+
+def _kernel(weight: Tensor) -> list[int]:
+    kernel = [size for size in weight.sizes[2:] if isinstance(size, int)]
+    if len(kernel) < weight.ndim - 2:
+        raise located(UnsupportedError, f"the kernel's size must be known when the Program is built: {weight.type}")
+    return kernel
+
+
+def _split_groups(x: Tensor, groups: int) -> Tensor:
+    """[..., C] as [groups, ..., C / groups], or as it is if there is one group."""
+    if groups == 1:
+        return x
+    return core.move_axes(core.reshape(x, (*x.sizes[:-1], groups, x.sizes[-1] // groups)), [x.ndim - 1], [0])
+
+
+def _merge_groups(x: Tensor, groups: int) -> Tensor:
+    if groups == 1:
+        return x
+    return core.reshape(core.move_axes(x, [0], [x.ndim - 2]), (*x.sizes[1:-1], groups * x.sizes[-1]))
+
+
+def _channels_last(x: Tensor, channel_last: bool) -> Tensor:
+    return x if channel_last else core.move_axes(x, [1], [x.ndim - 1])
+
+
+def _patches(x: Tensor, kernel: Sequence[int], size: Shape, geometry: Geometry) -> Tensor:
+    """[groups?, N, *size, *kernel, C / groups]."""
+    axes = spatial_axes(x, geometry["channel_last"])
+    x = windows(x, axes, kernel, size, geometry["before"], geometry["strides"], geometry["dilations"])
+    taps, channel = kernel_axes(axes), x.ndim - 1 if geometry["channel_last"] else 1
+    return _split_groups(core.transpose(x, [0, *(axis - 1 for axis in taps), *taps, channel]), geometry["groups"])
+
+
+def _filters(weight: Tensor, groups: int) -> Tensor:
+    """[OC, C / groups, *kernel] as [groups?, *kernel, C / groups, OC / groups]."""
+    return _split_groups(core.transpose(weight, [*range(2, weight.ndim), 1, 0]), groups)
+
+
+def _correlate(x: Tensor, filters: Tensor, kernel: Sequence[int], size: Shape, geometry: Geometry) -> Tensor:
+    groups = geometry["groups"]
+    y = core.contract(_patches(x, kernel, size, geometry), filters, int(groups > 1), len(kernel) + 1)
+    y = _merge_groups(y, groups)
+    return y if geometry["channel_last"] else core.move_axes(y, [y.ndim - 1], [1])
+
+
+@composite
+def _conv(x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpack[Geometry]) -> Tensor:
+    return _correlate(x, _filters(weight, geometry["groups"]), _kernel(weight), size, geometry)
+
+
+@composite
+def _conv_transpose(x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpack[Geometry]) -> Tensor:
+    """Spread `x` by the strides, and convolve it with the flipped weight, whose two channel axes change roles."""
+    kernel, ones = _kernel(weight), (1,) * len(size)
+    reaches = [span(k, d) - 1 for k, d in zip(kernel, geometry["dilations"], strict=True)]
+    starts = [reach - before for reach, before in zip(reaches, geometry["before"], strict=True)]
+    canvas = [extent + reach for extent, reach in zip(size, reaches, strict=True)]
+    spread = embed(x, spatial_axes(x, geometry["channel_last"]), starts, canvas, geometry["strides"], 0)
+    filters = _filters(core.flip(weight, range(2, weight.ndim)), geometry["groups"])
+    filters = core.move_axes(filters, [filters.ndim - 1], [filters.ndim - 2])
+    return _correlate(spread, filters, kernel, size, {**geometry, "before": (0,) * len(size), "strides": ones})
+
+
+def _weight_gradient(x: Tensor, grad: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
+    """For the convolution of `x` whose result has the gradient `grad`."""
+    groups, channel_last, depth = geometry["groups"], geometry["channel_last"], x.ndim - 1
+    batch = int(groups > 1)
+    patches = _patches(x, _kernel(weight), spatial_sizes(grad, channel_last), geometry)
+    patches = core.move_axes(patches, range(batch, batch + depth), range(batch + depth, patches.ndim))
+    filters = core.contract(patches, _split_groups(_channels_last(grad, channel_last), groups), batch, depth)
+    return core.transpose(_merge_groups(filters, groups), [depth, depth - 1, *range(depth - 1)])
+
+
+@_conv.vjp
+def _conv_vjp(
+    grad: Tensor, out: Tensor, x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpack[Geometry]
+) -> Gradients:
+    return [
+        lambda: _conv_transpose(grad, weight, size=spatial_sizes(x, geometry["channel_last"]), **geometry),
+        lambda: _weight_gradient(x, grad, weight, geometry),
+    ]
+
+
+@_conv_transpose.vjp
+def _conv_transpose_vjp(
+    grad: Tensor, out: Tensor, x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpack[Geometry]
+) -> Gradients:
+    return [
+        lambda: _conv(grad, weight, size=spatial_sizes(x, geometry["channel_last"]), **geometry),
+        lambda: _weight_gradient(grad, x, weight, geometry),
+    ]
+
+
+def _read_geometry(
+    x: Tensor, weight: Tensor, stride: Ints, padding: Padding, dilation: Ints, groups: int, channel_last: bool
+) -> tuple[Geometry, list[Size], list[int]]:
+    """The geometry, and for each spatial axis the total padding and the span of the kernel."""
+    require_rank(weight, x.ndim, "weight")
+    if weight.dtype is not x.dtype:
+        raise located(DTypeError, f"x is {x.dtype.name} but weight is {weight.dtype.name}; they must have one dtype")
+    groups, kernel = as_int(groups, "groups"), _kernel(weight)
+    if groups < 1 or (isinstance(weight.sizes[0], int) and weight.sizes[0] % groups):
+        raise located(ArgumentError, f"the first axis of weight, {weight.type}, cannot be split into {groups} groups")
+    strides, dilations = ints_per_axis(stride, len(kernel), "stride"), ints_per_axis(dilation, len(kernel), "dilation")
+    before, after = read_padding(padding, spatial_sizes(x, channel_last), kernel, strides, channel_last)
+    if isinstance(padding, str) and padding.upper() == "SAME":
+        dilations = (1,) * len(kernel)  # Paddle's definition of "SAME".
+    geometry = Geometry(before=before, strides=strides, dilations=dilations, groups=groups, channel_last=channel_last)
+    return geometry, [a + b for a, b in zip(before, after, strict=True)], list(map(span, kernel, dilations))
+
+
+def _with_channels(x: Tensor, channels: Size, channel_last: bool) -> Tensor:
+    shape = (*x.sizes[:-1], channels) if channel_last else (x.sizes[0], channels, *x.sizes[2:])
+    return shaped(x, shape, "x, to match the channels of weight,")
+
+
+def _add_bias(y: Tensor, bias: Tensor | None, channel_last: bool) -> Tensor:
+    if bias is None:
+        return y
+    axis = y.ndim - 1 if channel_last else 1
+    return y + along(shaped(floating(bias, "bias"), [y.sizes[axis]], "bias"), axis, y.ndim)
+
+
+def _convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Padding,
+    dilation: Ints,
+    groups: int,
+    channel_last: bool,
+) -> Tensor:
+    geometry, paddings, spans = _read_geometry(x, weight, stride, padding, dilation, groups, channel_last)
+    x = _with_channels(x, weight.sizes[1] * geometry["groups"], channel_last)
+    padded = [size + extra for size, extra in zip(spatial_sizes(x, channel_last), paddings, strict=True)]
+    x, size = count_windows(x, padded, spans, geometry["strides"])
+    return _add_bias(_conv(x, weight, size=size, **geometry), bias, channel_last)
+
+
+@public()
+def conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    data_format: str = "NCL",
+) -> Tensor:
+    """`conv2d` for one spatial axis, in "NCL" or "NLC". `weight` is [out, in / groups, length]."""
+    channel_last = is_channel_last(x, data_format, ("NCL", "NLC"))
+    return _convolve(x, weight, bias, stride, padding, dilation, groups, channel_last)
+
+
+@public()
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Cross-correlate images, in "NCHW" or "NHWC", with `weight` of shape [out, in / groups, height, width].
+
+    `padding` is an int, one for each axis, (before, after) for each, "VALID" or "SAME". As in Paddle, "SAME" means
+    a dilation of 1.
+    """
+    channel_last = is_channel_last(x, data_format, ("NCHW", "NHWC"))
+    return _convolve(x, weight, bias, stride, padding, dilation, groups, channel_last)
+
+
+@public()
+def conv2d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    output_size: Ints | Tensor | None = None,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """The gradient of `conv2d` with respect to its input. `weight` is [in, out / groups, height, width].
+
+    With a stride, several sizes convolve to that of `x`. The result has the smallest, unless `output_padding` adds
+    to it or `output_size` names another.
+    """
+    channel_last = is_channel_last(x, data_format, ("NCHW", "NHWC"))
+    geometry, paddings, spans = _read_geometry(x, weight, stride, padding, dilation, groups, channel_last)
+    x, strides = _with_channels(x, weight.sizes[0], channel_last), geometry["strides"]
+    extras = ints_per_axis(output_padding, len(spans), "output_padding", lowest=0)
+    if output_size is not None and any(extras):
+        raise located(ArgumentError, "output_padding and output_size both set the result's size; pass one")
+    size = list(
+        spatial_sizes(x, channel_last) if output_size is None else read_sizes(output_size, len(spans), "output_size")
+    )
+    for axis, given in enumerate(spatial_sizes(x, channel_last)):
+        smallest = (given - 1) * strides[axis] + spans[axis] - paddings[axis]
+        if output_size is not None:
+            x = at_most(x, smallest, size[axis], "output_size must be at least {}, not {}")
+            x = at_most(x, size[axis], smallest + strides[axis] - 1, "output_size is {}, but can be at most {}")
+        elif extras[axis] >= max(strides[axis], geometry["dilations"][axis]):
+            raise located(ShapeError, f"output_padding {output_padding} must be below the stride or the dilation")
+        else:
+            size[axis] = smallest + extras[axis]
+        x = at_most(x, 1, size[axis], "the result must have a size of at least {}, but the padding leaves {}")
+    return _add_bias(_conv_transpose(x, weight, size=tuple(size), **geometry), bias, channel_last)

@@ -1,0 +1,196 @@
+"""Pooling: a reduction over each window of an image."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypedDict, Unpack
+
+from graphc.ir.dtypes import DType
+from graphc.ir.errors import ArgumentError, located
+from graphc.ir.sizes import Shape, Size, ceil_div, product
+from graphc.nn.functional.support import along, as_float, at_most, mean, take, widened
+from graphc.nn.functional.windows import (
+    Ints,
+    Padding,
+    count_windows,
+    ints_per_axis,
+    is_channel_last,
+    kernel_axes,
+    read_padding,
+    read_sizes,
+    spatial_axes,
+    spatial_sizes,
+    windows,
+)
+from graphc.ops import core
+from graphc.ops.api import public
+from graphc.ops.arithmetic import maximum, minimum, select
+from graphc.ops.composite import composite
+from graphc.ops.derivatives import Gradients
+from graphc.ops.tensor import Tensor
+
+_FORMATS = ("NCHW", "NHWC")
+_NO_POSITION = 2**31 - 1
+
+
+class Pool(TypedDict):
+    kernel: tuple[int, ...]
+    size: Shape
+    before: Shape
+    strides: tuple[int, ...]
+    channel_last: bool
+
+
+def _read_pool(
+    x: Tensor, kernel_size: Ints, stride: Ints | None, padding: Padding, ceil_mode: bool, data_format: str
+) -> tuple[Tensor, Pool, Shape]:
+    """`x` checked to hold a window, the pool's description, and the padding after each axis."""
+    channel_last = is_channel_last(x, data_format, _FORMATS)
+    sizes = spatial_sizes(x, channel_last)
+    kernel = ints_per_axis(kernel_size, len(sizes), "kernel_size")
+    strides = kernel if stride is None else ints_per_axis(stride, len(sizes), "stride")
+    if ceil_mode and isinstance(padding, str) and padding.upper() == "VALID":
+        raise located(ArgumentError, 'padding="VALID" keeps whole windows only, so ceil_mode must be False')
+    before, after = read_padding(padding, sizes, kernel, strides, channel_last)
+    padded = [a + size + b for a, size, b in zip(before, sizes, after, strict=True)]
+    x, size = count_windows(x, padded, kernel, strides, ceil_mode)
+    return x, Pool(kernel=kernel, size=size, before=before, strides=strides, channel_last=channel_last), after
+
+
+def _pool_windows(x: Tensor, pool: Pool, fill: Any) -> tuple[Tensor, tuple[int, ...]]:
+    """The windows, and the axes that run over each."""
+    axes = spatial_axes(x, pool["channel_last"])
+    spread = windows(x, axes, pool["kernel"], pool["size"], pool["before"], pool["strides"], [1] * len(axes), fill)
+    return spread, tuple(kernel_axes(axes))
+
+
+def _numbered(shape: Shape, axes: Sequence[int]) -> Tensor:
+    """0, 1, 2, ... in row-major order over `axes`, with size 1 on the others."""
+    sizes = [size if axis in axes else 1 for axis, size in enumerate(shape)]
+    return core.cast(core.reshape(core.iota(product(sizes)), sizes), DType.int32)
+
+
+def _first_position(x: Tensor, largest: Tensor, positions: Tensor, axes: Sequence[int]) -> Tensor:
+    found = (x == core.insert_axes(largest, axes)) | (x != x)
+    return core.reduce(select(found, positions, _NO_POSITION), "min", axes)
+
+
+@composite
+def _first_max(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+    """The maximum, whose gradient goes to the first element that has it rather than to all."""
+    return core.reduce(x, "max", axes)
+
+
+@_first_max.vjp
+def _first_max_vjp(grad: Tensor, out: Tensor, x: Tensor, *, axes: tuple[int, ...]) -> Gradients:
+    positions = _numbered(x.sizes, axes)
+    first = core.insert_axes(_first_position(x, out, positions, axes), axes)
+    return [select(positions == first, core.insert_axes(grad, axes), 0)]
+
+
+@composite
+def _max_pool(x: Tensor, **pool: Unpack[Pool]) -> Tensor:
+    spread, axes = _pool_windows(x, pool, -math.inf)
+    return _first_max(spread, axes=axes)
+
+
+@composite
+def _max_pool_mask(x: Tensor, largest: Tensor, **pool: Unpack[Pool]) -> Tensor:
+    spread, axes = _pool_windows(x, pool, -math.inf)
+    positions, _ = _pool_windows(_numbered(x.sizes, spatial_axes(x, pool["channel_last"])), pool, _NO_POSITION)
+    first = _first_position(spread, largest, positions, axes)
+    return select(first == _NO_POSITION, -1, first)
+
+
+@public()
+def max_pool2d(
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    data_format: str = "NCHW",
+) -> Tensor | tuple[Tensor, Tensor]:
+    """The maximum of each window. `ceil_mode` keeps a last window that is only partly filled.
+
+    `return_mask` also returns where each first maximum is, as the int32 `row * width + column`.
+    """
+    if return_mask and data_format == "NHWC":
+        raise located(ArgumentError, 'return_mask needs data_format="NCHW"')
+    x, pool, _ = _read_pool(x, kernel_size, stride, padding, ceil_mode, data_format)
+    largest = _max_pool(x, **pool)
+    return (largest, _max_pool_mask(x, largest, **pool)) if return_mask else largest
+
+
+@composite
+@widened
+def _avg_pool(x: Tensor, *, after: Shape, exclusive: bool, **pool: Unpack[Pool]) -> Tensor:
+    spread, axes = _pool_windows(x, pool, 0)
+    divisor = core.scalar(1, DType.int64)
+    for i, axis in enumerate(spatial_axes(x, pool["channel_last"])):
+        starts = along(core.iota(pool["size"][i]), axis, x.ndim) * pool["strides"][i] - pool["before"][i]
+        low, high = (0, x.sizes[axis]) if exclusive else (-pool["before"][i], x.sizes[axis] + after[i])
+        divisor = divisor * maximum(minimum(starts + pool["kernel"][i], high) - maximum(starts, low), 1)
+    return core.reduce(spread, "add", axes) / core.cast(divisor, x.dtype)
+
+
+@public()
+def avg_pool2d(
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """The mean of each window. With `exclusive`, padding is not counted.
+
+    `divisor_override` multiplies that mean by the kernel's area over it.
+    """
+    x, pool, after = _read_pool(x, kernel_size, stride, padding, ceil_mode, data_format)
+    average = _avg_pool(x, after=after, exclusive=bool(exclusive), **pool)
+    if divisor_override is None:
+        return average
+    if as_float(divisor_override, "divisor_override") == 0:
+        raise located(ArgumentError, "divisor_override must not be zero")
+    return average * (math.prod(pool["kernel"]) / divisor_override)
+
+
+def _adaptive_mean(x: Tensor, axis: int, count: Size) -> Tensor:
+    """Element `i` is the mean from `floor(i * size / count)` up to `ceil((i + 1) * size / count)`."""
+    size = x.sizes[axis]
+    if size % count == 0:
+        return mean(core.reshape(x, (*x.sizes[:axis], count, size // count, *x.sizes[axis + 1 :])), [axis + 1])
+    cells = core.insert_axes(core.iota(count), [1])
+    starts, ends = cells * size // count, ((cells + 1) * size + (count - 1)) // count
+    index = starts + core.iota(ceil_div(size, count) + 1)
+    cell_sums = core.reduce(select(along(index < ends, axis, x.ndim + 1), take(x, axis, index), 0), "add", [axis + 1])
+    return cell_sums / along(core.cast(core.reshape(ends - starts, [count]), x.dtype), axis, x.ndim)
+
+
+@composite
+@widened
+def adaptive_avg_pool(x: Tensor, *, size: Shape, channel_last: bool) -> Tensor:
+    for axis, count in zip(spatial_axes(x, channel_last), size, strict=True):
+        x = x if count == x.sizes[axis] else _adaptive_mean(x, axis, count)
+    return x
+
+
+@public()
+def adaptive_avg_pool2d(
+    x: Tensor, output_size: int | Sequence[int | Tensor | None] | Tensor, data_format: str = "NCHW"
+) -> Tensor:
+    """The mean of each cell of a grid of `output_size`. None keeps an axis as it is."""
+    channel_last = is_channel_last(x, data_format, _FORMATS)
+    sizes = spatial_sizes(x, channel_last)
+    wanted: Any = output_size
+    if isinstance(wanted, list | tuple) and len(wanted) == len(sizes):
+        wanted = [size if item is None else item for item, size in zip(wanted, sizes, strict=True)]
+    size = read_sizes(wanted, len(sizes), "output_size")
+    for count in size:
+        x = at_most(x, 0, count, "output_size must be at least {}, not {}")
+    return adaptive_avg_pool(x, size=size, channel_last=channel_last)

@@ -1,0 +1,168 @@
+"""Resizing images by interpolation, one spatial axis at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DType
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.ir.sizes import Shape, Size
+from graphc.nn.functional.pooling import adaptive_avg_pool
+from graphc.nn.functional.support import along, as_float, at_most, floating, one_of, take, widened
+from graphc.nn.functional.windows import per_axis, read_sizes, spatial_axes, spatial_sizes
+from graphc.ops import core
+from graphc.ops.api import as_int, public
+from graphc.ops.arithmetic import maximum, minimum, select
+from graphc.ops.composite import composite
+from graphc.ops.symbolic import as_size
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply
+
+Sizes: TypeAlias = "int | Sequence[int | Tensor] | Tensor"
+Scales: TypeAlias = "float | Sequence[float] | Tensor"
+
+_RANKS = {"nearest": (3, 4, 5), "area": (3, 4, 5), "linear": (3,), "bilinear": (4,), "bicubic": (4,), "trilinear": (5,)}
+_FORMATS = {3: ("NCW", "NWC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
+_CUBIC = -0.75  # The free parameter of Keys' cubic convolution kernel.
+
+
+@public()
+def interpolate(
+    x: Tensor,
+    size: Sizes | None = None,
+    scale_factor: Scales | None = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resize the spatial axes to `size`, or by `scale_factor` (rounding down).
+
+    `mode` is "nearest", "linear", "bilinear", "trilinear", "bicubic" or "area". `align_corners` maps the first and
+    last samples onto each other. Otherwise the outer edges are, unless `align_mode` is 1, which makes the linear
+    modes sample at `index / scale`. `recompute_scale_factor` samples by the rounded sizes rather than by the factor.
+    """
+    mode = one_of(mode.lower() if isinstance(mode, str) else mode, tuple(_RANKS), "mode")
+    if x.ndim not in _RANKS[mode]:
+        raise located(ShapeError, f"mode {mode!r} needs a rank in {list(_RANKS[mode])}, but x is {x.type}")
+    first, last = _FORMATS[x.ndim]
+    channel_last = one_of((data_format or first).upper(), (first, last), "data_format") == last
+    _check_options(mode, align_corners, align_mode, antialias)
+    if (size is None) == (scale_factor is None) or (size is not None and recompute_scale_factor):
+        raise located(ArgumentError, "pass either size, or scale_factor with or without recompute_scale_factor")
+    sizes, scales = spatial_sizes(x, channel_last), []
+    if scale_factor is None:
+        counts = read_sizes(size, len(sizes), "size")
+    else:
+        counts, scales = _scaled(sizes, scale_factor)
+    for given, count in zip(sizes, counts, strict=True):
+        if given != 0:
+            x = at_most(x, 1, count, "the result must have a size of at least {}, not {}")
+    if mode == "area":
+        return adaptive_avg_pool(floating(x), size=counts, channel_last=channel_last)
+    centered = mode == "bicubic" or (mode != "nearest" and align_mode == 0)
+    return _interpolate(
+        x if mode == "nearest" else floating(x),
+        *([] if recompute_scale_factor or align_corners else scales),
+        size=counts,
+        mode=mode,
+        align="corners" if align_corners else "centers" if centered else "starts",
+        channel_last=channel_last,
+    )
+
+
+@public()
+def upsample(
+    x: Tensor,
+    size: Sizes | None = None,
+    scale_factor: Scales | None = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+) -> Tensor:
+    """Another name for `interpolate`."""
+    return interpolate(x, size, scale_factor, mode, align_corners, align_mode, data_format)
+
+
+def _check_options(mode: str, align_corners: bool, align_mode: int, antialias: bool) -> None:
+    if not isinstance(align_corners, bool) or not isinstance(antialias, bool):
+        raise located(DTypeError, f"align_corners and antialias must be bools, not {align_corners!r} and {antialias!r}")
+    if align_mode not in (0, 1):
+        raise located(ArgumentError, f"align_mode must be 0 or 1, not {align_mode!r}")
+    if (align_corners and mode == "nearest") or (antialias and mode not in ("bilinear", "bicubic")):
+        raise located(
+            ArgumentError, f"{'antialias' if antialias else 'align_corners'} has no meaning for mode {mode!r}"
+        )
+    if antialias:
+        raise located(UnsupportedError, "antialias=True is not supported")
+
+
+def _scaled(sizes: Shape, scale_factor: Scales) -> tuple[Shape, list[Tensor]]:
+    """The sizes after scaling, and each axis's factor as a 0-d tensor."""
+    factors: Any = scale_factor
+    if isinstance(factors, Tensor):
+        flat = core.detach(core.cast(core.reshape(factors, [factors.count]), DType.float64))
+        factors = [core.reshape(core.slice_axis(flat, 0, i, 1), ()) for i in range(as_int(flat.count, "its length"))]
+        factors = factors[0] if len(factors) == 1 else factors
+    counts: list[Size] = []
+    scales = []
+    for size, factor in zip(sizes, per_axis(factors, len(sizes), "scale_factor"), strict=True):
+        if not isinstance(factor, Tensor) and not 0 < as_float(factor, "scale_factor") < np.inf:
+            raise located(ArgumentError, f"scale_factor must be positive, not {scale_factor}")
+        scales.append(factor if isinstance(factor, Tensor) else core.scalar(factor, DType.float64))
+        if isinstance(factor, Tensor):
+            counts.append(as_size(core.cast(core.cast(factor, DType.float32) * size, DType.int64)))
+        else:  # A fraction keeps the size an expression, and 10 * 0.7 at 7.
+            ratio = Fraction(float(factor)).limit_denominator(1_000_000)
+            counts.append(size * ratio.numerator // ratio.denominator)
+    return tuple(counts), scales
+
+
+@composite
+@widened
+def _interpolate(x: Tensor, *scales: Tensor, size: Shape, mode: str, align: str, channel_last: bool) -> Tensor:
+    dtype = DType.float64 if x.dtype is DType.float64 and mode != "nearest" else DType.float32
+    for i, axis in enumerate(spatial_axes(x, channel_last)):
+        given, count = core.scalar(x.sizes[axis], dtype), core.scalar(size[i], dtype)
+        if align == "corners":
+            step = select(count > 1, (given - 1) / (count - 1), 0)
+        else:
+            step = core.cast(1 / scales[i], dtype) if scales else given / count
+        targets = core.cast(core.iota(size[i]), dtype)
+        sources = (targets + 0.5) * step - 0.5 if align == "centers" else targets * step
+        x = _sample(x, axis, core.detach(sources), mode)
+    return x
+
+
+def _sample(x: Tensor, axis: int, sources: Tensor, mode: str) -> Tensor:
+    """`x` at fractional positions along an axis. Its first and last elements extend outwards."""
+    sources = sources if mode == "bicubic" else maximum(sources, 0)
+    whole = apply(prim.floor, sources)
+
+    def neighbour(offset: int) -> Tensor:
+        return take(x, axis, minimum(maximum(core.cast(whole, DType.int64) + offset, 0), x.sizes[axis] - 1))
+
+    if mode == "nearest":
+        return neighbour(0)
+    t = along(sources - whole, axis, x.ndim)
+    if mode != "bicubic":
+        return neighbour(0) * (1 - t) + neighbour(1) * t
+    return (
+        neighbour(-1) * _far(1 + t) + neighbour(0) * _near(t) + neighbour(1) * _near(1 - t) + neighbour(2) * _far(2 - t)
+    )
+
+
+def _near(distance: Tensor) -> Tensor:
+    return ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance * distance + 1
+
+
+def _far(distance: Tensor) -> Tensor:
+    return (((distance - 5) * distance + 8) * distance - 4) * _CUBIC
