@@ -261,3 +261,9 @@ def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
 @widened
 def _log_softmax_vjp(grad: Tensor, out: Tensor, x: Tensor, *, axis: int) -> Gradients:
     return [grad - apply(prim.exp, out) * _over(grad, "add", axis)]
+
+
+@public()
+def tanh(x: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
+    return apply(prim.tanh, inexact(x))

@@ -68,7 +68,7 @@ def _l1_loss(x: Tensor, label: Tensor, *, reduction: str) -> Tensor:
 def smooth_l1_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", delta: float = 1.0, is_huber: bool = True
 ) -> Tensor:
-    """The Huber loss: half the squared error up to `delta`, and linear beyond. Without `is_huber`, that over `delta`."""
+    """Huber loss: half the squared error up to `delta`, linear beyond. Without `is_huber`, it is over `delta`."""
     delta, reduction = as_float(delta, "delta"), one_of(reduction, REDUCTIONS, "reduction")
     if delta < 0:
         raise located(ArgumentError, f"delta must not be negative, but it is {delta}")
