@@ -1,3 +1,65 @@
-"""Shapes, indexing, searching and sorting."""
+"""Reshaping, joining, indexing, searching and sorting."""
 
-__all__: list[str] = []
+from graphc.ops.manipulation.arguments import in_place
+from graphc.ops.manipulation.axes import (
+    diagonal,
+    flip,
+    matrix_transpose,
+    moveaxis,
+    permute,
+    roll,
+    rot90,
+    swapaxes,
+    t,
+    transpose,
+)
+from graphc.ops.manipulation.counting import bincount, unique
+from graphc.ops.manipulation.gathering import gather, gather_nd, index_sample, index_select, take, take_along_axis
+from graphc.ops.manipulation.indexing import index_put, narrow, slice, strided_slice
+from graphc.ops.manipulation.joining import chunk, concat, hstack, split, stack, unbind, unstack, vstack
+from graphc.ops.manipulation.masks import masked_fill, masked_select, nonzero
+from graphc.ops.manipulation.ordering import argmax, argmin, argsort, bucketize, searchsorted, sort, topk
+from graphc.ops.manipulation.repeating import (
+    broadcast_shape,
+    broadcast_tensors,
+    broadcast_to,
+    expand,
+    expand_as,
+    repeat_interleave,
+    tile,
+)
+from graphc.ops.manipulation.reshaping import flatten, ravel, reshape, squeeze, unflatten, unsqueeze, view, view_as
+from graphc.ops.manipulation.scattering import (
+    index_add,
+    index_fill,
+    put_along_axis,
+    scatter,
+    scatter_nd,
+    scatter_nd_add,
+)
+
+flatten_ = in_place(flatten)
+index_add_ = in_place(index_add)
+index_fill_ = in_place(index_fill)
+index_put_ = in_place(index_put)
+masked_fill_ = in_place(masked_fill)
+put_along_axis_ = in_place(put_along_axis)
+reshape_ = in_place(reshape)
+scatter_ = in_place(scatter)
+squeeze_ = in_place(squeeze)
+t_ = in_place(t)
+transpose_ = in_place(transpose)
+unsqueeze_ = in_place(unsqueeze)
+
+# fmt: off
+__all__ = [
+    "argmax", "argmin", "argsort", "bincount", "broadcast_shape", "broadcast_tensors", "broadcast_to", "bucketize",
+    "chunk", "concat", "diagonal", "expand", "expand_as", "flatten", "flatten_", "flip", "gather", "gather_nd",
+    "hstack", "index_add", "index_add_", "index_fill", "index_fill_", "index_put", "index_put_", "index_sample",
+    "index_select", "masked_fill", "masked_fill_", "masked_select", "matrix_transpose", "moveaxis", "narrow", "nonzero",
+    "permute", "put_along_axis", "put_along_axis_", "ravel", "repeat_interleave", "reshape", "reshape_", "roll",
+    "rot90", "scatter", "scatter_", "scatter_nd", "scatter_nd_add", "searchsorted", "slice", "sort", "split", "squeeze",
+    "squeeze_", "stack", "strided_slice", "swapaxes", "t", "t_", "take", "take_along_axis", "tile", "topk", "transpose",
+    "transpose_", "unbind", "unflatten", "unique", "unsqueeze", "unsqueeze_", "unstack", "view", "view_as", "vstack",
+]
+# fmt: on

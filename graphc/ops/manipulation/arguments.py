@@ -1,0 +1,132 @@
+"""Reading the arguments that these ops share, and the other call forms that Paddle accepts for some of them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphc.ir.dtypes import DType, DTypeLike, as_dtype
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.ir.sizes import Expr, Size
+from graphc.ops import core
+from graphc.ops.symbolic import as_size, symbolic_elements
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import rebind
+
+# An integer that may be negative: a Size where it follows from shapes and constants, else a 0-d int64 tensor.
+Integer: TypeAlias = "Size | Tensor"
+Op: TypeAlias = Callable[..., Any]
+
+
+def as_integers(numbers: Any) -> list[Integer]:
+    """One integer, a sequence of them, or an integer tensor."""
+    if isinstance(numbers, list | tuple | range) or (isinstance(numbers, np.ndarray) and numbers.ndim):
+        return [as_integer(number) for number in numbers]
+    if not isinstance(numbers, Tensor):
+        return [as_size(numbers)]
+    if not numbers.dtype.is_integer:
+        raise located(DTypeError, f"expected integers, not a {numbers.dtype.name} tensor")
+
+    def computed(position: int) -> Tensor:
+        element = core.slice_axis(core.reshape(numbers, [numbers.count]), 0, position, 1)
+        return core.detach(core.cast(core.reshape(element, ()), DType.int64))
+
+    return [computed(i) if known is None else known for i, known in enumerate(symbolic_elements(numbers))]
+
+
+def as_integer(number: Any) -> Integer:
+    if isinstance(number, Tensor) and number.count != 1:
+        raise located(ShapeError, f"expected one integer, not {number.type}")
+    return as_integers(number)[0] if isinstance(number, Tensor) else as_size(number)
+
+
+def as_operand(number: Integer) -> Tensor:
+    return number if isinstance(number, Tensor) else core.scalar(number, DType.int64)
+
+
+def as_tensors(tensors: Any) -> list[Tensor]:
+    if not isinstance(tensors, list | tuple) or not all(isinstance(x, Tensor) for x in tensors):
+        found = [type(x).__name__ for x in tensors] if isinstance(tensors, list | tuple) else type(tensors).__name__
+        raise located(DTypeError, f"expected a list of Tensors, not {found}")
+    if not tensors:
+        raise located(ArgumentError, "needs at least one tensor")
+    return list(tensors)
+
+
+def as_fill(value: Any, dtype: DType) -> Tensor:
+    """What is written into a tensor of `dtype`: a tensor, a number, an array or nested lists."""
+    if isinstance(value, Tensor):
+        return core.cast(value, dtype)
+    if isinstance(value, int | float | complex | Expr):
+        return core.scalar(value, dtype)
+    if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+        return core.concat([core.insert_axes(as_fill(item, dtype), [0]) for item in value], 0)
+    array = np.asarray(value)
+    return core.cast(core.constant(array.astype(as_dtype(array.dtype).numpy)), dtype)
+
+
+def as_index_dtype(dtype: DTypeLike) -> DType:
+    if dtype is None or as_dtype(dtype) not in (DType.int32, DType.int64):
+        raise located(ArgumentError if dtype is None else DTypeError, f"dtype must be int32 or int64, not {dtype}")
+    return as_dtype(dtype)
+
+
+def at_least_1d(x: Tensor) -> Tensor:
+    return x if x.ndim else core.reshape(x, [1])
+
+
+def flat(x: Tensor) -> Tensor:
+    return core.reshape(x, [x.count])
+
+
+def with_shape(x: Tensor, shape: Sequence[Size], what: str) -> Tensor:
+    """`x`, which must have this shape. Sizes that are not known yet are compared when the Program runs."""
+    pairs = [(size, wanted) for size, wanted in zip(x.sizes, shape, strict=False) if size != wanted]
+    if x.ndim != len(shape) or any(isinstance(size - wanted, int) for size, wanted in pairs):
+        raise located(ShapeError, f"{what} must have the shape {list(shape)}, not {list(x.sizes)}")
+    for size, wanted in pairs:
+        x = core.check(x, as_operand(size) != wanted, "shape", what + " has a size of {} instead of {}", size, wanted)
+    return core.reshape(x, shape)
+
+
+def in_place(op: Op) -> Op:
+    """Attach and return `<op>_`, which rebinds its first argument to the result."""
+
+    def _call(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return rebind(x, op(x, *args, **kwargs))
+
+    _call.__name__ = _call.__qualname__ = f"{op.__name__}_"
+    _call.__doc__ = f"`{op.__name__}`, with the result assigned to `x`."
+    setattr(Tensor, _call.__name__, _call)
+    return _call
+
+
+def call_form(adapt: Op) -> Callable[[Op], Op]:
+    """Route the calls of a public op, and of its Tensor method, through `adapt(op, *args, **kwargs)`."""
+
+    def decorate(op: Op) -> Op:
+        @functools.wraps(op)
+        def _call(*args: Any, **kwargs: Any) -> Any:
+            return adapt(op, *args, **kwargs)
+
+        setattr(Tensor, op.__name__, _call)
+        return _call
+
+    return decorate
+
+
+def _spread_integers(op: Op, *args: Any, **kwargs: Any) -> Any:
+    """`x.reshape(2, 3)` means `x.reshape([2, 3])`."""
+    spread = len(args) > 2 and all(isinstance(arg, int | np.integer | Tensor) for arg in args[1:])
+    return op(args[0], list(args[1:]), **kwargs) if spread else op(*args, **kwargs)
+
+
+spread_integers = call_form(_spread_integers)
+
+
+def is_dim_first(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether a call has the form `op(input, dim, index, ...)`."""
+    return isinstance(args[1], int) if len(args) > 1 else "dim" in kwargs

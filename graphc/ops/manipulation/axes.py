@@ -1,0 +1,142 @@
+"""Ops that reorder axes, or the elements along them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphc.ir import primitives as prim
+from graphc.ir.errors import ArgumentError, ShapeError, located
+from graphc.ir.sizes import max_size, min_size
+from graphc.ops import core
+from graphc.ops.api import as_axes, as_axis, as_int, public
+from graphc.ops.composite import composite
+from graphc.ops.manipulation.arguments import Op, as_integers, as_operand, call_form, flat, spread_integers
+from graphc.ops.manipulation.gathering import take_on_axis
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply
+
+
+def as_permutation(perm: Any, rank: int) -> tuple[int, ...]:
+    axes = as_integers(perm)
+    if len(axes) != rank:
+        raise located(ShapeError, f"{axes} is not a permutation of the {rank} axes")
+    return as_axes(axes, rank)
+
+
+def _two_axes_form(op: Op, *args: Any, **kwargs: Any) -> Any:
+    """`transpose(x, 0, 1)` swaps two axes."""
+    swaps = "dim1" in kwargs or (len(args) == 3 and isinstance(args[1], int) and isinstance(args[2], int))
+    return (swapaxes if swaps else op)(*args, **kwargs)
+
+
+@call_form(_two_axes_form)
+@public()
+def transpose(x: Tensor, perm: Sequence[int]) -> Tensor:
+    """Reorder the axes: axis `i` of the result is axis `perm[i]` of `x`. `transpose(x, a, b)` swaps two axes."""
+    return core.transpose(x, as_permutation(perm, x.ndim))
+
+
+@spread_integers
+@public()
+def permute(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """Reorder the axes: axis `i` of the result is axis `dims[i]` of `input`."""
+    return core.transpose(input, as_permutation(dims, input.ndim))
+
+
+@public(method=True, aliases={"dim0": "axis0", "dim1": "axis1"})
+def swapaxes(x: Tensor, axis0: int, axis1: int) -> Tensor:
+    """Exchange two axes."""
+    first, second = as_axis(axis0, x.ndim), as_axis(axis1, x.ndim)
+    return core.transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+
+
+@public(method=True)
+def moveaxis(x: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """Move axes to new positions. The others keep their order."""
+    sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise located(ShapeError, f"cannot move the axes {source} to the positions {destination}")
+    return core.move_axes(x, sources, destinations)
+
+
+def _reverse_axes(x: Tensor) -> Tensor:
+    """The tensor with its axes in reverse order."""
+    return apply(prim.transpose, x, perm=tuple(reversed(range(x.ndim))))
+
+
+@public(method=True)
+def t(input: Tensor) -> Tensor:
+    """The transpose of a matrix. A vector or a 0-d tensor stays as it is."""
+    if input.ndim > 2:
+        raise located(ShapeError, f"takes at most 2 axes, not {input.type}", "hint: use transpose")
+    return _reverse_axes(input)
+
+
+@public(method=True)
+def matrix_transpose(x: Tensor) -> Tensor:
+    """Exchange the last two axes."""
+    if x.ndim < 2:
+        raise located(ShapeError, f"needs a matrix or a batch of matrices, not {x.type}")
+    return swapaxes(x, -2, -1)
+
+
+@public(method=True, aliases={"dims": "axis"})
+def flip(x: Tensor, axis: int | Sequence[int]) -> Tensor:
+    """Reverse the order of the elements along the given axes."""
+    axes = as_integers(axis)
+    return core.flip(x, sorted(as_axes(axes, x.ndim))) if axes else x
+
+
+@public(method=True)
+def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
+    """Rotate `k` quarter turns, from the first of two axes towards the second."""
+    plane, turns = as_axes(axes, x.ndim), as_int(k, "k") % 4
+    if len(plane) != 2:
+        raise located(ShapeError, f"a rotation needs two axes of {x.type}, not {axes}")
+    flipped = core.flip(x, [(), plane[1:], plane, plane[:1]][turns])
+    return swapaxes(flipped, plane[0], plane[1]) if turns % 2 else flipped
+
+
+@public(method=True, aliases={"dims": "axis"})
+def roll(x: Tensor, shifts: Any, axis: int | Sequence[int] | None = None) -> Tensor:
+    """Shift the elements cyclically along each given axis, or through the flattened tensor if there is none."""
+    amounts = [as_operand(shift) for shift in as_integers(shifts)]
+    axes = tuple(as_axis(one, x.ndim) for one in as_integers([] if axis is None else axis))
+    if len(amounts) != max(len(axes), 1):
+        raise located(ArgumentError, f"needs one shift for each axis, not {len(amounts)} for {len(axes)}")
+    if axes and x.ndim:
+        return _roll(x, *amounts, axes=axes)
+    return core.reshape(_roll(flat(x), amounts[0], axes=(0,)), x.sizes)
+
+
+@composite
+def _roll(x: Tensor, *shifts: Tensor, axes: tuple[int, ...]) -> Tensor:
+    for shift, axis in zip(shifts, axes, strict=True):
+        x = take_on_axis(x, apply(prim.mod, core.iota(x.sizes[axis]) - shift, as_operand(x.sizes[axis])), axis)
+    return x
+
+
+@_roll.vjp
+def _roll_vjp(grad: Tensor, out: Tensor, x: Tensor, *shifts: Tensor, axes: tuple[int, ...]) -> list[Tensor]:
+    return [_roll(grad, *(-shift for shift in shifts), axes=axes)]
+
+
+@public(method=True, aliases={"dim1": "axis1", "dim2": "axis2"})
+def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The elements whose index on `axis2` is that on `axis1` plus `offset`, along a new last axis."""
+    if x.ndim < 2:
+        raise located(ShapeError, f"needs at least 2 axes, not {x.type}")
+    return _diagonal(x, offset=as_int(offset, "offset"), axes=as_axes([axis1, axis2], x.ndim))
+
+
+@composite
+def _diagonal(x: Tensor, *, offset: int, axes: tuple[int, ...]) -> Tensor:
+    matrices = core.move_axes(x, axes, [0, 1])
+    row, column = max(-offset, 0), max(offset, 0)
+    steps = core.iota(max_size(min_size(matrices.sizes[0] - row, matrices.sizes[1] - column), 0))
+    return core.move_axes(core.gather(matrices, steps + row, steps + column), [0], [x.ndim - 2])
+
+
+for _name, _getter in {"T": _reverse_axes, "mT": matrix_transpose}.items():
+    setattr(Tensor, _name, property(_getter))

@@ -1,0 +1,65 @@
+"""Arithmetic on positions: what masks, runs, sorted keys and flat offsets stand for, each in linear time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DType
+from graphc.ir.sizes import Size
+from graphc.ops import core
+from graphc.ops.arithmetic import select
+from graphc.ops.composite import composite
+from graphc.ops.manipulation.arguments import as_operand, flat
+from graphc.ops.symbolic import as_size
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    """The ascending flat offsets at which `mask` is true. How many there are is a run-time size."""
+    mask = flat(mask)
+    return _true_positions(mask, count=as_size(core.reduce(core.cast(mask, DType.int64), "add")))
+
+
+@composite
+def _true_positions(mask: Tensor, *, count: Size) -> Tensor:
+    # Every false element goes to one spare slot at the end.
+    slots = select(mask, core.cumulate(core.cast(mask, DType.int64), "add", 0) - 1, count)
+    found = core.scatter(core.full([count + 1], 0, DType.int64), core.iota(mask.count), slots, mode="set")
+    return core.slice_axis(found, 0, 0, count)
+
+
+def histogram(bins: Tensor, length: Size) -> Tensor:
+    """How often each of 0, ..., `length` - 1 occurs in `bins`."""
+    return core.scatter(core.full([length], 0, DType.int64), core.full(bins.sizes, 1, DType.int64), bins, mode="add")
+
+
+@composite
+def run_numbers(ends: Tensor, *, length: Size) -> Tensor:
+    """For consecutive runs that end before these offsets, the run that each of `length` elements is in."""
+    return core.cumulate(core.slice_axis(histogram(ends, length + 1), 0, 0, length), "add", 0)
+
+
+def run_starts(rows: Tensor) -> Tensor:
+    """Whether each slice along axis 0 differs from the one before it."""
+    steps = core.iota(rows.sizes[0])
+    return (steps == 0) | core.reduce(rows != core.gather(rows, steps - 1), "max", range(1, rows.ndim))
+
+
+def ravel_index(indices: Sequence[Tensor], shape: Sequence[Size]) -> Tensor:
+    """The row-major offsets of these coordinates."""
+    offsets = indices[0]
+    for index, size in zip(indices[1:], shape[1:], strict=True):
+        offsets = offsets * size + index
+    return offsets
+
+
+def unravel_index(offsets: Tensor, shape: Sequence[Size]) -> list[Tensor]:
+    """The coordinates of these row-major offsets, one tensor for each axis."""
+    indices = []
+    for size in reversed(shape[1:]):
+        quotient = apply(prim.floordiv, offsets, as_operand(size))
+        indices.append(offsets - quotient * size)
+        offsets = quotient
+    return [offsets, *reversed(indices)]

@@ -1,0 +1,127 @@
+"""Ops that change a tensor's shape and keep the order of its elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DType, as_dtype
+from graphc.ir.errors import ShapeError, UnsupportedError, located
+from graphc.ir.sizes import Size, floor_div, product
+from graphc.ops import core
+from graphc.ops.api import as_axis, public
+from graphc.ops.arithmetic import select
+from graphc.ops.manipulation.arguments import Integer, as_integers, as_operand, at_least_1d, flat, spread_integers
+from graphc.ops.symbolic import as_size
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply
+
+
+def resolve_shape(old: Sequence[Size], shape: Any) -> list[Size]:
+    """The sizes that `shape` asks of a tensor whose sizes are `old`, with each 0 and -1 worked out."""
+    asked, count = as_integers(shape), product(old)
+    for axis, size in enumerate(asked):
+        if isinstance(size, Tensor) and axis < len(old):
+            asked[axis] = select((size == 0) & (as_operand(count) != 0), old[axis], size)
+        elif isinstance(size, int) and size == 0 and count != 0:
+            if axis >= len(old):
+                raise located(ShapeError, f"the 0 in {asked} has no size to copy from the shape {list(old)}")
+            asked[axis] = old[axis]
+    sizes = _read_computed(asked, count)
+    negative = [size for size in sizes if isinstance(size, int) and size < 0]
+    if negative not in ([], [-1]):
+        raise located(ShapeError, f"a shape may hold one -1 and no other negative size, but it is {sizes}")
+    resolved = sizes
+    if negative:
+        # An empty tensor that stays empty through a 0 leaves the -1 to its other sizes.
+        available = product(size for size in old if size != 0) if 0 in sizes else count
+        inferred = floor_div(available, product(size for size in sizes if size not in (0, -1)))
+        resolved = [inferred if size == -1 else size for size in sizes]
+    if product(resolved) != count and isinstance(product(resolved) - count, int):
+        raise located(ShapeError, f"cannot arrange the {count} elements of the shape {list(old)} as {sizes}")
+    return resolved
+
+
+def _read_computed(asked: Sequence[Integer], count: Size) -> list[Size]:
+    """Make run-time sizes of the entries that the Program computes, one of which may turn out to be -1."""
+    if not any(isinstance(size, Tensor) for size in asked):
+        return [as_size(size) for size in asked]
+    known = as_operand(1)
+    for size in asked:
+        known = known * abs(as_operand(size))
+    inferred = apply(prim.floordiv, as_operand(count), known)
+    return [as_size(select(size == -1, inferred, size)) if isinstance(size, Tensor) else size for size in asked]
+
+
+@spread_integers
+@public()
+def reshape(x: Tensor, shape: Any) -> Tensor:
+    """The same elements in another shape. One size may be -1, to be inferred, and a 0 copies that size of `x`."""
+    return core.reshape(x, resolve_shape(x.sizes, shape))
+
+
+@spread_integers
+@public(aliases={"size": "shape_or_dtype", "dtype": "shape_or_dtype"})
+def view(x: Tensor, shape_or_dtype: Any) -> Tensor:
+    """`x` in another shape, or its bits as another dtype of the same width. It shares no memory with `x`."""
+    if not isinstance(shape_or_dtype, str | DType | np.dtype | type):
+        return core.reshape(x, resolve_shape(x.sizes, shape_or_dtype))
+    dtype = as_dtype(shape_or_dtype)
+    if dtype.itemsize != x.dtype.itemsize:
+        raise located(UnsupportedError, f"cannot view {x.dtype.name} as {dtype.name}, which has another width")
+    return core.bitcast(x, dtype)
+
+
+@public(method=True)
+def view_as(x: Tensor, other: Tensor) -> Tensor:
+    """`x` in the shape of `other`."""
+    return core.reshape(x, other.sizes)
+
+
+@public(method=True, aliases={"start_dim": "start_axis", "end_dim": "stop_axis"})
+def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
+    """Merge the axes from `start_axis` to `stop_axis`, both included, into one."""
+    start, stop = as_axis(start_axis, x.ndim), as_axis(stop_axis, x.ndim) + 1
+    if start >= stop:
+        raise located(ShapeError, f"start_axis {start_axis} comes after stop_axis {stop_axis}")
+    sizes = x.sizes or (1,)
+    return core.reshape(x, (*sizes[:start], product(sizes[start:stop]), *sizes[stop:]))
+
+
+@public(method=True)
+def ravel(input: Tensor) -> Tensor:
+    """All the elements as a vector."""
+    return flat(input)
+
+
+@public(method=True, aliases={"sizes": "shape"})
+def unflatten(x: Tensor, axis: int, shape: Any) -> Tensor:
+    """Split one axis into axes of the sizes in `shape`, of which one may be -1."""
+    axis, sizes = as_axis(axis, x.ndim), at_least_1d(x).sizes
+    return core.reshape(x, (*sizes[:axis], *resolve_shape([sizes[axis]], shape), *sizes[axis + 1 :]))
+
+
+@public(method=True)
+def squeeze(x: Tensor, axis: Any = None) -> Tensor:
+    """Drop those of the given axes (by default, of all) that have size 1.
+
+    A size that is known only at run time is kept by default; if its axis is named, it must be 1.
+    """
+    named = {as_axis(one, x.ndim) for one in as_integers([] if axis is None else axis)}
+
+    def dropped(position: int, size: Size) -> bool:
+        return (size == 1 and (not named or position in named)) or (position in named and not isinstance(size, int))
+
+    return core.reshape(x, [size for position, size in enumerate(x.sizes) if not dropped(position, size)])
+
+
+@public(method=True)
+def unsqueeze(x: Tensor, axis: Any) -> Tensor:
+    """Insert an axis of size 1 at each given position, one after the other."""
+    sizes = list(x.sizes)
+    for one in as_integers(axis):
+        sizes.insert(as_axis(one, len(sizes) + 1), 1)
+    return core.reshape(x, sizes)
