@@ -1,6 +1,19 @@
-"""Gradients in eager mode."""
+"""Gradients in eager mode, whole matrices of derivatives, and derivatives that the user writes."""
 
 from graphc.autograd.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from graphc.autograd.matrices import hessian, jacobian
+from graphc.autograd.py_layer import PyLayer, PyLayerContext
 from graphc.autograd.tape import backward, grad
 
-__all__ = ["backward", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+__all__ = [
+    "PyLayer",
+    "PyLayerContext",
+    "backward",
+    "enable_grad",
+    "grad",
+    "hessian",
+    "is_grad_enabled",
+    "jacobian",
+    "no_grad",
+    "set_grad_enabled",
+]
