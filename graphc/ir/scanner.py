@@ -51,7 +51,7 @@ class Scanner:
         self._brackets = 0
 
     def error(self, message: str, position: int | None = None) -> ParseError:
-        """An error at a token, by default the current one. Offsets are worked out only here, which keeps lexing fast."""
+        """An error at a token, by default the current one. Only errors pay for working out offsets."""
         matches = itertools.islice(_TOKEN.finditer(self.text), self.position if position is None else position, None)
         offset = next((match.start(1) for match in matches), len(self.text))
         line, column = self.text.count("\n", 0, offset) + 1, offset - self.text.rfind("\n", 0, offset)

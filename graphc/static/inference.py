@@ -1,0 +1,63 @@
+"""Cutting a Program down to what serving it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DType
+from graphc.ir.errors import ArgumentError, located
+from graphc.ir.graph import Op, Value
+from graphc.ir.program import Program
+from graphc.ops import core
+from graphc.ops.liveness import live_ops
+from graphc.ops.random_bits import RNG_STATE
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import recording
+
+
+def for_inference(program: Program, feeds: Sequence[Tensor], fetches: Sequence[Tensor]) -> tuple[Program, list[str]]:
+    """A copy in test mode that returns the fetches, and its feeds' names: those given, then any others it needs."""
+    copy = program.clone()
+    copy.updates = {name: value for name, value in copy.updates.items() if name == RNG_STATE}
+    with recording(copy) as frame:
+        results = [frame.read(fetch) for fetch in fetches]
+        copy.block.results = [value if value.block else frame.emit(prim.identity, [value], {})[0] for value in results]
+    copy = copy.clone(for_test=True)
+    listed = [_as_feed(copy, feed) for feed in feeds]
+    _drop_unused_keys(copy)
+    live = set(live_ops(copy.block, copy.block.results))
+    if not any(op.kind is prim.state and op.attrs["name"] == RNG_STATE for op in live):
+        copy.updates = {}
+    live = {*listed, *live_ops(copy.block, [*copy.block.results, *copy.updates.values()])}
+    copy.block.ops = [op for op in copy.block.ops if op in live]
+    used = [op.attrs["name"] for op in copy.block.ops if op.kind is prim.state]
+    copy.variables = {name: copy.variables[name] for name in used}
+    copy.before_run = {name: supply for name, supply in copy.before_run.items() if name in copy.variables}
+    names = [op.attrs["name"] for op in [*listed, *copy.block.ops] if op.kind is prim.data]
+    return copy, list(dict.fromkeys(names))
+
+
+def _as_feed(program: Program, tensor: Tensor) -> Op:
+    """The `data` op of a feed. A value that the Program computes gets one, which cuts off what came before."""
+    value = program.find(tensor.value)
+    if value is None or value.producer is None:
+        raise located(ArgumentError, f"the feed {tensor.name!r} is not a value of the Program")
+    producer, ops = value.producer, program.block.ops
+    if producer.kind is prim.data:
+        return producer
+    stand_in = Value(value.type, program.block)
+    stand_in.producer, stand_in.index = producer, value.index
+    producer.results = [stand_in if result is value else result for result in producer.results]
+    feed = Op(prim.data, [], {"name": value.name, "type": value.type}, [], producer.location)
+    feed.results, value.producer, value.index = [value], feed, 0
+    ops.insert(ops.index(producer) + 1, feed)
+    return feed
+
+
+def _drop_unused_keys(program: Program) -> None:
+    """Dropout draws nothing in test mode. Without its key the Program writes no state, so threads can share it."""
+    unused = core.scalar(0, DType.uint64).value
+    for op in program.block.ops:
+        if op.attrs.get("training") is False:
+            op.inputs = [unused if value.type == unused.type else value for value in op.inputs]
