@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from graphc.ir import primitives as prim
 from graphc.ir.errors import ArgumentError, located
 from graphc.ir.graph import OpKind
@@ -16,7 +18,7 @@ from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import bind
 
 
-def _factors(kind: OpKind, x: Tensor, **attrs: bool) -> list[Tensor]:
+def _factors(kind: OpKind, x: Tensor, **attrs: Any) -> list[Tensor]:
     factors = bind(kind, as_matrices(x, square=kind is prim.heevd), **attrs)
     return [core.cast(factor, x.dtype) for factor in factors] if x.dtype.is_half else factors
 

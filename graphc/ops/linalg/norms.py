@@ -134,7 +134,7 @@ def matrix_norm(x: Tensor, p: float | str = "fro", axis: Sequence[int] = (-2, -1
     if p in ("nuc", 2, -2):
         values = bind(prim.gesdd, core.move_axes(widened(x), axes, [x.ndim - 2, x.ndim - 1]), full=False)[1]
         return _finished(_p_norm(values, p=order, axes=(x.ndim - 2,)), x, axes, keepdim)
-    summed, compared = axes if p in (1, -1) else axes[::-1]
+    summed, compared = axes[::-1] if math.isinf(float(p)) else axes
     return _finished(_p_norm(_p_norm(_real(x), p=1.0, axes=(summed,)), p=order, axes=(compared,)), x, axes, keepdim)
 
 

@@ -50,7 +50,8 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
         hints = [f"hint: y has {other} columns; did you mean transpose_y={not transpose_y}?"] * (other == columns)
         raise _refuse(f"x has {columns} columns but y has {rows} rows; they must be equal", x, y, *hints)
     flags = {"transpose_x": transpose_x, "transpose_y": transpose_y}
-    return _matmul(*promote(x, y), **{flag: True for flag, given in flags.items() if given})
+    x, y = promote(x, y)
+    return _matmul(x, y, **{flag: True for flag, given in flags.items() if given})
 
 
 @public(method=True)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from graphc.ir import primitives as prim
 from graphc.ir.dtypes import Array
+from graphc.ir.graph import OpKind
+from graphc.ir.types import Constraints, TensorType
 from graphc.ops.tracing import REFERENCE
 
 
@@ -49,13 +52,33 @@ def _potrf(a: Array) -> Array:
     return factors
 
 
-def _where_finite(factorise: Callable[[Array], Any], a: Array) -> list[Array]:
-    """Factorise the finite matrices, and give NaN for the others, on which LAPACK's iterations need not end."""
-    finite = np.isfinite(a).all(axis=(-2, -1))
-    factors = [np.array(factor) for factor in factorise(np.where(finite[..., None, None], a, 0))]
-    for factor in factors:
-        factor[~finite] = np.nan
-    return factors
+def _decompose(kind: OpKind, factorise: Callable[[Any, Array], Any], a: Array, **attrs: bool) -> list[Array]:
+    """`factorise(scipy.linalg, matrix)` for the finite matrices, and NaN for the others.
+
+    NumPy's own decompositions compute in double precision, and so choose other signs than the compiled code.
+    """
+    import scipy.linalg
+
+    types = kind.infer(Constraints(), [TensorType.of(a)], attrs, ())
+    results = [np.full(cast(tuple[int, ...], type.shape), np.nan, type.dtype.numpy) for type in types]
+    for index in np.ndindex(a.shape[:-2]):
+        if np.isfinite(a[index]).all():
+            with contextlib.suppress(np.linalg.LinAlgError):
+                for result, factor in zip(results, factorise(scipy.linalg, a[index]), strict=True):
+                    result[index] = factor
+    return results
+
+
+def _geqrf(a: Array, *, full: bool) -> list[Array]:
+    return _decompose(prim.geqrf, lambda linalg, x: linalg.qr(x, mode="full" if full else "economic"), a, full=full)
+
+
+def _gesdd(a: Array, *, full: bool) -> list[Array]:
+    return _decompose(prim.gesdd, lambda linalg, x: linalg.svd(x, full), a, full=full)
+
+
+def _heevd(a: Array) -> list[Array]:
+    return _decompose(prim.heevd, lambda linalg, x: linalg.eigh(x, driver="evd"), np.tril(a))
 
 
 REFERENCE.update(
@@ -63,8 +86,8 @@ REFERENCE.update(
         prim.solve: _solve,
         prim.solve_lower: _solve_lower,
         prim.potrf: _potrf,
-        prim.geqrf: lambda a, *, full: _where_finite(lambda a: np.linalg.qr(a, "complete" if full else "reduced"), a),
-        prim.gesdd: lambda a, *, full: _where_finite(lambda a: np.linalg.svd(a, full), a),
-        prim.heevd: lambda a: _where_finite(np.linalg.eigh, np.tril(a)),
+        prim.geqrf: _geqrf,
+        prim.gesdd: _gesdd,
+        prim.heevd: _heevd,
     }
 )
