@@ -1,19 +1,10 @@
-"""Elementary functions of float32 and float64 vectors."""
+"""Elementary functions of float32 and float64 vectors, as inline loop IR. docs/accuracy.md gives their errors.
 
-from __future__ import annotations
+A lane's result depends on that lane alone, so a value has the same bits in a vector and in a scalar tail.
+"""
 
-from functools import partial
+from graphc.runtime.vector_math.exponential import erf, exp, expm1, tanh
+from graphc.runtime.vector_math.logarithm import log, log1p, power
+from graphc.runtime.vector_math.trigonometric import atan2, cos, sin
 
-from graphc.ir.dtypes import DType
-from graphc.runtime.loopir import Type, Val, call, vector
-
-
-def _libm(name: str, *args: Val) -> Val:
-    dtype, lanes = args[0].type.dtype, args[0].type.lanes
-    symbol = name + "f" * (dtype is DType.float32)
-    return vector([call(symbol, Type(dtype), *(x[i] if lanes > 1 else x for x in args)) for i in range(lanes)])
-
-
-exp, expm1, log, log1p, sin, cos, tanh, erf, atan2, power = (
-    partial(_libm, name) for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "atan2", "pow")
-)
+__all__ = ["atan2", "cos", "erf", "exp", "expm1", "log", "log1p", "power", "sin", "tanh"]
