@@ -28,6 +28,7 @@ class Program:
         self.before_run: dict[str, Callable[[], Any]] = {}  # State that Python supplies, like a learning rate.
         self.version = next(_VERSIONS)  # Unique in the process; renewed by every change.
         self.compiled: dict[Any, Any] = {}  # The Executor's code for the current version.
+        self.startup: Program | None = None  # The Program that initialises this one's variables.
         self.symbol_count = 0
         self.symbol_prefix = "n"
         self._names: dict[str, Value] = {}
@@ -90,6 +91,7 @@ class Program:
         program = type(self)()
         program.symbol_count, program.symbol_prefix = self.symbol_count, self.symbol_prefix
         program.variables, program.before_run = dict(self.variables), dict(self.before_run)
+        program.startup = self.startup
         return program
 
     def clone(self, for_test: bool = False) -> Program:

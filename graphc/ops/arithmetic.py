@@ -167,6 +167,11 @@ def power(x: Operand, y: Operand) -> Tensor:
     return apply(prim.pow_, *promote(x, y))
 
 
+def hypotenuse(x: Operand, y: Operand) -> Tensor:
+    """`sqrt(x * x + y * y)` without overflow, in at least float32."""
+    return abs(apply(prim.complex_, *promote(x, y)))
+
+
 def sign(x: Tensor) -> Tensor:
     """-1, 0 or 1, with NaN for NaN; for a complex number, `x / |x|`."""
     if x.dtype.is_complex:

@@ -27,5 +27,6 @@ def create_variable(
     if name not in mode.startup_program.updates:
         with recording(mode.startup_program), using(grad_enabled=False, training_only=False):
             rebind(variable, initial())
+    mode.main_program.startup = mode.startup_program
     mode.main_program.variables.setdefault(name, variable)
     return variable

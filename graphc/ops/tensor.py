@@ -57,11 +57,12 @@ class Tensor:
 
     state_name: str | None = None  # Set for parameters and buffers: in a Program they are this variable of the Scope.
     is_parameter = False
+    persistable = False
     grad: Any = None
     _name: str | None = None
 
-    def __init__(self, value: Value) -> None:
-        self.value = value
+    def __init__(self, *data: Any) -> None:
+        self.value: Value = data[0] if data and type(data[0]) is Value else self._value_of(*data)
 
     @property
     def type(self) -> TensorType:
@@ -137,14 +138,12 @@ class Tensor:
     def __hash__(self) -> int:
         return id(self)
 
-    def __bool__(self) -> bool:
-        return bool(self.array)
-
     if TYPE_CHECKING:
         # fmt: off
         def __getattr__(self, name: str) -> Any: ...
         def __getitem__(self, key: Any) -> Tensor: ...
         def __setitem__(self, key: Any, item: Any) -> None: ...
+        def __bool__(self) -> bool: ...
         def __neg__(self) -> Tensor: ...
         def __abs__(self) -> Tensor: ...
         def __invert__(self) -> Tensor: ...

@@ -1,0 +1,94 @@
+"""What the math ops share: the options of functions that make tensors, working precision, and Tensor members."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphc.ir.dtypes import DType, DTypeLike, as_dtype
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.ir.sizes import Expr
+from graphc.ops import core
+from graphc.ops.api import public
+from graphc.ops.mode import mode
+from graphc.ops.places import require_cpu
+from graphc.ops.tensor import Tensor, UnknownSize
+
+Members = TypeVar("Members", bound=type[Tensor])
+
+_OPTIONS = [
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+    for name, default in {"device": None, "requires_grad": False, "pin_memory": False}.items()
+]
+
+
+def factory(*, loose_sizes: bool = False, **aliases: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
+    """`public` for a function that makes a tensor: it also gains `device`, `requires_grad` and `pin_memory`.
+
+    With `loose_sizes`, the shape may be spelled out, as in `zeros(2, 3)`.
+    """
+
+    def decorate(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        op = public(aliases=aliases)(function)
+
+        def _call(
+            *args: Any, device: object = None, requires_grad: bool = False, pin_memory: bool = False, **kwargs: Any
+        ) -> Tensor:
+            require_cpu(device)
+            if pin_memory:
+                raise located(UnsupportedError, "pin_memory=True needs a GPU")
+            if loose_sizes and args and all(isinstance(size, int | np.integer) for size in args):
+                args = (args,)
+            result = op(*args, **kwargs)
+            if requires_grad:
+                result.stop_gradient = False
+            return result
+
+        made, signature = functools.wraps(op)(_call), inspect.signature(op)
+        made.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *_OPTIONS])  # type: ignore[attr-defined]
+        return made
+
+    return decorate
+
+
+def tensor_members(members: Members) -> Members:
+    """Move the methods and properties of a subclass to `Tensor` itself."""
+    for name, member in vars(members).items():
+        if callable(member) or isinstance(member, property):
+            setattr(Tensor, name, member)
+    return members
+
+
+def dtype_or(dtype: DTypeLike | None, fallback: DType | None = None) -> DType:
+    """The dtype that was asked for, else `fallback`, else the default one."""
+    return (fallback or mode.default_dtype) if dtype is None else as_dtype(dtype)
+
+
+def working_dtype(dtype: DType) -> DType:
+    """Where a formula of several steps is evaluated, so that half precision rounds only once."""
+    return dtype if dtype.is_inexact and not dtype.is_half else DType.float32
+
+
+def widened(x: Tensor) -> Tensor:
+    return core.cast(x, working_dtype(x.dtype))
+
+
+def as_scalar(number: Any, dtype: DType, what: str) -> Tensor:
+    """A number or a one-element tensor as a 0-d tensor of `dtype`. It converts as `cast` does."""
+    if isinstance(number, Tensor):
+        if isinstance(number.count, int) and number.count != 1:
+            raise located(ShapeError, f"{what} must have exactly one element, but it is {number.type}")
+        return core.cast(core.reshape(number, ()), dtype)
+    if isinstance(number, np.ndarray | np.generic) and number.size == 1:
+        number = number.item()
+    if not isinstance(number, int | float | complex | Expr):
+        raise located(DTypeError, f"{what} must be a number or a Tensor, not {type(number).__name__}")
+    if isinstance(number, complex) and not dtype.is_complex:
+        raise located(ArgumentError, f"{what} is the complex number {number}, which does not fit in {dtype.name}")
+    if dtype.kind == "u" and isinstance(number, int) and not isinstance(number, UnknownSize) and number < 0:
+        number += 256**dtype.itemsize
+    return core.scalar(number, dtype)

@@ -1,0 +1,219 @@
+"""Tensors made from a shape or a rule: constants, ranges, diagonals, triangles and grids."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DType, DTypeLike
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.ir.sizes import Size, max_size, min_size
+from graphc.ops import core
+from graphc.ops.api import as_int, public
+from graphc.ops.arithmetic import maximum, select
+from graphc.ops.composite import composite
+from graphc.ops.math.common import as_scalar, dtype_or, factory
+from graphc.ops.symbolic import as_shape, as_size
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply
+
+# fmt: off
+__all__ = [
+    "arange", "diag", "empty", "empty_like", "eye", "full", "full_like", "linspace", "meshgrid", "ones", "ones_like",
+    "tril", "triu", "zeros", "zeros_like",
+]
+# fmt: on
+
+
+def _filled(shape: Any, fill_value: Any, dtype: DType) -> Tensor:
+    if isinstance(fill_value, str):
+        fill_value = float(fill_value) if dtype.is_inexact else int(fill_value)
+    fill = as_scalar(fill_value, dtype, "fill_value")
+    return apply(prim.broadcast, fill if fill.stop_gradient else core.detach(fill), shape=tuple(as_shape(shape)))
+
+
+@factory(size="shape")
+def full(shape: Any, fill_value: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor whose elements are all `fill_value`. Unless that is a bool or complex, the dtype is the default one."""
+    implied = DType.complex128 if isinstance(fill_value, complex | np.complexfloating) else None
+    return _filled(shape, fill_value, dtype_or(dtype, DType.bool if isinstance(fill_value, bool) else implied))
+
+
+@factory(loose_sizes=True, size="shape")
+def zeros(shape: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor of zeros."""
+    return _filled(shape, 0, dtype_or(dtype))
+
+
+@factory(loose_sizes=True, size="shape")
+def ones(shape: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor of ones."""
+    return _filled(shape, 1, dtype_or(dtype))
+
+
+@factory(loose_sizes=True, size="shape")
+def empty(shape: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor to be filled later. It holds zeros, never stale memory."""
+    return _filled(shape, 0, dtype_or(dtype))
+
+
+@factory()
+def full_like(x: Tensor, fill_value: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """`fill_value` in the shape and, by default, the dtype of `x`."""
+    return _filled(x.sizes, fill_value, dtype_or(dtype, x.dtype))
+
+
+@factory()
+def zeros_like(x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
+    """Zeros in the shape and, by default, the dtype of `x`."""
+    return _filled(x.sizes, 0, dtype_or(dtype, x.dtype))
+
+
+@factory()
+def ones_like(x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
+    """Ones in the shape and, by default, the dtype of `x`."""
+    return _filled(x.sizes, 1, dtype_or(dtype, x.dtype))
+
+
+@factory()
+def empty_like(x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor like `x`, to be filled later. It holds zeros."""
+    return zeros_like(x, dtype)
+
+
+def _is_fractional(number: Any) -> bool:
+    return number.dtype.is_inexact if isinstance(number, Tensor) else np.asarray(number).dtype.kind == "f"
+
+
+def _steps_between(start: Tensor, end: Tensor, step: Tensor) -> Size:
+    if all(bound.value.array is not None for bound in (start, end, step)):
+        first, last, stride = (bound.array.item() for bound in (start, end, step))
+        if stride == 0 or not math.isfinite((last - first) / stride):
+            raise located(ArgumentError, f"cannot count from {first} to {last} in steps of {stride}")
+        return max(
+            0, int(-((first - last) // stride)) if start.dtype.is_integer else math.ceil((last - first) / stride)
+        )
+    step = core.check(step, step == 0, "value", "the step must not be 0")
+    behind = (start - end) // step if start.dtype.is_integer else apply(prim.floor, (start - end) / step)
+    return as_size(maximum(core.cast(-behind, DType.int64), 0))
+
+
+@factory()
+def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: DTypeLike | None = None) -> Tensor:
+    """The numbers from `start` up to but excluding `end`, `step` apart; with one argument, from 0 up to it.
+
+    The dtype is int64 if all three are integers, else the default one.
+    """
+    bounds = {"start": 0, "end": start, "step": step} if end is None else {"start": start, "end": end, "step": step}
+    fractional = any(map(_is_fractional, bounds.values()))
+    exact = DType.float64 if fractional else DType.int64
+    first, last, stride = (as_scalar(bound, exact, what) for what, bound in bounds.items())
+    length = _steps_between(first, last, stride)
+    return _arange(first, stride, length=length, dtype=dtype_or(dtype, None if fractional else DType.int64))
+
+
+@composite
+def _arange(start: Tensor, step: Tensor, *, length: Size, dtype: DType) -> Tensor:
+    return core.detach(core.cast(start + core.cast(core.iota(length), step.dtype) * step, dtype))
+
+
+@factory(end="stop", steps="num")
+def linspace(start: Any, stop: Any, num: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`, both included."""
+    ends = as_scalar(start, DType.float64, "start"), as_scalar(stop, DType.float64, "stop")
+    return _linspace(*ends, length=as_size(num), dtype=dtype_or(dtype))
+
+
+@composite
+def _linspace(start: Tensor, stop: Tensor, *, length: Size, dtype: DType) -> Tensor:
+    index, last = core.iota(length), max_size(length - 1, 1)
+    points = start + core.cast(index, DType.float64) * ((stop - start) / last)
+    return core.detach(core.cast(select(index == last, stop, points), dtype))
+
+
+def _diagonal_numbers(rows: Size, columns: Size) -> Tensor:
+    """Which diagonal each element of a matrix lies on: 0 for the main one, and more above it."""
+    return core.positions((rows, columns), 1) - core.positions((rows, columns), 0)
+
+
+@factory(n="num_rows", m="num_columns")
+def eye(num_rows: Any, num_columns: Any = None, dtype: DTypeLike | None = None) -> Tensor:
+    """A matrix with ones on its main diagonal and zeros elsewhere. It is square unless `num_columns` is given."""
+    rows = as_size(num_rows)
+    return _eye(rows=rows, columns=rows if num_columns is None else as_size(num_columns), dtype=dtype_or(dtype))
+
+
+@composite
+def _eye(*, rows: Size, columns: Size, dtype: DType) -> Tensor:
+    return core.cast(_diagonal_numbers(rows, columns) == 0, dtype)
+
+
+@public(method=True, aliases={"diagonal": "offset"})
+def diag(x: Tensor, offset: int = 0, padding_value: float = 0) -> Tensor:
+    """A diagonal of a matrix; or, for a vector, the matrix with it on that diagonal and `padding_value` elsewhere."""
+    if x.ndim > 2:
+        raise located(ShapeError, f"takes a vector or a matrix, not {x.type}")
+    return _diag(x, as_scalar(padding_value, x.dtype, "padding_value"), offset=as_int(offset, "offset"))
+
+
+@composite
+def _diag(x: Tensor, padding: Tensor, *, offset: int) -> Tensor:
+    top, left = max(-offset, 0), max(offset, 0)
+    if x.ndim == 2:
+        index = core.iota(max_size(min_size(x.sizes[0] - top, x.sizes[1] - left), 0))
+        return core.gather(x, index + top, index + left)
+    order = x.count + abs(offset)
+    by_column = core.pad_axis(core.reshape(x, [x.count]), 0, left, order)
+    return select(_diagonal_numbers(order, order) == offset, by_column, padding)
+
+
+def _triangle_numbers(x: Tensor) -> Tensor:
+    if x.ndim < 2:
+        raise located(ShapeError, f"takes a matrix or a batch of matrices, not {x.type}")
+    return _diagonal_numbers(*x.sizes[-2:])
+
+
+@public(method=True, in_place=True)
+def tril(x: Tensor, diagonal: int = 0) -> Tensor:
+    """`x` with zeros above the given diagonal of its last two axes."""
+    return _tril(x, diagonal=as_size(diagonal))
+
+
+@composite
+def _tril(x: Tensor, *, diagonal: Size) -> Tensor:
+    return select(_triangle_numbers(x) <= diagonal, x, False)
+
+
+@public(method=True, in_place=True)
+def triu(x: Tensor, diagonal: int = 0) -> Tensor:
+    """`x` with zeros below the given diagonal of its last two axes."""
+    return _triu(x, diagonal=as_size(diagonal))
+
+
+@composite
+def _triu(x: Tensor, *, diagonal: Size) -> Tensor:
+    return select(_triangle_numbers(x) >= diagonal, x, False)
+
+
+@public()
+def meshgrid(*args: Any, indexing: str | None = "ij") -> list[Tensor]:
+    """For N vectors, N tensors of rank N, the i-th of which varies along axis i. "xy" swaps the first two axes."""
+    vectors = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
+    if indexing not in ("ij", "xy", None):
+        raise located(ArgumentError, f"indexing must be 'ij' or 'xy', not {indexing!r}")
+    for vector in vectors:
+        if not isinstance(vector, Tensor):
+            raise located(DTypeError, f"takes Tensors, not {type(vector).__name__}")
+        if vector.ndim > 1:
+            raise located(ShapeError, f"takes vectors, not {vector.type}")
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    grid = [vectors[axis].count for axis in axes]
+    return [
+        core.broadcast(core.reshape(vector, [size if i == axis else 1 for i, size in enumerate(grid)]), grid)
+        for vector, axis in zip(vectors, axes, strict=True)
+    ]

@@ -1,0 +1,217 @@
+"""The methods and properties of `Tensor` that are not functions of the API, and Python's protocols."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from graphc.ir.dtypes import Array, DType, DTypeLike, as_dtype
+from graphc.ir.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, located
+from graphc.ir.graph import Value
+from graphc.ops import core
+from graphc.ops.math.common import as_scalar, tensor_members
+from graphc.ops.math.conversion import cast, to_tensor
+from graphc.ops.mode import mode, using
+from graphc.ops.places import CPUPlace, require_cpu
+from graphc.ops.tensor import Tensor, UnknownSize
+from graphc.ops.tracing import rebind
+
+_DLPACK_CPU = (1, 0)
+
+
+def overwrite(x: Tensor, new: Tensor) -> Tensor:
+    """Give `x` other elements. It keeps its `stop_gradient` and takes no history."""
+    with using(grad_enabled=False):
+        return rebind(x, core.detach(new))
+
+
+def _numbers(x: Tensor) -> Array:
+    return x.array.astype(np.float32) if x.dtype is DType.bfloat16 else x.array
+
+
+def _restore(cls: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
+    tensor = cls.__new__(cls)
+    tensor.value = Value.concrete(array)
+    tensor.stop_gradient = stop_gradient
+    return tensor
+
+
+@tensor_members
+class _Data(Tensor):
+    def _value_of(self, *data: Any) -> Value:
+        """`Tensor(array)` keeps the array's dtype, `Tensor(list)` has the default one, and `Tensor(2, 3)` is zeros."""
+        if all(isinstance(size, int) for size in data):
+            return core.full(data or (0,), 0, mode.default_dtype).value
+        (source,) = data
+        return to_tensor(source, None if hasattr(source, "dtype") else mode.default_dtype).value
+
+    def numpy(self) -> Array:
+        """A copy of the elements. bfloat16 comes as its bits, in uint16."""
+        array = np.array(self.array, order="C")
+        return array.view(np.uint16) if self.dtype is DType.bfloat16 else array
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return _numbers(self).tolist()
+
+    def item(self, *index: int) -> Any:
+        """One element as a Python number: the only one, or the one at a flat or full index."""
+        array = _numbers(self)
+        try:
+            return array.item(*index)
+        except (ValueError, IndexError):
+            if index:
+                raise located(OutOfRangeError, f"{list(index)} is not an index of {self.type}") from None
+            raise located(ShapeError, f"only a tensor of one element is a number, but this is {self.type}") from None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise located(ArgumentError, "a tensor's elements can only be copied into an array")
+        return self.numpy() if dtype is None else np.array(_numbers(self), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return np.array(self.array, order="C").__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.array.size != 1 or self.dtype.is_inexact:
+            raise located(DTypeError, f"only one integer can be an index, but this is {self.type}")
+        return int(self.item())
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise located(DTypeError, "a 0-d tensor has no length")
+        length = self.sizes[0]  # Eager code that is being traced may ask for a length that is fixed.
+        return length if isinstance(length, int) and not mode.static else len(self.array)
+
+    def __format__(self, spec: str) -> str:
+        if self.value.array is not None and (spec or not self.ndim):
+            return format(self.item(), spec)
+        return format(str(self), spec)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        attributes = {key: item for key, item in vars(self).items() if key != "value" and "hooks" not in key}
+        return _restore, (type(self), self.array, self.stop_gradient), attributes
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        if self.value.array is None:  # A value of a Program is immutable, and belongs to that Program alone.
+            return self if self.state_name else Tensor(self.value)
+        _, arguments, attributes = self.__reduce__()
+        twin = memo[id(self)] = _restore(*arguments)
+        vars(twin).update(copy.deepcopy(attributes, memo))
+        if self.state_name is not None:  # Variables with one name would be one variable in a Program.
+            twin.state_name = f"{self.state_name}_deepcopy_{twin.value.identity}"
+        return twin
+
+
+@tensor_members
+class _Assignment(Tensor):
+    def set_value(self, value: Any) -> None:
+        """Replace the elements by those of an array or tensor of the same shape, converted to this dtype."""
+        new = to_tensor(value, self.dtype)
+        if new.shape != self.shape:
+            raise located(ShapeError, f"the tensor is {self.type}, but the value is {new.type}")
+        overwrite(self, new)
+
+    def copy_(self, src: Tensor, blocking: bool = True) -> Tensor:
+        """Take the elements of `src`, broadcast to this shape. On the CPU a copy is always complete on return."""
+        return overwrite(self, core.broadcast(to_tensor(src, self.dtype), self.sizes))
+
+    def fill_(self, value: Any) -> Tensor:
+        """Set every element to `value`."""
+        return overwrite(self, core.broadcast(as_scalar(value, self.dtype, "value"), self.sizes))
+
+    def zero_(self) -> Tensor:
+        """Set every element to 0."""
+        return self.fill_(0)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+        """Set the opposite of `stop_gradient`."""
+        self.stop_gradient = not requires_grad
+        return self
+
+    requires_grad = property(lambda self: not self.stop_gradient, requires_grad_)
+
+    def detach(self) -> Tensor:
+        """The same elements without their history: no gradient flows back through the result."""
+        return core.detach(self)
+
+    def detach_(self) -> Tensor:
+        """Drop this tensor's history."""
+        rebind(self, core.detach(self)).stop_gradient = True
+        return self
+
+    data = property(detach, set_value)
+
+
+@tensor_members
+class _Description(Tensor):
+    @property
+    def size(self) -> int:
+        """The number of elements, or -1 if that is known only at run time."""
+        return self.count if isinstance(self.count, int) else UnknownSize(self.count)
+
+    @property
+    def place(self) -> CPUPlace:
+        """Where the elements are."""
+        return CPUPlace()
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether the tensor has no history that a gradient could follow."""
+        return self.stop_gradient or self.value.producer is None or not self.value.producer.inputs
+
+    def dim(self) -> int:
+        """The number of axes."""
+        return self.ndim
+
+    def element_size(self) -> int:
+        """The bytes that one element takes."""
+        return self.dtype.itemsize
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        """The tensor converted to `dtype`."""
+        return cast(self, dtype)
+
+    def to(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Convert to a `dtype` or to that of an `other` tensor. A `device` must be the CPU, where copies block."""
+        unknown = kwargs.keys() - {"device", "dtype", "other", "blocking", "non_blocking"}
+        if unknown:
+            raise located(DTypeError, f"there is no argument named {min(unknown)!r}")
+        dtype = self.dtype
+        for target in (*args, *kwargs.values()):
+            if isinstance(target, Tensor):
+                dtype = target.dtype
+            elif isinstance(target, DType | np.dtype | type) or str(target).lower() in DType.__members__:
+                dtype = as_dtype(target.lower() if isinstance(target, str) else target)
+            elif not isinstance(target, bool):
+                require_cpu(target)
+        return core.cast(self, dtype)
+
+    def cpu(self) -> Tensor:
+        """The tensor itself, since every tensor is on the CPU."""
+        return self
+
+    def contiguous(self) -> Tensor:
+        """The tensor itself, since memory layout is the compiler's choice and cannot be observed."""
+        return self
+
+    ndimension = dim
+    device = place
+    itemsize = property(element_size)

@@ -1,0 +1,212 @@
+"""Random tensors. In a Program each op draws anew on every run."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DType, DTypeLike
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.ir.sizes import Shape, Size, product
+from graphc.ops import core
+from graphc.ops.api import as_int, public
+from graphc.ops.arithmetic import inexact, minimum, promote, select
+from graphc.ops.composite import composite
+from graphc.ops.math.common import as_scalar, dtype_or, factory, tensor_members, widened, working_dtype
+from graphc.ops.math.members import overwrite
+from graphc.ops.random_bits import next_key, random_bits, random_unit
+from graphc.ops.symbolic import as_shape, as_size
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply
+
+# fmt: off
+__all__ = [
+    "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
+    "randperm", "standard_normal", "uniform",
+]
+# fmt: on
+
+_MAX_CATEGORY_BITS = 32
+
+
+def _inexact_dtype(dtype: DTypeLike | None) -> DType:
+    chosen = dtype_or(dtype)
+    if not chosen.is_inexact:
+        raise located(DTypeError, f"draws floating-point or complex numbers, not {chosen.name}")
+    return chosen
+
+
+@factory(size="shape")
+def uniform(shape: Any, dtype: DTypeLike | None = None, min: Any = 0.0, max: Any = 1.0, seed: int = 0) -> Tensor:
+    """Uniform numbers in [min, max). A `seed` other than 0 gives the same numbers on every call."""
+    chosen = _inexact_dtype(dtype)
+    low, high = (as_scalar(bound, working_dtype(chosen).real, "a bound") for bound in (min, max))
+    key = core.scalar(as_int(seed, "seed") % 2**64, DType.uint64) if seed else next_key()
+    return _uniform(key, low, high, shape=tuple(as_shape(shape)), dtype=chosen)
+
+
+@composite
+def _uniform(key: Tensor, low: Tensor, high: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    def part(key: Tensor) -> Tensor:
+        unit = random_unit(key, shape=shape, dtype=low.dtype)
+        drawn = core.cast(low + (high - low) * unit, dtype.real)
+        return select(drawn == core.cast(high, dtype.real), core.cast(low, dtype.real), drawn)  # It rounded up.
+
+    return core.detach(apply(prim.complex_, part(key), part(~key)) if dtype.is_complex else part(key))
+
+
+@factory(loose_sizes=True, size="shape")
+def rand(shape: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """Uniform numbers in [0, 1)."""
+    return uniform(shape, dtype)
+
+
+@factory()
+def rand_like(input: Tensor, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Uniform numbers in [0, 1), in the shape and, by default, the dtype of `input`."""
+    return uniform(input.sizes, dtype_or(dtype, input.dtype))
+
+
+@factory(size="shape")
+def standard_normal(shape: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """Normal numbers of mean 0 and variance 1."""
+    return _standard_normal(next_key(), shape=tuple(as_shape(shape)), dtype=_inexact_dtype(dtype))
+
+
+@composite
+def _standard_normal(key: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    # The Box-Muller transform. A complex number spreads its variance over both parts.
+    u, v = (random_unit(k, shape=shape, dtype=working_dtype(dtype).real) for k in (key, ~key))
+    radius = apply(prim.sqrt, apply(prim.log, 1 - u) * (-1 if dtype.is_complex else -2))
+    angle = v * (2 * math.pi)
+    real = radius * apply(prim.cos, angle)
+    return apply(prim.complex_, real, radius * apply(prim.sin, angle)) if dtype.is_complex else core.cast(real, dtype)
+
+
+@factory(loose_sizes=True, size="shape")
+def randn(shape: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """The same as `standard_normal`."""
+    return standard_normal(shape, dtype)
+
+
+@factory()
+def randn_like(x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
+    """Standard normal numbers in the shape and, by default, the dtype of `x`."""
+    return standard_normal(x.sizes, dtype_or(dtype, x.dtype))
+
+
+@public(aliases={"size": "shape"})
+def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None) -> Tensor:
+    """Normal numbers. If `mean` or `std` is a tensor, it gives the shape and each element's parameter."""
+    tensors = [parameter for parameter in (mean, std) if isinstance(parameter, Tensor)]
+    if tensors:
+        like = inexact(tensors[0])
+        if isinstance(std, Tensor):
+            std = core.cast(core.reshape(std, like.sizes) if std.count == like.count else std, like.dtype.real)
+        return mean + std * standard_normal(like.sizes, like.dtype)  # type: ignore[no-any-return]
+    if shape is None:
+        raise located(DTypeError, "needs a shape when mean and std are both numbers")
+    dtype = dtype_or(None).complex if isinstance(mean, complex) else dtype_or(None)
+    return standard_normal(shape, dtype) * std + mean  # type: ignore[no-any-return]
+
+
+@public(aliases={"size": "shape"})
+def randint(low: int = 0, high: int | None = None, shape: Any = (1,), dtype: DTypeLike | None = None) -> Tensor:
+    """Uniform integers in [low, high), or in [0, low) if `high` is left out."""
+    low, high = (0, low) if high is None else (low, high)
+    first, end = as_scalar(low, DType.int64, "low"), as_scalar(high, DType.int64, "high")
+    if first.value.array is None or end.value.array is None:
+        end = core.check(end, end <= first, "value", "low is {} and high is {}; low must be less", first, end)
+    elif end.array <= first.array:
+        raise located(ArgumentError, f"low is {first.array} and high is {end.array}; low must be less")
+    return _randint(next_key(), first, end, shape=tuple(as_shape(shape)), dtype=dtype_or(dtype, DType.int64))
+
+
+@composite
+def _randint(key: Tensor, low: Tensor, high: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    offsets = apply(prim.mod, random_bits(key, shape=shape), core.cast(high - low, DType.uint64))
+    return core.cast(low + core.cast(offsets, DType.int64), dtype)
+
+
+@public()
+def randint_like(x: Tensor, low: int = 0, high: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """`randint` in the shape and, by default, the dtype of `x`."""
+    return randint(low, high, x.sizes, dtype_or(dtype, x.dtype))
+
+
+@factory()
+def randperm(n: int, dtype: DTypeLike = "int64") -> Tensor:
+    """The integers from 0 to `n - 1` in random order."""
+    order = apply(prim.argsort, random_bits(next_key(), shape=(as_size(n),)))
+    return core.cast(order, dtype_or(dtype, DType.int64))
+
+
+@public()
+def bernoulli(x: Tensor, p: float | None = None) -> Tensor:
+    """1 with the probability that each element of `x` gives, else 0. `p` stands in for all the elements."""
+    return _bernoulli(next_key(), x if p is None else core.full(x.sizes, p, x.dtype))
+
+
+@composite
+def _bernoulli(key: Tensor, x: Tensor) -> Tensor:
+    chance = widened(x)
+    invalid = core.reduce(~((chance >= 0) & (chance <= 1)), "max")
+    chance = core.check(chance, invalid, "index", "a probability must be between 0 and 1")
+    return core.cast(random_unit(key, shape=x.sizes, dtype=chance.dtype) < chance, x.dtype)
+
+
+@public(method=True)
+def multinomial(x: Tensor, num_samples: int = 1, replacement: bool = False) -> Tensor:
+    """Indices into the last axis of a vector or matrix, drawn in proportion to its non-negative weights."""
+    if x.ndim not in (1, 2):
+        raise located(ShapeError, f"takes a vector or a matrix of weights, not {x.type}")
+    count = as_size(num_samples)
+    if isinstance(count, int) and count < 1:
+        raise located(ArgumentError, f"num_samples must be at least 1, not {count}")
+    return _multinomial(next_key(), x, count=count, replacement=bool(replacement))
+
+
+@composite
+def _multinomial(key: Tensor, x: Tensor, *, count: Size, replacement: bool) -> Tensor:
+    weights = core.reshape(core.cast(core.detach(x), DType.float64), (product(x.sizes[:-1]), x.sizes[-1]))
+    invalid = core.reduce(~((weights >= 0) & (weights < math.inf)), "max")
+    weights = core.check(weights, invalid, "value", "a weight is negative, infinite or NaN")
+    fewest = core.reduce(core.reduce(core.cast(weights > 0, DType.int64), "add", [1]), "min")
+    needed = 1 if replacement else count
+    message = "a row has {} positive weights, but needs at least {}"
+    weights = core.check(weights, fewest < needed, "value", message, fewest, needed)
+    if replacement:
+        drawn = _invert_distribution(key, weights, count)
+    else:  # Each category waits an exponential time at the rate of its weight; the first to arrive are drawn.
+        waits = -apply(prim.log1p, -random_unit(key, shape=weights.sizes, dtype=DType.float64))
+        drawn = core.slice_axis(apply(prim.argsort, select(weights > 0, waits / weights, math.nan)), 1, 0, count)
+    return core.reshape(drawn, (*x.sizes[:-1], count))
+
+
+def _invert_distribution(key: Tensor, weights: Tensor, count: Size) -> Tensor:
+    """Search the running sums, bit by bit, for the first that exceeds a uniform fraction of the total."""
+    rows, categories = weights.sizes
+    sums = core.cumulate(weights, "add", 1)
+    targets = random_unit(key, shape=(rows, count), dtype=DType.float64) * core.reduce(sums, "max", [1], True)
+    row, found = core.positions((rows, count), 0), core.full((rows, count), 0, DType.int64)
+    for bit in reversed(range(categories.bit_length() if isinstance(categories, int) else _MAX_CATEGORY_BITS)):
+        further = minimum(found + 2**bit, categories)
+        found = select(core.gather(sums, row, further - 1) <= targets, further, found)
+    return found
+
+
+@tensor_members
+class _Refilling(Tensor):
+    def uniform_(self, min: float = 0.0, max: float = 1.0, seed: int = 0) -> Tensor:
+        """Refill with uniform numbers in [min, max)."""
+        return overwrite(self, uniform(self.sizes, self.dtype, min, max, seed))
+
+    def normal_(self, mean: float = 0.0, std: float = 1.0) -> Tensor:
+        """Refill with normal numbers."""
+        return overwrite(self, standard_normal(self.sizes, self.dtype) * std + mean)
+
+    def bernoulli_(self, p: float | Tensor = 0.5) -> Tensor:
+        """Refill with 1 at probability `p`, else 0."""
+        chance = core.broadcast(promote(inexact(self), p)[1], self.sizes)
+        return overwrite(self, core.cast(bernoulli(chance), self.dtype))
