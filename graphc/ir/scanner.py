@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import json
 import re
@@ -21,7 +22,7 @@ MAX_BRACKETS = 100
 MAX_FACTORS = 256
 _MAX_DIGITS = 100
 _TOKEN = re.compile(
-    r"""(?:[ \t\r]+|\#[^\n]*)*+
+    r"""(?:[ \t]+|\#[^\n]*)*+
     (%?"(?:[^"\\\n]|\\.)*+"? | %[\w.@]+ | 0x\w+ | \d+(?:\.\d*)?(?:[eE][+-]?\d+)? | \w+ | \.\.\. | [\s\S] | \Z)""",
     re.ASCII | re.VERBOSE,
 )
@@ -44,11 +45,12 @@ class Scanner:
     """A cursor over the tokens. The end of a line is a token, and the end of the text is the empty one."""
 
     def __init__(self, text: str, filename: str) -> None:
-        self.text, self.filename = text.removeprefix("\ufeff"), filename
+        self.text, self.filename = io.StringIO(text.removeprefix("\ufeff"), newline=None).read(), filename
         self.tokens: list[str] = [*_TOKEN.findall(self.text), ""]
         self.position, self.line, self.token = 0, 1, self.tokens[0]
         self.symbols: set[str] = set()
         self._brackets = 0
+        self._types: dict[tuple[str, ...], TensorType] = {}  # By their tokens: a Program repeats a few types often.
 
     def error(self, message: str, position: int | None = None) -> ParseError:
         """An error at a token, by default the current one. Only errors pay for working out offsets."""
@@ -140,7 +142,16 @@ class Scanner:
         return DTYPES[self.advance()]
 
     def type(self) -> TensorType:
-        return TensorType(self.dtype(), tuple(self.bracketed("[]", self.size)))
+        ahead = self.tokens[self.position : self.position + 24]
+        key = tuple(ahead[: ahead.index("]") + 1]) if "]" in ahead else ()
+        if key in self._types:
+            self.position += len(key)
+            self.token = self.tokens[self.position]
+            return self._types[key]
+        type = TensorType(self.dtype(), tuple(self.bracketed("[]", self.size)))
+        if key and "\n" not in key:
+            self._types[key] = type
+        return type
 
     def size(self) -> Size:
         """A sum of products."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -113,6 +113,7 @@ class _Verifier:
         self.states: dict[str, TensorType] = {}
         self.symbols: dict[Symbol, Op | None] = {}  # Those in scope, in the order of their definitions.
         self.type_symbols: dict[TensorType, set[Symbol]] = {}  # For each type that is known to be within the limits.
+        self.fitting: set[Hashable] = set()  # Applications of ops that are known to obey their type rules.
         self.bodies: set[Block] = set()  # The bodies of composites that have been verified.
 
     def block(self, block: Block, depth: int) -> set[Value]:
@@ -210,6 +211,9 @@ class _Verifier:
 
     def rule(self, op: Op) -> None:
         inputs, declared = [value.type for value in op.inputs], [result.type for result in op.results]
+        key = op if op.blocks or not inputs else (op.kind, *inputs, repr(op.attrs), *declared)
+        if key in self.fitting:
+            return
         try:
             types = list(op.kind.infer(Constraints(), inputs, op.attrs, op.blocks))
         except Exception as error:  # A type rule may fail in any way on operands that no API call would give it.
@@ -221,6 +225,7 @@ class _Verifier:
             raise _Invalid(f"expected it to give {wanted}, but it is declared to give {found}")
         if not isinstance(op.kind, Primitive):
             self.body(cast(_Composite, op.kind).body(inputs, op.attrs))
+        self.fitting.add(key)
 
     def body(self, body: Block) -> None:
         """A composite hands its attributes on to primitives, so those are where they are checked."""

@@ -16,10 +16,15 @@ from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import recording
 
 
-def for_inference(program: Program, feeds: Sequence[Tensor], fetches: Sequence[Tensor]) -> tuple[Program, list[str]]:
-    """A copy in test mode that returns the fetches, and its feeds' names: those given, then any others it needs."""
+def for_inference(
+    program: Program, feeds: Sequence[Tensor], fetches: Sequence[Tensor], keep_assignments: bool = False
+) -> tuple[Program, list[str]]:
+    """A copy in test mode that returns the fetches, and its feeds' names: those given, then any others it needs.
+
+    Without `keep_assignments`, the only state that it may write is the random generator's.
+    """
     copy = program.clone()
-    copy.updates = {name: value for name, value in copy.updates.items() if name == RNG_STATE}
+    copy.updates = {name: value for name, value in copy.updates.items() if keep_assignments or name == RNG_STATE}
     with recording(copy) as frame:
         results = [frame.read(fetch) for fetch in fetches]
         copy.block.results = [value if value.block else frame.emit(prim.identity, [value], {})[0] for value in results]
@@ -28,11 +33,11 @@ def for_inference(program: Program, feeds: Sequence[Tensor], fetches: Sequence[T
     _drop_unused_keys(copy)
     live = set(live_ops(copy.block, copy.block.results))
     if not any(op.kind is prim.state and op.attrs["name"] == RNG_STATE for op in live):
-        copy.updates = {}
+        copy.updates.pop(RNG_STATE, None)
     live = {*listed, *live_ops(copy.block, [*copy.block.results, *copy.updates.values()])}
     copy.block.ops = [op for op in copy.block.ops if op in live]
     used = [op.attrs["name"] for op in copy.block.ops if op.kind is prim.state]
-    copy.variables = {name: copy.variables[name] for name in used}
+    copy.variables = {name: copy.variables[name] for name in [*used, *copy.updates]}
     copy.before_run = {name: supply for name, supply in copy.before_run.items() if name in copy.variables}
     names = [op.attrs["name"] for op in [*listed, *copy.block.ops] if op.kind is prim.data]
     return copy, list(dict.fromkeys(names))

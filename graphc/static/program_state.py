@@ -12,10 +12,10 @@ from graphc.files.trees import Stored
 from graphc.framework.variables import Parameter, Persistent
 from graphc.ir.dtypes import Array
 from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located, user_location
+from graphc.ir.graph import Value
 from graphc.ir.program import Program
 from graphc.ir.types import TensorType
 from graphc.ops import core, random_bits
-from graphc.ops.mode import using
 from graphc.ops.random_bits import RNG_STATE
 from graphc.ops.tensor import Tensor
 from graphc.static.scope import Scope, global_scope
@@ -98,11 +98,11 @@ def warn(message: str) -> None:
 
 
 def _make_variable(name: str, type: TensorType, is_parameter: bool) -> Tensor:
-    """A variable of a parsed Program, which has no startup Program."""
-    with using(static=True, main_program=Program(), startup_program=Program()):
-        return (Parameter if is_parameter else Persistent).create(
-            name, type, lambda: core.full(type.shape, 0, type.dtype)
-        )
+    """A variable of a parsed Program, whose startup Program is not known."""
+    variable = (Parameter if is_parameter else Persistent)(Value(type))
+    variable.state_name = name
+    variable._startup = Program(), lambda: core.full(type.shape, 0, type.dtype)  # So that its data is the Scope's.
+    return variable
 
 
 # The IR is below Tensors and Scopes, so what a Program needs of those is attached here.

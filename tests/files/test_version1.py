@@ -1,0 +1,82 @@
+"""Files of format version 1 load for ever, and damaged copies of them are refused.
+
+GRAPHC_MUTATIONS sets how many damaged copies of each are tried.
+"""
+
+import io
+import os
+import pickle
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphc
+from graphc import ir, static
+
+FILES = Path(__file__).parent / "version1"
+MUTATIONS = int(os.environ.get("GRAPHC_MUTATIONS", "100"))
+
+
+def read_object(folder):
+    loaded = graphc.load(folder / "object.pdparams", return_numpy=True)
+    return loaded["epoch"], loaded["model"]["w"].tolist(), loaded["phase"].tolist()
+
+
+def read_checkpoint(folder):
+    return {name: array.tolist() for name, array in static.load_program_state(folder / "checkpoint").items()}
+
+
+def read_model(folder):
+    program, feeds, fetches = static.load_inference_model(folder / "model", None)
+    return static.Executor().run(program, {feeds[0]: np.float32([[1, 2]])}, fetches)[0].tolist()
+
+
+CASES = [
+    ("object.pdparams", read_object, (3, [1.0, 2.0], [1j])),
+    *((f"checkpoint.{end}", read_checkpoint, {"w": [1.0, 2.0], "@rng": 7}) for end in ("pdparams", "pdopt")),
+    *((f"model.{end}", read_model, [[4951.0, 4954.0]]) for end in ("pdmodel", "pdiparams")),
+]
+
+
+def mutated(data, rng):
+    at, length = rng.randrange(len(data)), rng.choice([1, 1, 4, 16])
+    digit = bytes([rng.choice(b"0123456789")])
+    middle = rng.choice([rng.randbytes(length), digit * length, b"\xff" * length, b"", data[at : at + length] * 2])
+    return data[:at] + (middle + data[at + length :] if rng.random() < 0.9 else b"")
+
+
+def test_text():
+    text = (FILES / "program.ir").read_text()
+    program = ir.parse(text)
+    static.set_program_state(program, {"w": np.float32([1, 2])})
+    assert static.Executor().run(program, {"x y": np.float32([[1, 1]])}, ["total"])[0] == 9
+    assert program.state_dict()["w"].array.tolist() == [0.5, 1.0]
+    assert program.to_text() == text
+
+
+@pytest.mark.parametrize(("name", "read", "expected"), CASES, ids=[case[0] for case in CASES])
+def test_a_file_loads_whole_or_not_at_all(name, read, expected, tmp_path):
+    assert read(FILES) == expected
+    folder, original = shutil.copytree(FILES, tmp_path / "files"), (FILES / name).read_bytes()
+    for seed in range(MUTATIONS):
+        (folder / name).write_bytes(mutated(original, random.Random(seed)))
+        with static.scope_guard(static.Scope()):
+            try:
+                assert read(folder) == expected, f"seed {seed}"
+            except (graphc.FileFormatError, ir.ParseError) as error:
+                assert name in str(error) and not static.global_scope().local_var_names(), f"seed {seed}"
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_mutated_pickles_raise_only_format_errors(protocol):
+    state = {"w": np.ones((2, 2), "float32"), "b": ("b_0", np.ones(1)), "rate": {"last": np.float64(1)}}
+    original, refused = pickle.dumps(state | {"StructuredToParameterName@@": {"w": "w_0"}}, protocol), 0
+    for seed in range(MUTATIONS):
+        try:
+            graphc.load(io.BytesIO(mutated(original, random.Random(seed))))
+        except graphc.FileFormatError:
+            refused += 1
+    assert refused > MUTATIONS / 2
