@@ -102,12 +102,17 @@ def _comparison(kind: OpKind) -> Callable[[Operand, Operand], Tensor]:
     def beyond(tensor: Operand, number: Operand) -> bool:
         if not (isinstance(tensor, Tensor) and tensor.dtype.is_integer and type(number) is int):
             return False
-        return not np.iinfo(tensor.dtype.numpy).min <= number <= np.iinfo(tensor.dtype.numpy).max
+        least, greatest = core.integer_range(tensor.dtype)
+        return not least <= number <= greatest
 
     def function(x: Operand, y: Operand) -> Tensor:
         if beyond(x, y) or beyond(y, x):  # `bytes > -1` is a fair question, although -1 is no uint8.
             x, y = (core.cast(v, DType.float64) if isinstance(v, Tensor) else v for v in (x, y))
-        return apply(kind, *promote(x, y))
+        a, b = promote(x, y)
+        if a.dtype.is_complex and kind is not prim.eq:  # The real parts decide, then the imaginary ones.
+            p, q = apply(prim.real, a), apply(prim.real, b)
+            return (p < q) | ((p == q) & apply(kind, apply(prim.imag, a), apply(prim.imag, b)))
+        return apply(kind, a, b)
 
     return function
 

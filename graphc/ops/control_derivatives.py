@@ -122,4 +122,7 @@ def _custom_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[bo
     seeds = [
         core.zeros_like(x) if gradient is None else gradient for x, gradient in zip(inputs, gradients, strict=False)
     ]
-    return [*[None] * count, *replay(op.blocks[0], seeds + inputs[count:])]
+    # A saved output is read as the op's result, so that a second derivative comes back through this rule.
+    results = dict(zip(op.inputs[:count], op.results, strict=True))
+    saved = [Tensor(results.get(value, value)) for value in op.inputs[count:]]
+    return [*[None] * count, *replay(op.blocks[0], seeds + saved)]

@@ -37,6 +37,12 @@ def scalar(number: Any, dtype: DType) -> Tensor:
         raise located(ArgumentError, f"{number!r} does not fit in {dtype.name}") from None
 
 
+def integer_range(dtype: DType) -> tuple[int, int]:
+    """The least and the greatest value of an integer dtype."""
+    info = np.iinfo(dtype.numpy)
+    return info.min, info.max
+
+
 def full(shape: Sequence[Size], number: Any, dtype: DType) -> Tensor:
     return apply(prim.broadcast, scalar(number, dtype), shape=tuple(shape))
 

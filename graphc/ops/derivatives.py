@@ -17,7 +17,7 @@ from graphc.ir.dtypes import DType
 from graphc.ir.graph import OpKind
 from graphc.ir.sizes import Shape, Size, product
 from graphc.ops import core
-from graphc.ops.arithmetic import select, sign
+from graphc.ops.arithmetic import hypotenuse, select, sign
 from graphc.ops.composite import VJP, Rule
 from graphc.ops.control_flow import scan
 from graphc.ops.core import conj
@@ -58,7 +58,6 @@ VJP.update(
         prim.mul: lambda grad, out, x, y: [lambda: grad * conj(y), lambda: grad * conj(x)],
         prim.div: lambda grad, out, x, y: [lambda: grad / conj(y), lambda: -(grad / conj(y)) * conj(out)],
         prim.mod: lambda grad, out, x, y: [grad, lambda: -grad * (x // y)],
-        prim.atan2: lambda grad, out, y, x: [lambda: grad * x / (x * x + y * y), lambda: -grad * y / (x * x + y * y)],
         prim.max_: lambda grad, out, x, y: [lambda: _share(grad, x, y), lambda: _share(grad, y, x)],
         prim.min_: lambda grad, out, x, y: [lambda: _share(grad, y, x), lambda: _share(grad, x, y)],
         prim.select: lambda grad, out, c, x, y: [None, lambda: select(c, grad, 0), lambda: select(c, 0, grad)],
@@ -78,6 +77,14 @@ VJP.update(
 def _share(grad: Tensor, larger: Tensor, smaller: Tensor) -> Tensor:
     """All of `grad` where `larger` is, half of it at a tie."""
     return select(larger < smaller, 0, select(larger == smaller, core.cast(grad * 0.5, grad.dtype), grad))
+
+
+@vjp_rule(prim.atan2)
+def _atan2_vjp(grad: Tensor, out: Tensor, y: Tensor, x: Tensor) -> Gradients:
+    radius = hypotenuse(x, y)
+    radius = select(radius == 0, 1, radius)  # The origin gets no gradient.
+    x, y, grad = (core.cast(v, radius.dtype) for v in (x, y, grad))
+    return [lambda: grad * (x / radius / radius), lambda: -grad * (y / radius / radius)]
 
 
 @vjp_rule(prim.pow_)
@@ -163,8 +170,10 @@ def _product_before(x: Tensor, axis: int) -> Tensor:
 def _reduce_vjp(grad: Tensor, out: Tensor, x: Tensor, *, mode: str, axes: tuple[int, ...]) -> Gradients:
     if mode == "add":
         return [core.broadcast(core.insert_axes(grad, axes), x.sizes)]
-    if mode != "mul":  # As in Paddle, every element that ties for the extreme gets the whole gradient.
-        return [select(x == core.insert_axes(out, axes), core.insert_axes(grad, axes), 0)]
+    if mode != "mul":  # The elements that tie for the extreme share its gradient. A NaN is the extreme.
+        wins = (x == core.insert_axes(out, axes)) | (x != x)
+        ties = core.reduce(core.cast(wins, DType.float32 if x.dtype.is_half else x.dtype), "add", axes)
+        return [select(wins, core.insert_axes(core.cast(core.cast(grad, ties.dtype) / ties, x.dtype), axes), 0)]
     # The product of the others, without dividing by an element that may be zero.
     rows, last = core.flatten_axes(x, axes), out.ndim
     others = _product_before(rows, last) * core.flip(_product_before(core.flip(rows, [last]), last), [last])

@@ -62,7 +62,7 @@ class Tensor:
     _name: str | None = None
 
     def __init__(self, *data: Any) -> None:
-        self.value: Value = data[0] if data and type(data[0]) is Value else self._value_of(*data)
+        self.value: Value = data[0] if data and isinstance(data[0], Value) else self._value_of(*data)
 
     @property
     def type(self) -> TensorType:

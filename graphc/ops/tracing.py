@@ -39,6 +39,8 @@ class Frame:
         self.program, self.block, self.parent = program, block, parent
         self.depth: int = parent.depth + 1 if parent else 0
         self.show_size: Callable[[Expr], Any] = parent.show_size if parent else UnknownSize  # For `Tensor.shape`.
+        # Lets `to_static` stand a variable in for an eager tensor.
+        self.adopt: Callable[[Tensor], Tensor] = parent.adopt if parent else lambda tensor: tensor
         self.captures: dict[object, tuple[Tensor, Value]] = {}
         self.writes: dict[object, tuple[Tensor, Value]] = {}
         if self.depth > MAX_NESTING:
@@ -59,6 +61,7 @@ class Frame:
 
     def read(self, tensor: Tensor) -> Value:
         """The Value of this Block that `tensor` stands for."""
+        tensor = self.adopt(tensor)
         value = tensor.value
         if value.block is self.block:
             return value
@@ -89,6 +92,7 @@ class Frame:
         return self.captures[cell][1]
 
     def write(self, tensor: Tensor, value: Value) -> None:
+        tensor = self.adopt(tensor)
         if tensor.state_name is None and (self.parent is None or tensor.value.block in (self.block, None)):
             tensor.value = value
         elif self.parent is not None:

@@ -90,7 +90,7 @@ def scan(
         return [TensorType(type.dtype, (length, *type.shape)) for type in types]
 
     valid_shape(sizes, (length,))
-    if min(carries, sequences) < 0:
+    if min(carries, sequences) < 0 or carries + sequences > len(operands) or carries > len(results):
         raise ArgumentError(f"a loop cannot have {carries} carries and {sequences} sequences")
     end = carries + sequences
     _match(sizes, "the loop's operands", [*params[:carries], *stacked(params[carries:end]), *params[end:]], operands)
@@ -105,6 +105,8 @@ def custom_gradient(
     """Return the first `outputs` operands. The block maps their gradients, and the other operands, to the gradients
     of as many of those other operands as it has results."""
     (backward,) = blocks
+    if not 0 <= outputs <= len(operands):
+        raise ArgumentError(f"cannot return {outputs} of {len(operands)} operands")
     _match(sizes, "the backward block's operands", _types(backward.params), operands)
     _match(sizes, "the gradients", operands[outputs:][: len(backward.results)], _types(backward.results))
     return operands[:outputs]

@@ -2,18 +2,35 @@
 
 # ruff: noqa: F403
 
-from graphc.ops.math import conversion, creation, functions, members, printing, reductions, sampling  # noqa: F401
+from graphc.ops.math import (
+    complex_numbers,
+    conversion,
+    creation,
+    elementwise,
+    functions,
+    logic,
+    printing,
+    reductions,
+    sampling,
+)
+from graphc.ops.math.complex_numbers import *
 from graphc.ops.math.conversion import *
 from graphc.ops.math.creation import *
+from graphc.ops.math.elementwise import *
 from graphc.ops.math.functions import *
+from graphc.ops.math.logic import *
 from graphc.ops.math.printing import *
 from graphc.ops.math.reductions import *
 from graphc.ops.math.sampling import *
 
+# Type checkers follow `__all__` only in this spelling.
 __all__: list[str] = []
+__all__ += complex_numbers.__all__
 __all__ += conversion.__all__
 __all__ += creation.__all__
+__all__ += elementwise.__all__
 __all__ += functions.__all__
+__all__ += logic.__all__
 __all__ += printing.__all__
 __all__ += reductions.__all__
 __all__ += sampling.__all__

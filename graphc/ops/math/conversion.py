@@ -57,9 +57,7 @@ def _as_array(data: Any, dtype: DType | None) -> Array:
         raise located(ShapeError, "the nested lists have different lengths") from None
     if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
         kind = ArgumentError if isinstance(data, list | tuple) else DTypeError
-        raise located(
-            kind, f"cannot make a tensor of this {type(data).__name__}: it must hold numbers that fit a dtype"
-        )
+        raise located(kind, f"cannot make a tensor of this {type(data).__name__}: it must hold numbers of some dtype")
     array = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     if array.dtype == np.uint16 and dtype in (None, DType.bfloat16):
         return array.view(DType.bfloat16.numpy)

@@ -1,0 +1,260 @@
+"""Elementwise arithmetic, rounding and clipping. Operands broadcast, and are promoted to one dtype."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DType
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.ops import arithmetic, core
+from graphc.ops.api import as_int, public
+from graphc.ops.arithmetic import inexact, promote, select
+from graphc.ops.composite import composite
+from graphc.ops.math.common import as_scalar, widened
+from graphc.ops.math.conversion import finfo
+from graphc.ops.mode import mode
+from graphc.ops.tensor import Operand, Tensor
+from graphc.ops.tracing import apply, rebind
+
+# fmt: off
+__all__ = [
+    "abs", "add", "add_n", "ceil", "clip", "divide", "floor", "floor_divide", "floor_mod", "increment", "lerp",
+    "maximum", "minimum", "mod", "multiply", "nan_to_num", "neg", "pow", "reciprocal", "remainder", "round", "scale",
+    "sign", "square", "subtract", "trunc",
+]
+# fmt: on
+
+_ACTIVATIONS = ("relu", "sigmoid", "tanh")
+
+
+@public(method=True, in_place=True)
+def add(x: Tensor, y: Operand, *, alpha: float = 1) -> Tensor:
+    """`x + alpha * y`."""
+    return arithmetic.add(x, y if alpha == 1 else y * alpha)  # type: ignore[operator]
+
+
+@public(method=True, in_place=True)
+def subtract(x: Tensor, y: Operand, *, alpha: float = 1) -> Tensor:
+    """`x - alpha * y`."""
+    return arithmetic.subtract(x, y if alpha == 1 else y * alpha)  # type: ignore[operator]
+
+
+@public(method=True, in_place=True)
+def multiply(x: Tensor, y: Operand) -> Tensor:
+    """`x * y`."""
+    return arithmetic.multiply(x, y)
+
+
+@public(method=True, in_place=True)
+def divide(x: Tensor, y: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """`x / y`, which for integers is float32, unless `rounding_mode` is "floor" or "trunc"."""
+    if rounding_mode not in (None, "floor", "trunc"):
+        raise located(ArgumentError, f"rounding_mode must be None, 'floor' or 'trunc', not {rounding_mode!r}")
+    a, b = promote(x, y)
+    if rounding_mode != "trunc":
+        return a / b if rounding_mode is None else a // b
+    return trunc(a / b) if a.dtype.is_inexact else a // b + core.cast((a % b != 0) & ((a < 0) ^ (b < 0)), a.dtype)
+
+
+@public(method=True, in_place=True)
+def floor_divide(x: Tensor, y: Operand) -> Tensor:
+    """`x // y`, rounded down. An integer division by zero raises an error."""
+    return arithmetic.floor_divide(x, y)
+
+
+@public(method=True, in_place=True)
+def remainder(x: Tensor, y: Operand) -> Tensor:
+    """`x % y`, which has the sign of `y`."""
+    return arithmetic.remainder(x, y)
+
+
+@public(method=True, in_place=True)
+def mod(x: Tensor, y: Operand) -> Tensor:
+    """The same as `remainder`."""
+    return arithmetic.remainder(x, y)
+
+
+@public(method=True, in_place=True)
+def floor_mod(x: Tensor, y: Operand) -> Tensor:
+    """The same as `remainder`."""
+    return arithmetic.remainder(x, y)
+
+
+@public(method=True, in_place=True, aliases={"exponent": "y"})
+def pow(x: Tensor, y: Operand) -> Tensor:
+    """`x` to the power `y`. A number as the exponent keeps an integer dtype, and powers that fit it are exact."""
+    if x.dtype.is_integer and isinstance(y, float):
+        return x ** int(y) if y.is_integer() else core.cast(core.cast(x, DType.float64) ** y, x.dtype)
+    return arithmetic.power(x, y)
+
+
+@public(method=True)
+def maximum(x: Tensor, y: Operand) -> Tensor:
+    """The larger operand, or NaN if either is. At a tie each gets half of the gradient."""
+    return arithmetic.maximum(x, y)
+
+
+@public(method=True)
+def minimum(x: Tensor, y: Operand) -> Tensor:
+    """The smaller operand, or NaN if either is. At a tie each gets half of the gradient."""
+    return arithmetic.minimum(x, y)
+
+
+@public()
+def add_n(inputs: Tensor | Sequence[Tensor]) -> Tensor:
+    """The sum of a list of tensors of one shape."""
+    terms = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    tensors = [term for term in terms if isinstance(term, Tensor)]
+    if not tensors or len(tensors) < len(terms):
+        raise located(DTypeError if terms else ArgumentError, "takes a Tensor or a non-empty list of Tensors")
+    first = tensors[0]
+    for term in tensors:
+        if term.ndim != first.ndim or any(-1 != a != b != -1 for a, b in zip(term.shape, first.shape, strict=True)):
+            raise located(ShapeError, f"the tensors must have one shape, but there are {first.type} and {term.type}")
+    wide = [widened(term) if term.dtype.is_half else term for term in tensors]
+    total = sum(wide[1:], wide[0])
+    return core.cast(total, first.dtype) if all(term.dtype is first.dtype for term in tensors) else total
+
+
+@public(method=True, in_place=True)
+def scale(
+    x: Tensor, scale: Any = 1.0, bias: float = 0.0, bias_after_scale: bool = True, act: str | None = None
+) -> Tensor:
+    """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`. `act` is None, "relu", "sigmoid" or "tanh"."""
+    if act is not None and act not in _ACTIVATIONS:
+        raise located(UnsupportedError, f"act={act!r} is not supported; choose from {', '.join(_ACTIVATIONS)}")
+    wide = widened(x) if x.dtype.is_half else x
+    factor, shift = as_scalar(scale, wide.dtype, "scale"), as_scalar(bias, wide.dtype, "bias")
+    result = core.cast(wide * factor + shift if bias_after_scale else (wide + shift) * factor, x.dtype)
+    if act == "relu":
+        return select(result <= 0, 0, result)
+    return result if act is None else getattr(result, act)()
+
+
+@public(method=True)
+def increment(x: Tensor, value: float = 1.0) -> Tensor:
+    """Add `value` to the one-element tensor `x` itself, as for a loop counter."""
+    if x.count != 1:
+        raise located(ShapeError, f"x must have exactly one element, but it is {x.type}")
+    return rebind(x, x + as_scalar(value, x.dtype, "value"))
+
+
+@public(method=True, in_place=True)
+def lerp(x: Tensor, y: Tensor, weight: Operand) -> Tensor:
+    """The point at the fraction `weight` of the way from `x` to `y`."""
+    return x + (y - x) * weight
+
+
+@public(method=True, in_place=True)
+def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    """`x` limited to [min, max]; NaN stays. The gradient passes wherever `x` is kept, the bounds included."""
+    if isinstance(min, int | float) and isinstance(max, int | float) and min > max:
+        raise located(ArgumentError, f"min is {min} and max is {max}; min must not be greater")
+    if not x.dtype.is_inexact and (isinstance(min, float) or isinstance(max, float)):
+        x = core.cast(x, mode.default_dtype)
+    if min is not None:
+        x = _bounded(x, min, lower=True)
+    return x if max is None else _bounded(x, max, lower=False)
+
+
+def _bounded(x: Tensor, bound: Any, *, lower: bool) -> Tensor:
+    if isinstance(bound, Tensor) and bound.count != 1:
+        limit = core.cast(bound, x.dtype)
+    else:
+        if type(bound) is int and x.dtype.is_integer:  # A bound beyond the dtype's range is as good as its end.
+            bound = sorted([bound, *core.integer_range(x.dtype)])[1]
+        limit = as_scalar(bound, x.dtype, "a bound")
+    return select(x < limit if lower else x > limit, limit, x)
+
+
+@public(method=True, in_place=True)
+def nan_to_num(x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    """Replace NaN and the infinities, the latter by default with the extremes of the dtype."""
+    if not x.dtype.is_inexact:
+        return x
+    x = select(x == math.inf, finfo(x.dtype).max if posinf is None else posinf, select(x != x, nan, x))
+    return select(x == -math.inf, finfo(x.dtype).min if neginf is None else neginf, x)
+
+
+@public(method=True, in_place=True)
+def neg(x: Tensor) -> Tensor:
+    """`-x`."""
+    return -x
+
+
+@public(method=True, in_place=True)
+def abs(x: Tensor) -> Tensor:
+    """The absolute value, which for a complex number is real."""
+    return apply(prim.abs_, x)
+
+
+@public(method=True)
+def sign(x: Tensor) -> Tensor:
+    """-1, 0 or 1, and NaN for NaN. For a complex number, `x / abs(x)`."""
+    return _sign(x) if x.dtype.is_float else arithmetic.sign(x)
+
+
+@composite
+def _sign(x: Tensor) -> Tensor:
+    return arithmetic.sign(x)
+
+
+_sign.vjp(lambda grad, out, x: [core.zeros_like(x)])
+
+
+@public(method=True, in_place=True)
+def square(x: Tensor) -> Tensor:
+    """`x * x`."""
+    return x * x
+
+
+@public(method=True, in_place=True)
+def reciprocal(x: Tensor) -> Tensor:
+    """`1 / x`."""
+    return 1 / inexact(x)
+
+
+@public(method=True, in_place=True)
+def floor(x: Tensor) -> Tensor:
+    """The nearest whole number that is not greater."""
+    return apply(prim.floor, x) if x.dtype.is_inexact else x
+
+
+@public(method=True, in_place=True)
+def ceil(x: Tensor) -> Tensor:
+    """The nearest whole number that is not less."""
+    return _ceil(x) if x.dtype.is_inexact else x
+
+
+@composite
+def _ceil(x: Tensor) -> Tensor:
+    return -apply(prim.floor, -x)
+
+
+@public(method=True, in_place=True)
+def trunc(input: Tensor) -> Tensor:
+    """The nearest whole number towards zero."""
+    return select(input < 0, ceil(input), floor(input))
+
+
+@public(method=True, in_place=True)
+def round(x: Tensor, decimals: int = 0) -> Tensor:
+    """The nearest number with that many `decimals`; halves go to the even neighbour. Integers stay as they are."""
+    return _round_to(x, decimals=as_int(decimals, "decimals")) if x.dtype.is_inexact else x
+
+
+@composite
+def _round_to(x: Tensor, *, decimals: int) -> Tensor:
+    if x.dtype.is_complex:
+        return apply(prim.complex_, *(_round_to(apply(part, x), decimals=decimals) for part in (prim.real, prim.imag)))
+    if decimals == 0:
+        return apply(prim.round_, x)
+    wide = widened(x)
+    factor = 10.0 ** min(math.fabs(decimals), math.floor(math.log10(finfo(wide.dtype).max)))
+    if decimals < 0:
+        return core.cast(apply(prim.round_, wide / factor) * factor, x.dtype)
+    scaled = wide * factor  # Where this overflows, `x` has no such decimals to lose.
+    return core.cast(select(abs(scaled) < math.inf, apply(prim.round_, scaled) / factor, wide), x.dtype)
