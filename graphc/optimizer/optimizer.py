@@ -153,6 +153,8 @@ class Optimizer:
         for parameter in self._parameters():
             parameter.clear_grad(set_to_zero)
 
+    clear_gradients = clear_grad
+
     def zero_grad(self, set_to_none: bool = True) -> None:
         """`clear_grad`, which by default sets the gradients to None."""
         self.clear_grad(not set_to_none)
@@ -296,7 +298,7 @@ def _settings(frame: Frame, startup: Program | None) -> dict[str, Any]:
     if mode.frame is not None and not mode.static:  # Under `to_static`, variables are eager tensors.
         return {"frame": frame}
     if startup is None and frame.program is not mode.main_program:
-        startup = getattr(frame.program, "startup", None)
+        startup = frame.program.startup
     return {
         "frame": frame,
         "static": True,
