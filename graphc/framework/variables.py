@@ -53,15 +53,22 @@ class Persistent(Tensor):
     def array(self) -> Array:
         if self._startup is None:
             return super().array
-        if self.state_name not in _global_scope().arrays:
+        return self._read(_global_scope())
+
+    def _read(self, scope: Scope) -> Array:
+        if self.state_name not in scope.arrays:
             hint = "hint: run the startup Program first"
-            raise located(ArgumentError, f"{self.state_name!r} is not in the global Scope", hint)
-        return _global_scope().read([self.state_name])[self.state_name]
+            raise located(ArgumentError, f"{self.state_name!r} is not in the Scope", hint)
+        return scope.read([self.state_name])[self.state_name]
+
+    def get_value(self, scope: Scope | None = None) -> Tensor:
+        """A copy of the data, as an eager tensor: from `scope` if one is given."""
+        return Tensor(Value.concrete(self.array.copy() if scope is None else self._read(scope)))
 
     def restart_as(self, initial: Callable[[], Tensor]) -> None:
         """Take the value `initial()`: now, or in static mode whenever the startup Program runs."""
         if self._startup is None:
-            with using(grad_enabled=False):
+            with eagerly(), using(grad_enabled=False):
                 rebind(self, initial())
             return
         self._startup = self._startup[0], initial
@@ -78,16 +85,19 @@ class Persistent(Tensor):
             raise located(DTypeError, f"{self.state_name!r} is {self.dtype.name}, and cannot hold {array.dtype}")
         return array.astype(self.dtype.numpy, order="C")
 
-    def set_value(self, value: Any) -> None:
-        """Copy `value` in. In static mode it goes to the global Scope, and survives a first startup run."""
-        if isinstance(value, Tensor) and value.value.block is not None:
+    def set_value(self, value: Any, scope: Scope | None = None) -> None:
+        """Copy `value` in. In static mode it goes to `scope` or the global one, and survives a first startup run."""
+        if isinstance(value, Tensor) and value.value.block is not None:  # A Program computes it, so also assigns it.
             rebind(self, value)
             return
         array = self.conforming(value)
-        if self._startup is None or self.state_name not in _global_scope().arrays:
+        if self._startup is None and scope is None:
             self.restart_as(lambda: core.constant(array))
-        if self._startup is not None:
-            _global_scope().write({self.state_name: array})
+            return
+        scope = scope or _global_scope()
+        if self._startup is not None and self.state_name not in scope.arrays:
+            self.restart_as(lambda: core.constant(array))
+        scope.write({self.state_name: array})
 
     def convert(self, dtype: DType) -> None:
         """Change the dtype in place, so that whatever holds this variable keeps the right one."""
@@ -136,6 +146,3 @@ class Parameter(Persistent):
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
         self.stop_gradient = not trainable
-
-    def __repr__(self) -> str:
-        return f"Parameter containing:\n{super().__repr__()}"

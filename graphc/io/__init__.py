@@ -1,3 +1,12 @@
-"""Data sets and loaders."""
+"""Data sets, and loading them in batches."""
 
-__all__: list[str] = []
+from graphc.io.datasets import Dataset, IterableDataset, Subset, TensorDataset, random_split
+from graphc.io.loader import DataLoader
+from graphc.io.samplers import BatchSampler, RandomSampler, Sampler, SequenceSampler
+from graphc.io.workers import get_worker_info
+
+# fmt: off
+__all__ = [
+    "BatchSampler", "DataLoader", "Dataset", "IterableDataset", "RandomSampler", "Sampler", "SequenceSampler", "Subset",
+    "TensorDataset", "get_worker_info", "random_split",
+]

@@ -3,7 +3,8 @@
 # ruff: noqa: F403
 
 from graphc.nn import functional, initializer, layer
-from graphc.nn.layer import Layer, activation, common, container, conv, loss, norm, pooling
+from graphc.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
+from graphc.nn.layer import Layer, activation, common, container, conv, loss, norm, pooling, rnn, rnn_cells, transformer
 from graphc.nn.layer.activation import *
 from graphc.nn.layer.common import *
 from graphc.nn.layer.container import *
@@ -11,7 +12,19 @@ from graphc.nn.layer.conv import *
 from graphc.nn.layer.loss import *
 from graphc.nn.layer.norm import *
 from graphc.nn.layer.pooling import *
+from graphc.nn.layer.rnn import *
+from graphc.nn.layer.rnn_cells import *
+from graphc.nn.layer.transformer import *
 
-__all__ = ["Layer", "functional", "initializer", "layer", "loss"]
-for _group in (activation, common, container, conv, loss, norm, pooling):
+__all__ = [
+    "ClipGradByGlobalNorm",
+    "ClipGradByNorm",
+    "ClipGradByValue",
+    "Layer",
+    "functional",
+    "initializer",
+    "layer",
+    "loss",
+]
+for _group in (activation, common, container, conv, loss, norm, pooling, rnn, rnn_cells, transformer):
     __all__ += _group.__all__

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,26 +19,13 @@ from graphc.ops.api import as_axis
 from graphc.ops.mode import in_dynamic_mode, mode
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import snapshot
-from graphc.utils import unique_name
+from graphc.utils import nests, unique_name
 
 __all__ = ["case", "cond", "fc", "switch_case", "while_loop"]
 
 Branch = Callable[[], Any]
 
-
-def _map(function: Callable[[Any], Any], nest: Any) -> Any:
-    """Apply `function` to the leaves of lists, tuples and dicts, those of a dict in the order of its sorted keys."""
-    if isinstance(nest, dict):
-        mapped = {key: _map(function, nest[key]) for key in sorted(nest, key=repr)}
-        return {key: mapped[key] for key in nest}
-    if isinstance(nest, list | tuple):
-        parts = [_map(function, part) for part in nest]
-        return nest._make(parts) if hasattr(nest, "_make") else type(nest)(parts)
-    return function(nest)
-
-
-def _is_data(leaf: object) -> bool:
-    return isinstance(leaf, Tensor | int | float | complex | np.ndarray | np.generic)
+_DATA = Tensor | int | float | complex | np.ndarray | np.generic  # The leaves that become tensors.
 
 
 def _as_tensor(leaf: Any, dtype: DType | None = None) -> Tensor:
@@ -53,29 +40,12 @@ def _as_tensor(leaf: Any, dtype: DType | None = None) -> Tensor:
     return core.full((), leaf, dtype if dtype and fits else own)
 
 
-def _data(nest: Any) -> list[Any]:
-    leaves: list[Any] = []
-    _map(leaves.append, nest)
-    return list(filter(_is_data, leaves))
-
-
-def _filled(nest: Any, tensors: Sequence[Tensor]) -> Any:
-    supply: Iterator[Tensor] = iter(tensors)
-    return _map(lambda leaf: next(supply) if _is_data(leaf) else leaf, nest)
-
-
-def _outline(nest: Any) -> Any:
-    """The structure alone, for comparing. Lists and tuples are interchangeable."""
-    if isinstance(nest, dict):
-        return {key: _outline(part) for key, part in nest.items()}
-    if isinstance(nest, list | tuple):
-        return [_outline(part) for part in nest]
-    return "tensor" if _is_data(nest) else nest
-
-
-def _require_alike(first: Any, second: Any, message: str) -> None:
-    if _outline(first) != _outline(second):
-        raise located(ShapeError, message.format(_outline(first), _outline(second)))
+def _matching(first: Any, second: Any, message: str) -> list[Any]:
+    """The data of `second`, which must have the structure of `first`, in the order of `first`."""
+    outlines = [nests.outline(nest, _DATA) for nest in (first, second)]
+    if outlines[0] != outlines[1]:
+        raise located(ShapeError, message.format(*outlines))
+    return nests.leaves_like(first, second, _DATA)
 
 
 def _require_callable(**functions: object) -> None:
@@ -90,10 +60,10 @@ def _predicate(pred: object) -> Tensor:
     return control_flow.as_predicate(_as_tensor(pred))
 
 
-def _named(nest: Any, name: str | None) -> Any:
-    for tensor in _data(nest) if name is not None else ():
-        tensor.name = name
-    return nest
+def _rebuilt(nest: Any, tensors: Sequence[Tensor], name: str | None = None) -> Any:
+    for tensor in tensors if name is not None else ():
+        tensor.name = str(name)
+    return nests.fill(nests.extract(nest, _DATA)[1], tensors)
 
 
 def cond(
@@ -119,13 +89,13 @@ def cond(
     def record(branch: Branch) -> list[Tensor]:
         returned.append(branch())
         labels = f" for {list(return_names)}".replace("{", "{{").replace("}", "}}") if return_names else ""
-        _require_alike(returned[0], returned[-1], "true_fn returns {} but false_fn returns {}" + labels)
-        tensors = [_as_tensor(leaf, dtypes.get(position)) for position, leaf in enumerate(_data(returned[-1]))]
+        leaves = _matching(returned[0], returned[-1], "true_fn returns {} but false_fn returns {}" + labels)
+        tensors = [_as_tensor(leaf, dtypes.get(position)) for position, leaf in enumerate(leaves)]
         dtypes.update(enumerate(tensor.dtype for tensor in tensors))
         return tensors
 
     results = control_flow.cond(predicate, lambda: record(branches[0]), lambda: record(branches[1]))
-    return _named(_filled(returned[0], results), name)
+    return _rebuilt(returned[0], results, name)
 
 
 def while_loop(
@@ -135,7 +105,7 @@ def while_loop(
     is_test: bool = False,
     name: str | None = None,
 ) -> Any:
-    """Repeat `loop_vars = body(*loop_vars)` while `cond(*loop_vars)` holds, and return them as a list.
+    """Repeat `loop_vars = body(*loop_vars)` while `cond(*loop_vars)` holds, and return them.
 
     In a Program the body must keep their structure, dtypes and ranks; sizes may change. What a gradient needs is
     saved only if one is asked for, so `is_test` makes no difference.
@@ -148,25 +118,27 @@ def while_loop(
 
     def advance(variables: list[Any]) -> list[Any]:
         returned = body(*variables)
-        is_bare = not isinstance(returned, list | tuple) or _outline([returned]) == _outline(variables)
-        stepped = [returned] if is_bare else list(returned)
-        _require_alike(variables, stepped, "the loop variables are {} but the body returns {}")
-        return stepped
+        is_bare = nests.outline([returned], _DATA) == nests.outline(variables, _DATA)
+        return [returned] if is_bare or not isinstance(returned, list | tuple) else list(returned)
 
     start = list(loop_vars)
     if in_dynamic_mode():
         while _predicate(cond(*start)):
             start = advance(start)
-        return start
+            if len(start) != len(loop_vars):
+                raise located(ShapeError, f"the body returns {len(start)} values for {len(loop_vars)} loop variables")
+        return tuple(start) if isinstance(loop_vars, tuple) else start
 
     def step(carries: list[Tensor]) -> list[Tensor]:
-        stepped = _data(advance(_filled(start, carries)))
+        message = "the loop variables are {} but the body returns {}"
+        stepped = _matching(start, advance(_rebuilt(start, carries)), message)
         return [_as_tensor(leaf, carry.dtype) for leaf, carry in zip(stepped, carries, strict=True)]
 
     def test(carries: list[Tensor]) -> Tensor:
-        return _predicate(cond(*_filled(start, carries)))
+        return _predicate(cond(*_rebuilt(start, carries)))
 
-    return _named(_filled(start, control_flow.while_loop(test, step, list(map(_as_tensor, _data(start))))), name)
+    initial = [_as_tensor(leaf) for leaf in nests.extract(start, _DATA)[0]]
+    return _rebuilt(start, control_flow.while_loop(test, step, initial), name)
 
 
 def _first_true(pairs: Sequence[tuple[Tensor, Branch]], default: Branch, name: str | None = None) -> Any:

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
 from graphc.framework.initializers import Initializer
@@ -21,6 +22,9 @@ from graphc.ops.tensor import Tensor
 from graphc.utils import unique_name
 
 _HOOK_KEYS = itertools.count()
+
+# Tells to_static which Layers a function calls.
+call_observer: ContextVar[Callable[[Layer], None] | None] = ContextVar("call_observer", default=None)
 
 
 class _Hook(NamedTuple):
@@ -81,6 +85,8 @@ class Layer(LayerTree):
     forward: Callable[..., Any] = _forward_missing  # Typed as an attribute, since each subclass has its own signature.
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        if observe := call_observer.get():
+            observe(self)
         for hook in tuple(self._forward_pre_hooks.values()):
             changed = hook.function(self, inputs, kwargs) if hook.with_kwargs else hook.function(self, inputs)
             if changed is not None and hook.with_kwargs:

@@ -1,0 +1,86 @@
+"""Data sets: samples by index, or as a stream."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+from graphc.ir.errors import ArgumentError, ShapeError, UnsupportedError, located
+from graphc.ops.math import randperm
+from graphc.ops.tracing import eagerly
+
+Sample = TypeVar("Sample")
+
+
+class Dataset(Generic[Sample]):
+    """The base of data sets. A subclass defines `__getitem__` and `__len__`."""
+
+    def __getitem__(self, idx: int) -> Sample:
+        raise NotImplementedError(f"{type(self).__name__} does not define __getitem__")
+
+    def __len__(self) -> int:
+        raise NotImplementedError(f"{type(self).__name__} does not define __len__")
+
+
+class _NotIndexed(TypeError, RuntimeError):
+    """Paddle raises RuntimeError, and `list` takes only a TypeError to mean that there is no length."""
+
+
+class IterableDataset(Dataset[Sample]):
+    """The base of streams of samples. A subclass defines `__iter__`, which each worker of a DataLoader runs."""
+
+    def __iter__(self) -> Iterator[Sample]:
+        raise NotImplementedError(f"{type(self).__name__} does not define __iter__")
+
+    def __getitem__(self, idx: int) -> Sample:
+        raise _NotIndexed(f"{type(self).__name__} is a stream, and cannot be indexed")
+
+    def __len__(self) -> int:
+        raise _NotIndexed(f"{type(self).__name__} is a stream, and has no length")
+
+
+class TensorDataset(Dataset[tuple[Any, ...]]):
+    """Sample `i` is the tuple of row `i` of each tensor or array."""
+
+    def __init__(self, tensors: Sequence[Any]) -> None:
+        lengths = [tensor.shape[0] for tensor in tensors]
+        if len(set(lengths)) != 1:
+            raise located(ShapeError, f"the tensors must have equally many rows, not {lengths}")
+        self.tensors = tensors
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        return tuple(tensor[index] for tensor in self.tensors)
+
+    def __len__(self) -> int:
+        return int(self.tensors[0].shape[0])
+
+
+class Subset(Dataset[Sample]):
+    """The samples of `dataset` at `indices`."""
+
+    def __init__(self, dataset: Dataset[Sample], indices: Sequence[int]) -> None:
+        self.dataset, self.indices = dataset, indices
+
+    def __getitem__(self, idx: int) -> Sample:
+        return self.dataset[self.indices[idx]]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def random_split(dataset: Dataset[Sample], lengths: Sequence[float], generator: None = None) -> list[Subset[Sample]]:
+    """Disjoint random subsets of these lengths, or of these fractions of the whole. `seed` fixes the choice."""
+    if generator is not None:
+        raise located(UnsupportedError, "generator is not supported; call seed instead")
+    counts = [int(length) for length in lengths]
+    if math.isclose(sum(lengths), 1):
+        counts = [int(fraction * len(dataset)) for fraction in lengths]
+        for extra in range(len(dataset) - sum(counts)):
+            counts[extra % len(counts)] += 1
+    if sum(counts) != len(dataset) or any(count < 0 for count in counts):
+        raise located(ArgumentError, f"the lengths {list(lengths)} do not divide up {len(dataset)} samples")
+    with eagerly():
+        order = randperm(len(dataset)).array.tolist()
+    return [Subset(dataset, order[a:b]) for a, b in itertools.pairwise([0, *itertools.accumulate(counts)])]

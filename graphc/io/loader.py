@@ -1,0 +1,168 @@
+"""`DataLoader`: from samples to batches of tensors."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.io.datasets import IterableDataset, TensorDataset
+from graphc.io.samplers import BatchSampler, RandomSampler, SequenceSampler, in_groups, require_positive
+from graphc.io.workers import EXHAUSTED, Task, WorkerInfo, prefetched
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.ir.graph import Value
+from graphc.ops.mode import in_dynamic_mode
+from graphc.ops.places import require_cpu
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import eagerly
+
+
+def default_collate_fn(batch: Sequence[Any]) -> Any:
+    """Stack the samples field by field, through dicts and sequences. Strings stay a list."""
+    first = batch[0]
+    if isinstance(first, str | bytes):
+        return list(batch)
+    if isinstance(first, numbers.Number | np.generic):
+        return np.array(batch)
+    if isinstance(first, np.ndarray | Tensor):
+        shapes = {tuple(sample.shape) for sample in batch}
+        if len(shapes) > 1:
+            raise located(
+                ShapeError, f"the samples of a batch differ in shape: {sorted(shapes)}", "hint: pass a collate_fn"
+            )
+        return np.stack([np.asarray(sample) for sample in batch])
+    if isinstance(first, Mapping):
+        return {key: default_collate_fn([sample[key] for sample in batch]) for key in first}
+    if not isinstance(first, Sequence):
+        raise located(DTypeError, f"a sample holds a {type(first).__name__}, which cannot be stacked")
+    if any(len(sample) != len(first) for sample in batch):
+        raise located(ShapeError, "the samples of a batch differ in their number of fields")
+    return [default_collate_fn(field) for field in zip(*batch, strict=True)]
+
+
+def _as_tensors(batch: Any) -> Any:
+    if isinstance(batch, np.ndarray) and batch.dtype.kind not in "OSU":
+        return Tensor(Value.concrete(np.array(batch, order="C")))  # A copy, since a data set may reuse its arrays.
+    if isinstance(batch, Mapping):
+        return {key: _as_tensors(field) for key, field in batch.items()}
+    return [_as_tensors(field) for field in batch] if isinstance(batch, list | tuple) else batch
+
+
+class DataLoader:
+    """Iterates over a data set in batches of eager tensors, which can also be fed to an Executor.
+
+    `num_workers` threads load `prefetch_factor` batches each ahead; the order does not depend on them. Each thread has
+    a shallow copy of an IterableDataset, and all share any other data set. With `return_list=False`, a batch is a
+    list of one feed: a dict keyed by the names of `feed_list`. The arguments that tune Paddle's worker processes and
+    device buffers have no counterpart here, and no effect on the batches.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        feed_list: Sequence[Tensor] | None = None,
+        places: Any = None,
+        return_list: bool = True,
+        batch_sampler: Iterable[Sequence[int]] | None = None,
+        batch_size: int | None = 1,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        collate_fn: Callable[[Any], Any] | None = None,
+        num_workers: int = 0,
+        use_buffer_reader: bool = True,
+        reader_buffer_size: int = 2,
+        prefetch_factor: int = 2,
+        use_shared_memory: bool = True,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], object] | None = None,
+        persistent_workers: bool = False,
+    ) -> None:
+        for place in places if isinstance(places, list | tuple) else [places]:
+            require_cpu(place)
+        if num_workers < 0 or timeout < 0:
+            raise located(ArgumentError, f"num_workers={num_workers} and timeout={timeout} must not be negative")
+        require_positive(prefetch_factor, "prefetch_factor")
+        if not return_list and feed_list is None and not in_dynamic_mode():
+            raise located(ArgumentError, "return_list=False needs a feed_list to name the fields")
+        if batch_sampler is not None and (batch_size != 1 or shuffle or drop_last):
+            raise located(ArgumentError, "a batch_sampler leaves no room for batch_size, shuffle or drop_last")
+        if batch_size is not None:
+            require_positive(batch_size, "batch_size")
+        if isinstance(dataset, IterableDataset):
+            if shuffle or batch_sampler is not None:
+                raise located(ArgumentError, "an IterableDataset takes neither shuffle nor a batch_sampler")
+        elif batch_sampler is None and batch_size is not None:
+            batch_sampler = BatchSampler(dataset, None, shuffle, batch_size, drop_last)
+        self.dataset, self.batch_sampler, self.batch_size = dataset, batch_sampler, batch_size
+        self.shuffle, self.drop_last, self.collate_fn = shuffle, drop_last, collate_fn
+        self.num_workers, self.prefetch_factor = num_workers, prefetch_factor
+        self.timeout, self.worker_init_fn = timeout, worker_init_fn
+        self._feed_names = None if return_list or feed_list is None else [feed.name for feed in feed_list]
+
+    def _keys(self) -> Any:
+        """A list of indices for each batch, or with `batch_size=None` one index."""
+        if self.batch_sampler is not None:
+            return self.batch_sampler
+        return (RandomSampler if self.shuffle else SequenceSampler)(self.dataset)
+
+    def __len__(self) -> int:
+        return len(self.dataset if isinstance(self.dataset, IterableDataset) else self._keys())
+
+    def _collate(self, samples: Any) -> Any:
+        if self.collate_fn is not None:
+            return self.collate_fn(samples)
+        return samples if self.batch_size is None else default_collate_fn(samples)
+
+    def _deliver(self, collated: Any) -> Any:
+        batch = _as_tensors(collated)
+        if self._feed_names is None:
+            return batch
+        fields = batch if isinstance(batch, list) else list(batch.values()) if isinstance(batch, dict) else [batch]
+        if len(fields) != len(self._feed_names):
+            raise located(ArgumentError, f"a batch has {len(fields)} fields for the feeds {self._feed_names}")
+        return [dict(zip(self._feed_names, fields, strict=True))]
+
+    def _load(self, key: Any) -> Any:
+        dataset = self.dataset
+        if self.batch_size is None:
+            return self._deliver(self._collate(dataset[key]))
+        if type(dataset) is TensorDataset and self.collate_fn is None:  # One gather, not one for each sample.
+            return self._deliver([np.asarray(tensor)[list(key)] for tensor in dataset.tensors])
+        return self._deliver(self._collate([dataset[index] for index in key]))
+
+    def _stream(self, dataset: Iterable[Any]) -> Iterator[Any]:
+        for samples in dataset if self.batch_size is None else in_groups(dataset, self.batch_size, self.drop_last):
+            yield self._deliver(self._collate(samples))
+
+    def __iter__(self) -> Iterator[Any]:
+        is_stream = isinstance(self.dataset, IterableDataset)
+        if not self.num_workers:
+            return _eagerly_drawn(self._stream(self.dataset) if is_stream else map(self._load, self._keys()))
+        datasets = [copy.copy(self.dataset) if is_stream else self.dataset for _ in range(self.num_workers)]
+        workers = [WorkerInfo(number, self.num_workers, dataset) for number, dataset in enumerate(datasets)]
+        streams = [self._stream(dataset) for dataset in datasets] if is_stream else []
+        keys = iter(() if is_stream else self._keys())
+
+        def next_task(worker: WorkerInfo) -> Task | None:
+            if is_stream:
+                return functools.partial(next, streams[worker.id], EXHAUSTED)
+            key = next(keys, EXHAUSTED)
+            return None if key is EXHAUSTED else functools.partial(self._load, key)
+
+        return prefetched(workers, self.worker_init_fn, next_task, self.prefetch_factor, self.timeout or None)
+
+    __call__ = __iter__
+
+
+def _eagerly_drawn(batches: Iterator[Any]) -> Iterator[Any]:
+    """A data set's own tensor ops must not be recorded, even while the consumer is in static mode."""
+    while True:
+        with eagerly():
+            batch = next(batches, EXHAUSTED)
+        if batch is EXHAUSTED:
+            return
+        yield batch
