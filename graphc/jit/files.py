@@ -136,9 +136,16 @@ class TranslatedLayer(Layer):
         def source(op: Op) -> Tensor:
             return feeds[op.attrs["name"]] if op.kind is prim.data else snapshot(self._variable(op.attrs["name"]))
 
-        block = Block()
-        block.ops, block.results = program.block.ops, [*program.block.results, *program.updates.values()]
-        results = replay(block, [], source=source)
+        whole = Block()
+        whole.ops, whole.results = program.block.ops, [*program.block.results, *program.updates.values()]
+        # A trace takes data that is older than itself for a variable, so the literals are made anew.
+        literals = {value: Value.concrete(value.array) for value in _operands(whole) if value.array is not None}
+        results = replay(whole.copy_into(Block(), literals), [], source=source)
         for name, value in zip(program.updates, results[len(program.block.results) :], strict=True):
             rebind(self._variable(name), value)
         return map_leaves(self._model.outputs, lambda position: None if position is None else results[position])
+
+
+def _operands(block: Block) -> list[Value]:
+    inner = (value for op in block.walk() for part in op.blocks for value in part.results)
+    return [*block.results, *inner, *(value for op in block.walk() for value in op.inputs)]
