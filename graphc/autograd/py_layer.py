@@ -37,6 +37,11 @@ class PyLayerContext:
         """These outputs get `stop_gradient=True`."""
         self._constant = set(args)
 
+    def set_grad_in_dtype_consistent(self, flag: bool) -> None:
+        """`backward` always gets each gradient in its output's dtype, so only True is accepted."""
+        if not flag:
+            raise located(UnsupportedError, "flag=False is not supported: a gradient has its tensor's dtype")
+
     def set_materialize_grads(self, value: bool) -> None:
         """With False, an eager `backward` gets None instead of zeros for an output that has no gradient."""
         self._materialize = value

@@ -29,8 +29,9 @@ def _seeds(outputs: Sequence[Tensor], given: Any) -> list[Tensor]:
     if not outputs or len(seeds) != len(outputs):
         raise located(ArgumentError, f"there are {len(outputs)} outputs and {len(seeds)} initial gradients")
     for output, seed in zip(outputs, seeds, strict=True):
-        known = seed is not None and isinstance(seed.count, int) and isinstance(output.count, int)
-        if known and seed.sizes != output.sizes and not seed.count == output.count == 1:
+        if seed is None or not (isinstance(seed.count, int) and isinstance(output.count, int)):
+            continue
+        if seed.sizes != output.sizes and not seed.count == output.count == 1:
             raise located(ShapeError, f"the output is {output.type}, but its initial gradient is {seed.type}")
     return [
         core.full(y.sizes, 1, y.dtype) if seed is None else core.reshape(seed, y.sizes)

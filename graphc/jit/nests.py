@@ -77,7 +77,7 @@ class _Identity:
         return id(self.item)
 
 
-def as_key(structure: Any) -> Hashable:
+def as_key(structure: Any) -> object:
     """A key that is equal for two structures only if a function cannot tell them apart."""
     parts = parts_of(structure)
     if parts is not None:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,9 @@ class _Traces:
     """A function's traces, the latest used first. A copy of the function starts with none."""
 
     def __init__(self) -> None:
-        self.entries: list[tuple[Hashable, Trace]] = []
+        self.entries: list[tuple[object, Trace]] = []
 
-    def obtain(self, key: Hashable, make: Callable[[], Trace]) -> Trace:
+    def obtain(self, key: object, make: Callable[[], Trace]) -> Trace:
         entries = self.entries
         usable = (entry for entry in entries if entry[0] == key and entry[1].surroundings.unchanged())
         entry = next(usable, None) or (key, make())

@@ -27,7 +27,7 @@ def _outline(layer: Layer) -> list[Hashable]:
 
 
 class Surroundings:
-    """Filled while a function is traced. Afterwards it supplies the current tensors, and tells if the trace is stale."""
+    """Filled while a function is traced. Later it supplies the current tensors, and tells if the trace is stale."""
 
     def __init__(self) -> None:
         self._start = next(SERIALS)

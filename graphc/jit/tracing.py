@@ -99,7 +99,7 @@ def trace_for_export(
     """
     forward = layer_or_function.forward if isinstance(layer_or_function, Layer) else layer_or_function
     input_spec = getattr(forward, "input_spec", None) if input_spec is None else input_spec
-    described = (list(input_spec), {}) if input_spec is not None else getattr(forward, "latest_arguments", None)
+    described: Any = (list(input_spec), {}) if input_spec is not None else getattr(forward, "latest_arguments", None)
     names = [p.name for p in inspect.signature(forward).parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
     if described is None and names:
         hint = "hint: pass input_spec, or call the to_static function once"

@@ -2,8 +2,8 @@
 
 from graphc.optimizer import lr
 from graphc.optimizer.adam import Adam, AdamW
-from graphc.optimizer.adaptive import Adagrad, RMSProp
+from graphc.optimizer.adaptive import Adadelta, Adagrad, RMSProp
 from graphc.optimizer.optimizer import Optimizer
 from graphc.optimizer.sgd import SGD, Momentum
 
-__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]
+__all__ = ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]

@@ -81,3 +81,36 @@ class RMSProp(Optimizer):
         state = [self._add_accumulator(kind, parameter) for kind in ("momentum", "mean_square", "mean_grad")]
         hyperparameters = [rate, options["rho"], options["epsilon"], options["momentum"]]
         _rmsprop_update(gradient, hyperparameters, [parameter, *state[: 3 if options["centered"] else 2]])
+
+
+@UpdateRule
+def _adadelta_update(gradient: Tensor, rate: Tensor, rho: Tensor, epsilon: Tensor, *state: Tensor) -> list[Tensor]:
+    weight, gradient_square, step_square = state
+    gradient_square = rho * gradient_square + (1 - rho) * squared(gradient)
+    step = gradient * apply(prim.sqrt, (step_square + epsilon) / (gradient_square + epsilon))
+    return [weight - rate * step, gradient_square, rho * step_square + (1 - rho) * squared(step)]
+
+
+class Adadelta(Optimizer):
+    """`s = g * sqrt((u + epsilon) / (r + epsilon))`, then `w -= learning_rate * s`.
+
+    `r` and `u` are the running means of `g ** 2` and `s ** 2`, which decay by `rho`.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        epsilon: float = 1e-6,
+        rho: float = 0.95,
+        parameters: Parameters = None,
+        weight_decay: WeightDecay = None,
+        grad_clip: ClipGradBase | None = None,
+        name: str | None = None,
+    ) -> None:
+        require_within(math.inf, rho=rho, epsilon=epsilon)
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        self._defaults = {"rho": rho, "epsilon": epsilon}
+
+    def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:
+        means = [self._add_accumulator(kind, parameter) for kind in ("_avg_squared_grad", "_avg_squared_update")]
+        _adadelta_update(gradient, [rate, options["rho"], options["epsilon"]], [parameter, *means])

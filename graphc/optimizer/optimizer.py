@@ -257,7 +257,7 @@ class Optimizer:
         return self._state.obtain(MASTER, parameter, type, lambda: core.cast(parameter, DType.float32))
 
     def _kind(self, name: str, parameter: Tensor) -> str:
-        return "_".join(filter(None, [self._has_master(parameter) and f"{MASTER}_0", self._name, name]))
+        return "_".join(filter(None, [f"{MASTER}_0" if self._has_master(parameter) else None, self._name, name]))
 
     def _add_accumulator(
         self,

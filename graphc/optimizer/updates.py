@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from graphc.ir.dtypes import DType
+from graphc.ir.graph import Block, Op, Value
+from graphc.ir.types import TensorType
 from graphc.ops import core
 from graphc.ops.composite import Composite, composite
 from graphc.ops.row_gradient import as_rows, merge_rows, scatter_in_place
 from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import current_frame, rebind
+from graphc.ops.tracing import REFERENCE, bind, current_frame, rebind
 
 Hyperparameter = Tensor | float
 
@@ -23,7 +28,8 @@ def working_dtype(dtype: DType) -> DType:
 class UpdateRule:
     """Decorates `function(gradient, *hyperparameters, *state, **attrs) -> new state`, and makes it one op.
 
-    The first of the state is the parameter. Hyperparameters are 0-d operands, so that they may vary between runs.
+    The function uses primitives only. The first of the state is the parameter. Hyperparameters are 0-d operands, so
+    that they may vary between runs.
     """
 
     def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
@@ -35,7 +41,7 @@ class UpdateRule:
             return [core.cast(new, old.dtype) for new, old in zip(results, state, strict=True)]
 
         update.__doc__ = function.__doc__
-        self.op: Callable[..., Any] = Composite(update, function.__name__.strip("_"))
+        self._op: Composite[..., Any] = Composite(update, function.__name__.strip("_"))
 
     def __call__(
         self,
@@ -58,16 +64,37 @@ class UpdateRule:
         if sparse:
             ids, gradient, _ = merge_rows(*sparse)
             old = [core.gather(table, ids) for table in state]
-        new = self.op(gradient, *numbers, *old, *counters, training=True, updated=len(old) + len(counters), **attrs)
-        for position, (variable, value) in enumerate(zip([*state, *counters], _listed(new), strict=True)):
+        attrs |= {"training": True, "updated": len(old) + len(counters)}
+        operands = [gradient, *numbers, *old, *counters]
+        if current_frame() is None:
+            # The rule is elementwise, so its trace on 0-d tensors serves every shape.
+            types = [TensorType(x.dtype, ()) for x in (gradient, *numbers, *old)] + [x.type for x in counters]
+            new = _evaluate(self._op.body(types, attrs), operands)
+        else:
+            new = bind(self._op, *operands, **attrs)
+        for position, (variable, value) in enumerate(zip([*state, *counters], new, strict=True)):
             if ids is not None and position < len(state):
                 write_rows(variable, ids, value, add=False)  # Repeated ids write equal rows.
             else:
                 rebind(variable, value)
 
 
-def _listed(results: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
-    return [results] if isinstance(results, Tensor) else results
+def _evaluate(body: Block, operands: Sequence[Tensor]) -> list[Tensor]:
+    """Run a rule straight on arrays. Dispatching each op would cost many times a small parameter's arithmetic."""
+    arrays = {param: x.array for param, x in zip(body.params, operands, strict=True)}
+    with np.errstate(all="ignore"):
+        for op, dead in _steps(body):
+            arrays[op.results[0]] = REFERENCE[op.kind](*[arrays.get(v, v.array) for v in op.inputs], **op.attrs)
+            for value in dead:
+                del arrays[value]
+    return [core.constant(np.asarray(arrays[value], value.type.dtype.numpy)) for value in body.results]
+
+
+@functools.lru_cache(maxsize=64)
+def _steps(body: Block) -> list[tuple[Op, list[Value]]]:
+    """Each op with the Values that it is the last to use, so that a large parameter has few temporaries at a time."""
+    last_users = {value: op for op in body.ops for value in op.inputs if value.block and value not in body.results}
+    return [(op, [value for value, user in last_users.items() if user is op]) for op in body.ops]
 
 
 def as_scalar(number: Hyperparameter, dtype: DType) -> Tensor:
