@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphc.ops.places import CPUPlace, require_cpu
+from graphc.ops.tensor import Tensor
 
 __all__ = ["get_device", "is_compiled_with_cuda", "set_device"]
 
@@ -13,9 +14,9 @@ def set_device(device: str | CPUPlace) -> CPUPlace:
     return CPUPlace()
 
 
-def get_device() -> str:
-    """The name of the device that ops run on."""
-    return "cpu"
+def get_device(input: Tensor | None = None) -> str | int:
+    """The name of the device that ops run on; or, for a tensor, the number of its device, which for the CPU is -1."""
+    return "cpu" if input is None else -1
 
 
 def is_compiled_with_cuda() -> bool:

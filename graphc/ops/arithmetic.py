@@ -135,6 +135,8 @@ def not_equal(x: Operand, y: Operand) -> Tensor:
 
 
 def divide(x: Operand, y: Operand) -> Tensor:
+    if not (isinstance(x, Tensor) and isinstance(y, Tensor)):  # `bytes / 256` is fine, although 256 is no uint8.
+        x, y = (float(v) if type(v) is int else v for v in map(_plain, (x, y)))
     return apply(prim.div, *map(inexact, promote(x, y)))
 
 
@@ -155,6 +157,8 @@ def floor_divide(x: Operand, y: Operand) -> Tensor:
 
 @composite
 def _floor_divide_floats(x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype.is_half:
+        return core.cast(core.cast(x, DType.float32) // core.cast(y, DType.float32), x.dtype)
     # floor(x / y) is off by one where the division rounds up to a whole number, as in 1 // 0.1.
     quotient = apply(prim.floor, x / y)
     exact = apply(prim.round_, (x - apply(prim.mod, x, y)) / y)

@@ -30,8 +30,14 @@ seeding = [object()]  # Its item is replaced by each call of `seed`.
 
 def seed(seed: int) -> None:
     """Restart the random numbers of eager mode and of every Scope."""
+    with eagerly():
+        restart(_mix(core.scalar(int(seed) % 2**64, DType.uint64)))
+
+
+def restart(state: Tensor) -> None:
+    """Continue from this concrete state, in eager mode and in every Scope."""
     with eagerly(), using(grad_enabled=False):
-        rebind(generator, _mix(core.scalar(int(seed) % 2**64, DType.uint64)))
+        rebind(generator, state)
     seeding[0] = object()
 
 

@@ -58,6 +58,7 @@ class Tensor:
     state_name: str | None = None  # Set for parameters and buffers: in a Program they are this variable of the Scope.
     is_parameter = False
     persistable = False
+    origin: weakref.ref[Tensor] | None = None  # The tensor that `detach` made this one from.
     grad: Any = None
     _name: str | None = None
 

@@ -218,6 +218,8 @@ def rebind(tensor: Tensor, new: Tensor) -> Tensor:
     if tensor.state_name is not None and new.type != tensor.type:
         raise located(ShapeError, f"cannot assign {new.type} to {tensor.state_name!r}, which is {tensor.type}")
     frame = current_frame()
+    if frame is None and tensor.origin is not None:
+        _write_through(tensor, new)
     if frame is not None:
         value = frame.read(new)
         if value.block is None:
@@ -232,3 +234,13 @@ def rebind(tensor: Tensor, new: Tensor) -> Tensor:
     else:
         tensor.value = new.value
     return tensor
+
+
+def _write_through(detached: Tensor, new: Tensor) -> None:
+    """Let `w.detach()[i] = v` and `w.data.add_(v)` reach the leaf `w`, as long as the two hold the same elements."""
+    origin = detached.origin() if detached.origin else None
+    if origin is None or origin.value.producer is not None or origin.type != new.type:
+        return
+    if origin.value.array is detached.value.array:
+        with using(grad_enabled=False):
+            rebind(origin, Tensor(Value.concrete(new.array)))

@@ -17,6 +17,7 @@ from graphc.ops.api import public
 from graphc.ops.mode import mode
 from graphc.ops.places import require_cpu
 from graphc.ops.tensor import Tensor, UnknownSize
+from graphc.ops.tracing import read
 
 Members = TypeVar("Members", bound=type[Tensor])
 
@@ -48,6 +49,7 @@ def factory(*, loose_sizes: bool = False, **aliases: str) -> Callable[[Callable[
                 result.stop_gradient = False
             return result
 
+        _call.__code__ = _call.__code__.replace(co_name=function.__name__)  # Errors name the op after its frame.
         made, signature = functools.wraps(op)(_call), inspect.signature(op)
         made.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *_OPTIONS])  # type: ignore[attr-defined]
         return made
@@ -71,6 +73,12 @@ def dtype_or(dtype: DTypeLike | None, fallback: DType | None = None) -> DType:
 def working_dtype(dtype: DType) -> DType:
     """Where a formula of several steps is evaluated, so that half precision rounds only once."""
     return dtype if dtype.is_inexact and not dtype.is_half else DType.float32
+
+
+def known(*scalars: Tensor) -> list[Any] | None:
+    """The values of 0-d tensors as Python numbers, unless one of them is computed by a Program."""
+    arrays = [array for array in (read(scalar).array for scalar in scalars) if array is not None]
+    return [array.item() for array in arrays] if len(arrays) == len(scalars) else None
 
 
 def widened(x: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from graphc.ir.sizes import Shape
 from graphc.ops import core
 from graphc.ops.api import public
 from graphc.ops.composite import composite
-from graphc.ops.mode import mode
+from graphc.ops.mode import mode, using
 from graphc.ops.places import require_cpu
 from graphc.ops.tensor import Tensor, UnknownSize
 from graphc.ops.tracing import REFERENCE, apply, current_frame, rebind
@@ -21,7 +21,7 @@ from graphc.ops.tracing import REFERENCE, apply, current_frame, rebind
 # fmt: off
 __all__ = [
     "assign", "cast", "clone", "finfo", "from_dlpack", "iinfo", "is_complex", "is_floating_point", "is_integer",
-    "is_tensor", "numel", "rank", "shape", "to_tensor",
+    "is_tensor", "numel", "rank", "shape", "to_tensor", "tolist",
 ]
 # fmt: on
 
@@ -87,6 +87,17 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, place: object = None, s
     return result
 
 
+def numbers(x: Tensor) -> Array:
+    """The elements of an eager tensor in a dtype that NumPy knows."""
+    return x.array.astype(np.float32) if x.dtype is DType.bfloat16 else x.array
+
+
+@public(method=True)
+def tolist(x: Tensor) -> Any:
+    """The elements as nested lists of Python numbers."""
+    return numbers(x).tolist()
+
+
 def from_dlpack(dlpack: Any, *, device: object = None, copy: bool | None = None) -> Tensor:
     """A tensor with a copy of the data of any object that has `__dlpack__`."""
     require_cpu(device)
@@ -106,7 +117,10 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
         dtype = output.dtype if output is not None and output.state_name is not None else None
         x = to_tensor(np.array(x) if isinstance(x, list | tuple) and not _holds_tensors(x) else x, dtype)
     copy = apply(prim.identity, x)
-    return copy if output is None else rebind(output, copy)
+    if output is None:
+        return copy
+    with using(grad_enabled=not copy.stop_gradient):  # A trainable tensor that is given plain data stays trainable.
+        return rebind(output, copy)
 
 
 @public(method=True)

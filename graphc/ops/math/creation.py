@@ -15,7 +15,7 @@ from graphc.ops import core
 from graphc.ops.api import as_int, public
 from graphc.ops.arithmetic import maximum, select
 from graphc.ops.composite import composite
-from graphc.ops.math.common import as_scalar, dtype_or, factory
+from graphc.ops.math.common import as_scalar, dtype_or, factory, known
 from graphc.ops.symbolic import as_shape, as_size
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply
@@ -89,14 +89,15 @@ def _is_fractional(number: Any) -> bool:
 
 
 def _steps_between(start: Tensor, end: Tensor, step: Tensor) -> Size:
-    if all(bound.value.array is not None for bound in (start, end, step)):
-        first, last, stride = (bound.array.item() for bound in (start, end, step))
+    if bounds := known(start, end, step):
+        first, last, stride = bounds
         if stride == 0 or not math.isfinite((last - first) / stride):
             raise located(ArgumentError, f"cannot count from {first} to {last} in steps of {stride}")
         return max(
             0, int(-((first - last) // stride)) if start.dtype.is_integer else math.ceil((last - first) / stride)
         )
-    step = core.check(step, step == 0, "value", "the step must not be 0")
+    if known(step) in (None, [0]):
+        step = core.check(step, step == 0, "value", "the step must not be 0")
     behind = (start - end) // step if start.dtype.is_integer else apply(prim.floor, (start - end) / step)
     return as_size(maximum(core.cast(-behind, DType.int64), 0))
 

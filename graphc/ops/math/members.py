@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,20 @@ from graphc.ir.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeEr
 from graphc.ir.graph import Value
 from graphc.ops import core
 from graphc.ops.math.common import as_scalar, tensor_members
-from graphc.ops.math.conversion import cast, to_tensor
+from graphc.ops.math.conversion import cast, numbers, to_tensor
 from graphc.ops.mode import mode, using
 from graphc.ops.places import CPUPlace, require_cpu
 from graphc.ops.tensor import Tensor, UnknownSize
 from graphc.ops.tracing import rebind
 
 _DLPACK_CPU = (1, 0)
+_NOT_COPIED = ("value", "origin", "_gradient_hooks")
 
 
 def overwrite(x: Tensor, new: Tensor) -> Tensor:
     """Give `x` other elements. It keeps its `stop_gradient` and takes no history."""
     with using(grad_enabled=False):
         return rebind(x, core.detach(new))
-
-
-def _numbers(x: Tensor) -> Array:
-    return x.array.astype(np.float32) if x.dtype is DType.bfloat16 else x.array
 
 
 def _restore(cls: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
@@ -52,13 +50,9 @@ class _Data(Tensor):
         array = np.array(self.array, order="C")
         return array.view(np.uint16) if self.dtype is DType.bfloat16 else array
 
-    def tolist(self) -> Any:
-        """The elements as nested lists of Python numbers."""
-        return _numbers(self).tolist()
-
     def item(self, *index: int) -> Any:
         """One element as a Python number: the only one, or the one at a flat or full index."""
-        array = _numbers(self)
+        array = numbers(self)
         try:
             return array.item(*index)
         except (ValueError, IndexError):
@@ -69,7 +63,7 @@ class _Data(Tensor):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise located(ArgumentError, "a tensor's elements can only be copied into an array")
-        return self.numpy() if dtype is None else np.array(_numbers(self), dtype)
+        return self.numpy() if dtype is None else np.array(numbers(self), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
         return np.array(self.array, order="C").__dlpack__(**options)
@@ -106,7 +100,7 @@ class _Data(Tensor):
         return format(str(self), spec)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        attributes = {key: item for key, item in vars(self).items() if key != "value" and "hooks" not in key}
+        attributes = {key: item for key, item in vars(self).items() if key not in _NOT_COPIED}
         return _restore, (type(self), self.array, self.stop_gradient), attributes
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
@@ -149,15 +143,17 @@ class _Assignment(Tensor):
     requires_grad = property(lambda self: not self.stop_gradient, requires_grad_)
 
     def detach(self) -> Tensor:
-        """The same elements without their history: no gradient flows back through the result."""
-        return core.detach(self)
+        """The same elements without their history. In eager mode, writing to the result changes a leaf tensor too."""
+        detached = core.detach(self)
+        detached.origin = weakref.ref(self)
+        return detached
 
     def detach_(self) -> Tensor:
         """Drop this tensor's history."""
         rebind(self, core.detach(self)).stop_gradient = True
         return self
 
-    data = property(detach, set_value)
+    data = property(detach, lambda self, value: self.set_value(value))
 
 
 @tensor_members

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.dtypes import Array, DType
+from graphc.ir.dtypes import Array
 from graphc.ir.errors import DTypeError, located
 from graphc.ops.math.common import tensor_members
+from graphc.ops.math.conversion import numbers
 from graphc.ops.tensor import Tensor
 
 __all__ = ["set_printoptions"]
@@ -64,8 +65,6 @@ def _elements(array: Array) -> str:
 class _Printing(Tensor):
     def __repr__(self) -> str:
         heading = f"shape={self.shape}, dtype={self.dtype.name}, place=Place(cpu), stop_gradient={self.stop_gradient}"
-        array = self.value.array
-        if array is None:
+        if self.value.array is None:
             return f"Tensor(name={self.name!r}, {heading})"
-        body = _elements(array.astype(np.float32) if self.dtype is DType.bfloat16 else array)
-        return "Parameter containing:\n" * self.is_parameter + f"Tensor({heading},\n{_INDENT}{body})"
+        return f"Tensor({heading},\n{_INDENT}{_elements(numbers(self))})"

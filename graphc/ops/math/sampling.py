@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from graphc.ir import primitives as prim
@@ -13,21 +14,36 @@ from graphc.ops import core
 from graphc.ops.api import as_int, public
 from graphc.ops.arithmetic import inexact, minimum, promote, select
 from graphc.ops.composite import composite
-from graphc.ops.math.common import as_scalar, dtype_or, factory, tensor_members, widened, working_dtype
+from graphc.ops.math.common import as_scalar, dtype_or, factory, known, tensor_members, widened, working_dtype
 from graphc.ops.math.members import overwrite
-from graphc.ops.random_bits import next_key, random_bits, random_unit
+from graphc.ops.places import require_cpu
+from graphc.ops.random_bits import generator, next_key, random_bits, random_unit, restart
 from graphc.ops.symbolic import as_shape, as_size
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply
 
 # fmt: off
 __all__ = [
-    "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
-    "randperm", "standard_normal", "uniform",
+    "bernoulli", "get_rng_state", "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn",
+    "randn_like", "randperm", "set_rng_state", "standard_normal", "uniform",
 ]
 # fmt: on
 
 _MAX_CATEGORY_BITS = 32
+
+
+def get_rng_state(device: object = None) -> list[int]:
+    """The state of eager mode's random numbers. A Program's is in its Scope, and `static.save` stores it."""
+    require_cpu(device)
+    return [int(generator.array)]
+
+
+def set_rng_state(state_list: Sequence[int], device: object = None) -> None:
+    """Continue the random numbers from what `get_rng_state` returned."""
+    require_cpu(device)
+    if not isinstance(state_list, list | tuple) or len(state_list) != 1:
+        raise located(ArgumentError, f"takes the list that get_rng_state returns, not {state_list!r}")
+    restart(core.scalar(as_int(state_list[0], "the state"), DType.uint64))
 
 
 def _inexact_dtype(dtype: DTypeLike | None) -> DType:
@@ -116,10 +132,11 @@ def randint(low: int = 0, high: int | None = None, shape: Any = (1,), dtype: DTy
     """Uniform integers in [low, high), or in [0, low) if `high` is left out."""
     low, high = (0, low) if high is None else (low, high)
     first, end = as_scalar(low, DType.int64, "low"), as_scalar(high, DType.int64, "high")
-    if first.value.array is None or end.value.array is None:
-        end = core.check(end, end <= first, "value", "low is {} and high is {}; low must be less", first, end)
-    elif end.array <= first.array:
-        raise located(ArgumentError, f"low is {first.array} and high is {end.array}; low must be less")
+    message, bounds = "low is {} and high is {}; low must be less", known(first, end)
+    if bounds is None:
+        end = core.check(end, end <= first, "value", message, first, end)
+    elif bounds[1] <= bounds[0]:
+        raise located(ArgumentError, message.format(*bounds))
     return _randint(next_key(), first, end, shape=tuple(as_shape(shape)), dtype=dtype_or(dtype, DType.int64))
 
 
