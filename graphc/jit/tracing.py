@@ -14,7 +14,7 @@ from graphc.ir.program import Program
 from graphc.jit.compiled import CompiledFunction
 from graphc.jit.nests import Slot, extract, fill
 from graphc.jit.surroundings import Surroundings
-from graphc.nn.layer.layers import Layer
+from graphc.nn.layer.layers import Layer, call_observer
 from graphc.ops import core
 from graphc.ops.mode import using
 from graphc.ops.tensor import Tensor
@@ -37,9 +37,11 @@ class Trace:
             self.feeds = _feeds(specs)
             handles = [Tensor(feed.value) for feed in self.feeds]
             args, kwargs = fill(arguments, handles)
+            token = call_observer.set(self.surroundings.note_layer)
             try:
                 returned, self.structure = extract(function(*args, **kwargs), Tensor)
             finally:
+                call_observer.reset(token)
                 assignments = self.surroundings.take_assignments()
             self._places = [place for place, _ in assignments]
             self._modified = [i for i, handle in enumerate(handles) if handle.value is not self.feeds[i].value]
