@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,9 @@ __all__ = ["TranslatedLayer", "load", "save"]
 def save(layer: Callable[..., Any], path: PathLike, input_spec: Sequence[Any] | None = None, **configs: Any) -> None:
     """Export a Layer or a function, in evaluation mode, as `path.pdmodel` and `path.pdiparams`.
 
-    Without `input_spec`, the inputs are those that `to_static` was given, or else those of its latest call.
+    Without `input_spec`, the inputs are those that `to_static` was given, or else those of its latest call, with
+    any batch size if the code allows that.
+
     `jit.load` and `static.load_inference_model` read the result, and need none of the model's source.
     """
     for layout in ("combine_params", "clip_extra"):  # There is one weights file, and no attribute to leave out.
@@ -56,7 +59,7 @@ def save(layer: Callable[..., Any], path: PathLike, input_spec: Sequence[Any] | 
     try:
         for member in modes:
             member.training = False
-        traced, feeds, results, structure = trace_for_export(layer, input_spec)
+        traced, feeds, results, structure = _trace(layer, input_spec)
     finally:
         for member, training in modes.items():
             member.training = training
@@ -70,6 +73,22 @@ def save(layer: Callable[..., Any], path: PathLike, input_spec: Sequence[Any] | 
     weights = {key: Stored(program.variables[str(name)].array, name) for name, key in keys.items()}
     outputs = map_leaves(fill(structure, [Slot(index) for index in range(len(results))]), _position)
     pairs.write_model(path, pairs.Model(program, names, weights, outputs))
+
+
+def _trace(layer: Callable[..., Any], input_spec: Sequence[Any] | None) -> tuple[Program, Any, Any, Any]:
+    """Paddle checks no shapes, so its scripts run a model at other batch sizes than the one it was last called with."""
+    forward = getattr(layer, "forward", layer)
+    arguments, keywords = getattr(forward, "latest_arguments", None) or ((), {})
+    if input_spec is None and getattr(forward, "input_spec", None) is None and arguments and not keywords:
+        with suppress(TypeError, ValueError, NotImplementedError):  # The code needs to know the size.
+            return trace_for_export(layer, map_leaves(arguments, _any_batch))
+    return trace_for_export(layer, input_spec)
+
+
+def _any_batch(item: Any) -> Any:
+    if not isinstance(item, InputSpec) or len(item.shape) < 2 or item.shape[0] == 1:  # A 1 may be squeezed away.
+        return item
+    return InputSpec([-1, *item.shape[1:]], item.dtype, item.name, item.stop_gradient)
 
 
 def _position(output: object) -> int | None:

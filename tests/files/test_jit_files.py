@@ -84,3 +84,12 @@ def test_inference_model_loads_as_a_layer_and_trains(tmp_path):
     loaded = graphc.jit.load(tmp_path / "m")
     loaded(graphc.to_tensor(X)).sum().backward()
     assert loaded.state_dict()["linear_0.b_0"].grad.tolist() == [12, 12]
+
+
+@pytest.mark.parametrize(("function", "batch"), [(lambda x: x / x.shape[0], -1), (lambda x: x / len(x), 6)])
+def test_the_latest_call_fixes_the_batch_size_only_if_the_code_needs_it(function, batch, tmp_path):
+    compiled = graphc.jit.to_static(function)
+    compiled(graphc.to_tensor(X))
+    graphc.jit.save(compiled, tmp_path / "f")
+    assert static.load_inference_model(tmp_path / "f", None)[2][0].shape == [batch, 4]
+    np.testing.assert_allclose(graphc.jit.load(tmp_path / "f")(X).numpy(), X / 6, rtol=1e-6)
