@@ -12,7 +12,6 @@ from graphc.ir import primitives as prim
 from graphc.ir.errors import ArgumentError, located
 from graphc.ir.program import Program
 from graphc.jit.compiled import CompiledFunction
-from graphc.jit.nests import Slot, extract, fill
 from graphc.jit.surroundings import Surroundings
 from graphc.nn.layer.layers import Layer, call_observer
 from graphc.ops import core
@@ -21,6 +20,7 @@ from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply, rebind, recording
 from graphc.static.input_spec import InputSpec
 from graphc.static.program import data
+from graphc.utils.nests import Slot, extract, fill
 
 
 class Trace:

@@ -7,10 +7,10 @@ from harness import assert_close, normal
 import graphc
 from graphc import nn, static
 from graphc.jit import to_static
-from graphc.jit.nests import fill
 from graphc.jit.tracing import trace_for_export
 from graphc.ops.row_gradient import as_rows
 from graphc.static import InputSpec
+from graphc.utils.nests import fill
 
 
 def leaf(*shape, seed=0):
