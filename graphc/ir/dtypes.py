@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +48,7 @@ class DType(enum.Enum):
         if self is DType.bfloat16:
             import ml_dtypes  # Loaded on first use, to keep `import graphc` short.
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return cast("np.dtype[Any]", np.dtype(ml_dtypes.bfloat16))
         return np.dtype(str(self.name))
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+import warnings
 from types import FrameType
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ def user_location() -> Location:
         name = frame.f_code.co_name
         if name.endswith("__") and name not in ("__call__", "__init__"):
             call = name.strip("_")
-        elif name[0] not in "_<" and name != "forward":
+        elif name[0] not in "_<" and name not in ("forward", "located", "warn_at_user"):
             call = name
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno, call)
@@ -84,3 +85,9 @@ def located(kind: type[GraphcError], message: str, *details: str, at: Location |
     location = at or user_location()
     heading = f"{location.call}: {message}" if location.call else message
     return kind("\n  ".join([heading, *details, f"at {location}"]))
+
+
+def warn_at_user(message: str) -> None:
+    """Issue a warning that points at the user's line, however deep in graphc it arises."""
+    where = user_location()
+    warnings.warn_explicit(message, UserWarning, where.file, where.line)

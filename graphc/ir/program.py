@@ -110,6 +110,9 @@ class Program:
         program.name_values()
         return program
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Program:
+        return self.clone()
+
     def _leave_training(self) -> None:
         for op in self.block.walk():
             if op.attrs.get("training") is True:

@@ -63,7 +63,8 @@ class Constraints:
                 self.undecided("fills", part, whole, message)
 
     def broadcast(self, shapes: Sequence[Shape]) -> Shape:
-        if all(shape == shapes[0] for shape in shapes):
+        shapes = [shape for shape in shapes if shape] or [()]
+        if shapes.count(shapes[0]) == len(shapes):
             return shapes[0]
         rank = max(map(len, shapes))
         result = []

@@ -30,14 +30,19 @@ _USUAL_ALIASES = {"input": "x", "other": "y", "dim": "axis"}
 
 
 def public(
-    *, method: bool = False, in_place: bool = False, aliases: Mapping[str, str] | None = None
+    *,
+    method: bool = False,
+    in_place: bool = False,
+    aliases: Mapping[str, str] | None = None,
+    usual_aliases: bool = True,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Make a function an op of the API.
 
     It gains a trailing `name` that names its result and a keyword `out` that is rebound to it (unless it declares
     them, to fix their position), and the `aliases` for its keywords beside `input`, `other` and `dim`. An argument
     annotated as exactly `Tensor` is checked to be one. `method` attaches it to Tensor, and `in_place` also attaches
-    `<name>_`, which rebinds the first argument.
+    `<name>_`, which rebinds the first argument. `usual_aliases=False` refuses those three, for an op that means
+    something else in the libraries that spell its arguments so.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -52,7 +57,7 @@ def public(
         elif _NAME in added:
             positional.append("name")
         renames = {a: b for a, b in _USUAL_ALIASES.items() if b in positional and a not in signature.parameters}
-        renames.update(aliases or {})
+        renames = (renames if usual_aliases else {}) | dict(aliases or {})
         declared = {"name", "out"} & set(signature.parameters)
 
         def _call(*args: Any, **kwargs: Any) -> Any:

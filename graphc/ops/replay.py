@@ -37,7 +37,8 @@ def replay(
     tensors = dict(zip(block.params, arguments, strict=True))
 
     def operands(values: Sequence[Value]) -> list[Tensor]:
-        return [tensors[value] if value.block else Tensor(value) for value in values]
+        # A literal is made anew, since `to_static` takes data that is older than its trace for a variable.
+        return [tensors[value] if value.block else Tensor(Value(value.type, array=value.array)) for value in values]
 
     for op in block.ops:
         if source is not None and op.kind in (prim.data, prim.state):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from graphc.ir import primitives as prim
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located, user_location
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located, warn_at_user
 from graphc.ir.program import Program
 from graphc.ops.mode import using
 from graphc.ops.tensor import Tensor
@@ -79,8 +78,7 @@ def gradients(
     found = append_gradients(frame, outputs, sources, seeds, _resolved(frame, no_grad_set))
     for x, gradient in zip(sources, found, strict=True):
         if gradient is None and x.stop_gradient:
-            message, where = f"{x.name!r} has stop_gradient=True, so its gradient is None", user_location()
-            warnings.warn_explicit(message, UserWarning, where.file, where.line)
+            warn_at_user(f"{x.name!r} has stop_gradient=True, so its gradient is None")
     return [None if g is None else _named_gradient(frame, x, g) for x, g in zip(sources, found, strict=True)]
 
 

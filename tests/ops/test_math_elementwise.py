@@ -196,6 +196,7 @@ def test_equal_all_compares_run_time_shapes(other, equal):
         (lambda x: graphc.add_n([x, x[:1]]), ValueError, "one shape"),
         (lambda x: graphc.where(x, x, x), TypeError, "must be bool"),
         (lambda x: graphc.where(x > 0, x), ValueError, "both x and y"),
+        (lambda x: x.max(dim=0), TypeError, "dim"),
         (lambda x: x.as_complex(), ValueError, "size 2"),
         (lambda x: graphc.tan([1.0]), TypeError, "tan: x must be a Tensor"),
     ],

@@ -92,3 +92,10 @@ def test_to_takes_dtypes_tensors_and_the_cpu():
 
 def test_limits_of_dtypes():
     assert (graphc.finfo("bfloat16").eps, graphc.finfo("complex64").bits, graphc.iinfo("int8").min) == (2**-7, 32, -128)
+
+
+def test_copies_of_a_program_and_its_values_run():
+    graphc.enable_static()
+    y = static.data("x", [1]) + 1
+    program = copy.deepcopy(static.default_main_program())
+    assert static.Executor().run(program, {"x": np.ones(1, "float32")}, [copy.copy(y), copy.deepcopy(y)]) == [2, 2]

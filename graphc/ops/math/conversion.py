@@ -209,7 +209,7 @@ def finfo(dtype: DTypeLike) -> FloatLimits:
     real = as_dtype(dtype).real
     if not real.is_float:
         raise located(ArgumentError, f"takes a floating-point or complex dtype, not {real.name}")
-    info = ml_dtypes.finfo(real.numpy)
+    info = ml_dtypes.finfo(real.numpy)  # type: ignore[no-untyped-call]
     tiny, resolution = float(info.tiny), 10.0**-info.precision
     return FloatLimits(float(info.min), float(info.max), float(info.eps), resolution, tiny, tiny, info.bits, real.name)
 

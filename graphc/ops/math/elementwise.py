@@ -175,8 +175,9 @@ def nan_to_num(x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf:
     """Replace NaN and the infinities, the latter by default with the extremes of the dtype."""
     if not x.dtype.is_inexact:
         return x
-    x = select(x == math.inf, finfo(x.dtype).max if posinf is None else posinf, select(x != x, nan, x))
-    return select(x == -math.inf, finfo(x.dtype).min if neginf is None else neginf, x)
+    largest = finfo(x.dtype).max
+    replaced = select(x == math.inf, largest if posinf is None else posinf, select(x != x, nan, x))
+    return select(x == -math.inf, -largest if neginf is None else neginf, replaced)
 
 
 @public(method=True, in_place=True)

@@ -103,6 +103,11 @@ class _Data(Tensor):
         attributes = {key: item for key, item in vars(self).items() if key not in _NOT_COPIED}
         return _restore, (type(self), self.array, self.stop_gradient), attributes
 
+    def __copy__(self) -> Tensor:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         if self.value.array is None:  # A value of a Program is immutable, and belongs to that Program alone.
             return self if self.state_name else Tensor(self.value)
@@ -140,7 +145,7 @@ class _Assignment(Tensor):
         self.stop_gradient = not requires_grad
         return self
 
-    requires_grad = property(lambda self: not self.stop_gradient, requires_grad_)
+    requires_grad = property(lambda self: not self.stop_gradient, lambda self, on: self.requires_grad_(on))
 
     def detach(self) -> Tensor:
         """The same elements without their history. In eager mode, writing to the result changes a leaf tensor too."""

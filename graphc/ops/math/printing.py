@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -56,9 +57,12 @@ def _elements(array: Array) -> str:
         widths.append(len(_text(element)))
         return "0"
 
-    np.array2string(array, formatter={"all": measure}, **layout)  # Only the elements that are shown set the width.
+    def laid_out(show: Callable[[np.generic], str]) -> str:
+        return np.array2string(array, **layout | {"formatter": {"all": show}})
+
+    laid_out(measure)  # Only the elements that are shown set the width.
     width = max(widths)
-    return np.array2string(array, formatter={"all": lambda element: _text(element).ljust(width)}, **layout)
+    return laid_out(lambda element: _text(element).ljust(width))
 
 
 @tensor_members

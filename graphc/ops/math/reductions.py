@@ -38,6 +38,8 @@ def _count(x: Tensor, axes: Axes) -> Size:
 @public(method=True)
 def sum(x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False) -> Tensor:
     """The sum, after conversion to `dtype`. By default bool and int32 are summed as int64."""
+    if isinstance(dtype, bool):  # `sum(x, axis, keepdim)`, in the order of the other reductions.
+        dtype, keepdim = None, dtype
     x = core.cast(x, dtype_or(dtype, DType.int64 if x.dtype in (DType.bool, DType.int32) else x.dtype))
     return core.reduce(x, "max" if x.dtype is DType.bool else "add", _axes(axis, x), keepdim)
 
@@ -76,13 +78,13 @@ def _extreme(x: Tensor, mode: str, axis: Any, keepdim: bool) -> Tensor:
     return core.check(result, core.scalar(count, DType.int64) == 0, "shape", "there are no elements to choose from")
 
 
-@public(method=True)
+@public(method=True, usual_aliases=False)
 def max(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """The largest element, or NaN if there is one. Elements that tie share the gradient evenly."""
     return _extreme(x, "max", axis, keepdim)
 
 
-@public(method=True)
+@public(method=True, usual_aliases=False)
 def min(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """The smallest element, or NaN if there is one. Elements that tie share the gradient evenly."""
     return _extreme(x, "min", axis, keepdim)
