@@ -15,7 +15,6 @@ from graphc.nn.functional.activation import (
     softmax,
     softplus,
     swish,
-    tanh,
 )
 from graphc.nn.functional.classification import cross_entropy, nll_loss, softmax_with_cross_entropy
 from graphc.nn.functional.common import dropout, linear, scaled_dot_product_attention
@@ -35,6 +34,7 @@ from graphc.nn.functional.norm import batch_norm, cosine_similarity, group_norm,
 from graphc.nn.functional.padding import pad
 from graphc.nn.functional.pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
 from graphc.nn.functional.resize import interpolate, upsample
+from graphc.ops.math import tanh
 
 __all__ = [
     "adaptive_avg_pool2d",

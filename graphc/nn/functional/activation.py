@@ -59,7 +59,7 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
 @composite
 @widened
 def _leaky_relu(x: Tensor, *, slope: float) -> Tensor:
-    return select(x > 0, x, x * slope)
+    return select(x < 0, x * slope, x)
 
 
 @public()
@@ -146,37 +146,41 @@ def _silu_vjp(grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
 @public()
 def log_sigmoid(x: Tensor) -> Tensor:
     """`log(sigmoid(x))`, accurate for arguments of any size."""
-    return _log_sigmoid(floating(x))
+    return _log_sigmoid(floating(x, or_complex=True))
 
 
 @composite
 @widened
 def _log_sigmoid(x: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        return -apply(prim.log1p, apply(prim.exp, -x))
     return minimum(x, 0) - apply(prim.log1p, apply(prim.exp, -abs(x)))
 
 
 @_log_sigmoid.vjp
 @widened
 def _log_sigmoid_vjp(grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
-    return [grad * _sigmoid(-x)]
+    return [grad * core.conj(_sigmoid(-x))]
 
 
 @public()
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` exceeds `threshold`."""
-    return _softplus(floating(x), beta=as_float(beta, "beta"), threshold=as_float(threshold, "threshold"))
+    return _softplus(
+        floating(x, or_complex=True), beta=as_float(beta, "beta"), threshold=as_float(threshold, "threshold")
+    )
 
 
 @composite
 @widened
 def _softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
-    return select(x * beta > threshold, x, _log_sigmoid(-(x * beta)) / -beta)
+    return select(core.cast(x * beta, x.dtype.real) > threshold, x, _log_sigmoid(-(x * beta)) / -beta)
 
 
 @_softplus.vjp
 @widened
 def _softplus_vjp(grad: Tensor, out: Tensor, x: Tensor, *, beta: float, threshold: float) -> Gradients:
-    return [select(x * beta > threshold, grad, grad * _sigmoid(x * beta))]
+    return [select(core.cast(x * beta, x.dtype.real) > threshold, grad, grad * core.conj(_sigmoid(x * beta)))]
 
 
 @public()
@@ -261,9 +265,3 @@ def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
 @widened
 def _log_softmax_vjp(grad: Tensor, out: Tensor, x: Tensor, *, axis: int) -> Gradients:
     return [grad - apply(prim.exp, out) * _over(grad, "add", axis)]
-
-
-@public()
-def tanh(x: Tensor) -> Tensor:
-    """The hyperbolic tangent."""
-    return apply(prim.tanh, inexact(x))

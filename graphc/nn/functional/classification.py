@@ -143,6 +143,8 @@ def cross_entropy(
     weights = _class_weights(weight, input, axis)
     if smoothing:
         label = _smoothed(input, label, axis, ignored, smoothing)
+        if ignored >= 0:  # An ignored row's label is all zero, so a weighted mean leaves it out.
+            weights = weights or [core.full([input.sizes[axis]], 1, input.dtype)]
     if soft_label or smoothing:
         label = shaped(label, input.sizes, "a soft label")
         return _soft_cross_entropy(input, label, *weights, axis=axis, kind=kind, reduction=reduction)

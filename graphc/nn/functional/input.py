@@ -12,8 +12,8 @@ from graphc.ops.arithmetic import maximum, select
 from graphc.ops.composite import composite
 from graphc.ops.derivatives import Gradients
 from graphc.ops.linalg import norm
-from graphc.ops.mode import mode, using
-from graphc.ops.row_gradient import from_rows
+from graphc.ops.mode import using
+from graphc.ops.row_gradient import from_rows, scatter_in_place
 from graphc.ops.symbolic import as_size
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import current_frame, rebind
@@ -95,9 +95,11 @@ def _embedding_vjp(
 def embedding_renorm_(x: Tensor, weight: Tensor, max_norm: float, norm_type: float = 2.0) -> Tensor:
     """Scale down, in place, each row of `weight` that `x` names and whose norm exceeds `max_norm`. Return `weight`."""
     ids, limit, p = _checked_ids(x, weight), as_float(max_norm, "max_norm"), as_float(norm_type, "norm_type")
-    leaf = weight.state_name is not None or (current_frame() is None and weight.value.producer is None)
-    with using(grad_enabled=mode.grad_enabled and not leaf):  # A leaf stays a leaf.
+    if current_frame() is not None or weight.value.producer is not None:
         return rebind(weight, _embedding_renorm(weight, ids, max_norm=limit, p=p))
+    with using(grad_enabled=False):  # An eager leaf stays one, and its other rows are not copied.
+        scatter_in_place(weight, _limit_norm(core.gather(weight, ids), max_norm=limit, p=p), ids, add=False)
+    return weight
 
 
 @composite

@@ -44,8 +44,8 @@ class Pool(TypedDict):
 
 def _read_pool(
     x: Tensor, kernel_size: Ints, stride: Ints | None, padding: Padding, ceil_mode: bool, data_format: str
-) -> tuple[Tensor, Pool, Shape]:
-    """`x` checked to hold a window, the pool's description, and the padding after each axis."""
+) -> tuple[Tensor, Pool]:
+    """`x` checked to hold a window, and the pool's description."""
     channel_last = is_channel_last(x, data_format, _FORMATS)
     sizes = spatial_sizes(x, channel_last)
     kernel = ints_per_axis(kernel_size, len(sizes), "kernel_size")
@@ -55,7 +55,7 @@ def _read_pool(
     before, after = read_padding(padding, sizes, kernel, strides, channel_last)
     padded = [a + size + b for a, size, b in zip(before, sizes, after, strict=True)]
     x, size = count_windows(x, padded, kernel, strides, ceil_mode)
-    return x, Pool(kernel=kernel, size=size, before=before, strides=strides, channel_last=channel_last), after
+    return x, Pool(kernel=kernel, size=size, before=before, strides=strides, channel_last=channel_last)
 
 
 def _pool_windows(x: Tensor, pool: Pool, fill: Any) -> tuple[Tensor, tuple[int, ...]]:
@@ -119,19 +119,20 @@ def max_pool2d(
     """
     if return_mask and data_format == "NHWC":
         raise located(ArgumentError, 'return_mask needs data_format="NCHW"')
-    x, pool, _ = _read_pool(x, kernel_size, stride, padding, ceil_mode, data_format)
+    x, pool = _read_pool(x, kernel_size, stride, padding, ceil_mode, data_format)
     largest = _max_pool(x, **pool)
     return (largest, _max_pool_mask(x, largest, **pool)) if return_mask else largest
 
 
 @composite
 @widened
-def _avg_pool(x: Tensor, *, after: Shape, exclusive: bool, **pool: Unpack[Pool]) -> Tensor:
+def _avg_pool(x: Tensor, *, exclusive: bool, **pool: Unpack[Pool]) -> Tensor:
     spread, axes = _pool_windows(x, pool, 0)
     divisor = core.scalar(1, DType.int64)
     for i, axis in enumerate(spatial_axes(x, pool["channel_last"])):
         starts = along(core.iota(pool["size"][i]), axis, x.ndim) * pool["strides"][i] - pool["before"][i]
-        low, high = (0, x.sizes[axis]) if exclusive else (-pool["before"][i], x.sizes[axis] + after[i])
+        margin = 0 if exclusive else pool["before"][i]  # As in Paddle, the leading padding counts for both ends.
+        low, high = -margin, x.sizes[axis] + margin
         divisor = divisor * maximum(minimum(starts + pool["kernel"][i], high) - maximum(starts, low), 1)
     return core.reduce(spread, "add", axes) / core.cast(divisor, x.dtype)
 
@@ -151,8 +152,8 @@ def avg_pool2d(
 
     `divisor_override` multiplies that mean by the kernel's area over it.
     """
-    x, pool, after = _read_pool(x, kernel_size, stride, padding, ceil_mode, data_format)
-    average = _avg_pool(x, after=after, exclusive=bool(exclusive), **pool)
+    x, pool = _read_pool(x, kernel_size, stride, padding, ceil_mode, data_format)
+    average = _avg_pool(x, exclusive=bool(exclusive), **pool)
     if divisor_override is None:
         return average
     if as_float(divisor_override, "divisor_override") == 0:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
@@ -10,7 +12,7 @@ import numpy as np
 
 from graphc.ir import primitives as prim
 from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.ir.sizes import Shape, Size
 from graphc.nn.functional.pooling import adaptive_avg_pool
 from graphc.nn.functional.support import along, as_float, at_most, floating, one_of, take, widened
@@ -28,7 +30,6 @@ Scales: TypeAlias = "float | Sequence[float] | Tensor"
 
 _RANKS = {"nearest": (3, 4, 5), "area": (3, 4, 5), "linear": (3,), "bilinear": (4,), "bicubic": (4,), "trilinear": (5,)}
 _FORMATS = {3: ("NCW", "NWC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
-_CUBIC = -0.75  # The free parameter of Keys' cubic convolution kernel.
 
 
 @public()
@@ -48,6 +49,7 @@ def interpolate(
     `mode` is "nearest", "linear", "bilinear", "trilinear", "bicubic" or "area". `align_corners` maps the first and
     last samples onto each other. Otherwise the outer edges are, unless `align_mode` is 1, which makes the linear
     modes sample at `index / scale`. `recompute_scale_factor` samples by the rounded sizes rather than by the factor.
+    `antialias` widens the "bilinear" or "bicubic" filter when shrinking, so that every input counts.
     """
     mode = one_of(mode.lower() if isinstance(mode, str) else mode, tuple(_RANKS), "mode")
     if x.ndim not in _RANKS[mode]:
@@ -74,6 +76,7 @@ def interpolate(
         size=counts,
         mode=mode,
         align="corners" if align_corners else "centers" if centered else "starts",
+        antialias=antialias,
         channel_last=channel_last,
     )
 
@@ -101,8 +104,6 @@ def _check_options(mode: str, align_corners: bool, align_mode: int, antialias: b
         raise located(
             ArgumentError, f"{'antialias' if antialias else 'align_corners'} has no meaning for mode {mode!r}"
         )
-    if antialias:
-        raise located(UnsupportedError, "antialias=True is not supported")
 
 
 def _scaled(sizes: Shape, scale_factor: Scales) -> tuple[Shape, list[Tensor]]:
@@ -128,17 +129,28 @@ def _scaled(sizes: Shape, scale_factor: Scales) -> tuple[Shape, list[Tensor]]:
 
 @composite
 @widened
-def _interpolate(x: Tensor, *scales: Tensor, size: Shape, mode: str, align: str, channel_last: bool) -> Tensor:
+def _interpolate(
+    x: Tensor, *scales: Tensor, size: Shape, mode: str, align: str, antialias: bool, channel_last: bool
+) -> Tensor:
+    sizes = spatial_sizes(x, channel_last)
+    if size == sizes:
+        return x
     dtype = DType.float64 if x.dtype is DType.float64 and mode != "nearest" else DType.float32
+    # A factor so close to 1 that no size changes leaves the image as it is, also when that shows only at run time.
+    changes = [core.scalar(count - given, DType.int64) != 0 for count, given in zip(size, sizes, strict=True)]
+    changed = functools.reduce(operator.or_, changes)
     for i, axis in enumerate(spatial_axes(x, channel_last)):
-        given, count = core.scalar(x.sizes[axis], dtype), core.scalar(size[i], dtype)
+        given, count = core.scalar(sizes[i], dtype), core.scalar(size[i], dtype)
         if align == "corners":
             step = select(count > 1, (given - 1) / (count - 1), 0)
         else:
-            step = core.cast(1 / scales[i], dtype) if scales else given / count
+            step = select(changed, core.cast(1 / scales[i], dtype), 1) if scales else given / count
         targets = core.cast(core.iota(size[i]), dtype)
-        sources = (targets + 0.5) * step - 0.5 if align == "centers" else targets * step
-        x = _sample(x, axis, core.detach(sources), mode)
+        if antialias:
+            x = _filter(x, axis, (targets + 0.5) * step - 0.5, maximum(step, 1), mode)
+        else:
+            step = select(count > 1, step, 0)  # As in Paddle, a single sample is taken at the start.
+            x = _sample(x, axis, (targets + 0.5) * step - 0.5 if align == "centers" else targets * step, mode)
     return x
 
 
@@ -152,17 +164,24 @@ def _sample(x: Tensor, axis: int, sources: Tensor, mode: str) -> Tensor:
 
     if mode == "nearest":
         return neighbour(0)
-    t = along(sources - whole, axis, x.ndim)
+    fraction = along(sources - whole, axis, x.ndim)
     if mode != "bicubic":
-        return neighbour(0) * (1 - t) + neighbour(1) * t
-    return (
-        neighbour(-1) * _far(1 + t) + neighbour(0) * _near(t) + neighbour(1) * _near(1 - t) + neighbour(2) * _far(2 - t)
-    )
+        return neighbour(0) * (1 - fraction) + neighbour(1) * fraction
+    terms = [neighbour(offset) * _cubic(abs(fraction - offset), -0.75) for offset in (-1, 0, 1, 2)]
+    return sum(terms[1:], terms[0])
 
 
-def _near(distance: Tensor) -> Tensor:
-    return ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance * distance + 1
+def _filter(x: Tensor, axis: int, sources: Tensor, width: Tensor, mode: str) -> Tensor:
+    """Weighted means of `x` around fractional positions along an axis, by a kernel stretched to `width`."""
+    distance = abs(core.cast(core.insert_axes(core.iota(x.sizes[axis]), [1]), x.dtype) - sources) / width
+    weights = _cubic(distance, -0.5) if mode == "bicubic" else maximum(1 - distance, 0)
+    weights = weights / core.reduce(weights, "add", [0])
+    last = x.ndim - 1
+    return core.move_axes(core.contract(core.move_axes(x, [axis], [last]), weights, 0, 1), [last], [axis])
 
 
-def _far(distance: Tensor) -> Tensor:
-    return (((distance - 5) * distance + 8) * distance - 4) * _CUBIC
+def _cubic(distance: Tensor, slope: float) -> Tensor:
+    """Keys' cubic convolution kernel, which has this `slope` at distance 1."""
+    near = ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * slope
+    return select(distance < 1, near, select(distance < 2, far, 0))

@@ -94,8 +94,9 @@ def count_windows(
     counts = []
     for size, extent, stride in zip(padded, spans, strides, strict=True):
         room = size + (stride - 1 if ceil_mode else 0)
-        x = at_most(x, extent, room, "a window that spans {} does not fit in the padded size {}")
-        counts.append((room - extent) // stride + 1)
+        if x.count != 0:  # An empty image may have no windows.
+            x = at_most(x, extent, room, "a window that spans {} does not fit in the padded size {}")
+        counts.append((room - extent) // stride + 1 if x.count != 0 else max_size((room - extent) // stride + 1, 0))
     return x, tuple(counts)
 
 
@@ -125,10 +126,12 @@ def windows(
     fill: Any = 0,
 ) -> Tensor:
     """Replace each of `axes` by two: the `counts` windows, and the `kernel` positions in each."""
-    sizes = [(n - 1) * s + span(k, d) for n, k, s, d in zip(counts, kernel, strides, dilations, strict=True)]
+    whole = [1 if count == 0 else count for count in counts]  # The primitive needs room for a window.
+    sizes = [(n - 1) * s + span(k, d) for n, k, s, d in zip(whole, kernel, strides, dilations, strict=True)]
     x = embed(x, axes, before, sizes, [1] * len(axes), fill)
     for position in reversed(range(len(axes))):
         x = core.window(x, axes[position], kernel[position], strides[position], dilations[position])
+        x = core.slice_axis(x, axes[position], 0, counts[position])
     return x
 
 
