@@ -133,7 +133,8 @@ def _prefix_products(x: Parts) -> list[Tensor]:
 
     def step(carries: list[Tensor]) -> list[Tensor]:
         index, *rows = carries
-        product = multiply(*(Parts(*(core.gather(part, i) for part in rows)) for i in (index - 1, index)))
+        so_far, factor = (Parts(*(core.gather(part, i) for part in rows)) for i in (index - 1, index))
+        product = multiply(so_far, factor)
         return [index + 1, *(core.scatter(old, new, index, mode="set") for old, new in zip(rows, product, strict=True))]
 
     rows = [core.pad_axis(core.cast(x[i], DType.float64), 0, 1, count, fill=one) for i, one in enumerate((1, 0))]
