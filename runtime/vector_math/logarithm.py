@@ -10,7 +10,6 @@ from graphc.runtime.loopir import Val, const, fma, intrinsic, select
 from graphc.runtime.vector_math.coefficients import LOG, LOG_TAIL
 from graphc.runtime.vector_math.exponential import exp, exp_of_sum
 from graphc.runtime.vector_math.floats import (
-    bits,
     exact_product,
     exact_sum,
     format_of,
