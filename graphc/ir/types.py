@@ -63,9 +63,9 @@ class Constraints:
                 self.undecided("fills", part, whole, message)
 
     def broadcast(self, shapes: Sequence[Shape]) -> Shape:
-        shapes = [shape for shape in shapes if shape] or [()]
-        if shapes.count(shapes[0]) == len(shapes):
-            return shapes[0]
+        distinct = set(shapes) - {()}
+        if len(distinct) < 2:
+            return distinct.pop() if distinct else ()
         rank = max(map(len, shapes))
         result = []
         for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):

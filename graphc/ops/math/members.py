@@ -104,9 +104,7 @@ class _Data(Tensor):
         return _restore, (type(self), self.array, self.stop_gradient), attributes
 
     def __copy__(self) -> Tensor:
-        twin = type(self).__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        return copy.deepcopy(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         if self.value.array is None:  # A value of a Program is immutable, and belongs to that Program alone.

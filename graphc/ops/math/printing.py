@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -58,7 +58,7 @@ def _elements(array: Array) -> str:
         return "0"
 
     def laid_out(show: Callable[[np.generic], str]) -> str:
-        return np.array2string(array, **layout | {"formatter": {"all": show}})
+        return np.array2string(array, formatter=cast(Any, {"all": show}), **layout)
 
     laid_out(measure)  # Only the elements that are shown set the width.
     width = max(widths)
