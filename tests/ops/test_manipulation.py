@@ -42,7 +42,10 @@ SHAPES = [
     (lambda x: [g.transpose(x, [2, 0, -2]), x.permute(2, 0, 1)], lambda x: [x.transpose(2, 0, 1)] * 2),
     (lambda x: [x.transpose(0, 2), x.T, x.mT, x[:, 0].t()], lambda x: [x.T, x.T, x.mT, x[:, 0].T]),
     (lambda x: g.moveaxis(x, [0, 1], [-1, 0]), lambda x: np.moveaxis(x, [0, 1], [-1, 0])),
-    (lambda x: [g.flip(x, [0, -1]), g.rot90(x), g.rot90(x, 3)], lambda x: [x[::-1, :, ::-1], np.rot90(x), np.rot90(x, 3)]),
+    (
+        lambda x: [g.flip(x, [0, -1]), g.rot90(x), g.rot90(x, 3)],
+        lambda x: [x[::-1, :, ::-1], np.rot90(x), np.rot90(x, 3)],
+    ),
     (lambda x: [g.roll(x, 7), g.roll(x, [-1, 8], [0, 1])], lambda x: [np.roll(x, 7), np.roll(x, [-1, 8], [0, 1])]),
     (lambda x: [g.diagonal(x, k, 1, 0) for k in (-3, 1, 9)], lambda x: [x.diagonal(k, 1, 0) for k in (-3, 1, 9)]),
     (lambda x: [g.concat([x, x[:, :1]], 1), g.vstack([x, x])], lambda x: [np.hstack([x, x[:, :1]]), np.vstack([x, x])]),
@@ -64,7 +67,10 @@ INDEXED = [
     (lambda x, i, k: g.take_along_axis(x, k[:1], 1), lambda x, i, k: np.take_along_axis(x, k[:1], 1)),
     (lambda x, i, k: g.gather(x, 1, k[:2]), lambda x, i, k: np.take_along_axis(x[:2], k[:2], 1)),
     (lambda x, i, k: g.index_sample(x[..., 0], k[..., 0]), lambda x, i, k: x[ROWS][..., 0]),
-    (lambda x, i, k: [g.take(x, i * 50, m) for m in ("wrap", "clip")], lambda x, i, k: [x.take(i * 50, mode=m) for m in ("wrap", "clip")]),
+    (
+        lambda x, i, k: [g.take(x, i * 50, m) for m in ("wrap", "clip")],
+        lambda x, i, k: [x.take(i * 50, mode=m) for m in ("wrap", "clip")],
+    ),
     (lambda x, i, k: g.scatter(x, i, x * 2), lambda x, i, k: at(None, x, i, x * 2)),
     (lambda x, i, k: g.scatter(x, i, x, False), lambda x, i, k: at(np.add, at(None, x, i, 0), i, x)),
     (lambda x, i, k: g.scatter_nd_add(x, i[:, None], x), lambda x, i, k: at(np.add, x, i, x)),

@@ -1,0 +1,76 @@
+"""Matrix products with a sparse operand. The work follows the entries that meet, not the shapes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphc.ir.dtypes import DType
+from graphc.ir.errors import DTypeError, ShapeError, located
+from graphc.ops import core
+from graphc.ops.arithmetic import promote
+from graphc.ops.manipulation.arguments import with_shape
+from graphc.ops.manipulation.axes import matrix_transpose
+from graphc.ops.manipulation.ordering import searchsorted
+from graphc.ops.manipulation.positions import ravel_index, run_numbers
+from graphc.ops.symbolic import as_size
+from graphc.ops.tensor import Tensor
+from graphc.sparse.entries import Entries, add_up
+from graphc.sparse.manipulation import transposed
+from graphc.sparse.tensor import SparseTensor, named, require_sparse
+
+
+def _times_dense(x: Entries, y: Tensor) -> Tensor:
+    """`y` is one vector or matrix for all of `x`, or a matrix for each of its batch."""
+    (*batch, rows, columns), values, shape, _ = x.spread(len(x.shape))
+    shared = y.ndim <= 2
+    inner = (shape[-1],) if shared else (*shape[:-2], shape[-1])
+    y = with_shape(y, inner + y.sizes[-1:] if y.ndim > 1 else inner, f"to multiply {list(shape)}, the dense operand")
+    values, y = promote(values, y)
+    picked = core.gather(y, columns) if shared else core.gather(y, *batch, columns)
+    wide = DType.float32 if y.dtype.is_half else y.dtype
+    terms = core.insert_axes(core.cast(values, wide), range(1, picked.ndim)) * core.cast(picked, wide)
+    return core.cast(add_up(terms, [*batch, rows], shape[:-1]), y.dtype)
+
+
+def _times_sparse(x: Entries, y: Entries) -> Entries:
+    if (*x.shape[:-2], x.shape[-1]) != y.shape[:-1]:
+        raise located(ShapeError, f"cannot multiply the shapes {list(x.shape)} and {list(y.shape)}")
+    x, y = x.spread(len(x.shape)), y.spread(len(y.shape)).coalesce()
+    # Each entry of x meets one row of y, whose entries are consecutive.
+    rows = ravel_index(y.indices[:-1], y.shape[:-1])
+    wanted = ravel_index([*x.indices[:-2], x.indices[-1]], y.shape[:-1])
+    stops = searchsorted(rows, wanted, right=True)
+    counts = stops - searchsorted(rows, wanted)
+    ends, total = core.cumulate(counts, "add", 0), as_size(core.reduce(counts, "add"))
+    owners = run_numbers(ends, length=total)
+    left, right = x.taken(owners), y.taken(core.iota(total) + core.gather(stops - ends, owners))
+    return Entries([*left.indices[:-1], right.indices[-1]], left.values * right.values, (*x.shape[:-1], y.shape[-1]))
+
+
+def matmul(x: SparseTensor | Tensor, y: SparseTensor | Tensor, name: str | None = None) -> Any:
+    """The product of two matrices, or of two equal batches of them, of which at least one is sparse.
+
+    Two sparse operands give a sparse result in the layout of `x`; otherwise it is dense. A dense operand may also be
+    one matrix for the whole batch, or a vector.
+    """
+    for operand in (x, y):
+        if not isinstance(operand, SparseTensor | Tensor):
+            raise located(DTypeError, f"an operand must be a tensor, not {type(operand).__name__}")
+        if operand.ndim < (2 if isinstance(operand, SparseTensor) else 1):
+            raise located(ShapeError, f"cannot multiply the shapes {list(x.sizes)} and {list(y.sizes)}")
+    if isinstance(x, SparseTensor):
+        if isinstance(y, SparseTensor):
+            return named(x.from_entries(_times_sparse(x.entries(), y.entries()).coalesce()), name)
+        return named(_times_dense(x.entries(), y), name)
+    if not isinstance(y, SparseTensor):
+        raise located(DTypeError, "both operands are dense", "hint: use graphc.matmul")
+    swapped = transposed(y.entries(), [*range(y.ndim - 2), y.ndim - 1, y.ndim - 2])
+    return named(_times_dense(swapped, x) if x.ndim == 1 else matrix_transpose(_times_dense(swapped, x.mT)), name)
+
+
+def mv(x: SparseTensor, vec: Tensor, name: str | None = None) -> Tensor:
+    """The product of a sparse matrix and a dense vector."""
+    require_sparse(x)
+    if x.ndim != 2 or not isinstance(vec, Tensor) or vec.ndim != 1:
+        raise located(ShapeError, f"takes a sparse matrix and a dense vector, not the shapes {x.shape} and {vec.shape}")
+    return named(_times_dense(x.entries(), vec), name)
