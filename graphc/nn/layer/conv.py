@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias
@@ -76,10 +77,9 @@ class _Conv(_ConvBase):
         dtype: DTypeLike | None = None,
         weight_attr: Attr = None,
         bias_attr: Attr = None,
-        data_format: str | None = None,
+        data_format: str = "NCHW",
     ) -> None:
-        layout = data_format or self._FORMATS[0]
-        super().__init__((in_channels, out_channels), kernel_size, stride, padding, dilation, groups, layout)
+        super().__init__((in_channels, out_channels), kernel_size, stride, padding, dilation, groups, data_format)
         modes = ("zeros", "reflect", "replicate", "circular")
         if padding_mode not in modes:
             raise located(ArgumentError, f"padding_mode must be one of {modes}, not {padding_mode!r}")
@@ -99,13 +99,14 @@ class _Conv(_ConvBase):
 
 
 class Conv1D(_Conv):
-    """Convolution over one axis. `weight` is [out, in / groups, length], and `data_format` NCL (the default) or NLC."""
+    """Convolution over one axis. `weight` is [out, in / groups, length], and `data_format` NCL or NLC."""
 
     _FORMATS = ("NCL", "NLC")
+    __init__ = functools.partialmethod(_Conv.__init__, data_format="NCL")
 
 
 class Conv2D(_Conv):
-    """Convolution over two axes. `weight` is [out, in / groups, h, w], and `data_format` NCHW (the default) or NHWC."""
+    """Convolution over two axes. `weight` is [out, in / groups, h, w], and `data_format` NCHW or NHWC."""
 
 
 class Conv2DTranspose(_ConvBase):

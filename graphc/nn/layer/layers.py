@@ -136,6 +136,16 @@ class Layer(LayerTree):
             if parameter.trainable:
                 parameter.clear_gradient(set_to_zero)
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """`clear_gradients`, with the opposite default."""
+        self.clear_gradients(not set_to_none)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze every parameter."""
+        for parameter in self.parameters():
+            parameter.trainable = requires_grad
+        return self
+
     def state_dict(
         self,
         destination: dict[str, Tensor] | None = None,
@@ -156,6 +166,10 @@ class Layer(LayerTree):
             changed = hook.function(state)
             state = state if changed is None else changed
         return state
+
+    def to_static_state_dict(self) -> dict[str, Tensor]:
+        """`state_dict`, with the buffers that are not persistable too."""
+        return {**self.state_dict(), **dict(self.named_buffers(remove_duplicate=False))}
 
     def register_state_dict_hook(self, hook: Callable[[dict[str, Tensor]], Any]) -> HookHandle:
         """Pass what `state_dict` collected to `hook`, which may change it or return another."""
@@ -192,8 +206,11 @@ class Layer(LayerTree):
 
     set_dict = load_dict = set_state_dict
 
-    def _convert(self, dtype: DType, floats_only: bool) -> Self:
+    def _convert(self, dtype: DType, floats_only: bool, excluded: Any = None) -> Self:
+        kinds = tuple(excluded) if isinstance(excluded, list | tuple) else excluded or ()
         for layer in self.sublayers(include_self=True):
+            if isinstance(layer, kinds):
+                continue
             layer._dtype = dtype.name
             for name, tensor in (*layer._parameters.items(), *layer._buffers.items()):
                 if tensor is None or tensor.dtype is dtype or (floats_only and not tensor.dtype.is_float):
@@ -220,3 +237,21 @@ class Layer(LayerTree):
     def astype(self, dtype: DTypeLike) -> Self:
         """Cast all parameters and buffers in place."""
         return self._convert(as_dtype(dtype), floats_only=False)
+
+    def float(self, excluded_layers: Any = None) -> Self:
+        """Cast to float32, leaving out the layers of the classes in `excluded_layers`."""
+        return self._convert(DType.float32, True, excluded_layers)
+
+    def float16(self, excluded_layers: Any = None) -> Self:
+        """Cast to float16, leaving out the layers of the classes in `excluded_layers`, by default BatchNorm."""
+        return self._convert(DType.float16, True, _or_batch_norm(excluded_layers))
+
+    def bfloat16(self, excluded_layers: Any = None) -> Self:
+        """Cast to bfloat16, leaving out the layers of the classes in `excluded_layers`, by default BatchNorm."""
+        return self._convert(DType.bfloat16, True, _or_batch_norm(excluded_layers))
+
+
+def _or_batch_norm(excluded_layers: Any) -> Any:
+    from graphc.nn.layer.norm import BatchNorm  # That module imports this one.
+
+    return BatchNorm if excluded_layers is None else excluded_layers

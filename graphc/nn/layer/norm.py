@@ -94,14 +94,14 @@ class _BatchNormND(_BatchNorm):
         epsilon: float = 1e-5,
         weight_attr: Attr = None,
         bias_attr: Attr = None,
-        data_format: str | None = None,
+        data_format: str = "NCHW",
         use_global_stats: bool | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=mode.default_dtype)
-        if data_format is not None and data_format not in self._FORMATS:
+        if data_format not in self._FORMATS:
             raise located(ArgumentError, f"data_format must be one of {self._FORMATS}, not {data_format!r}")
-        self._momentum, self._epsilon, self._data_format = momentum, epsilon, data_format or self._FORMATS[0]
+        self._momentum, self._epsilon, self._data_format = momentum, epsilon, data_format
         self._use_global_stats = use_global_stats
         self._create(num_features, (weight_attr, bias_attr), mode.default_dtype)
 
@@ -113,6 +113,19 @@ class BatchNorm1D(_BatchNormND):
     """Normalises each channel of [N, C] or [N, C, L]: by the batch while training, else by running statistics."""
 
     _RANKS, _FORMATS = (2, 3), ("NCL", "NLC", "NC", "NCHW", "NHWC")
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCL",
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(num_features, momentum, epsilon, weight_attr, bias_attr, data_format, use_global_stats, name)
 
 
 class BatchNorm2D(_BatchNormND):

@@ -38,6 +38,40 @@ def _choose(mask: Tensor, x: Tensor, y: Tensor | int) -> Tensor:
     return select(core.insert_axes(mask, range(mask.ndim, x.ndim)), x, y)
 
 
+def _run_cell(
+    cell: Layer,
+    reverse: bool,
+    time_major: bool,
+    inputs: Any,
+    initial_states: Any,
+    sequence_length: Tensor | None,
+    kwargs: dict[str, Any],
+) -> tuple[Any, Any]:
+    found, input_structure = nests.extract(inputs, Tensor)
+    sequences = [_swap_leading(x, not time_major) for x in found]
+    if initial_states is None:
+        initial_states = cell.get_initial_states(sequences[0], batch_dim_idx=1)
+    initial, state_structure = nests.extract(initial_states, Tensor)
+    masks = [] if sequence_length is None else [_within_length(sequence_length, sequences[0])]
+    advance: Callable[..., Any] = cell
+    is_hooked = cell._forward_pre_hooks or cell._forward_post_hooks
+    if type(cell).forward is GatedCell.forward and not is_hooked:
+        advance, sequences = cell.step, [cell.project(x) for x in sequences]
+    structures: list[Any] = []
+
+    def step(states: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        output, new = advance(nests.fill(input_structure, rows), nests.fill(state_structure, states), **kwargs)
+        (outputs, output_structure), (stepped, new_structure) = (nests.extract(x, Tensor) for x in (output, new))
+        structures[:] = output_structure, new_structure
+        if masks:
+            stepped = [_choose(rows[-1], after, before) for after, before in zip(stepped, states, strict=True)]
+        return stepped, outputs
+
+    final, outputs = scan(step, initial, sequences + masks, reverse=reverse)
+    outputs = [_swap_leading(y, not time_major) for y in outputs]
+    return nests.fill(structures[0], outputs), nests.fill(structures[1], final)
+
+
 class RNN(Layer):
     """Runs a cell along the time axis, and returns (outputs, final states).
 
@@ -51,29 +85,7 @@ class RNN(Layer):
     def forward(
         self, inputs: Any, initial_states: Any = None, sequence_length: Tensor | None = None, **kwargs: Any
     ) -> tuple[Any, Any]:
-        found, input_structure = nests.extract(inputs, Tensor)
-        sequences = [_swap_leading(x, not self.time_major) for x in found]
-        if initial_states is None:
-            initial_states = self.cell.get_initial_states(sequences[0], batch_dim_idx=1)
-        initial, state_structure = nests.extract(initial_states, Tensor)
-        masks = [] if sequence_length is None else [_within_length(sequence_length, sequences[0])]
-        advance: Callable[..., Any] = self.cell
-        is_hooked = self.cell._forward_pre_hooks or self.cell._forward_post_hooks
-        if type(self.cell).forward is GatedCell.forward and not is_hooked:
-            advance, sequences = self.cell.step, [self.cell.project(x) for x in sequences]
-        structures: list[Any] = []
-
-        def step(states: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-            output, new = advance(nests.fill(input_structure, rows), nests.fill(state_structure, states), **kwargs)
-            (outputs, output_structure), (stepped, new_structure) = (nests.extract(x, Tensor) for x in (output, new))
-            structures[:] = output_structure, new_structure
-            if masks:
-                stepped = [_choose(rows[-1], after, before) for after, before in zip(stepped, states, strict=True)]
-            return stepped, outputs
-
-        final, outputs = scan(step, initial, sequences + masks, reverse=self.is_reverse)
-        outputs = [_swap_leading(y, not self.time_major) for y in outputs]
-        return nests.fill(structures[0], outputs), nests.fill(structures[1], final)
+        return _run_cell(self.cell, self.is_reverse, self.time_major, inputs, initial_states, sequence_length, kwargs)
 
 
 class BiRNN(Layer):
@@ -82,8 +94,6 @@ class BiRNN(Layer):
     def __init__(self, cell_fw: Layer, cell_bw: Layer, time_major: bool = False) -> None:
         super().__init__()
         self.cell_fw, self.cell_bw, self.time_major = cell_fw, cell_bw, time_major
-        # In a tuple, so that the cells are not registered twice.
-        self._directions = RNN(cell_fw, False, time_major), RNN(cell_bw, True, time_major)
 
     def forward(
         self, inputs: Any, initial_states: Any = None, sequence_length: Tensor | None = None, **kwargs: Any
@@ -92,7 +102,8 @@ class BiRNN(Layer):
         if not isinstance(states, list | tuple) or len(states) != 2:
             raise located(ShapeError, "initial_states must be a pair: the forward cell's and the backward cell's")
         (ahead, state_fw), (back, state_bw) = (
-            run(inputs, state, sequence_length, **kwargs) for run, state in zip(self._directions, states, strict=True)
+            _run_cell(cell, reverse, self.time_major, inputs, state, sequence_length, kwargs)
+            for cell, reverse, state in ((self.cell_fw, False, states[0]), (self.cell_bw, True, states[1]))
         )
         (firsts, structure), (seconds, _) = nests.extract(ahead, Tensor), nests.extract(back, Tensor)
         joined = [core.concat([a, b], a.ndim - 1) for a, b in zip(firsts, seconds, strict=True)]
@@ -122,8 +133,8 @@ class _Stacked(LayerList):
             cells = [cell(input_size) for _ in range(self.num_directions)]
             self.append(RNN(cells[0], False, True) if len(cells) == 1 else BiRNN(cells[0], cells[1], True))
             for member, suffix in zip(cells, ("", "_reverse"), strict=False):
-                for name, parameter in member.named_parameters():
-                    self.add_parameter(f"{name}_l{depth}{suffix}", parameter)
+                for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"):
+                    self.add_parameter(f"{name}_l{depth}{suffix}", getattr(member, name))
             self.hidden_size, input_size = cells[0].hidden_size, len(cells) * cells[0].weight_hh.shape[1]
 
     def _states_by_cell(self, states: Any) -> list[Any]:

@@ -1,0 +1,110 @@
+import threading
+
+import numpy as np
+import pytest
+
+import graphc
+from graphc import io, static
+
+
+class Squares(io.Dataset):
+    def __init__(self, sample=lambda i: (np.full(2, i, "float32"), i * i)):
+        self.sample = sample
+
+    def __len__(self):
+        return 7
+
+    def __getitem__(self, index):
+        return self.sample(index)
+
+
+class Shards(io.IterableDataset):
+    first = 0
+
+    def __iter__(self):
+        worker = io.get_worker_info()
+        return iter(range(self.first, 7, worker.num_workers if worker else 1))
+
+
+def labels(loader):
+    return [batch[1].tolist() for batch in loader]
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+def test_batches_come_in_order(workers):
+    loader = io.DataLoader(Squares(), batch_size=3, num_workers=workers)
+    assert labels(loader) == labels(loader()) == [[0, 1, 4], [9, 16, 25], [36]] and len(loader) == 3
+    loader = io.DataLoader(Squares(), batch_size=3, num_workers=workers, drop_last=True)
+    assert len(labels(loader)) == len(loader) == 2
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_numpys_seed_fixes_the_shuffle(workers):
+    np.random.seed(3)
+    loader = io.DataLoader(Squares(), batch_size=7, shuffle=True, num_workers=workers)
+    (first,), (second,) = labels(loader), labels(loader)
+    assert first == (np.random.RandomState(3).permutation(7) ** 2).tolist() != second
+
+
+def test_fields_are_stacked_through_dicts_and_lists():
+    dataset = Squares(lambda i: {"text": str(i), "pair": [graphc.full([3], i), i / 2]})
+    batch = next(iter(io.DataLoader(dataset, batch_size=2)))
+    assert batch["text"] == ["0", "1"] and batch["pair"][0].shape == [2, 3] and batch["pair"][1].tolist() == [0, 0.5]
+    assert list(io.DataLoader(dataset, batch_size=4, collate_fn=len)) == [4, 3]
+    assert [x.shape for x, _ in io.DataLoader(Squares(), batch_size=None)] == [[2]] * 7
+
+
+def test_each_worker_runs_its_own_copy_of_a_stream():
+    def shard(number):
+        io.get_worker_info().dataset.first = number
+
+    loader = io.DataLoader(Shards(), batch_size=2, num_workers=2, worker_init_fn=shard)
+    assert [batch.tolist() for batch in list(loader)] == [[0, 2], [1, 3], [4, 6], [5]]
+    assert [batch.tolist() for batch in io.DataLoader(Shards(), batch_size=4, drop_last=True)] == [[0, 1, 2, 3]]
+
+
+def test_a_workers_error_reaches_the_loop_and_the_threads_end():
+    with pytest.raises(ZeroDivisionError):
+        list(io.DataLoader(Squares(lambda i: 1 // (i - 4)), num_workers=2))
+    for thread in threading.enumerate():
+        if thread.name.startswith("graphc-loader"):
+            thread.join(5)
+            assert not thread.is_alive()
+
+
+def test_a_slow_worker_times_out():
+    release = threading.Event()
+    with pytest.raises(TimeoutError):
+        list(io.DataLoader(Squares(lambda i: release.wait(5)), num_workers=1, timeout=0.01))
+    release.set()
+
+
+def test_batches_feed_a_program():
+    dataset = io.Subset(io.TensorDataset([graphc.arange(6.0)]), [5, 0, 2])
+    graphc.enable_static()
+    x = static.data("x", [-1])
+    loader, total = io.DataLoader(dataset, [x], static.cpu_places(), return_list=False, batch_size=2), x.sum()
+    assert [static.Executor().run(feed=feed[0], fetch_list=[total])[0] for feed in loader] == [5, 2]
+
+
+def test_tensor_datasets_and_splits():
+    dataset = io.TensorDataset([graphc.arange(7.0), np.arange(7) * 2])
+    assert labels(io.DataLoader(dataset, batch_sampler=[[6, 1], [0]])) == [[12, 2], [0]]
+    parts = io.random_split(dataset, [0.5, 0.5])
+    assert [len(part) for part in parts] == [4, 3] and sorted(parts[0].indices + parts[1].indices) == list(range(7))
+
+
+@pytest.mark.parametrize(
+    "make, message",
+    [
+        (lambda: io.DataLoader(Squares(), batch_size=0), "batch_size"),
+        (lambda: io.DataLoader(Shards(), shuffle=True), "neither shuffle"),
+        (lambda: list(io.DataLoader(Squares(np.zeros), batch_size=2)), "differ in shape"),
+        (lambda: io.RandomSampler(Squares(), num_samples=8), "replacement=True"),
+        (lambda: io.TensorDataset([np.ones(2), np.ones(3)]), r"\[2, 3\]"),
+        (lambda: io.random_split(Squares(), [3, 3]), "7 samples"),
+    ],
+)
+def test_mistakes_are_named(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()

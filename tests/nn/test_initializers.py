@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import graphc
+from graphc import nn, static
+from graphc.nn import initializer as init
+
+SHAPE = [40, 20, 5, 5]  # fan_in is 500 and fan_out 1000.
+
+
+def within(bound):
+    return stats.uniform(-bound, 2 * bound)
+
+
+CASES = [
+    (init.Uniform(1, 3), stats.uniform(1, 2)),
+    (init.Normal(1, 2), stats.norm(1, 2)),
+    (init.TruncatedNormal(1, 0.5, 0.5, 3), stats.truncnorm(-1, 4, 1, 0.5)),
+    (init.TruncatedNormal(0, 0.02), stats.norm(0, 0.02)),
+    (init.XavierUniform(gain=2), within(2 * (6 / 1500) ** 0.5)),
+    (init.XavierNormal(fan_in=1000), stats.norm(0, (2 / 2000) ** 0.5)),
+    (init.KaimingUniform(), within((6 / 500) ** 0.5)),
+    (init.KaimingNormal(None, 1.0, "leaky_relu", "fan_out"), stats.norm(0, (1 / 1000) ** 0.5)),
+]
+
+
+def draw_all():
+    return [graphc.create_parameter(SHAPE, "float32", default_initializer=initializer) for initializer, _ in CASES]
+
+
+def test_each_follows_its_distribution_in_both_modes():
+    eager = [parameter.numpy() for parameter in draw_all()]
+    graphc.enable_static()
+    declared = draw_all()
+    graphc.seed(0)
+    static.Executor().run(static.default_startup_program())
+    for values, parameter, (_, distribution) in zip(eager, declared, CASES, strict=True):
+        assert stats.kstest(values.ravel(), distribution.cdf).statistic < 0.015
+        np.testing.assert_allclose(parameter.numpy(), values, atol=1e-4)
+
+
+def test_layer_defaults():
+    for weight, distribution in [
+        (nn.Linear(200, 100).weight, within((6 / 300) ** 0.5)),
+        (nn.Conv2D(20, 40, 5).weight, stats.norm(0, (2 / 500) ** 0.5)),
+        (nn.LSTM(50, 100).weight_ih_l0, within(0.1)),
+    ]:
+        assert stats.kstest(weight.numpy().ravel(), distribution.cdf).statistic < 0.015
+    assert not nn.Embedding(3, 2, padding_idx=-1).weight.numpy()[2].any()
+
+
+def test_calling_one_reinitialises_a_parameter():
+    layer = nn.Linear(1, 2)
+    init.Assign([[1, 2]])(layer.weight)
+    assert layer.weight.tolist() == [[1, 2]] and layer.weight.trainable
+
+
+def test_the_global_initializer_yields_only_to_an_attr():
+    init.set_global_initializer(init.Constant(2), init.Constant(3))
+    try:
+        layer = nn.LayerNorm(1, bias_attr=init.Constant(4))
+    finally:
+        init.set_global_initializer(None)
+    assert (layer.weight.item(), layer.bias.item()) == (2, 4)
+
+
+@pytest.mark.parametrize(
+    "make, error, message",
+    [
+        (lambda: nn.Linear(2, 3, init.Assign(np.ones((3, 2)))), ValueError, r"\[3, 2\] elements"),
+        (lambda: graphc.create_parameter([-1], "float32"), ValueError, "must be known"),
+        (lambda: graphc.create_parameter([1], "int64"), TypeError, "cannot start at random"),
+        (lambda: graphc.ParamAttr(name=3), TypeError, "name"),
+        (lambda: init.KaimingNormal(nonlinearity="gelu"), ValueError, "no gain for 'gelu'"),
+    ],
+)
+def test_mistakes_are_named(make, error, message):
+    with pytest.raises(error, match=message):
+        make()
