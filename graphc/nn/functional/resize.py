@@ -59,7 +59,8 @@ def interpolate(
     _check_options(mode, align_corners, align_mode, antialias)
     if (size is None) == (scale_factor is None) or (size is not None and recompute_scale_factor):
         raise located(ArgumentError, "pass either size, or scale_factor with or without recompute_scale_factor")
-    sizes, scales = spatial_sizes(x, channel_last), []
+    sizes = spatial_sizes(x, channel_last)
+    scales: list[Tensor] = []
     if scale_factor is None:
         counts = read_sizes(size, len(sizes), "size")
     else:
@@ -98,7 +99,7 @@ def upsample(
 def _check_options(mode: str, align_corners: bool, align_mode: int, antialias: bool) -> None:
     if not isinstance(align_corners, bool) or not isinstance(antialias, bool):
         raise located(DTypeError, f"align_corners and antialias must be bools, not {align_corners!r} and {antialias!r}")
-    if align_mode not in (0, 1):
+    if align_mode not in (0, 1) or isinstance(align_mode, bool):
         raise located(ArgumentError, f"align_mode must be 0 or 1, not {align_mode!r}")
     if (align_corners and mode == "nearest") or (antialias and mode not in ("bilinear", "bicubic")):
         raise located(

@@ -8,8 +8,9 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from graphc.ir.dtypes import DType
 from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import Size, is_nonnegative, product
+from graphc.ir.sizes import Shape, Size, is_nonnegative, product
 from graphc.ops import core
+from graphc.ops.composite import composite
 from graphc.ops.tensor import Tensor
 
 P = ParamSpec("P")
@@ -66,6 +67,11 @@ def at_most(x: Tensor, size: Size, limit: Size, message: str) -> Tensor:
         return x
     if is_nonnegative(size - limit - 1):
         raise located(ShapeError, message.format(size, limit))
+    return _check_at_most(x, size=size, limit=limit, message=message)
+
+
+@composite
+def _check_at_most(x: Tensor, *, size: Size, limit: Size, message: str) -> Tensor:
     return core.check(x, core.scalar(size - limit, DType.int64) > 0, "shape", message, size, limit)
 
 
@@ -73,6 +79,11 @@ def shaped(x: Tensor, shape: Sequence[Size], what: str) -> Tensor:
     """`x`, which must have this shape. Unlike broadcasting, it takes no size of 1 for another."""
     if x.ndim != len(shape) or any(a != b and isinstance(a - b, int) for a, b in zip(x.sizes, shape, strict=True)):
         raise located(ShapeError, f"{what} must have the shape {list(shape)}, but it is {x.type}")
+    return x if x.sizes == tuple(shape) else _check_shape(x, shape=tuple(shape), what=what)
+
+
+@composite
+def _check_shape(x: Tensor, *, shape: Shape, what: str) -> Tensor:
     for given, wanted in zip(x.sizes, shape, strict=True):
         if given != wanted:
             differs = core.scalar(given - wanted, DType.int64) != 0
