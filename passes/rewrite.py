@@ -11,49 +11,81 @@ from typing import TypeAlias
 from graphc.ir.errors import CompilerError
 from graphc.ir.graph import Block, Op, Value
 from graphc.ir.program import Program
+from graphc.ir.sizes import Expr, Size
+from graphc.ir.types import map_sizes
 from graphc.ops.mode import mode, using
+from graphc.ops.replay import CALLER
 from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import Frame, read, recording
+from graphc.ops.tracing import Frame, current_frame, recording
 
 # Gets an op of the old Program and its operands in the new one. It builds the op's replacement with ordinary ops and
 # returns its results, or returns None to keep the op.
 Rule: TypeAlias = "Callable[[Op, list[Tensor]], Tensor | Sequence[Tensor] | None]"
+Resize: TypeAlias = "Callable[[Expr], Size] | None"
 
 
-def rewrite(program: Program, rule: Rule) -> Program:
-    """Rebuild a Program op by op, inner Blocks included. New ops take the source location of the op they replace."""
+def rewrite(program: Program, rule: Rule, resize: Resize = None) -> Program:
+    """Rebuild a Program op by op, inner Blocks included. New ops take the source location of the op they replace.
+
+    `resize` is applied to every symbolic size before the rule sees it.
+    """
     result = program.empty_like()
     with recording(result) as frame, using(grad_enabled=False, location=None, training_only=False):
-        values = rewrite_block(program.block, frame, rule)
+        values = rewrite_block(program.block, frame, rule, resize)
     result.updates = {name: values.get(value, value) for name, value in program.updates.items()}
     return result
 
 
-def rewrite_block(block: Block, frame: Frame, rule: Rule) -> dict[Value, Value]:
+def rewrite_block(block: Block, frame: Frame, rule: Rule, resize: Resize = None) -> dict[Value, Value]:
     """Fill the Block of `frame`, and return what became of each Value."""
-    values = {param: frame.block.add_param(param.type) for param in block.params}
-    for op in block.ops:
-        inputs = [values.get(value, value) for value in op.inputs]
-        mode.location = op.location
-        replacement = rule(op, [Tensor(value) for value in inputs])
-        if replacement is None:
-            results = copy_op(op, inputs, frame, rule)
-        else:
-            results = [read(x) for x in ([replacement] if isinstance(replacement, Tensor) else replacement)]
-        if len(results) != len(op.results):
-            raise CompilerError(f"{op} was replaced by {len(results)} values")
-        values.update(zip(op.results, results, strict=True))
+    params = [frame.block.add_param(map_sizes(param.type, resize) if resize else param.type) for param in block.params]
+    values = _rewrite_ops(block, params, frame, rule, resize)
     frame.block.results = [values.get(value, value) for value in block.results]
     return values
 
 
-def copy_op(op: Op, inputs: Sequence[Value], frame: Frame, rule: Rule) -> Sequence[Value]:
+def inline(block: Block, arguments: Sequence[Tensor], rule: Rule, resize: Resize = None) -> list[Tensor]:
+    """From inside a rule: rewrite a Block's ops into the Block being built, and return its results."""
+    frame = current_frame()
+    assert frame is not None
+    values = _rewrite_ops(block, [frame.read(x) for x in arguments], frame, rule, resize)
+    return [Tensor(values.get(value, value)) for value in block.results]
+
+
+def _rewrite_ops(block: Block, params: Sequence[Value], frame: Frame, rule: Rule, resize: Resize) -> dict[Value, Value]:
+    values, caller = dict(zip(block.params, params, strict=True)), mode.location
+    for original in block.ops:
+        op = _resized(original, resize) if resize else original
+        inputs = [values.get(value, value) for value in op.inputs]
+        mode.location = caller if op.location is CALLER else op.location
+        replacement = rule(op, [Tensor(value) for value in inputs])
+        if replacement is None:
+            results = copy_op(op, inputs, frame, rule, resize)
+        else:
+            results = [frame.read(x) for x in ([replacement] if isinstance(replacement, Tensor) else replacement)]
+        if len(results) != len(op.results):
+            raise CompilerError(f"{op} was replaced by {len(results)} values")
+        values.update(zip(original.results, results, strict=True))
+    mode.location = caller
+    return values
+
+
+def _resized(op: Op, resize: Callable[[Expr], Size]) -> Op:
+    twin = Op(op.kind, op.inputs, map_sizes(op.attrs, resize), op.blocks, op.location)
+    for old, new in zip(op.results, Block().append(twin, [map_sizes(v.type, resize) for v in op.results]), strict=True):
+        new.name = old.name
+    return twin
+
+
+def copy_op(op: Op, inputs: Sequence[Value], frame: Frame, rule: Rule, resize: Resize = None) -> Sequence[Value]:
+    """Append `op` with these operands, rewriting its Blocks by `rule`."""
     blocks = []
     for block in op.blocks:
         with recording(frame.program, Block(), frame) as inner:
-            rewrite_block(block, inner, rule)
+            rewrite_block(block, inner, rule, resize)
         blocks.append(inner.block)
-    results = frame.block.append(Op(op.kind, inputs, op.attrs, blocks, op.location), [v.type for v in op.results])
+    copy = Op(op.kind, inputs, op.attrs, blocks, mode.location or op.location)
+    results = frame.block.append(copy, [value.type for value in op.results])
     for old, new in zip(op.results, results, strict=True):
         new.name = old.name
     return results

@@ -1,0 +1,103 @@
+"""Dead code removal, including the results, carries and captures that a branch or loop does not need."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphc.ir import primitives as prim
+from graphc.ir.graph import Block, Op, Value
+from graphc.ir.program import Program
+from graphc.ir.sizes import Symbol
+from graphc.ir.types import symbols_in
+from graphc.ops.liveness import defined_symbols, is_effectful
+
+
+class _Kept(NamedTuple):
+    """What is needed of an op: positions of its results and inputs, and of each Block's parameters and results."""
+
+    results: Sequence[int]
+    inputs: Sequence[int]
+    blocks: Sequence[tuple[Sequence[int], Sequence[int]]] = ()
+
+
+def remove_dead_code(program: Program) -> Program:
+    """Keep what the fetches and the updates depend on. Feeds stay, since their sizes may be needed."""
+    kept: dict[Op, _Kept] = {}
+    _mark(program.block, [*program.block.results, *program.updates.values()], kept, set())
+    kept.update({op: _Kept([0], []) for op in program.block.ops if op.kind is prim.data})
+    result, values = program.empty_like(), dict[Value, Value]()
+    _sweep(program.block, result.block, [], range(len(program.block.results)), kept, values)
+    result.updates = {name: values.get(value, value) for name, value in program.updates.items()}
+    return result
+
+
+def _mark(block: Block, results: Sequence[Value], kept: dict[Op, _Kept], symbols: set[Symbol]) -> set[int]:
+    """Note what these results need, and return the positions of the parameters among it."""
+    live = set(results)
+    for op in reversed(block.ops):
+        wanted = {index for index, result in enumerate(op.results) if result in live}
+        sized = symbols.intersection(defined_symbols(op)) if "defines" in op.attrs else set()
+        if wanted or sized or is_effectful(op):
+            wanted |= {index for index, result in enumerate(op.results) if sized & symbols_in(result.type)}
+            whole = _Kept(range(len(op.results)), range(len(op.inputs)))
+            kept[op] = _mark_control(op, wanted, kept, symbols) if op.blocks else whole
+            live.update(op.inputs[index] for index in kept[op].inputs)
+            symbols |= symbols_in(op.attrs) - set(defined_symbols(op))
+    return {index for index, param in enumerate(block.params) if param in live}
+
+
+def _mark_control(op: Op, wanted: set[int], kept: dict[Op, _Kept], symbols: set[Symbol]) -> _Kept:
+    def needs(block: Block, positions: set[int]) -> set[int]:
+        return _mark(block, [block.results[index] for index in positions], kept, symbols)
+
+    if op.kind is prim.cond:
+        params = sorted(needs(op.blocks[0], wanted) | needs(op.blocks[1], wanted))
+        return _Kept(sorted(wanted), [0, *(index + 1 for index in params)], [(params, sorted(wanted))] * 2)
+    carries = set(range(op.attrs.get("carries", len(op.results))))
+    if op.attrs.get("defines"):
+        wanted = wanted | {index for index in carries if symbols_in(op.results[index].type) & {*defined_symbols(op)}}
+    tested = needs(op.blocks[0], {0}) if op.kind is prim.while_ else set()
+    while True:  # A carry is needed if a needed one reads it.
+        used = tested | needs(op.blocks[-1], wanted)
+        if used & carries <= wanted:
+            break
+        wanted = wanted | used & carries
+    params, results = sorted(used | wanted & carries), sorted(wanted)
+    return _Kept(results, params, [(params, [0]), (params, results)][-len(op.blocks) :])
+
+
+def _sweep(
+    block: Block,
+    target: Block,
+    params: Sequence[int],
+    results: Sequence[int],
+    kept: dict[Op, _Kept],
+    values: dict[Value, Value],
+) -> Block:
+    for index in params:
+        values[block.params[index]] = target.add_param(block.params[index].type)
+    for op in block.ops:
+        if op in kept:
+            keep = kept[op]
+            blocks = [_sweep(b, Block(), *io, kept, values) for b, io in zip(op.blocks, keep.blocks, strict=True)]
+            inputs = [values.get(op.inputs[index], op.inputs[index]) for index in keep.inputs]
+            copy = Op(op.kind, inputs, _narrowed_attrs(op, keep) if blocks else op.attrs, blocks, op.location)
+            for index, new in zip(
+                keep.results, target.append(copy, [op.results[i].type for i in keep.results]), strict=True
+            ):
+                values[op.results[index]], new.name = new, op.results[index].name
+    target.results = [values.get(block.results[index], block.results[index]) for index in results]
+    return target
+
+
+def _narrowed_attrs(op: Op, keep: _Kept) -> dict[str, object]:
+    if op.kind is prim.cond:
+        types = tuple(op.attrs["types"][index] for index in keep.results)
+        defines = tuple(size for size in op.attrs.get("defines", ()) if any(size in type.shape for type in types))
+        return {"types": types} | ({"defines": defines} if defines else {})
+    if op.kind is prim.scan:
+        carries = sum(index < op.attrs["carries"] for index in keep.inputs)
+        end = sum(index < op.attrs["carries"] + op.attrs["sequences"] for index in keep.inputs)
+        return op.attrs | {"carries": carries, "sequences": end - carries}
+    return op.attrs

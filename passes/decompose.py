@@ -1,0 +1,79 @@
+"""Passes that replace an op by simpler ones: composites, `scan` and `check`."""
+
+from __future__ import annotations
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DType
+from graphc.ir.graph import Op
+from graphc.ir.program import Program
+from graphc.ir.sizes import Expr, Size, as_symbol, substitute
+from graphc.ops import core
+from graphc.ops.composite import Composite
+from graphc.ops.control_flow import Tensors, while_loop
+from graphc.ops.replay import Sizes
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import bind, current_frame
+from graphc.passes.rewrite import inline, rewrite
+
+
+def decompose(program: Program) -> Program:
+    """Expand composites into primitives, and drop the ops that only matter to autodiff."""
+    return rewrite(program, _expand)
+
+
+def _expand(op: Op, inputs: Tensors) -> Tensors | None:
+    if op.kind in (prim.identity, prim.detach, prim.custom_gradient):
+        return inputs[: len(op.results)]
+    if not isinstance(op.kind, Composite):
+        return None
+    body, frame = op.kind.body([x.type for x in inputs], op.attrs), current_frame()
+    assert frame is not None
+    # A traced body is shared between its uses, so the sizes that it defines need new names in each.
+    defined = [as_symbol(size) for inner in body.walk() for size in inner.attrs.get("defines", ())]
+    fresh: Sizes = {symbol: frame.program.fresh_symbol() for symbol in defined if symbol is not None}
+
+    def renamed(size: Expr) -> Size:
+        return substitute(size, fresh)
+
+    return inline(body, inputs, _expand, renamed if fresh else None)
+
+
+def lower_scans(program: Program) -> Program:
+    """Turn each `scan` into a `while` that gathers its input rows and scatters its output rows, in place."""
+    if not any(op.kind is prim.scan for op in program.block.walk()):
+        return program
+    return rewrite(program, _scan_as_while)
+
+
+def _scan_as_while(op: Op, inputs: Tensors) -> Tensors | None:
+    if op.kind is not prim.scan:
+        return None
+    count, end, length = op.attrs["carries"], op.attrs["carries"] + op.attrs["sequences"], op.attrs["length"]
+    stacks = [core.full(result.type.shape, 0, result.type.dtype) for result in op.results[count:]]
+    if length == 0:
+        return inputs[:count] + stacks
+
+    def step(carries: Tensors) -> Tensors:
+        row = length - 1 - carries[0] if op.attrs["reverse"] else carries[0]
+        arguments = carries[1 : count + 1] + [core.gather(x, row) for x in inputs[count:end]] + inputs[end:]
+        results = inline(op.blocks[0], arguments, _scan_as_while)
+        stepped = [core.reshape(new, old.sizes) for new, old in zip(results[:count], carries[1:], strict=False)]
+        filled = [
+            core.scatter(s, y, row, mode="set") for s, y in zip(carries[count + 1 :], results[count:], strict=True)
+        ]
+        return [carries[0] + 1, *stepped, *filled]
+
+    init = [core.reshape(x, result.type.shape) for x, result in zip(inputs[:count], op.results, strict=False)]
+    return while_loop(lambda carries: carries[0] < length, step, [core.scalar(0, DType.int64), *init, *stacks])[1:]
+
+
+def detach_checks(program: Program) -> Program:
+    """Make each `check` that survived dead code removal a statement, so that it stands in no fusion's way."""
+
+    def rule(op: Op, inputs: Tensors) -> Tensor | None:
+        if op.kind is not prim.check:
+            return None
+        bind(prim.fail_if, *inputs[1:], **op.attrs)
+        return inputs[0]
+
+    return rewrite(program, rule)

@@ -1,0 +1,1 @@
+"""From a Program of primitives to a Plan: loop nests over buffers, fused into kernels."""

@@ -1,0 +1,162 @@
+"""Grouping nests into kernels: the second half of fusion.
+
+Nests are taken in order. Each tries the kernels that hold most of its data, and may pull the few steps that it
+depends on ahead of that kernel to do so. The order of the steps is always a valid one, so no cycle can arise.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections import Counter, defaultdict
+
+from graphc.ir.sizes import Size
+from graphc.passes.fusion.axes import estimate
+from graphc.passes.fusion.merge import accesses, merged, row_choices, stays_in_row
+from graphc.passes.fusion.plan import Control, Kernel, Nest, Plan, Step, is_barrier, walk
+from graphc.passes.fusion.scalars import Buffer
+
+_MOST_NESTS = 24
+_MOST_PULLED = 24
+_MOST_CANDIDATES = 4
+_LARGEST_SLAB = 256 << 10  # Half of a small L2 cache.
+
+
+def group_nests(plan: Plan) -> None:
+    _group(plan, plan.steps)
+    _remove_unread_stores(plan)
+
+
+def _group(plan: Plan, steps: list[Step]) -> None:
+    schedule = _Schedule(plan)
+    for step in steps:
+        for body in step.bodies if isinstance(step, Control) else ():
+            _group(plan, body)
+        schedule.add(step)
+    steps[:] = sorted(schedule.place, key=schedule.place.__getitem__)
+
+
+class _Schedule:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.place: dict[Step, tuple[float, ...]] = {}  # Sorts in order, and has room before any step.
+        self.needs: dict[Step, set[Step]] = {}
+        self.writers: defaultdict[Buffer, dict[Step, None]] = defaultdict(dict)
+        self.readers: defaultdict[Buffer, dict[Step, None]] = defaultdict(dict)
+        self.failures: list[Step] = []
+        self.barrier: Step | None = None
+        self.counter = itertools.count()
+
+    def add(self, step: Step) -> None:
+        reads, writes = [b.root for b in step.reads], [b.root for b in step.writes]
+        needs = {other for buffer in reads + writes for other in self.writers[buffer]}
+        needs.update(other for buffer in writes for other in self.readers[buffer])
+        can_fail = self.plan.can_fail(step)
+        # State is written only once nothing can fail any more.
+        after = set(self.failures if any(buffer.role == "state" for buffer in writes) else ())
+        after.update([self.barrier] if self.barrier else ())
+        home = self.find_home(step, reads, needs, after) if isinstance(step, Nest) else None
+        if home is None:
+            home = Kernel([step]) if isinstance(step, Nest) else step
+            self.place[home], self.needs[home] = (next(self.counter), math.inf), set()
+        self.needs[home] |= (needs | after) - {home}
+        for table, buffers in ((self.readers, reads), (self.writers, writes)):
+            for buffer in buffers:
+                table[buffer][home] = None
+        if is_barrier(step):
+            self.barrier, self.failures = home, []
+        elif can_fail:
+            self.failures.append(home)
+
+    def find_home(self, nest: Nest, reads: list[Buffer], needs: set[Step], after: set[Step]) -> Step | None:
+        shared: Counter[Step] = Counter()
+        for buffer in dict.fromkeys([*reads, nest.writes[0].root]):
+            for other in self.writers[buffer]:
+                shared[other] += 2 * estimate(buffer.bytes)
+            if 2 * estimate(buffer.count) >= estimate(nest.points) and not nest.product:
+                for other in itertools.islice(reversed(self.readers[buffer]), 2):
+                    shared[other] += estimate(buffer.bytes)
+        for kernel, _ in shared.most_common(_MOST_CANDIDATES):
+            if isinstance(kernel, Kernel) and kernel not in after and (kernel in needs or not kernel.nests[0].product):
+                pulled = self.to_pull(kernel, needs | after)
+                if pulled is not None and _admit(kernel, nest):
+                    for step in pulled:
+                        self.place[step] = (*self.place[kernel][:-1], next(self.counter), math.inf)
+                    return kernel
+        return None
+
+    def to_pull(self, kernel: Kernel, needs: set[Step]) -> list[Step] | None:
+        """The steps that must move ahead of `kernel`, in their order, or None if they cannot."""
+        pending = [step for step in needs if self.place[step] > self.place[kernel]]
+        found = set(pending)
+        while pending:
+            step = pending.pop()
+            if kernel in self.needs[step] or is_barrier(step) or len(found) > _MOST_PULLED:
+                return None
+            later = [other for other in self.needs[step] - found if self.place[other] > self.place[kernel]]
+            found.update(later)
+            pending += later
+        return sorted(found, key=self.place.__getitem__)
+
+
+def _conflicts(a: Nest, b: Nest) -> set[Buffer]:
+    """The buffers that one of the nests writes and the other touches."""
+    (a_reads, a_writes), (b_reads, b_writes) = (({x.root for x in n.reads}, {x.root for x in n.writes}) for n in (a, b))
+    return (a_writes & (b_reads | b_writes)) | (b_writes & a_reads)
+
+
+def _admit(kernel: Kernel, nest: Nest) -> bool:
+    """Add the nest to the kernel, if that is valid and keeps shared data in registers or in the cache."""
+    conflicts = [_conflicts(member, nest) for member in kernel.nests]
+    last = max((position for position, found in enumerate(conflicts) if found), default=0)
+    inputs = {buffer.root for buffer in nest.reads if 2 * estimate(buffer.count) >= estimate(nest.points)}
+    for position in range(last, len(kernel.nests)):
+        host = kernel.nests[position]
+        if conflicts[position] or not inputs.isdisjoint(buffer.root for buffer in host.reads):
+            both = merged(host, nest)
+            if both is not None:
+                nests = [*kernel.nests[:position], both, *kernel.nests[position + 1 :]]
+                if len(nests) == 1 or _adopt(kernel, nests, both):
+                    kernel.nests = nests
+                    return True
+    if len(kernel.nests) < _MOST_NESTS and _adopt(kernel, [*kernel.nests, nest], nest):
+        kernel.nests.append(nest)
+        return True
+    return False
+
+
+def _adopt(kernel: Kernel, nests: list[Nest], new: Nest) -> bool:
+    """Find rows within which `new` and the other nests keep to the data that they share."""
+    pairs = [(other, _conflicts(other, new)) for other in nests if other is not new]
+    edges = [
+        (nest, a) for other, found in pairs for nest in (other, new) for a in accesses(nest) if a.buffer.root in found
+    ]
+    largest = max(estimate(access.buffer.bytes) for _, access in edges) if edges else estimate(new.points) * 4
+
+    def fits(rows: Size) -> bool:
+        small = rows == kernel.rows or largest <= _LARGEST_SLAB * estimate(rows)
+        return small and all(stays_in_row(nest, access, rows) for nest, access in edges)
+
+    rows = next(filter(fits, row_choices(nests, kernel.rows)), None)
+    kernel.rows = kernel.rows if rows is None else rows
+    return rows is not None
+
+
+def _remove_unread_stores(plan: Plan) -> None:
+    """A value that was handed over in registers need not reach memory."""
+    steps = [step for step in walk(plan.steps) if not isinstance(step, Control)]
+    readers = Counter(buffer.root for step in plan.steps for buffer in step.reads)
+    for kernel in reversed(steps):
+        if isinstance(kernel, Kernel):
+            nests = []
+            for nest in reversed(kernel.nests):
+                stores = tuple(s for s in nest.stores if s.buffer.root.role != "temporary" or readers[s.buffer.root])
+                if len(stores) < len(nest.stores):
+                    readers.subtract(buffer.root for buffer in nest.reads)
+                    nest = dataclasses.replace(nest, stores=stores)
+                    readers.update(buffer.root for buffer in nest.reads if stores)
+                nests += [nest] if stores else []
+            kernel.nests = nests[::-1]
+    for body in [plan.steps, *(body for step in walk(plan.steps) if isinstance(step, Control) for body in step.bodies)]:
+        body[:] = [step for step in body if not isinstance(step, Kernel) or step.nests]

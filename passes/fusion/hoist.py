@@ -1,0 +1,79 @@
+"""Moving work to where it is done less often: out of loops, and out of the run if it depends on fixed weights alone.
+
+This is how a weight matrix comes to be packed once, rather than at each step of a loop or at each run.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from graphc.ir.sizes import Symbol, symbols_of
+from graphc.passes.fusion.axes import offsets_of
+from graphc.passes.fusion.plan import Axis, Control, Copy, Fail, Nest, Plan, SetSizes, Step, walk
+from graphc.passes.fusion.scalars import Buffer, Lookup
+
+
+def hoist_invariants(plan: Plan) -> None:
+    writers: defaultdict[Buffer, list[Step]] = defaultdict(list)
+    for step in walk(plan.steps):
+        for buffer in () if isinstance(step, Control) else step.writes:
+            writers[buffer.root].append(step)
+    _out_of_loops(plan.steps, writers)
+
+    def is_fixed(buffer: Buffer) -> bool:
+        return buffer.role in ("state", "pooled", "constant") and not writers[buffer]
+
+    prepared = _extract(plan.steps, writers, is_fixed, lambda symbols: not symbols)
+    if prepared:
+        plan.steps.insert(0, Control("prepare", [prepared]))
+
+
+def _out_of_loops(steps: list[Step], writers: dict[Buffer, list[Step]]) -> None:
+    result: list[Step] = []
+    for step in steps:
+        if isinstance(step, Control):
+            for body in step.bodies:
+                _out_of_loops(body, writers)
+            if step.form == "loop":
+                result += _loop_invariants(step.bodies[0], writers)
+        result.append(step)
+    steps[:] = result
+
+
+def _loop_invariants(body: list[Step], writers: dict[Buffer, list[Step]]) -> list[Step]:
+    written = {buffer.root for step in body for buffer in step.writes}
+    varying = {symbol for step in walk(body) if isinstance(step, SetSizes) for symbol in step.values}
+    # A nest cannot fault, but one with run-time sizes may be valid only behind a check of those sizes.
+    checked = any(isinstance(step, Fail) and step.error == "shape" for step in body)
+    return _extract(
+        body, writers, lambda buffer: buffer not in written, lambda s: not s or (not checked and s.isdisjoint(varying))
+    )
+
+
+def _size_symbols(step: Nest | Copy) -> set[Symbol]:
+    sizes = [buffer.count for buffer in (*step.reads, *step.writes)]
+    if isinstance(step, Nest):
+        sizes += [*offsets_of(step), *(access.offset for access in step.loads), step.points, step.cost]
+    return {symbol for size in sizes for symbol in symbols_of(size) if not isinstance(symbol, Axis | Lookup)}
+
+
+def _extract(
+    steps: list[Step],
+    writers: dict[Buffer, list[Step]],
+    is_given: Callable[[Buffer], bool],
+    has_stable_sizes: Callable[[set[Symbol]], bool],
+) -> list[Step]:
+    """Take out of `steps` those that fill temporaries from given Buffers alone."""
+    done: set[Buffer] = set()
+    able: set[Step] = set()
+    for step in steps:
+        if isinstance(step, Nest | Copy) and all(b.root in done or is_given(b.root) for b in step.reads):
+            target = step.writes[0].root
+            if target.role == "temporary" and has_stable_sizes(_size_symbols(step)):
+                able.add(step)
+                if step is writers[target][-1] and able.issuperset(writers[target]):
+                    done.add(target)
+    extracted = [step for step in steps if step in able and step.writes[0].root in done]
+    steps[:] = [step for step in steps if step not in able or step.writes[0].root not in done]
+    return extracted

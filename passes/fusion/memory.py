@@ -1,0 +1,110 @@
+"""Memory planning: temporaries that are never alive together share a slot."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from graphc.ir.sizes import Size, ceil_div, max_size
+from graphc.passes.fusion.axes import estimate
+from graphc.passes.fusion.plan import Control, Kernel, Plan, Step
+from graphc.passes.fusion.scalars import Buffer
+
+ALIGNMENT = 64
+_RECENT_SLOTS = 32
+
+
+class Layout(NamedTuple):
+    """Slots, one after the other: the fixed-size ones first, so that their offsets are constants."""
+
+    slots: list[Size]  # In bytes.
+    slot_of: dict[Buffer, int]
+
+
+class MemoryPlan(NamedTuple):
+    arena: Layout  # Sized on entry.
+    kept: Layout  # What the "prepare" step leaves for later runs.
+    late: Layout  # Each slot is an allocation of its own, which grows when a buffer is about to be written.
+
+
+def plan_memory(plan: Plan, *, separately: bool = False) -> MemoryPlan:
+    """With `separately`, every temporary gets an allocation of its own, so that a test can fence it in."""
+    spans = _lifetimes(plan.steps)
+    first = plan.steps[0] if plan.steps else None
+    prepared = {b.root for b in first.writes} if isinstance(first, Control) and first.form == "prepare" else set()
+    kept = prepared.intersection(buffer.root for step in plan.steps[1:] for buffer in step.reads)
+    late = {b: span for b, span in spans.items() if separately or plan.is_late(b.count)}
+    if separately:
+        return MemoryPlan(Layout([], {}), Layout([], {}), assign_slots(dict.fromkeys(late, (0, 0)), _bytes))
+    return MemoryPlan(
+        assign_slots({b: span for b, span in spans.items() if b not in kept and b not in late}, _bytes),
+        assign_slots({b: (0, 0) for b in spans if b in kept}, _bytes),
+        assign_slots(late, _bytes, grows_by_itself=True),
+    )
+
+
+def plan_scratch(kernel: Kernel) -> Layout:
+    """Where in a thread's scratch the kernel keeps one chunk of each local buffer."""
+    spans: dict[Buffer, tuple[int, int]] = {}
+    for position, nest in enumerate(kernel.nests):
+        for buffer in (buffer.root for buffer in (*nest.reads, *nest.writes) if buffer.root in kernel.local):
+            spans[buffer] = (spans.get(buffer, (position,))[0], position)
+    rows = 1 if kernel.rows is None else kernel.rows
+    return assign_slots(spans, lambda buffer: buffer.count // rows * kernel.chunk * buffer.dtype.itemsize)
+
+
+def _bytes(buffer: Buffer) -> Size:
+    return buffer.bytes
+
+
+def _lifetimes(steps: list[Step]) -> dict[Buffer, tuple[int, int]]:
+    """The first and last step that need each temporary. What enters a loop is needed until the loop's end."""
+    spans: dict[Buffer, tuple[int, int]] = {}
+
+    def visit(body: list[Step], now: int) -> int:
+        for step in body:
+            start, now = now + 1, now + 1
+            touched = [b.root for b in (*step.reads, *step.writes) if b.root.role == "temporary"]
+            if isinstance(step, Control):
+                touched = [buffer for buffer in touched if buffer in spans]
+                for inner in step.bodies:
+                    now = visit(inner, now)
+            for buffer in touched:
+                spans[buffer] = (spans.get(buffer, (start,))[0], now)
+        return now
+
+    visit(steps, 0)
+    return spans
+
+
+def assign_slots(
+    spans: Mapping[Buffer, tuple[int, int]], size_of: Callable[[Buffer], Size], *, grows_by_itself: bool = False
+) -> Layout:
+    """Give each buffer the free slot that is nearest in size, and of those the one used last, which is still cached."""
+    slots: list[Size] = []
+    slot_of: dict[Buffer, int] = {}
+    free: list[int] = []
+    ending: defaultdict[int, list[Buffer]] = defaultdict(list)
+    now = 0
+    for buffer, (start, end) in sorted(spans.items(), key=lambda item: item[1][0]):
+        for moment in range(now, start):
+            free += [slot_of[done] for done in ending.pop(moment, ())]
+        now, size = start, ceil_div(size_of(buffer), ALIGNMENT) * ALIGNMENT
+
+        def misfit(slot: int, size: Size = size) -> float:
+            ratio = max(estimate(slots[slot]), 1) / max(estimate(size), 1)
+            return max(ratio, 1 / ratio) if isinstance(slots[slot], int) == isinstance(size, int) else float("inf")
+
+        slot = min(reversed(free[-_RECENT_SLOTS:]), key=misfit, default=None)
+        if slot is None or misfit(slot) > 8:
+            slot = len(slots)
+            slots.append(size)
+        else:
+            free.remove(slot)
+            slots[slot] = size if grows_by_itself else max_size(slots[slot], size)
+        slot_of[buffer] = slot
+        ending[end].append(buffer)
+    order = sorted(range(len(slots)), key=lambda slot: not isinstance(slots[slot], int))
+    renumbered = {old: new for new, old in enumerate(order)}
+    return Layout([slots[slot] for slot in order], {buffer: renumbered[slot] for buffer, slot in slot_of.items()})

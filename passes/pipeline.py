@@ -1,0 +1,86 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from graphc.ir.errors import CompilerError, GraphcError
+from graphc.ir.program import Program
+from graphc.ir.sizes import Atom
+from graphc.passes.contraction import shape_contractions
+from graphc.passes.dead_code import remove_dead_code
+from graphc.passes.decompose import decompose, detach_checks, lower_scans
+from graphc.passes.fusion.group import group_nests
+from graphc.passes.fusion.hoist import hoist_invariants
+from graphc.passes.fusion.in_place import remove_copies
+from graphc.passes.fusion.lower import lower
+from graphc.passes.fusion.partition import partition_kernels
+from graphc.passes.fusion.plan import Plan
+from graphc.passes.legalize import legalize
+from graphc.passes.shape_inference import Guard, infer_shapes
+from graphc.passes.simplify import fold_constants, merge_common_ops, share_factorizations, simplify
+from graphc.passes.target import Target
+
+
+@dataclass
+class Context:
+    """What one compilation knows beside its Program."""
+
+    target: Target
+    sample: Mapping[Atom, int] | None = None  # Feed sizes for which the default assumptions failed.
+    guards: list[Guard] = field(default_factory=list)
+    observe: Callable[[str, Program | Plan, float], None] | None = None  # Called after each pass, with its seconds.
+
+
+class Pass(NamedTuple):
+    name: str
+    run: Callable[..., Program | Plan | None]  # Of the Program or Plan, and the Context. A Plan is changed in place.
+    optional: bool = True
+
+
+def _infer_shapes(program: Program, context: Context) -> Program:
+    program, context.guards = infer_shapes(program, context.sample)
+    return program
+
+
+def _plain(function: Callable[..., Program | None], optional: bool = True, name: str | None = None) -> Pass:
+    return Pass(name or function.__name__, lambda subject, context: function(subject), optional)
+
+
+PIPELINE: tuple[Pass, ...] = (
+    _plain(decompose, optional=False),
+    # Before any check becomes a statement, and any constraint a guard: what is not needed must not fail.
+    _plain(remove_dead_code, optional=False, name="prune"),
+    Pass("infer_shapes", _infer_shapes, optional=False),
+    _plain(lower_scans, optional=False),
+    _plain(detach_checks, optional=False),
+    _plain(fold_constants),
+    _plain(simplify),
+    _plain(merge_common_ops),
+    _plain(share_factorizations),  # After merging, which makes the two matrices one value.
+    _plain(legalize, optional=False),  # After folding, which would make complex literals again.
+    _plain(shape_contractions, optional=False),
+    _plain(remove_dead_code),  # Lowering counts uses, so it must not see dead ones.
+    Pass("lower", lambda program, context: lower(program, context.target), optional=False),
+    _plain(remove_copies),
+    _plain(hoist_invariants),  # After that, which tells the buffers that are only filled from those that are changed.
+    _plain(group_nests),
+    Pass("partition_kernels", lambda plan, context: partition_kernels(plan, context.target), optional=False),
+)
+
+
+def run_passes(subject: Program | Plan, passes: tuple[Pass, ...], context: Context) -> Program | Plan:
+    for each in passes:
+        start = time.perf_counter()
+        try:
+            subject = each.run(subject, context) or subject
+        except (GraphcError, CompilerError, MemoryError):
+            raise
+        except Exception as error:
+            raise CompilerError(f"the pass {each.name} failed: {error!r}") from error
+        if context.observe:
+            context.observe(each.name, subject, time.perf_counter() - start)
+    return subject
