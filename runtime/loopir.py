@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 from graphc.ir.dtypes import DType
@@ -56,7 +56,7 @@ class Function:
         self.module, self.name, self.returns = module, name, returns
         self.count = 0
         self.params = [self.fresh(type) for type in types]
-        self.stack: list[Instruction] = []  # Variables and scratch arrays, all allocated on entry.
+        self.stack: list[Instruction] = []  # What is done on entry, such as allocating variables.
         self.body: list[Instruction] = []
         self.cursor = self.body
 
@@ -319,6 +319,11 @@ def _inside(body: list[Instruction]) -> Iterator[None]:
     outer, function.cursor = function.cursor, body
     yield
     function.cursor = outer
+
+
+def on_entry() -> AbstractContextManager[None]:
+    """Build the `with` block at the top of the function, so that all of the function can use its values."""
+    return _inside(_building.function.stack)
 
 
 def loop(start: ValLike, stop: ValLike | None = None, step: ValLike = 1) -> Iterator[Val]:

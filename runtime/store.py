@@ -35,7 +35,7 @@ class Store:
 
     def reset_lock(self) -> None:
         self.lock = threading.RLock()
-        self.readers = 0
+        self.readers: set[object] = set()
         self.no_readers = threading.Condition(self.lock)
 
     @contextmanager

@@ -10,7 +10,7 @@ import os
 
 import numpy as np
 
-from graphc.ir.dtypes import DType
+from graphc.ir.dtypes import Array, DType
 from graphc.ir.graph import Value
 from graphc.ir.sizes import Shape, product
 from graphc.ops import core
@@ -67,3 +67,11 @@ def random_unit(key: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
     precision = {DType.float64: 53, DType.float32: 24, DType.float16: 11, DType.bfloat16: 8}[dtype]
     whole = core.cast(random_bits(key, shape=shape) >> (64 - precision), DType.int64 if precision > 31 else DType.int32)
     return core.cast(core.cast(whole, DType.float64 if precision > 31 else DType.float32) * 2.0**-precision, dtype)
+
+
+def fork_generator() -> Array:
+    """The state for a Scope to start from. Eager mode jumps elsewhere, so that no two of them draw the same numbers."""
+    state = generator.array
+    with eagerly(), using(grad_enabled=False):
+        rebind(generator, _mix(generator + 1))
+    return state

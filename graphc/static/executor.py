@@ -2,47 +2,151 @@
 
 from __future__ import annotations
 
-from typing import Any
+import logging
+import operator
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from graphc.ir import primitives as prim
+from graphc.ir.errors import ArgumentError, DTypeError, UnsupportedError, located
+from graphc.ir.graph import Value
 from graphc.ir.program import Program
-from graphc.ops import random_bits
-from graphc.ops.interpreter import interpret
+from graphc.ops.liveness import live_ops
 from graphc.ops.mode import mode
-from graphc.ops.places import require_cpu
-from graphc.ops.tracing import read, recording
+from graphc.ops.places import CPUPlace, require_cpu
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import describe
 from graphc.static.scope import Scope, current
 
+if TYPE_CHECKING:
+    from graphc.static.runner import Runner
 
-def _flat(items: Any) -> list[Any]:
-    return [leaf for item in items for leaf in _flat(item)] if isinstance(items, list | tuple) else [items]
+_value_of = operator.attrgetter("value")
 
 
 class Executor:
-    """Runs Programs. Until the code generator lands, it does so on the interpreter."""
+    """Compiles Programs to native code, once for each choice of fetches, and runs them. Threads may share one."""
 
     def __init__(self, place: object = None) -> None:
         require_cpu(place)
+        self.place = CPUPlace()
 
     def run(
-        self, program: Program | None = None, feed: Any = None, fetch_list: Any = None, scope: Scope | None = None
+        self,
+        program: Program | None = None,
+        feed: Any = None,
+        fetch_list: Any = None,
+        feed_var_name: str = "feed",
+        fetch_var_name: str = "fetch",
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+        use_program_cache: bool = False,
+        use_prune: bool = False,
     ) -> list[Any]:
-        program, scope = program or mode.main_program, scope or current.scope
-        fetches: list[Any] = []
-        for item in _flat(fetch_list if fetch_list is not None else []):
-            with recording(program):
-                fetches.append(program.find(item) if isinstance(item, str) else read(item))
-        state = scope.read(scope.arrays)
-        if scope.seeding is not random_bits.seeding[0]:
-            state[random_bits.RNG_STATE], scope.seeding = random_bits.generator.array, random_bits.seeding[0]
-        for name, variable in program.variables.items():
-            if name not in state and variable.value.array is not None:
-                state[name] = variable.array
-        state |= {
-            name: np.asarray(supply(), program.variables[name].dtype.numpy)
-            for name, supply in program.before_run.items()
-        }
-        results = interpret(program, {k: np.asarray(v) for k, v in (feed or {}).items()}, fetches, state)
-        scope.write(state)
-        return results
+        """Run a Program (by default the main one) on a dict of arrays, and return the fetches as a list of arrays.
+
+        `fetch_list` has tensors or names. Parameters are updated whatever is fetched, unless `use_prune` is set: then
+        only if `fetch_list` has what `minimize` returned. Compiled code is always kept, whatever `use_program_cache`.
+        """
+        store = scope or current.scope
+        try:  # A run like an earlier one is a lookup and one native call.
+            runner = program.compiled[tuple(map(_value_of, fetch_list))]  # type: ignore[union-attr]
+            arrays = runner.take(feed)
+            usual = return_numpy and not use_prune and runner.declared.issuperset(feed or ())
+        except (AttributeError, KeyError, TypeError):
+            usual = False
+        if usual and runner.latest and feed_var_name == "feed" and fetch_var_name == "fetch":
+            if runner.needs_set_up:
+                runner.set_up(store)
+            results: list[Any] | None = runner.latest.run(arrays, store)
+            if results is not None:
+                return results
+        if (feed_var_name, fetch_var_name) != ("feed", "fetch"):
+            raise located(UnsupportedError, "feed_var_name and fetch_var_name must keep their defaults")
+        if not isinstance(store, Scope):
+            raise located(DTypeError, f"scope must be a Scope, not {type(store).__name__}")
+        runner = runner_for(program, fetch_list, use_prune)
+        runner.set_up(store)
+        return _as_asked(flattened(fetch_list), runner.run_slowly(as_feed(feed), store), return_numpy)
+
+    def close(self) -> None:
+        """Paddle's way to free an Executor. Here code and memory belong to the Program, and go when it does."""
+
+
+def as_feed(feed: Any) -> Mapping[str, Any]:
+    feed = feed[0] if isinstance(feed, list | tuple) and len(feed) == 1 else {} if feed is None else feed
+    if not isinstance(feed, Mapping) or not all(isinstance(name, str) for name in feed):
+        raise located(DTypeError, "feed must be a dict from the names of placeholders to arrays")
+    return feed
+
+
+def flattened(items: Any) -> list[Any]:
+    if isinstance(items, list | tuple):
+        return [leaf for item in items for leaf in flattened(item)]
+    return [] if items is None else [items]
+
+
+def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False) -> Runner:
+    from graphc.runtime.compiler import Options  # The compiler is loaded on first use.
+    from graphc.static.runner import Runner
+
+    program = mode.main_program if program is None else program
+    if not isinstance(program, Program):
+        raise located(DTypeError, f"program must be a Program, not {type(program).__name__}")
+    items = flattened(fetch_list)
+    fetches = [_resolve(program, part) for item in items for part in getattr(item, "components", [item])]
+    compiled, key = program.compiled, (use_prune, *fetches)
+    if key not in compiled:
+        logging.getLogger("graphc").info("the Program is new, has changed, or has not been run with these fetches")
+        updates = _updates_behind(program, fetches) if use_prune else program.updates
+        compiled[key] = Runner(program, fetches, updates, Options.from_environment())
+    is_flat = isinstance(fetch_list, list | tuple) and all(type(item) is not list for item in fetch_list)
+    if is_flat and not use_prune and len(fetches) == len(fetch_list) and all(_is_symbolic(item) for item in fetch_list):
+        compiled[tuple(map(_value_of, items))] = compiled[key]
+    return compiled[key]  # type: ignore[no-any-return]
+
+
+def _is_symbolic(item: object) -> bool:
+    return isinstance(item, Tensor) and not hasattr(item, "components") and item.value.array is None
+
+
+def _resolve(program: Program, item: object) -> Value:
+    """A fetched variable is as the run leaves it; anything else is a value of the Program, or of one it was cloned from."""
+    if not isinstance(item, str | Tensor):
+        raise located(DTypeError, f"a fetch must be a Tensor or a name, not {type(item).__name__}")
+    name = item if isinstance(item, str) else item.state_name
+    if name in program.updates:
+        return program.updates[name]
+    value = program.find(name) if name is not None else program.find(item.value)  # type: ignore[union-attr]
+    variable = program.variables.get(name or "")
+    if value is None and variable is not None:
+        from graphc.ops.tracing import Frame
+
+        return Frame(program, program.block).read(variable)
+    if value is None:
+        what = repr(name) if name is not None else f"{item.name!r}, {describe(item.value)},"  # type: ignore[union-attr]
+        raise located(ArgumentError, f"the fetch {what} is not a value of the Program that is being run")
+    return value
+
+
+def _updates_behind(program: Program, fetches: list[Value]) -> dict[str, Value]:
+    """The updates that come with computing the fetches: those of the ops that are needed, and the random state."""
+    needed = live_ops(program.block, fetches)
+    ops, read = set(needed), {op.attrs["name"] for op in needed if op.kind is prim.state}
+    trains = any(op.training_only and "updated" in op.attrs for op in needed)
+    return {
+        name: value
+        for name, value in program.updates.items()
+        if value.producer in ops
+        or (value.producer is not None and (trains if value.producer.training_only else name in read))
+    }
+
+
+def _as_asked(items: list[Any], arrays: list[Any], return_numpy: bool) -> list[Any]:
+    remaining, results = iter(arrays), []
+    for item in items:
+        if hasattr(item, "components"):  # A sparse tensor comes back as an eager one.
+            results.append(item.with_components([Tensor(Value.concrete(next(remaining))) for _ in item.components]))
+        else:
+            results.append(next(remaining) if return_numpy else Tensor(Value.concrete(next(remaining))))
+    return results

@@ -1,0 +1,92 @@
+"""One kind of run of a Program: a choice of fetches, with the code compiled for it."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import Array
+from graphc.ir.errors import CompilerError, user_location
+from graphc.ir.graph import Value
+from graphc.ir.program import Program
+from graphc.ops import random_bits
+from graphc.passes.extract import extract
+from graphc.runtime.cache import logger
+from graphc.runtime.compiler import Options
+from graphc.runtime.executable import Executable
+from graphc.runtime.store import Store
+from graphc.runtime.workspace import fenced_empty
+from graphc.static.feeds import conform_feeds, feed_sizes
+
+
+class Runner:
+    def __init__(self, program: Program, fetches: Sequence[Value], updates: dict[str, Value], options: Options) -> None:
+        self.source, self.options = extract(program, fetches, updates), options
+        names, reads = [name for name, _ in self.source.feeds], self.source.reads
+        self.take: Callable[[Any], tuple[Any, ...]] = (
+            operator.itemgetter(*names) if len(names) > 1 else lambda feed: (feed[names[0]],) if names else ()
+        )
+        self.declared = {op.attrs["name"] for op in program.block.ops if op.kind is prim.data}
+        self.supplied = [
+            (name, supply, reads[name].dtype.numpy.type) for name, supply in program.before_run.items() if name in reads
+        ]
+        self.draws = random_bits.RNG_STATE in reads
+        # A Layer that was made in eager mode has no startup Program: its values enter a Scope that lacks them.
+        eager = {name: variable for name, variable in program.variables.items() if variable.value.array is not None}
+        self.eager = {name: eager[name] for name in reads if name in eager and name != random_bits.RNG_STATE}
+        self.needs_set_up = bool(self.supplied or self.draws or self.eager)
+        self.variants: list[Executable] = []
+        self.latest: Executable | None = None  # The variant that took the last feed as it came.
+
+    def set_up(self, store: Store) -> None:
+        """Bring into the Store the state that Python provides."""
+        for name, supply, number in self.supplied:
+            held, value = store.arrays.get(name), number(supply())
+            if held is None or held.item() != value:
+                store.write({name: np.full(self.source.reads[name].shape, value)})  # type: ignore[type-var]
+        if self.draws and (store.seeding is not random_bits.seeding[0] or random_bits.RNG_STATE not in store.arrays):
+            store.write({random_bits.RNG_STATE: random_bits.fork_generator()})
+            store.seeding = random_bits.seeding[0]
+        if self.eager and not self.eager.keys() <= store.arrays.keys():
+            store.write({name: variable.array for name, variable in self.eager.items() if name not in store.arrays})
+
+    def run_slowly(self, feed: Mapping[str, Any], store: Store) -> list[Array]:
+        """A run whose feed needs converting, or code that does not exist yet."""
+        unknown = [name for name in feed if name not in self.declared]
+        if unknown:
+            self.declared.update(unknown)
+            where = user_location()
+            warnings.warn_explicit(f"the Program has no feed named {unknown}", UserWarning, where.file, where.line)
+        arrays = conform_feeds(self.source, feed)
+        if self.options.fence:
+            arrays = tuple(_fenced(array, self.options.fence) for array in arrays)
+        if not self.variants:
+            self.variants.append(Executable(self.source, self.options))
+        results = self._try_variants(arrays, store)
+        if results is None:
+            sample = feed_sizes(self.source, arrays)
+            self.variants.append(Executable(self.source, self.options, sample))
+            logger.info("compiled a variant, since sizes that were assumed equal are not: %s", sample)
+            results = self._try_variants(arrays, store)
+        if results is None:
+            raise CompilerError(f"the code compiled for the sizes {sample} refuses them")
+        return results
+
+    def _try_variants(self, arrays: tuple[Array, ...], store: Store) -> list[Array] | None:
+        for variant in self.variants:
+            results = variant.run(arrays, store)
+            if results is not None:
+                self.latest = None if self.options.fence else variant
+                return results
+        return None
+
+
+def _fenced(array: Array, fence: str) -> Array:
+    copy = fenced_empty(array.shape, array.dtype, fence)
+    copy[...] = array
+    return copy

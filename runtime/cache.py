@@ -1,0 +1,110 @@
+"""The disk cache of compiled code. Whatever is wrong with it costs a recompile and nothing else.
+
+An entry is the SHA-256 of the rest, then one line of JSON, then an object file.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphc.runtime import jit
+
+SIZE_LIMIT = 512 << 20
+_SUFFIX = ".graphc-code"
+
+logger = logging.getLogger("graphc")
+
+
+class Entry(NamedTuple):
+    plan: dict[str, Any]
+    code: bytes
+
+
+def directory() -> Path:
+    chosen = os.environ.get("GRAPHC_CACHE_DIR")
+    if chosen:
+        return Path(chosen)
+    import platformdirs
+
+    return platformdirs.user_cache_path("graphc")
+
+
+def files() -> list[os.DirEntry[str]]:
+    """The entries, and what interrupted writes left behind."""
+    try:
+        with os.scandir(directory()) as found:
+            return [file for file in found if file.name.endswith(_SUFFIX)]
+    except OSError:
+        return []
+
+
+@functools.cache
+def _own_code() -> str:
+    """Changes whenever graphc's source does."""
+    sources = []
+    for folder, _, names in os.walk(Path(__file__).parents[1], followlinks=True):
+        for name in names:
+            if name.endswith(".py"):
+                status = os.stat(os.path.join(folder, name))
+                sources.append((name, status.st_size, status.st_mtime_ns))
+    return repr(sorted(sources))
+
+
+def cached(key: tuple[object, ...], compile: Callable[[], Entry]) -> Entry:
+    setting = (key, jit.host_target(), jit.llvm_version(), sys.implementation.cache_tag, _own_code())
+    path = directory() / (hashlib.sha256(repr(setting).encode()).hexdigest()[:40] + _SUFFIX)
+    entry = _read(path)
+    if entry is None:
+        entry = compile()
+        try:
+            _write(path, entry)
+        except OSError as error:
+            logger.info("compiled code is not cached: %s", error)
+    return entry
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + content).digest()
+
+
+def _read(path: Path) -> Entry | None:
+    try:
+        with open(path, "rb") as file:
+            status, checksum, content = os.fstat(file.fileno()), file.read(32), file.read()
+    except OSError:
+        return None
+    # The entry will be executed, so it must be one that nobody else could have written.
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022 or checksum != _checksum(path, content):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    plan, _, code = content.partition(b"\n")
+    return Entry(json.loads(plan), code)
+
+
+def _write(path: Path, entry: Entry) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    content = json.dumps(entry.plan).encode() + b"\n" + entry.code
+    descriptor, partial = tempfile.mkstemp(_SUFFIX, "partial-", path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(_checksum(path, content) + content)
+        os.replace(partial, path)
+    except OSError:
+        os.unlink(partial)
+        raise
+    total = 0
+    for old in sorted(files(), key=lambda file: -file.stat().st_mtime):  # The least recently used go.
+        total += old.stat().st_size
+        if total > SIZE_LIMIT:
+            os.unlink(old)

@@ -1,0 +1,83 @@
+"""From a Source to object code, through the disk cache."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from graphc.ir.printer import fingerprint
+from graphc.ir.program import Program
+from graphc.ir.sizes import Atom
+from graphc.passes.extract import Source
+from graphc.passes.fusion.memory import MemoryPlan, plan_memory
+from graphc.passes.fusion.plan import Plan
+from graphc.passes.pipeline import PIPELINE, Context, Pass, run_passes
+from graphc.passes.shape_inference import Guard
+from graphc.passes.target import Target
+from graphc.runtime import cache, jit
+from graphc.runtime.driver import ENTRY, Generated, generate
+from graphc.runtime.llvm_emitter import emit_module
+
+
+class Options(NamedTuple):
+    passes: tuple[Pass, ...] = PIPELINE
+    timed: bool = False
+    fence: str = ""  # "before" or "after": a test mode, with an inaccessible page at that end of every buffer.
+
+    @staticmethod
+    def from_environment() -> Options:
+        fence = os.environ.get("GRAPHC_FENCE", "")
+        if fence not in ("", "before", "after"):
+            raise ValueError(f"GRAPHC_FENCE must be 'before' or 'after', not {fence!r}")
+        return Options(fence=fence)
+
+
+class Lowered(NamedTuple):
+    """Everything short of machine code."""
+
+    plan: Plan
+    memory: MemoryPlan
+    generated: Generated
+    llvm: str
+
+
+def lower_source(
+    source: Source,
+    options: Options,
+    target: Target,
+    sample: Mapping[Atom, int] | None = None,
+    observe: Callable[[str, Program | Plan, float], None] | None = None,
+) -> Lowered:
+    context = Context(target, sample, observe=observe)
+    plan = run_passes(source.program, options.passes, context)
+    assert isinstance(plan, Plan)
+    memory = plan_memory(plan, separately=bool(options.fence))
+    generated = generate(plan, memory, source.feeds, context.guards, target, timed=options.timed)
+    return Lowered(plan, memory, generated, emit_module(generated.module, [ENTRY]))
+
+
+def guards_for(source: Source, options: Options, sample: Mapping[Atom, int]) -> list[Guard]:
+    """What a variant for these feed sizes may assume. Raises at the user's line if the Program cannot take them."""
+    context = Context(jit.host_target(), sample)
+    names = [each.name for each in options.passes]
+    run_passes(source.program, options.passes[: names.index("infer_shapes") + 1], context)
+    return context.guards
+
+
+def compile_source(source: Source, options: Options, sample: Mapping[Atom, int] | None = None) -> cache.Entry:
+    def compile() -> cache.Entry:
+        start, target = time.perf_counter(), jit.host_target()
+        lowered = lower_source(source, options, target, sample)
+        code = jit.object_code(lowered.llvm, target)
+        cache.logger.info(
+            "compiled %d kernels in %.2f s", len(lowered.generated.functions), time.perf_counter() - start
+        )
+        return cache.Entry(lowered.generated.plan | {"imports": jit.outside_symbols(lowered.llvm)}, code)
+
+    if not set(options.passes) <= set(PIPELINE):  # Nothing tells when the code of a user's own pass changes.
+        return compile()
+    variant = None if sample is None else guards_for(source, options, sample)
+    names = [each.name for each in options.passes]
+    return cache.cached((fingerprint(source.program), variant, names, options.timed, bool(options.fence)), compile)

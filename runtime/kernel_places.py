@@ -1,0 +1,56 @@
+"""How a kernel finds its buffers and sizes.
+
+A workspace has an array of int64 cells that hold addresses and sizes. Each launch of a kernel comes with a constant
+table of (cell, offset) pairs, one for each argument. So the entry point passes no arguments one by one, and kernels
+that differ only in where their data lies are one function.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+from graphc.ir.dtypes import DType
+from graphc.ir.sizes import Symbol
+from graphc.passes.fusion.partition import TASK
+from graphc.passes.fusion.scalars import Buffer
+from graphc.runtime import loopir as ir
+from graphc.runtime.loopir import Val
+
+KERNEL_SIGNATURE = (ir.pointer(DType.int64), ir.pointer(DType.int64), ir.I64, ir.I64)  # Cells, table, task, thread.
+
+
+class KernelPlaces:
+    def __init__(self, params: list[Val], locate: Callable[[Hashable], tuple[int, int]]) -> None:
+        self.cells, self.table, self.task, self.thread = params
+        self.locate = locate
+        self.arguments: dict[Hashable, Val] = {}
+        self.overrides: dict[Buffer, Val] = {}
+
+    def entries(self) -> list[int]:
+        return [number for key in self.arguments for number in self.locate(key)]
+
+    def argument(self, key: Hashable) -> Val:
+        if key not in self.arguments:
+            with ir.on_entry():
+                position = 2 * len(self.arguments)
+                value = self.cells[self.table[position]]
+                self.arguments[key] = (
+                    value if isinstance(key, Symbol | str) else value.view(ir.BYTES) + self.table[position + 1]
+                )
+        return self.arguments[key]
+
+    def override(self, buffer: Buffer, address: Val) -> None:
+        self.overrides[buffer] = address
+
+    def address(self, buffer: Buffer) -> Val:
+        root = buffer.root
+        if root in self.overrides:
+            return self.overrides[root]
+        return ir.table(root.source, root.dtype) if root.role == "constant" else self.argument(root)
+
+    def symbol(self, symbol: Symbol) -> Val:
+        return self.task if symbol is TASK else self.argument(symbol)
+
+    def scratch(self) -> Val:
+        """This thread's part of the workspace's scratch."""
+        return self.argument("scratch").view(ir.BYTES) + self.thread * self.argument("scratch spacing")

@@ -1,0 +1,97 @@
+"""Choosing how a nest is vectorized: along which axis, and how wide."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from graphc.ir.dtypes import DType
+from graphc.ir.sizes import Size, symbols_of
+from graphc.passes.fusion.axes import estimate, is_linear, stride_of
+from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
+from graphc.passes.fusion.plan import Axis, Nest, Store, cost_of
+from graphc.passes.target import Target
+
+SHUFFLED_STRIDES = (2, 3, 4)  # Up to here it is cheaper to load whole vectors and pick from them.
+
+
+class Schedule(NamedTuple):
+    order: list[Axis]  # The last is the vector axis.
+    lanes: int
+
+
+def reduces(store: Store, axis: Axis) -> bool:
+    return store.combine is not None and axis not in symbols_of(store.offset)
+
+
+def step_along(offset: Size, axis: Axis) -> Size | None:
+    """The distance between the elements of neighbouring lanes, or None if it varies."""
+    return stride_of(offset, axis) if is_linear(offset, axis) else None
+
+
+def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: Target) -> Schedule:
+    """`lengths` has the axes to loop over, outermost first, each with the length of one pass over it."""
+    axes = list(lengths)
+    if not axes:
+        return Schedule([], 1)
+    options = [(_cost(nest, axes[-1], lengths[axes[-1]], 1), axes[-1], 1)]
+    for axis in reversed(axes):
+        if _may_vectorize(nest, axis, axes[-1]):
+            lanes = _register_lanes(nest, axis, target)
+            # Reordering loops has a price in locality that the count of instructions does not show.
+            options.append((_cost(nest, axis, lengths[axis], lanes) * (1 if axis is axes[-1] else 1.2), axis, lanes))
+    _, axis, lanes = min(options, key=lambda option: option[0])
+    if lanes > 1:
+        lanes *= _interleaving(nest, axis, lengths[axis], lanes)
+    return Schedule([*(other for other in axes if other is not axis), axis], lanes)
+
+
+def _may_vectorize(nest: Nest, axis: Axis, innermost: Axis) -> bool:
+    if nest.scatters:  # Lanes must hit different elements, and the order of the hits must stay.
+        return axis is innermost and step_along(nest.stores[0].offset, axis) == 1
+    is_long = not isinstance(innermost.extent, int) or innermost.extent > LONGEST_FLOAT32_SUM
+    return not any(
+        (is_long and reduces(store, innermost) and not reduces(store, axis))
+        or (store.combine and step_along(store.offset, axis) is None)
+        for store in nest.stores
+    )
+
+
+def _register_lanes(nest: Nest, axis: Axis, target: Target) -> int:
+    dtypes = [node.dtype for node in nest.nodes if axis in node.symbols] + [s.value.dtype for s in nest.stores]
+    floats = [dtype for dtype in dtypes if dtype.is_float]
+    widest = min(floats, key=lambda d: d.itemsize) if floats else max(dtypes, key=lambda d: d.itemsize)
+    return target.lanes(widest if widest.itemsize >= 4 else DType.int32)
+
+
+def _cost(nest: Nest, axis: Axis, length: Size, lanes: int) -> float:
+    """Instructions per point."""
+
+    def access(offset: Size, is_store: bool) -> float:
+        step = step_along(offset, axis)
+        if step is None:
+            return 4 * lanes
+        if lanes == 1 or step in (0, 1):
+            return 1
+        return 2.0 * estimate(step) if step in SHUFFLED_STRIDES and not is_store else lanes * (2 if is_store else 1.5)
+
+    varying = [node for node in nest.nodes if axis in node.symbols]
+    each = 1 + sum(access(node.offset, False) if node.op == "load" else cost_of(node.op) for node in varying)
+    each += sum(access(s.offset, True) * (2 if s.combine and not reduces(s, axis) else 1) for s in nest.stores)
+    count = max(estimate(length), 1)
+    once = 2 + sum(cost_of(node.op) for node in nest.nodes if node.symbols and axis not in node.symbols) / 2
+    once += sum(lanes for store in nest.stores if reduces(store, axis))
+    return (each * -(-count // lanes) + once) / count
+
+
+def _interleaving(nest: Nest, axis: Axis, length: Size, lanes: int) -> int:
+    """How many registers to work on side by side, so that the processor has independent chains to overlap."""
+    offsets = [node.offset for node in nest.nodes if node.op == "load"] + [store.offset for store in nest.stores]
+    if any(step_along(offset, axis) not in (0, 1) for offset in offsets):
+        return 1
+    cost = sum(cost_of(node.op) for node in nest.nodes if axis in node.symbols)
+    sums = sum(reduces(store, axis) for store in nest.stores)
+    factor = 4 if sums == 1 and cost <= 6 and isinstance(length, int) else 2 if cost <= 120 else 1
+    while factor > 1 and isinstance(length, int) and length < 4 * factor * lanes and length % (factor * lanes):
+        factor //= 2
+    return factor

@@ -1,0 +1,102 @@
+"""The native code that all Programs share: the thread pool, and the calls from generated code into Python."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from typing import Any
+
+import numpy as np
+
+from graphc.ir.dtypes import Array, DType
+from graphc.runtime import cache, jit, pool
+from graphc.runtime import loopir as ir
+from graphc.runtime.llvm_emitter import emit_module
+from graphc.runtime.pool import WORDS
+from graphc.runtime.store import aligned_empty
+
+_EXPORTS = ("graphc_parallel", "graphc_invoke", "graphc_accepts")
+_MOST_THREADS = 1024
+
+# Positions, in words, of the fields of a Python object and of a NumPy array. They are part of the stable ABIs.
+OBJECT_TYPE, ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_DTYPE, ARRAY_FLAGS = 1, 2, 3, 4, 7, 8
+_CONTIGUOUS_AND_ALIGNED = 0x101
+
+
+def _define_python_calls(module: ir.Module) -> None:
+    with module.function("graphc_invoke", [ir.I64, WORDS, ir.I64], WORDS) as (function, numbers, count):
+        # Call a Python function on a tuple of ints, whether or not this thread holds the GIL. Null is an exception.
+        gil, result = ir.call("PyGILState_Ensure", ir.I32), ir.Var(ir.const(0, WORDS))
+        items = ir.call("PyTuple_New", WORDS, count)
+        with ir.when(items.view(ir.I64) != 0):
+            for k in ir.loop(count):
+                ir.call("PyTuple_SetItem", ir.I32, items, k, ir.call("PyLong_FromLongLong", WORDS, numbers[k]))
+            result.value = ir.call("PyObject_CallOneArg", WORDS, function.view(WORDS), items)
+            ir.call("Py_DecRef", None, items)
+        ir.call("PyGILState_Release", None, gil)
+        ir.give(result.value)
+    with module.function("graphc_accepts", [WORDS, ir.I64, ir.I64, ir.I64], ir.I64) as (array, ndarray, dtype, rank):
+        with ir.when(array[OBJECT_TYPE] != ndarray):
+            ir.give(0)
+        flags, own_rank = ((array + field).view(DType.int32)[0].to(DType.int64) for field in (ARRAY_FLAGS, ARRAY_RANK))
+        is_dense = (flags & _CONTIGUOUS_AND_ALIGNED) == _CONTIGUOUS_AND_ALIGNED
+        ir.give((is_dense & (own_rank == rank) & (array[ARRAY_DTYPE] == dtype)).to(DType.int64))
+
+
+def _compile() -> cache.Entry:
+    module = ir.Module(jit.host_target())
+    pool.define_pool(module)
+    _define_python_calls(module)
+    text = emit_module(module, _EXPORTS)
+    return cache.Entry({"imports": jit.outside_symbols(text)}, jit.object_code(text, module.target))
+
+
+def _immortal(item: Any) -> Any:
+    """Workers may still run this code, and read this memory, while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(item))
+    return item
+
+
+@functools.cache
+def _library() -> Any:
+    entry = cache.cached(("support",), _compile)
+    return _immortal(jit.link(entry.code, entry.plan["imports"], _EXPORTS))
+
+
+jit.RESOLVERS["graphc_"] = lambda symbol: int(_library()[symbol])
+
+
+def thread_count() -> int:
+    setting = os.environ.get("GRAPHC_NUM_THREADS")
+    if not setting:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not (setting.strip().isdecimal() and 1 <= int(setting) <= _MOST_THREADS):
+        raise ValueError(f"GRAPHC_NUM_THREADS must be a whole number from 1 to {_MOST_THREADS}, not {setting!r}")
+    return int(setting)
+
+
+_POOLS: dict[int, Array] = {}
+
+
+def thread_pool() -> Array:
+    """The words of the pool that has `thread_count()` threads. They start when it first gets work."""
+    threads = thread_count()
+    if threads not in _POOLS:
+        words = aligned_empty((pool.pool_words(threads),), np.dtype(np.int64))
+        _reset(words, threads)
+        _POOLS.setdefault(threads, _immortal(words))
+    return _POOLS[threads]
+
+
+def _reset(words: Array, threads: int) -> None:
+    words[:] = 0
+    words[pool.THREADS] = threads
+
+
+def _after_fork() -> None:
+    for threads, words in _POOLS.items():  # The child has none of the workers, and will start its own.
+        _reset(words, threads)
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,174 @@
+"""A nest as vectorized loops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DType
+from graphc.ir.sizes import Call, Size, Symbol, atoms_of, product
+from graphc.ops.interpreter import neutral
+from graphc.passes.fusion.axes import offsets_of
+from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
+from graphc.passes.fusion.fields import COMBINERS
+from graphc.passes.fusion.plan import Axis, Nest, Store
+from graphc.passes.fusion.scalars import Scalar
+from graphc.runtime import loopir as ir
+from graphc.runtime.evaluator import Evaluator
+from graphc.runtime.loopir import Val
+from graphc.runtime.lowering import LOWERINGS
+from graphc.runtime.schedule import choose_schedule, reduces
+from graphc.runtime.vector_access import VectorStep
+
+_BLOCK_STEPS = 128  # A long sum starts afresh after so many vectors, and the blocks' sums are added up.
+
+
+class Span(NamedTuple):
+    """The part of an axis that one pass covers."""
+
+    start: Val
+    stop: Val
+    length: Size  # The most that it can be.
+    multiple: int  # What it is known to be a multiple of.
+
+
+def identity_of(store: Store, lanes: int = 1) -> Val:
+    assert store.combine is not None
+    return ir.const(neutral(store.combine, store.buffer.dtype), ir.Type(store.buffer.dtype, lanes))
+
+
+def _combine(store: Store, a: Val, b: Val) -> Val:
+    assert store.combine is not None
+    return LOWERINGS[COMBINERS[store.combine]](*ir.unify(a, b))
+
+
+class Sweep:
+    """Loops over the nest's axes, or over their `spans`, leaving out those in `bound`, which the caller has set."""
+
+    def __init__(
+        self, nest: Nest, spans: Mapping[Axis, Span], bound: tuple[Axis, ...] = (), widest: int | None = None
+    ) -> None:
+        self.nest, self.spans = nest, spans
+        axes = [a for a in nest.axes if a not in bound and a.extent != 1]
+        lengths = {a: spans[a].length if a in spans else a.extent for a in axes}
+        self.order, self.lanes = choose_schedule(nest, lengths, ir.current_module().target)
+        self.lanes = min(self.lanes, widest or self.lanes)
+        # A reduction stays in registers across the innermost loops that its offset does not depend on.
+        self.held_from = {store: self._held_from(store) for store in nest.stores if store.combine and not nest.scatters}
+        self.sums: dict[Store, ir.Var] = {}
+        self.blocks: dict[Store, ir.Var] = {}
+        self.lengths = lengths
+
+    def _held_from(self, store: Store) -> int:
+        return next(
+            (depth + 1 for depth in reversed(range(len(self.order))) if not reduces(store, self.order[depth])), 0
+        )
+
+    def adds_to_memory(self, store: Store) -> bool:
+        """Whether an element is combined into more than once, so that it has to start as the identity."""
+        return any(reduces(store, a) for a in self.order[: self.held_from[store]])
+
+    def _depth(self, symbols: frozenset[Symbol]) -> int:
+        return next((depth + 1 for depth in reversed(range(len(self.order))) if self.order[depth] in symbols), 0)
+
+    def emit(self, outer: Evaluator, started: frozenset[Store] = frozenset()) -> None:
+        """`started` has the reductions whose memory already holds a partial result."""
+        self.started = started
+        self._level(0, outer.inner())
+
+    def _level(self, depth: int, at: Evaluator) -> None:
+        for node in self.nest.nodes:
+            if self._depth(node.symbols) == depth:
+                at.compute(node)
+        for atom in (atom for offset in offsets_of(self.nest) for atom in atoms_of(offset)):
+            if isinstance(atom, Call) and self._depth(atom.symbols) == depth:
+                at.atom(atom)
+        opened = [store for store, start in self.held_from.items() if start == depth < len(self.order)]
+        for store in opened:
+            self.sums[store] = ir.Var(identity_of(store, self.lanes))
+            count = product(self.lengths[a] for a in self.order[depth:])
+            is_short = isinstance(count, int) and count <= LONGEST_FLOAT32_SUM * self.lanes // 4
+            if store.combine == "add" and store.buffer.dtype.is_float and not is_short:
+                self.blocks[store] = ir.Var(identity_of(store, self.lanes))
+        if depth == len(self.order):
+            self._body(VectorStep(at, Axis("none", 1), ir.lift(0), 1))
+        elif depth == len(self.order) - 1:
+            self._innermost(at)
+        else:
+            span = self._span(self.order[depth], at)
+            for position in ir.loop(span.start, span.stop):
+                self._level(depth + 1, at.inner({self.order[depth]: position}))
+        for store in opened:
+            total = (
+                self.sums[store].value + self.blocks[store].value if store in self.blocks else self.sums[store].value
+            )
+            total = ir.fold_lanes(total, lambda a, b, store=store: _combine(store, a, b))  # type: ignore[misc]
+            address = at.pointer(store.buffer, store.offset)
+            ir.store(address, _combine(store, ir.load(address), total) if store in self.started else total)
+
+    def _span(self, axis: Axis, at: Evaluator) -> Span:
+        return self.spans.get(axis) or Span(ir.lift(0), at.size(axis.extent), axis.extent, 1)
+
+    def _innermost(self, at: Evaluator) -> None:
+        axis, lanes = self.order[-1], self.lanes
+        span = self._span(axis, at)
+        length = span.stop - span.start
+        if length.literal is None and span.multiple % lanes == 0:
+            rest = ir.lift(0)
+        elif length.literal is None and span.multiple == span.length:
+            rest = ir.lift(span.multiple % lanes)
+        else:
+            rest = length & (lanes - 1) if length.literal is None else ir.lift(length.literal % lanes)
+        whole = span.stop - rest
+
+        def steps(start: Val, stop: Val) -> None:
+            for position in ir.loop(start, stop, lanes):
+                self._body(VectorStep(at, axis, position, lanes))
+
+        if self.blocks:
+            for block in ir.loop(span.start, whole, _BLOCK_STEPS * lanes):
+                steps(block, ir.minimum(block + _BLOCK_STEPS * lanes, whole))
+                self._end_block()
+        elif not isinstance(span.length, int) or span.length >= lanes:
+            steps(span.start, whole)
+        if rest.literal is None:
+            with ir.when(rest > 0):
+                self._body(VectorStep(at, axis, whole, lanes, rest))
+        elif rest.literal:
+            self._body(VectorStep(at, axis, whole, lanes, rest))
+
+    def _end_block(self) -> None:
+        for store, total in self.blocks.items():
+            total.value = total.value + self.sums[store].value
+            self.sums[store].value = identity_of(store, self.lanes)
+
+    def _body(self, step: VectorStep) -> None:
+        at = step.first
+        for node in self.nest.nodes:
+            if step.axis in node.symbols:
+                if node.op == "load":
+                    at.values[node] = step.load(node.detail, node.offset)
+                elif node.op == "index":
+                    at.values[node] = step.each.size(node.offset)
+                else:
+                    at.compute(node)
+        for store in self.nest.stores:
+            if store in self.sums:
+                old = self.sums[store].value
+                new = self._accumulated(store, old, at.values)
+                self.sums[store].value = new if step.mask is None else ir.select(step.mask, new, old)
+            elif store.combine and (self.nest.scatters or store in self.started):
+                step.store(
+                    store.buffer,
+                    store.offset,
+                    self._accumulated(store, step.load(store.buffer, store.offset), at.values),
+                )
+            else:
+                step.store(store.buffer, store.offset, at.values[store.value])
+
+    def _accumulated(self, store: Store, old: Val, values: Mapping[Scalar, Val]) -> Val:
+        term = store.value
+        if store.combine == "add" and term.op is prim.mul and term.dtype is not DType.bool and not self.nest.scatters:
+            return ir.fma(values[term.args[0]], values[term.args[1]], old)
+        return _combine(store, old, values[term])

@@ -1,0 +1,79 @@
+"""Loading and storing the lanes of one vector step, whatever their spacing, and never past the end of the axis."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from graphc.ir.dtypes import DType
+from graphc.ir.sizes import Call, Size
+from graphc.passes.fusion.plan import Axis
+from graphc.passes.fusion.scalars import Buffer
+from graphc.runtime import loopir as ir
+from graphc.runtime.evaluator import Evaluator
+from graphc.runtime.loopir import Val
+from graphc.runtime.schedule import SHUFFLED_STRIDES, step_along
+
+
+class VectorStep:
+    """`lanes` points along `axis`, from `start` on. In the last step of a row only the first `count` are real."""
+
+    def __init__(self, outer: Evaluator, axis: Axis, start: Val, lanes: int, count: Val | None = None) -> None:
+        self.axis, self.start, self.lanes = axis, start, lanes
+        self.count = ir.lift(lanes) if count is None else count
+        self.first = outer.inner({axis: start})  # Offsets of the first lane.
+
+    @cached_property
+    def mask(self) -> Val | None:
+        if self.count.literal is None:
+            return ir.lane_numbers(self.lanes, DType.int32) < self.count.to(DType.int32)
+        real = tuple(lane < self.count.literal for lane in range(self.lanes))
+        return None if all(real) else ir.const(real, ir.Type(DType.bool, self.lanes))
+
+    @cached_property
+    def each(self) -> Evaluator:
+        """Offsets of all lanes. Those past the end repeat the last real one."""
+        numbers = ir.lane_numbers(self.lanes)
+        each = self.first.inner(
+            {self.axis: self.start + (numbers if self.mask is None else ir.minimum(numbers, self.count - 1))}
+        )
+        each.atoms = {a: v for a, v in each.atoms.items() if not (isinstance(a, Call) and self.axis in a.symbols)}
+        each.values = self.first.values
+        return each
+
+    def addresses(self, buffer: Buffer, offset: Size) -> list[Val]:
+        step = step_along(offset, self.axis)
+        if step is None:
+            base, offsets = (
+                self.first.pointer(buffer, 0),
+                ir.lift(self.each.size(offset), ir.Type(DType.int64, self.lanes)),
+            )
+            return [base + offsets[lane] for lane in range(self.lanes)]
+        base, spacing = self.first.pointer(buffer, offset), self.first.size(step)
+        if self.count.literal is not None:
+            return [base + spacing * min(lane, self.count.literal - 1) for lane in range(self.lanes)]
+        return [base + spacing * ir.minimum(lane, self.count - 1) for lane in range(self.lanes)]
+
+    def load(self, buffer: Buffer, offset: Size) -> Val:
+        step, count = step_along(offset, self.axis), self.count.literal
+        if self.lanes == 1 or step == 0 or (count == 1 and step is not None):
+            return ir.lift(ir.load(self.first.pointer(buffer, offset)), ir.Type(buffer.dtype, self.lanes))
+        if step == 1 and (count is None or count == self.lanes):
+            return ir.load(self.first.pointer(buffer, offset), self.lanes, self.mask)
+        if count is not None and isinstance(step, int) and step in (1, *SHUFFLED_STRIDES):
+            span = ir.load(self.first.pointer(buffer, offset), (count - 1) * step + 1)
+            picks = [lane * step if lane < count else span.type.lanes for lane in range(self.lanes)]
+            return ir.shuffle(span, ir.const(0, span.type), picks)
+        return ir.vector([ir.load(address) for address in self.addresses(buffer, offset)])
+
+    def store(self, buffer: Buffer, offset: Size, value: Val) -> None:
+        value, count = ir.lift(value, ir.Type(buffer.dtype, self.lanes)), self.count.literal
+        if self.lanes == 1 or step_along(offset, self.axis) == 1:
+            if count is None or count == self.lanes:
+                ir.store(self.first.pointer(buffer, offset), value, self.mask)
+            else:
+                ir.store(self.first.pointer(buffer, offset), ir.shuffle(value, value, range(count)))
+            return
+        # Backwards, so that a lane past the end, which has the last real lane's address, is overwritten by it.
+        addresses = self.addresses(buffer, offset)
+        for lane in reversed(range(count or self.lanes)):
+            ir.store(addresses[lane], value[lane])
