@@ -84,18 +84,21 @@ class Metric(abc.ABC):
 class Accuracy(Metric):
     """Top-k accuracy. With several `topk`, each result is a list."""
 
+    total: list[float]
+    count: list[int]
+
     def __init__(self, topk: Sequence[int] = (1,), name: str | None = None) -> None:
         self.topk, self.maxk, prefix = tuple(topk), max(topk), name or "acc"
         self._name = [prefix] if self.maxk == 1 else [f"{prefix}_top{k}" for k in topk]
         self.reset()
 
-    def compute(self, pred: Tensor, label: Tensor, *args: Any) -> Tensor:  # type: ignore[override]
+    def compute(self, pred: Tensor, label: Tensor, *args: Any) -> Tensor:
         """[..., max(topk)]: 1 where the class ranked there is the label, which is an index or a one-hot row."""
         is_one_hot = label.ndim == pred.ndim and label.shape[-1] != 1
         rank = _rank(pred, label.argmax(-1) if is_one_hot else core.cast(label, DType.int64))
         return core.cast(rank == core.iota(self.maxk), DType.float32)
 
-    def update(self, correct: Any, *args: Any) -> Any:  # type: ignore[override]
+    def update(self, correct: Any, *args: Any) -> Any:
         """Count what `compute` returned, and return this batch's accuracy."""
         rows = np.asarray(correct)
         rows = rows.reshape(-1, rows.shape[-1])
@@ -109,8 +112,7 @@ class Accuracy(Metric):
         return fractions[0] if len(fractions) == 1 else fractions
 
     def reset(self) -> None:
-        self.total: list[float] = [0.0] * len(self.topk)
-        self.count: list[int] = [0] * len(self.topk)
+        self.total, self.count = [0.0] * len(self.topk), [0] * len(self.topk)
 
     def accumulate(self) -> Any:
         return self._fractions(self.total, self.count[0])
@@ -128,7 +130,7 @@ class Auc(Metric):
         self._num_thresholds, self._name = num_thresholds, name
         self.reset()
 
-    def update(self, preds: Any, labels: Any) -> None:  # type: ignore[override]
+    def update(self, preds: Any, labels: Any) -> None:
         """Count a batch: `preds` is [N, 2] with the positive class second, and `labels` has N zeros and ones."""
         preds, positive = np.asarray(preds), np.asarray(labels).reshape(-1) != 0
         if preds.ndim != 2 or preds.shape[1] < 2 or len(preds) != len(positive):

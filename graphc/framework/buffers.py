@@ -1,12 +1,15 @@
-"""Turning the tensors that a Layer registers into variables."""
+"""Turning tensors into variables, as a Layer does with the buffers that it registers."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 from graphc.framework.variables import Persistent
 from graphc.ir import primitives as prim
 from graphc.ir.errors import ArgumentError, located
 from graphc.ir.graph import Block, Op
 from graphc.ir.program import Program
+from graphc.ops import core
 from graphc.ops.liveness import live_ops
 from graphc.ops.random_bits import RNG_STATE, next_key, random_bits
 from graphc.ops.replay import replay
@@ -14,26 +17,34 @@ from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import current_frame, rebind
 
 
-def as_buffer(tensor: Tensor, name: str) -> Tensor:
-    """The variable that starts as `tensor`. An eager tensor becomes it, so that its holder sees later updates."""
-    if tensor.state_name is not None:
-        return tensor
+def recipe_for(tensor: Tensor) -> Callable[[], Tensor]:
+    """A function that computes `tensor` again, wherever it is called: in a startup Program, for one."""
     block = tensor.value.block
     if block is None:
-        if type(tensor) is Tensor:
-            tensor.__class__, tensor.state_name = Persistent, name
-        return tensor
+        array = tensor.array.copy()
+        return lambda: core.constant(array.copy())
     program, recipe = block.owner, Block()
     recipe.ops, recipe.results = live_ops(block, [tensor.value]), [tensor.value]
     if not isinstance(program, Program) or any(op.kind is prim.data for op in recipe.ops):
-        raise located(ArgumentError, "a buffer starts before any run, so it cannot depend on a feed or on a loop")
+        raise located(
+            ArgumentError, "a starting value is needed before any run, so it cannot depend on a feed or on a loop"
+        )
 
     def source(op: Op) -> Tensor:
         # The startup Program's own stream would repeat the numbers that a parameter drew.
         is_random = op.attrs["name"] == RNG_STATE
         return random_bits(next_key(), shape=()) if is_random else program.variables[op.attrs["name"]]
 
-    return Persistent.create(name, tensor.type, lambda: replay(recipe, [], source=source)[0])
+    return lambda: replay(recipe, [], source=source)[0]
+
+
+def as_buffer(tensor: Tensor, name: str) -> Tensor:
+    """The variable that starts as `tensor`. An eager tensor becomes it, so that its holder sees later updates."""
+    if tensor.value.block is not None:
+        return Persistent.create(name, tensor.type, recipe_for(tensor))
+    if tensor.state_name is None and type(tensor) is Tensor:
+        tensor.__class__, tensor.state_name = Persistent, name
+    return tensor
 
 
 def replace_buffer(held: Tensor | None, new: Tensor) -> Tensor:

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from graphc.framework.buffers import recipe_for
 from graphc.framework.variables import Persistent
 from graphc.ir import primitives as prim
 from graphc.ir.dtypes import DType
 from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.ir.graph import Value
 from graphc.ops import core
 from graphc.ops.arithmetic import maximum, minimum, sign
 from graphc.ops.composite import composite
+from graphc.ops.math import standard_normal, uniform
 from graphc.ops.mode import using
-from graphc.ops.random_bits import next_key, random_unit
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply, rebind
 
@@ -59,30 +61,28 @@ class Assign(Initializer):
     def __init__(self, value: Any, name: str | None = None) -> None:
         if not isinstance(value, np.ndarray | list | tuple | Tensor):
             raise located(DTypeError, f"Assign takes an array, a list or a Tensor, not {type(value).__name__}")
-        self._value = np.array(value.array if isinstance(value, Tensor) else value)
+        given = value if isinstance(value, Tensor) else Tensor(Value.concrete(np.asarray(value)))
+        self._shape, self._recipe = given.shape, recipe_for(given)
 
     def sample(self, shape: Sizes, dtype: DType) -> Tensor:
         # Axes of size 1 cannot reorder the elements, and a flat list has no order of its own to lose.
-        same_order = [n for n in self._value.shape if n != 1] in ([n for n in shape if n != 1], [math.prod(shape)])
-        if not same_order:
-            raise located(ShapeError, f"Assign holds {list(self._value.shape)} elements for the shape {list(shape)}")
-        return core.constant(self._value.astype(dtype.numpy).reshape(shape))
+        if [n for n in self._shape if n != 1] not in ([n for n in shape if n != 1], [math.prod(shape)]):
+            raise located(ShapeError, f"Assign holds {self._shape} elements for the shape {list(shape)}")
+        return core.reshape(core.cast(self._recipe(), dtype), shape)
 
 
-def _working_dtype(dtype: DType) -> DType:
-    return DType.float64 if dtype.real is DType.float64 else DType.float32
+def _inexact(dtype: DType) -> DType:
+    if not dtype.is_inexact:
+        raise located(DTypeError, f"a {dtype.name} parameter cannot start at random; give it Constant or Assign")
+    return dtype
 
 
 def _uniform(shape: Sizes, dtype: DType, low: float, high: float) -> Tensor:
-    if not dtype.is_float:
-        raise located(DTypeError, f"a {dtype.name} parameter cannot start at random; give it Constant or Assign")
-    return core.cast(random_unit(next_key(), shape=shape, dtype=_working_dtype(dtype)) * (high - low) + low, dtype)
+    return uniform(shape, _inexact(dtype), low, high)
 
 
 def _normal(shape: Sizes, dtype: DType, mean: float, std: float) -> Tensor:
-    working = _working_dtype(dtype) if dtype.is_float else dtype
-    radius = apply(prim.sqrt, -2 * apply(prim.log, 1 - _uniform(shape, working, 0, 1)))
-    return core.cast(radius * apply(prim.cos, _uniform(shape, working, 0, 2 * math.pi)) * std + mean, dtype)
+    return standard_normal(shape, _inexact(dtype)) * std + mean
 
 
 class Uniform(Initializer):
@@ -131,7 +131,7 @@ class TruncatedNormal(Initializer):
     def sample(self, shape: Sizes, dtype: DType) -> Tensor:
         scale, limit = self._std_dev * math.sqrt(2), 1 - 2.0**-50
         low, high = (min(max(math.erf((end - self._mean) / scale), -limit), limit) for end in (self._a, self._b))
-        levels = _uniform(shape, DType.float64 if dtype.is_float else dtype, low, high)
+        levels = _uniform(shape, DType.float64 if dtype.is_inexact else dtype, low, high)
         return core.cast(minimum(maximum(_inverse_erf(levels) * scale + self._mean, self._a), self._b), dtype)
 
 

@@ -80,6 +80,8 @@ class Persistent(Tensor):
         array = np.asarray(value.array if isinstance(value, Tensor) else value)
         if array.shape != self.sizes:
             raise located(ShapeError, f"{self.state_name!r} has the shape {self.shape}, not {list(array.shape)}")
+        if array.dtype == np.uint16 and self.dtype is DType.bfloat16:  # The bits, which is what `numpy()` gives.
+            array = array.view(self.dtype.numpy)
         source = np.dtype(np.float32) if array.dtype.name == "bfloat16" else array.dtype
         if not np.can_cast(source, np.float32 if self.dtype.is_float else self.dtype.numpy, "same_kind"):
             raise located(DTypeError, f"{self.state_name!r} is {self.dtype.name}, and cannot hold {array.dtype}")

@@ -69,7 +69,8 @@ class RandomSampler(Sampler):
     def __iter__(self) -> Iterator[int]:
         if self.generator is not None:
             return itertools.islice(self.generator, len(self))
-        return iter(np.random.choice(len(self.data_source), len(self), replace=self.replacement).tolist())
+        order: list[int] = np.random.choice(len(self.data_source), len(self), replace=self.replacement).tolist()
+        return iter(order)
 
     def __len__(self) -> int:
         return self.num_samples

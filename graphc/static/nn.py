@@ -201,7 +201,7 @@ def fc(
 
     Several inputs each get a weight, and their products are summed.
     """
-    inputs = list(x) if isinstance(x, list | tuple) else [x]
+    inputs: list[Any] = list(x) if isinstance(x, list | tuple) else [x]
     if not inputs or not all(isinstance(part, Tensor) and part.dtype.is_float for part in inputs):
         raise located(DTypeError, "x must be a floating-point Tensor, or a list of them")
     attrs: list[Any] = list(weight_attr) if isinstance(weight_attr, list | tuple) else [weight_attr] * len(inputs)

@@ -78,3 +78,17 @@ def test_the_global_initializer_yields_only_to_an_attr():
 def test_mistakes_are_named(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_assign_takes_a_value_of_the_program():
+    graphc.enable_static()
+    parameter = static.create_parameter([1, 3], "float64", attr=init.Assign(graphc.arange(3) * 2))
+    static.Executor().run(static.default_startup_program())
+    assert parameter.tolist() == [[0, 2, 4]]
+
+
+def test_bfloat16_survives_numpy():
+    layer = nn.Linear(2, 2).bfloat16()
+    before = layer.weight.numpy()
+    layer.weight.set_value(before)
+    assert layer.weight.dtype == graphc.bfloat16 and layer.weight.numpy().tolist() == before.tolist()

@@ -9,7 +9,7 @@ from graphc.framework.parameter import Attr
 from graphc.ir.dtypes import DTypeLike
 from graphc.ir.errors import ArgumentError, ShapeError, located
 from graphc.nn import functional as F
-from graphc.nn.layer.function import FunctionLayer
+from graphc.nn.layer.function import FunctionLayer, named
 from graphc.nn.layer.layers import Layer
 from graphc.ops import core
 from graphc.ops.arithmetic import select
@@ -46,7 +46,7 @@ class Linear(Layer):
         self.name = name
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.linear(input, self.weight, self.bias, name=self.name)
+        return named(F.linear(input, self.weight, self.bias), self.name)
 
     def extra_repr(self) -> str:
         return f"in_features={self.weight.shape[0]}, out_features={self.weight.shape[1]}, dtype={self._dtype}"
@@ -94,7 +94,7 @@ class Embedding(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         settings = self._padding_idx, self._max_norm, self._norm_type, self._sparse, self._scale_grad_by_freq
-        return F.embedding(x, self.weight, *settings, name=self._name)
+        return named(F.embedding(x, self.weight, *settings), self._name)
 
     def extra_repr(self) -> str:
         padding = "" if self._padding_idx is None else f", padding_idx={self._padding_idx}"

@@ -6,6 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc.nn.layer.layers import Layer
+from graphc.ops.tensor import Tensor
+
+
+def named(result: Tensor, name: str | None) -> Tensor:
+    """Give a layer's result the `name` that the layer was made with, if any."""
+    if name is not None:
+        result.name = name
+    return result
 
 
 class FunctionLayer(Layer):

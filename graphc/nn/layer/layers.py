@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import re
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -14,7 +13,7 @@ from graphc.framework.initializers import Initializer
 from graphc.framework.parameter import Attr, new_parameter
 from graphc.framework.variables import Persistent
 from graphc.ir.dtypes import DType, DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, GraphcError, located, user_location
+from graphc.ir.errors import ArgumentError, DTypeError, GraphcError, located, warn_at_user
 from graphc.nn.layer.tree import LayerTree
 from graphc.ops import core
 from graphc.ops.places import require_cpu
@@ -197,8 +196,7 @@ class Layer(LayerTree):
             except GraphcError as error:
                 problems[path] = str(error).partition("\n")[0]
         for path, problem in problems.items():
-            where = user_location()
-            warnings.warn_explicit(f"{path!r} is not loaded: {problem}", UserWarning, where.file, where.line)
+            warn_at_user(f"{path!r} is not loaded: {problem}")
         for variable, array in arrays.items():
             variable.set_value(array)
         matched = {key for path, key in keys.items() if path not in problems}

@@ -123,5 +123,5 @@ class BCEWithLogitsLoss(_Loss):
             F.binary_cross_entropy_with_logits, weight=weight, reduction=reduction, pos_weight=pos_weight, name=name
         )
 
-    def forward(self, logit: Tensor, label: Tensor) -> Any:  # type: ignore[override]
+    def forward(self, logit: Tensor, label: Tensor) -> Any:
         return self._apply(logit, label)

@@ -12,6 +12,7 @@ from graphc.ir.dtypes import DType, DTypeLike, as_dtype
 from graphc.ir.errors import ArgumentError, ShapeError, located
 from graphc.nn import functional as F
 from graphc.nn.layer.activation import activation_named
+from graphc.nn.layer.function import named
 from graphc.nn.layer.layers import Layer
 from graphc.ops.mode import mode
 from graphc.ops.places import require_cpu
@@ -102,11 +103,11 @@ class _BatchNormND(_BatchNorm):
         if data_format not in self._FORMATS:
             raise located(ArgumentError, f"data_format must be one of {self._FORMATS}, not {data_format!r}")
         self._momentum, self._epsilon, self._data_format = momentum, epsilon, data_format
-        self._use_global_stats = use_global_stats
+        self._use_global_stats, self._name = use_global_stats, name
         self._create(num_features, (weight_attr, bias_attr), mode.default_dtype)
 
     def forward(self, input: Tensor) -> Tensor:
-        return self._normalize(input, self.training)
+        return named(self._normalize(input, self.training), self._name)
 
 
 class BatchNorm1D(_BatchNormND):
@@ -161,7 +162,7 @@ class LayerNorm(_Norm):
         self._create_affine(math.prod(self._normalized_shape), *attrs, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon, name=self._name)
+        return named(F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon), self._name)
 
     def extra_repr(self) -> str:
         return f"normalized_shape={self._normalized_shape}, epsilon={self._epsilon}"
@@ -196,7 +197,7 @@ class GroupNorm(_Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         settings = self._epsilon, self.weight, self.bias, self._data_format
-        return F.group_norm(input, self._num_groups, *settings, name=self._name)
+        return named(F.group_norm(input, self._num_groups, *settings), self._name)
 
     def extra_repr(self) -> str:
         return f"num_groups={self._num_groups}, num_channels={self._num_channels}, epsilon={self._epsilon}"

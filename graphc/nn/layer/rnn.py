@@ -153,7 +153,8 @@ class _Stacked(LayerList):
     ) -> tuple[Tensor, Any]:
         if inputs.ndim != 3:
             raise located(ShapeError, f"the inputs must have a batch, a time and a feature axis, not {inputs.type}")
-        x, initial, finals = _swap_leading(inputs, not self.time_major), self._states_by_cell(initial_states), []
+        x, initial = _swap_leading(inputs, not self.time_major), self._states_by_cell(initial_states)
+        finals: list[Any] = []
         mask = None if sequence_length is None else _within_length(sequence_length, x)
         if mask is not None:  # Whatever the padding holds, NaN included, must not reach the gradients.
             x = _choose(mask, x, 0)
