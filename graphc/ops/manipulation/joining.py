@@ -82,7 +82,7 @@ def _given_sections(length: Size, sections: Any) -> list[Size]:
 def split(x: Tensor, num_or_sections: int | Sequence[Any], axis: int | Tensor = 0) -> list[Tensor]:
     """Cut `x` along an axis: into a number of equal parts, or into parts of the given sizes, one of which may be -1."""
     axis = _existing_axis(x, axis)
-    if isinstance(num_or_sections, list | tuple) or getattr(num_or_sections, "ndim", 0):
+    if isinstance(num_or_sections, list | tuple) or getattr(num_or_sections, "ndim", 0) > 0:
         sections = _given_sections(x.sizes[axis], num_or_sections)
     else:
         sections = _equal_sections(x.sizes[axis], as_int(num_or_sections, "num_or_sections"))
