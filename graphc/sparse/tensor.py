@@ -311,6 +311,8 @@ _DENSE_METHODS: dict[str, Any] = {
     "to_sparse_csr": to_sparse_csr,
     "to_dense": lambda self: self,
     "is_dense": lambda self: True,
+    "sparse_dim": lambda self: 0,
+    "dense_dim": lambda self: self.ndim,
     **dict.fromkeys(("is_sparse", "is_sparse_coo", "is_sparse_csr"), lambda self: False),
 }
 for _name, _method in _DENSE_METHODS.items():

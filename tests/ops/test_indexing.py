@@ -1,3 +1,4 @@
+import copy
 import itertools
 
 import numpy as np
@@ -73,12 +74,38 @@ def test_an_integer_drops_its_axis_before_index_arrays_apply():
     assert_close(core.constant(X)[0, :, [1, 2]].array, X[0][:, [1, 2]])
 
 
-def test_a_result_and_its_source_are_assigned_separately():
-    x = core.constant(np.zeros(3))
-    whole, earlier = x[:], x.array
-    whole[0] = 1
-    x[1] += 2
-    assert (x.array.tolist(), whole.array.tolist(), earlier.tolist()) == ([0, 2, 0], [1, 0, 0], [0, 0, 0])
+def test_eager_assignment_reaches_views_as_in_numpy():
+    def function(x):
+        x = x + 0
+        views = [x, x.reshape([-1]), x.T, x[1:, ::-1], x[2]]
+        copies = [x[[0, 1]], copy.deepcopy(x[0]), x + 0]
+        x[0][1][2] = 5
+        views[2][0] = 6
+        views[3][1, 0] += 1
+        x[..., 3] = 7
+        copies[0][0] = copies[1][0] = 8
+        return views + copies
+
+    for got, want in zip(run_eagerly(function, X), function(X), strict=True):
+        assert_close(got, want)
+
+
+def test_assignment_through_a_view_is_differentiated():
+    x, v = graphc.to_tensor(X[0], stop_gradient=False), graphc.to_tensor(2.0, "float64", stop_gradient=False)
+    y = x * 3
+    y[1][2:] = v
+    y.backward()
+    assert_close(x.grad.array, assigned(np.full((5, 6), 3.0), K[1, 2:], 0))
+    assert v.grad.item() == 4
+
+
+def test_a_parameter_assigned_through_a_view_stays_trainable():
+    weight = graphc.nn.Linear(2, 2).weight
+    row = weight[0]
+    with graphc.no_grad():
+        weight.T[1] = 5.0
+    row.backward()
+    assert (weight[:, 1].tolist(), row[1].item(), weight.grad.tolist()) == ([5, 5], 5, [[1, 1], [0, 0]])
 
 
 def test_slices_of_equal_length_have_one_symbolic_size():

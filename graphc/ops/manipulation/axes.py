@@ -13,6 +13,7 @@ from graphc.ops.api import as_axes, as_axis, as_int, public
 from graphc.ops.composite import composite
 from graphc.ops.manipulation.arguments import Op, as_integers, as_operand, call_form, flat, spread_integers
 from graphc.ops.manipulation.gathering import take_on_axis
+from graphc.ops.manipulation.views import viewed
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply
 
@@ -22,6 +23,10 @@ def as_permutation(perm: Any, rank: int) -> tuple[int, ...]:
     if len(axes) != rank:
         raise located(ShapeError, f"{axes} is not a permutation of the {rank} axes")
     return as_axes(axes, rank)
+
+
+def _transposed(x: Tensor, perm: Sequence[int]) -> Tensor:
+    return viewed(x, lambda whole: core.transpose(whole, perm))
 
 
 def _two_axes_form(op: Op, *args: Any, **kwargs: Any) -> Any:
@@ -34,21 +39,21 @@ def _two_axes_form(op: Op, *args: Any, **kwargs: Any) -> Any:
 @public()
 def transpose(x: Tensor, perm: Sequence[int]) -> Tensor:
     """Reorder the axes: axis `i` of the result is axis `perm[i]` of `x`. `transpose(x, a, b)` swaps two axes."""
-    return core.transpose(x, as_permutation(perm, x.ndim))
+    return _transposed(x, as_permutation(perm, x.ndim))
 
 
 @spread_integers
 @public()
 def permute(input: Tensor, dims: Sequence[int]) -> Tensor:
     """Reorder the axes: axis `i` of the result is axis `dims[i]` of `input`."""
-    return core.transpose(input, as_permutation(dims, input.ndim))
+    return _transposed(input, as_permutation(dims, input.ndim))
 
 
 @public(method=True, aliases={"dim0": "axis0", "dim1": "axis1"})
 def swapaxes(x: Tensor, axis0: int, axis1: int) -> Tensor:
     """Exchange two axes."""
     first, second = as_axis(axis0, x.ndim), as_axis(axis1, x.ndim)
-    return core.transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+    return _transposed(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 
 
 @public(method=True)
@@ -62,7 +67,7 @@ def moveaxis(x: Tensor, source: int | Sequence[int], destination: int | Sequence
 
 def _reverse_axes(x: Tensor) -> Tensor:
     """The tensor with its axes in reverse order."""
-    return apply(prim.transpose, x, perm=tuple(reversed(range(x.ndim))))
+    return _transposed(x, range(x.ndim)[::-1]) if x.ndim > 1 else x[...]
 
 
 @public(method=True)

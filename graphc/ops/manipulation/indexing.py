@@ -20,9 +20,10 @@ from graphc.ops.manipulation.positions import true_positions, unravel_index
 from graphc.ops.manipulation.repeating import common_shape
 from graphc.ops.manipulation.scattering import combine_at
 from graphc.ops.manipulation.spans import Span, resolve_slice, single
+from graphc.ops.manipulation.views import assign, viewed
 from graphc.ops.symbolic import as_size
 from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, rebind
+from graphc.ops.tracing import apply
 
 
 def _as_entry(item: Any) -> Any:
@@ -163,13 +164,14 @@ def _assigned(x: Tensor, key: Any, value: Any, mode: str) -> Tensor:
 
 
 def __getitem__(self: Tensor, key: Any) -> Tensor:
-    """NumPy's indexing. The result is a tensor of its own: assigning to it does not change this one."""
-    return Selection(self, _entries(key, self.ndim)).read(self)
+    """NumPy's indexing. In eager mode the result is a view, unless the key holds index arrays or masks."""
+    selection = Selection(self, _entries(key, self.ndim))
+    return selection.read(self) if selection.arrays else viewed(self, selection.read)
 
 
 def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     """NumPy's assignment. Of several values for one element, the last stays."""
-    rebind(self, _assigned(self, key, value, "set"))
+    assign(self, _assigned(self, key, value, "set"))
 
 
 def __iter__(self: Tensor) -> Iterator[Tensor]:

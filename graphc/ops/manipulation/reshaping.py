@@ -14,7 +14,8 @@ from graphc.ir.sizes import Size, floor_div, product
 from graphc.ops import core
 from graphc.ops.api import as_axis, public
 from graphc.ops.arithmetic import select
-from graphc.ops.manipulation.arguments import Integer, as_integers, as_operand, at_least_1d, flat, spread_integers
+from graphc.ops.manipulation.arguments import Integer, as_integers, as_operand, at_least_1d, spread_integers
+from graphc.ops.manipulation.views import viewed
 from graphc.ops.symbolic import as_size
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply
@@ -56,19 +57,23 @@ def _read_computed(asked: Sequence[Integer], count: Size) -> list[Size]:
     return [as_size(select(size == -1, inferred, size)) if isinstance(size, Tensor) else size for size in asked]
 
 
+def _reshaped(x: Tensor, sizes: Sequence[Size]) -> Tensor:
+    return viewed(x, lambda whole: core.reshape(whole, sizes))
+
+
 @spread_integers
 @public()
 def reshape(x: Tensor, shape: Any) -> Tensor:
     """The same elements in another shape. One size may be -1, to be inferred, and a 0 copies that size of `x`."""
-    return core.reshape(x, resolve_shape(x.sizes, shape))
+    return _reshaped(x, resolve_shape(x.sizes, shape))
 
 
 @spread_integers
 @public(aliases={"size": "shape_or_dtype", "dtype": "shape_or_dtype"})
 def view(x: Tensor, shape_or_dtype: Any) -> Tensor:
-    """`x` in another shape, or its bits as another dtype of the same width. It shares no memory with `x`."""
+    """`x` in another shape, or its bits as another dtype of the same width."""
     if not isinstance(shape_or_dtype, str | DType | np.dtype | type):
-        return core.reshape(x, resolve_shape(x.sizes, shape_or_dtype))
+        return _reshaped(x, resolve_shape(x.sizes, shape_or_dtype))
     dtype = as_dtype(shape_or_dtype)
     if dtype.itemsize != x.dtype.itemsize:
         raise located(UnsupportedError, f"cannot view {x.dtype.name} as {dtype.name}, which has another width")
@@ -78,7 +83,7 @@ def view(x: Tensor, shape_or_dtype: Any) -> Tensor:
 @public(method=True)
 def view_as(x: Tensor, other: Tensor) -> Tensor:
     """`x` in the shape of `other`."""
-    return core.reshape(x, other.sizes)
+    return _reshaped(x, other.sizes)
 
 
 @public(method=True, aliases={"start_dim": "start_axis", "end_dim": "stop_axis"})
@@ -88,20 +93,20 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     if start >= stop:
         raise located(ShapeError, f"start_axis {start_axis} comes after stop_axis {stop_axis}")
     sizes = x.sizes or (1,)
-    return core.reshape(x, (*sizes[:start], product(sizes[start:stop]), *sizes[stop:]))
+    return _reshaped(x, (*sizes[:start], product(sizes[start:stop]), *sizes[stop:]))
 
 
 @public(method=True)
 def ravel(input: Tensor) -> Tensor:
     """All the elements as a vector."""
-    return flat(input)
+    return _reshaped(input, [input.count])
 
 
 @public(method=True, aliases={"sizes": "shape"})
 def unflatten(x: Tensor, axis: int, shape: Any) -> Tensor:
     """Split one axis into axes of the sizes in `shape`, of which one may be -1."""
     axis, sizes = as_axis(axis, x.ndim), at_least_1d(x).sizes
-    return core.reshape(x, (*sizes[:axis], *resolve_shape([sizes[axis]], shape), *sizes[axis + 1 :]))
+    return _reshaped(x, (*sizes[:axis], *resolve_shape([sizes[axis]], shape), *sizes[axis + 1 :]))
 
 
 @public(method=True)
@@ -115,7 +120,7 @@ def squeeze(x: Tensor, axis: Any = None) -> Tensor:
     def dropped(position: int, size: Size) -> bool:
         return (size == 1 and (not named or position in named)) or (position in named and not isinstance(size, int))
 
-    return core.reshape(x, [size for position, size in enumerate(x.sizes) if not dropped(position, size)])
+    return _reshaped(x, [size for position, size in enumerate(x.sizes) if not dropped(position, size)])
 
 
 @public(method=True)
@@ -124,4 +129,4 @@ def unsqueeze(x: Tensor, axis: Any) -> Tensor:
     sizes = list(x.sizes)
     for one in as_integers(axis):
         sizes.insert(as_axis(one, len(sizes) + 1), 1)
-    return core.reshape(x, sizes)
+    return _reshaped(x, sizes)
