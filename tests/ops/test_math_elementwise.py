@@ -15,7 +15,7 @@ FUNCTIONS = {
     "reciprocal": np.reciprocal,
     "square": np.square,
 }
-ROUNDING = {name: getattr(np, name) for name in ["floor", "ceil", "trunc", "round", "abs"]}
+ROUNDING = {name: getattr(np, name) for name in ["floor", "ceil", "trunc", "round", "abs", "sign"]}
 BINARY = {
     **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide")},
     **{name: getattr(np, name) for name in ("floor_divide", "maximum", "minimum", "pow")},

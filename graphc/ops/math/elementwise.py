@@ -200,7 +200,7 @@ def sign(x: Tensor) -> Tensor:
 
 @composite
 def _sign(x: Tensor) -> Tensor:
-    return arithmetic.sign(x)
+    return select(x == 0, 0, arithmetic.sign(x))
 
 
 _sign.vjp(lambda grad, out, x: [core.zeros_like(x)])
