@@ -48,7 +48,7 @@ def _emit_opaque(step: Opaque, places: KernelPlaces) -> Launch:
         address = places.address(tensor.buffer).view(tensor.type.dtype) + at.size(tensor.offset)
         return Operand(address, list(map(at.size, tensor.type.shape)), list(map(at.size, tensor.strides)))
 
-    with ir.when(at.size(total(tensor.type.numel for tensor in step.outputs)) > 0):
+    with ir.when(at.size(total(tensor.type.numel for tensor in step.outputs) + step.is_effectful) > 0):
         inputs, outputs = (list(map(operand, operands)) for operands in (step.inputs, step.outputs))
         routine.body(Call(inputs, outputs, places.task, places.scratch(), lambda size: at.inner().size(size)))
     return Launch(routine.tasks, routine.work * 8, routine.scratch_bytes, routine.brings_threads)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graphc.ir import primitives as prim
 from graphc.ir.dtypes import DType
 from graphc.ir.errors import Location
-from graphc.ir.graph import OpKind
+from graphc.ir.graph import OpKind, Primitive
 from graphc.ir.sizes import Shape, Size, Symbol, interned, product, symbols_of
 from graphc.ir.types import TensorType
 from graphc.passes.fusion.scalars import Buffer, Lookup, Scalar, in_order
@@ -148,6 +148,10 @@ class Opaque:
     location: Location
 
     @property
+    def is_effectful(self) -> bool:
+        return isinstance(self.kind, Primitive) and self.kind.effectful
+
+    @property
     def reads(self) -> list[Buffer]:
         return [operand.buffer for operand in self.inputs]
 
@@ -264,4 +268,6 @@ class Plan:
 
 def is_barrier(step: Step) -> bool:
     """Whether later steps may rely on this one in a way that no Buffer shows: for a size, or for its being valid."""
+    if isinstance(step, Opaque):
+        return step.is_effectful
     return isinstance(step, SetSizes | Leave | Control) or (isinstance(step, Fail) and step.error == "shape")
