@@ -147,5 +147,5 @@ def test_bad_keys(key, error, words):
 
 @pytest.mark.parametrize("function", [lambda x: x[4], lambda x: assigned(x, -5, 0.0), lambda x: x[[True, False]]])
 def test_an_index_beyond_a_run_time_size_raises(function):
-    with pytest.raises(ValueError, match="size"):
+    with pytest.raises(ValueError, match=r"etitem: .*4"):
         run_compiled(function, X, unknown=[0])
