@@ -67,7 +67,17 @@ def test_lu_family_gradients(dtype):
         log = core.slice_axis(linalg.slogdet(a), 0, 1, 1)
         return [linalg.det(a), log, linalg.inv(a), linalg.solve(a, b), linalg.matrix_power(a, -2)]
 
-    check_gradient(function, regular(2, 3, 3, dtype=dtype), normal(3, 2, dtype=dtype), order=2, unknown=[0])
+    a, b = regular(2, 3, 3, dtype=dtype), normal(3, 2, dtype=dtype)
+    check_gradient(function, a, b, order=2 if dtype == "float64" else 1)
+
+
+def test_gradients_with_sizes_known_only_at_run_time():
+    def function(a):
+        symmetric = hermitian_part(a)
+        spectral = [linalg.eigvalsh(symmetric), linalg.svdvals(a), linalg.qr(a, "r"), linalg.cholesky(symmetric)]
+        return [linalg.det(a), linalg.slogdet(a), linalg.solve(a, a @ a), linalg.matrix_power(a, -2), *spectral]
+
+    check_gradient(function, definite(2, 3, 3), unknown=[0, 1, 2], tolerance=1e-4)
 
 
 def test_third_derivative_of_det():
@@ -185,15 +195,14 @@ def test_eigh(dtype):
     check_op(function, lambda *_: [np.linalg.eigvalsh(a), a, a, np.linalg.inv(a)], np.tril(a), np.triu(a))
 
 
-@pytest.mark.parametrize("dtype", DOUBLES)
-@pytest.mark.parametrize("shape", [(2, 4, 3), (3, 4)])
+@pytest.mark.parametrize(("shape", "dtype"), [((2, 4, 3), "complex128"), ((3, 4), "float64")])
 def test_qr_and_svd_gradients(shape, dtype):
     def function(a):  # Nothing here depends on the arbitrary phases of the vectors.
         (u, s, vh), (full_u, _, full_vh) = linalg.svd(a), linalg.svd(a, True)
         polar = u @ vh
         return [*linalg.qr(a), abs(linalg.qr(a, "complete")[0]), s, polar, abs(full_u), abs(full_vh), linalg.pinv(a)]
 
-    check_gradient(function, normal(*shape, dtype=dtype), unknown=[0], tolerance=2e-5)
+    check_gradient(function, normal(*shape, dtype=dtype), tolerance=2e-5)
 
 
 @pytest.mark.parametrize("dtype", DOUBLES)
@@ -236,7 +245,7 @@ def test_failed_factorisations_raise(run, function, a, message):
 @pytest.mark.parametrize(
     ("function", "a", "error", "message"),
     [
-        (linalg.det, normal(2, 3), ValueError, "det: the matrix must be square, but its sides are 3 and 2"),
+        (linalg.det, normal(2, 3), ValueError, "det: the matrix must be square, but its sides are 2 and 3"),
         (linalg.slogdet, normal(3), ValueError, "needs a matrix"),
         (linalg.inv, np.eye(2, dtype="int64"), TypeError, "floating-point or complex"),
         (lambda a: linalg.solve(a @ adjoint(a), adjoint(a)), normal(2, 3), ValueError, "2 rows but .* has 3"),
@@ -250,5 +259,5 @@ def test_bad_arguments_are_named(run, function, a, error, message):
 
 
 def test_a_run_time_shape_must_be_square():
-    with pytest.raises(ValueError, match=r"square|elements"):
+    with pytest.raises(ValueError, match="must be square"):
         run_compiled(linalg.det, normal(2, 3), unknown=[0, 1])

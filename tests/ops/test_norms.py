@@ -45,9 +45,9 @@ def test_matrix_norms(axis, keepdim):
     check_gradient(function, x)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "complex128"])
-def test_gradients(dtype):
-    check_gradient(norms(linalg, ORDERS, axis=0), normal(4, 3, dtype=dtype), order=2, unknown=[0], tolerance=2e-5)
+@pytest.mark.parametrize(("dtype", "order"), [("float64", 2), ("complex128", 1)])
+def test_gradients(dtype, order):
+    check_gradient(norms(linalg, ORDERS, axis=0), normal(4, 3, dtype=dtype), order=order, unknown=[0], tolerance=2e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

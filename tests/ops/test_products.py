@@ -126,7 +126,7 @@ def test_bad_operands_are_named(run, function, shapes, message):
 
 
 def test_dot_checks_run_time_sizes():
-    with pytest.raises(ValueError, match=r"3.* 1"):
+    with pytest.raises(ValueError, match="sizes 3 and 1"):
         run_compiled(graphc.dot, normal(3), normal(1), unknown=[0])
 
 

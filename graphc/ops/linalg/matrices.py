@@ -10,6 +10,7 @@ from graphc.ir.errors import DTypeError, ShapeError, located
 from graphc.ir.sizes import Size
 from graphc.ops import core
 from graphc.ops.arithmetic import select
+from graphc.ops.composite import composite
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply, describe
 
@@ -23,10 +24,15 @@ def with_sizes(x: Tensor, shape: Sequence[Size], message: str) -> Tensor:
     """`x`, which must have this shape. The message has a `{}` for the size wanted and one for the size found."""
     for wanted, found in zip(shape, x.sizes, strict=True):
         if not isinstance(wanted - found, int):
-            x = core.check(x, core.scalar(wanted, DType.int64) != found, "shape", message, wanted, found)
+            x = _check_size(x, wanted=wanted, found=found, message=message)
         elif wanted != found:
             raise located(ShapeError, message.format(wanted, found))
-    return core.reshape(x, shape)
+    return x
+
+
+@composite
+def _check_size(x: Tensor, *, wanted: Size, found: Size, message: str) -> Tensor:
+    return core.check(x, core.scalar(wanted - found, DType.int64) != 0, "shape", message, wanted, found)
 
 
 def as_matrices(x: Tensor, *, square: bool = False) -> Tensor:
@@ -36,8 +42,7 @@ def as_matrices(x: Tensor, *, square: bool = False) -> Tensor:
     if x.ndim < 2:
         raise located(ShapeError, f"needs a matrix or a batch of matrices, not {describe(x.value)}")
     if square:
-        order = x.sizes[-1] if isinstance(x.sizes[-1], int) else x.sizes[-2]
-        wanted = [*x.sizes[:-2], order, order]
+        wanted = [*x.sizes[:-1], x.sizes[-2]]
         x = with_sizes(x, wanted, "the matrix must be square, but its sides are {} and {}")
     return widened(x)
 
