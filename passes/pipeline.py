@@ -10,6 +10,7 @@ from typing import NamedTuple
 from graphc.ir.errors import CompilerError, GraphcError
 from graphc.ir.program import Program
 from graphc.ir.sizes import Atom
+from graphc.ir.verifier import VerificationError, verify
 from graphc.passes.contraction import shape_contractions
 from graphc.passes.dead_code import remove_dead_code
 from graphc.passes.decompose import decompose, detach_checks, lower_scans
@@ -33,6 +34,7 @@ class Context:
     sample: Mapping[Atom, int] | None = None  # Feed sizes for which the default assumptions failed.
     guards: list[Guard] = field(default_factory=list)
     observe: Callable[[str, Program | Plan, float], None] | None = None  # Called after each pass, with its seconds.
+    verifies: bool = False  # Whether each Program that a pass gives is verified.
 
 
 class Pass(NamedTuple):
@@ -42,7 +44,8 @@ class Pass(NamedTuple):
 
 
 def _infer_shapes(program: Program, context: Context) -> Program:
-    program, context.guards = infer_shapes(program, context.sample)
+    program, guards = infer_shapes(program, context.sample)
+    context.guards += [guard for guard in guards if guard not in context.guards]
     return program
 
 
@@ -83,4 +86,13 @@ def run_passes(subject: Program | Plan, passes: tuple[Pass, ...], context: Conte
             raise CompilerError(f"the pass {each.name} failed: {error!r}") from error
         if context.observe:
             context.observe(each.name, subject, time.perf_counter() - start)
+        if context.verifies and isinstance(subject, Program):
+            verify_after(each.name, subject)
     return subject
+
+
+def verify_after(name: str, program: Program) -> None:
+    try:
+        verify(program)
+    except VerificationError as error:
+        raise CompilerError(f"the pass {name} gave an invalid Program: {error}") from error

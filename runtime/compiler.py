@@ -10,6 +10,7 @@ from typing import NamedTuple
 from graphc.ir.printer import fingerprint
 from graphc.ir.program import Program
 from graphc.ir.sizes import Atom
+from graphc.passes.choice import without
 from graphc.passes.extract import Source
 from graphc.passes.fusion.memory import MemoryPlan, plan_memory
 from graphc.passes.fusion.plan import Plan
@@ -25,13 +26,19 @@ class Options(NamedTuple):
     passes: tuple[Pass, ...] = PIPELINE
     timed: bool = False
     fence: str = ""  # "before" or "after": a test mode, with an inaccessible page at that end of every buffer.
+    verifies: bool = False
 
     @staticmethod
-    def from_environment() -> Options:
+    def from_environment(passes: tuple[Pass, ...] | None = None) -> Options:
         fence = os.environ.get("GRAPHC_FENCE", "")
         if fence not in ("", "before", "after"):
             raise ValueError(f"GRAPHC_FENCE must be 'before' or 'after', not {fence!r}")
-        return Options(fence=fence)
+        passes = without(passes or PIPELINE, os.environ.get("GRAPHC_DISABLE_PASSES", "").replace(",", " ").split())
+        return Options(passes, fence=fence, verifies=is_on("GRAPHC_VERIFY") or not set(passes) <= set(PIPELINE))
+
+
+def is_on(variable: str) -> bool:
+    return os.environ.get(variable, "") not in ("", "0")
 
 
 class Lowered(NamedTuple):
@@ -50,7 +57,7 @@ def lower_source(
     sample: Mapping[Atom, int] | None = None,
     observe: Callable[[str, Program | Plan, float], None] | None = None,
 ) -> Lowered:
-    context = Context(target, sample, observe=observe)
+    context = Context(target, sample, observe=observe, verifies=options.verifies)
     plan = run_passes(source.program, options.passes, context)
     assert isinstance(plan, Plan)
     memory = plan_memory(plan, separately=bool(options.fence))
@@ -58,7 +65,7 @@ def lower_source(
     return Lowered(plan, memory, generated, emit_module(generated.module, [ENTRY]))
 
 
-def guards_for(source: Source, options: Options, sample: Mapping[Atom, int]) -> list[Guard]:
+def guards_for(source: Source, options: Options, sample: Mapping[Atom, int] | None) -> list[Guard]:
     """What a variant for these feed sizes may assume. Raises at the user's line if the Program cannot take them."""
     context = Context(jit.host_target(), sample)
     names = [each.name for each in options.passes]
@@ -71,12 +78,12 @@ def compile_source(source: Source, options: Options, sample: Mapping[Atom, int] 
         start, target = time.perf_counter(), jit.host_target()
         lowered = lower_source(source, options, target, sample)
         code = jit.object_code(lowered.llvm, target)
-        cache.logger.info(
-            "compiled %d kernels in %.2f s", len(lowered.generated.functions), time.perf_counter() - start
-        )
+        count, seconds = len(lowered.generated.functions), time.perf_counter() - start
+        cache.logger.info("no cached code could be used: compiled %d kernels in %.2f s", count, seconds)
         return cache.Entry(lowered.generated.plan | {"imports": jit.outside_symbols(lowered.llvm)}, code)
 
-    if not set(options.passes) <= set(PIPELINE):  # Nothing tells when the code of a user's own pass changes.
+    # Nothing tells when the code of a user's own pass changes, and only passes that run can be verified.
+    if options.verifies or not set(options.passes) <= set(PIPELINE):
         return compile()
     variant = None if sample is None else guards_for(source, options, sample)
     names = [each.name for each in options.passes]

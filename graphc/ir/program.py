@@ -29,6 +29,7 @@ class Program:
         self.version = next(_VERSIONS)  # Unique in the process; renewed by every change.
         self.compiled: dict[Any, Any] = {}  # The Executor's code for the current version.
         self.startup: Program | None = None  # The Program that initialises this one's variables.
+        self.passes: tuple[Any, ...] | None = None  # Those chosen through `graphc.passes`, if not the usual ones.
         self.symbol_count = 0
         self.symbol_prefix = "n"
         self._names: dict[str, Value] = {}
@@ -91,7 +92,7 @@ class Program:
         program = type(self)()
         program.symbol_count, program.symbol_prefix = self.symbol_count, self.symbol_prefix
         program.variables, program.before_run = dict(self.variables), dict(self.before_run)
-        program.startup = self.startup
+        program.startup, program.passes = self.startup, self.passes
         return program
 
     def clone(self, for_test: bool = False) -> Program:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import operator
+import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +17,17 @@ from graphc.ops.mode import mode
 from graphc.ops.places import CPUPlace, require_cpu
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import describe
+from graphc.static.feeds import conform_feeds
 from graphc.static.scope import Scope, current
 
 if TYPE_CHECKING:
+    from graphc.debug.compilation import Compilation
     from graphc.static.runner import Runner
 
 _value_of = operator.attrgetter("value")
+
+# The version of each Program, and its number of ops, when it was last compiled.
+_LAST_COMPILED: weakref.WeakKeyDictionary[Program, tuple[int, int]] = weakref.WeakKeyDictionary()
 
 
 class Executor:
@@ -63,14 +69,40 @@ class Executor:
                 return results
         if (feed_var_name, fetch_var_name) != ("feed", "fetch"):
             raise located(UnsupportedError, "feed_var_name and fetch_var_name must keep their defaults")
-        if not isinstance(store, Scope):
-            raise located(DTypeError, f"scope must be a Scope, not {type(store).__name__}")
+        _require_scope(store)
         runner = runner_for(program, fetch_list, use_prune)
         runner.set_up(store)
         return _as_asked(flattened(fetch_list), runner.run_slowly(as_feed(feed), store), return_numpy)
 
+    def compile(
+        self,
+        program: Program | None = None,
+        feed: Any = None,
+        fetch_list: Any = None,
+        *,
+        scope: Scope | None = None,
+        use_prune: bool = False,
+    ) -> Compilation:
+        """Compile what `run` would run with these arguments, and return its stages, kernels, memory plan and code.
+
+        Nothing is run. `feed` may be left out; it settles the unknown sizes, and is what a profile is taken with.
+        """
+        from graphc.debug.compilation import Compilation
+
+        runner = runner_for(program, fetch_list, use_prune)
+        arrays = None if feed is None and runner.source.feeds else conform_feeds(runner.source, as_feed(feed))
+        sample = None if arrays is None else runner.sample_for(arrays)
+        runner.variant(sample)
+        return Compilation(runner, sample, arrays, _require_scope(scope or current.scope))
+
     def close(self) -> None:
         """Paddle's way to free an Executor. Here code and memory belong to the Program, and go when it does."""
+
+
+def _require_scope(scope: object) -> Scope:
+    if not isinstance(scope, Scope):
+        raise located(DTypeError, f"scope must be a Scope, not {type(scope).__name__}")
+    return scope
 
 
 def as_feed(feed: Any) -> Mapping[str, Any]:
@@ -97,13 +129,26 @@ def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False
     fetches = [_resolve(program, part) for item in items for part in getattr(item, "components", [item])]
     compiled, key = program.compiled, (use_prune, *fetches)
     if key not in compiled:
-        logging.getLogger("graphc").info("the Program is new, has changed, or has not been run with these fetches")
+        logging.getLogger("graphc").info("compiling %s", _reason_to_compile(program, fetches))
+        _LAST_COMPILED[program] = (program.version, len(program.block.ops))
         updates = _updates_behind(program, fetches) if use_prune else program.updates
-        compiled[key] = Runner(program, fetches, updates, Options.from_environment())
+        compiled[key] = Runner(program, fetches, updates, Options.from_environment(program.passes))
     is_flat = isinstance(fetch_list, list | tuple) and all(type(item) is not list for item in fetch_list)
     if is_flat and not use_prune and len(fetches) == len(fetch_list) and all(_is_symbolic(item) for item in fetch_list):
         compiled[tuple(map(_value_of, items))] = compiled[key]
     return compiled[key]  # type: ignore[no-any-return]
+
+
+def _reason_to_compile(program: Program, fetches: list[Value]) -> str:
+    ops = program.block.ops
+    if program not in _LAST_COMPILED:
+        return f"a Program of {len(ops)} ops for its first run"
+    version, count = _LAST_COMPILED[program]
+    if version == program.version:
+        return f"the Program again, for other fetches: {', '.join(map(describe, fetches)) or 'none'}"
+    if len(ops) > count:
+        return f"the Program again, since it grew from {count} to {len(ops)} ops, last at {ops[-1].location}"
+    return "the Program again, since its passes or its assignments changed"
 
 
 def _is_symbolic(item: object) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from graphc.ir.errors import ArgumentError, ShapeError, located
 from graphc.ir.sizes import Atom, as_symbol, substitute
 from graphc.ir.types import TensorType
 from graphc.ops.tensor import Tensor
-from graphc.passes.extract import Source
+
+if TYPE_CHECKING:
+    from graphc.passes.extract import Source
 
 
 def conform_feeds(source: Source, feed: Mapping[str, Any]) -> tuple[Array, ...]:

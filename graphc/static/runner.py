@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import operator
-import warnings
+import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from graphc.ir import primitives as prim
 from graphc.ir.dtypes import Array
-from graphc.ir.errors import CompilerError, user_location
+from graphc.ir.errors import CompilerError, warn_at_user
 from graphc.ir.graph import Value
 from graphc.ir.program import Program
+from graphc.ir.sizes import Atom, substitute
 from graphc.ops import random_bits
 from graphc.passes.extract import extract
+from graphc.passes.shape_inference import Guard
 from graphc.runtime.cache import logger
-from graphc.runtime.compiler import Options
+from graphc.runtime.compiler import Options, guards_for, is_on
 from graphc.runtime.executable import Executable
 from graphc.runtime.store import Store
 from graphc.runtime.workspace import fenced_empty
@@ -25,6 +28,9 @@ from graphc.static.feeds import conform_feeds, feed_sizes
 
 
 class Runner:
+    living: ClassVar[weakref.WeakSet[Runner]] = weakref.WeakSet()
+    finds_nans: ClassVar[bool] = is_on("GRAPHC_FIND_NANS")
+
     def __init__(self, program: Program, fetches: Sequence[Value], updates: dict[str, Value], options: Options) -> None:
         self.source, self.options = extract(program, fetches, updates), options
         names, reads = [name for name, _ in self.source.feeds], self.source.reads
@@ -40,8 +46,38 @@ class Runner:
         eager = {name: variable for name, variable in program.variables.items() if variable.value.array is not None}
         self.eager = {name: eager[name] for name in reads if name in eager and name != random_bits.RNG_STATE}
         self.needs_set_up = bool(self.supplied or self.draws or self.eager)
-        self.variants: list[Executable] = []
+        self.variants: dict[tuple[Guard, ...] | None, Executable] = {}  # By what they assume; None is the usual.
         self.latest: Executable | None = None  # The variant that took the last feed as it came.
+        Runner.living.add(self)
+
+    @staticmethod
+    def set_finding_nans(enabled: bool) -> None:
+        """Without a latest variant, a run takes the slow path, which is the only one that looks at this switch."""
+        Runner.finds_nans = enabled
+        for runner in list(Runner.living):
+            runner.latest = None
+
+    def variant(self, sample: Mapping[Atom, int] | None = None) -> Executable:
+        """The usual code, or with a `sample` of feed sizes, code that assumes only what holds for those."""
+        key = None if sample is None else tuple(guards_for(self.source, self.options, sample))
+        if key not in self.variants:
+            if sample is not None:
+                logger.info("compiling a variant, since sizes that were assumed to be equal are not: %s", sample)
+            if folder := os.environ.get("GRAPHC_DUMP"):
+                from graphc.debug.compilation import Compilation
+
+                Compilation(self, sample).dump(folder)
+            self.variants[key] = Executable(self.source, self.options, sample)
+        return self.variants[key]
+
+    def sample_for(self, arrays: Sequence[Array]) -> dict[Atom, int] | None:
+        """The sizes of these feeds, if the usual code would refuse them."""
+        sizes = feed_sizes(self.source, arrays)
+        for relation, left, right in guards_for(self.source, self.options, None):
+            excess = substitute(left - right, sizes)
+            if not isinstance(excess, int) or excess > 0 or (excess < 0 and relation == "equal"):
+                return sizes
+        return None
 
     def set_up(self, store: Store) -> None:
         """Bring into the Store the state that Python provides."""
@@ -60,28 +96,30 @@ class Runner:
         unknown = [name for name in feed if name not in self.declared]
         if unknown:
             self.declared.update(unknown)
-            where = user_location()
-            warnings.warn_explicit(f"the Program has no feed named {unknown}", UserWarning, where.file, where.line)
+            warn_at_user(f"the Program has no feed named {unknown}")
         arrays = conform_feeds(self.source, feed)
         if self.options.fence:
             arrays = tuple(_fenced(array, self.options.fence) for array in arrays)
-        if not self.variants:
-            self.variants.append(Executable(self.source, self.options))
+        if Runner.finds_nans and self.source.reads.keys() <= store.arrays.keys():
+            from graphc.debug.nans import search
+
+            self.sample_for(arrays)  # Sizes that do not fit are reported as in any other run.
+            search(self.source, arrays, store.read(self.source.reads))
+        self.variant()
         results = self._try_variants(arrays, store)
         if results is None:
             sample = feed_sizes(self.source, arrays)
-            self.variants.append(Executable(self.source, self.options, sample))
-            logger.info("compiled a variant, since sizes that were assumed equal are not: %s", sample)
+            self.variant(sample)
             results = self._try_variants(arrays, store)
         if results is None:
             raise CompilerError(f"the code compiled for the sizes {sample} refuses them")
         return results
 
     def _try_variants(self, arrays: tuple[Array, ...], store: Store) -> list[Array] | None:
-        for variant in self.variants:
+        for variant in list(self.variants.values()):
             results = variant.run(arrays, store)
             if results is not None:
-                self.latest = None if self.options.fence else variant
+                self.latest = None if self.options.fence or Runner.finds_nans else variant
                 return results
         return None
 

@@ -17,6 +17,10 @@ class PlanPrinter:
     def __init__(self) -> None:
         self.buffers: dict[Buffer, str] = {}
         self.names: dict[Scalar, str] = {}
+        self.kernels: dict[Step, str] = {}
+
+    def kernel(self, step: Step) -> str:
+        return self.kernels.setdefault(step, f"k{len(self.kernels)}")
 
     def buffer(self, buffer: Buffer) -> str:
         root = buffer.root
@@ -47,7 +51,7 @@ class PlanPrinter:
         yield f"{indent}for {', '.join(f'{a} < {a.extent}' for a in nest.axes) or 'once'}{' in order' * nest.scatters}:"
         if nest.product:
             left, right = (f"{self.buffer(a.buffer)}[{a.offset}]" for a in (nest.product.left, nest.product.right))
-            summed = f"{nest.product.segment} < {nest.product.segment.extent}, {nest.product.run} < {nest.product.run.extent}"
+            summed = ", ".join(f"{a} < {a.extent}" for a in (nest.product.segment, nest.product.run))
             yield f"{indent}  product = sum({left} * {right} for {summed})"
         yield from self.expressions(nest.nodes, indent + "  ")
         for store in nest.stores:
@@ -61,11 +65,11 @@ class PlanPrinter:
             elif isinstance(step, Kernel):
                 details = [] if step.rows is None else [f"rows={step.rows}", f"chunk={step.chunk}"]
                 details += [f"local={self.buffer(buffer)}" for buffer in step.local]
-                yield f"{indent}kernel({', '.join(details)}):"
+                yield f"{indent}kernel {self.kernel(step)}({', '.join(details)}):"
                 yield from self.steps(step.nests, indent + "  ")
             elif isinstance(step, Opaque):
                 outputs, inputs = (", ".join(map(self.buffer, buffers)) for buffers in (step.writes, step.reads))
-                yield f"{indent}{outputs} = {step.kind}({inputs})"
+                yield f"{indent}kernel {self.kernel(step)}: {outputs} = {step.kind}({inputs})"
             elif isinstance(step, Copy):
                 yield f"{indent}{self.buffer(step.target)} = copy({self.buffer(step.source)})"
             elif isinstance(step, Control):

@@ -1,0 +1,8 @@
+"""Seeing inside the compiler: what a Program became, where its time goes, and where a NaN came from."""
+
+from graphc.debug.compilation import Compilation
+from graphc.debug.kernels import KernelInfo, SourceOp
+from graphc.debug.memory import Memory, PlannedBuffer
+from graphc.debug.profiler import KernelTime, Profile
+
+__all__ = ["Compilation", "KernelInfo", "KernelTime", "Memory", "PlannedBuffer", "Profile", "SourceOp"]

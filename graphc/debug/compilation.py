@@ -1,0 +1,171 @@
+"""What a Program became. The passes run again on first use, so a compile keeps nothing and a cache hit lacks nothing."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import time
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from graphc.debug import kernels
+from graphc.debug.kernels import KernelInfo
+from graphc.debug.memory import Memory, describe_memory
+from graphc.debug.profiler import Profile, measure
+from graphc.debug.tables import table
+from graphc.files.disk import PathLike
+from graphc.ir.dtypes import Array
+from graphc.ir.errors import ArgumentError, located
+from graphc.ir.printer import print_program
+from graphc.ir.program import Program
+from graphc.ir.sizes import Atom
+from graphc.passes.fusion.plan import Kernel, Opaque, Plan
+from graphc.passes.fusion.text import PlanPrinter, plan_text
+from graphc.runtime import jit
+from graphc.runtime.compiler import Lowered, lower_source
+from graphc.runtime.executable import Executable
+from graphc.runtime.loopir_text import module_text
+from graphc.runtime.store import Store
+from graphc.static.feeds import feed_sizes
+from graphc.static.runner import Runner
+
+
+class Compilation:
+    """What `Executor.compile` returns: the stages, kernels, memory plan and code of one kind of run."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        sample: Mapping[Atom, int] | None = None,
+        arrays: tuple[Array, ...] | None = None,
+        store: Store | None = None,
+    ) -> None:
+        self._runner, self._sample, self._arrays, self._store = runner, sample, arrays, store
+        self._source, self._target = runner.source, jit.host_target()
+        self._sizes = {} if arrays is None else feed_sizes(self._source, arrays)
+        self._texts: dict[str, str] = {}
+        self._seconds: dict[str, float] = {}
+        self._printer = PlanPrinter()
+
+    @cached_property
+    def _lowered(self) -> Lowered:
+        self._texts["source"] = print_program(self._source.program, renumber=True) + "\n"
+        last = time.perf_counter()
+
+        def observe(name: str, subject: Program | Plan, seconds: float) -> None:
+            nonlocal last
+            text = plan_text(subject) if isinstance(subject, Plan) else print_program(subject, renumber=True) + "\n"
+            self._texts[name], self._seconds[name], last = text, seconds, time.perf_counter()
+
+        options = self._runner.options._replace(verifies=True)
+        lowered = lower_source(self._source, options, self._target, self._sample, observe)
+        self._seconds["loop_ir"] = time.perf_counter() - last
+        self._texts["loop_ir"] = module_text(lowered.generated.module)
+        list(self._printer.steps(lowered.plan.steps, ""))  # So that buffers and kernels are named as in the last plan.
+        return lowered
+
+    @property
+    def stages(self) -> dict[str, str]:
+        """The IR text by stage, in order: "source", then what each pass gave, then "loop_ir"."""
+        _ = self._lowered
+        return dict(self._texts)
+
+    @property
+    def pass_times(self) -> dict[str, float]:
+        """The seconds that each stage took to make."""
+        _ = self._lowered
+        return dict(self._seconds)
+
+    @property
+    def llvm(self) -> str:
+        """The LLVM IR, as it is handed to LLVM."""
+        return self._lowered.llvm
+
+    @cached_property
+    def assembly(self) -> str:
+        """The machine code, as assembly text."""
+        return jit.assembly(self.llvm, self._target)
+
+    @cached_property
+    def kernels(self) -> list[KernelInfo]:
+        """The kernels in the order of the plan, each with the ops and source lines that it came from."""
+        ops = list(self._source.program.block.walk())
+        return [
+            KernelInfo(
+                self._printer.kernel(step),
+                function,
+                kernels.source_ops(step, ops),
+                "\n".join(self._printer.steps([step], "")),
+                kernels.flops(step, self._sizes),
+                kernels.traffic(step, self._sizes),
+            )
+            for step, function in self._lowered.generated.functions.items()
+            if isinstance(step, Kernel | Opaque)
+        ]
+
+    @cached_property
+    def memory(self) -> Memory:
+        """The planned memory."""
+        return describe_memory(self._lowered.memory, self._printer.buffer, self._sizes)
+
+    def profile(self, runs: int = 20) -> Profile:
+        """Time each kernel over this many runs of the feed. They use a copy of the Scope, so nothing is trained."""
+        if self._arrays is None or self._store is None:
+            raise located(ArgumentError, "a profile needs inputs: pass feed= to compile")
+        if runs < 1:
+            raise located(ArgumentError, f"runs must be at least 1, not {runs}")
+        self._runner.set_up(self._store)
+        copy = Store()
+        copy.write(self._store.read(name for name in self._source.reads if name in self._store.arrays))
+        return measure(self._timed, self.kernels, self._arrays, copy, runs)
+
+    @cached_property
+    def _timed(self) -> Executable:
+        return Executable(self._source, self._runner.options._replace(timed=True), self._sample)
+
+    def to_html(self, path: PathLike | None = None) -> str:
+        """One self-contained page with the graph, the kernels and every stage. With `path`, it is also written there."""
+        from graphc.debug.viewer import page
+
+        html = page(self, self._source.program, self._lowered, self._printer)
+        if path is not None:
+            Path(path).write_text(html, "utf-8")
+        return html
+
+    def dump(self, folder: PathLike) -> Path:
+        """Write everything as numbered files into the next free numbered folder under `folder`, and return that."""
+        place, numbers = _new_folder(Path(folder)), itertools.count()
+
+        def write(name: str, text: str) -> None:
+            file = place / f"{next(numbers):02}-{re.sub(r'[^A-Za-z0-9_.]', '_', name)}"
+            file.write_text(text.rstrip("\n") + "\n", "utf-8", "backslashreplace")
+
+        try:
+            _ = self._lowered
+        finally:  # The stages before a pass that fails are the ones most wanted.
+            for name, text in self._texts.items():
+                write(f"{name}.ir", text)
+        write("llvm.ll", self.llvm)
+        write("assembly.s", self.assembly)
+        write("kernels.txt", repr(self))
+        write("memory.txt", str(self.memory))
+        write("times.txt", table(["stage", ">ms"], [[k, f"{v * 1e3:.2f}"] for k, v in self.pass_times.items()]))
+        write("viewer.html", self.to_html())
+        return place
+
+    def __repr__(self) -> str:
+        rows = [[k.name, k.function, k.flops or "-", k.bytes or "-", k.where, k.summary] for k in self.kernels]
+        return table(["kernel", "function", ">flops", ">bytes", "source", "ops"], rows)
+
+
+def _new_folder(parent: Path) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    number = 0
+    while True:
+        try:
+            (parent / f"{number:03}").mkdir()
+        except FileExistsError:
+            number += 1
+        else:
+            return parent / f"{number:03}"

@@ -1,0 +1,114 @@
+"""What each kernel is made of: the user's ops and lines, its arithmetic and its memory traffic."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from graphc.ir import primitives as prim
+from graphc.ir.errors import Location
+from graphc.ir.graph import Op
+from graphc.ir.sizes import Atom, Size, substitute, total
+from graphc.passes.fusion.plan import Kernel, Nest, Opaque
+from graphc.passes.fusion.scalars import Buffer
+
+_NOT_ARITHMETIC = (prim.select, prim.cast)
+_SHOWN_OPS = 6
+
+
+class SourceOp(NamedTuple):
+    """An op of the "source" stage: its position there, its name, its results' types and the line that made it."""
+
+    position: int
+    name: str
+    type: str
+    file: str
+    line: int
+
+    @property
+    def where(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+
+class KernelInfo(NamedTuple):
+    """One kernel. An op may be spread over several, and kernels with identical code share their `function`.
+
+    `flops` and `bytes` are for one launch, and None where a size is unknown or a library does the arithmetic.
+    """
+
+    name: str
+    function: str
+    ops: list[SourceOp]
+    plan: str
+    flops: int | None
+    bytes: int | None
+
+    @property
+    def lines(self) -> list[tuple[str, int]]:
+        """The files and lines that its ops came from."""
+        return list(dict.fromkeys((op.file, op.line) for op in self.ops))
+
+    @property
+    def summary(self) -> str:
+        """The names of its ops, shortened to fit in a table."""
+        names = [name if n == 1 else f"{name}*{n}" for name, n in Counter(op.name for op in self.ops).items()]
+        return " ".join(names[:_SHOWN_OPS] + ["..."] * (len(names) > _SHOWN_OPS)) or "(copy)"
+
+    @property
+    def where(self) -> str:
+        """Its lines, shortened to fit in a table."""
+        files: dict[str, list[str]] = {}
+        for file, line in self.lines[:_SHOWN_OPS]:
+            files.setdefault(os.path.basename(file), []).append(str(line))
+        shown = " ".join(f"{file}:{','.join(lines)}" for file, lines in files.items())
+        return shown + ",..." * (len(self.lines) > _SHOWN_OPS)
+
+
+def source_ops(step: Kernel | Opaque, ops: Sequence[Op]) -> list[SourceOp]:
+    locations: list[Location] = (
+        [step.location] if isinstance(step, Opaque) else [where for nest in step.nests for _, where in nest.origins]
+    )
+    found = [(position, ops[position]) for position in sorted({where.origin for where in locations} - {-1})]
+    return [
+        SourceOp(position, op.kind.name, ", ".join(str(value.type) for value in op.results), *op.location[:2])
+        for position, op in found
+    ]
+
+
+def flops(step: Kernel | Opaque, sizes: Mapping[Atom, int]) -> int | None:
+    """A multiply-add counts as two, and any other floating-point op, even `exp`, as one."""
+    if isinstance(step, Opaque):
+        return None
+    return _known(total(nest.points * _flops_per_point(nest) for nest in step.nests), sizes)
+
+
+def _flops_per_point(nest: Nest) -> Size:
+    nodes = [node for node in nest.nodes if not isinstance(node.op, str) and node.op not in _NOT_ARITHMETIC]
+    count = sum(node.dtype.is_float for node in nodes)
+    count += sum(store.combine is not None and store.value.dtype.is_float for store in nest.stores)
+    return count + (2 * nest.product.depth.extent if nest.product else 0)
+
+
+def traffic(step: Kernel | Opaque, sizes: Mapping[Atom, int]) -> int | None:
+    """The bytes that must be moved: each buffer read once and written once, or the part that a lookup touches."""
+    moved = 0
+    for direction in ("reads", "writes"):
+        touched: dict[Buffer, Size] = {}
+        for part in [step] if isinstance(step, Opaque) else step.nests:
+            for buffer in getattr(part, direction):
+                most = part.points if isinstance(part, Nest) and not part.product else buffer.count
+                touched[buffer.root] = touched.get(buffer.root, 0) + most
+        for buffer, accesses in touched.items():
+            if isinstance(step, Opaque) or buffer not in step.local:
+                count, most = _known(buffer.count, sizes), _known(accesses, sizes)
+                if count is None or most is None:
+                    return None
+                moved += min(count, most) * buffer.dtype.itemsize
+    return moved
+
+
+def _known(size: Size, sizes: Mapping[Atom, int]) -> int | None:
+    value = substitute(size, sizes)
+    return value if isinstance(value, int) else None
