@@ -38,6 +38,7 @@ from graphc.ir.errors import (
     ShapeError,
     UnsupportedError,
 )
+from graphc.nn.functional import sigmoid
 from graphc.ops import linalg as _linalg
 from graphc.ops import manipulation as _manipulation
 from graphc.ops import math as _math
@@ -61,7 +62,7 @@ __all__ = [
     "ArgumentError", "CPUPlace", "CompilerError", "DTypeError", "DivisionByZeroError", "GraphcError", "OutOfRangeError",
     "ShapeError", "Tensor", "UnsupportedError", "autograd", "device", "disable_static", "dtype", "enable_static",
     "framework", "get_default_dtype", "in_dynamic_mode", "io", "ir", "jit", "linalg", "metric", "nn", "optimizer",
-    "regularizer", "seed", "set_default_dtype", "sparse", "static", "utils",
+    "regularizer", "seed", "set_default_dtype", "sigmoid", "sparse", "static", "utils",
 ]
 # fmt: on
 __all__ += dtype.__members__
@@ -71,6 +72,6 @@ for _group in (_autograd, device, files, framework, _linalg, _manipulation, _mat
 
 def __getattr__(name: str) -> ModuleType:
     """These are loaded on first use, so that `import graphc` stays quick and needs none of the extras."""
-    if name in ("debug", "distributed", "fluid", "onnx"):
+    if name in ("debug", "distributed", "fluid", "onnx", "tensor"):
         return importlib.import_module(f"graphc.{name}")
     raise AttributeError(f"module 'graphc' has no attribute {name!r}")

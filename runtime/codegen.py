@@ -6,8 +6,8 @@ import itertools
 import math
 from typing import NamedTuple
 
-from graphc.ir.sizes import Size, ceil_div, total
-from graphc.passes.fusion.axes import exact_quotient, flatten_leading, leading_axes, stride_of
+from graphc.ir.sizes import Size, ceil_div, stride_of, total
+from graphc.passes.fusion.axes import exact_quotient, flatten_leading, leading_axes
 from graphc.passes.fusion.memory import plan_scratch
 from graphc.passes.fusion.partition import TASK, is_partial, product_blocks, work_of
 from graphc.passes.fusion.plan import Kernel, Nest, Opaque, Store, Strided

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Size, Symbol, as_symbol, ceil_div, terms_of, total
+from graphc.ir.sizes import Atom, Call, Size, Symbol, as_symbol, ceil_div, terms_of, total
 from graphc.ir.types import TensorType
 from graphc.passes.fusion.memory import ALIGNMENT, Layout, MemoryPlan
 from graphc.passes.fusion.partition import TASK_WORK, THREADS
@@ -67,7 +67,9 @@ class _Driver:
 
     def __init__(self, plan: Plan, memory: MemoryPlan, module: ir.Module, timed: bool) -> None:
         self.plan, self.memory, self.module, self.timed = plan, memory, module, timed
-        self.keys: dict[Hashable, int] = {}
+        self.keys: dict[tuple[Hashable, ...], int] = {}
+        self.known_on_entry = plan.fed | {THREADS}
+        self.entering = False
         self.faults: list[Any] = []
         self.launches: dict[Step, tuple[str, bytes, Launch]] = {}
         self.bodies: dict[str, str] = {}
@@ -96,8 +98,9 @@ class _Driver:
         cell, offset = self.locate(buffer.root)
         return self.cells[cell].view(ir.BYTES) + offset
 
-    def symbol(self, symbol: Symbol) -> Val:
-        return self.cells[self.locate(symbol)[0]]
+    def provided(self, atom: Atom) -> Val | None:
+        is_ready = isinstance(atom, Symbol) or (not self.entering and atom.symbols <= self.known_on_entry)
+        return self.cells[self.locate(atom)[0]] if is_ready else None
 
     def size(self, size: Size) -> Val:
         return Evaluator(self).size(size)
@@ -111,6 +114,7 @@ class _Driver:
             self.release_gil()
             self.steps(self.plan.steps)
             ir.give(1)
+        self.entering = True
         with self.module.function(ENTRY, [WORDS, WORDS], WORDS) as (workspace, arrays):
             self.cells = ir.call("PyLong_AsVoidPtr", WORDS, workspace)
             with ir.when(
@@ -121,7 +125,7 @@ class _Driver:
                 ir.call("Py_IncRef", None, none)
                 ir.give(none)
             self.finish(ir.call("PyList_New", WORDS, len(self.plan.fetches)))
-        cells = [[number, *key] for key, number in self.keys.items() if not isinstance(key[0], Symbol)]  # type: ignore[index,misc]
+        cells = [[number, *key] for key, number in self.keys.items() if not isinstance(key[0], Atom)]  # type: ignore[index,misc]
         plan = {"cell count": len(self.keys), "cells": cells, "faults": self.faults}
         return Generated(self.module, plan, {step: name for step, (name, _, _) in self.launches.items()})
 
@@ -139,7 +143,7 @@ class _Driver:
     def define_kernel(self, step: Kernel | Opaque) -> None:
         name = f"kernel{len(self.bodies)}"
         with self.module.function(name, KERNEL_SIGNATURE) as params:
-            places = KernelPlaces(params, self.locate)
+            places = KernelPlaces(params, self.locate, self.known_on_entry)
             launch = emit_kernel(step, places)
         body = function_text(self.module.functions[name]).partition("\n")[2]
         if self.bodies.setdefault(body, name) != name:
@@ -170,6 +174,9 @@ class _Driver:
             valid &= actual == at.size(size)
         for relation, left, right in guards:
             valid &= at.size(left) == at.size(right) if relation == "equal" else at.size(left) <= at.size(right)
+        for key, cell in list(self.keys.items()):  # Each size that kernels need is worked out here, once.
+            if isinstance(key[0], Call):
+                cells[cell] = at.atom(key[0])
         self.cells = outer
         return valid.to(DType.int64)
 
@@ -249,7 +256,7 @@ class _Driver:
     def reserve_scratch(self, size: Size) -> None:
         if size != 0:
             self.reserve("scratch", ceil_div(size, ALIGNMENT) * ALIGNMENT * THREADS.size)
-            each = self.cells[self.cell("capacity", "scratch")] // self.symbol(THREADS)
+            each = self.cells[self.cell("capacity", "scratch")] // self.size(THREADS.size)
             self.cells[self.cell("scratch spacing")] = each & -ALIGNMENT
 
     def release_gil(self) -> None:

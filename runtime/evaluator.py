@@ -8,7 +8,7 @@ from typing import Protocol
 
 from graphc.ir import primitives as prim
 from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Atom, Call, Size, Symbol
+from graphc.ir.sizes import Atom, Call, Size
 from graphc.passes.fusion.scalars import Buffer, Lookup, Scalar, in_order
 from graphc.runtime import loopir as ir
 from graphc.runtime.loopir import Val
@@ -20,7 +20,8 @@ class Places(Protocol):
 
     def address(self, buffer: Buffer) -> Val: ...
 
-    def symbol(self, symbol: Symbol) -> Val: ...
+    def provided(self, atom: Atom) -> Val | None:
+        """The value of a size symbol, or of a part of a size that has been computed already."""
 
 
 class Evaluator:
@@ -46,8 +47,9 @@ class Evaluator:
         if isinstance(atom, Lookup):
             return self.values[atom.index]
         if atom not in self.atoms:
-            if isinstance(atom, Symbol):
-                return self.places.symbol(atom)
+            provided = self.places.provided(atom)
+            if provided is not None:
+                return provided
             assert isinstance(atom, Call)
             self.atoms[atom] = _apply(atom, [self.size(arg) for arg in atom.args])
         return self.atoms[atom]

@@ -11,8 +11,8 @@ import functools
 import math
 
 from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Size, ceil_div, max_size, substitute, symbols_of
-from graphc.passes.fusion.axes import reindexed, stride_of
+from graphc.ir.sizes import Size, ceil_div, max_size, stride_of, substitute, symbols_of
+from graphc.passes.fusion.axes import reindexed
 from graphc.passes.fusion.partition import product_limits
 from graphc.passes.fusion.plan import Axis, Nest
 from graphc.passes.fusion.products import DEPTH_BLOCK, tile_rows

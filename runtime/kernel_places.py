@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 
 from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Symbol
+from graphc.ir.sizes import Atom, Symbol
 from graphc.passes.fusion.partition import TASK
 from graphc.passes.fusion.scalars import Buffer
 from graphc.runtime import loopir as ir
@@ -20,9 +20,11 @@ KERNEL_SIGNATURE = (ir.pointer(DType.int64), ir.pointer(DType.int64), ir.I64, ir
 
 
 class KernelPlaces:
-    def __init__(self, params: list[Val], locate: Callable[[Hashable], tuple[int, int]]) -> None:
+    def __init__(
+        self, params: list[Val], locate: Callable[[Hashable], tuple[int, int]], known_on_entry: frozenset[Symbol]
+    ) -> None:
         self.cells, self.table, self.task, self.thread = params
-        self.locate = locate
+        self.locate, self.known_on_entry = locate, known_on_entry
         self.arguments: dict[Hashable, Val] = {}
         self.overrides: dict[Buffer, Val] = {}
 
@@ -35,7 +37,7 @@ class KernelPlaces:
                 position = 2 * len(self.arguments)
                 value = self.cells[self.table[position]]
                 self.arguments[key] = (
-                    value if isinstance(key, Symbol | str) else value.view(ir.BYTES) + self.table[position + 1]
+                    value if isinstance(key, Atom | str) else value.view(ir.BYTES) + self.table[position + 1]
                 )
         return self.arguments[key]
 
@@ -48,8 +50,10 @@ class KernelPlaces:
             return self.overrides[root]
         return ir.table(root.source, root.dtype) if root.role == "constant" else self.argument(root)
 
-    def symbol(self, symbol: Symbol) -> Val:
-        return self.task if symbol is TASK else self.argument(symbol)
+    def provided(self, atom: Atom) -> Val | None:
+        if atom is TASK:
+            return self.task
+        return self.argument(atom) if isinstance(atom, Symbol) or atom.symbols <= self.known_on_entry else None
 
     def scratch(self) -> Val:
         """This thread's part of the workspace's scratch."""

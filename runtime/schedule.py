@@ -6,18 +6,21 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Size, symbols_of
-from graphc.passes.fusion.axes import estimate, is_linear, stride_of
+from graphc.ir.sizes import Size, stride_of, symbols_of
+from graphc.passes.fusion.axes import estimate, is_linear
 from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
 from graphc.passes.fusion.plan import Axis, Nest, Store, cost_of
 from graphc.passes.target import Target
 
 SHUFFLED_STRIDES = (2, 3, 4)  # Up to here it is cheaper to load whole vectors and pick from them.
+_LARGEST_TRANSPOSED = 6  # The body is repeated for each row of a square.
+_FEWEST_TRANSPOSED = 2048
 
 
 class Schedule(NamedTuple):
     order: list[Axis]  # The last is the vector axis.
     lanes: int
+    transposes: bool = False  # The last two axes are taken a square at a time, which is turned in registers.
 
 
 def reduces(store: Store, axis: Axis) -> bool:
@@ -34,6 +37,11 @@ def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: Target) ->
     axes = list(lengths)
     if not axes:
         return Schedule([], 1)
+    if nest.filled_lanes is not None:
+        return Schedule(axes, estimate(axes[-1].extent))
+    square = _transposition(nest, lengths, target)
+    if square is not None:
+        return square
     options = [(_cost(nest, axes[-1], lengths[axes[-1]], 1), axes[-1], 1)]
     for axis in reversed(axes):
         if _may_vectorize(nest, axis, axes[-1]):
@@ -44,6 +52,23 @@ def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: Target) ->
     if lanes > 1:
         lanes *= _interleaving(nest, axis, lengths[axis], lanes)
     return Schedule([*(other for other in axes if other is not axis), axis], lanes)
+
+
+def _transposition(nest: Nest, lengths: Mapping[Axis, Size], target: Target) -> Schedule | None:
+    """For a light nest that is loaded along one axis and stored along another."""
+    if nest.scatters or any(store.combine for store in nest.stores) or len(nest.nodes) > _LARGEST_TRANSPOSED:
+        return None
+    stored = [a for a in lengths if all(step_along(store.offset, a) == 1 for store in nest.stores)]
+    if not stored or any(node.op == "index" or (node.op == "load" and node.args) for node in nest.nodes):
+        return None
+    turned = [node for node in nest.nodes if node.op == "load" and step_along(node.offset, stored[0]) not in (0, 1)]
+    loaded = [a for a in lengths if turned and all(step_along(node.offset, a) == 1 for node in turned)]
+    lanes = min(_register_lanes(nest, stored[0], target), 8)
+    if not loaded or any(step_along(node.offset, stored[0]) is None for node in turned):
+        return None
+    if min(estimate(lengths[a]) for a in (loaded[0], stored[0])) < lanes or estimate(nest.points) < _FEWEST_TRANSPOSED:
+        return None
+    return Schedule([*(a for a in lengths if a not in (loaded[0], stored[0])), loaded[0], stored[0]], lanes, True)
 
 
 def _may_vectorize(nest: Nest, axis: Axis, innermost: Axis) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphc.ir import primitives as prim
 from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Call, Size, Symbol, atoms_of, product
+from graphc.ir.sizes import Call, Size, Symbol, atoms_of, product, substitute
 from graphc.ops.interpreter import neutral
 from graphc.passes.fusion.axes import offsets_of
 from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
@@ -18,8 +18,8 @@ from graphc.runtime import loopir as ir
 from graphc.runtime.evaluator import Evaluator
 from graphc.runtime.loopir import Val
 from graphc.runtime.lowering import LOWERINGS
-from graphc.runtime.schedule import choose_schedule, reduces
-from graphc.runtime.vector_access import VectorStep
+from graphc.runtime.schedule import choose_schedule, reduces, step_along
+from graphc.runtime.vector_access import VectorStep, transposed
 
 _BLOCK_STEPS = 128  # A long sum starts afresh after so many vectors, and the blocks' sums are added up.
 
@@ -52,7 +52,7 @@ class Sweep:
         self.nest, self.spans = nest, spans
         axes = [a for a in nest.axes if a not in bound and a.extent != 1]
         lengths = {a: spans[a].length if a in spans else a.extent for a in axes}
-        self.order, self.lanes = choose_schedule(nest, lengths, ir.current_module().target)
+        self.order, self.lanes, self.transposes = choose_schedule(nest, lengths, ir.current_module().target)
         self.lanes = min(self.lanes, widest or self.lanes)
         # A reduction stays in registers across the innermost loops that its offset does not depend on.
         self.held_from = {store: self._held_from(store) for store in nest.stores if store.combine and not nest.scatters}
@@ -77,13 +77,17 @@ class Sweep:
         self.started = started
         self._level(0, outer.inner())
 
-    def _level(self, depth: int, at: Evaluator) -> None:
+    def _hoist(self, depth: int, at: Evaluator) -> None:
+        """Compute what the loops inside the first `depth` do not change."""
         for node in self.nest.nodes:
             if self._depth(node.symbols) == depth:
                 at.compute(node)
         for atom in (atom for offset in offsets_of(self.nest) for atom in atoms_of(offset)):
             if isinstance(atom, Call) and self._depth(atom.symbols) == depth:
                 at.atom(atom)
+
+    def _level(self, depth: int, at: Evaluator) -> None:
+        self._hoist(depth, at)
         opened = [store for store, start in self.held_from.items() if start == depth < len(self.order)]
         for store in opened:
             self.sums[store] = ir.Var(identity_of(store, self.lanes))
@@ -97,7 +101,8 @@ class Sweep:
             self._innermost(at)
         else:
             span = self._span(self.order[depth], at)
-            for position in ir.loop(span.start, span.stop):
+            start = self._squares(at, span) if self.transposes and depth == len(self.order) - 2 else span.start
+            for position in ir.loop(start, span.stop) if start is not span.stop else ():
                 self._level(depth + 1, at.inner({self.order[depth]: position}))
         for store in opened:
             total = (
@@ -110,16 +115,63 @@ class Sweep:
     def _span(self, axis: Axis, at: Evaluator) -> Span:
         return self.spans.get(axis) or Span(ir.lift(0), at.size(axis.extent), axis.extent, 1)
 
-    def _innermost(self, at: Evaluator) -> None:
-        axis, lanes = self.order[-1], self.lanes
-        span = self._span(axis, at)
+    def _rest(self, span: Span) -> Val:
+        """How many points are left over after the whole vectors."""
         length = span.stop - span.start
-        if length.literal is None and span.multiple % lanes == 0:
-            rest = ir.lift(0)
-        elif length.literal is None and span.multiple == span.length:
-            rest = ir.lift(span.multiple % lanes)
+        if length.literal is not None:
+            return ir.lift(length.literal % self.lanes)
+        if span.multiple % self.lanes == 0 or span.multiple == span.length:
+            return ir.lift(span.multiple % self.lanes)
+        return length & (self.lanes - 1)
+
+    def _squares(self, at: Evaluator, rows: Span) -> Val:
+        """Do the last two loops a square at a time, and return the first row that is left to do."""
+        across, along, lanes = self.order[-2], self.order[-1], self.lanes
+        columns = self._span(along, at)
+        rest = self._rest(columns)
+        done, whole = rows.stop - self._rest(rows), columns.stop - rest
+        turned = [n for n in self.nest.nodes if n.op == "load" and step_along(n.offset, along) not in (0, 1)]
+        for top in ir.loop(rows.start, done, lanes):
+            lines = [at.inner({across: top + row}) for row in range(lanes)]
+            for line in lines:
+                self._hoist(len(self.order) - 1, line)
+            for left in ir.loop(columns.start, whole, lanes):
+                squares = {
+                    node: transposed(
+                        [
+                            VectorStep(at.inner({along: left + k}), across, top, lanes).load(node.detail, node.offset)
+                            for k in range(lanes)
+                        ]
+                    )
+                    for node in turned
+                }
+                for row, line in enumerate(lines):
+                    self._body(VectorStep(line, along, left, lanes), {node: squares[node][row] for node in turned})
+            for row in ir.loop(top, top + lanes) if rest.literal != 0 else ():
+                line = at.inner({across: row})
+                self._hoist(len(self.order) - 1, line)
+                for column in ir.loop(whole, columns.stop):
+                    self._body(VectorStep(line, along, column, 1))
+        return done
+
+    def _panel(self, at: Evaluator, filled: Size) -> None:
+        """One row of a panel that may be the last."""
+        count = ir.minimum(at.size(filled), self.lanes) if not isinstance(filled, int) else ir.lift(filled)
+        if count.literal is None:
+            with ir.when(count == self.lanes):
+                self._body(VectorStep(at, self.order[-1], ir.lift(0), self.lanes))
+            last = substitute(filled, {a: a.extent - 1 for a in self.order})
+            with ir.otherwise():
+                self._body(VectorStep(at, self.order[-1], ir.lift(0), self.lanes, at.inner().size(last)))
         else:
-            rest = length & (lanes - 1) if length.literal is None else ir.lift(length.literal % lanes)
+            self._body(VectorStep(at, self.order[-1], ir.lift(0), self.lanes, count))
+
+    def _innermost(self, at: Evaluator) -> None:
+        axis, lanes = self.order[-1], 1 if self.transposes else self.lanes
+        if self.nest.filled_lanes is not None:
+            return self._panel(at, self.nest.filled_lanes)
+        span = self._span(axis, at)
+        rest = self._rest(span) if lanes > 1 else ir.lift(0)
         whole = span.stop - rest
 
         def steps(start: Val, stop: Val) -> None:
@@ -143,12 +195,12 @@ class Sweep:
             total.value = total.value + self.sums[store].value
             self.sums[store].value = identity_of(store, self.lanes)
 
-    def _body(self, step: VectorStep) -> None:
+    def _body(self, step: VectorStep, loaded: Mapping[Scalar, Val] | None = None) -> None:
         at = step.first
         for node in self.nest.nodes:
             if step.axis in node.symbols:
                 if node.op == "load":
-                    at.values[node] = step.load(node.detail, node.offset)
+                    at.values[node] = loaded[node] if loaded and node in loaded else step.load(node.detail, node.offset)
                 elif node.op == "index":
                     at.values[node] = step.each.size(node.offset)
                 else:
@@ -164,6 +216,8 @@ class Sweep:
                     store.offset,
                     self._accumulated(store, step.load(store.buffer, store.offset), at.values),
                 )
+            elif self.nest.filled_lanes is not None and step.mask is not None:
+                ir.store(at.pointer(store.buffer, store.offset), ir.select(step.mask, at.values[store.value], 0))
             else:
                 step.store(store.buffer, store.offset, at.values[store.value])
 

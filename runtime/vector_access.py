@@ -77,3 +77,14 @@ class VectorStep:
         addresses = self.addresses(buffer, offset)
         for lane in reversed(range(count or self.lanes)):
             ir.store(addresses[lane], value[lane])
+
+
+def transposed(rows: list[Val]) -> list[Val]:
+    """Turn a square of vectors. Each round swaps one bit of the row number with that bit of the lane number."""
+    size, bit = len(rows), 1
+    while bit < size:
+        low = [lane - bit + size if lane & bit else lane for lane in range(size)]
+        high = [lane + size if lane & bit else lane + bit for lane in range(size)]
+        rows = [ir.shuffle(rows[row & ~bit], rows[row | bit], high if row & bit else low) for row in range(size)]
+        bit *= 2
+    return rows

@@ -273,18 +273,34 @@ def floor_div(size: Size, divisor: Size) -> Size:
     whole, rest = divide_terms(size, divisor)
     if rest == 0 or is_below(rest, divisor):
         return whole
-    if isinstance(divisor, Expr):
-        return whole + _call("div", rest, divisor) if len(divisor.terms) == 1 else _call("div", size, divisor)
-    if isinstance(rest, int):
+    if isinstance(rest, int) and isinstance(divisor, int):
         return whole + rest // divisor
+    if not is_nonnegative(divisor):
+        return _call("div", size, divisor)
+    if isinstance(divisor, Expr) and len(divisor.terms) > 1:
+        whole, rest = 0, size
     inner = as_atom(rest)
-    if isinstance(inner, Call) and inner.function == "div" and divisor > 0:
+    if isinstance(inner, Call) and inner.function == "div" and is_nonnegative(inner.args[1]):
         return whole + floor_div(inner.args[0], inner.args[1] * divisor)
-    for factor in sorted({math.gcd(c, divisor) for c in rest.terms.values()} - {1, divisor}, reverse=True):
-        coarse, fine = divide_terms(rest, factor)
-        if divisor > 0 and is_below(fine, factor):  # (g*a + r) // (g*b) is a // b when 0 <= r < g.
-            return whole + floor_div(coarse, divisor // factor)
+    for factor in _common_factors(rest, divisor):
+        (coarse, fine), (reduced, left) = divide_terms(rest, factor), divide_terms(divisor, factor)
+        if left == 0 and is_below(fine, factor):  # (g*a + r) // (g*b) is a // b when 0 <= r < g.
+            return whole + floor_div(coarse, reduced)
     return whole + _call("div", rest, divisor)
+
+
+def stride_of(size: Size, atom: Atom) -> Size:
+    """What `atom` is multiplied by, leaving aside the other atoms that it appears inside."""
+    terms = terms_of(size).items()
+    return from_terms({tuple(a for a in factors if a is not atom): c for factors, c in terms if atom in factors})
+
+
+def _common_factors(size: Size, divisor: Size) -> list[Size]:
+    """What the divisor may share with some terms of `size`: a number, or the stride of a loop counter."""
+    if isinstance(divisor, int):
+        return sorted({math.gcd(c, divisor) for c in terms_of(size).values()} - {1, divisor}, reverse=True)
+    counters = dict.fromkeys(atom for atom in atoms_of(size) if isinstance(atom, Symbol) and atom.extent is not None)
+    return [stride for stride in (stride_of(size, atom) for atom in counters) if stride not in (1, divisor)]
 
 
 def ceil_div(size: Size, divisor: Size) -> Size:

@@ -14,11 +14,10 @@ from graphc.ir.sizes import (
     Size,
     atoms_of,
     divide_terms,
-    from_terms,
     product,
+    stride_of,
     substitute,
     symbols_of,
-    terms_of,
     total,
 )
 from graphc.passes.fusion.plan import Axis, Nest, Store, axis
@@ -66,13 +65,12 @@ def unflatten(flat: Size, shape: Sequence[Size]) -> list[Size]:
 
 
 def flat_index(axes: Sequence[Axis]) -> Size:
+    return _flat_index(tuple(axes))
+
+
+@functools.lru_cache(maxsize=1024)
+def _flat_index(axes: tuple[Axis, ...]) -> Size:
     return linear([a.size for a in axes], row_major([a.extent for a in axes]))
-
-
-def stride_of(offset: Size, counter: Atom) -> Size:
-    """The coefficient of `counter`, leaving aside any division or lookup that it also appears in."""
-    terms = terms_of(offset).items()
-    return from_terms({tuple(a for a in factors if a is not counter): c for factors, c in terms if counter in factors})
 
 
 def is_linear(offset: Size, counter: Axis) -> bool:
@@ -80,7 +78,8 @@ def is_linear(offset: Size, counter: Axis) -> bool:
 
 
 def offsets_of(nest: Nest) -> list[Size]:
-    return [store.offset for store in nest.stores] + [node.offset for node in nest.nodes if node.offset != 0]
+    offsets = [store.offset for store in nest.stores] + [node.offset for node in nest.nodes if node.offset != 0]
+    return offsets if nest.filled_lanes is None else [*offsets, nest.filled_lanes]
 
 
 def reindexed(
@@ -95,7 +94,8 @@ def reindexed(
         Store(store.buffer, substitute(store.offset, changes), value, store.combine)
         for store, value in zip(nest.stores, values, strict=True)
     ]
-    return dataclasses.replace(nest, axes=tuple(axes), stores=tuple(stores))
+    filled = None if nest.filled_lanes is None else substitute(nest.filled_lanes, changes)
+    return dataclasses.replace(nest, axes=tuple(axes), stores=tuple(stores), filled_lanes=filled)
 
 
 def regrouped(nest: Nest, groups: Sequence[tuple[Sequence[Axis], Sequence[Size]]]) -> Nest:
@@ -134,7 +134,7 @@ def split_axes(nest: Nest) -> Nest:
     """Split each axis that an offset divides evenly, which makes the offset linear again."""
     while True:
         for atom in (atom for offset in offsets_of(nest) for atom in atoms_of(offset)):
-            split = _even_split(atom, nest.axes)
+            split = _even_split(atom, nest.axes if nest.filled_lanes is None else nest.axes[:-1])
             if split is not None:
                 nest = regrouped(nest, [([a], split[1] if a is split[0] else [a.extent]) for a in nest.axes])
                 break
@@ -159,7 +159,7 @@ def collapse_axes(nest: Nest) -> Nest:
     offsets = offsets_of(nest)
     groups: list[list[Axis]] = []
     for inner in nest.axes:
-        outer = groups[-1][-1] if groups else None
+        outer = groups[-1][-1] if groups and (nest.filled_lanes is None or inner is not nest.axes[-1]) else None
         if outer is not None and all(
             is_linear(offset, outer)
             and is_linear(offset, inner)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from graphc.ir import primitives as prim
 from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Shape, Size, product, substitute
+from graphc.ir.sizes import Shape, Size, product, stride_of, substitute
 from graphc.ir.types import TensorType
 from graphc.passes.fusion import fields
 from graphc.passes.fusion.axes import (
@@ -17,7 +17,6 @@ from graphc.passes.fusion.axes import (
     memory_order,
     row_major,
     split_axes,
-    stride_of,
 )
 from graphc.passes.fusion.fields import Field, Point
 from graphc.passes.fusion.plan import Axis, Nest, Step, Store, Strided, axis

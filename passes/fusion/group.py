@@ -20,6 +20,7 @@ from graphc.passes.fusion.scalars import Buffer
 _MOST_NESTS = 24
 _MOST_PULLED = 24
 _MOST_CANDIDATES = 4
+_SMALLEST_STREAM = 128
 _LARGEST_SLAB = 256 << 10  # Half of a small L2 cache.
 
 
@@ -30,10 +31,18 @@ def group_nests(plan: Plan) -> None:
 
 def _group(plan: Plan, steps: list[Step]) -> None:
     schedule = _Schedule(plan)
+    waiting: list[Nest] = []  # A pack goes where its product goes, if it can.
     for step in steps:
         for body in step.bodies if isinstance(step, Control) else ():
             _group(plan, body)
-        schedule.add(step)
+        if waiting and not (isinstance(step, Nest) and step.product and schedule.add_together(waiting[0], step)):
+            schedule.add(waiting.pop())
+        if waiting:
+            waiting.clear()
+        elif isinstance(step, Nest) and step.packs and step is not steps[-1]:
+            waiting.append(step)
+        else:
+            schedule.add(step)
     steps[:] = sorted(schedule.place, key=schedule.place.__getitem__)
 
 
@@ -49,38 +58,56 @@ class _Schedule:
         self.counter = itertools.count()
 
     def add(self, step: Step) -> None:
+        home = self.find_home([step]) if isinstance(step, Nest) and not step.packs else None
+        self.record(step, home or (Kernel([step]) if isinstance(step, Nest) else step))
+
+    def add_together(self, pack: Nest, product: Nest) -> bool:
+        """Put both in one kernel, so that each batch entry's panels are packed into the cache that will use them."""
+        home = self.find_home([pack, product])
+        if home is None:
+            home = Kernel([pack])
+            if not _admit(home, product):
+                return False
+        self.record(pack, home)
+        self.record(product, home)
+        return True
+
+    def dependencies(self, step: Step) -> tuple[set[Step], set[Step]]:
+        """The steps that it shares data with, and those that must be over before it starts."""
         reads, writes = [b.root for b in step.reads], [b.root for b in step.writes]
         needs = {other for buffer in reads + writes for other in self.writers[buffer]}
         needs.update(other for buffer in writes for other in self.readers[buffer])
-        can_fail = self.plan.can_fail(step)
         # State is written only once nothing can fail any more.
         after = set(self.failures if any(buffer.role == "state" for buffer in writes) else ())
-        after.update([self.barrier] if self.barrier else ())
-        home = self.find_home(step, reads, needs, after) if isinstance(step, Nest) else None
-        if home is None:
-            home = Kernel([step]) if isinstance(step, Nest) else step
+        return needs, after.union([self.barrier] if self.barrier else ())
+
+    def record(self, step: Step, home: Step) -> None:
+        if home not in self.place:
             self.place[home], self.needs[home] = (next(self.counter), math.inf), set()
-        self.needs[home] |= (needs | after) - {home}
-        for table, buffers in ((self.readers, reads), (self.writers, writes)):
+        self.needs[home] |= set().union(*self.dependencies(step)) - {home}
+        for table, buffers in ((self.readers, step.reads), (self.writers, step.writes)):
             for buffer in buffers:
-                table[buffer][home] = None
+                table[buffer.root][home] = None
         if is_barrier(step):
             self.barrier, self.failures = home, []
-        elif can_fail:
+        elif self.plan.can_fail(step):
             self.failures.append(home)
 
-    def find_home(self, nest: Nest, reads: list[Buffer], needs: set[Step], after: set[Step]) -> Step | None:
+    def find_home(self, nests: list[Nest]) -> Kernel | None:
+        needs, after = (set().union(*found) for found in zip(*map(self.dependencies, nests), strict=True))
         shared: Counter[Step] = Counter()
-        for buffer in dict.fromkeys([*reads, nest.writes[0].root]):
-            for other in self.writers[buffer]:
-                shared[other] += 2 * estimate(buffer.bytes)
-            if 2 * estimate(buffer.count) >= estimate(nest.points) and not nest.product:
-                for other in itertools.islice(reversed(self.readers[buffer]), 2):
-                    shared[other] += estimate(buffer.bytes)
+        for nest in nests:
+            for buffer in dict.fromkeys(buffer.root for buffer in (*nest.reads, *nest.writes)):
+                for other in self.writers[buffer]:
+                    shared[other] += 2 * estimate(buffer.bytes)
+                if _is_streamed(buffer, nest) and not nests[-1].product:
+                    for other in itertools.islice(reversed(self.readers[buffer]), 2):
+                        shared[other] += estimate(buffer.bytes)
         for kernel, _ in shared.most_common(_MOST_CANDIDATES):
             if isinstance(kernel, Kernel) and kernel not in after and (kernel in needs or not kernel.nests[0].product):
-                pulled = self.to_pull(kernel, needs | after)
-                if pulled is not None and _admit(kernel, nest):
+                pulled, trial = self.to_pull(kernel, needs | after), Kernel(list(kernel.nests), kernel.rows)
+                if pulled is not None and all(_admit(trial, nest) for nest in nests):
+                    kernel.nests, kernel.rows = trial.nests, trial.rows
                     for step in pulled:
                         self.place[step] = (*self.place[kernel][:-1], next(self.counter), math.inf)
                     return kernel
@@ -100,6 +127,11 @@ class _Schedule:
         return sorted(found, key=self.place.__getitem__)
 
 
+def _is_streamed(buffer: Buffer, nest: Nest) -> bool:
+    """Whether reading the buffer is a good part of the nest's work, and so worth sharing with another reader."""
+    return 2 * estimate(buffer.count) >= max(estimate(nest.points), _SMALLEST_STREAM)
+
+
 def _conflicts(a: Nest, b: Nest) -> set[Buffer]:
     """The buffers that one of the nests writes and the other touches."""
     (a_reads, a_writes), (b_reads, b_writes) = (({x.root for x in n.reads}, {x.root for x in n.writes}) for n in (a, b))
@@ -110,7 +142,7 @@ def _admit(kernel: Kernel, nest: Nest) -> bool:
     """Add the nest to the kernel, if that is valid and keeps shared data in registers or in the cache."""
     conflicts = [_conflicts(member, nest) for member in kernel.nests]
     last = max((position for position, found in enumerate(conflicts) if found), default=0)
-    inputs = {buffer.root for buffer in nest.reads if 2 * estimate(buffer.count) >= estimate(nest.points)}
+    inputs = {buffer.root for buffer in nest.reads if _is_streamed(buffer, nest)}
     for position in range(last, len(kernel.nests)):
         host = kernel.nests[position]
         if conflicts[position] or not inputs.isdisjoint(buffer.root for buffer in host.reads):
@@ -127,16 +159,15 @@ def _admit(kernel: Kernel, nest: Nest) -> bool:
 
 
 def _adopt(kernel: Kernel, nests: list[Nest], new: Nest) -> bool:
-    """Find rows within which `new` and the other nests keep to the data that they share."""
-    pairs = [(other, _conflicts(other, new)) for other in nests if other is not new]
-    edges = [
-        (nest, a) for other, found in pairs for nest in (other, new) for a in accesses(nest) if a.buffer.root in found
-    ]
-    largest = max(estimate(access.buffer.bytes) for _, access in edges) if edges else estimate(new.points) * 4
+    """Find rows within which all the nests keep to the data that they share."""
+    touches = Counter(root for nest in nests for root in {access.buffer.root for access in accesses(nest)})
+    shared = {buffer.root for nest in nests for buffer in nest.writes if touches[buffer.root] > 1}
+    own = [estimate(access.buffer.bytes) for access in accesses(new) if access.buffer.root in shared]
 
     def fits(rows: Size) -> bool:
-        small = rows == kernel.rows or largest <= _LARGEST_SLAB * estimate(rows)
-        return small and all(stays_in_row(nest, access, rows) for nest, access in edges)
+        if rows != kernel.rows and max(own, default=4 * estimate(new.points)) > _LARGEST_SLAB * estimate(rows):
+            return False
+        return all(stays_in_row(n, a, rows) for n in nests for a in accesses(n) if a.buffer.root in shared)
 
     rows = next(filter(fits, row_choices(nests, kernel.rows)), None)
     kernel.rows = kernel.rows if rows is None else rows

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 
 from graphc.ir.sizes import Size, floor_div, product, symbols_of, terms_of
@@ -29,7 +30,7 @@ _LARGEST_UNSHARED_WORK = 1 << 20
 
 def merged(host: Nest, guest: Nest) -> Nest | None:
     """One nest that does both, handing values over in registers, if each point of `guest` needs only its own."""
-    if guest.product or guest.scatters or host.scatters or host.points != guest.points:
+    if guest.product or guest.scatters or host.scatters or guest.packs or host.packs or host.points != guest.points:
         return None
     if len(host.nodes) + len(guest.nodes) > _MOST_NODES or len(host.stores) >= _MOST_STORES:
         return None
@@ -77,10 +78,14 @@ def stays_in_row(nest: Nest, access: Access | Store, rows: Size) -> bool:
     """Whether the nest's r-th part touches only the r-th part of the buffer, when each is cut into `rows`."""
     if rows == 1:
         return True
-    slab, points = exact_quotient(access.buffer.count, rows), exact_quotient(nest.points, rows)
-    if slab is None or points is None:
-        return False
-    return floor_div(access.offset, slab) == floor_div(flat_index(nest.axes), points)
+    row = _row_of(access.offset, access.buffer.count, rows)
+    return row is not None and row == _row_of(flat_index(nest.axes), nest.points, rows)
+
+
+@functools.lru_cache(maxsize=4096)
+def _row_of(position: Size, count: Size, rows: Size) -> Size | None:
+    slab = exact_quotient(count, rows)
+    return None if slab is None else floor_div(position, slab)
 
 
 def row_choices(nests: Sequence[Nest], current: Size | None) -> Iterator[Size]:
@@ -94,7 +99,7 @@ def row_choices(nests: Sequence[Nest], current: Size | None) -> Iterator[Size]:
 
 
 def _can_divide(nest: Nest, rows: Size) -> bool:
-    if nest.scatters or leading_axes(nest, rows) is None:
+    if nest.scatters or leading_axes(nest, rows) is None or (nest.filled_lanes is not None and not nest.axes[1:]):
         return False
     if nest.product and exact_quotient(nest.axes[0].extent, rows) is None:
         each = exact_quotient(nest.axes[0].extent * nest.axes[1].extent, rows)

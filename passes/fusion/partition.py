@@ -85,7 +85,7 @@ def is_partial(nest: Nest, store: Store, rows: Size) -> bool:
 
 def _own_rows(nest: Nest) -> Size:
     """For a nest on its own: its outer axes, until a row is small."""
-    if nest.scatters or not nest.axes:
+    if nest.scatters or not nest.axes[nest.filled_lanes is not None :]:
         return 1
     count = 1
     while count < len(nest.axes) - 1 and estimate(product(a.extent for a in nest.axes[count:])) > 4 * _CHUNK_POINTS:

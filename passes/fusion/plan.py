@@ -79,6 +79,9 @@ class Nest:
     origins: frozenset[tuple[str, Location]]  # The ops that it computes.
     product: Product | None = None
     scatters: bool = False  # Its store combines with what is there, and may hit an element twice: order matters.
+    packs: bool = False  # It lays out the right operand of the product that follows it.
+    # For a last panel that the data does not fill: so many points of the last axis are computed, and the rest are zero.
+    filled_lanes: Size | None = None
 
     @cached_property
     def nodes(self) -> list[Scalar]:

@@ -6,24 +6,22 @@ import math
 from collections.abc import Sequence
 
 from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Shape, Size, atoms_of, ceil_div, product, substitute
+from graphc.ir.sizes import Shape, Size, atoms_of, ceil_div, product, stride_of, substitute
 from graphc.ir.types import TensorType
 from graphc.passes.fusion import fields, scalars
 from graphc.passes.fusion.axes import (
     collapse_axes,
     estimate,
+    exact_quotient,
     flat_index,
     is_linear,
-    linear,
     memory_order,
     reindexed,
-    row_major,
     split_axes,
-    stride_of,
     unflatten,
 )
 from graphc.passes.fusion.builder import Builder, point_of, provisional_axes
-from graphc.passes.fusion.fields import Field, Point
+from graphc.passes.fusion.fields import Field
 from graphc.passes.fusion.plan import Access, Axis, Nest, Product, Store, axis
 from graphc.passes.fusion.scalars import Buffer
 from graphc.passes.target import Target
@@ -134,17 +132,12 @@ def _usable_in_place(
 def _pack(builder: Builder, matrix: Field, packed: Buffer, width: int) -> None:
     """Copy [batch, segment, run, column] into [batch, panel, segment, run, lane], with zeros past the last column."""
     entries, segments, steps, columns = matrix.shape
-    whole, panels = columns // width, ceil_div(columns, width)
-    strides = row_major((entries, panels, segments, steps, width))
-
-    def write(source: Field, first_panel: Size, count: Size, first_lane: Size, lanes: Size) -> None:
-        def at(point: Point) -> scalars.Scalar:
-            return source.at([point[0], point[2], point[3], (first_panel + point[1]) * width + point[4]])
-
-        part = source._replace(type=TensorType(source.type.dtype, (entries, count, segments, steps, lanes)), at=at)
-        builder.write(part, packed, lambda point: linear(point, strides) + first_panel * strides[1] + first_lane)
-
-    rest = columns - whole * width
-    write(matrix, 0, whole, 0, width)
-    write(matrix, whole, 1, 0, rest)
-    write(fields.uniform(scalars.constant(0, matrix.type.dtype), matrix.type), whole, 1, rest, panels * width - columns)
+    axes = provisional_axes((entries, ceil_div(columns, width), segments, steps, width))
+    entry, panel, segment, run, lane = point_of(axes)
+    value = matrix.at([entry, segment, run, panel * width + lane])
+    order = [axes[0], *memory_order(axes[1:-1], [item.offset for item in scalars.in_order([value])]), axes[-1]]
+    filled = None if exact_quotient(columns, width) is not None else columns - panel * width
+    loops, store = tuple(a for a in order if a.extent != 1), Store(packed, flat_index(axes), value)
+    builder.steps.append(
+        collapse_axes(split_axes(Nest(loops, (store,), matrix.origins, packs=True, filled_lanes=filled)))
+    )
