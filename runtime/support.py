@@ -59,12 +59,12 @@ def _immortal(item: Any) -> Any:
 
 
 @functools.cache
-def _library() -> Any:
+def library() -> Any:
     entry = cache.cached(("support",), _compile)
     return _immortal(jit.link(entry.code, entry.plan["imports"], _EXPORTS))
 
 
-jit.RESOLVERS["graphc_"] = lambda symbol: int(_library()[symbol])
+jit.RESOLVERS["graphc_"] = lambda symbol: int(library()[symbol])
 
 
 def thread_count() -> int:

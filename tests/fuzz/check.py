@@ -1,0 +1,112 @@
+"""Running a case in every way that must agree."""
+
+import os
+import random
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from fuzz.oracle import noisy_outcomes, outcome, wrong_elements
+from graphc import static
+from graphc.ir import verify
+from graphc.ir.errors import GraphcError
+from graphc.passes.pipeline import PIPELINE
+from graphc.runtime.compiler import Options
+from graphc.static.runner import Runner
+
+
+class Mismatch(AssertionError):
+    pass
+
+
+class Setting(NamedTuple):
+    fence: str = ""
+    without: tuple[str, ...] = ()  # Optional passes.
+    cpu: str = ""
+
+
+def settings_for(seed):
+    """The compiler as users get it, and as it is with some of its switches thrown."""
+    rng = random.Random(seed)
+    optional = [each.name for each in PIPELINE if each.optional]
+    without = rng.choice([[], [], optional, rng.sample(optional, 1), rng.sample(optional, 3)])
+    cpu = "x86-64" if os.uname().machine == "x86_64" and rng.random() < 0.2 else ""
+    return [Setting(), Setting(rng.choice(["before", "after", "after"]), tuple(without), cpu)]
+
+
+def compiled_outcomes(case, setting, threads):
+    """For each run, the state before it, and its fetches and updates or its error."""
+    program, scope = case.program, static.Scope()
+    passes = tuple(each for each in PIPELINE if each.name not in setting.without)
+    outcomes = []
+    with mock.patch.dict(os.environ, GRAPHC_NUM_THREADS=str(threads), GRAPHC_CPU=setting.cpu):
+        runner = Runner(program, program.block.results, program.updates, Options(passes, fence=setting.fence))
+        scope.write(case.initial_state())
+        for run in range(len(case.runs)):
+            before, feed = scope.read(scope.arrays), case.feed(run)
+            try:
+                result = runner.run_slowly(feed, scope) + list(scope.read(program.updates).values())
+            except GraphcError as error:
+                result = error
+                _require_same_bits("a failed run changed", scope.read(before), before)
+            _require_same_bits("the run changed the feed", feed, case.feed(run))
+            outcomes.append((before, result))
+    return outcomes
+
+
+def _require_same_bits(complaint, got, want):
+    for name in want:
+        if got[name].shape != want[name].shape or got[name].tobytes() != want[name].tobytes():
+            raise Mismatch(f"{complaint} {name}")
+
+
+def _form(result):
+    return "an error" if isinstance(result, Exception) else [(array.dtype, array.shape) for array in result]
+
+
+def _compare(program, feed, state, got):
+    want = outcome(program, feed, state)
+    if _form(got) == _form(want) and (isinstance(want, Exception) or all(map(_is_equal, got, want))):
+        return
+    for count in (3, 12):  # More samples are drawn only if the first few do not explain the difference.
+        noisy = list(noisy_outcomes(program, feed, state, count))
+        if any(_form(other) != _form(want) for other in noisy):
+            return
+        complaint = _complaint(got, want, noisy)
+        if complaint is None:
+            return
+    raise Mismatch(complaint)
+
+
+def _is_equal(a, b):
+    return a.tobytes() == b.tobytes()
+
+
+def _complaint(got, want, noisy):
+    if _form(got) != _form(want):
+        shown = [repr(result) if isinstance(result, Exception) else _form(result) for result in (got, want)]
+        return f"compiled code gives {shown[0]}, and the interpreter {shown[1]}"
+    for position, (actual, expected) in enumerate(zip(got, want, strict=True)):
+        wrong = wrong_elements(actual, expected, [other[position] for other in noisy])
+        if wrong.any():
+            return (
+                f"result {position} is wrong in {wrong.sum()} of {wrong.size} places, from {np.argwhere(wrong)[0]} on: "
+                f"{actual[wrong][:4]} for {expected[wrong][:4]}"
+            )
+    return None
+
+
+def check(case, setting=Setting()):  # noqa: B008
+    """Compiled code agrees with the interpreter, and gives the same bits on one thread as on three."""
+    verify(case.program)
+    alone, shared = compiled_outcomes(case, setting, 1), compiled_outcomes(case, setting, 3)
+    for run, ((state, got), (_, threaded)) in enumerate(zip(alone, shared, strict=True)):
+        try:
+            _compare(case.program, case.feed(run), state, got)
+            if _form(got) != _form(threaded):
+                raise Mismatch(f"one thread gives {got!r}, and three {threaded!r}")
+            if not isinstance(got, Exception):
+                _require_same_bits("threads change result", threaded, dict(enumerate(got)))
+        except Mismatch as mismatch:
+            raise Mismatch(f"run {run}: {mismatch}") from None

@@ -1,0 +1,122 @@
+"""What the interpreter gives, and how far from it a correct result may be.
+
+No fixed tolerance fits a random Program. So it is also interpreted with noise wherever compiled code is free to round
+differently, and the spread of those results bounds the error of each element. Exact ops get no noise and no slack.
+"""
+
+import contextlib
+import functools
+
+import numpy as np
+
+from graphc.ir import primitives as prim
+from graphc.ops.interpreter import interpret
+from graphc.ops.tracing import REFERENCE
+
+APPROXIMATE = [prim.exp, prim.expm1, prim.log, prim.log1p, prim.sin, prim.cos, prim.tanh, prim.erf, prim.pow_]
+APPROXIMATE += [prim.atan2]
+ROUNDED = [prim.add, prim.sub, prim.mul, prim.div, prim.sqrt, prim.abs_]
+COMBINING = [prim.reduce, prim.cumulate, prim.contract, prim.scatter]
+FACTORISING = [prim.solve, prim.solve_lower, prim.potrf, prim.geqrf, prim.gesdd, prim.heevd]
+NOISE_IN_ULPS, SLACK = 6, 8
+
+
+def widened(x):
+    return np.asarray(x, np.complex128 if x.dtype.kind == "c" else np.float64)
+
+
+def is_inexact(x):
+    return x.dtype.kind not in "biu"
+
+
+def _is_coarse(x):
+    return (widened(x) * 16 == np.round(widened(x) * 16)).all()
+
+
+def _error_scale(kind, reference, result, operands, attrs):
+    """What the rounding error of each element is proportional to: 0 if it is exact, infinite if it is unspecified."""
+    magnitude, mode = np.abs(widened(result)), attrs.get("mode", "add")
+    finite = np.where(np.isfinite(magnitude), magnitude, np.inf if result.dtype.kind == "c" else 0)
+    if kind in FACTORISING:
+        return np.max(magnitude, initial=0) * 30 + finite
+    if kind in (prim.max_, prim.min_) or mode in ("max", "min", "set"):
+        return 0 * finite
+    if kind in COMBINING and mode == "add":
+        bound = reference(*(np.abs(widened(x)) if is_inexact(x) else x for x in operands), **attrs)
+        is_exact = (bound < 2**15) & all(_is_coarse(x) for x in operands)
+        return np.where(is_exact | (np.isnan(magnitude) & (finite == 0)), 0, np.where(bound < 1e38, bound, np.inf))
+    if kind in COMBINING:  # A product may overflow in one order and not in another.
+        logs = [np.abs(np.log(np.abs(widened(x)) + (x == 0))) if is_inexact(x) else x for x in operands]
+        bound = reference(*logs, **attrs | {"mode": "add"})
+        return np.where(bound < 80, finite * (1 + bound), np.inf)
+    if result.dtype.kind == "c":
+        return np.where(magnitude < 1e18, finite + (kind in APPROXIMATE), np.inf) * (8 if kind is prim.pow_ else 1)
+    return finite if kind in APPROXIMATE or operands[0].dtype.kind == "c" else 0 * finite
+
+
+def _perturbed(kind, reference, draw, *operands, **attrs):
+    results = reference(*operands, **attrs)
+    if kind is prim.bitcast:  # The bits of a NaN are unspecified.
+        return np.where(operands[0] != operands[0], (draw(results.shape) + 2).astype(results.dtype), results)
+
+    def with_noise(result):
+        result = np.asarray(result)
+        if not is_inexact(result):
+            return result
+        narrow = any(is_inexact(x) and x.real.dtype.itemsize < 8 for x in operands)
+        unit = NOISE_IN_ULPS * np.finfo(np.float32 if narrow else np.float64).eps
+        scale, noise = _error_scale(kind, reference, result, operands, attrs), draw(result.shape)
+        if result.dtype.kind == "c":
+            noise = noise + 1j * draw(result.shape)
+        noisy = np.where(np.isfinite(scale), np.where(scale == 0, result, result + unit * scale * noise), 1e3 * noise)
+        if result.dtype.kind == "f" and kind in (*COMBINING, *FACTORISING, prim.max_, prim.min_):
+            noisy = np.where(noisy == 0, 0 * noise, noisy)  # So is the sign of such a zero.
+        return noisy.astype(np.float32) if narrow and result.dtype.kind == "f" else noisy
+
+    return [with_noise(result) for result in results] if isinstance(results, list) else with_noise(results)
+
+
+@contextlib.contextmanager
+def _noise(draw):
+    saved = dict(REFERENCE)
+    for kind in (*APPROXIMATE, *ROUNDED, *COMBINING, *FACTORISING, prim.max_, prim.min_, prim.bitcast):
+        REFERENCE[kind] = functools.partial(_perturbed, kind, saved[kind], draw)
+    try:
+        yield
+    finally:
+        REFERENCE.update(saved)
+
+
+def outcome(program, feed, state):
+    """The fetches followed by the updated state, or the error."""
+    state = dict(state)
+    try:
+        return interpret(program, feed, program.block.results, state) + [state[name] for name in program.updates]
+    except (ValueError, IndexError, ZeroDivisionError) as error:
+        return error
+
+
+def noisy_outcomes(program, feed, state, count):
+    rng = np.random.default_rng(0)
+    draws = [np.ones, lambda shape: -np.ones(shape)]
+    draws += [lambda shape: rng.choice([-1, 1], shape) * rng.uniform(0.5, 1, shape)] * (count - 2)
+    for draw in draws:
+        with _noise(draw):
+            result = outcome(program, feed, state)
+        yield result
+
+
+def differs(got, want):
+    return (got != want) & ((got == got) | (want == want))
+
+
+def wrong_elements(got, want, noisy):
+    """Where `got` is further from `want` than the `noisy` versions of it can explain."""
+    with np.errstate(all="ignore"):
+        if not is_inexact(want):
+            return differs(got, want) & ~np.any([differs(other, want) for other in noisy], 0)
+        last_place = {"float16": 2**-10, "bfloat16": 2**-7}.get(want.dtype.name, 0)
+        got, want, noisy = widened(got), widened(want), [widened(other) for other in noisy]
+        spread = np.max([np.where(differs(other, want), np.abs(other - want), 0) for other in noisy], 0)
+        allowed = SLACK * spread + np.where(np.isfinite(want), last_place * np.abs(want), 0) + 1e-37
+        return differs(got, want) & np.isfinite(spread) & ~(np.abs(got - want) <= allowed)

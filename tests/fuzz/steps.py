@@ -1,0 +1,437 @@
+"""The steps from which random Programs are made. Each takes a Builder and returns a new tensor, or several."""
+
+from fuzz.builder import Builder, Unfit, require
+from fuzz.case import Case
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DType
+from graphc.ir.errors import ShapeError, UnsupportedError
+from graphc.ir.sizes import ceil_div, max_size, min_size, symbols_of
+from graphc.ops import control_flow, core
+from graphc.ops.backprop import backpropagate
+from graphc.ops.liveness import live_ops
+from graphc.ops.tracing import apply, bind, read, rebind, recording, snapshot
+
+UNARY = {prim.identity: "biufc", prim.detach: "biufc", prim.neg: "iufc", prim.abs_: "iufc", prim.not_: "biu"}
+UNARY |= dict.fromkeys([prim.floor, prim.round_, prim.erf], "f") | dict.fromkeys([prim.real, prim.imag], "c")
+UNARY |= dict.fromkeys([prim.sqrt, prim.exp, prim.expm1, prim.log, prim.log1p, prim.sin, prim.cos, prim.tanh], "fc")
+BINARY = {prim.div: "fc", prim.mod: "iuf", prim.atan2: "f", prim.complex_: "f", prim.eq: "biufc"}
+BINARY |= dict.fromkeys([prim.add, prim.sub, prim.mul, prim.pow_], "iufc")
+BINARY |= dict.fromkeys([prim.max_, prim.min_, prim.lt, prim.le], "biuf")
+BINARY |= dict.fromkeys([prim.and_, prim.or_, prim.xor], "biu")
+BINARY |= dict.fromkeys([prim.floordiv, prim.shl, prim.shr], "iu")
+COMBINERS = {"add": "iufc", "mul": "iuf", "max": "biuf", "min": "biuf"}
+
+STEPS = {}
+
+
+def step(weight):
+    return lambda function: STEPS.setdefault(function, weight) and function
+
+
+def grow(b, count):
+    while count:
+        (chosen,) = b.choices(list(b.weights), list(b.weights.values()))
+        try:
+            made = chosen(b)
+        except (Unfit, ShapeError):
+            continue
+        b.tensors += made if isinstance(made, list) else [made]
+        count -= 1
+
+
+def generate(seed):
+    b = Builder(seed)
+    b.weights = {each: weight * b.choice([0.1, 1, 1, 3]) for each, weight in STEPS.items()}
+    with recording(b.program):
+        grow(b, b.choice([2, 4, 6, 9, 14]))
+        if b.chance(0.3):
+            b.tensors += gradients(b)
+        fetches = [b.tensors[-1], *b.choices(b.tensors, k=b.choice([0, 1, 2, 3]))]
+        b.program.block.results = [read(apply(prim.identity, x) if read(x).block is None else x) for x in fetches]
+    return pruned(
+        Case(b.program, [{str(symbol): run[symbol] for symbol in run if symbol in b.fed} for run in b.runs], seed)
+    )
+
+
+def pruned(case):
+    program = case.program
+    program.block.ops = live_ops(program.block, [*program.block.results, *program.updates.values()])
+    return case
+
+
+def _operator(b, table):
+    """An op that takes the latest tensor as it is, more often than not."""
+    x = b.pick()
+    kind = b.choice([kind for kind, kinds in table.items() if x.dtype.kind in kinds or b.chance(0.1)])
+    return kind, x if x.dtype.kind in table[kind] else core.cast(x, b.dtype(table[kind]))
+
+
+@step(6)
+def unary(b):
+    kind, x = _operator(b, UNARY)
+    if kind in (prim.sqrt, prim.log, prim.log1p) and b.chance(0.8):
+        x = apply(prim.abs_, x) + 0.5
+    return apply(kind, x)
+
+
+@step(6)
+def binary(b):
+    kind, x = _operator(b, BINARY)
+    return apply(kind, *b.sample([x, b.partner(x.sizes, x.dtype)], 2))
+
+
+@step(8)
+def arithmetic(b):
+    x = b.pick("iufc")
+    return apply(b.choice([prim.add, prim.sub, prim.mul]), *b.sample([x, b.partner(x.sizes, x.dtype)], 2))
+
+
+@step(2)
+def select(b):
+    x = b.pick()
+    return apply(prim.select, b.partner(x.sizes, DType.bool), *b.sample([x, b.partner(x.sizes, x.dtype)], 2))
+
+
+@step(2)
+def cast(b):
+    x = b.pick()
+    same_width = [dtype for dtype in DType if dtype.itemsize == x.dtype.itemsize and dtype.kind in "iuf"]
+    return (
+        core.bitcast(x, b.choice(same_width)) if x.dtype.kind in "iuf" and b.chance(0.15) else core.cast(x, b.dtype())
+    )
+
+
+@step(1)
+def positions(b):
+    x = b.pick("iufc", 1)
+    axis = b.randrange(x.ndim)
+    counts = core.positions(x.sizes, axis) if b.chance(0.7) else apply(prim.size, value=x.sizes[axis])
+    return apply(b.choice([prim.add, prim.mul]), x, core.cast(counts, x.dtype))
+
+
+@step(5)
+def reshape(b):
+    x, factors, shape = b.pick(), [], []
+    for size in x.sizes:
+        divisors = [d for d in range(2, 17) if isinstance(size, int) and size % d == 0]
+        factors += [divisor := b.choice(divisors), size // divisor] if divisors and b.chance(0.5) else [size]
+    if b.chance(0.3):
+        b.shuffle(factors)
+    for factor in factors:
+        shape += [shape.pop() * factor] if shape and b.chance(0.4) else [factor]
+    if b.chance(0.2):
+        shape.insert(b.randint(0, len(shape)), 1)
+    return core.reshape(x, b.fitting(shape))
+
+
+@step(4)
+def transpose(b):
+    x = b.pick(rank=2)
+    return core.transpose(x, b.sample(range(x.ndim), x.ndim))
+
+
+@step(1)
+def flip(b):
+    x = b.pick(rank=1)
+    return core.flip(x, b.axes(x))
+
+
+@step(1.5)
+def broadcast(b):
+    x = b.pick()
+    axis, size = b.randint(0, x.ndim), b.choice([*b.choice(b.tensors).sizes, 2, 3, 17])
+    return core.broadcast(core.insert_axes(x, [axis]), b.fitting((*x.sizes[:axis], size, *x.sizes[axis:])))
+
+
+@step(3)
+def slice_(b):
+    x = b.pick(rank=1)
+    for axis in b.axes(x):
+        size, stride = x.sizes[axis], b.choice([1, 1, 1, 2, 3])
+        start = b.choice([0, min_size(size, 1), min_size(size, 5), size // 2])
+        stop = b.choice([size, size, max_size(size - 1, start), min_size(start + 1, size)])
+        x = core.slice_axis(x, axis, start, ceil_div(stop - start, stride), stride)
+    return x
+
+
+@step(2)
+def pad(b):
+    x = b.pick(rank=1)
+    starts, steps = [b.choice([0, 0, 1, 3]) for _ in x.sizes], [b.choice([1, 1, 1, 1, 2]) for _ in x.sizes]
+    shape = [
+        start + size * stride + b.choice([0, 0, 2]) for start, size, stride in zip(starts, x.sizes, steps, strict=True)
+    ]
+    return core.pad(x, starts, b.fitting(shape), steps, b.partner((), x.dtype))
+
+
+def _window(b, x, axis):
+    length, stride, dilation = b.choice([1, 2, 3, 3, 5]), b.choice([1, 1, 2, 3]), b.choice([1, 1, 1, 2])
+    span = (length - 1) * dilation + 1
+    if min(b.values_of(x.sizes[axis])) < span or not symbols_of(x.sizes[axis]) <= b.fed or b.chance(0.3):
+        x = core.pad_axis(x, axis, span // 2, x.sizes[axis] + span)
+    b.fitting((*x.sizes, ceil_div(length, stride)))
+    return core.window(x, axis, length, stride, dilation)
+
+
+@step(1.5)
+def window(b):
+    x = b.pick(rank=1)
+    return _window(b, x, b.randrange(x.ndim))
+
+
+@step(2)
+def concat(b):
+    x = b.pick(rank=1)
+    axis = b.randrange(x.ndim)
+    parts = [x] + [b.like(x.sizes, x.dtype) for _ in range(b.randint(0, 2))]
+    parts += [b.like((*x.sizes[:axis], b.choice([0, 1, 3, 8]), *x.sizes[axis + 1 :]), x.dtype)] * b.randint(0, 1)
+    b.fitting((*x.sizes[:axis], sum(part.sizes[axis] for part in parts), *x.sizes[axis + 1 :]))
+    return core.concat(b.sample(parts, len(parts)), axis)
+
+
+def _indices(b, x):
+    count = b.choice([1, 1, b.randint(1, x.ndim)])
+    require(all(symbols_of(size) <= b.fed and min(b.values_of(size)) > 0 for size in x.sizes[:count]))
+    if b.chance(0.4):
+        first = b.pick("iu")
+    else:
+        first = b.fresh(b.new_sizes(b.choice([0, 1, 1, 2]), x.sizes[count:]), b.choice([DType.int64, DType.int32]))
+    b.fitting(first.sizes + x.sizes[count:])
+    indices = [first] + [b.partner(first.sizes, b.dtype("i")) for _ in range(count - 1)]
+    for k, index in enumerate(indices):
+        if b.chance(0.5) or index.dtype is DType.uint64:
+            indices[k] = apply(prim.mod, core.cast(index, DType.int64) * 37, core.scalar(x.sizes[k], DType.int64))
+    return indices, first.sizes + x.sizes[count:]
+
+
+@step(2)
+def gather(b):
+    x = b.pick(rank=1)
+    return core.gather(x, *_indices(b, x)[0])
+
+
+def _scattered(b, x):
+    mode = b.choice(["set", *(mode for mode in ("add", "add", "mul", "max", "min") if x.dtype.kind in COMBINERS[mode])])
+    indices, shape = _indices(b, x)
+    updates = core.gather(x, *indices) if b.chance(0.2) else b.like(shape, x.dtype)
+    return core.scatter(x, updates, *indices, mode=mode)
+
+
+@step(2)
+def scatter(b):
+    return _scattered(b, b.pick(rank=1))
+
+
+@step(6)
+def reduce(b):
+    mode = b.choice(["add"] * 5 + ["max", "max", "min", "mul"])
+    x = b.pick(COMBINERS[mode], 1)
+    return core.reduce(x, mode, b.axes(x), keepdim=b.chance(0.5))
+
+
+@step(4)
+def normalise(b):
+    """The shape of softmax and of the normalisations: reductions that are broadcast back over their operand."""
+    x = b.pick("iuf", 1)
+    axes = [x.ndim - 1] if b.chance(0.6) else b.axes(x)
+    made = [x]
+    for _ in range(b.randint(1, 3)):
+        summary = core.reduce(made[-1], b.choice(["add", "max", "min"]), axes, keepdim=True)
+        made += [summary, apply(b.choice([prim.sub, prim.max_, prim.min_]), b.choice(made[::2]), summary)]
+    return made[1:]
+
+
+@step(1)
+def cumulate(b):
+    x = b.pick("iufc", 1)
+    return core.cumulate(x, b.choice(["add", "add", "mul"]), b.randrange(x.ndim))
+
+
+@step(0.7)
+def argsort(b):
+    return apply(prim.argsort, b.pick("biuf", 1))
+
+
+def _times_fresh(b, x, batch, depth):
+    outer, rows, summed = x.sizes[:batch], x.sizes[batch : x.ndim - depth], x.sizes[x.ndim - depth :]
+    columns = b.new_sizes(b.choice([0, 1, 1, 1, 1, 2]), outer + max(rows, summed, key=b.elements))
+    shape = [*outer, *summed, *columns]
+    order = b.sample(range(len(shape)), len(shape)) if b.chance(0.4) else range(len(shape))
+    y = b.fresh([shape[axis] for axis in order], x.dtype)
+    y = core.transpose(y, [list(order).index(axis) for axis in range(len(shape))])
+    b.fitting(outer + rows + y.sizes[batch + depth :])
+    return core.contract(x, y, batch, depth)
+
+
+@step(5)
+def contract(b):
+    x = b.pick("iufc" if b.chance(0.3) else "f", b.choice([1, 2, 2]))
+    depth = min(b.choice([0, 1, 1, 1, 1, 1, 2]), x.ndim)
+    batch = b.choice([0, 0, b.randint(0, x.ndim - depth)])
+    if b.chance(0.7):
+        return _times_fresh(b, x, batch, depth)
+    rows = range(batch, x.ndim - depth)
+    b.fitting(x.sizes[: x.ndim - depth] + x.sizes[batch : x.ndim - depth])
+    y = core.transpose(b.like(x.sizes, x.dtype), [*range(batch), *range(x.ndim - depth, x.ndim), *rows])
+    return core.contract(x, y, batch, depth)
+
+
+@step(1.5)
+def convolve(b):
+    x, summed = b.pick("f", 2), []
+    for axis in range(max(x.ndim - b.randint(1, 2), 1), x.ndim)[::-1]:
+        x, summed = _window(b, x, axis), [axis + 1, *(other + 1 for other in summed)]
+    summed = [min(summed) - 2, *summed]
+    y = _times_fresh(b, core.move_axes(x, summed, range(x.ndim - len(summed), x.ndim)), 0, len(summed))
+    return core.move_axes(y, [y.ndim - 1], [min(1, y.ndim - 1)]) if b.chance(0.7) else y
+
+
+@step(0.5)
+def factorise(b):
+    order, dtype = b.choice([1, 2, 3, 4, 7, 20]), b.choice([DType.float32, DType.float64, DType.complex64])
+    x = b.feed([*b.new_sizes(b.randint(0, 1), (order, order, 100)), order, order], dtype)
+    x = apply(prim.select, apply(prim.lt, apply(prim.abs_, x), core.scalar(4, dtype.real)), x, core.scalar(1, dtype))
+    diagonal = apply(prim.eq, core.positions(x.sizes, x.ndim - 1), core.positions(x.sizes, x.ndim - 2))
+    a = x + core.cast(diagonal, dtype) * (6 * order)  # Well conditioned, and positive definite.
+    kind = b.choice([prim.solve, prim.solve_lower, prim.potrf, prim.geqrf, prim.gesdd, prim.heevd])
+    if kind in (prim.solve, prim.solve_lower):
+        return bind(kind, a, x)
+    if kind is prim.potrf:
+        return apply(kind, a)
+    # Only what is unique: signs, phases and the vectors of equal values are LAPACK's choice.
+    factors = bind(kind, core.detach(a), **({} if kind is prim.heevd else {"full": b.chance(0.5)}))
+    return apply(prim.abs_, factors[0 if kind is prim.heevd else 1])
+
+
+def _predicate(b):
+    x = b.pick("biuf")
+    return b.feed((), DType.bool) if b.chance(0.5) else apply(prim.lt, b.literal(x.dtype), core.reduce(x, "max"))
+
+
+@step(0.7)
+def check(b):
+    x, failed = b.pick(), apply(prim.and_, _predicate(b), b.feed((), DType.bool))
+    if b.chance(0.3):
+        bind(prim.fail_if, failed, error="value", message="failed")
+        return x
+    return core.check(x, failed, "value", "failed with {}", 7)
+
+
+@step(1)
+def data_dependent_size(b):
+    x = b.pick(rank=1)
+    axis, size = b.randrange(x.ndim), b.program.fresh_symbol()
+    count = core.reduce(core.cast(b.like([x.sizes[axis]], DType.bool), DType.int64), "add")
+    b.bound(size, b.values_of(x.sizes[axis]))
+    bind(prim.read_size, count, defines=(size,))
+    return core.slice_axis(x, axis, b.choice([0, x.sizes[axis] - size]), size)
+
+
+def _body(b, params, shapes_like):
+    """Random steps in an inner Block, and from them a result with the type of each of `shapes_like`."""
+    outer = b.tensors
+    b.tensors, b.depth = [*outer, *params], b.depth + 1
+    try:
+        grow(b, b.randint(0, 4))
+        made, results = b.tensors[len(outer) :] or b.tensors, []
+        for x in shapes_like:
+            same = [y for y in made if y.sizes == x.sizes]
+            result = core.cast(b.choice([same[-1], b.choice(same)]), x.dtype) if same else b.like(x.sizes, x.dtype)
+            if x.dtype.kind != "b" and b.chance(0.4):
+                result = result + core.reduce(core.cast(made[-1], x.dtype), "add")
+            results.append(result)
+        return results, made[-1]
+    finally:
+        b.tensors, b.depth = outer, b.depth - 1
+
+
+def _with_bounds(b, results, originals, growth):
+    for result, original in zip(results, originals, strict=True):
+        for size, known in zip(result.sizes, original.sizes, strict=True):
+            if not symbols_of(size) <= b.runs[0].keys():
+                b.bound(size, [value + growth for value in b.values_of(known)])
+    return results
+
+
+def _longer(b, x):
+    return core.pad_axis(x, 0, b.randint(0, 1), x.sizes[0] + 1, fill=1) if x.ndim else x
+
+
+@step(1.5)
+def cond(b):
+    require(b.depth < 2)
+    models, resizes = [b.pick() for _ in range(b.randint(1, 2))], b.chance(0.2)
+
+    def if_false():
+        return [_longer(b, x) if resizes else x for x in _body(b, [], models)[0]]
+
+    return _with_bounds(b, control_flow.cond(_predicate(b), lambda: _body(b, [], models)[0], if_false), models, 1)
+
+
+@step(1.5)
+def while_(b):
+    require(b.depth < 2)
+    carries, resizes = [b.pick() for _ in range(b.randint(1, 3))], b.chance(0.2)
+    trips = apply(prim.mod, b.feed((), DType.int64), core.scalar(4, DType.int64))
+
+    def advance(params):
+        return [params[0] + 1, *([_longer(b, x) for x in params[1:]] if resizes else _body(b, params, params[1:])[0])]
+
+    results = control_flow.while_loop(
+        lambda params: params[0] < trips, advance, [core.full((), 0, DType.int64), *carries]
+    )
+    return _with_bounds(b, results[1:], carries, 3)
+
+
+@step(1.2)
+def scan(b):
+    sequence, carries = b.pick(rank=1), [b.pick() for _ in range(b.randint(0, 2))]
+    require(b.depth < 2 and b.elements(sequence.sizes[:1]) <= 9)
+
+    def advance(carries, rows):
+        results, last = _body(b, [*carries, *rows], carries)
+        is_stackable = all(symbols_of(size) <= b.fed for size in last.sizes) and b.elements(last.sizes) < 20_000
+        return results, [last if is_stackable else rows[0]]
+
+    carries, rows = control_flow.scan(advance, carries, [sequence], reverse=b.chance(0.3))
+    return carries + rows
+
+
+@step(2.5)
+def update(b):
+    if not b.variables or b.chance(0.2):
+        b.tensors.append(b.fresh(b.new_sizes(b.randint(0, 2), dynamic=False), b.dtype()))
+    require(b.variables)
+    variable = b.choice(b.variables)
+    old, new = snapshot(variable), b.like(variable.sizes, variable.dtype)
+    if variable.ndim and b.chance(0.4):
+        new = _scattered(b, old)
+    elif variable.dtype.kind != "b" and b.chance(0.7):
+        is_square = variable.ndim == 2 and variable.sizes[0] == variable.sizes[1]
+        moved = core.transpose(old, [1, 0]) if is_square else core.flip(old, range(old.ndim))
+        new = (moved if b.chance(0.3) else old) - new
+    rebind(variable, new)
+    return b.choice([old, snapshot(variable)])
+
+
+@step(0.5)
+def _inner_gradients(b):
+    require(b.depth == 0)
+    return gradients(b) or b.pick()
+
+
+def gradients(b):
+    """Gradients for the feeds and the variables, which may also take a step down theirs."""
+    output = b.pick("f")
+    output = output * b.partner(output.sizes, output.dtype)
+    leaves = [op.results[0] for op in b.program.block.ops if op.kind in (prim.data, prim.state)]
+    leaves = [leaf for leaf in leaves if not leaf.stop_gradient]
+    try:
+        found = backpropagate([read(output)], [core.full(output.sizes, 1, output.dtype)], leaves)
+    except UnsupportedError:  # Not every loop whose sizes change has a gradient.
+        return []
+    by_leaf = {leaf: gradient for leaf, gradient in zip(leaves, found, strict=True) if gradient is not None}
+    for variable in b.variables:
+        if read(variable) in by_leaf and b.chance(0.7):
+            rebind(variable, variable - by_leaf[read(variable)] * 0.5)
+    return [x for x in by_leaf.values() if all(symbols_of(size) <= b.runs[0].keys() for size in x.sizes)]
