@@ -55,6 +55,8 @@ def _mark_control(op: Op, wanted: set[int], kept: dict[Op, _Kept], symbols: set[
         params = sorted(needs(op.blocks[0], wanted) | needs(op.blocks[1], wanted))
         return _Kept(sorted(wanted), [0, *(index + 1 for index in params)], [(params, sorted(wanted))] * 2)
     carries = set(range(op.attrs.get("carries", len(op.results))))
+    if op in kept:  # Going on from an outer loop's last round keeps deep nests from taking exponential time.
+        wanted = wanted.union(kept[op].results)
     if op.attrs.get("defines"):
         wanted = wanted | {index for index in carries if symbols_in(op.results[index].type) & {*defined_symbols(op)}}
     tested = needs(op.blocks[0], {0}) if op.kind is prim.while_ else set()

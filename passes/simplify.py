@@ -194,7 +194,7 @@ def share_factorizations(program: Program) -> Program:
     inverted = {
         op.inputs[0]: op
         for op in program.block.walk()
-        if op.kind is prim.solve and op.inputs[1].type.shape[-1] != 0 and _sourceless(op.inputs[1]) is not None
+        if op.kind is prim.solve and op.inputs[1].type.shape[-1] != 0 and _sourceless(*op.inputs) is not None
     }
     if not inverted:
         return program
@@ -206,22 +206,24 @@ def share_factorizations(program: Program) -> Program:
             return None
         if partner not in shared:
             recipe = Block()
-            recipe.ops, recipe.results = _sourceless(partner.inputs[1]) or [], [partner.inputs[1]]
+            recipe.ops, recipe.results = _sourceless(*partner.inputs) or [], [partner.inputs[1]]
             shared[partner] = bind(prim.solve, inputs[0], *inline(recipe, [], lambda *_: None))
         return shared[partner] if op is partner else [inputs[1], shared[partner][1]]
 
     return rewrite(program, rule)
 
 
-def _sourceless(value: Value) -> list[Op] | None:
-    """The few ops that make `value` out of nothing but constants and sizes, if there are such."""
+def _sourceless(matrix: Value, value: Value) -> list[Op] | None:
+    """The few ops that make `value` out of nothing but constants and the sizes of `matrix`, if there are such."""
     ops: set[Op] = set()
     pending = [value]
     while pending:
         operand = pending.pop()
         op = operand.producer
-        if operand.array is None:
+        if operand.array is None and op not in ops:
             if op is None or op.blocks or op.kind in (prim.data, prim.state) or len(ops) > 32:
+                return None
+            if not symbols_in(op.attrs) <= symbols_in(matrix.type):
                 return None
             ops.add(op)
             pending.extend(op.inputs)

@@ -95,14 +95,21 @@ def _read(path: Path) -> Entry | None:
 def _write(path: Path, entry: Entry) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     content = json.dumps(entry.plan).encode() + b"\n" + entry.code
+    checksum = _checksum(path, content)
     descriptor, partial = tempfile.mkstemp(_SUFFIX, "partial-", path.parent)
     try:
         with open(descriptor, "wb") as file:
-            file.write(_checksum(path, content) + content)
+            file.write(checksum + content)
         os.replace(partial, path)
     except OSError:
         os.unlink(partial)
         raise
+    # Listing a full cache takes as long as a compilation. Its checksum picks about one write in each 64th of the limit.
+    if int.from_bytes(checksum) % SIZE_LIMIT < 64 * len(content):
+        _evict()
+
+
+def _evict() -> None:
     total = 0
     for old in sorted(files(), key=lambda file: -file.stat().st_mtime):  # The least recently used go.
         total += old.stat().st_size

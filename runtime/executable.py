@@ -15,7 +15,7 @@ from graphc.runtime import jit
 from graphc.runtime.compiler import Options, compile_source
 from graphc.runtime.driver import ENTRY
 from graphc.runtime.store import Store, aligned_empty
-from graphc.runtime.workspace import Workspace
+from graphc.runtime.workspace import Workspace, fenced_copy
 
 _METH_O = 8
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
@@ -34,6 +34,8 @@ class Code:
         entry = compile_source(source, options, sample)
         library = jit.link(entry.code, entry.plan["imports"], [ENTRY])
         self.plan, self.pooled, self.locations, self.fence = entry.plan, source.pooled, source.locations, options.fence
+        if self.fence:
+            self.pooled = [fenced_copy(array, self.fence) for array in self.pooled]
         self.definition = _MethodDef(b"graphc_entry", library[ENTRY], _METH_O, None)
         self.pin = (library, self.definition, self.pooled)
 
@@ -60,7 +62,7 @@ class Executable:
             if self.writes:
                 with store.lock:
                     if store.readers:
-                        store.no_readers.wait_for(lambda: not store.readers)
+                        store.wait_for_readers()
                     if workspace.layout is not store.layout:
                         return self._first_run(workspace, arrays, store)
                     if workspace.stale is not None and workspace.writes != store.writes:
@@ -72,7 +74,6 @@ class Executable:
             self.idle.append(workspace)
 
     def _reading_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: Store) -> list[Array] | None:
-        readers = store.readers
         try:
             with store.lock:
                 if workspace.layout is not store.layout:
@@ -80,13 +81,10 @@ class Executable:
                     workspace.layout = store.layout
                 if workspace.stale is not None and workspace.writes != store.writes:
                     workspace.cells[workspace.stale], workspace.writes = 1, store.writes
-                readers.add(workspace)
+                store.readers.add(workspace)
             return workspace.call(arrays)
         finally:
-            with store.lock:
-                readers.discard(workspace)
-                if not readers:
-                    store.no_readers.notify_all()
+            store.leave(workspace)
 
     def _first_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: Store) -> list[Array] | None:
         """A run that may create variables. They appear in the Store only if it succeeds."""

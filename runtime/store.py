@@ -36,12 +36,26 @@ class Store:
     def reset_lock(self) -> None:
         self.lock = threading.RLock()
         self.readers: set[object] = set()
-        self.no_readers = threading.Condition(self.lock)
+        self.no_readers = threading.Condition(threading.Lock())
+        self.awaited = False
+
+    def wait_for_readers(self) -> None:
+        """The caller holds `lock` meanwhile, so that no stream of new readers can keep it waiting."""
+        with self.no_readers:
+            self.awaited = True
+            self.no_readers.wait_for(lambda: not self.readers)
+            self.awaited = False
+
+    def leave(self, reader: object) -> None:
+        self.readers.discard(reader)
+        if self.awaited:
+            with self.no_readers:
+                self.no_readers.notify_all()
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         with self.lock:
-            self.no_readers.wait_for(lambda: not self.readers)
+            self.wait_for_readers()
             yield
 
     def read(self, names: Iterable[str]) -> dict[str, Array]:

@@ -36,6 +36,12 @@ def fenced_empty(shape: tuple[int, ...], dtype: np.dtype[Any], fence: str) -> Ar
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def fenced_copy(array: Array, fence: str) -> Array:
+    copy = fenced_empty(array.shape, array.dtype, fence)
+    copy[...] = array
+    return copy
+
+
 class _Recycler:
     """Makes large fetches in the memory of earlier ones that the caller has dropped, which saves the page faults."""
 

@@ -23,7 +23,7 @@ from graphc.runtime.cache import logger
 from graphc.runtime.compiler import Options, guards_for, is_on
 from graphc.runtime.executable import Executable
 from graphc.runtime.store import Store
-from graphc.runtime.workspace import fenced_empty
+from graphc.runtime.workspace import fenced_copy
 from graphc.static.feeds import conform_feeds, feed_sizes
 
 
@@ -99,7 +99,7 @@ class Runner:
             warn_at_user(f"the Program has no feed named {unknown}")
         arrays = conform_feeds(self.source, feed)
         if self.options.fence:
-            arrays = tuple(_fenced(array, self.options.fence) for array in arrays)
+            arrays = tuple(fenced_copy(array, self.options.fence) for array in arrays)
         if Runner.finds_nans and self.source.reads.keys() <= store.arrays.keys():
             from graphc.debug.nans import search
 
@@ -122,9 +122,3 @@ class Runner:
                 self.latest = None if self.options.fence or Runner.finds_nans else variant
                 return results
         return None
-
-
-def _fenced(array: Array, fence: str) -> Array:
-    copy = fenced_empty(array.shape, array.dtype, fence)
-    copy[...] = array
-    return copy

@@ -13,6 +13,7 @@ from graphc.ir import verify
 from graphc.ir.errors import GraphcError
 from graphc.passes.pipeline import PIPELINE
 from graphc.runtime.compiler import Options
+from graphc.runtime.workspace import fenced_copy
 from graphc.static.runner import Runner
 
 
@@ -43,6 +44,8 @@ def compiled_outcomes(case, setting, threads):
     with mock.patch.dict(os.environ, GRAPHC_NUM_THREADS=str(threads), GRAPHC_CPU=setting.cpu):
         runner = Runner(program, program.block.results, program.updates, Options(passes, fence=setting.fence))
         scope.write(case.initial_state())
+        if setting.fence:
+            scope.arrays = {name: fenced_copy(array, setting.fence) for name, array in scope.arrays.items()}
         for run in range(len(case.runs)):
             before, feed = scope.read(scope.arrays), case.feed(run)
             try:
