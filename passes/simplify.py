@@ -1,6 +1,6 @@
 """Constant folding, algebraic simplification and common subexpression elimination.
 
-No rule changes a floating-point result, except that a small whole power becomes a product: `x * 0` and `x + 0` stay.
+No rule changes a floating-point result, except that a small whole or half power becomes products and a root: `x * 0` and `x + 0` stay.
 """
 
 from __future__ import annotations
@@ -131,14 +131,22 @@ def _power(x: Tensor, y: Tensor) -> Tensor | None:
     exponent = _number(y)
     if exponent is None or (x.dtype.is_half and exponent > 2):
         return None
-    if x.dtype.is_float and exponent in (-1, 0.5):
-        return 1 / x if exponent == -1 else select(x == -np.inf, np.inf, abs(apply(prim.sqrt, x)))
-    if exponent not in range(_LARGEST_PRODUCT + 1):
+    if not math.isfinite(exponent) or abs(exponent) > _LARGEST_PRODUCT or 2 * exponent % 1:
         return None
-    result = core.scalar(1, x.dtype) if exponent == 0 else x
-    for bit in f"{int(exponent):b}"[1:]:
-        result = result * result * x if bit == "1" else result * result
-    return result
+    if exponent < 0 and (not x.dtype.is_float or x.dtype.is_half):
+        return None
+    whole = int(abs(exponent))
+    factors = []
+    if abs(exponent) != whole:  # Unlike the square root, a power is positive at -0.0 and at -inf.
+        if not x.dtype.is_float or (x.dtype.is_half and whole):
+            return None
+        factors, x = [select(x == -np.inf, np.inf, abs(apply(prim.sqrt, x)))], abs(x)
+    if whole:
+        factors.append(x)
+        for bit in f"{whole:b}"[1:]:
+            factors[-1] = factors[-1] * factors[-1] * x if bit == "1" else factors[-1] * factors[-1]
+    result = math.prod(factors[1:], start=factors[0]) if factors else core.scalar(1, x.dtype)
+    return 1 / result if exponent < 0 else result
 
 
 def _select(condition: Tensor, x: Tensor, y: Tensor) -> Tensor | None:

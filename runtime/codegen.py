@@ -7,10 +7,10 @@ import math
 from typing import NamedTuple
 
 from graphc.ir.sizes import Size, ceil_div, stride_of, total
-from graphc.passes.fusion.axes import exact_quotient, flatten_leading, leading_axes
+from graphc.passes.fusion.axes import estimate, exact_quotient, flat_index, flatten_leading, leading_axes
 from graphc.passes.fusion.memory import plan_scratch
 from graphc.passes.fusion.partition import TASK, is_partial, product_blocks, work_of
-from graphc.passes.fusion.plan import Kernel, Nest, Opaque, Store, Strided
+from graphc.passes.fusion.plan import Access, Kernel, Nest, Opaque, Store, Strided
 from graphc.passes.fusion.products import tile_rows
 from graphc.runtime import loopir as ir
 from graphc.runtime.evaluator import Evaluator, floor_divide
@@ -19,6 +19,8 @@ from graphc.runtime.kernel_places import KernelPlaces
 from graphc.runtime.kernels.routine import ROUTINES, Call, Operand
 from graphc.runtime.loopir import Val
 from graphc.runtime.sweep import Span, Sweep, identity_of
+
+_PREFETCHED_BYTES = 1 << 20  # Smaller buffers are taken to be cached.
 
 
 class Launch(NamedTuple):
@@ -122,7 +124,22 @@ def _emit_nest_rows(original: Nest, at: Evaluator, kernel: Kernel, rows: Size, s
             slab = at.size(store.buffer.count // rows)
             _fill(store, at.pointer(store.buffer, 0) + start * slab, (stop - start) * slab)
             started.add(store)
-    sweep.emit(at, frozenset(started))
+    sweep.emit(at, frozenset(started), _prefetches(kernel, original, nest, rows))
+
+
+def _prefetches(kernel: Kernel, original: Nest, nest: Nest, rows: Size) -> list[Access]:
+    """While the nest with the most arithmetic runs, have the memory fetch what the lighter ones would wait for."""
+    peers = [other for other in kernel.nests if other.points == nest.points and not other.product]
+    if rows == 1 or original is not max(peers, key=lambda other: estimate(other.cost)):
+        return []
+    first_use = {buffer.root: other for other in reversed(kernel.nests) for buffer in (*other.reads, *other.writes)}
+    ahead = []
+    for buffer, user in first_use.items():
+        is_large = estimate(buffer.bytes) >= _PREFETCHED_BYTES and buffer.count == nest.points
+        if is_large and user is not original and buffer not in kernel.local:
+            is_done = kernel.nests.index(user) < kernel.nests.index(original)  # Then it is the next chunk's turn.
+            ahead.append(Access(buffer, flat_index(nest.axes) + is_done * kernel.chunk * (buffer.count // rows)))
+    return ahead[:3]
 
 
 def _emit_product_rows(nest: Nest, at: Evaluator, places: KernelPlaces, rows: Size, start: Val, stop: Val) -> None:

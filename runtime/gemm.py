@@ -1,32 +1,31 @@
-"""Matrix products: a register-tile kernel that all of a module's products share, and the loops that feed it.
+"""The loops around one matrix product.
 
-The left operand is not packed. The kernel broadcasts its elements from wherever tables of row and segment offsets
-say, which covers transposed matrices and the windows of a convolution alike. Results collect in a block of scratch,
-and the nest's stores, the epilogue, sweep over that block while it is in the cache.
+Results collect in a block of scratch, and the nest's stores, its epilogue, sweep over that block while it is cached.
 """
 
 from __future__ import annotations
 
-import functools
 import math
+from collections.abc import Collection
 
 from graphc.ir.dtypes import DType
 from graphc.ir.sizes import Size, ceil_div, max_size, stride_of, substitute, symbols_of
-from graphc.passes.fusion.axes import reindexed
+from graphc.passes.fusion.axes import estimate, reindexed
+from graphc.passes.fusion.merge import accesses
 from graphc.passes.fusion.partition import product_limits
-from graphc.passes.fusion.plan import Axis, Nest
+from graphc.passes.fusion.plan import Access, Nest, Product
 from graphc.passes.fusion.products import DEPTH_BLOCK, tile_rows
-from graphc.passes.fusion.scalars import Buffer, load
+from graphc.passes.fusion.scalars import Buffer, Lookup, load
 from graphc.runtime import loopir as ir
 from graphc.runtime.evaluator import Evaluator
+from graphc.runtime.gemm_tiles import Block, multiply
 from graphc.runtime.kernel_places import KernelPlaces
 from graphc.runtime.loopir import Val
+from graphc.runtime.schedule import step_along
 from graphc.runtime.sweep import Span, Sweep
 
-
-def _even_block(count: Size, most: Size) -> Size:
-    """The length that cuts `count` into the fewest equal pieces of at most `most`."""
-    return max_size(ceil_div(count, max_size(ceil_div(count, most), 1)), 1)
+_PREFETCHED_BYTES = 128 << 10  # Smaller buffers are taken to be cached.
+_MOST_STREAMS = 4
 
 
 def emit_product(
@@ -39,109 +38,88 @@ def emit_product(
     height, width = tile_rows(target, product), product.width
     most_rows, most_columns = product_limits(nest, target)
     padded_rows = -(-most_rows // height) * height
-    run_block = _even_block(product.run.extent, DEPTH_BLOCK)
-    segment_block = _even_block(
-        product.segment.extent, max_size(DEPTH_BLOCK * 5 // 4 // max_size(product.run.extent, 1), 1)
-    )
     block = Buffer(product.dtype, padded_rows * most_columns)
-    results = ir.scratch(product.dtype, padded_rows * most_columns)
-    row_offsets = ir.scratch(DType.int64, padded_rows)
-    segment_offsets = ir.scratch(DType.int64, segment_block if isinstance(segment_block, int) else 2 * DEPTH_BLOCK)
-    row_offset = substitute(product.left.offset, {product.segment: 0, product.run: 0})
-    segment_offset = substitute(product.left.offset, {product.run: 0}) - row_offset
-    inside = [
-        symbol for symbol in symbols_of(product.right.offset) if isinstance(symbol, Axis) and symbol not in nest.axes
-    ]
-    right = at.pointer(product.right.buffer, substitute(product.right.offset, dict.fromkeys(inside, 0)))
-    panel_stride, depth_stride = (at.size(stride_of(product.right.offset, a)) for a in (product.panel, product.depth))
-    segments, run = at.size(product.segment.extent), at.size(product.run.extent)
     leaves = {node: load(block, row.size * most_columns + column.size) for node in nest.nodes if node.op == "product"}
     epilogue = reindexed(Nest(nest.axes, nest.stores, nest.origins), nest.axes, {}, leaves)
+    streams = _streams(epilogue, {block, *places.overrides})
+    results = ir.scratch(product.dtype, padded_rows * most_columns)
+    row_offsets, upcoming = (ir.scratch(DType.int64, padded_rows * count) for count in (1, len(streams)))
 
     for top in ir.loop(*rows, most_rows):
         bottom = ir.minimum(top + most_rows, rows[1])
-        for k in ir.loop((bottom - top + height - 1) // height * height):  # A partial tile repeats its last row.
-            row_offsets[k] = at.inner({row: ir.minimum(top + k, bottom - 1)}).size(row_offset)
         for first in ir.loop(*panels, most_columns // width):
-            last, here = ir.minimum(first + most_columns // width, panels[1]), at.inner()
-            count = here.size(segment_block)
-            for segment in ir.loop(0, here.size(max_size(product.segment.extent, 1)), count):
-                taken = ir.minimum(count, segments - segment)
-                for k in ir.loop(taken):
-                    segment_offsets[k] = here.inner({product.segment: segment + k}).size(segment_offset)
-                ir.subroutine(
-                    f"multiply_{product.dtype.short}_{height}x{width}",
-                    functools.partial(_multiply, height, width),
-                    None,
-                    *(here.pointer(product.left.buffer, 0), row_offsets, bottom - top, segment_offsets, taken),
-                    *(run, here.inner().size(run_block), here.size(stride_of(product.left.offset, product.run))),
-                    *(right + (first * panel_stride + segment * run * depth_stride), depth_stride, panel_stride),
-                    *(last - first, results, most_columns, segment),
-                )
+            last = ir.minimum(first + most_columns // width, panels[1])
+            for k in ir.loop((bottom - top + height - 1) // height * height):  # A partial tile repeats its last row.
+                here = at.inner({row: ir.minimum(top + k, bottom - 1), column: first * width})
+                row_offsets[k] = here.size(_row_offset(product))
+                for position, stream in enumerate(streams):
+                    upcoming[k * len(streams) + position] = here.pointer(*stream).view(ir.I64)
+            fixed = {"row_offsets": row_offsets, "rows": bottom - top, "panels": last - first, "results": results}
+            fixed |= {"spacing": ir.lift(most_columns), "upcoming": upcoming, "streams": ir.lift(len(streams))}
+            _through_depth(product, at.inner(), first, height, fixed)
             places.override(block, results + (0 - (top * most_columns + first * width)))
-            columns = column.extent
-            multiple = math.gcd(columns, width) if isinstance(columns, int) else 1
+            multiple = math.gcd(column.extent, width) if isinstance(column.extent, int) else 1
             spans = {row: Span(top, bottom, most_rows, 1)}
             if product.panel.extent != 1:
-                spans[column] = Span(
-                    first * width, ir.minimum(last * width, at.inner().size(columns)), most_columns, multiple
-                )
-            Sweep(epilogue, spans, bound=nest.axes[:1], widest=width if multiple == width else None).emit(at)
+                end = ir.minimum(last * width, at.inner().size(column.extent))
+                spans[column] = Span(first * width, end, most_columns, multiple)
+            widest = multiple & -multiple if multiple == width else None
+            Sweep(epilogue, spans, bound=nest.axes[:1], widest=widest).emit(at)
 
 
-def _multiply(height: int, width: int, *args: Val) -> None:
-    """Add a block of K, for all rows and panels, into `results`. The first block (`earlier` is 0) overwrites them."""
-    left, row_offsets, rows, segment_offsets, segments, run, run_block, step = args[:8]
-    right, depth_stride, panel_stride, panels, results, spacing, earlier = args[8:]
-    tiles, rest = rows // height, rows % height
-    counts = {height: tiles + (rest > 4).to(DType.int64), 4: (rest > 2) & (rest <= 4), 2: (rest > 0) & (rest <= 2)}
-    for start in ir.loop(0, ir.maximum(run, 1), run_block):
-        for panel in ir.loop(panels):
-            for size, count in counts.items():
-                first = ir.lift(0) if size == height else tiles * height
-                with ir.when(count.to(DType.bool)):
-                    ir.subroutine(
-                        f"tiles_{left.type.dtype.short}_{size}x{width}",
-                        functools.partial(_tiles, size, width),
-                        None,
-                        *(left + start * step, row_offsets + first, count.to(DType.int64), segment_offsets, segments),
-                        *(
-                            ir.minimum(run_block, run - start),
-                            step,
-                            right + (panel * panel_stride + start * depth_stride),
-                        ),
-                        *(depth_stride, results + (first * spacing + panel * width), spacing, earlier + start),
-                    )
+def _row_offset(product: Product) -> Size:
+    return substitute(product.left.offset, {product.segment: 0, product.run: 0})
 
 
-def _tiles(height: int, width: int, *args: Val) -> None:
-    """The inner loop. It is at the machine's limit when it does nothing but two FMAs a cycle."""
-    left, row_offsets, count, segment_offsets, segments, run, step, right, depth_stride, results, spacing, earlier = (
-        args
+def _streams(epilogue: Nest, cached: Collection[Buffer]) -> list[Access]:
+    """The large buffers that the epilogue goes through along with the results."""
+    _, row, column = epilogue.axes
+    found = {
+        Access(buffer.root, offset): None
+        for buffer, offset in accesses(epilogue)
+        if buffer.root not in cached and estimate(buffer.bytes) >= _PREFETCHED_BYTES
+        if row in symbols_of(offset) and step_along(offset, column) == 1
+        if not any(isinstance(symbol, Lookup) for symbol in symbols_of(offset))
+    }
+    return list(found)[:_MOST_STREAMS]
+
+
+def _even_block(count: Size, most: Size) -> Size:
+    """The length that cuts `count` into the fewest equal pieces of at most `most`."""
+    return max_size(ceil_div(count, max_size(ceil_div(count, most), 1)), 1)
+
+
+def _through_depth(product: Product, at: Evaluator, first_panel: Val, height: int, fixed: dict[str, Val]) -> None:
+    """Go through K in blocks: several short runs at a time, or a part of a long one. An empty K gives zeros."""
+    segment_block = _even_block(
+        product.segment.extent, max_size(DEPTH_BLOCK * 5 // 4 // max_size(product.run.extent, 1), 1)
     )
-    dtype = left.type.dtype
-    lanes = ir.current_module().target.lanes(dtype)
-    for tile in ir.loop(count):
-        rows = [left + row_offsets[tile * height + row] for row in range(height)]
-        sums = [[ir.Var(ir.const(0, ir.Type(dtype, lanes))) for _ in range(0, width, lanes)] for _ in rows]
-        panel = ir.Var(right)
-        for segment in ir.loop(segments):
-            position = ir.Var(segment_offsets[segment])
-            for _ in ir.loop(run):
-                vectors = [ir.load(panel.value + column, lanes) for column in range(0, width, lanes)]
-                for row, row_sums in zip(rows, sums, strict=True):
-                    element = ir.lift(row[position.value], vectors[0].type)
-                    for total, vector in zip(row_sums, vectors, strict=True):
-                        total.value = ir.fma(element, vector, total.value)
-                position.value += step
-                panel.value += depth_stride
-        places = [
-            (results + ((tile * height + row) * spacing + column * lanes), total)
-            for row, row_sums in enumerate(sums)
-            for column, total in enumerate(row_sums)
-        ]
-        with ir.when(earlier != 0):
-            for address, total in places:
-                total.value += ir.load(address, lanes)
-        for address, total in places:
-            ir.store(address, total.value)
+    offsets = ir.scratch(DType.int64, segment_block if isinstance(segment_block, int) else 2 * DEPTH_BLOCK)
+    segment_offset = substitute(product.left.offset, {product.run: 0}) - _row_offset(product)
+    own = (product.panel, product.depth, product.lane)
+    right = at.pointer(product.right.buffer, substitute(product.right.offset, dict.fromkeys(own, 0)))
+    panel_stride, depth_stride = (at.size(stride_of(product.right.offset, a)) for a in (product.panel, product.depth))
+    segments, run, step = map(
+        at.size, (product.segment.extent, product.run.extent, stride_of(product.left.offset, product.run))
+    )
+    segment_step, run_step = at.size(segment_block), at.size(_even_block(product.run.extent, DEPTH_BLOCK))
+    segment_end, run_end = (at.size(max_size(a.extent, 1)) for a in (product.segment, product.run))
+    for segment in ir.loop(0, segment_end, segment_step):
+        taken = ir.minimum(segment_step, segments - segment)
+        for k in ir.loop(taken):
+            offsets[k] = at.inner({product.segment: segment + k}).size(segment_offset)
+        for start in ir.loop(0, run_end, run_step):
+            is_last = (segment + segment_step >= segment_end) & (start + run_step >= run_end)
+            block = Block(
+                left=at.pointer(product.left.buffer, 0) + start * step,
+                segment_offsets=offsets,
+                segments=taken,
+                run=ir.minimum(run_step, run - start),
+                step=step,
+                right=right + (first_panel * panel_stride + (segment * run + start) * depth_stride),
+                depth_stride=depth_stride,
+                panel_stride=panel_stride,
+                adds=segment + start,
+                **fixed | {"streams": ir.select(is_last, fixed["streams"], 0)},
+            )
+            multiply(block, height, product.width)

@@ -84,6 +84,10 @@ def _value(val: Val) -> str:
     return number if val.type.lanes == 1 else f"splat ({_ELEMENT[dtype]} {number})"
 
 
+def _is_float_splat(val: Val) -> bool:
+    return val.type.lanes > 1 and val.type.dtype.is_float and isinstance(val.literal, int | float) and val.literal != 0
+
+
 def _typed(val: Val) -> str:
     return f"{_type(val.type)} {_value(val)}"
 
@@ -106,6 +110,7 @@ class _FunctionEmitter:
         self.count = 0
         self.label = "entry"
         self.exits: list[str] = []
+        self.from_memory = False
 
     def text(self, exported: bool) -> str:
         function = self.function
@@ -132,8 +137,13 @@ class _FunctionEmitter:
         self.label = label
 
     def _body(self, body: Sequence[Instruction]) -> None:
+        outer, registers = self.from_memory, self.function.module.target.vector_registers
+        distinct = {arg.literal for instruction in body for arg in instruction.args if _is_float_splat(arg)}
+        self.from_memory = bool(self.exits) and len(distinct) > registers // 2 - 2
         for instruction in body:
             op, result, args = instruction.op, instruction.result, instruction.args
+            if self.from_memory and op not in ("shuffle", "set"):
+                args = [self._loaded(arg) if _is_float_splat(arg) else arg for arg in args]
             if op in _ARITHMETIC:
                 opcode = _ARITHMETIC[op][_COLUMN[args[0].type.dtype.kind]]
                 text = f"{opcode} {_typed(args[0])}, {_value(args[1])}"
@@ -141,6 +151,18 @@ class _FunctionEmitter:
                 text = getattr(self, f"_emit_{op}")(instruction, *args)
             if text:
                 self._line(text if result is None else f"%v{result.number} = {text}")
+        self.from_memory = outer
+
+    def _loaded(self, constant: Val) -> Val:
+        """A loop with more constants than registers does best with each as a memory operand. LLVM would rather hoist
+        them all and then juggle registers, so it is shown variables instead."""
+        content, loaded = _typed(constant), self.function.fresh(constant.type)
+        if content not in self.declarations:
+            self.declarations[content] = f"@k{len(self.declarations)} = internal global {content}, align 64"
+        self._line(
+            f"{_value(loaded)} = load {_type(constant.type)}, ptr {self.declarations[content].split()[0]}, align 64"
+        )
+        return loaded
 
     def _call(self, name: str, returns: str, args: Sequence[tuple[str, str]]) -> str:
         if name not in self.function.module.functions and name not in self.declarations:

@@ -15,11 +15,13 @@ from graphc.passes.target import Target
 SHUFFLED_STRIDES = (2, 3, 4)  # Up to here it is cheaper to load whole vectors and pick from them.
 _LARGEST_TRANSPOSED = 6  # The body is repeated for each row of a square.
 _FEWEST_TRANSPOSED = 2048
+_NARROW = 64
 
 
 class Schedule(NamedTuple):
     order: list[Axis]  # The last is the vector axis.
     lanes: int
+    sums_columns: bool = False  # The last loop but one runs inside each vector step, with its sums in registers.
     transposes: bool = False  # The last two axes are taken a square at a time, which is turned in registers.
 
 
@@ -51,7 +53,17 @@ def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: Target) ->
     _, axis, lanes = min(options, key=lambda option: option[0])
     if lanes > 1:
         lanes *= _interleaving(nest, axis, lengths[axis], lanes)
-    return Schedule([*(other for other in axes if other is not axis), axis], lanes)
+    order = [*(other for other in axes if other is not axis), axis]
+    return Schedule(order, lanes, sums_columns=lanes > 1 and _is_narrow_sum(nest, order, lengths))
+
+
+def _is_narrow_sum(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size]) -> bool:
+    """Whether rows are so short that summing them in memory would wait for each store before the next load."""
+    width = lengths[order[-1]]
+    if len(order) < 2 or nest.scatters or not isinstance(width, int) or width > _NARROW:
+        return False
+    kinds = {(reduces(store, order[-2]), reduces(store, order[-1])) for store in nest.stores if store.combine}
+    return (True, False) in kinds and (False, True) not in kinds
 
 
 def _transposition(nest: Nest, lengths: Mapping[Axis, Size], target: Target) -> Schedule | None:
@@ -68,7 +80,9 @@ def _transposition(nest: Nest, lengths: Mapping[Axis, Size], target: Target) -> 
         return None
     if min(estimate(lengths[a]) for a in (loaded[0], stored[0])) < lanes or estimate(nest.points) < _FEWEST_TRANSPOSED:
         return None
-    return Schedule([*(a for a in lengths if a not in (loaded[0], stored[0])), loaded[0], stored[0]], lanes, True)
+    return Schedule(
+        [*(a for a in lengths if a not in (loaded[0], stored[0])), loaded[0], stored[0]], lanes, transposes=True
+    )
 
 
 def _may_vectorize(nest: Nest, axis: Axis, innermost: Axis) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from graphc.ir import primitives as prim
@@ -12,11 +12,11 @@ from graphc.ops.interpreter import neutral
 from graphc.passes.fusion.axes import offsets_of
 from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
 from graphc.passes.fusion.fields import COMBINERS
-from graphc.passes.fusion.plan import Axis, Nest, Store
+from graphc.passes.fusion.plan import Access, Axis, Nest, Store
 from graphc.passes.fusion.scalars import Scalar
 from graphc.runtime import loopir as ir
 from graphc.runtime.evaluator import Evaluator
-from graphc.runtime.loopir import Val
+from graphc.runtime.loopir import CACHE_LINE, Val
 from graphc.runtime.lowering import LOWERINGS
 from graphc.runtime.schedule import choose_schedule, reduces, step_along
 from graphc.runtime.vector_access import VectorStep, transposed
@@ -52,7 +52,9 @@ class Sweep:
         self.nest, self.spans = nest, spans
         axes = [a for a in nest.axes if a not in bound and a.extent != 1]
         lengths = {a: spans[a].length if a in spans else a.extent for a in axes}
-        self.order, self.lanes, self.transposes = choose_schedule(nest, lengths, ir.current_module().target)
+        self.order, self.lanes, self.sums_columns, self.transposes = choose_schedule(
+            nest, lengths, ir.current_module().target
+        )
         self.lanes = min(self.lanes, widest or self.lanes)
         # A reduction stays in registers across the innermost loops that its offset does not depend on.
         self.held_from = {store: self._held_from(store) for store in nest.stores if store.combine and not nest.scatters}
@@ -67,14 +69,20 @@ class Sweep:
 
     def adds_to_memory(self, store: Store) -> bool:
         """Whether an element is combined into more than once, so that it has to start as the identity."""
-        return any(reduces(store, a) for a in self.order[: self.held_from[store]])
+        outer = self.order[: min(self.held_from[store], len(self.order) - 2 * self.sums_columns)]
+        return any(reduces(store, a) for a in outer)
 
     def _depth(self, symbols: frozenset[Symbol]) -> int:
         return next((depth + 1 for depth in reversed(range(len(self.order))) if self.order[depth] in symbols), 0)
 
-    def emit(self, outer: Evaluator, started: frozenset[Store] = frozenset()) -> None:
+    def emit(
+        self, outer: Evaluator, started: frozenset[Store] = frozenset(), prefetches: Sequence[Access] = ()
+    ) -> None:
         """`started` has the reductions whose memory already holds a partial result."""
         self.started = started
+        self.prefetches = [
+            access for access in prefetches if self.lanes > 1 and step_along(access.offset, self.order[-1]) == 1
+        ]
         self._level(0, outer.inner())
 
     def _hoist(self, depth: int, at: Evaluator) -> None:
@@ -97,7 +105,7 @@ class Sweep:
                 self.blocks[store] = ir.Var(identity_of(store, self.lanes))
         if depth == len(self.order):
             self._body(VectorStep(at, Axis("none", 1), ir.lift(0), 1))
-        elif depth == len(self.order) - 1:
+        elif depth == len(self.order) - 1 - self.sums_columns:
             self._innermost(at)
         else:
             span = self._span(self.order[depth], at)
@@ -174,9 +182,11 @@ class Sweep:
         rest = self._rest(span) if lanes > 1 else ir.lift(0)
         whole = span.stop - rest
 
+        body = self._column if self.sums_columns else self._body
+
         def steps(start: Val, stop: Val) -> None:
             for position in ir.loop(start, stop, lanes):
-                self._body(VectorStep(at, axis, position, lanes))
+                body(VectorStep(at, axis, position, lanes))
 
         if self.blocks:
             for block in ir.loop(span.start, whole, _BLOCK_STEPS * lanes):
@@ -186,25 +196,50 @@ class Sweep:
             steps(span.start, whole)
         if rest.literal is None:
             with ir.when(rest > 0):
-                self._body(VectorStep(at, axis, whole, lanes, rest))
+                body(VectorStep(at, axis, whole, lanes, rest))
         elif rest.literal:
-            self._body(VectorStep(at, axis, whole, lanes, rest))
+            body(VectorStep(at, axis, whole, lanes, rest))
+
+    def _column(self, step: VectorStep) -> None:
+        """Take one vector of columns down all the rows."""
+        down, span = self.order[-2], self._span(self.order[-2], step.first)
+        columns = [s for s in self.nest.stores if reduces(s, down) and not reduces(s, step.axis)]
+        self.sums |= {store: ir.Var(identity_of(store, self.lanes)) for store in columns}
+        above = {node for node in self.nest.nodes if step.axis in node.symbols and down not in node.symbols}
+        self._compute(step, above)
+        for row in ir.loop(span.start, span.stop):
+            line = step.first.inner({down: row})
+            self._hoist(len(self.order) - 1, line)
+            self._body(
+                VectorStep(line, step.axis, step.start, step.lanes, step.count), {n: line.values[n] for n in above}
+            )
+        for store in columns:
+            total = self.sums.pop(store).value
+            if store in self.started:
+                total = _combine(store, step.load(store.buffer, store.offset, reloaded=True), total)
+            step.store(store.buffer, store.offset, total)
 
     def _end_block(self) -> None:
         for store, total in self.blocks.items():
             total.value = total.value + self.sums[store].value
             self.sums[store].value = identity_of(store, self.lanes)
 
-    def _body(self, step: VectorStep, loaded: Mapping[Scalar, Val] | None = None) -> None:
+    def _compute(self, step: VectorStep, nodes: Container[Scalar]) -> None:
+        for node in (node for node in self.nest.nodes if node in nodes):
+            if node.op == "load":
+                step.first.values[node] = step.load(node.detail, node.offset)
+            elif node.op == "index":
+                step.first.values[node] = step.each.size(node.offset)
+            else:
+                step.first.compute(node)
+
+    def _body(self, step: VectorStep, known: Mapping[Scalar, Val] | None = None) -> None:
         at = step.first
-        for node in self.nest.nodes:
-            if step.axis in node.symbols:
-                if node.op == "load":
-                    at.values[node] = loaded[node] if loaded and node in loaded else step.load(node.detail, node.offset)
-                elif node.op == "index":
-                    at.values[node] = step.each.size(node.offset)
-                else:
-                    at.compute(node)
+        at.values |= known or {}
+        self._compute(step, {node for node in self.nest.nodes if step.axis in node.symbols}.difference(known or ()))
+        for buffer, offset in self.prefetches:
+            for ahead in range(0, step.lanes, CACHE_LINE // buffer.dtype.itemsize):
+                ir.prefetch(at.pointer(buffer, offset) + ahead)
         for store in self.nest.stores:
             if store in self.sums:
                 old = self.sums[store].value
@@ -214,7 +249,7 @@ class Sweep:
                 step.store(
                     store.buffer,
                     store.offset,
-                    self._accumulated(store, step.load(store.buffer, store.offset), at.values),
+                    self._accumulated(store, step.load(store.buffer, store.offset, reloaded=True), at.values),
                 )
             elif self.nest.filled_lanes is not None and step.mask is not None:
                 ir.store(at.pointer(store.buffer, store.offset), ir.select(step.mask, at.values[store.value], 0))

@@ -53,11 +53,15 @@ class VectorStep:
             return [base + spacing * min(lane, self.count.literal - 1) for lane in range(self.lanes)]
         return [base + spacing * ir.minimum(lane, self.count - 1) for lane in range(self.lanes)]
 
-    def load(self, buffer: Buffer, offset: Size) -> Val:
+    def load(self, buffer: Buffer, offset: Size, *, reloaded: bool = False) -> Val:
+        """What was just stored is `reloaded` in the same pieces, which the processor can then forward."""
         step, count = step_along(offset, self.axis), self.count.literal
         if self.lanes == 1 or step == 0 or (count == 1 and step is not None):
             return ir.lift(ir.load(self.first.pointer(buffer, offset)), ir.Type(buffer.dtype, self.lanes))
-        if step == 1 and (count is None or count == self.lanes):
+        has_masks = ir.current_module().target.has("avx2") and buffer.dtype.itemsize >= 4
+        if step == 1 and (
+            count is None or count == self.lanes or (has_masks and not reloaded and count.bit_count() > 1)
+        ):
             return ir.load(self.first.pointer(buffer, offset), self.lanes, self.mask)
         if count is not None and isinstance(step, int) and step in (1, *SHUFFLED_STRIDES):
             span = ir.load(self.first.pointer(buffer, offset), (count - 1) * step + 1)

@@ -67,12 +67,14 @@ def _extract(
     """Take out of `steps` those that fill temporaries from given Buffers alone."""
     done: set[Buffer] = set()
     able: set[Step] = set()
+    seen_unfinished: set[Buffer] = set()  # Moving their later writers up would change what was seen.
     for step in steps:
+        seen_unfinished.update(buffer.root for buffer in step.reads if buffer.root not in done)
         if isinstance(step, Nest | Copy) and all(b.root in done or is_given(b.root) for b in step.reads):
             target = step.writes[0].root
             if target.role == "temporary" and has_stable_sizes(_size_symbols(step)):
                 able.add(step)
-                if step is writers[target][-1] and able.issuperset(writers[target]):
+                if step is writers[target][-1] and able.issuperset(writers[target]) and target not in seen_unfinished:
                     done.add(target)
     extracted = [step for step in steps if step in able and step.writes[0].root in done]
     steps[:] = [step for step in steps if step not in able or step.writes[0].root not in done]

@@ -6,7 +6,7 @@ Every other value stays a Field, and so becomes part of the expressions that use
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -31,6 +31,7 @@ _CHEAP = 6  # An expression up to this cost is computed again rather than stored
 _LARGEST_EXPRESSION = 160
 _DEEPEST_EXPRESSION = 48
 _LONGEST_UNROLLED = 9
+_SMALLEST_BORDERED = 1 << 15
 _REPEATED = 1000  # The use count of a value whose elements are each used many times, or which has to be in memory.
 
 
@@ -183,8 +184,9 @@ class _BlockLowering:
         self, type: TensorType, x: Field, fill: Field, *, starts: Shape, shape: Shape, steps: Sequence[int]
     ) -> Field:
         buffer, strides = self.assembled(type, x)
-        everywhere = fields.view(prim.broadcast, TensorType(type.dtype, (type.numel,)), fill, {"shape": ()})
-        self.builder.write(everywhere, buffer, lambda point: point[0])
+        for part, offset, spacing in _padding(x.shape, starts, shape, steps, strides):
+            filling = fields.view(prim.broadcast, TensorType(type.dtype, part), fill, {"shape": part})
+            self.builder.write(filling, buffer, lambda point, at=offset, by=spacing: at + linear(point, by))  # type: ignore[misc]
         self.builder.write(x, buffer, lambda point: linear(fields.lattice_point(point, starts, steps), strides))
         return fields.stored(buffer, type, strides)
 
@@ -264,6 +266,22 @@ class _BlockLowering:
 
 def _filled(type: TensorType, number: float) -> Field:
     return fields.uniform(scalars.constant(number, type.dtype), type)
+
+
+def _padding(
+    inner: Shape, starts: Shape, outer: Shape, steps: Sequence[int], strides: Shape
+) -> Iterator[tuple[Shape, Size, Shape]]:
+    """The shape, offset and strides of each part that must be filled: the borders if they are thin, else everything."""
+    if set(steps) != {1} or estimate(product(inner)) < max(estimate(product(outer)) * 3 // 4, _SMALLEST_BORDERED):
+        yield (product(outer),), 0, (1,)
+        return
+    for axis, (size, start, whole) in enumerate(zip(inner, starts, outer, strict=True)):
+        end, rest = start + size, outer[axis + 1 :]
+        if start == whole - end:
+            yield (2, *outer[:axis], start, *rest), 0, (end * strides[axis], *strides)
+        else:
+            yield (*outer[:axis], start, *rest), 0, strides
+            yield (*outer[:axis], whole - end, *rest), end * strides[axis], strides
 
 
 def _defined(op: Op) -> list[Symbol]:

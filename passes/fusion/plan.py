@@ -67,7 +67,13 @@ class Product(NamedTuple):
     run: Axis
     panel: Axis
     depth: Axis
-    width: int  # Of a panel: column = panel * width + lane.
+    lane: Axis
+
+    @property
+    def width(self) -> int:
+        """Of a panel: column = panel * width + lane."""
+        assert isinstance(self.lane.extent, int)
+        return self.lane.extent
 
 
 @dataclass(eq=False, frozen=True)

@@ -77,7 +77,7 @@ def lower_contraction(builder: Builder, type: TensorType, x: Field, y: Field, ba
     result = builder.temporary(type.dtype, type.numel)
     store = Store(result, flat_index(axes), scalars.node("product", type.dtype, offset=flat_index(axes)))
     builder.steps.append(
-        Nest(axes, (store,), x.origins, Product(type.dtype, access, right, segment, run, panel, steps, width))
+        Nest(axes, (store,), x.origins, Product(type.dtype, access, right, segment, run, panel, steps, lane))
     )
     return fields.stored(result, type)
 

@@ -1,0 +1,101 @@
+"""The register-tile kernel that all of a module's matrix products share.
+
+The left operand is not packed. The kernel broadcasts its elements from wherever tables of row and segment offsets
+say, which covers transposed matrices and the windows of a convolution alike.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from graphc.ir.dtypes import DType
+from graphc.runtime import loopir as ir
+from graphc.runtime.loopir import CACHE_LINE, Val
+
+_MOST_PREFETCHED = 16  # Lines of the next panel, for each tile. More at once would stall.
+
+
+class Block(NamedTuple):
+    """results[row, column] (+)= sum of left[rows[row] + segments[s] + k * step] * right[panel, s * run + k, lane]"""
+
+    left: Val
+    row_offsets: Val  # Padded to whole tiles.
+    rows: Val
+    segment_offsets: Val
+    segments: Val
+    run: Val
+    step: Val
+    right: Val
+    depth_stride: Val
+    panel_stride: Val
+    panels: Val
+    results: Val
+    spacing: Val  # Of the rows of `results`.
+    adds: Val  # 0 for the first block of K, which overwrites.
+    streams: Val  # How many addresses for each row `upcoming` has.
+    upcoming: Val  # Where the epilogue will touch each row's first column. They are prefetched, a tile at a time.
+
+
+def multiply(block: Block, height: int, width: int) -> None:
+    """Build a call of the kernel for tiles of `height` by `width`."""
+    record = ir.scratch(DType.int64, len(block))
+    for position, field in enumerate(block):
+        record[position] = field.view(ir.I64)
+
+    def unpacked(record: Val) -> Block:
+        return Block(*(record[position].view(field.type) for position, field in enumerate(block)))
+
+    def tiles(size: int, record: Val, panel: Val, first: Val, count: Val) -> None:
+        _tiles(unpacked(record), size, width, panel, first, count)
+
+    def panels(record: Val) -> None:
+        own = unpacked(record)
+        whole, rest = own.rows // height, own.rows % height
+        counts = {height: whole + (rest > 4).to(DType.int64), 4: (rest > 2) & (rest <= 4), 2: (rest > 0) & (rest <= 2)}
+        for panel in ir.loop(own.panels):
+            for size, count in counts.items():
+                with ir.when(count.to(DType.bool)):
+                    first = 0 if size == height else whole * height
+                    name, body = f"tiles_{dtype.short}_{size}x{width}", functools.partial(tiles, size)
+                    ir.subroutine(name, body, None, record, panel, first, count.to(DType.int64))
+
+    dtype = block.left.type.dtype
+    ir.subroutine(f"multiply_{dtype.short}_{height}x{width}", panels, None, record)
+
+
+def _tiles(block: Block, height: int, width: int, panel: Val, first_row: Val, count: Val) -> None:
+    """The inner loop is at the machine's limit when it does nothing but two FMAs a cycle."""
+    dtype = block.left.type.dtype
+    lanes, line = ir.current_module().target.lanes(dtype), CACHE_LINE // dtype.itemsize
+    right, depth = block.right + panel * block.panel_stride, block.segments * block.run
+    for tile in ir.loop(count):
+        top = first_row + tile * height
+        for k in ir.loop(top * block.streams, (top + height) * block.streams):
+            for column in range(0, width, line):
+                ir.prefetch(block.upcoming[k].view(block.left.type) + (panel * width + column))
+        for k in ir.loop(tile * _MOST_PREFETCHED, ir.minimum((tile + 1) * _MOST_PREFETCHED, depth)):
+            for column in range(0, width, line):
+                ir.prefetch(right + (block.panel_stride + k * block.depth_stride + column))
+        rows = [block.left + block.row_offsets[top + row] for row in range(height)]
+        sums = [[ir.Var(ir.const(0, ir.Type(dtype, lanes))) for _ in range(0, width, lanes)] for _ in rows]
+        across = ir.Var(right)
+        for segment in ir.loop(block.segments):
+            along = ir.Var(block.segment_offsets[segment])
+            for _ in ir.loop(block.run):
+                vectors = [ir.load(across.value + column, lanes) for column in range(0, width, lanes)]
+                for row, row_sums in zip(rows, sums, strict=True):
+                    element = ir.lift(row[along.value], vectors[0].type)
+                    for total, vector in zip(row_sums, vectors, strict=True):
+                        total.value = ir.fma(element, vector, total.value)
+                along.value += block.step
+                across.value += block.depth_stride
+        starts = [block.results + (top * block.spacing + panel * width)]
+        while len(starts) < height:
+            starts.append(starts[-1] + block.spacing)
+        places = [(at + k * lanes, total) for at, row in zip(starts, sums, strict=True) for k, total in enumerate(row)]
+        with ir.when(block.adds != 0):
+            for address, total in places:
+                total.value += ir.load(address, lanes)
+        for address, total in places:
+            ir.store(address, total.value)
