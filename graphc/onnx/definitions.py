@@ -1,0 +1,150 @@
+"""What a node means: a converter, a function of the model, or a function body of the operator specification."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, defs, helper
+
+from graphc.files.disk import FileFormatError
+from graphc.onnx.operators import CONVERTERS
+from graphc.onnx.tensors import code_of, element_name, has_dtype
+from graphc.ops.tensor import Tensor
+
+OLDEST_OPSET, NEWEST_OPSET = 9, 29
+
+Opsets: TypeAlias = Mapping[str, int]
+Functions: TypeAlias = Mapping[tuple[str, str, str], FunctionProto]
+
+# Their bodies depend on the operands' types, so `unsupported` cannot look into them; each needs what is out of scope.
+_UNUSABLE_BODIES = ("Bernoulli", "SequenceMap")
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in imports}
+
+
+def functions_of(model: ModelProto) -> Functions:
+    return {(function.domain, function.name, function.overload): function for function in model.functions}
+
+
+def local_function(node: NodeProto, functions: Functions) -> FunctionProto | None:
+    return functions.get((node.domain, node.op_type, node.overload))
+
+
+def schema_of(node: NodeProto, opsets: Opsets) -> defs.OpSchema | None:
+    """The node's specification. An older opset will do for an operator that had not changed by the oldest one."""
+    domain = _domain(node.domain)
+    version = opsets.get(domain, 0)
+    if not 0 < version <= NEWEST_OPSET or not defs.has(node.op_type, version, domain):
+        return None
+    schema = defs.get_schema(node.op_type, version, domain)
+    if not domain and schema.since_version < defs.get_schema(node.op_type, max(version, OLDEST_OPSET)).since_version:
+        return None
+    return schema
+
+
+def has_converter(schema: defs.OpSchema) -> bool:
+    return not schema.domain and schema.name in CONVERTERS
+
+
+def _closest(versions: Sequence[int], opset: int) -> int:
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
+def _fixed_body(schema: defs.OpSchema, opset: int) -> FunctionProto:
+    version = _closest(schema.function_opset_versions, opset)  # type: ignore[attr-defined]
+    return FunctionProto.FromString(schema.get_function_with_opset_version(version))  # type: ignore[attr-defined]
+
+
+def body_of(schema: defs.OpSchema, opsets: Opsets, node: NodeProto, inputs: Sequence[Tensor | None]) -> FunctionProto:
+    """The specification's definition of this node in other operators."""
+    if schema.has_function:  # type: ignore[attr-defined]
+        return _fixed_body(schema, opsets[schema.domain])
+    types = [
+        b""
+        if x is None
+        else helper.make_tensor_type_proto(
+            code_of(x.dtype), [size if isinstance(size, int) else str(size) for size in x.sizes]
+        ).SerializeToString()
+        for x in inputs
+    ]
+    version = _closest(schema.context_dependent_function_opset_versions, opsets[schema.domain])  # type: ignore[attr-defined]
+    build = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
+    return FunctionProto.FromString(build(version, node.SerializeToString(), types))
+
+
+def _is_supported(schema: defs.OpSchema | None, opsets: Opsets) -> bool:
+    if schema is None or has_converter(schema):
+        return schema is not None
+    if schema.has_function:  # type: ignore[attr-defined]
+        body = _fixed_body(schema, opsets[schema.domain])
+        return not any(_unsupported_nodes(body.node, {**opsets, **opsets_of(body.opset_import)}, {}, {}))
+    return schema.has_context_dependent_function and schema.name not in _UNUSABLE_BODIES  # type: ignore[attr-defined]
+
+
+def supported_operators() -> dict[str, list[str]]:
+    """The names of the current standard operators, by how they are imported."""
+    groups: dict[str, list[str]] = {"converter": [], "function": [], "unsupported": []}
+    opsets = {"": min(NEWEST_OPSET, defs.onnx_opset_version())}
+    for name in sorted(schema.name for schema in defs.get_all_schemas() if not schema.domain):
+        supported = _is_supported(schema_of(NodeProto(op_type=name), opsets), opsets)
+        groups["converter" if name in CONVERTERS else "function" if supported else "unsupported"].append(name)
+    return groups
+
+
+def label(node: NodeProto) -> str:
+    """A node without a name is known by its first output."""
+    return repr(node.name or next(iter(node.output), ""))
+
+
+def unsupported(model: ModelProto) -> dict[str, list[str]]:
+    """Every operator and type in the model that cannot be imported, with the nodes and values that have it."""
+    found: dict[str, list[str]] = {}
+    for what, where in _unsupported_in(model.graph, opsets_of(model.opset_import), functions_of(model), {}):
+        found.setdefault(what, []).append(where)
+    return found
+
+
+def _unsupported_in(
+    graph: GraphProto, opsets: Opsets, functions: Functions, finished: dict[int, bool]
+) -> Iterator[tuple[str, str]]:
+    yield from _unsupported_nodes(graph.node, opsets, functions, finished)
+    codes = [(stored.name, stored.data_type) for stored in graph.initializer]
+    for info in [*graph.input, *graph.output]:
+        kind = info.type.WhichOneof("value")
+        if kind == "tensor_type":
+            codes.append((info.name, info.type.tensor_type.elem_type))
+        elif kind is not None:
+            yield f"values of {kind.replace('_', ' ')}", repr(info.name)
+    for name, code in codes:
+        if code and not has_dtype(code):
+            yield f"the element type {element_name(code)}", repr(name)
+    for sparse in graph.sparse_initializer:
+        yield "sparse initializers", repr(sparse.values.name)
+
+
+def _unsupported_nodes(
+    nodes: Iterable[NodeProto], opsets: Opsets, functions: Functions, finished: dict[int, bool]
+) -> Iterator[tuple[str, str]]:
+    for node in nodes:
+        function = local_function(node, functions)
+        if function is None:
+            if not _is_supported(schema_of(node, opsets), opsets):
+                name = f"{node.domain}.{node.op_type}" if _domain(node.domain) else node.op_type
+                yield f"{name} (opset {opsets.get(_domain(node.domain), 'not imported')})", f"node {label(node)}"
+        elif id(function) not in finished:
+            finished[id(function)] = False
+            inner = {**opsets, **opsets_of(function.opset_import)}
+            yield from _unsupported_nodes(function.node, inner, functions, finished)
+            finished[id(function)] = True
+        elif not finished[id(function)]:
+            raise FileFormatError(f"the model's function {function.name!r} calls itself")
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _unsupported_in(attribute.g, opsets, functions, finished)

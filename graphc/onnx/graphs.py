@@ -1,0 +1,170 @@
+"""Walking an ONNX graph node by node, recording what each converter does."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, defs, helper
+
+from graphc.files.disk import FileFormatError
+from graphc.ir.errors import ArgumentError, GraphcError, Location, UnsupportedError
+from graphc.onnx import definitions
+from graphc.onnx.operands import folded, is_constant
+from graphc.onnx.operators import CONVERTERS
+from graphc.onnx.operators.registry import Converter
+from graphc.onnx.weights import Weights
+from graphc.ops.mode import using
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import eagerly
+
+_MAX_FOLDED = 1024  # Elements. Larger constants are left to the compiler, which may never need to store them.
+
+
+@dataclass(frozen=True)
+class Namespace:
+    """What the nodes of one graph or function can refer to."""
+
+    weights: Weights
+    functions: definitions.Functions
+    opsets: definitions.Opsets
+    location: Location
+    values: ChainMap[str, Tensor | TensorProto | None] = field(default_factory=ChainMap)
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # The attributes of the function's call.
+
+    def enter(self, graph: GraphProto, inputs: Mapping[str, Tensor]) -> Namespace:
+        """Convert a graph that sees this one's values, and return its own namespace."""
+        inner = replace(self, values=self.values.new_child({stored.name: stored for stored in graph.initializer}))
+        inner.values.update(inputs)
+        inner._convert_all(graph.node)
+        return inner
+
+    def output(self, name: str) -> Tensor:
+        tensor = self._operand(name)
+        if tensor is None:
+            raise FileFormatError(f"the model never computes its output {name!r}")
+        return tensor
+
+    def _operand(self, name: str, constant: bool = False) -> Tensor | None:
+        if name and name not in self.values:
+            raise FileFormatError(f"the model uses the value {name!r} before anything defines it")
+        value = self.values[name] if name else None
+        if isinstance(value, TensorProto):
+            return self.weights.constant(value) if constant else self.weights.operand(value)
+        return value
+
+    def _convert_all(self, nodes: Iterable[NodeProto]) -> None:
+        for node in nodes:
+            results = self._convert(self._with_arguments(node))
+            if any(node.output[len(results) :]):
+                raise FileFormatError(f"the node {definitions.label(node)} has more outputs than {node.op_type} gives")
+            self.values.update(zip(node.output, results, strict=False))
+
+    def _with_arguments(self, node: NodeProto) -> NodeProto:
+        """Inside a function, an attribute may refer to one of the call's, and is absent if that is."""
+        if not any(attribute.ref_attr_name for attribute in node.attribute):
+            return node
+        resolved = NodeProto()
+        resolved.CopyFrom(node)
+        del resolved.attribute[:]
+        for attribute in node.attribute:
+            source = self.arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+            if source is not None:
+                resolved.attribute.append(source)
+                resolved.attribute[-1].name = attribute.name
+        return resolved
+
+    def _convert(self, node: NodeProto) -> Sequence[Tensor | None]:
+        given = {attribute.name: attribute for attribute in node.attribute}
+        function = definitions.local_function(node, self.functions)
+        if function is not None:
+            return self._call(function, node, {default.name: default for default in function.attribute_proto} | given)
+        what = f"{node.op_type} node {definitions.label(node)}"
+        schema = definitions.schema_of(node, self.opsets)
+        try:
+            if schema is None:
+                raise UnsupportedError("the operator is not supported")
+            attributes = _with_defaults(schema, node, given)
+            if definitions.has_converter(schema):
+                with using(location=self.location._replace(call=what)):
+                    return self._apply(CONVERTERS[schema.name], node, attributes, schema.since_version)
+            body = definitions.body_of(schema, self.opsets, node, [self._operand(name) for name in node.input])
+            if not body.node:
+                raise UnsupportedError("the specification has no function body for these operands and attributes")
+            return self._call(body, node, attributes)
+        except (GraphcError, FileFormatError) as error:
+            raise type(error)(f"{what}: {str(error).removeprefix('load: ')}") from None
+        except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+            raise ArgumentError(f"{what}: its operands and attributes do not fit together: {error}") from error
+
+    def _call(
+        self, function: FunctionProto, node: NodeProto, arguments: Mapping[str, AttributeProto]
+    ) -> list[Tensor | None]:
+        operands = dict.fromkeys(function.input) | {
+            formal: self.values[name]
+            if name in self.values
+            else self._operand(name)  # An initializer stays one until it is used.
+            for formal, name in zip(function.input, node.input, strict=False)
+        }
+        opsets = {**self.opsets, **definitions.opsets_of(function.opset_import)}
+        inner = replace(self, opsets=opsets, values=ChainMap(operands), arguments=arguments)
+        inner._convert_all(function.node)
+        return [
+            inner.output(formal) if name else None for formal, name in zip(function.output, node.output, strict=False)
+        ]
+
+    def _apply(
+        self, converter: Converter, node: NodeProto, attributes: Mapping[str, AttributeProto], version: int
+    ) -> list[Tensor]:
+        inputs = [self._operand(name, position in converter.constants) for position, name in enumerate(node.input)]
+        keywords = {name: self._attribute(attribute) for name, attribute in attributes.items()}
+        convert = converter.bind(inputs, keywords, version=version, outputs=len(node.output))
+        has_graph = any(attribute.HasField("g") for attribute in attributes.values())
+        if not has_graph and all(x is None or _is_small_constant(x) for x in inputs):
+            # A node that fails may lie in a branch that is never taken, so its error waits until it runs.
+            with eagerly(), suppress(GraphcError):
+                results = convert()
+                if not inputs or all(map(_is_small_constant, results)):
+                    return results
+        return [folded(result) for result in convert()]
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        value = helper.get_attribute_value(attribute)
+        if isinstance(value, TensorProto):
+            return self.weights.constant(value)
+        if isinstance(value, GraphProto):
+            return self._subgraph(value)
+        if attribute.type == AttributeProto.STRINGS:
+            return [text.decode() for text in value]
+        return value.decode() if isinstance(value, bytes) else value
+
+    def _subgraph(self, graph: GraphProto) -> Callable[..., list[Tensor]]:
+        def run(*inputs: Tensor) -> list[Tensor]:
+            inner = self.enter(graph, {info.name: x for info, x in zip(graph.input, inputs, strict=True)})
+            return [inner.output(info.name) for info in graph.output]
+
+        return run
+
+
+def _is_small_constant(x: Tensor) -> bool:
+    return is_constant(x) and x.array.size <= _MAX_FOLDED
+
+
+def _with_defaults(
+    schema: defs.OpSchema, node: NodeProto, given: dict[str, AttributeProto]
+) -> dict[str, AttributeProto]:
+    """The node's attributes and the specification's defaults, once the node is known to have the specified form."""
+    specified = schema.attributes
+    required = [i for i, formal in enumerate(schema.inputs) if formal.option == schema.FormalParameterOption.Single]
+    if not schema.min_input <= len(node.input) <= schema.max_input or not all(node.input[i] for i in required):
+        raise FileFormatError(f"it cannot have the inputs {list(node.input)}")
+    for name, attribute in given.items():
+        if name not in specified or attribute.type != int(specified[name].type):
+            raise FileFormatError(f"it cannot have the attribute {name!r}, or not with a value of this type")
+    for name, formal in specified.items():
+        if formal.required and name not in given:
+            raise FileFormatError(f"it lacks the attribute {name!r}")
+    return {name: formal.default_value for name, formal in specified.items() if formal.default_value.type} | given

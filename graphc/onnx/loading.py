@@ -1,0 +1,107 @@
+"""From an ONNX file to a Program with its feeds and fetches."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, ValueInfoProto
+
+from graphc.files import disk
+from graphc.files.disk import FileFormatError, PathLike
+from graphc.ir import primitives as prim
+from graphc.ir.errors import DTypeError, UnsupportedError, located, user_location
+from graphc.ir.program import Program
+from graphc.ir.sizes import Size
+from graphc.ir.types import TensorType
+from graphc.onnx import definitions
+from graphc.onnx.graphs import Namespace
+from graphc.onnx.tensors import dtype_of
+from graphc.onnx.weights import Weights
+from graphc.ops.liveness import live_ops
+from graphc.ops.mode import using
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import apply, recording
+from graphc.static.scope import global_scope
+
+_NAMING = threading.Lock()  # Held from the choice of parameters' names until the Scope has them.
+
+
+def load(model: PathLike | ModelProto) -> list[Any]:
+    """Return `[program, feed_names, fetch_targets]` of an ONNX model, and put its weights in the global Scope.
+
+    Feeds and fetches keep their ONNX names, and named dimensions become run-time sizes. Float initializers become
+    trainable parameters; one whose name the Scope already has gets a number appended.
+    """
+    folder = None
+    if isinstance(model, str | os.PathLike):
+        path = disk.file_name(model)
+        folder, model = os.path.dirname(os.path.abspath(path)), _parse(path)
+    elif not isinstance(model, ModelProto):
+        raise located(DTypeError, f"takes a path or an onnx.ModelProto, not {type(model).__name__}")
+    if not (model.graph.output and model.opset_import):
+        source = path if folder else "the model"
+        raise FileFormatError(f"cannot load {source}: it lacks a graph or its opsets, so it is truncated or not ONNX")
+    lacking = [f"{what}: {', '.join(where)}" for what, where in definitions.unsupported(model).items()]
+    if lacking:
+        raise located(UnsupportedError, "the model uses what graphc cannot import", *lacking)
+    with _NAMING:
+        return _convert(model, folder)
+
+
+def _parse(path: str) -> ModelProto:
+    try:
+        return ModelProto.FromString(disk.read(path))
+    except DecodeError as error:
+        raise FileFormatError(f"cannot load {path}: it is truncated, or is not an ONNX model ({error})") from None
+
+
+def _convert(model: ModelProto, folder: str | None) -> list[Any]:
+    graph, program = model.graph, Program()
+    stored = {initializer.name for initializer in graph.initializer}
+    inputs = [info for info in graph.input if info.name not in stored]
+    weights = Weights(global_scope(), folder, {info.name for info in [*inputs, *graph.output]})
+    opsets = definitions.opsets_of(model.opset_import)
+    outermost = Namespace(weights, definitions.functions_of(model), opsets, user_location())
+    with recording(program), using(grad_enabled=True, training_only=False):
+        symbols: dict[str, Size] = {}
+        feeds = {info.name: _feed(program, info, symbols) for info in inputs}
+        namespace = outermost.enter(graph, feeds)
+        fetches = [apply(prim.identity, namespace.output(info.name)) for info in graph.output]
+    # Shape arithmetic has become sizes, and its ops would only clutter the dumps.
+    live = set(live_ops(program.block, [fetch.value for fetch in fetches]))
+    program.block.ops = [op for op in program.block.ops if op in live or op.kind in (prim.data, prim.state)]
+    _name_values(program, graph, namespace, fetches)
+    weights.store(program)
+    return [program, list(feeds), fetches]
+
+
+def _feed(program: Program, info: ValueInfoProto, symbols: dict[str, Size]) -> Tensor:
+    declared = info.type.tensor_type
+    if not declared.HasField("shape"):
+        raise located(UnsupportedError, f"the input {info.name!r} must declare its rank")
+    sizes: list[Size] = []
+    for dim in declared.shape.dim:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            sizes.append(dim.dim_value)
+        elif dim.dim_param in ("", "?"):
+            sizes.append(program.fresh_symbol())
+        else:
+            if dim.dim_param not in symbols:
+                symbols[dim.dim_param] = program.fresh_symbol()
+            sizes.append(symbols[dim.dim_param])
+    feed = apply(prim.data, name=info.name, type=TensorType(dtype_of(declared.elem_type), tuple(sizes)))
+    program.set_name(feed.value, info.name, exact=True)
+    return feed
+
+
+def _name_values(program: Program, graph: GraphProto, namespace: Namespace, fetches: list[Tensor]) -> None:
+    """Give values their ONNX names, so that dumps read like the model and any of them can be fetched."""
+    for info, fetch in zip(graph.output, fetches, strict=True):
+        program.set_name(fetch.value, info.name)
+    ops = set(program.block.ops)
+    for name, x in namespace.values.items():
+        if isinstance(x, Tensor) and x.value.producer in ops and name and not (x.value.name or program.named(name)):
+            program.set_name(x.value, name)

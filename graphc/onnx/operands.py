@@ -1,0 +1,123 @@
+"""Operands that decide a shape or an axis. Each may be a constant, follow from shapes, or be known only at run time."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphc.ir.dtypes import DType
+from graphc.ir.errors import ShapeError, UnsupportedError, located
+from graphc.ir.graph import Value
+from graphc.ir.sizes import Size, max_size
+from graphc.ops import core
+from graphc.ops.api import as_axes, as_axis, checked_index
+from graphc.ops.arithmetic import maximum, select
+from graphc.ops.control_flow import cond
+from graphc.ops.manipulation.arguments import Integer, as_integers, as_operand
+from graphc.ops.symbolic import as_size, symbolic_elements
+from graphc.ops.tensor import Tensor
+
+# An attribute in older opsets, and an input in newer ones.
+Integers = Tensor | Sequence[int]
+
+_MAX_TRACKED = 64  # Elements of a tensor that may stand for a shape.
+_MAX_BRANCHES = 128
+
+
+def is_constant(x: Tensor) -> bool:
+    return x.value.array is not None
+
+
+def known_elements(x: Tensor) -> list[Size] | None:
+    """The elements of a small integer tensor, if all of them follow from shapes and constants."""
+    if x.dtype.is_inexact or not isinstance(x.count, int) or x.count > _MAX_TRACKED:
+        return None
+    elements = x.array.ravel().tolist() if is_constant(x) else symbolic_elements(x)
+    known = [element for element in elements if element is not None]
+    return known if len(known) == len(elements) else None
+
+
+def folded(x: Tensor) -> Tensor:
+    """`x` as a constant, if it is shape arithmetic that depends on no run-time size."""
+    elements = known_elements(x) if x.dtype in (DType.int64, DType.bool) else None
+    if elements is None or not all(isinstance(element, int) and abs(element) < 2**63 for element in elements):
+        return x
+    return Tensor(Value.concrete(np.array(elements, x.dtype.numpy).reshape(x.shape))) if x.count else x
+
+
+def integers(given: Integers | None) -> list[Integer]:
+    if isinstance(given, Tensor) and not isinstance(given.count, int):
+        raise located(UnsupportedError, f"an operand that holds sizes or axes must have a fixed length: {given.type}")
+    return [] if given is None else as_integers(given)
+
+
+def sizes(given: Integers) -> list[Size]:
+    return [as_size(number) for number in integers(given)]
+
+
+def size_vector(elements: Sequence[Size]) -> Tensor:
+    if not elements:
+        return core.full([0], 0, DType.int64)
+    return core.concat([core.full([1], size, DType.int64) for size in elements], 0)
+
+
+def positive_part(number: Integer) -> Size:
+    return as_size(maximum(number, 0)) if isinstance(number, Tensor) else max_size(number, 0)
+
+
+def scalar(x: Tensor) -> Tensor:
+    """Exporters give a scalar as a 0-d tensor, or as a vector of one element."""
+    return core.reshape(x, ())
+
+
+def element(x: Tensor, position: int) -> Tensor:
+    return scalar(core.slice_axis(x, 0, position, 1))
+
+
+def by_axis(axes: Sequence[Integer], values: Sequence[Integer], defaults: Sequence[Integer]) -> list[Integer]:
+    """For every axis of a tensor, the value that is listed for it, or else its default."""
+    spread = list(defaults)
+    for axis, value in zip(axes, values, strict=True):
+        if isinstance(axis, int):
+            spread[as_axis(axis, len(spread))] = value
+        else:
+            chosen = checked_index(as_operand(axis), len(spread), "axis")
+            spread = [select(chosen == i, as_operand(value), as_operand(other)) for i, other in enumerate(spread)]
+    return spread
+
+
+def with_axes(
+    axes: Sequence[Integer],
+    rank: int,
+    build: Callable[[tuple[int, ...]], Tensor],
+    allowed: Callable[[int], bool] = lambda axis: True,
+) -> Tensor:
+    """`build(axes)`, with the axes in ascending order.
+
+    Where they are known only at run time, every choice of that many `allowed` axes is a branch of a `cond`.
+    """
+    if all(isinstance(axis, int) for axis in axes):
+        return build(tuple(sorted(as_axes(axes, rank))) if axes else ())
+    candidates = list(filter(allowed, range(rank)))
+    count = math.comb(len(candidates), len(axes))
+    if not 0 < count <= _MAX_BRANCHES:
+        kind = UnsupportedError if count else ShapeError
+        raise located(kind, f"there are {count} ways to choose {len(axes)} axes at run time from {candidates}")
+    choices = {sum(1 << axis for axis in choice): choice for choice in itertools.combinations(candidates, len(axes))}
+    mask = as_operand(0)
+    for axis in axes:
+        mask = mask | (as_operand(1) << checked_index(as_operand(axis), rank, "axis"))
+    invalid = core.reduce(core.constant(np.array(list(choices))) != mask, "min")
+    mask = core.check(mask, invalid, "shape", f"the axes must be distinct, and among {candidates}")
+
+    def search(masks: list[int]) -> list[Tensor]:
+        if len(masks) == 1:
+            return [build(choices[masks[0]])]
+        half = len(masks) // 2
+        return cond(mask < masks[half], lambda: search(masks[:half]), lambda: search(masks[half:]))
+
+    (result,) = search(sorted(choices))
+    return result if count > 1 else core.check(result, mask < 0, "shape", "the axes are not valid")

@@ -1,0 +1,55 @@
+"""The table of converters.
+
+A converter takes a node's inputs by position (None for one that is left out) and its attributes by keyword, with the
+specification's defaults filled in. It may also ask for `version`, the opset that last changed the operator, and for
+the number of `outputs`.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from graphc.ir.errors import UnsupportedError, located
+from graphc.ops.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Converter:
+    def __init__(self, function: Callable[..., Any], constants: Sequence[int] = ()) -> None:
+        self.function = function
+        self.constants = constants  # The inputs that are settings: a float initializer there is not a parameter.
+        self.parameters = inspect.signature(function).parameters
+        self.takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in self.parameters.values())
+
+    def bind(
+        self, inputs: Sequence[Tensor | None], attributes: dict[str, Any], **facts: int
+    ) -> Callable[[], list[Tensor]]:
+        unknown = sorted(attributes.keys() - self.parameters.keys())
+        if unknown and not self.takes_any:
+            raise located(UnsupportedError, f"the attribute {unknown[0]!r} is not supported")
+        keywords = attributes | {name: fact for name, fact in facts.items() if name in self.parameters}
+
+        def convert() -> list[Tensor]:
+            results = self.function(*inputs, **keywords)
+            return [results] if isinstance(results, Tensor) else list(results)
+
+        return convert
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*operators: str, constants: Sequence[int] = ()) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        CONVERTERS.update(dict.fromkeys(operators, Converter(function, constants)))
+        return function
+
+    return register
+
+
+def convert_each(**functions: Callable[..., Any]) -> None:
+    """Register converters under their operators' names."""
+    CONVERTERS.update({operator: Converter(function) for operator, function in functions.items()})

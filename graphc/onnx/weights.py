@@ -1,0 +1,46 @@
+"""A model's initializers: constants, or parameters whose values go straight from the file into the Scope."""
+
+from __future__ import annotations
+
+import itertools
+
+from onnx import TensorProto
+
+from graphc.ir.graph import Value
+from graphc.ir.program import Program
+from graphc.ir.types import TensorType
+from graphc.onnx.tensors import dtype_of, read_array
+from graphc.ops.random_bits import RNG_STATE
+from graphc.ops.tensor import Tensor
+from graphc.static.scope import Scope
+
+
+class Weights:
+    def __init__(self, scope: Scope, folder: str | None, reserved: set[str]) -> None:
+        self.scope, self.folder = scope, folder
+        self._taken = {*reserved, *scope.arrays, RNG_STATE}
+        # By identity, since a loop's body is converted more than once, and two bodies may use one name.
+        self._parameters: dict[int, tuple[TensorProto, Tensor]] = {}
+
+    def constant(self, stored: TensorProto) -> Tensor:
+        return Tensor(Value.concrete(read_array(stored, self.folder)))
+
+    def operand(self, stored: TensorProto) -> Tensor:
+        """A float initializer as a parameter. A 0-d one is an exponent or an epsilon, and stays a literal."""
+        dtype = dtype_of(stored.data_type)
+        if not dtype.is_float or min(stored.dims, default=0) < 1:
+            return self.constant(stored)
+        if id(stored) not in self._parameters:
+            names = itertools.chain([stored.name], (f"{stored.name}_{k}" for k in itertools.count(1)))
+            name = next(name for name in names if name not in self._taken)
+            self._taken.add(name)
+            parameter = Program.make_variable(name, TensorType(dtype, tuple(stored.dims)), True)
+            parameter.trainable = True
+            self._parameters[id(stored)] = stored, parameter
+        return self._parameters[id(stored)][1]
+
+    def store(self, program: Program) -> None:
+        """Fill the Scope one tensor at a time, so that there is never a third copy of the model."""
+        for stored, parameter in self._parameters.values():
+            if parameter.name in program.variables:
+                self.scope.write({parameter.name: read_array(stored, self.folder)})
