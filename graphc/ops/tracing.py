@@ -177,8 +177,9 @@ def bind(kind: OpKind, /, *operands: Tensor, blocks: Sequence[Block] = (), **att
     types = result_types(kind, [x.value for x in operands], attrs)
     with np.errstate(all="ignore"):
         outputs = REFERENCE[kind](*arrays, **attrs)
-    outputs = outputs if isinstance(outputs, list) else [outputs]
-    return taped(kind, operands, attrs, [np.asarray(a, t.dtype.numpy) for a, t in zip(outputs, types, strict=True)])
+        outputs = outputs if isinstance(outputs, list) else [outputs]
+        outputs = [np.asarray(array, type.dtype.numpy) for array, type in zip(outputs, types, strict=True)]
+    return taped(kind, operands, attrs, outputs)
 
 
 def apply(kind: OpKind, /, *operands: Tensor, **attrs: Any) -> Tensor:

@@ -40,7 +40,9 @@ class Builder(random.Random):
         self.runs = [{} for _ in range(RUNS)]  # Symbol to value. For a size that depends on data, its upper bound.
         self.fed = set()
         self.extents = self.choice([SMALL, SMALL + AROUND_VECTORS, AROUND_VECTORS + LARGE, SMALL + LARGE])
-        self.dynamism = self.choice([0, 0.3, 0.8])
+        self.dynamism = self.choice([0, 0, 0.3, 0.8])
+        self.fixity = self.choice([0.3, 0.5, 0.9])  # How many sources are not feeds. Work on those alone is hoisted.
+        self.recency = self.choice([0.2, 0.6, 0.9])  # From bushy graphs to chains.
         self.usual_dtype = self.choice([DType.float32] * 14 + [DType.float64] * 4 + list(DType))
 
     def chance(self, probability):
@@ -107,8 +109,10 @@ class Builder(random.Random):
 
     def fresh(self, shape, dtype, may_broadcast=False):
         """A new feed, variable or constant."""
-        if not all(isinstance(size, int) for size in shape) or self.chance(0.55):
+        if not all(isinstance(size, int) for size in shape) or not self.chance(self.fixity):
             return self.feed(shape, dtype, may_broadcast)
+        if self.chance(0.1):
+            return core.broadcast(self.literal(dtype), self.fitting(shape))
         if self.chance(0.3):
             rng = np.random.default_rng(self.getrandbits(32))
             return core.constant(random_array(rng, self.fitting(shape), dtype))
@@ -125,7 +129,7 @@ class Builder(random.Random):
             x = self.fresh(self.new_sizes(max(rank, self.choice([0, 1, 2, 2, 2, 3, 3, 4]))), self.dtype(kinds))
             self.tensors.append(x)
             return x
-        x = candidates[-1] if self.chance(0.6) else self.choice(candidates)
+        x = candidates[-1] if self.chance(self.recency) else self.choice(candidates[-6:])
         return x if x.dtype.kind in kinds else core.cast(x, self.dtype(kinds))
 
     def like(self, shape, dtype):

@@ -43,14 +43,23 @@ def generate(seed):
     b = Builder(seed)
     b.weights = {each: weight * b.choice([0.1, 1, 1, 3]) for each, weight in STEPS.items()}
     with recording(b.program):
-        grow(b, b.choice([2, 4, 6, 9, 14]))
+        grow(b, b.choice([3, 5, 8, 12, 16]))
         if b.chance(0.3):
             b.tensors += gradients(b)
         fetches = [b.tensors[-1], *b.choices(b.tensors, k=b.choice([0, 1, 2, 3]))]
+        if b.chance(0.6):  # What nothing uses would otherwise not be compiled.
+            used = {value for op in b.program.block.ops for value in op.inputs}
+            fetches += [x for x in b.tensors if x.value not in used][-5:]
+        fetches = [_summary(b, x) if b.chance(0.25) else x for x in fetches]
         b.program.block.results = [read(apply(prim.identity, x) if read(x).block is None else x) for x in fetches]
     return pruned(
         Case(b.program, [{str(symbol): run[symbol] for symbol in run if symbol in b.fed} for run in b.runs], seed)
     )
+
+
+def _summary(b, x):
+    """A fetch has a buffer of its own, which would hide what happens to a temporary."""
+    return core.reduce(x, "max" if x.dtype.kind == "b" else "add", b.axes(x)) if x.ndim else x
 
 
 def pruned(case):
@@ -219,7 +228,8 @@ def _scattered(b, x):
 
 @step(2)
 def scatter(b):
-    return _scattered(b, b.pick(rank=1))
+    x = b.pick(rank=1)
+    return [_scattered(b, x) for _ in range(b.choice([1, 1, 2]))]
 
 
 @step(6)
@@ -332,7 +342,7 @@ def _body(b, params, shapes_like):
     outer = b.tensors
     b.tensors, b.depth = [*outer, *params], b.depth + 1
     try:
-        grow(b, b.randint(0, 4))
+        grow(b, b.randint(0, 5))
         made, results = b.tensors[len(outer) :] or b.tensors, []
         for x in shapes_like:
             same = [y for y in made if y.sizes == x.sizes]

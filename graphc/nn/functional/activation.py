@@ -208,7 +208,8 @@ def _gelu(x: Tensor, *, approximate: bool) -> Tensor:
 def _gelu_vjp(grad: Tensor, out: Tensor, x: Tensor, *, approximate: bool) -> Gradients:
     cdf = _normal_cdf(x, approximate)
     if approximate:
-        density = cdf * (1 - cdf) * (2 * _GELU_SLOPE + 6 * _GELU_SLOPE * _GELU_CUBIC * (x * x))
+        square = minimum(x * x, 1e4)  # Far out the other factor is 0, which an overflow would turn into NaN.
+        density = cdf * (1 - cdf) * (2 * _GELU_SLOPE + 6 * _GELU_SLOPE * _GELU_CUBIC * square)
     else:
         density = apply(prim.exp, -0.5 * (x * x)) * (1 / math.sqrt(2 * math.pi))
     return [grad * (cdf + x * density)]

@@ -55,7 +55,9 @@ def _softmax_loss(logits: Tensor, classes: Tensor, *, axis: int) -> Tensor:
 @_softmax_loss.vjp
 def _softmax_loss_vjp(grad: Tensor, out: Tensor, logits: Tensor, classes: Tensor, *, axis: int) -> Gradients:
     chosen = core.cast(core.positions(logits.sizes, axis) == classes, logits.dtype)
-    return [(softmax(logits, axis) - chosen) * grad]
+    # An ignored row may be masked throughout, and so have a softmax of NaN.
+    slopes = softmax(logits, axis) - chosen
+    return [select((grad == 0) & (slopes != slopes), 0, slopes) * grad]
 
 
 def _weighted(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
@@ -103,7 +105,8 @@ def _soft_cross_entropy(scores: Tensor, label: Tensor, *weight: Tensor, axis: in
     label = core.detach(core.cast(label, scores.dtype))
     # A class with no probability on either side adds nothing, although 0 * log(0) is NaN.
     if kind == "logits":
-        logarithms = select((label == 0) & (scores == -math.inf), 0, log_softmax(scores, axis))
+        logarithms = log_softmax(scores, axis)
+        logarithms = select((label == 0) & (logarithms == -math.inf), 0, logarithms)
     else:
         logarithms = apply(prim.log, select(label == 0, 1, scores))
     losses = -core.reduce(label * logarithms, "add", [axis], keepdim=True)
