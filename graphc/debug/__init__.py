@@ -3,6 +3,12 @@
 from graphc.debug.compilation import Compilation
 from graphc.debug.kernels import KernelInfo, SourceOp
 from graphc.debug.memory import Memory, PlannedBuffer
+from graphc.debug.nans import NonFiniteError, find_nans
 from graphc.debug.profiler import KernelTime, Profile
 
-__all__ = ["Compilation", "KernelInfo", "KernelTime", "Memory", "PlannedBuffer", "Profile", "SourceOp"]
+# fmt: off
+__all__ = [
+    "Compilation", "KernelInfo", "KernelTime", "Memory", "NonFiniteError", "PlannedBuffer", "Profile", "SourceOp",
+    "find_nans",
+]
+# fmt: on

@@ -1,4 +1,4 @@
-"""What a Program became. The passes run again on first use, so a compile keeps nothing and a cache hit lacks nothing."""
+"""What a Program became. The passes run again on first use, so that a cache hit lacks nothing."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from graphc.debug.kernels import KernelInfo
 from graphc.debug.memory import Memory, describe_memory
 from graphc.debug.profiler import Profile, measure
 from graphc.debug.tables import table
+from graphc.debug.viewer import page
 from graphc.files.disk import PathLike
 from graphc.ir.dtypes import Array
 from graphc.ir.errors import ArgumentError, located
@@ -125,10 +126,8 @@ class Compilation:
         return Executable(self._source, self._runner.options._replace(timed=True), self._sample)
 
     def to_html(self, path: PathLike | None = None) -> str:
-        """One self-contained page with the graph, the kernels and every stage. With `path`, it is also written there."""
-        from graphc.debug.viewer import page
-
-        html = page(self, self._source.program, self._lowered, self._printer)
+        """One self-contained page with the graph, the kernels and every stage, also written to `path` if given."""
+        html = page(self, self._source, self._lowered)
         if path is not None:
             Path(path).write_text(html, "utf-8")
         return html

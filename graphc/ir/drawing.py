@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from graphc.ir.program import Program
 
 
-def _edges(program: Program) -> Iterator[tuple[Op, Op, int, Value]]:
+def edges_of(program: Program) -> Iterator[tuple[Op, Op, int, Value]]:
     """(producer, consumer, operand position, value). A Block's parameters come from the op that holds it."""
     holders: dict[Block | None, Op] = {}
     for op in program.block.walk():
@@ -33,7 +33,7 @@ def to_networkx(program: Program) -> Any:
         results = {names[result]: str(result.type) for result in op.results}
         location = f"{op.location.file}:{op.location.line}"
         graph.add_node(number, op=op.kind.name, results=results, parent=parents.get(op), location=location)
-    for producer, consumer, position, value in _edges(program):
+    for producer, consumer, position, value in edges_of(program):
         graph.add_edge(numbers[producer], numbers[consumer], position, name=names[value], type=str(value.type))
     return graph
 
@@ -55,5 +55,5 @@ def to_dot(program: Program) -> str:
                 yield from nodes(inner, indent + "  ")
                 yield f"{indent}}}"
 
-    edges = [f"  op{numbers[producer]} -> op{numbers[consumer]};" for producer, consumer, _, _ in _edges(program)]
+    edges = [f"  op{numbers[producer]} -> op{numbers[consumer]};" for producer, consumer, _, _ in edges_of(program)]
     return "\n".join(["digraph program {", "  node [shape=box];", *nodes(program.block, "  "), *edges, "}", ""])

@@ -12,6 +12,7 @@ from graphc.ir.sizes import Expr, symbol
 from graphc.ir.types import TensorType
 
 _VERSIONS = itertools.count()
+_MAX_DRAWN_OPS = 2000
 
 
 class Program:
@@ -167,6 +168,16 @@ class Program:
     def to_dot(self) -> str:
         """The graph of the ops in Graphviz's DOT language."""
         return drawing.to_dot(self)
+
+    def _repr_svg_(self) -> str | None:
+        """How a notebook shows the Program, unless it is too large to take in."""
+        from graphc.ir.picture import program_graph, to_svg
+
+        return to_svg(*program_graph(self)) if sum(1 for _ in self.block.walk()) <= _MAX_DRAWN_OPS else None
+
+    def _repr_pretty_(self, output: Any, cycle: bool) -> None:
+        """How IPython shows it where there is no picture."""
+        output.text(str(self))
 
     def __str__(self) -> str:
         return printer.print_program(self)

@@ -126,7 +126,7 @@ def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False
     if not isinstance(program, Program):
         raise located(DTypeError, f"program must be a Program, not {type(program).__name__}")
     items = flattened(fetch_list)
-    fetches = [_resolve(program, part) for item in items for part in getattr(item, "components", [item])]
+    fetches = [resolve_fetch(program, part) for item in items for part in getattr(item, "components", [item])]
     compiled, key = program.compiled, (use_prune, *fetches)
     if key not in compiled:
         logging.getLogger("graphc").info("compiling %s", _reason_to_compile(program, fetches))
@@ -155,8 +155,8 @@ def _is_symbolic(item: object) -> bool:
     return isinstance(item, Tensor) and not hasattr(item, "components") and item.value.array is None
 
 
-def _resolve(program: Program, item: object) -> Value:
-    """A fetched variable is as the run leaves it; anything else is a value of the Program, or of one it was cloned from."""
+def resolve_fetch(program: Program, item: object) -> Value:
+    """A fetched variable is as the run leaves it; anything else is a value of the Program, or of its original."""
     if not isinstance(item, str | Tensor):
         raise located(DTypeError, f"a fetch must be a Tensor or a name, not {type(item).__name__}")
     name = item if isinstance(item, str) else item.state_name

@@ -1,0 +1,155 @@
+"""Finding the op that first makes a NaN or an infinity, by replaying a run on the interpreter before it happens.
+
+An infinity that was written down, as in a mask, is nobody's fault, nor is what arithmetic hands on of it. One that
+an op makes is a fault unless it is only ever tested or selected away, as in `where(x > 0, log(x), 0)`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from graphc.ir import primitives as prim
+from graphc.ir.dtypes import Array, DType, as_dtype
+from graphc.ir.errors import GraphcError, located
+from graphc.ir.graph import SERIALS, Block, Op, OpKind, Value
+from graphc.ir.types import TensorType
+from graphc.ops.mode import using
+from graphc.ops.replay import replay
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import eagerly
+from graphc.passes.extract import Source
+from graphc.static.runner import Runner
+
+_Fault = tuple[int, GraphcError]  # Its place in time, and its report.
+_DISCARDING = (prim.slice_, prim.gather, prim.scatter)
+
+
+class NonFiniteError(GraphcError, FloatingPointError):
+    """An op made a NaN or an infinity, or was fed a NaN, while `find_nans` was on."""
+
+
+@contextmanager
+def find_nans(enabled: bool = True) -> Iterator[None]:
+    """Inside a `with` block, in any thread, a run that makes a NaN or an infinity raises `NonFiniteError` instead.
+
+    The error names the first op to make one, and its line; the run changes no variable. Runs are far slower meanwhile.
+    """
+    previous = Runner.finds_nans
+    Runner.set_finding_nans(enabled)
+    try:
+        yield
+    finally:
+        Runner.set_finding_nans(previous)
+
+
+def search(source: Source, arrays: Sequence[Array], state: Mapping[str, Array]) -> None:
+    """Raise a `NonFiniteError` if a run on these feeds and variables would go wrong."""
+    feeds = {name: array for (name, _), array in zip(source.feeds, arrays, strict=True)}
+    program, copies, tracker = source.program, dict[Value, Value](), _Tracker()
+    block = program.block.copy_into(Block(), copies)
+    block.results += [copies.get(value, value) for value in program.updates.values()]
+    _instrument(block, tracker, source.pooled)
+
+    def supply(op: Op) -> Tensor:
+        return Tensor(Value.concrete((feeds if op.kind is prim.data else state)[op.attrs["name"]]))
+
+    with eagerly(), using(grad_enabled=False), np.errstate(all="ignore"):
+        tracker.report(tracker.faults_in([result.array for result in replay(block, [], source=supply)]))
+
+
+def _instrument(block: Block, tracker: _Tracker, pooled: Sequence[Array]) -> None:
+    """Follow each op with one that shows its operands and results to the tracker."""
+    ops, block.ops = block.ops, []
+    for op in ops:
+        if op.kind is prim.pooled:
+            op.kind, op.attrs = prim.constant, {"value": pooled[op.attrs["index"]]}
+        for inner in op.blocks:
+            _instrument(inner, tracker, pooled)
+        for result in op.results:
+            result.stop_gradient = False  # Or the replay would detach it.
+        block.ops += [op, Op(tracker, [*op.inputs, *op.results], {"op": op}, (), op.location)]
+
+
+class _Tracker(OpKind):
+    """The kind of the inserted ops. It has no name in the IR, and exists for one replay."""
+
+    def __init__(self) -> None:
+        self.name = "track"
+        # By id: each array with a NaN or an infinity, and when and how that came about, if it was a fault.
+        self.blame: dict[int, tuple[Array, _Fault | None]] = {}
+        self.latest: _Fault | None = None
+
+    def evaluate(self, tensors: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
+        op: Op = attrs["op"]
+        arrays = [tensor.array for tensor in tensors]
+        operands, results = arrays[: len(op.inputs)], arrays[len(op.inputs) :]
+        suspects = [array for array in results if not _is_finite(array)]
+        inherited = self.faults_in(_passed_on(op, operands))
+        if op.blocks:  # The ops inside have been looked at.
+            for array in suspects:
+                self.blame.setdefault(id(array), (array, self.latest))
+        elif suspects:
+            fault = min(inherited, default=None) or _fault_of(op, operands, suspects)
+            self.latest = fault or self.latest
+            self.blame.update({id(array): (array, fault) for array in suspects})
+        elif op.kind not in _DISCARDING and any(result.dtype != bool for result in results):
+            self.report(inherited)
+        return []
+
+    def faults_in(self, arrays: Sequence[Array]) -> list[_Fault]:
+        """An array that no op made is a row that a `scan` took, so the latest fault is the likeliest."""
+        suspects = (array for array in arrays if id(array) in self.blame or not _is_finite(array))
+        return [fault for array in suspects if (fault := self.blame.get(id(array), (array, self.latest))[1])]
+
+    def report(self, faults: Sequence[_Fault]) -> None:
+        if faults:
+            raise min(faults)[1]
+
+
+def _passed_on(op: Op, operands: Sequence[Array]) -> list[Array]:
+    """The operands that can hand a fault on: neither literals, nor what a `select` takes only finite elements of."""
+    counts = [value.block is not None for value in op.inputs]
+    if op.kind is prim.select:
+        for position, chosen in ((1, operands[0]), (2, ~operands[0])):
+            counts[position] &= bool((chosen & ~np.isfinite(operands[position])).any())
+    return list(itertools.compress(operands, counts))
+
+
+def _fault_of(op: Op, operands: Sequence[Array], suspects: Sequence[Array]) -> _Fault | None:
+    """What to say about an op with results that are not finite, whose operands are blameless."""
+    with_nan = next((array for array in suspects if np.isnan(array).any()), None)
+    written = [*operands, *(np.asarray(item) for item in op.attrs.values() if isinstance(item, float))]
+    if op.kind in (prim.data, prim.state):
+        if with_nan is None:
+            return None
+        what = f"the {'feed' if op.kind is prim.data else 'variable'} {op.attrs['name']!r} already holds"
+    elif op.kind is prim.constant or any((np.isinf if with_nan is None else np.isnan)(x).any() for x in written):
+        return None
+    else:
+        what = f"the op {op.kind}{', added for training,' * op.training_only} made"
+    array = suspects[0] if with_nan is None else with_nan
+    wrong = np.isinf(array) if with_nan is None else np.isnan(array)
+    index = tuple(map(int, np.unravel_index(wrong.argmax(), array.shape)))
+    message = f"{what} {'an infinity' if with_nan is None else 'NaN'} in {wrong.sum()} of {array.size} elements"
+    details = [f"result: {TensorType.of(array)}, first at {list(index)}"]
+    for position, x in enumerate(operands):
+        there = f"; {x[index]} there" if x.ndim and x.shape == array.shape else ""
+        details.append(f"operand {position}: {_summary(x)}{there}")
+    return next(SERIALS), located(NonFiniteError, message, *details, at=op.location)
+
+
+def _is_finite(array: Array) -> bool:
+    return not as_dtype(array.dtype).is_inexact or bool(np.isfinite(array).all())
+
+
+def _summary(array: Array) -> str:
+    type = TensorType.of(array)
+    if array.size == 0 or type.dtype.is_complex or type.dtype is DType.bool:
+        return str(type)
+    low, high = float(array.min()), float(array.max())
+    return f"{type}, {low:g}" if low == high else f"{type}, from {low:g} to {high:g}"

@@ -1,0 +1,96 @@
+"""Placing the boxes of an acyclic graph in layers, from top to bottom, in close to linear time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+Point = tuple[float, float]
+
+_MARGIN, _COLUMN_GAP, _LAYER_GAP = 24, 18, 38
+_SWEEPS = 3
+_DETOURS_PER_BOX = 12  # Room is kept for edges that cross layers, shortest first, up to a total that stays linear.
+
+
+class Layout(NamedTuple):
+    width: float
+    height: float
+    corners: list[Point]  # The top left of each box.
+    routes: list[list[Point]]  # The points that each edge passes through.
+
+
+def lay_out(sizes: Sequence[Point], edges: Sequence[tuple[int, int]]) -> Layout:
+    """`sizes` has each box's width and height. Every edge goes from an earlier box to a later one."""
+    ranks, widths = _ranks(len(sizes), edges), [width for width, _ in sizes]
+    chains, budget = [list(edge) for edge in edges], _DETOURS_PER_BOX * len(sizes)
+    for chain in sorted(chains, key=lambda chain: ranks[chain[1]] - ranks[chain[0]]):
+        crossed = range(ranks[chain[0]] + 1, ranks[chain[1]])
+        budget -= len(crossed)
+        if budget >= 0:  # It gets a box without width in each layer that it crosses.
+            chain[1:1] = range(len(ranks), len(ranks) + len(crossed))
+            ranks += crossed
+            widths += [0] * len(crossed)
+    layers: list[list[int]] = [[] for _ in range(max(ranks, default=0) + 1)]
+    for box, rank in enumerate(ranks):
+        layers[rank].append(box)
+    links = [(a, b) for chain in chains for a, b in itertools.pairwise(chain) if ranks[b] - ranks[a] == 1]
+    xs = _centres(layers, widths, links)
+    heights = [max((sizes[box][1] for box in layer if box < len(sizes)), default=0) for layer in layers]
+    tops = list(itertools.accumulate((height + _LAYER_GAP for height in heights), initial=_MARGIN))
+
+    def route(chain: list[int]) -> list[Point]:
+        sides = [(xs[box], tops[ranks[box]] + down) for box in chain for down in (0, heights[ranks[box]])]
+        return [(xs[chain[0]], tops[ranks[chain[0]]] + sizes[chain[0]][1]), *sides[1:-1]]
+
+    corners = [(xs[box] - width / 2, tops[ranks[box]]) for box, (width, _) in enumerate(sizes)]
+    right = max((x + width / 2 for x, width in zip(xs, widths, strict=True)), default=0)
+    return Layout(right + _MARGIN, tops[-1] - _LAYER_GAP + _MARGIN, corners, [route(chain) for chain in chains])
+
+
+def _ranks(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:
+    """Each box is as high as it can be, and then sinks to just above its first user, if that shortens edges."""
+    ranks, inputs = [0] * count, [0] * count
+    users: list[list[int]] = [[] for _ in ranks]
+    for source, target in sorted(edges):
+        ranks[target] = max(ranks[target], ranks[source] + 1)
+        users[source].append(target)
+        inputs[target] += 1
+    for box in reversed(range(count)):
+        if users[box] and inputs[box] <= len(users[box]):
+            ranks[box] = min(ranks[user] for user in users[box]) - 1
+    return ranks
+
+
+def _centres(layers: list[list[int]], widths: list[float], links: list[tuple[int, int]]) -> list[float]:
+    """Sweep down and up, moving each box towards the mean of its neighbours in the layer before."""
+    above: list[list[int]] = [[] for _ in widths]
+    below: list[list[int]] = [[] for _ in widths]
+    for source, target in links:
+        above[target].append(source)
+        below[source].append(target)
+    xs = [0.0] * len(widths)
+    for order, neighbours in [(layers, above), (layers[::-1], below)] * _SWEEPS:
+        for layer in order:
+            for box in layer:
+                if neighbours[box]:
+                    xs[box] = sum(xs[other] for other in neighbours[box]) / len(neighbours[box])
+            layer.sort(key=xs.__getitem__)
+            _separate(layer, xs, widths)
+    left = min((x - width / 2 for x, width in zip(xs, widths, strict=True)), default=0)
+    return [x - left + _MARGIN for x in xs]
+
+
+def _separate(layer: list[int], xs: list[float], widths: list[float]) -> None:
+    """The least movement after which no boxes overlap: neighbours that would are pooled, and move as one."""
+    steps = ((widths[a] + widths[b]) / 2 + _COLUMN_GAP for a, b in itertools.pairwise(layer))
+    offsets = list(itertools.accumulate(steps, initial=0.0))
+    pools: list[tuple[float, int]] = []  # The sum of the shifts that its boxes want, and their number.
+    for box, offset in zip(layer, offsets, strict=False):
+        wanted, count = xs[box] - offset, 1
+        while pools and pools[-1][0] / pools[-1][1] > wanted / count:
+            wanted, count = wanted + pools[-1][0], count + pools.pop()[1]
+        pools.append((wanted, count))
+    shifts = (wanted / count for wanted, count in pools for _ in range(count))
+    for box, offset, shift in zip(layer, offsets, shifts, strict=False):
+        xs[box] = offset + shift
