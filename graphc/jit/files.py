@@ -17,7 +17,6 @@ from graphc.ir import primitives as prim
 from graphc.ir.errors import DTypeError, ShapeError, UnsupportedError, located
 from graphc.ir.graph import Block, Op, Value
 from graphc.ir.program import Program
-from graphc.jit.nests import Slot, fill
 from graphc.jit.static_function import to_static
 from graphc.jit.tracing import trace_for_export
 from graphc.nn.layer.layers import Layer
@@ -29,6 +28,7 @@ from graphc.ops.tracing import rebind, snapshot
 from graphc.static.inference import for_inference
 from graphc.static.input_spec import InputSpec
 from graphc.utils import unique_name
+from graphc.utils.nests import Slot, fill
 
 __all__ = ["TranslatedLayer", "load", "save"]
 
@@ -157,14 +157,7 @@ class TranslatedLayer(Layer):
 
         whole = Block()
         whole.ops, whole.results = program.block.ops, [*program.block.results, *program.updates.values()]
-        # A trace takes data that is older than itself for a variable, so the literals are made anew.
-        literals = {value: Value.concrete(value.array) for value in _operands(whole) if value.array is not None}
-        results = replay(whole.copy_into(Block(), literals), [], source=source)
+        results = replay(whole, [], source=source)
         for name, value in zip(program.updates, results[len(program.block.results) :], strict=True):
             rebind(self._variable(name), value)
         return map_leaves(self._model.outputs, lambda position: None if position is None else results[position])
-
-
-def _operands(block: Block) -> list[Value]:
-    inner = (value for op in block.walk() for part in op.blocks for value in part.results)
-    return [*block.results, *inner, *(value for op in block.walk() for value in op.inputs)]

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from graphc.utils.nests import Slot, fill, parts_of
-
-__all__ = ["Slot", "as_key", "fill"]
+from graphc.utils.nests import parts_of
 
 
 class _Identity:

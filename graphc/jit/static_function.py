@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphc.ir.errors import ArgumentError, DTypeError, UnsupportedError, located, user_location
+from graphc.ir.errors import ArgumentError, DTypeError, UnsupportedError, located, warn_at_user
 from graphc.ir.program import Program
 from graphc.jit.nests import as_key
 from graphc.jit.tracing import Trace, as_spec
@@ -108,8 +107,7 @@ def _spec_of(x: Tensor, declared: InputSpec | None) -> InputSpec:
         return spec
     fits = len(declared.shape) == x.ndim and all(a in (-1, b) for a, b in zip(declared.shape, x.sizes, strict=True))
     if not fits or declared.dtype not in (None, x.dtype):
-        message, where = f"the input {x.type} does not fit {declared}, so it is compiled on its own", user_location()
-        warnings.warn_explicit(message, UserWarning, where.file, where.line)
+        warn_at_user(f"the input {x.type} does not fit {declared}, so it is compiled on its own")
     if fits:
         spec.shape = declared.shape
     return spec

@@ -25,6 +25,13 @@ def test_every_dtype_and_layout(dtype, tmp_path):
     assert all(same(tensor.array, array) for tensor, array in zip(loaded, arrays, strict=True))
 
 
+def test_eager_dropout_resumes_from_a_saved_random_state(tmp_path):
+    graphc.save({"rng": graphc.get_rng_state()}, tmp_path / "state")
+    expected = graphc.nn.functional.dropout(graphc.ones([64])).tolist()
+    graphc.set_rng_state(graphc.load(tmp_path / "state")["rng"])
+    assert graphc.nn.functional.dropout(graphc.ones([64])).tolist() == expected
+
+
 def test_nested_values_keep_their_types():
     layer, file = graphc.nn.Linear(2, 3), io.BytesIO()
     plain = {1: (None, True, 2**80, -np.inf, 1j), ("k", 2): [b"\0", "é\udc80", {3}, graphc.int8, np.float32(0.1)]}
