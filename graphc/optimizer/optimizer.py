@@ -176,7 +176,7 @@ class Optimizer:
     ) -> Pairs:
         """The first half of `minimize`: (parameter, gradient) pairs. In eager mode, those of `loss.backward()`."""
         chosen: Any = parameters or (None if self._parameter_list is None else self._parameters())
-        if not _is_eager(loss):
+        if not is_eager(loss):
             return append_backward(loss, chosen, no_grad_set, callbacks)
         skipped = {item if isinstance(item, str) else item.name for item in no_grad_set or ()}
         return _eager_pairs(parameter for parameter in chosen or () if parameter.name not in skipped)
@@ -202,13 +202,13 @@ class Optimizer:
     def _apply(self, pairs: Pairs, startup: Program | None) -> list[Op]:
         if not pairs:
             return []
-        if _is_eager(pairs[0][1]):
+        if is_eager(pairs[0][1]):
             with eagerly(), using(grad_enabled=False):
                 self._update_all(pairs, core.scalar(self.get_lr(), DType.float64))
             return []
         frame = frame_of(pairs[0][1])
         start = len(frame.block.ops)
-        with using(grad_enabled=False, training_only=True, **_settings(frame, startup)):
+        with using(grad_enabled=False, training_only=True, **recording_settings(frame, startup)):
             self._update_all(pairs, self._rate_variable(frame.program))
         return frame.block.ops[start:]
 
@@ -285,7 +285,7 @@ class Optimizer:
         return found
 
 
-def _is_eager(x: object) -> bool:
+def is_eager(x: object) -> bool:
     return isinstance(x, Tensor) and x.value.block is None and (current_frame() is None or x.state_name is None)
 
 
@@ -293,7 +293,7 @@ def _eager_pairs(parameters: Iterable[Tensor]) -> Pairs:
     return [(p, p.grad) for p in parameters if not p.stop_gradient and p.grad is not None]
 
 
-def _settings(frame: Frame, startup: Program | None) -> dict[str, Any]:
+def recording_settings(frame: Frame, startup: Program | None) -> dict[str, Any]:
     """The mode in which updates go into the frame's Program, and new variables into its startup Program."""
     if mode.frame is not None and not mode.static:  # Under `to_static`, variables are eager tensors.
         return {"frame": frame}

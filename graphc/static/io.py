@@ -11,8 +11,9 @@ from graphc.files.disk import PathLike
 from graphc.files.objects import check_options, check_protocol
 from graphc.files.trees import Stored
 from graphc.ir.dtypes import Array
-from graphc.ir.errors import ArgumentError, DTypeError, located
+from graphc.ir.errors import ArgumentError, DTypeError, located, warn_at_user
 from graphc.ir.program import Program
+from graphc.ops import world
 from graphc.ops.mode import mode
 from graphc.ops.random_bits import RNG_STATE
 from graphc.ops.tensor import Tensor
@@ -24,7 +25,6 @@ from graphc.static.program_state import (
     read_state,
     require_program,
     set_state_dict,
-    warn,
     write_state,
 )
 from graphc.static.scope import global_scope
@@ -36,14 +36,17 @@ def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: A
     """Write the Program's state in the global Scope as a checkpoint.
 
     Parameters and buffers go to `model_path.pdparams`, the optimizer's state and the position of the random numbers
-    to `model_path.pdopt`. The two replace an earlier checkpoint as one.
+    to `model_path.pdopt`. The two replace an earlier checkpoint as one. In a distributed job only rank 0 writes, and
+    no rank waits for another.
     """
     check_protocol(protocol, configs)
     check_options(configs)
     variables = kept_variables(require_program(program))
     state = read_state(variables, global_scope())
     extras = {name: state.pop(name) for name, variable in variables.items() if is_extra(variable)}
-    pairs.write_checkpoint(model_path, state, extras)
+    job = world.joined()
+    if job is None or job.rank == 0:
+        pairs.write_checkpoint(model_path, state, extras)
 
 
 def load(
@@ -97,7 +100,7 @@ def save_inference_model(
     served, names = for_inference(require_program(program), feeds, fetches)
     added = names[len({feed.value for feed in feeds}) :]
     if added:
-        warn(f"the fetches also need {listed_names(added)}, which feed_vars does not list; the model takes it too")
+        warn_at_user(f"the fetches also need {listed_names(added)}, which is not in feed_vars; the model takes it too")
     variables = {name: variable for name, variable in kept_variables(served).items() if name != RNG_STATE}
     weights = {name: Stored(array, name) for name, array in read_state(variables, global_scope()).items()}
     outputs = list(range(len(fetches))) if len(fetches) > 1 else 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from graphc.files.trees import Stored
 from graphc.framework.variables import Parameter, Persistent
 from graphc.ir.dtypes import Array
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located, user_location
+from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located, warn_at_user
 from graphc.ir.graph import Value
 from graphc.ir.program import Program
 from graphc.ir.types import TensorType
@@ -89,12 +88,7 @@ def set_state_dict(self: Program, state_dict: Mapping[str, Any], scope: Scope | 
     write_state(kept_variables(self), state_dict, scope or global_scope(), "the dict")
     unused = [name for name in state_dict if name not in self.variables and name != RNG_STATE]
     if unused:
-        warn(f"the Program has no variable named {listed_names(unused)}, so that state is not set")
-
-
-def warn(message: str) -> None:
-    where = user_location()
-    warnings.warn_explicit(message, UserWarning, where.file, where.line)
+        warn_at_user(f"the Program has no variable named {listed_names(unused)}, so that state is not set")
 
 
 def _make_variable(name: str, type: TensorType, is_parameter: bool) -> Tensor:

@@ -1,3 +1,3 @@
 """Kernels that are written by hand, in the loop IR, for the primitives that do not fuse."""
 
-from graphc.runtime.kernels import cumulate, factorisations, sort  # noqa: F401
+from graphc.runtime.kernels import collectives, cumulate, factorisations, sort  # noqa: F401

@@ -13,6 +13,7 @@ from graphc.ir.primitives.algebra import (
     solve,
     solve_lower,
 )
+from graphc.ir.primitives.collectives import all_gather, all_reduce, barrier, broadcast_from
 from graphc.ir.primitives.control import check, cond, custom_gradient, fail_if, scan, while_
 from graphc.ir.primitives.elementwise import (
     abs_,
@@ -71,11 +72,12 @@ from graphc.ir.primitives.movement import (
 from graphc.ir.primitives.sources import constant, data, iota, pooled, read_size, size, state
 
 __all__ = [
-    "abs_", "add", "and_", "argsort", "atan2", "bitcast", "broadcast", "cast", "check", "complex_", "concat", "cond",
-    "constant", "contract", "cos", "cumulate", "custom_gradient", "data", "detach", "div", "eq", "erf", "exp", "expm1",
-    "fail_if", "flip", "floor", "floordiv", "gather", "geqrf", "gesdd", "heevd", "identity", "imag", "iota", "le",
-    "log", "log1p", "lt", "max_", "min_", "mod", "mul", "neg", "not_", "or_", "pad", "pooled", "potrf", "pow_",
-    "read_size", "real", "reduce", "reshape", "round_", "scan", "scatter", "select", "shl", "shr", "sin", "size",
-    "slice_", "solve", "solve_lower", "sqrt", "state", "sub", "tanh", "transpose", "while_", "window", "xor",
+    "abs_", "add", "all_gather", "all_reduce", "and_", "argsort", "atan2", "barrier", "bitcast", "broadcast",
+    "broadcast_from", "cast", "check", "complex_", "concat", "cond", "constant", "contract", "cos", "cumulate",
+    "custom_gradient", "data", "detach", "div", "eq", "erf", "exp", "expm1", "fail_if", "flip", "floor", "floordiv",
+    "gather", "geqrf", "gesdd", "heevd", "identity", "imag", "iota", "le", "log", "log1p", "lt", "max_", "min_", "mod",
+    "mul", "neg", "not_", "or_", "pad", "pooled", "potrf", "pow_", "read_size", "real", "reduce", "reshape", "round_",
+    "scan", "scatter", "select", "shl", "shr", "sin", "size", "slice_", "solve", "solve_lower", "sqrt", "state", "sub",
+    "tanh", "transpose", "while_", "window", "xor",
 ]
 # fmt: on

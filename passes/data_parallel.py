@@ -1,0 +1,136 @@
+"""Data parallelism: every rank runs one Program on its own batch, and all take the same step.
+
+Like autodiff, this pass appends ordinary ops to the user's Program. The gradients' collectives are inside composites,
+so a run that needs no update, and a clone for testing, do not wait for other ranks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from graphc.ir.dtypes import DType
+from graphc.ir.graph import Value
+from graphc.ir.program import Program
+from graphc.ir.sizes import Size
+from graphc.ir.types import TensorType
+from graphc.ops import core
+from graphc.ops.arithmetic import select
+from graphc.ops.collectives import gathered, summed, taken_from, widened
+from graphc.ops.composite import composite
+from graphc.ops.mode import using
+from graphc.ops.random_bits import RNG_STATE
+from graphc.ops.row_gradient import as_rows, from_rows
+from graphc.ops.symbolic import as_size
+from graphc.ops.tensor import Tensor
+from graphc.ops.tracing import rebind, recording
+
+BUCKET_BYTES = 32 << 20  # Each bucket costs a round trip, and no kernel fuses across it.
+RANK = "@rank"
+_STREAM_SPACING = 0xD1342543DE82EF95  # Any odd number that is no small multiple of the generator's own increment.
+
+
+def average_gradients(gradients: Sequence[Tensor], most_rows: Sequence[int | None], ranks: int) -> list[Tensor]:
+    """Each gradient's mean over the ranks. A sparse one stays sparse.
+
+    `most_rows` has, for each sparse gradient, the most ids that any rank has, or None if only a run can tell.
+    """
+    averages, dense = list(gradients), []
+    for position, (gradient, count) in enumerate(zip(gradients, most_rows, strict=True)):
+        sparse = as_rows(gradient)
+        if sparse is None:
+            dense.append(position)
+        else:
+            ids, rows = sparse
+            length = as_size(_most_rows(ids, ranks=ranks)) if count is None else count
+            averages[position] = from_rows(*_all_gather_rows(ids, rows, length=length, ranks=ranks), gradient.sizes[0])
+    for bucket in _buckets(dense, [gradient.type for gradient in gradients]):
+        means = _all_reduce_mean(*(gradients[position] for position in bucket), ranks=ranks)
+        for position, mean in zip(bucket, [means] if isinstance(means, Tensor) else means, strict=True):
+            averages[position] = mean
+    return averages
+
+
+def _buckets(positions: Sequence[int], types: Sequence[TensorType]) -> list[list[int]]:
+    """Groups of one dtype and at most BUCKET_BYTES, unless one gradient is larger by itself."""
+    buckets: list[list[int]] = []
+    filling: dict[DType, tuple[list[int], int]] = {}
+    for position in positions:
+        dtype, count = types[position].dtype, types[position].numel
+        assert isinstance(count, int)  # It is a variable's.
+        bucket, used = filling.get(dtype, ([], 0))
+        if not bucket or (used + count) * dtype.itemsize > BUCKET_BYTES:
+            bucket, used = [], 0
+            buckets.append(bucket)
+        bucket.append(position)
+        filling[dtype] = bucket, used + count
+    return buckets
+
+
+@composite
+def _all_reduce_mean(*gradients: Tensor, ranks: int) -> Tensor | tuple[Tensor, ...]:
+    if ranks == 1:
+        return gradients
+    total = summed(core.concat([core.reshape(widened(g), [g.count]) for g in gradients], 0), ranks)
+    means: list[Tensor] = []
+    start: Size = 0
+    for gradient in gradients:
+        own = core.reshape(core.slice_axis(total, 0, start, gradient.count), gradient.sizes)
+        means.append(core.cast(own / ranks, gradient.dtype))
+        start = start + gradient.count
+    return tuple(means)
+
+
+@composite
+def _most_rows(ids: Tensor, *, ranks: int) -> Tensor:
+    count = core.scalar(ids.sizes[0], DType.int64)
+    return count if ranks == 1 else core.reduce(gathered(count, ranks), "max")
+
+
+@composite
+def _all_gather_rows(ids: Tensor, rows: Tensor, *, length: Size, ranks: int) -> tuple[Tensor, Tensor]:
+    """All ranks' ids and their share of the mean. A rank with fewer than `length` pads with rows of zeros."""
+    ids, rows = core.pad_axis(ids, 0, 0, length, fill=-1), core.pad_axis(rows, 0, 0, length)
+    if ranks == 1:
+        return ids, rows
+    ids, rows = (core.reshape(gathered(x, ranks), (ranks * length, *x.sizes[1:])) for x in (ids, rows))
+    # Padding repeats an id that is there anyway, or a lazy optimizer would move a row that no rank has used.
+    return select(ids < 0, core.reduce(ids, "max"), ids), rows / ranks
+
+
+def copy_from_first_rank(variables: Iterable[Tensor], ranks: int) -> None:
+    """Give each variable rank 0's value: at once, or in the Program that is being recorded."""
+    with using(grad_enabled=False, training_only=False):
+        for variable in variables:
+            rebind(variable, taken_from(variable, 0, ranks))
+
+
+@composite
+def shift_stream(state: Tensor, rank: Tensor) -> Tensor:
+    """The state of the random generator that is `rank` streams further on."""
+    return state + core.cast(rank, DType.uint64) * _STREAM_SPACING
+
+
+def separate_random_streams(program: Program, rank: int) -> None:
+    """Make the random ops that the Program has so far draw other numbers on each rank.
+
+    The generator is shifted before them and back after them. So the state in the Scope, and in a checkpoint, belongs
+    to no rank, and a job of any size can continue from it.
+    """
+    ops = program.block.ops
+    start = max((position + 1 for position, op in enumerate(ops) if op.kind is shift_stream), default=0)
+    first = next((k for k in range(start, len(ops)) if any(v.watcher == RNG_STATE for v in ops[k].results)), None)
+    if first is None:
+        return
+    (shared,), generator, end = ops[first].results, program.variables[RNG_STATE], len(ops)
+    # Python supplies the rank, so that all ranks have the same IR and share their compiled code.
+    program.before_run[RANK] = lambda: rank
+    variable = Tensor(Value(TensorType(DType.int64, ())))
+    variable.state_name = RANK
+    with recording(program), using(grad_enabled=False, training_only=False):
+        own = shift_stream(Tensor(shared), variable).value
+        added = ops[end:]
+        for op in ops[first + 1 : end]:
+            op.inputs = [own if value is shared else value for value in op.inputs]
+        program.name_values()  # It finds new ops at the end only.
+        ops[first + 1 :] = added + ops[first + 1 : end]
+        rebind(generator, shift_stream(generator, -variable))
