@@ -1,6 +1,7 @@
 """Constant folding, algebraic simplification and common subexpression elimination.
 
-No rule changes a floating-point result, except that a small whole or half power becomes products and a root: `x * 0` and `x + 0` stay.
+No rule changes a floating-point result (`x * 0` and `x + 0` stay), except that a small whole or half power becomes
+products and a root.
 """
 
 from __future__ import annotations

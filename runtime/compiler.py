@@ -18,7 +18,8 @@ from graphc.passes.pipeline import PIPELINE, Context, Pass, run_passes
 from graphc.passes.shape_inference import Guard
 from graphc.passes.target import Target
 from graphc.runtime import cache, jit
-from graphc.runtime.driver import ENTRY, Generated, generate
+from graphc.runtime.driver import Generated, generate
+from graphc.runtime.entry import ENTRY
 from graphc.runtime.llvm_emitter import emit_module
 
 

@@ -84,7 +84,7 @@ class Evaluator:
 
 def _apply(call: Call, args: list[Val]) -> Val:
     if call.function == "div":
-        return floor_divide(*args, nonnegative=call.nonnegative)
+        return floor_divide(args[0], args[1], call.nonnegative)
     if call.function == "join":
         return functools.reduce(lambda a, b: ir.select(a == 1, b, a), args)
     if call.function == "repeats":

@@ -13,7 +13,7 @@ from graphc.ir.types import TensorType
 from graphc.passes.extract import Source
 from graphc.runtime import jit
 from graphc.runtime.compiler import Options, compile_source
-from graphc.runtime.driver import ENTRY
+from graphc.runtime.entry import ENTRY
 from graphc.runtime.store import Store, aligned_empty
 from graphc.runtime.workspace import Workspace, fenced_copy
 

@@ -258,8 +258,6 @@ class _FunctionEmitter:
         type, listed = self._result(instruction), ", ".join(map(_typed, (address, *operands)))
         if instruction.detail == "load":
             return f"load atomic {_type(type)}, {listed} seq_cst, align {type.dtype.itemsize}"
-        if instruction.detail == "cmpxchg":
-            return f"extractvalue {{{_type(type)}, i1}} {self._temporary(f'cmpxchg {listed} seq_cst seq_cst')}, 0"
         return f"atomicrmw {instruction.detail} {listed} seq_cst"
 
     def _emit_copy(self, instruction: Instruction, *args: Val) -> str:

@@ -400,7 +400,7 @@ def address_of(function: str) -> Val:
 
 
 def atomic(action: str, address: Val, *operands: ValLike) -> Val:
-    """A sequentially consistent "load", "xchg", "add", "and", "or" or "cmpxchg" (expected, new). Gives the old value."""
+    """A sequentially consistent "load", "xchg", "add", "and" or "or". Gives the old value."""
     type = Type(address.type.dtype)
     return emit("atomic", type, address, *(lift(operand, type) for operand in operands), detail=action)
 

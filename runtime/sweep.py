@@ -155,8 +155,8 @@ class Sweep:
                 }
                 for row, line in enumerate(lines):
                     self._body(VectorStep(line, along, left, lanes), {node: squares[node][row] for node in turned})
-            for row in ir.loop(top, top + lanes) if rest.literal != 0 else ():
-                line = at.inner({across: row})
+            for position in ir.loop(top, top + lanes) if rest.literal != 0 else ():
+                line = at.inner({across: position})
                 self._hoist(len(self.order) - 1, line)
                 for column in ir.loop(whole, columns.stop):
                     self._body(VectorStep(line, along, column, 1))

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 Size: TypeAlias = "int | Expr"
@@ -295,7 +295,7 @@ def stride_of(size: Size, atom: Atom) -> Size:
     return from_terms({tuple(a for a in factors if a is not atom): c for factors, c in terms if atom in factors})
 
 
-def _common_factors(size: Size, divisor: Size) -> list[Size]:
+def _common_factors(size: Size, divisor: Size) -> Sequence[Size]:
     """What the divisor may share with some terms of `size`: a number, or the stride of a loop counter."""
     if isinstance(divisor, int):
         return sorted({math.gcd(c, divisor) for c in terms_of(size).values()} - {1, divisor}, reverse=True)

@@ -29,9 +29,9 @@ class _Region:
         copies = [(position, step) for position, step in enumerate(self.steps) if isinstance(step, Copy)]
         for position, copy in copies:
             source, target = copy.source.root, copy.target.root
-            if self.may_move(source, target) and self.is_private(target) and self.touches[source][-1] == position:
-                if self.touches[target][0] == position:
-                    self.move(source, target)  # The copy takes over a buffer that nothing needs any more.
+            is_handed_over = self.may_move(source, target) and self.touches[source][-1] == position
+            if is_handed_over and self.is_private(target) and self.touches[target][0] == position:
+                self.move(source, target)  # The copy takes over a buffer that nothing needs any more.
         for position, copy in reversed(copies):  # State comes last, and gains most from being written in place.
             source, target = copy.source.root, copy.target.root
             if self.may_move(source, target) and self.target_is_free(source, target, position):

@@ -67,7 +67,7 @@ def _partition(kernel: Kernel, mentions: Counter[Buffer], target: Target) -> lis
     for nest, store in crossing:  # Adding up the tasks' parts must stay a small share of the work.
         terms = nest.points // max_size(store.buffer.count, 1)
         tasks = min_size(tasks, max_size(terms // 64, min_size(terms // 8, 2)))
-    for nest, store in crossing:
+    for nest, _ in crossing:
         in_turn = nest.axes[0].extent if nest.axes[1:] else chunks
         tasks = max_size(tasks, min_size(in_turn // LONGEST_FLOAT32_SUM, chunks))
     kernel.tasks = max_size(tasks, 1)
@@ -115,7 +115,7 @@ def _split_sum(kernel: Kernel, store: Store) -> Kernel:
 
 
 class Blocks(NamedTuple):
-    """A product's result has `tiles` by `panels` register tiles, which are shared evenly by `down` by `across` tasks."""
+    """A product's result has `tiles` by `panels` register tiles, shared evenly by `down` by `across` tasks."""
 
     down: Size
     across: Size

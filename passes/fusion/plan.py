@@ -57,7 +57,7 @@ class Product(NamedTuple):
     """sum over k of left[batch, row, k] * right[batch, k, column], for a nest whose axes are (batch, row, column).
 
     K is a number of segments, each a run of steps. The left operand may have any layout that is linear within a run.
-    The right one is read in panels, each a vector or a few wide, and is linear in `depth`, which counts through all runs.
+    The right one is read in panels a few vectors wide, and is linear in `depth`, which counts through all runs.
     """
 
     dtype: DType

@@ -83,7 +83,7 @@ def lower_contraction(builder: Builder, type: TensorType, x: Field, y: Field, ba
 
 
 def _left_operand(x: Field, outer: Shape, rows: Shape, summed: Shape) -> tuple[Access, Axis, Axis, Size] | None:
-    """How to read `x` in place, with the axes of K, and the position along K that they stand for. None if one cannot."""
+    """How to read `x` in place, if one can: the access, the axes of K, and the position that they stand for."""
     entry, row, ks = axis(0, product(outer), "b"), axis(0, product(rows), "m"), provisional_axes(summed)
     value = x.at([*unflatten(entry.size, outer), *unflatten(row.size, rows), *point_of(ks)])
     if value.op != "load" or value.args:

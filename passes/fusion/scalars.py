@@ -18,7 +18,7 @@ _SERIALS = itertools.count()
 
 
 class Buffer:
-    """A flat array. Its role is "feed", "state", "pooled", "constant" or "fetch", or "temporary" if the plan owns it."""
+    """A flat array. Its role is "feed", "state", "pooled", "constant", "fetch" or "temporary"."""
 
     def __init__(self, dtype: DType, count: Size, role: str = "temporary", source: Any = None) -> None:
         self.dtype, self.count, self.role = dtype, count, role

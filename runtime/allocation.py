@@ -1,0 +1,93 @@
+"""The code by which a run gets its memory: on entry what it can, and the rest just before it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from graphc.ir.dtypes import DType
+from graphc.ir.sizes import Size, ceil_div, terms_of, total
+from graphc.passes.fusion.memory import ALIGNMENT
+from graphc.passes.fusion.partition import THREADS
+from graphc.passes.fusion.plan import Plan, Step
+from graphc.passes.fusion.scalars import Buffer
+from graphc.runtime import loopir as ir
+from graphc.runtime.cells import Cells
+from graphc.runtime.evaluator import Evaluator
+from graphc.runtime.support import ARRAY_DATA
+
+_LARGE_FETCH = 128 << 10  # From here on, malloc would map fresh pages for each run.
+_LARGEST_BUFFER = 2.0**56
+
+
+class Allocator:
+    def __init__(self, plan: Plan, cells: Cells) -> None:
+        self.plan, self.cells, self.memory = plan, cells, cells.memory
+
+    def on_entry(self, scratch_sizes: Iterable[Size]) -> None:
+        cells, early = self.cells, [size for size in dict.fromkeys(scratch_sizes) if not self.plan.is_late(size)]
+        sizes = dict.fromkeys(buffer.root.bytes for step in self.plan.steps for buffer in step.writes)
+        self.refuse_overflow(size for size in sizes if not self.plan.is_late(size))
+        for position, (buffer, _) in enumerate(self.plan.fetches):
+            if not self.is_late_fetch(buffer):
+                self.make_fetch(position)
+        self.reserve("kept", total(self.memory.kept.slots))
+        self.reserve("arena", total(self.memory.arena.slots))
+        for slot, start in enumerate(cells.starts["arena"][:-1]):
+            if not isinstance(start, int):
+                cells.at("slot", slot)[0] = cells.get("region", "arena") + cells.size(start)
+        self.reserve_scratch(max((size for size in early if isinstance(size, int)), default=0))
+        for size in early:
+            if not isinstance(size, int):
+                self.reserve_scratch(size)
+
+    def before(self, step: Step, scratch_bytes: Size = 0) -> None:
+        for buffer in dict.fromkeys(buffer.root for buffer in step.writes):
+            if buffer in self.memory.late.slot_of:
+                self.refuse_overflow([buffer.bytes])
+                self.reserve(self.memory.late.slot_of[buffer], buffer.bytes)
+            elif self.is_late_fetch(buffer):
+                self.make_fetch(buffer.source)
+        if self.plan.is_late(scratch_bytes):
+            self.reserve_scratch(scratch_bytes)
+
+    def is_late_fetch(self, buffer: Buffer) -> bool:
+        return buffer.role == "fetch" and any(map(self.plan.is_late, self.plan.fetches[buffer.source][1].shape))
+
+    def refuse_overflow(self, sizes: Iterable[Size]) -> None:
+        """A size that does not fit in an int64 must not wrap around to a small allocation."""
+        at = Evaluator(self.cells)
+        for size in sizes:
+            if not isinstance(size, int) or size > _LARGEST_BUFFER:
+                magnitude = ir.const(0.0, ir.F64)
+                for monomial, coefficient in terms_of(size).items():
+                    term = ir.const(float(abs(coefficient)), ir.F64)
+                    for atom in monomial:
+                        term = term * at.atom(atom).to(DType.float64)
+                    magnitude = magnitude + term
+                with ir.when(magnitude > _LARGEST_BUFFER, rarely=True):
+                    self.cells.call_back("grow", -1, -1)
+
+    def make_fetch(self, position: int) -> None:
+        (buffer, type), cells = self.plan.fetches[position], self.cells
+        small, large = (cells.get(name, position, type.dtype.name) for name in ("empty", "recycled"))
+        maker = ir.select(cells.size(buffer.bytes) < _LARGE_FETCH, small, large)
+        array = cells.call_back(maker, *map(cells.size, type.shape))
+        cells.at("fetch", position)[0] = array[ARRAY_DATA]
+        gil = ir.call("PyGILState_Ensure", ir.I32) if self.is_late_fetch(buffer) else None
+        ir.call("PyList_SetItem", ir.I32, cells.get("results").view(ir.BYTES), position, array)
+        if gil is not None:
+            ir.call("PyGILState_Release", None, gil)
+
+    def reserve(self, region: Hashable, size: Size) -> None:
+        """Have a region of at least this many bytes. If it has to grow, its content is lost."""
+        if size != 0:
+            needed, capacity = self.cells.size(size), self.cells.number("capacity", region)
+            self.cells.number("region", region)
+            with ir.when(needed > self.cells.get("capacity", region), rarely=True):
+                self.cells.call_back("grow", capacity, needed)
+
+    def reserve_scratch(self, size: Size) -> None:
+        if size != 0:
+            self.reserve("scratch", ceil_div(size, ALIGNMENT) * ALIGNMENT * THREADS.size)
+            each = self.cells.get("capacity", "scratch") // self.cells.size(THREADS.size)
+            self.cells.at("scratch spacing")[0] = each & -ALIGNMENT

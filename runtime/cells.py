@@ -1,0 +1,101 @@
+"""The cells of a workspace: one array of int64 that holds every address and size that a run needs.
+
+A cell's key is a size, or a name with its details. `workspace.py` fills those that refer to Python objects.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from graphc.ir.sizes import Atom, Call, Size, Symbol
+from graphc.ir.types import MAX_RANK
+from graphc.passes.fusion.memory import MemoryPlan
+from graphc.passes.fusion.partition import THREADS
+from graphc.passes.fusion.scalars import Buffer
+from graphc.runtime import loopir as ir
+from graphc.runtime.evaluator import Evaluator
+from graphc.runtime.loopir import Val
+from graphc.runtime.pool import WORDS
+
+_ALIASES: dict[Hashable, tuple[str, ...]] = {THREADS: ("threads",), "scratch": ("region", "scratch")}
+
+
+class Cells:
+    """Numbers the cells as they are first mentioned, and reads and writes them in the function being built."""
+
+    base: Val
+
+    def __init__(self, memory: MemoryPlan, fed: frozenset[Symbol]) -> None:
+        self.memory, self.known_on_entry = memory, fed | {THREADS}
+        self.numbers: dict[tuple[Hashable, ...], int] = {("argument", k): k for k in range(MAX_RANK)}
+        self.starts = {
+            name: list(itertools.accumulate([0, *getattr(memory, name).slots])) for name in ("arena", "kept")
+        }
+        self.has_sizes = True  # Whether the sizes that follow from the feeds' are in their cells by now.
+
+    @contextmanager
+    def function(self, name: str, types: Sequence[ir.Type] = ()) -> Iterator[list[Val]]:
+        """Build a function of the cells and further parameters, which returns 0 if the run is to end."""
+        outer = self.base
+        with ir.current_module().function(name, [WORDS, *types], ir.I64) as (self.base, *params):
+            yield params
+            ir.give(1)
+        self.base = outer
+
+    def number(self, *key: Hashable) -> int:
+        return self.numbers.setdefault(key, len(self.numbers))
+
+    def at(self, *key: Hashable) -> Val:
+        return self.base + self.number(*key)
+
+    def get(self, *key: Hashable) -> Val:
+        return self.at(*key)[0]
+
+    def described(self) -> list[list[Any]]:
+        return [[number, *key] for key, number in self.numbers.items() if not isinstance(key[0], Atom)]
+
+    def derived_sizes(self) -> list[Call]:
+        return [key[0] for key in self.numbers if isinstance(key[0], Call)]
+
+    def locate(self, item: Hashable) -> tuple[int, int]:
+        """The cell that holds a size or a base address, and the offset from that address."""
+        if not isinstance(item, Buffer):
+            return self.number(*_ALIASES.get(item, (item,))), 0
+        if item.role != "temporary":
+            return self.number(item.role, item.source), 0
+        if item in self.memory.late.slot_of:
+            return self.number("region", self.memory.late.slot_of[item]), 0
+        name = "kept" if item in self.memory.kept.slot_of else "arena"
+        slot = getattr(self.memory, name).slot_of[item]
+        start = self.starts[name][slot]
+        return (self.number("region", name), start) if isinstance(start, int) else (self.number("slot", slot), 0)
+
+    def address(self, buffer: Buffer) -> Val:
+        if buffer.root.role == "constant":
+            return ir.table(buffer.root.source, buffer.dtype)
+        cell, offset = self.locate(buffer.root)
+        return self.base[cell].view(ir.BYTES) + offset
+
+    def provided(self, atom: Atom) -> Val | None:
+        is_ready = isinstance(atom, Symbol) or (self.has_sizes and atom.symbols <= self.known_on_entry)
+        return self.base[self.locate(atom)[0]] if is_ready else None
+
+    def size(self, size: Size) -> Val:
+        return Evaluator(self).size(size)
+
+    def call_back(self, function: Val | str, *numbers: ir.ValLike) -> Val:
+        """Call a Python function of the workspace on a tuple of ints, and end the run if it raises.
+
+        The functions that are not called for a result return None, whose reference is not worth releasing.
+        """
+        arguments = self.at("argument", 0)
+        for position, number in enumerate(numbers):
+            arguments[position] = number
+        callee = self.get(function) if isinstance(function, str) else function
+        result: Val = ir.call("graphc_invoke", WORDS, callee, arguments, len(numbers))
+        with ir.when(result.view(ir.I64) == 0, rarely=True):
+            ir.give(0)
+        return result

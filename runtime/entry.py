@@ -1,0 +1,81 @@
+"""The entry point of a compiled Program: a Python function in native code.
+
+It takes a tuple of arrays and returns the list of fetches, or None if the arrays are not exactly what the code was
+compiled for. Whatever needs Python, such as memory or an error, it gets by calling back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from graphc.ir.sizes import Size, Symbol, as_symbol
+from graphc.ir.types import TensorType
+from graphc.passes.shape_inference import Guard
+from graphc.runtime import loopir as ir
+from graphc.runtime.cells import Cells
+from graphc.runtime.evaluator import Evaluator
+from graphc.runtime.loopir import Val
+from graphc.runtime.pool import WORDS
+from graphc.runtime.support import ARRAY_DATA, ARRAY_SHAPE
+
+ENTRY = "entry"
+
+
+def define_entry(
+    module: ir.Module,
+    cells: Cells,
+    feeds: Sequence[tuple[str, TensorType]],
+    guards: Sequence[Guard],
+    fetch_count: int,
+    run: Callable[[], None],
+) -> None:
+    """`run` builds all that happens between accepting the feeds and returning."""
+    with module.function(ENTRY, [WORDS, WORDS], WORDS) as (workspace, arrays):
+        cells.base = ir.call("PyLong_AsVoidPtr", WORDS, workspace)
+        with cells.function("run"):
+            run()
+        with cells.function("take_feeds", [WORDS]) as (given,):  # Last, when it is known which sizes the rest uses.
+            _take_feeds(cells, given, feeds, guards)
+        with ir.when(ir.call("take_feeds", ir.I64, cells.base, arrays) == 0):
+            none = cells.get("none").view(WORDS)
+            ir.call("Py_IncRef", None, none)
+            ir.give(none)
+        results, thread = ir.call("PyList_New", WORDS, fetch_count), cells.at("thread state")
+        cells.at("results")[0] = results.view(ir.I64)
+        with ir.when(results.view(ir.I64) != 0):
+            succeeded = ir.call("run", ir.I64, cells.base)
+            with ir.when(thread[0] != 0):
+                ir.call("PyEval_RestoreThread", None, thread[0])
+                thread[0] = 0
+            with ir.when(succeeded != 0):
+                ir.give(results)
+            ir.call("Py_DecRef", None, results)
+        ir.give(0)
+
+
+def _take_feeds(cells: Cells, arrays: Val, feeds: Sequence[tuple[str, TensorType]], guards: Sequence[Guard]) -> None:
+    cells.has_sizes = False
+    known: set[Symbol] = set()
+    conditions: list[tuple[Val, Size]] = []
+    for position, (name, type) in enumerate(feeds):
+        array = ir.call("PyTuple_GetItem", WORDS, arrays, position)
+        wanted = (cells.get("ndarray"), cells.get("dtype", type.dtype.name), type.rank)
+        with ir.when(ir.call("graphc_accepts", ir.I64, array, *wanted) == 0):
+            ir.give(0)
+        cells.at("feed", name)[0] = array[ARRAY_DATA]
+        for axis, size in enumerate(type.shape):
+            actual, symbol = array[ARRAY_SHAPE].view(WORDS)[axis], as_symbol(size)
+            if symbol is None or symbol in known:
+                conditions.append((actual, size))
+            else:
+                known.add(symbol)
+                cells.at(symbol)[0] = actual
+    at, valid = Evaluator(cells), ir.const(True, ir.BOOL)
+    for actual, size in conditions:
+        valid &= actual == at.size(size)
+    for relation, left, right in guards:
+        valid &= at.size(left) == at.size(right) if relation == "equal" else at.size(left) <= at.size(right)
+    with ir.when(~valid):
+        ir.give(0)
+    for atom in cells.derived_sizes():
+        cells.at(atom)[0] = at.atom(atom)
