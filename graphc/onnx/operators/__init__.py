@@ -3,6 +3,7 @@
 from graphc.onnx.operators import (  # noqa: F401
     control,
     creation,
+    detection,
     elementwise,
     indexing,
     normalization,
@@ -10,6 +11,8 @@ from graphc.onnx.operators import (  # noqa: F401
     reductions,
     resampling,
     shapes,
+    signals,
+    softmax,
     windows,
 )
 from graphc.onnx.operators.registry import CONVERTERS

@@ -36,7 +36,7 @@ def _uncapped(x: Tensor, other: Tensor) -> Tensor:
     for axis in range(-min(x.ndim, other.ndim), 0):
         if _is_capped(shape[axis], other.sizes[axis]):
             shape[axis] = other.sizes[axis]
-    return with_shape(x, shape, "a slice of a table that is too short")
+    return with_shape(x, shape, "an operand that is cut from a shorter tensor")
 
 
 def _broadcasting(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -87,7 +87,7 @@ convert_each(And=operator.and_, Or=operator.or_, Xor=operator.xor, Not=operator.
 convert_each(BitwiseAnd=operator.and_, BitwiseOr=operator.or_, BitwiseXor=operator.xor, BitwiseNot=operator.invert)
 convert_each(Identity=lambda x: x, Neg=operator.neg, Abs=operator.abs, Sign=sign, Reciprocal=ops.reciprocal)
 convert_each(Floor=ops.floor, Ceil=ops.ceil, Round=ops.round, IsNaN=ops.isnan, Sqrt=ops.sqrt)
-convert_each(Exp=ops.exp, Expm1=ops.expm1, Log=ops.log, Log1p=ops.log1p, Erf=lambda x: core.cast(ops.erf(x), x.dtype))
+convert_each(Exp=ops.exp, Expm1=ops.expm1, Log1p=ops.log1p, Erf=lambda x: core.cast(ops.erf(x), x.dtype))
 convert_each(Sin=ops.sin, Cos=ops.cos, Tan=ops.tan, Asin=ops.asin, Acos=ops.acos, Atan=ops.atan)
 convert_each(Sinh=ops.sinh, Cosh=ops.cosh, Tanh=ops.tanh, Asinh=ops.asinh, Acosh=ops.acosh, Atanh=ops.atanh)
 convert_each(

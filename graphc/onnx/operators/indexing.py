@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from graphc.ir.dtypes import DType
-from graphc.nn.functional.support import along, one_of
+from graphc.nn.functional.support import along, one_of, widen
 from graphc.onnx import operands
 from graphc.onnx.operators.registry import converts
 from graphc.ops import core, manipulation
@@ -17,8 +19,13 @@ from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import eagerly
 
 
-def _scatter_mode(reduction: str) -> str:
-    return "set" if one_of(reduction, ("none", "add", "mul", "max", "min"), "reduction") == "none" else reduction
+def _scatter(x: Tensor, updates: Tensor, indices: Sequence[Tensor], reduction: str) -> Tensor:
+    if one_of(reduction, ("none", "add", "mul", "max", "min", "mean"), "reduction") != "mean":
+        return core.scatter(x, updates, *indices, mode="set" if reduction == "none" else reduction)
+    wide = widen(x).dtype if x.dtype.is_float else DType.int64 if x.dtype.itemsize < 8 else x.dtype
+    total = core.scatter(core.cast(x, wide), core.cast(updates, wide), *indices, mode="add")
+    count = core.scatter(core.full(x.sizes, 1, wide), core.full(updates.sizes, 1, wide), *indices, mode="add")
+    return core.cast(total / count if wide.is_float else total // count, x.dtype)
 
 
 @converts("Gather")
@@ -48,12 +55,15 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none") -> Tensor:
     axis = as_axis(axis, x.ndim)
     where = [indices if other == axis else core.positions(indices.sizes, other) for other in range(x.ndim)]
-    return core.scatter(x, updates, *map(checked_index, where, x.sizes), mode=_scatter_mode(reduction))
+    return _scatter(x, updates, list(map(checked_index, where, x.sizes)), reduction)
 
 
 @converts("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    return core.scatter(x, updates, *coordinates(x, indices), mode=_scatter_mode(reduction))
+    if indices.sizes[-1] == 0:  # An empty index stands for the whole tensor.
+        everywhere = core.full(indices.sizes[:-1], 0, DType.int64)
+        return core.reshape(_scatter(core.insert_axes(x, [0]), updates, [everywhere], reduction), x.sizes)
+    return _scatter(x, updates, coordinates(x, indices), reduction)
 
 
 @converts("TensorScatter")

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 
 from graphc import linalg
 from graphc.ir.dtypes import DType
-from graphc.nn import functional as F
 from graphc.nn.functional.support import mean, require_rank, widen, widened
 from graphc.onnx.operands import Integers, integers, with_axes
 from graphc.onnx.operators.registry import convert_each, converts
@@ -75,23 +74,8 @@ def _cumulating(mode: str, neutral: int) -> Callable[..., Tensor]:
     return convert
 
 
-def _rowwise(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
-    def convert(x: Tensor, *, axis: int, version: int) -> Tensor:
-        axis = as_axis(axis, x.ndim)
-        if version >= 13:
-            return function(x, axis)
-        return core.reshape(function(core.flatten_axes(x, range(axis, x.ndim)), axis), x.sizes)
-
-    return convert
-
-
-def _hardmax(x: Tensor, axis: int) -> Tensor:
-    return core.cast(core.positions(x.sizes, axis) == manipulation.argmax(x, axis, keepdim=True), x.dtype)
-
-
 convert_each(ArgMax=_locating(manipulation.argmax), ArgMin=_locating(manipulation.argmin))
 convert_each(CumSum=_cumulating("add", 0), CumProd=_cumulating("mul", 1))
-convert_each(Softmax=_rowwise(F.softmax), LogSoftmax=_rowwise(F.log_softmax), Hardmax=_rowwise(_hardmax))
 convert_each(MatMul=matmul, Det=widened(linalg.det), Einsum=lambda *operands, equation: einsum(equation, *operands))
 
 
@@ -104,7 +88,6 @@ def gemm(
             x if factor == 1 else x * int(factor) if factor.is_integer() and x.dtype.is_integer else _floats(x) * factor
         )
 
-    require_rank(a, 2, "A")
     require_rank(b, 2, "B")
     y = scaled(matmul(widen(a), widen(b), bool(transA), bool(transB)), alpha)
     if c is not None and beta:

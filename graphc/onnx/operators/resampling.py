@@ -201,3 +201,19 @@ def grid_sample(x: Tensor, grid: Tensor, *, align_corners: int, mode: str, paddi
         read = core.gather(pixels, batch, *(_whole(place) for place, _ in corner))  # It clamps, as "border" does.
         total = total + read * core.insert_axes(core.cast(weight, read.dtype), [weight.ndim])
     return core.cast(core.move_axes(total, [x.ndim - 1], [1]), x.dtype)
+
+
+@converts("AffineGrid")
+def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int) -> Tensor:
+    shape, matrix = operands.sizes(size)[2:], widen(theta)
+
+    def column(position: int) -> Tensor:
+        entries = core.slice_axis(matrix, 2, position, 1)
+        return core.reshape(entries, (theta.sizes[0], *[1] * len(shape), len(shape)))
+
+    grid = column(len(shape))
+    for axis, count in enumerate(shape):
+        steps, extent = along(core.cast(core.iota(count), matrix.dtype), axis + 1, grid.ndim), _real(count)
+        unit = steps * 2 / maximum(extent - 1, 1) if align_corners else (steps * 2 + 1) / extent
+        grid = grid + (unit - 1) * column(len(shape) - 1 - axis)
+    return core.cast(grid, theta.dtype)

@@ -136,12 +136,20 @@ def pad(
     amounts, listed = integers(pads), integers(range(x.ndim) if axes is None else axes)
     sides = [by_axis(listed, side, [0] * x.ndim) for side in (amounts[: len(listed)], amounts[len(listed) :])]
     before, after = ([positive_part(amount) for amount in side] for side in sides)
-    for axis, (first, last) in enumerate(zip(*sides, strict=True)):
-        start = positive_part(-first)
-        x = core.slice_axis(x, axis, start, x.sizes[axis] - start - positive_part(-last))
+
+    def cropped(x: Tensor) -> Tensor:
+        for axis, (first, last) in enumerate(zip(*sides, strict=True)):
+            start = positive_part(-first)
+            x = core.slice_axis(x, axis, start, x.sizes[axis] - start - positive_part(-last))
+        return x
+
+    x = (
+        x if mode == "constant" else cropped(x)
+    )  # Cropping may remove a constant fill, but what it removes is not copied.
     shape = [first + size + last for first, size, last in zip(before, x.sizes, after, strict=True)]
     if mode == "constant":
-        return core.pad(x, before, shape, fill=operands.scalar(value) if isinstance(value, Tensor) else value or 0)
+        fill = operands.scalar(value) if isinstance(value, Tensor) else value or 0
+        return cropped(core.pad(x, before, shape, fill=fill))
     for axis, size in enumerate(x.sizes):
         if shape[axis] != size:
             index = core.iota(shape[axis]) - before[axis]  # For "edge", `take` clamps it.

@@ -165,6 +165,9 @@ def max_pool(x: Tensor, *, storage_order: int, ceil_mode: int = 0, outputs: int,
 @widened
 def average_pool(x: Tensor, *, count_include_pad: int, ceil_mode: int = 0, **attributes: Any) -> Tensor:
     x, sliding, counts = _slide(x, _sliding(**attributes), ceil_mode)
+    if ceil_mode and count_include_pad and max(sliding.dilations) > 1:
+        # ONNX Runtime and onnx's own evaluator divide a window that overhangs by different numbers.
+        raise located(UnsupportedError, "dilations are not supported together with ceil_mode and count_include_pad")
     total = core.reduce(sliding.windows(x, counts, 0), "add", _taps(x))
     counted = sliding.padded(x.sizes[2:]) if count_include_pad else x.sizes[2:]
     if not ceil_mode and list(counted) == sliding.padded(x.sizes[2:]):
