@@ -19,7 +19,8 @@ from graphc.ops.composite import composite
 from graphc.ops.math import standard_normal, uniform
 from graphc.ops.mode import using
 from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, rebind
+from graphc.ops.tracing import apply
+from graphc.ops.views import assign
 
 Sizes = tuple[int, ...]
 
@@ -40,7 +41,7 @@ class Initializer:
             param.restart_as(lambda: self.sample(shape, dtype))
         else:
             with using(grad_enabled=False):
-                rebind(param, self.sample(shape, dtype))
+                assign(param, self.sample(shape, dtype))
 
 
 class Constant(Initializer):

@@ -18,6 +18,7 @@ from graphc.ops.mode import mode, using
 from graphc.ops.state import create_variable
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import eagerly, rebind, recording
+from graphc.ops.views import assign
 from graphc.utils import unique_name
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Persistent(Tensor):
         """Take the value `initial()`: now, or in static mode whenever the startup Program runs."""
         if self._startup is None:
             with eagerly(), using(grad_enabled=False):
-                rebind(self, initial())
+                assign(self, initial())
             return
         self._startup = self._startup[0], initial
         with recording(self._startup[0]), using(grad_enabled=False, training_only=False):

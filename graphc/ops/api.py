@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -19,7 +19,8 @@ from graphc.ops.arithmetic import select
 from graphc.ops.composite import composite
 from graphc.ops.symbolic import symbolic_elements
 from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, current_frame, read, rebind
+from graphc.ops.tracing import apply, current_frame, read
+from graphc.ops.views import assign
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,7 +42,7 @@ def public(
     It gains a trailing `name` that names its result and a keyword `out` that is rebound to it (unless it declares
     them, to fix their position), and the `aliases` for its keywords beside `input`, `other` and `dim`. An argument
     annotated as exactly `Tensor` is checked to be one. `method` attaches it to Tensor, and `in_place` also attaches
-    `<name>_`, which rebinds the first argument. `usual_aliases=False` refuses those three, for an op that means
+    `<name>_`, which writes to the first argument. `usual_aliases=False` refuses those three, for an op that means
     something else in the libraries that spell its arguments so.
     """
 
@@ -60,19 +61,26 @@ def public(
         renames = (renames if usual_aliases else {}) | dict(aliases or {})
         declared = {"name", "out"} & set(signature.parameters)
 
+        checked = [(positional.index(key), key) for key in tensors]
+
         def _call(*args: Any, **kwargs: Any) -> Any:
+            if not kwargs and len(args) < len(positional) and not declared:  # Most calls: nothing to sort out.
+                for position, key in checked:
+                    if position < len(args):
+                        _require_tensor(args[position], key)
+                return _deliver(function(*args), args, None, None)
             for alias in renames.keys() & kwargs.keys():
                 if renames[alias] in kwargs or renames[alias] in positional[: len(args)]:
                     raise located(ArgumentError, f"{alias!r} and {renames[alias]!r} are the same argument; pass one")
                 kwargs[renames[alias]] = kwargs.pop(alias)
             given = dict(zip(positional, args, strict=False)) | kwargs
             for key in tensors:
-                if key in given and not isinstance(given[key], Tensor):
-                    raise located(DTypeError, f"{key} must be a Tensor, not {type(given[key]).__name__}")
+                if key in given:
+                    _require_tensor(given[key], key)
             if len(args) == len(positional) and not variadic and "name" not in declared:
                 args = args[:-1]
             result = function(*args, **{k: v for k, v in kwargs.items() if k in declared or k not in ("name", "out")})
-            return _deliver(result, given, given.get("name"), given.get("out"))
+            return _deliver(result, given.values(), given.get("name"), given.get("out"))
 
         _call.__code__ = _call.__code__.replace(co_name=function.__name__)  # Errors name the op after its frame.
         op = functools.wraps(function)(_call)
@@ -80,27 +88,49 @@ def public(
         if method:
             setattr(Tensor, function.__name__, op)
         if in_place:
-            setattr(
-                Tensor, f"{function.__name__}_", lambda self, *args, **kwargs: rebind(self, op(self, *args, **kwargs))
-            )
+            in_place_form(op)
         return op
 
     return decorate
 
 
-def _deliver(result: Any, given: dict[str, Any], name: object, out: Any) -> Any:
-    if isinstance(result, list | tuple) and all(isinstance(part, Tensor) for part in result):
+def _require_tensor(argument: object, name: str) -> None:
+    if not isinstance(argument, Tensor):
+        raise located(DTypeError, f"{name} must be a Tensor, not {type(argument).__name__}")
+
+
+def _overwrite(x: Tensor, result: Tensor) -> Tensor:
+    extra = result.ndim - x.ndim
+    stretched = extra >= 0 and any(a == 1 != b for a, b in zip((1,) * extra + x.sizes, result.sizes, strict=True))
+    if stretched or result.ndim > max(x.ndim, 1):
+        raise located(ShapeError, f"the result is {result.type}, which does not fit in place of {x.type}")
+    return assign(x, result)
+
+
+def in_place_form(
+    op: Callable[..., Any], write: Callable[[Tensor, Tensor], Tensor] = _overwrite
+) -> Callable[..., Tensor]:
+    """Attach and return the method `<op>_`, which passes its first argument and the result to `write`."""
+
+    def _call(x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        return write(x, op(x, *args, **kwargs))
+
+    _call.__name__ = _call.__qualname__ = f"{op.__name__}_"
+    _call.__code__ = _call.__code__.replace(co_name=_call.__name__)
+    _call.__doc__ = f"`{op.__name__}`, with the result assigned to `x`."
+    setattr(Tensor, _call.__name__, _call)
+    return _call
+
+
+def _deliver(result: Any, given: Collection[Any], name: object, out: Any) -> Any:
+    if isinstance(result, (list, tuple)) and all(isinstance(part, Tensor) for part in result):
         outs = [None] * len(result) if out is None else out
         parts = [_deliver(part, given, name, target) for part, target in zip(result, outs, strict=True)]
         return result._make(parts) if hasattr(result, "_make") else type(result)(parts)
     if not isinstance(result, Tensor):
         return result
     # A result is a tensor of its own: naming it or assigning to it must not reach an argument.
-    borrowed = any(
-        result is argument or (isinstance(argument, list | tuple) and any(result is part for part in argument))
-        for argument in given.values()
-    )
-    if borrowed or (result.value.block is None and current_frame() is not None):
+    if _is_among(result, given) or (result.value.block is None and current_frame() is not None):
         result = apply(prim.identity, result)
     if name is not None:
         result.name = str(name)
@@ -109,7 +139,14 @@ def _deliver(result: Any, given: dict[str, Any], name: object, out: Any) -> Any:
     if not isinstance(out, Tensor) or out.dtype is not result.dtype:
         found = out.dtype.name if isinstance(out, Tensor) else type(out).__name__
         raise located(DTypeError, f"out must be a {result.dtype.name} Tensor, not {found}")
-    return rebind(out, result)
+    return assign(out, result)
+
+
+def _is_among(tensor: Tensor, arguments: Collection[Any]) -> bool:
+    for argument in arguments:
+        if argument is tensor or (isinstance(argument, (list, tuple)) and id(tensor) in map(id, argument)):
+            return True
+    return False
 
 
 def as_int(number: Any, what: str = "an axis") -> int:

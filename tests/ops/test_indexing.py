@@ -149,3 +149,36 @@ def test_bad_keys(key, error, words):
 def test_an_index_beyond_a_run_time_size_raises(function):
     with pytest.raises(ValueError, match=r"etitem: .*4"):
         run_compiled(function, X, unknown=[0])
+
+
+def test_in_place_ops_and_set_value_reach_views():
+    x = graphc.zeros([2, 3])
+    row, transposed = x[1], x.T
+    x[0].add_(graphc.ones([3]))
+    x[1, 1:].set_value(np.array([4, 5], "float32"))
+    x.scale_(2.0)
+    graphc.assign(graphc.full([2], 7.0), x[:, 0])
+    assert x.tolist() == transposed.T.tolist() == [[7, 2, 2], [7, 8, 10]]
+    assert row.tolist() == [7, 8, 10]
+
+
+def test_a_parameter_is_written_through_a_view_of_its_data():
+    weight = graphc.create_parameter([2, 2], "float32", default_initializer=graphc.nn.initializer.Constant(1))
+    weight.detach()[0][1:].zero_()
+    weight[1].fill_(3)
+    assert weight.tolist() == [[1, 0], [3, 3]]
+    assert weight.is_leaf and not weight.stop_gradient
+
+
+def test_transposing_a_view_in_place_leaves_its_base_alone():
+    x = graphc.arange(4)
+    x.reshape([2, 2]).t_()
+    assert x.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("target", "other"), [([1], [3]), ([3], [1, 3]), ([2, 1], [2, 2]), ([], [2])])
+def test_an_in_place_op_does_not_broadcast_its_target(target, other):
+    x = graphc.zeros(target)
+    with pytest.raises(ValueError, match=r"add_: .* does not fit in place"):
+        x.add_(graphc.ones(other))
+    assert x.shape == target

@@ -13,7 +13,8 @@ from graphc.ops.arithmetic import inexact, maximum, minimum, select
 from graphc.ops.composite import composite
 from graphc.ops.derivatives import Gradients
 from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, rebind
+from graphc.ops.tracing import apply
+from graphc.ops.views import assign
 
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -121,7 +122,7 @@ def _sigmoid_vjp(grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
 def silu(x: Tensor, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`. With `inplace`, `x` itself becomes the result."""
     result = _silu(floating(x, or_complex=True))
-    return rebind(x, result) if inplace else result
+    return assign(x, result) if inplace else result
 
 
 @public()

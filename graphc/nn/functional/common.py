@@ -16,7 +16,8 @@ from graphc.ops.composite import composite
 from graphc.ops.derivatives import Gradients
 from graphc.ops.random_bits import next_key, random_unit
 from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, rebind
+from graphc.ops.tracing import apply
+from graphc.ops.views import assign
 
 
 @public()
@@ -47,7 +48,7 @@ def dropout(
         result = _dropout(x, next_key(), rate, axes=axes, upscale=upscale, training=True)
     else:
         result = _inference_scale(x, rate, upscale)
-    return rebind(x, result) if inplace else result
+    return assign(x, result) if inplace else result
 
 
 def _probability(p: float | Tensor) -> Tensor:

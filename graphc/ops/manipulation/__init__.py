@@ -1,6 +1,6 @@
 """Reshaping, joining, indexing, searching and sorting."""
 
-from graphc.ops.manipulation.arguments import in_place
+from graphc.ops.api import in_place_form
 from graphc.ops.manipulation.axes import (
     diagonal,
     flip,
@@ -37,19 +37,22 @@ from graphc.ops.manipulation.scattering import (
     scatter_nd,
     scatter_nd_add,
 )
+from graphc.ops.tracing import rebind
 
-flatten_ = in_place(flatten)
-index_add_ = in_place(index_add)
-index_fill_ = in_place(index_fill)
-index_put_ = in_place(index_put)
-masked_fill_ = in_place(masked_fill)
-put_along_axis_ = in_place(put_along_axis)
-reshape_ = in_place(reshape)
-scatter_ = in_place(scatter)
-squeeze_ = in_place(squeeze)
-t_ = in_place(t)
-transpose_ = in_place(transpose)
-unsqueeze_ = in_place(unsqueeze)
+index_add_ = in_place_form(index_add)
+index_fill_ = in_place_form(index_fill)
+index_put_ = in_place_form(index_put)
+masked_fill_ = in_place_form(masked_fill)
+put_along_axis_ = in_place_form(put_along_axis)
+scatter_ = in_place_form(scatter)
+
+# These change how one tensor sees its elements, so they reach no other view of them.
+flatten_ = in_place_form(flatten, rebind)
+reshape_ = in_place_form(reshape, rebind)
+squeeze_ = in_place_form(squeeze, rebind)
+t_ = in_place_form(t, rebind)
+transpose_ = in_place_form(transpose, rebind)
+unsqueeze_ = in_place_form(unsqueeze, rebind)
 
 # fmt: off
 __all__ = [

@@ -14,7 +14,6 @@ from graphc.ir.sizes import Expr, Size
 from graphc.ops import core
 from graphc.ops.symbolic import as_size, symbolic_elements
 from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import rebind
 
 # An integer that may be negative: a Size where it follows from shapes and constants, else a 0-d int64 tensor.
 Integer: TypeAlias = "Size | Tensor"
@@ -90,18 +89,6 @@ def with_shape(x: Tensor, shape: Sequence[Size], what: str) -> Tensor:
     for size, wanted in pairs:
         x = core.check(x, as_operand(size) != wanted, "shape", what + " has a size of {} instead of {}", size, wanted)
     return core.reshape(x, shape)
-
-
-def in_place(op: Op) -> Op:
-    """Attach and return `<op>_`, which rebinds its first argument to the result."""
-
-    def _call(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return rebind(x, op(x, *args, **kwargs))
-
-    _call.__name__ = _call.__qualname__ = f"{op.__name__}_"
-    _call.__doc__ = f"`{op.__name__}`, with the result assigned to `x`."
-    setattr(Tensor, _call.__name__, _call)
-    return _call
 
 
 def call_form(adapt: Op) -> Callable[[Op], Op]:

@@ -13,9 +13,9 @@ from graphc.ops.api import as_axes, as_axis, as_int, public
 from graphc.ops.composite import composite
 from graphc.ops.manipulation.arguments import Op, as_integers, as_operand, call_form, flat, spread_integers
 from graphc.ops.manipulation.gathering import take_on_axis
-from graphc.ops.manipulation.views import viewed
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply
+from graphc.ops.views import viewed
 
 
 def as_permutation(perm: Any, rank: int) -> tuple[int, ...]:

@@ -20,10 +20,10 @@ from graphc.ops.manipulation.positions import true_positions, unravel_index
 from graphc.ops.manipulation.repeating import common_shape
 from graphc.ops.manipulation.scattering import combine_at
 from graphc.ops.manipulation.spans import Span, resolve_slice, single
-from graphc.ops.manipulation.views import assign, viewed
 from graphc.ops.symbolic import as_size
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply
+from graphc.ops.views import assign, viewed
 
 
 def _as_entry(item: Any) -> Any:

@@ -15,10 +15,10 @@ from graphc.ops import core
 from graphc.ops.api import as_axis, public
 from graphc.ops.arithmetic import select
 from graphc.ops.manipulation.arguments import Integer, as_integers, as_operand, at_least_1d, spread_integers
-from graphc.ops.manipulation.views import viewed
 from graphc.ops.symbolic import as_size
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply
+from graphc.ops.views import viewed
 
 
 def resolve_shape(old: Sequence[Size], shape: Any) -> list[Size]:

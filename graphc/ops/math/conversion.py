@@ -10,13 +10,13 @@ from graphc.ir import primitives as prim
 from graphc.ir.dtypes import Array, DType, DTypeLike, as_dtype
 from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.ir.sizes import Shape
-from graphc.ops import core
+from graphc.ops import core, views
 from graphc.ops.api import public
 from graphc.ops.composite import composite
 from graphc.ops.mode import mode, using
 from graphc.ops.places import require_cpu
 from graphc.ops.tensor import Tensor, UnknownSize
-from graphc.ops.tracing import REFERENCE, apply, current_frame, rebind
+from graphc.ops.tracing import REFERENCE, apply, current_frame
 
 # fmt: off
 __all__ = [
@@ -120,7 +120,7 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
     if output is None:
         return copy
     with using(grad_enabled=not copy.stop_gradient):  # A trainable tensor that is given plain data stays trainable.
-        return rebind(output, copy)
+        return views.assign(output, copy)
 
 
 @public(method=True)

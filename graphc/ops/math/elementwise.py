@@ -17,7 +17,8 @@ from graphc.ops.math.common import as_scalar, widened
 from graphc.ops.math.conversion import finfo
 from graphc.ops.mode import mode
 from graphc.ops.tensor import Operand, Tensor
-from graphc.ops.tracing import apply, rebind
+from graphc.ops.tracing import apply
+from graphc.ops.views import assign
 
 # fmt: off
 __all__ = [
@@ -103,7 +104,7 @@ def minimum(x: Tensor, y: Operand) -> Tensor:
     return arithmetic.minimum(x, y)
 
 
-@public()
+@public(method=True)
 def add_n(inputs: Tensor | Sequence[Tensor]) -> Tensor:
     """The sum of a list of tensors of one shape."""
     terms = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
@@ -139,7 +140,7 @@ def increment(x: Tensor, value: float = 1.0) -> Tensor:
     """Add `value` to the one-element tensor `x` itself, as for a loop counter."""
     if x.count != 1:
         raise located(ShapeError, f"x must have exactly one element, but it is {x.type}")
-    return rebind(x, x + as_scalar(value, x.dtype, "value"))
+    return assign(x, x + as_scalar(value, x.dtype, "value"))
 
 
 @public(method=True, in_place=True)

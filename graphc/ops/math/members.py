@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,15 +19,16 @@ from graphc.ops.mode import mode, using
 from graphc.ops.places import CPUPlace, require_cpu
 from graphc.ops.tensor import Tensor, UnknownSize
 from graphc.ops.tracing import rebind
+from graphc.ops.views import assign
 
 _DLPACK_CPU = (1, 0)
-_NOT_COPIED = ("value", "origin", "_gradient_hooks")
+_NOT_COPIED = ("value", "origin", "_base", "_gradient_hooks")
 
 
 def overwrite(x: Tensor, new: Tensor) -> Tensor:
     """Give `x` other elements. It keeps its `stop_gradient` and takes no history."""
     with using(grad_enabled=False):
-        return rebind(x, core.detach(new))
+        return assign(x, core.detach(new))
 
 
 def _restore(cls: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
@@ -207,6 +209,10 @@ class _Description(Tensor):
         """The tensor itself, since every tensor is on the CPU."""
         return self
 
+    def get_device(self) -> int:
+        """The number of the tensor's device, which for the CPU is -1."""
+        return -1
+
     def contiguous(self) -> Tensor:
         """The tensor itself, since memory layout is the compiler's choice and cannot be observed."""
         return self
@@ -214,3 +220,16 @@ class _Description(Tensor):
     ndimension = dim
     device = place
     itemsize = property(element_size)
+
+
+def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
+    def convert(self: Tensor) -> Tensor:
+        return core.cast(self, dtype)
+
+    convert.__doc__ = f"The tensor as {dtype.name}."
+    return convert
+
+
+_C_NAMES = {"half": "float16", "float": "float32", "double": "float64", "int": "int32", "long": "int64"}
+for _name in (*_C_NAMES, *DType.__members__.keys() - {"uint16", "uint32", "uint64"}):
+    setattr(Tensor, _name, _conversion(DType[_C_NAMES.get(_name, _name)]))

@@ -1,4 +1,4 @@
-"""Eager views: `x[key] = value` also reaches the tensors that are reshaped, transposed or sliced from the same data.
+"""Eager views: a write to a tensor also reaches those that are reshaped, transposed or sliced from the same data.
 
 Values never change, so nothing is really shared. An assignment makes a new Value for the whole, and each living view
 is read from it again. A tensor that is rebound in any other way stops being a view.
@@ -13,7 +13,6 @@ from typing import NamedTuple
 from graphc.ir import primitives as prim
 from graphc.ir.graph import Value
 from graphc.ops import core
-from graphc.ops.manipulation.arguments import flat
 from graphc.ops.mode import mode, using
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply, current_frame, rebind
@@ -59,26 +58,29 @@ def viewed(x: Tensor, step: Step) -> Tensor:
         result = apply(prim.identity, x) if result is x else result
         source = _view_of(x) or _link(x, _Storage(x.value), ())
         _link(result, source.storage, (*source.steps, step))
+        if x.origin is not None or "_base" in vars(x):
+            vars(result)["_base"] = x  # `w.detach()[0].add_(1)` reaches `w` only while the detached tensor lives.
     return result
 
 
-def assign(x: Tensor, new: Tensor) -> None:
-    """Rebind `x` to `new`, which has its type, and bring the other views of its data up to date."""
-    own = _view_of(x) if current_frame() is None else None
+def assign(x: Tensor, new: Tensor) -> Tensor:
+    """Rebind `x` to `new` and, if that keeps its type, bring the other views of its data up to date."""
+    own = _view_of(x) if current_frame() is None and x.type == new.type else None
     rebind(x, new)
     if own is None:
-        return
+        return x
     storage, whole = own.storage, x
     if own.steps:
         old = Tensor(storage.whole)
         offsets = own.read(core.reshape(core.iota(old.count), old.sizes))
-        whole = core.reshape(core.scatter(flat(old), new, offsets, mode="set"), old.sizes)
+        whole = core.reshape(core.scatter(core.reshape(old, [old.count]), new, offsets, mode="set"), old.sizes)
     _link(x, storage, own.steps)
     storage.whole = whole.value
     others = [(other, view) for other in storage.views.values() if other is not x and (view := _view_of(other))]
     for other, view in sorted(others, key=lambda pair: len(pair[1].steps)):
         if view.storage is storage:
             _refresh(other, view)
+    return x
 
 
 def _refresh(x: Tensor, view: _View) -> None:
