@@ -69,15 +69,15 @@ class DType(enum.Enum):
 
 DTypeLike: TypeAlias = "DType | str | np.dtype[Any] | type"
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype is not DType.bfloat16}
+BY_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype is not DType.bfloat16}
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
     """Convert a name, a NumPy dtype or a Python type."""
     if isinstance(dtype, DType):
         return dtype
-    if isinstance(dtype, np.dtype) and dtype in _BY_NUMPY:
-        return _BY_NUMPY[dtype]
+    if isinstance(dtype, np.dtype) and dtype in BY_NUMPY:
+        return BY_NUMPY[dtype]
     if isinstance(dtype, str) and dtype in DType.__members__:
         return DType[dtype]
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from graphc.ir.dtypes import Array, DType, as_dtype
+from graphc.ir.dtypes import BY_NUMPY, Array, DType, as_dtype
 from graphc.ir.errors import ShapeError
 from graphc.ir.sizes import Expr, Shape, Size, Symbol, is_nonnegative, join, product, symbols_of
 
@@ -18,7 +18,7 @@ class TensorType(NamedTuple):
 
     @staticmethod
     def of(array: Array) -> TensorType:
-        return TensorType(as_dtype(array.dtype), array.shape)
+        return TensorType(BY_NUMPY.get(array.dtype) or as_dtype(array.dtype), array.shape)
 
     @property
     def rank(self) -> int:

@@ -19,6 +19,7 @@ from graphc.ops.tensor import Operand, Tensor
 from graphc.ops.tracing import apply, describe
 
 _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_OPERAND = (Tensor, int, float, complex, Expr, np.ndarray, np.generic)
 
 
 def widest(a: DType, b: DType) -> DType:
@@ -75,6 +76,8 @@ def promote(x: Operand, y: Operand) -> tuple[Tensor, Tensor]:
     if isinstance(x, Tensor) and isinstance(y, Tensor):
         dtype = x.dtype if x.dtype is y.dtype else _tensor_dtype(x, y)
         return core.cast(x, dtype), core.cast(y, dtype)
+    if isinstance(x, Tensor) and type(y) in (int, float) and x.dtype.is_inexact:  # The usual case of what follows.
+        return x, core.scalar(y, x.dtype)
     x, y = _plain(x), _plain(y)
     if isinstance(x, Tensor) and isinstance(y, Tensor):
         return promote(x, y)
@@ -191,7 +194,7 @@ def sign(x: Tensor) -> Tensor:
 
 def _operator(function: Callable[[Any, Any], Tensor], reflected: bool) -> Callable[[Tensor, Any], Any]:
     def operator(self: Tensor, other: Any) -> Any:
-        if not isinstance(other, Tensor | int | float | complex | Expr | np.ndarray | np.generic):
+        if not isinstance(other, _OPERAND):
             return NotImplemented
         return function(other, self) if reflected else function(self, other)
 

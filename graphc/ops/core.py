@@ -16,9 +16,12 @@ from graphc.ir.dtypes import Array, DType
 from graphc.ir.errors import ArgumentError, located
 from graphc.ir.graph import Value
 from graphc.ir.sizes import Expr, Size, product, repeats
+from graphc.ir.types import TensorType
 from graphc.ops.composite import composite
 from graphc.ops.tensor import Tensor, UnknownSize
 from graphc.ops.tracing import apply, current_frame
+
+_rounded = np.errstate(over="ignore")(np.array)  # A number beyond a float type's range is infinite.
 
 
 def constant(array: Array) -> Tensor:
@@ -28,13 +31,13 @@ def constant(array: Array) -> Tensor:
 
 def scalar(number: Any, dtype: DType) -> Tensor:
     """A number or a size as a 0-d operand. In a Program a number stays a literal, not an op of its own."""
-    if isinstance(number, Expr | UnknownSize):
+    if isinstance(number, (Expr, UnknownSize)):
         return cast(apply(prim.size, value=number if isinstance(number, Expr) else number.size), dtype)
     try:
-        with np.errstate(over="ignore"):
-            return Tensor(Value.concrete(np.array(number, dtype.numpy)))
+        array = _rounded(number, dtype.numpy)
     except (OverflowError, ValueError, TypeError):
         raise located(ArgumentError, f"{number!r} does not fit in {dtype.name}") from None
+    return Tensor(Value(TensorType(dtype, array.shape), None, array))
 
 
 def integer_range(dtype: DType) -> tuple[int, int]:

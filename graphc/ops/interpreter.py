@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -61,7 +62,13 @@ def _wide(x: Array) -> Array:
 
 
 def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arrays, **attrs: function(*map(_wide, arrays), **attrs)
+    def compute(*arrays: Array, **attrs: Any) -> Any:
+        for x in arrays:
+            if x.itemsize == 2:
+                return function(*map(_wide, arrays), **attrs)
+        return function(*arrays, **attrs)
+
+    return compute
 
 
 def _erf(x: Array) -> Any:
@@ -137,7 +144,7 @@ def _cumulate(x: Array, *, mode: str, axis: int) -> Any:
 
 def _contract(x: Array, y: Array, *, batch: int, depth: int) -> Any:
     outer, rows, columns = x.shape[:batch], x.shape[batch : x.ndim - depth], y.shape[batch + depth :]
-    m, k, n = (int(np.prod(shape)) for shape in (rows, y.shape[batch : batch + depth], columns))
+    m, k, n = map(math.prod, (rows, y.shape[batch : batch + depth], columns))
     if not batch:
         return (x.reshape(m, k) @ y.reshape(k, n)).reshape(rows + columns)
     return (x.reshape(*outer, m, k) @ y.reshape(*outer, k, n)).reshape(outer + rows + columns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -26,6 +27,9 @@ REFERENCE: dict[OpKind, Callable[..., Any]] = {}
 
 _BUILD_TIME = Constraints()
 _NOWHERE = Location("<eager>", 0, "")
+_KNOWN_TYPES: dict[tuple[Any, ...], Sequence[TensorType]] = {}
+_MAX_KNOWN_TYPES = 4096
+_stops_gradient = operator.attrgetter("stop_gradient")
 
 
 class Frame:
@@ -173,31 +177,51 @@ def bind(kind: OpKind, /, *operands: Tensor, blocks: Sequence[Block] = (), **att
     frame = current_frame()
     if frame is not None:
         return [Tensor(value) for value in frame.emit(kind, [frame.read(x) for x in operands], attrs, blocks)]
-    arrays = [x.array for x in operands]
-    types = result_types(kind, [x.value for x in operands], attrs)
-    with np.errstate(all="ignore"):
-        outputs = REFERENCE[kind](*arrays, **attrs)
-        outputs = outputs if isinstance(outputs, list) else [outputs]
-        outputs = [np.asarray(array, type.dtype.numpy) for array, type in zip(outputs, types, strict=True)]
-    return taped(kind, operands, attrs, outputs)
+    return _evaluate(kind, operands, attrs)
 
 
 def apply(kind: OpKind, /, *operands: Tensor, **attrs: Any) -> Tensor:
     """`bind` for an op with one result."""
-    return bind(kind, *operands, **attrs)[0]
+    return (_evaluate(kind, operands, attrs) if current_frame() is None else bind(kind, *operands, **attrs))[0]
+
+
+@np.errstate(all="ignore")
+def _evaluate(kind: OpKind, operands: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
+    arrays, inputs = [x.array for x in operands], [x.value for x in operands]
+    types = _eager_types(kind, inputs, attrs)
+    outputs = REFERENCE[kind](*arrays, **attrs)
+    if isinstance(outputs, list):
+        return taped(kind, operands, attrs, [np.asarray(a, t.dtype.numpy) for a, t in zip(outputs, types, strict=True)])
+    return _record(kind, inputs, attrs, [Value(types[0], None, np.asarray(outputs, types[0].dtype.numpy))])
+
+
+def _eager_types(kind: OpKind, inputs: Sequence[Value], attrs: dict[str, Any]) -> Sequence[TensorType]:
+    """A type rule costs more than a small op's arithmetic, and a training loop asks it the same things every step."""
+    if not inputs:  # A source's attribute may be an array, which is no key.
+        return result_types(kind, inputs, attrs)
+    key = (kind, *[value.type for value in inputs], *attrs.items())
+    types = _KNOWN_TYPES.get(key)
+    if types is None:
+        if len(_KNOWN_TYPES) >= _MAX_KNOWN_TYPES:
+            _KNOWN_TYPES.clear()
+        types = _KNOWN_TYPES[key] = result_types(kind, inputs, attrs)
+    return types
 
 
 def taped(kind: OpKind, operands: Sequence[Tensor], attrs: dict[str, Any], arrays: Sequence[Array]) -> list[Tensor]:
     """Wrap eager results, remembering how they were made if a gradient may be asked for."""
-    results = [Value.concrete(array) for array in arrays]
-    if mode.grad_enabled and not all(x.value.stop_gradient for x in operands):
-        op = Op(kind, [x.value for x in operands], attrs, (), _NOWHERE)
+    return _record(kind, [x.value for x in operands], attrs, [Value.concrete(array) for array in arrays])
+
+
+def _record(kind: OpKind, inputs: list[Value], attrs: dict[str, Any], results: list[Value]) -> list[Tensor]:
+    if mode.grad_enabled and not all(map(_stops_gradient, inputs)):
+        op = Op(kind, inputs, attrs, (), _NOWHERE)
         # The op holds twins that do not point back at it: without a cycle, a dropped tape is freed at once.
         op.results = [Value(result.type, array=result.array) for result in results]
         for index, result in enumerate(results):
             if not op.stops_gradient(index, result.type.dtype):
                 result.stop_gradient, result.producer, result.index = False, op, index
-    return [Tensor(result) for result in results]
+    return list(map(Tensor, results))
 
 
 def read(tensor: Tensor) -> Value:
