@@ -3,29 +3,13 @@
 # ruff: noqa: F403
 
 import importlib
-from types import ModuleType
+from math import e, inf, nan, pi
+from typing import TYPE_CHECKING, Any
 
-from graphc import (
-    autograd,
-    device,
-    files,
-    framework,
-    io,
-    ir,
-    jit,
-    linalg,
-    metric,
-    nn,
-    optimizer,
-    regularizer,
-    sparse,
-    static,
-    utils,
-)
+from graphc import autograd, device, framework, ir, linalg, nn, sparse, utils
 from graphc.autograd import toplevel as _autograd
 from graphc.autograd.toplevel import *
 from graphc.device import *
-from graphc.files import *
 from graphc.framework import *
 from graphc.ir.dtypes import DType as dtype
 from graphc.ir.errors import (
@@ -50,28 +34,48 @@ from graphc.ops.places import CPUPlace
 from graphc.ops.random_bits import seed
 from graphc.ops.tensor import Tensor
 
+if TYPE_CHECKING:
+    from graphc import io, jit, metric, optimizer, regularizer, static
+    from graphc.files import FileFormatError, load, save
+
 __version__ = "0.1.0"
 
 bool, uint8, int8, int16, int32, int64 = dtype.bool, dtype.uint8, dtype.int8, dtype.int16, dtype.int32, dtype.int64
 uint16, uint32, uint64 = dtype.uint16, dtype.uint32, dtype.uint64
 float16, bfloat16, float32, float64 = dtype.float16, dtype.bfloat16, dtype.float32, dtype.float64
 complex64, complex128 = dtype.complex64, dtype.complex128
+newaxis = None
 
 # fmt: off
 __all__ = [
-    "ArgumentError", "CPUPlace", "CompilerError", "DTypeError", "DivisionByZeroError", "GraphcError", "OutOfRangeError",
-    "ShapeError", "Tensor", "UnsupportedError", "autograd", "device", "disable_static", "dtype", "enable_static",
-    "framework", "get_default_dtype", "in_dynamic_mode", "io", "ir", "jit", "linalg", "metric", "nn", "optimizer",
-    "regularizer", "seed", "set_default_dtype", "sigmoid", "sparse", "static", "utils",
+    "ArgumentError", "CPUPlace", "CompilerError", "DTypeError", "DivisionByZeroError", "FileFormatError", "GraphcError",
+    "OutOfRangeError", "ShapeError", "Tensor", "UnsupportedError", "autograd", "device", "disable_static", "dtype", "e",
+    "enable_static", "framework", "get_default_dtype", "in_dynamic_mode", "inf", "io", "ir", "jit", "linalg", "load",
+    "metric", "nan", "newaxis", "nn", "optimizer", "pi", "regularizer", "save", "seed", "set_default_dtype", "sigmoid",
+    "sparse", "static", "utils",
 ]
 # fmt: on
 __all__ += dtype.__members__
-for _group in (_autograd, device, files, framework, _linalg, _manipulation, _math):
+for _group in (_autograd, device, framework, _linalg, _manipulation, _math):
     __all__ += _group.__all__
 
+# These load on first use, so that `import graphc` stays quick and needs none of the extras.
+# fmt: off
+_LAZY_MODULES = (
+    "debug", "distributed", "files", "fluid", "io", "jit", "metric", "onnx", "optimizer", "passes", "regularizer",
+    "static", "tensor",
+)
+# fmt: on
+_FROM_FILES = ("FileFormatError", "load", "save")
 
-def __getattr__(name: str) -> ModuleType:
-    """These are loaded on first use, so that `import graphc` stays quick and needs none of the extras."""
-    if name in ("debug", "distributed", "fluid", "onnx", "tensor"):
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
         return importlib.import_module(f"graphc.{name}")
+    if name in _FROM_FILES:
+        return getattr(importlib.import_module("graphc.files"), name)
     raise AttributeError(f"module 'graphc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -149,3 +149,14 @@ class Parameter(Persistent):
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
         self.stop_gradient = not trainable
+
+
+def _make_variable(name: str, type: TensorType, is_parameter: bool) -> Tensor:
+    """A variable of a parsed Program, whose startup Program is not known."""
+    variable = (Parameter if is_parameter else Persistent)(Value(type))
+    variable.state_name = name
+    variable._startup = Program(), lambda: core.full(type.shape, 0, type.dtype)  # So that its data is the Scope's.
+    return variable
+
+
+Program.make_variable = _make_variable  # The parser is below Tensors, so it cannot import this.

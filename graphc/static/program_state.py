@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from graphc.files.trees import Stored
-from graphc.framework.variables import Parameter, Persistent
+from graphc.framework.variables import Persistent
 from graphc.ir.dtypes import Array
 from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located, warn_at_user
-from graphc.ir.graph import Value
 from graphc.ir.program import Program
 from graphc.ir.types import TensorType
-from graphc.ops import core, random_bits
+from graphc.ops import random_bits
 from graphc.ops.random_bits import RNG_STATE
 from graphc.ops.tensor import Tensor
 from graphc.static.scope import Scope, global_scope
@@ -91,15 +90,6 @@ def set_state_dict(self: Program, state_dict: Mapping[str, Any], scope: Scope | 
         warn_at_user(f"the Program has no variable named {listed_names(unused)}, so that state is not set")
 
 
-def _make_variable(name: str, type: TensorType, is_parameter: bool) -> Tensor:
-    """A variable of a parsed Program, whose startup Program is not known."""
-    variable = (Parameter if is_parameter else Persistent)(Value(type))
-    variable.state_name = name
-    variable._startup = Program(), lambda: core.full(type.shape, 0, type.dtype)  # So that its data is the Scope's.
-    return variable
-
-
 # The IR is below Tensors and Scopes, so what a Program needs of those is attached here.
-Program.make_variable = _make_variable
 for _method in (state_dict, set_state_dict):
     setattr(Program, _method.__name__, _method)
