@@ -6,10 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from graphc.framework.parameter import create_parameter
-from graphc.ir.errors import ArgumentError, located
+from graphc.ir.errors import ArgumentError, DTypeError, UnsupportedError, located
+from graphc.ir.program import Program
 from graphc.ops.places import CPUPlace
 
-__all__ = ["cpu_places", "create_parameter", "name_scope"]
+__all__ = ["CompiledProgram", "cpu_places", "create_parameter", "name_scope"]
+
+
+def CompiledProgram(program_or_graph: Program, build_strategy: None = None) -> Program:
+    """The Program itself, since `Executor.run` compiles every Program."""
+    if build_strategy is not None:
+        raise located(UnsupportedError, "build_strategy is not supported", "hint: graphc.passes chooses the passes")
+    if not isinstance(program_or_graph, Program):
+        raise located(DTypeError, f"takes a Program, not {type(program_or_graph).__name__}")
+    return program_or_graph
 
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:

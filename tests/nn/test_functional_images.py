@@ -232,3 +232,37 @@ def test_cubic_and_antialiased_filters():
 def test_bad_arguments(call, error, words):
     with pytest.raises(error, match=words):
         call(graphc.ones([2, 2, 4, 4]))
+
+
+def test_conv3d():
+    def function(x, w):
+        last = F.conv3d(x.transpose([0, 2, 3, 4, 1]), w, stride=(1, 2, 1), data_format="NDHWC")
+        return F.conv3d(x, w, stride=(1, 2, 1)), last.transpose([0, 4, 1, 2, 3])
+
+    def reference(x, w):
+        view = np.lib.stride_tricks.sliding_window_view(x, w.shape[2:], (2, 3, 4))[:, :, :, ::2]
+        return [np.einsum("ncdhwijk,ocijk->nodhw", view, w)] * 2
+
+    arrays = normal(2, 2, 3, 5, 4, dtype="float64"), normal(3, 2, 2, 3, 2, dtype="float64")
+    check_op(function, reference, *arrays, unknown=[0])
+    check_gradient(function, *arrays)
+
+
+def test_layers_for_volumes():
+    model = graphc.nn.Sequential(graphc.nn.Conv3D(2, 3, 2, padding=1), graphc.nn.BatchNorm3D(3))
+    out = model(graphc.to_tensor(normal(2, 2, 3, 4, 5))).numpy()
+    assert out.shape == (2, 3, 4, 5, 6)
+    assert_close(out.std((0, 2, 3, 4)), np.ones(3), 1e-3)
+
+
+def test_pooling_over_one_axis():
+    def function(x):
+        return graphc.nn.MaxPool1D(3, 2, 1)(x), graphc.nn.AvgPool1D(3, 2, 1)(x)
+
+    def reference(x):
+        padded = np.pad(x, [(0, 0), (0, 0), (1, 1)], constant_values=np.nan)
+        view = np.lib.stride_tricks.sliding_window_view(padded, 3, 2)[:, :, ::2]
+        return np.nanmax(view, -1), np.nanmean(view, -1)
+
+    check_op(function, reference, IMAGES[..., 0], unknown=[0])
+    check_gradient(function, IMAGES[..., 0])

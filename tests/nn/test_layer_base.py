@@ -167,3 +167,10 @@ def test_containers_keep_their_order():
     assert list(table) == ["b", "a"] and table.pop("b") is b and table.eval()["a"].training is False
     parameters = nn.ParameterList([graphc.create_parameter([1], "float32")])
     assert parameters.parameters()[0] is parameters[-1]
+
+
+def test_popping_from_a_layer_list_renumbers_the_rest():
+    first, second = nn.Linear(1, 1), nn.Linear(1, 1)
+    layers = nn.LayerList([first, second])
+    assert layers.pop(0) is first
+    assert layers.state_dict()["0.weight"] is second.weight

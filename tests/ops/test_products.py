@@ -142,3 +142,19 @@ def test_addmm_without_beta_ignores_its_input():
 def test_an_array_on_either_side_of_the_operator():
     a = normal(2, 2)
     check_op(lambda x: [x @ a, a @ x], lambda x: [x @ a, a @ x], normal(2, 2, seed=1))
+
+
+def test_tensordot():
+    def function(x, y):
+        pairs = [graphc.tensordot(x, y, axes) for axes in (2, 0, [[2, -2], [1, 0]])]
+        return [*pairs, graphc.tensordot(x, x, [0, 2]), graphc.tensordot(x, x, [[1, 2], [1]])]
+
+    def reference(x, y):
+        pairs = [np.tensordot(x, y, axes) for axes in (2, 0, 2)]
+        return [*pairs, np.tensordot(x, x, [[0, 2]] * 2), np.tensordot(x, x, [[1, 2]] * 2)]
+
+    arrays = normal(2, 3, 4, dtype="float64"), normal(3, 4, 5, dtype="float64")
+    check_op(function, reference, *arrays, unknown=[0])
+    check_gradient(function, *arrays)
+    with pytest.raises(ValueError, match="sizes 4 and 3"):
+        graphc.tensordot(*map(graphc.to_tensor, arrays), 1)

@@ -99,3 +99,9 @@ def test_copies_of_a_program_and_its_values_run():
     y = static.data("x", [1]) + 1
     program = copy.deepcopy(static.default_main_program())
     assert static.Executor().run(program, {"x": np.ones(1, "float32")}, [copy.copy(y), copy.deepcopy(y)]) == [2, 2]
+
+
+def test_a_dtype_names_the_method_that_converts_to_it():
+    x = graphc.to_tensor([0.0, 2.5])
+    assert (x.bool().tolist(), x.long().tolist()) == ([False, True], [0, 2])
+    assert (x.int8().dtype, x.double().dtype, x.complex64().dtype) == (graphc.int8, graphc.float64, graphc.complex64)

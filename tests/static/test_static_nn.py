@@ -91,3 +91,12 @@ def test_fc_flattens_and_sums_its_inputs():
     assert bias.name.startswith("head.b_")
     expected = np.tanh(a.reshape(5, 6) @ first.numpy() + b @ second.numpy() + 0.5)
     assert_close(executor.run(feed={"a": a, "b": b}, fetch_list=[out])[0], expected)
+
+
+def test_a_compiled_program_runs_as_its_program_does():
+    graphc.enable_static()
+    doubled = static.data("x", [2]) * 2
+    program = static.CompiledProgram(static.default_main_program())
+    assert static.Executor().run(program, {"x": [1.0, 2.0]}, [doubled])[0].tolist() == [2, 4]
+    with pytest.raises(NotImplementedError, match="build_strategy"):
+        static.CompiledProgram(program, build_strategy=object())

@@ -18,7 +18,7 @@ from graphc.nn.functional.activation import (
 )
 from graphc.nn.functional.classification import cross_entropy, nll_loss, softmax_with_cross_entropy
 from graphc.nn.functional.common import dropout, linear, scaled_dot_product_attention
-from graphc.nn.functional.conv import conv1d, conv2d, conv2d_transpose
+from graphc.nn.functional.conv import conv1d, conv2d, conv2d_transpose, conv3d
 from graphc.nn.functional.input import embedding, one_hot
 from graphc.nn.functional.loss import (
     binary_cross_entropy,
@@ -32,12 +32,13 @@ from graphc.nn.functional.loss import (
 )
 from graphc.nn.functional.norm import batch_norm, cosine_similarity, group_norm, layer_norm, normalize
 from graphc.nn.functional.padding import pad
-from graphc.nn.functional.pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
+from graphc.nn.functional.pooling import adaptive_avg_pool2d, avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
 from graphc.nn.functional.resize import interpolate, upsample
 from graphc.ops.math import tanh
 
 __all__ = [
     "adaptive_avg_pool2d",
+    "avg_pool1d",
     "avg_pool2d",
     "batch_norm",
     "binary_cross_entropy",
@@ -45,6 +46,7 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv2d_transpose",
+    "conv3d",
     "cosine_similarity",
     "cross_entropy",
     "dropout",
@@ -63,6 +65,7 @@ __all__ = [
     "log_loss",
     "log_sigmoid",
     "log_softmax",
+    "max_pool1d",
     "max_pool2d",
     "mse_loss",
     "nll_loss",

@@ -219,6 +219,22 @@ def conv2d(
 
 
 @public()
+def conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    data_format: str = "NCDHW",
+) -> Tensor:
+    """`conv2d` for volumes, in "NCDHW" or "NDHWC". `weight` is [out, in / groups, depth, height, width]."""
+    channel_last = is_channel_last(x, data_format, ("NCDHW", "NDHWC"))
+    return _convolve(x, weight, bias, stride, padding, dilation, groups, channel_last)
+
+
+@public()
 def conv2d_transpose(
     x: Tensor,
     weight: Tensor,

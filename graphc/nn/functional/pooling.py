@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 from graphc.ir.dtypes import DType
 from graphc.ir.errors import ArgumentError, located
 from graphc.ir.sizes import Shape, Size, ceil_div, product
-from graphc.nn.functional.support import along, as_float, at_most, mean, take, widened
+from graphc.nn.functional.support import along, as_float, at_most, floating, mean, require_rank, take, widened
 from graphc.nn.functional.windows import (
     Ints,
     Padding,
@@ -43,10 +43,9 @@ class Pool(TypedDict):
 
 
 def _read_pool(
-    x: Tensor, kernel_size: Ints, stride: Ints | None, padding: Padding, ceil_mode: bool, data_format: str
+    x: Tensor, kernel_size: Ints, stride: Ints | None, padding: Padding, ceil_mode: bool, channel_last: bool
 ) -> tuple[Tensor, Pool]:
     """`x` checked to hold a window, and the pool's description."""
-    channel_last = is_channel_last(x, data_format, _FORMATS)
     sizes = spatial_sizes(x, channel_last)
     kernel = ints_per_axis(kernel_size, len(sizes), "kernel_size")
     strides = kernel if stride is None else ints_per_axis(stride, len(sizes), "stride")
@@ -103,6 +102,11 @@ def _max_pool_mask(x: Tensor, largest: Tensor, **pool: Unpack[Pool]) -> Tensor:
     return select(first == _NO_POSITION, -1, first)
 
 
+def _maxima(x: Tensor, pool: Pool, return_mask: bool) -> Tensor | tuple[Tensor, Tensor]:
+    largest = _max_pool(x, **pool)
+    return (largest, _max_pool_mask(x, largest, **pool)) if return_mask else largest
+
+
 @public()
 def max_pool2d(
     x: Tensor,
@@ -119,9 +123,22 @@ def max_pool2d(
     """
     if return_mask and data_format == "NHWC":
         raise located(ArgumentError, 'return_mask needs data_format="NCHW"')
-    x, pool = _read_pool(x, kernel_size, stride, padding, ceil_mode, data_format)
-    largest = _max_pool(x, **pool)
-    return (largest, _max_pool_mask(x, largest, **pool)) if return_mask else largest
+    x, pool = _read_pool(x, kernel_size, stride, padding, ceil_mode, is_channel_last(x, data_format, _FORMATS))
+    return _maxima(x, pool, return_mask)
+
+
+@public()
+def max_pool1d(
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """`max_pool2d` along the last axis of [N, C, L]."""
+    require_rank(floating(x), 3)
+    return _maxima(*_read_pool(x, kernel_size, stride, padding, ceil_mode, False), return_mask)
 
 
 @composite
@@ -152,13 +169,28 @@ def avg_pool2d(
 
     `divisor_override` multiplies that mean by the kernel's area over it.
     """
-    x, pool = _read_pool(x, kernel_size, stride, padding, ceil_mode, data_format)
+    x, pool = _read_pool(x, kernel_size, stride, padding, ceil_mode, is_channel_last(x, data_format, _FORMATS))
     average = _avg_pool(x, exclusive=bool(exclusive), **pool)
     if divisor_override is None:
         return average
     if as_float(divisor_override, "divisor_override") == 0:
         raise located(ArgumentError, "divisor_override must not be zero")
     return average * (math.prod(pool["kernel"]) / divisor_override)
+
+
+@public()
+def avg_pool1d(
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    exclusive: bool = True,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`avg_pool2d` along the last axis of [N, C, L]."""
+    require_rank(floating(x), 3)
+    x, pool = _read_pool(x, kernel_size, stride, padding, ceil_mode, False)
+    return _avg_pool(x, exclusive=bool(exclusive), **pool)
 
 
 def _adaptive_mean(x: Tensor, axis: int, count: Size) -> Tensor:

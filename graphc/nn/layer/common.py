@@ -92,6 +92,11 @@ class Embedding(Layer):
             row = padding_idx % num_embeddings
             self.weight.restart_as(lambda: select(core.positions(self.weight.sizes, 0) == row, 0, self.weight))
 
+    @property
+    def padding_idx(self) -> int | None:
+        """The id that embeds to zeros, as it was given."""
+        return self._padding_idx
+
     def forward(self, x: Tensor) -> Tensor:
         settings = self._padding_idx, self._max_norm, self._norm_type, self._sparse, self._scale_grad_by_freq
         return named(F.embedding(x, self.weight, *settings), self._name)

@@ -98,6 +98,12 @@ class LayerList(_Positional):
     def __getitem__(self, index: int | slice) -> Any:
         return LayerList(list(self)[index]) if isinstance(index, slice) else self._sub_layers[self._key(index)]
 
+    def pop(self, key: int | slice) -> Any:
+        """Remove the layer at a position, or those of a slice, and return what was removed."""
+        removed = self[key]
+        del self[key]
+        return removed
+
 
 class LayerDict(Layer):
     """An ordered dict whose layers are registered as sublayers."""

@@ -16,7 +16,7 @@ from graphc.nn.layer.layers import Layer
 from graphc.ops.api import as_int
 from graphc.ops.tensor import Tensor
 
-__all__ = ["Conv1D", "Conv2D", "Conv2DTranspose"]
+__all__ = ["Conv1D", "Conv2D", "Conv2DTranspose", "Conv3D"]
 
 Sizes: TypeAlias = "int | Sequence[int]"
 
@@ -55,7 +55,7 @@ class _ConvBase(Layer):
         return {name: getattr(self, f"_{name}") for name in ("stride", "padding", "dilation", "groups", "data_format")}
 
     def extra_repr(self) -> str:
-        changed = {name: value for name, value in self._geometry().items() if value not in (0, [1], [1, 1])}
+        changed = {name: value for name, value in self._geometry().items() if value not in (0, [1] * len(self._stride))}
         shown = "".join(f", {name}={value}" for name, value in changed.items() if (name, value) != ("groups", 1))
         return f"{self._in_channels}, {self._out_channels}, kernel_size={self._kernel_size}{shown}"
 
@@ -95,7 +95,8 @@ class _Conv(_ConvBase):
         geometry = self._geometry()
         if self._padding_mode != "zeros":
             x, geometry["padding"] = F.pad(x, self._margins, self._padding_mode, data_format=self._data_format), 0
-        return (F.conv1d if len(self._kernel_size) == 1 else F.conv2d)(x, self.weight, self.bias, **geometry)
+        convolve = (F.conv1d, F.conv2d, F.conv3d)[len(self._kernel_size) - 1]
+        return convolve(x, self.weight, self.bias, **geometry)
 
 
 class Conv1D(_Conv):
@@ -107,6 +108,13 @@ class Conv1D(_Conv):
 
 class Conv2D(_Conv):
     """Convolution over two axes. `weight` is [out, in / groups, h, w], and `data_format` NCHW or NHWC."""
+
+
+class Conv3D(_Conv):
+    """Convolution over three axes. `weight` is [out, in / groups, d, h, w], and `data_format` NCDHW or NDHWC."""
+
+    _FORMATS = ("NCDHW", "NDHWC")
+    __init__ = functools.partialmethod(_Conv.__init__, data_format="NCDHW")
 
 
 class Conv2DTranspose(_ConvBase):

@@ -18,7 +18,7 @@ from graphc.ops.mode import mode
 from graphc.ops.places import require_cpu
 from graphc.ops.tensor import Tensor
 
-__all__ = ["BatchNorm", "BatchNorm1D", "BatchNorm2D", "GroupNorm", "LayerNorm"]
+__all__ = ["BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "GroupNorm", "LayerNorm"]
 
 
 class _Norm(Layer):
@@ -133,6 +133,25 @@ class BatchNorm2D(_BatchNormND):
     """Normalises each channel of [N, C, H, W]: by the batch while training, else by running statistics."""
 
     _RANKS, _FORMATS = (4,), ("NCHW", "NHWC")
+
+
+class BatchNorm3D(_BatchNormND):
+    """Normalises each channel of [N, C, D, H, W]: by the batch while training, else by running statistics."""
+
+    _RANKS, _FORMATS = (5,), ("NCDHW", "NDHWC")
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCDHW",
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(num_features, momentum, epsilon, weight_attr, bias_attr, data_format, use_global_stats, name)
 
 
 class LayerNorm(_Norm):

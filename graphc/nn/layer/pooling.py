@@ -8,9 +8,25 @@ from typing import Any, TypeAlias
 from graphc.nn import functional as F
 from graphc.nn.layer.function import FunctionLayer
 
-__all__ = ["AdaptiveAvgPool2D", "AvgPool2D", "MaxPool2D"]
+__all__ = ["AdaptiveAvgPool2D", "AvgPool1D", "AvgPool2D", "MaxPool1D", "MaxPool2D"]
 
 Sizes: TypeAlias = "int | Sequence[int]"
+
+
+class MaxPool1D(FunctionLayer):
+    """The largest element of each window along the last axis of [N, C, L]."""
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Any = 0,
+        return_mask: bool = False,
+        ceil_mode: bool = False,
+        name: str | None = None,
+    ) -> None:
+        window = {"kernel_size": kernel_size, "stride": stride, "padding": padding}
+        super().__init__(F.max_pool1d, **window, return_mask=return_mask, ceil_mode=ceil_mode, name=name)
 
 
 class MaxPool2D(FunctionLayer):
@@ -36,6 +52,22 @@ class MaxPool2D(FunctionLayer):
             data_format=data_format,
             name=name,
         )
+
+
+class AvgPool1D(FunctionLayer):
+    """The mean of each window along the last axis of [N, C, L]."""
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Any = 0,
+        exclusive: bool = True,
+        ceil_mode: bool = False,
+        name: str | None = None,
+    ) -> None:
+        window = {"kernel_size": kernel_size, "stride": stride, "padding": padding}
+        super().__init__(F.avg_pool1d, **window, exclusive=exclusive, ceil_mode=ceil_mode, name=name)
 
 
 class AvgPool2D(FunctionLayer):

@@ -2,7 +2,7 @@
 
 # Importing these two fills the tables for the factorisation primitives.
 from graphc.ops.linalg import derivatives, reference  # noqa: F401
-from graphc.ops.linalg.contraction import einsum
+from graphc.ops.linalg.contraction import einsum, tensordot
 from graphc.ops.linalg.decompositions import eigvalsh
 from graphc.ops.linalg.norms import _top_level_norm as norm
 from graphc.ops.linalg.norms import dist
@@ -12,6 +12,6 @@ from graphc.ops.linalg.solvers import cholesky, inverse
 # fmt: off
 __all__ = [
     "addmm", "bmm", "cholesky", "cross", "dist", "dot", "eigvalsh", "einsum", "ger", "inner", "inverse", "kron",
-    "matmul", "mm", "mv", "norm", "outer", "trace", "vecdot",
+    "matmul", "mm", "mv", "norm", "outer", "tensordot", "trace", "vecdot",
 ]
 # fmt: on

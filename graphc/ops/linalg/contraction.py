@@ -8,12 +8,12 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.ir.sizes import Size, join
 from graphc.ops import core
-from graphc.ops.api import public
+from graphc.ops.api import as_axes, as_int, public
 from graphc.ops.arithmetic import select, widest
 from graphc.ops.composite import composite
 from graphc.ops.linalg.matrices import with_sizes
@@ -159,3 +159,37 @@ def einsum(equation: str, *operands: Tensor) -> Tensor:
         raise located(DTypeError, "takes an equation and one or more Tensors")
     dtype = functools.reduce(widest, (x.dtype for x in operands))
     return _einsum(*(core.cast(x, dtype) for x in operands), equation=equation.replace(" ", ""))
+
+
+def _paired_axes(axes: Any, x: Tensor, y: Tensor) -> tuple[list[int], list[int]]:
+    axes = axes.tolist() if hasattr(axes, "tolist") else axes
+    if not isinstance(axes, list | tuple):
+        count = as_int(axes, "axes")
+        if not 0 <= count <= min(x.ndim, y.ndim):
+            raise located(ShapeError, f"cannot sum over {count} axes of {x.type} and {y.type}")
+        return list(range(x.ndim - count, x.ndim)), list(range(count))
+    lists = [list(part) for part in axes] if axes and isinstance(axes[0], list | tuple) else [list(axes)]
+    if len(lists) > 2:
+        raise located(ArgumentError, f"axes must hold one list for each of x and y, not {len(lists)}")
+    first, second = lists[0] + lists[-1][len(lists[0]) :], lists[-1] + lists[0][len(lists[-1]) :]
+    return (list(as_axes(first, x.ndim)), list(as_axes(second, y.ndim))) if first else ([], [])
+
+
+@composite
+def _tensordot(x: Tensor, y: Tensor, *, x_axes: tuple[int, ...], y_axes: tuple[int, ...]) -> Tensor:
+    left = [f"x{axis}" for axis in range(x.ndim)]
+    shared = {y_axis: left[x_axis] for x_axis, y_axis in zip(x_axes, y_axes, strict=True)}
+    right = [shared.get(axis, f"y{axis}") for axis in range(y.ndim)]
+    kept = [label for label in left + right if label not in shared.values()]
+    return multiplied(Labelled(x, left), Labelled(y, right), kept, left).arranged(kept)
+
+
+@public(method=True)
+def tensordot(x: Tensor, y: Tensor, axes: Any = 2) -> Tensor:
+    """Sum products over pairs of axes: the last `axes` of `x` with the first of `y`, or those that `axes` lists.
+
+    One list names the axes of both. Of two lists, the shorter is completed from the longer.
+    """
+    x_axes, y_axes = _paired_axes(axes, x, y)
+    dtype = widest(x.dtype, y.dtype)
+    return _tensordot(core.cast(x, dtype), core.cast(y, dtype), x_axes=tuple(x_axes), y_axes=tuple(y_axes))
