@@ -6,7 +6,7 @@ import importlib
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
-from graphc import autograd, device, framework, ir, linalg, nn, sparse, utils
+from graphc import autograd, device, framework, ir, linalg, sparse, utils
 from graphc.autograd import toplevel as _autograd
 from graphc.autograd.toplevel import *
 from graphc.device import *
@@ -22,7 +22,7 @@ from graphc.ir.errors import (
     ShapeError,
     UnsupportedError,
 )
-from graphc.nn.functional import sigmoid
+from graphc.ir.graph import OpKind as _OpKind
 from graphc.ops import linalg as _linalg
 from graphc.ops import manipulation as _manipulation
 from graphc.ops import math as _math
@@ -31,11 +31,12 @@ from graphc.ops.manipulation import *
 from graphc.ops.math import *
 from graphc.ops.mode import disable_static, enable_static, get_default_dtype, in_dynamic_mode, set_default_dtype
 from graphc.ops.places import CPUPlace
+from graphc.ops.probabilities import sigmoid
 from graphc.ops.random_bits import seed
 from graphc.ops.tensor import Tensor
 
 if TYPE_CHECKING:
-    from graphc import io, jit, metric, optimizer, regularizer, static
+    from graphc import io, jit, metric, nn, optimizer, regularizer, static
     from graphc.files import FileFormatError, load, save
 
 __version__ = "0.1.0"
@@ -62,11 +63,12 @@ for _group in (_autograd, device, framework, _linalg, _manipulation, _math):
 # These load on first use, so that `import graphc` stays quick and needs none of the extras.
 # fmt: off
 _LAZY_MODULES = (
-    "debug", "distributed", "files", "fluid", "io", "jit", "metric", "onnx", "optimizer", "passes", "regularizer",
-    "static", "tensor",
+    "debug", "distributed", "files", "fluid", "io", "jit", "metric", "nn", "onnx", "optimizer", "passes",
+    "regularizer", "static", "tensor",
 )
 # fmt: on
 _FROM_FILES = ("FileFormatError", "load", "save")
+_OpKind.providers = ("graphc.nn", "graphc.optimizer", "graphc.metric")
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
@@ -19,11 +20,19 @@ class OpKind:
     """What an Op does: a primitive, or a composite of primitives."""
 
     by_name: ClassVar[dict[str, OpKind]] = {}
+    providers: ClassVar[tuple[str, ...]] = ()  # The modules that define further ops once they are imported.
 
     def __init__(self, name: str) -> None:
         if OpKind.by_name.setdefault(name, self) is not self:
             raise ValueError(f"there is already an op named {name!r}")
         self.name = name
+
+    @staticmethod
+    def named(name: str) -> OpKind | None:
+        """The op that text calls by this name, even if the process has not used it yet."""
+        for module in () if name in OpKind.by_name else OpKind.providers:
+            importlib.import_module(module)
+        return OpKind.by_name.get(name)
 
     def infer(
         self, sizes: Constraints, inputs: Sequence[TensorType], attrs: dict[str, Any], blocks: Sequence[Block]

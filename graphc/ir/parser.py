@@ -120,7 +120,7 @@ class _Parser(Scanner):
         block.ops.append(op)
 
     def kind(self) -> OpKind:
-        kind = OpKind.by_name.get(self.token)
+        kind = OpKind.named(self.token)
         if kind is prim.pooled:
             raise self.error("a pooled op belongs to one compilation, and cannot be read from text")
         if kind is None:

@@ -7,12 +7,9 @@ from graphc.nn.functional.activation import (
     hardswish,
     leaky_relu,
     log_sigmoid,
-    log_softmax,
     relu,
     relu6,
-    sigmoid,
     silu,
-    softmax,
     softplus,
     swish,
 )
@@ -35,6 +32,7 @@ from graphc.nn.functional.padding import pad
 from graphc.nn.functional.pooling import adaptive_avg_pool2d, avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
 from graphc.nn.functional.resize import interpolate, upsample
 from graphc.ops.math import tanh
+from graphc.ops.probabilities import log_softmax, sigmoid, softmax
 
 __all__ = [
     "adaptive_avg_pool2d",

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 
 from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DTypeLike, as_dtype
-from graphc.nn.functional.support import as_float, floating, one_of, widened
+from graphc.nn.functional.support import as_float, one_of
 from graphc.ops import core
-from graphc.ops.api import as_axis, public
-from graphc.ops.arithmetic import inexact, maximum, minimum, select
+from graphc.ops.api import public
+from graphc.ops.arithmetic import maximum, minimum, select
 from graphc.ops.composite import composite
 from graphc.ops.derivatives import Gradients
+from graphc.ops.precision import floating, widened
+from graphc.ops.probabilities import sigmoid
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply
 from graphc.ops.views import assign
@@ -100,24 +101,6 @@ def _hardswish(x: Tensor) -> Tensor:
     return x * (_clamp(x + 3, 6) / 6)
 
 
-@public(method=True, in_place=True)
-def sigmoid(x: Tensor) -> Tensor:
-    """`1 / (1 + exp(-x))`."""
-    return _sigmoid(inexact(x))
-
-
-@composite
-@widened
-def _sigmoid(x: Tensor) -> Tensor:
-    return 1 / (1 + apply(prim.exp, -x))
-
-
-@_sigmoid.vjp
-@widened
-def _sigmoid_vjp(grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
-    return [grad * core.conj(out * (1 - out))]
-
-
 @public()
 def silu(x: Tensor, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`. With `inplace`, `x` itself becomes the result."""
@@ -134,13 +117,13 @@ def swish(x: Tensor) -> Tensor:
 @composite
 @widened
 def _silu(x: Tensor) -> Tensor:
-    return x * _sigmoid(x)
+    return x * sigmoid(x)
 
 
 @_silu.vjp
 @widened
 def _silu_vjp(grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
-    gate = _sigmoid(x)
+    gate = sigmoid(x)
     return [grad * core.conj(gate * (1 + x * (1 - gate)))]
 
 
@@ -161,7 +144,7 @@ def _log_sigmoid(x: Tensor) -> Tensor:
 @_log_sigmoid.vjp
 @widened
 def _log_sigmoid_vjp(grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
-    return [grad * core.conj(_sigmoid(-x))]
+    return [grad * core.conj(sigmoid(-x))]
 
 
 @public()
@@ -181,7 +164,7 @@ def _softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
 @_softplus.vjp
 @widened
 def _softplus_vjp(grad: Tensor, out: Tensor, x: Tensor, *, beta: float, threshold: float) -> Gradients:
-    return [select(core.cast(x * beta, x.dtype.real) > threshold, grad, grad * core.conj(_sigmoid(x * beta)))]
+    return [select(core.cast(x * beta, x.dtype.real) > threshold, grad, grad * core.conj(sigmoid(x * beta)))]
 
 
 @public()
@@ -214,56 +197,3 @@ def _gelu_vjp(grad: Tensor, out: Tensor, x: Tensor, *, approximate: bool) -> Gra
     else:
         density = apply(prim.exp, -0.5 * (x * x)) * (1 / math.sqrt(2 * math.pi))
     return [grad * (cdf + x * density)]
-
-
-def _logits(x: Tensor, dtype: DTypeLike | None) -> Tensor:
-    return floating(x if dtype is None else core.cast(x, as_dtype(dtype)))
-
-
-def _over(x: Tensor, mode: str, axis: int) -> Tensor:
-    return core.reduce(x, mode, [axis], keepdim=True) if x.ndim else x
-
-
-def shifted_exponentials(x: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
-    """`x - max(x)`, its exponential, and the sum of that. All that build on softmax share these ops, through CSE."""
-    shifted = x - _over(x, "max", axis)
-    exponentials = apply(prim.exp, shifted)
-    return shifted, exponentials, _over(exponentials, "add", axis)
-
-
-@public(method=True)
-def softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None) -> Tensor:
-    """`exp(x)` scaled to sum to 1 along `axis`, without overflow. `x` is first cast to `dtype`."""
-    return _softmax(_logits(x, dtype), axis=as_axis(axis, x.ndim))
-
-
-@composite
-@widened
-def _softmax(x: Tensor, *, axis: int) -> Tensor:
-    _, exponentials, total = shifted_exponentials(x, axis)
-    return exponentials * (1 / total)
-
-
-@_softmax.vjp
-@widened
-def _softmax_vjp(grad: Tensor, out: Tensor, x: Tensor, *, axis: int) -> Gradients:
-    return [out * (grad - _over(grad * out, "add", axis))]
-
-
-@public()
-def log_softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None) -> Tensor:
-    """`log(softmax(x))`, without overflow or underflow. `x` is first cast to `dtype`."""
-    return _log_softmax(_logits(x, dtype), axis=as_axis(axis, x.ndim))
-
-
-@composite
-@widened
-def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
-    shifted, _, total = shifted_exponentials(x, axis)
-    return shifted - apply(prim.log, total)
-
-
-@_log_softmax.vjp
-@widened
-def _log_softmax_vjp(grad: Tensor, out: Tensor, x: Tensor, *, axis: int) -> Gradients:
-    return [grad - apply(prim.exp, out) * _over(grad, "add", axis)]

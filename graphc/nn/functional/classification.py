@@ -7,14 +7,15 @@ import math
 from graphc.ir import primitives as prim
 from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.ir.sizes import Shape, Size
-from graphc.nn.functional.activation import log_softmax, shifted_exponentials, softmax
 from graphc.nn.functional.loss import REDUCTIONS, reduced
-from graphc.nn.functional.support import along, as_float, floating, one_of, shaped, widened
+from graphc.nn.functional.support import along, as_float, one_of, shaped
 from graphc.ops import core
 from graphc.ops.api import as_axis, as_int, checked_index, public
 from graphc.ops.arithmetic import select
 from graphc.ops.composite import composite
 from graphc.ops.derivatives import Gradients
+from graphc.ops.precision import floating, widened
+from graphc.ops.probabilities import log_softmax, shifted_exponentials, softmax
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply
 

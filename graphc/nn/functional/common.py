@@ -7,13 +7,14 @@ import math
 from graphc.ir import primitives as prim
 from graphc.ir.dtypes import DType
 from graphc.ir.errors import ArgumentError, ShapeError, UnsupportedError, located
-from graphc.nn.functional.activation import softmax
-from graphc.nn.functional.support import as_float, floating, one_of, shaped, widen, widened
+from graphc.nn.functional.support import as_float, one_of, shaped
 from graphc.ops import core
 from graphc.ops.api import as_axes, public
 from graphc.ops.arithmetic import select
 from graphc.ops.composite import composite
 from graphc.ops.derivatives import Gradients
+from graphc.ops.precision import floating, widen, widened
+from graphc.ops.probabilities import softmax
 from graphc.ops.random_bits import next_key, random_unit
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply

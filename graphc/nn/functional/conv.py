@@ -10,7 +10,7 @@ from typing import TypedDict, Unpack
 
 from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.ir.sizes import Shape, Size
-from graphc.nn.functional.support import along, at_most, floating, require_rank, shaped
+from graphc.nn.functional.support import along, at_most, require_rank, shaped
 from graphc.nn.functional.windows import (
     Ints,
     Padding,
@@ -30,6 +30,7 @@ from graphc.ops import core
 from graphc.ops.api import as_int, public
 from graphc.ops.composite import composite
 from graphc.ops.derivatives import Gradients
+from graphc.ops.precision import floating
 from graphc.ops.tensor import Tensor
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from graphc.ir.dtypes import DType
 from graphc.ir.errors import ArgumentError, located
 from graphc.ir.sizes import Size, is_nonnegative
-from graphc.nn.functional.support import as_float, floating, require_rank, widened
+from graphc.nn.functional.support import as_float, require_rank
 from graphc.ops import core
 from graphc.ops.api import as_int, checked_index, public
 from graphc.ops.arithmetic import maximum, select
@@ -13,6 +13,7 @@ from graphc.ops.composite import composite
 from graphc.ops.derivatives import Gradients
 from graphc.ops.linalg import norm
 from graphc.ops.mode import using
+from graphc.ops.precision import floating, widened
 from graphc.ops.row_gradient import from_rows, scatter_in_place
 from graphc.ops.symbolic import as_size
 from graphc.ops.tensor import Tensor

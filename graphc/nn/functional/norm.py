@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from graphc.ir import primitives as prim
 from graphc.ir.errors import ArgumentError, ShapeError, located
 from graphc.ir.sizes import Shape, product
-from graphc.nn.functional.support import along, as_float, floating, mean, one_of, shaped, widen, widened
+from graphc.nn.functional.support import along, as_float, mean, one_of, shaped
 from graphc.ops import core
 from graphc.ops.api import as_axis, as_int, public
 from graphc.ops.arithmetic import maximum, promote, select
 from graphc.ops.composite import composite
 from graphc.ops.derivatives import Gradients
 from graphc.ops.linalg import norm
+from graphc.ops.precision import floating, widen, widened
 from graphc.ops.symbolic import as_shape
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply, rebind

@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 from graphc.ir.dtypes import DType
 from graphc.ir.errors import ArgumentError, located
 from graphc.ir.sizes import Shape, Size, ceil_div, product
-from graphc.nn.functional.support import along, as_float, at_most, floating, mean, require_rank, take, widened
+from graphc.nn.functional.support import along, as_float, at_most, mean, require_rank, take
 from graphc.nn.functional.windows import (
     Ints,
     Padding,
@@ -28,6 +28,7 @@ from graphc.ops.api import public
 from graphc.ops.arithmetic import maximum, minimum, select
 from graphc.ops.composite import composite
 from graphc.ops.derivatives import Gradients
+from graphc.ops.precision import floating, widened
 from graphc.ops.tensor import Tensor
 
 _FORMATS = ("NCHW", "NHWC")

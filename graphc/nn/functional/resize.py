@@ -15,12 +15,13 @@ from graphc.ir.dtypes import DType
 from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.ir.sizes import Shape, Size
 from graphc.nn.functional.pooling import adaptive_avg_pool
-from graphc.nn.functional.support import along, as_float, at_most, floating, one_of, take, widened
+from graphc.nn.functional.support import along, as_float, at_most, one_of, take
 from graphc.nn.functional.windows import per_axis, read_sizes, spatial_axes, spatial_sizes
 from graphc.ops import core
 from graphc.ops.api import as_int, public
 from graphc.ops.arithmetic import maximum, minimum, select
 from graphc.ops.composite import composite
+from graphc.ops.precision import floating, widened
 from graphc.ops.symbolic import as_size
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply

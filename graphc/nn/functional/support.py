@@ -1,10 +1,9 @@
-"""What the functions of this package share: argument checks, working precision, and a few small tensor helpers."""
+"""What the functions of this package share: argument checks, and a few small tensor helpers."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar, cast
+from collections.abc import Sequence
+from typing import Any
 
 from graphc.ir.dtypes import DType
 from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
@@ -12,36 +11,6 @@ from graphc.ir.sizes import Shape, Size, is_nonnegative, product
 from graphc.ops import core
 from graphc.ops.composite import composite
 from graphc.ops.tensor import Tensor
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
-def widen(x: Tensor) -> Tensor:
-    return core.cast(x, DType.float32) if x.dtype.is_half else x
-
-
-def widened(function: Callable[P, R]) -> Callable[P, R]:
-    """Run a composite or a VJP rule on float32 in place of half precision, so that only its result is rounded.
-
-    A Tensor result gets the dtype of the first operand. Gradients are cast by the caller of the rule.
-    """
-
-    @functools.wraps(function)
-    def _call(*operands: Any, **attrs: Any) -> Any:
-        result = cast(Callable[..., Any], function)(*map(widen, operands), **attrs)
-        return core.cast(result, operands[0].dtype) if isinstance(result, Tensor) else result
-
-    return _call
-
-
-def floating(x: Any, what: str = "x", *, or_complex: bool = False) -> Tensor:
-    """`x`, which must be a floating-point tensor."""
-    if not isinstance(x, Tensor):
-        raise located(DTypeError, f"{what} must be a Tensor, not {type(x).__name__}")
-    if not (x.dtype.is_inexact if or_complex else x.dtype.is_float):
-        raise located(DTypeError, f"{what} must be a floating-point tensor, not {x.dtype.name}")
-    return x
 
 
 def as_float(number: Any, what: str) -> float:

@@ -9,9 +9,10 @@ import numpy as np
 
 from graphc.ir.errors import ArgumentError, located
 from graphc.ir.sizes import Shape, Size, ceil_div, max_size
-from graphc.nn.functional.support import at_most, floating, one_of, require_rank
+from graphc.nn.functional.support import at_most, one_of, require_rank
 from graphc.ops import core
 from graphc.ops.api import as_int
+from graphc.ops.precision import floating
 from graphc.ops.symbolic import as_shape
 from graphc.ops.tensor import Tensor
 

@@ -6,7 +6,7 @@ import math
 
 from graphc.ir.dtypes import DType
 from graphc.ir.sizes import Size
-from graphc.nn.functional.support import along, one_of, widened
+from graphc.nn.functional.support import along, one_of
 from graphc.onnx.operands import positive_part, scalar
 from graphc.onnx.operators.registry import converts
 from graphc.ops import core, manipulation
@@ -17,6 +17,7 @@ from graphc.ops.control_flow import Tensors, while_loop
 from graphc.ops.manipulation.arguments import as_operand
 from graphc.ops.manipulation.gathering import pick_along_axis
 from graphc.ops.manipulation.positions import true_positions, unravel_index
+from graphc.ops.precision import widened
 from graphc.ops.tensor import Tensor
 
 

@@ -11,7 +11,7 @@ from graphc.ir.dtypes import DType
 from graphc.ir.errors import UnsupportedError, located
 from graphc.ir.sizes import Call, Size, as_atom, is_nonnegative
 from graphc.nn import functional as F
-from graphc.nn.functional.support import one_of, widen, widened
+from graphc.nn.functional.support import one_of
 from graphc.onnx.operands import is_constant, known_elements, scalar
 from graphc.onnx.operators.registry import convert_each, converts
 from graphc.onnx.tensors import dtype_of
@@ -19,6 +19,7 @@ from graphc.ops import core
 from graphc.ops import math as ops
 from graphc.ops.arithmetic import maximum, minimum, select, sign
 from graphc.ops.manipulation.arguments import with_shape
+from graphc.ops.precision import widen, widened
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import eagerly
 

@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphc.nn import functional as F
-from graphc.nn.functional.support import one_of, widen
+from graphc.nn.functional.support import one_of
 from graphc.onnx.operators.registry import CONVERTERS, converts
 from graphc.ops import core
 from graphc.ops.api import checked_index
 from graphc.ops.arithmetic import maximum, minimum, select
 from graphc.ops.control_flow import Tensors, scan
 from graphc.ops.linalg import matmul
+from graphc.ops.precision import widen
 from graphc.ops.tensor import Tensor
 
 Activation = Callable[[Tensor], Tensor]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from graphc.ir.dtypes import DType
 from graphc.ir.sizes import Size
-from graphc.nn.functional.support import along, floating, one_of, shaped, take, widen
+from graphc.nn.functional.support import along, one_of, shaped, take
 from graphc.onnx import operands
 from graphc.onnx.operands import element
 from graphc.onnx.operators.registry import converts
@@ -17,6 +17,7 @@ from graphc.ops import core
 from graphc.ops import math as ops
 from graphc.ops.api import as_axis
 from graphc.ops.arithmetic import maximum, minimum, multiply, select
+from graphc.ops.precision import floating, widen
 from graphc.ops.symbolic import as_size
 from graphc.ops.tensor import Tensor
 

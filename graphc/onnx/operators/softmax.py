@@ -8,12 +8,12 @@ from graphc.ir import primitives as prim
 from graphc.ir.dtypes import DType
 from graphc.ir.graph import Op, Value
 from graphc.nn import functional as F
-from graphc.nn.functional.support import widen, widened
 from graphc.onnx.operators.registry import convert_each, converts
 from graphc.ops import core, manipulation
 from graphc.ops import math as ops
 from graphc.ops.api import as_axis
 from graphc.ops.arithmetic import maximum, select
+from graphc.ops.precision import widen, widened
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import read
 

@@ -11,7 +11,7 @@ from graphc.ir.errors import ShapeError, UnsupportedError, located
 from graphc.ir.sizes import Shape, Size, ceil_div, max_size, min_size, product
 from graphc.nn.functional.conv import Geometry, _conv, _conv_transpose
 from graphc.nn.functional.pooling import _first_max
-from graphc.nn.functional.support import along, mean, one_of, shaped, widened
+from graphc.nn.functional.support import along, mean, one_of, shaped
 from graphc.nn.functional.windows import count_windows, ints_per_axis, kernel_axes, span, windows
 from graphc.onnx import operands
 from graphc.onnx.operators.registry import convert_each, converts
@@ -21,6 +21,7 @@ from graphc.ops.arithmetic import select
 from graphc.ops.interpreter import neutral
 from graphc.ops.manipulation.arguments import flat
 from graphc.ops.manipulation.positions import ravel_index, unravel_index
+from graphc.ops.precision import widened
 from graphc.ops.tensor import Tensor
 
 Ints = Sequence[int] | None
