@@ -13,6 +13,7 @@ from graphc.ir.dtypes import Array, DType
 from graphc.ir.errors import DTypeError, ShapeError, located
 from graphc.ir.graph import Value
 from graphc.ir.sizes import Expr, Size, floor_div, is_nonnegative, max_size, min_size, product, total
+from graphc.ir.types import symbols_in
 from graphc.ops import core
 from graphc.ops.composite import Composite
 from graphc.ops.tensor import Tensor, UnknownSize
@@ -62,7 +63,7 @@ def _evaluate(value: Value, seen: dict[Value, Array | None], depth: int) -> Arra
         count, elements = value.type.numel, None
         if value.array is not None and not value.type.dtype.is_inexact:
             elements = value.array.astype(object)
-        elif isinstance(count, int) and count <= _MAX_ELEMENTS and depth < _MAX_DEPTH:
+        elif not symbols_in(value.type) and isinstance(count, int) and count <= _MAX_ELEMENTS and depth < _MAX_DEPTH:
             elements = None if value.type.dtype.is_inexact else _produce(value, seen, depth)
             elements = np.broadcast_to(np.asarray(elements, object), value.type.shape)  # type: ignore[arg-type]
         seen[value] = elements

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from graphc.static.runner import Runner
 
 _value_of = operator.attrgetter("value")
+_SEQUENCES = (list, tuple)
 
 # The version of each Program, and its number of ops, when it was last compiled.
 _LAST_COMPILED: weakref.WeakKeyDictionary[Program, tuple[int, int]] = weakref.WeakKeyDictionary()
@@ -56,7 +57,8 @@ class Executor:
         """
         store = scope or current.scope
         try:  # A run like an earlier one is a lookup and one native call.
-            runner = program.compiled[tuple(map(_value_of, fetch_list))]  # type: ignore[union-attr]
+            items = fetch_list if type(fetch_list) in _SEQUENCES else (fetch_list,)  # Iterating a Tensor records ops.
+            runner = program.compiled[tuple(map(_value_of, items))]  # type: ignore[union-attr]
             arrays = runner.take(feed)
             usual = return_numpy and not use_prune and runner.declared.issuperset(feed or ())
         except (AttributeError, KeyError, TypeError):
@@ -133,6 +135,7 @@ def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False
         _LAST_COMPILED[program] = (program.version, len(program.block.ops))
         updates = _updates_behind(program, fetches) if use_prune else program.updates
         compiled[key] = Runner(program, fetches, updates, Options.from_environment(program.passes))
+    fetch_list = [fetch_list] if isinstance(fetch_list, Tensor) else fetch_list
     is_flat = isinstance(fetch_list, list | tuple) and all(type(item) is not list for item in fetch_list)
     if is_flat and not use_prune and len(fetches) == len(fetch_list) and all(_is_symbolic(item) for item in fetch_list):
         compiled[tuple(map(_value_of, items))] = compiled[key]

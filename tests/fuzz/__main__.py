@@ -14,7 +14,7 @@ from fuzz.steps import generate
 from graphc.runtime import support
 
 FORK = multiprocessing.get_context("fork")
-SECONDS_PER_CHECK = 120
+SECONDS_PER_CHECK = 60
 
 
 def failure(case, setting):

@@ -65,6 +65,7 @@ def _summary(b, x):
 def pruned(case):
     program = case.program
     program.block.ops = live_ops(program.block, [*program.block.results, *program.updates.values()])
+    program.block.ops.sort(key=lambda op: op.kind is not prim.data)  # A feed that is gone may have shared its symbols.
     return case
 
 
