@@ -81,8 +81,8 @@ class Allocator:
     def reserve(self, region: Hashable, size: Size) -> None:
         """Have a region of at least this many bytes. If it has to grow, its content is lost."""
         if size != 0:
-            needed, capacity = self.cells.size(size), self.cells.number("capacity", region)
-            self.cells.number("region", region)
+            needed, capacity = self.cells.size(size), self.cells.index("capacity", region)
+            self.cells.index("region", region)
             with ir.when(needed > self.cells.get("capacity", region), rarely=True):
                 self.cells.call_back("grow", capacity, needed)
 

@@ -14,7 +14,7 @@ from graphc.ir.sizes import Atom, Call, Size, Symbol
 from graphc.ir.types import MAX_RANK
 from graphc.passes.fusion.memory import MemoryPlan
 from graphc.passes.fusion.partition import THREADS
-from graphc.passes.fusion.scalars import Buffer
+from graphc.passes.fusion.scalars import Buffer, Scalar
 from graphc.runtime import loopir as ir
 from graphc.runtime.evaluator import Evaluator
 from graphc.runtime.loopir import Val
@@ -45,11 +45,11 @@ class Cells:
             ir.give(1)
         self.base = outer
 
-    def number(self, *key: Hashable) -> int:
+    def index(self, *key: Hashable) -> int:
         return self.numbers.setdefault(key, len(self.numbers))
 
     def at(self, *key: Hashable) -> Val:
-        return self.base + self.number(*key)
+        return self.base + self.index(*key)
 
     def get(self, *key: Hashable) -> Val:
         return self.at(*key)[0]
@@ -63,21 +63,24 @@ class Cells:
     def locate(self, item: Hashable) -> tuple[int, int]:
         """The cell that holds a size or a base address, and the offset from that address."""
         if not isinstance(item, Buffer):
-            return self.number(*_ALIASES.get(item, (item,))), 0
+            return self.index(*_ALIASES.get(item, (item,))), 0
         if item.role != "temporary":
-            return self.number(item.role, item.source), 0
+            return self.index(item.role, item.source), 0
         if item in self.memory.late.slot_of:
-            return self.number("region", self.memory.late.slot_of[item]), 0
+            return self.index("region", self.memory.late.slot_of[item]), 0
         name = "kept" if item in self.memory.kept.slot_of else "arena"
         slot = getattr(self.memory, name).slot_of[item]
         start = self.starts[name][slot]
-        return (self.number("region", name), start) if isinstance(start, int) else (self.number("slot", slot), 0)
+        return (self.index("region", name), start) if isinstance(start, int) else (self.index("slot", slot), 0)
 
     def address(self, buffer: Buffer) -> Val:
         if buffer.root.role == "constant":
             return ir.table(buffer.root.source, buffer.dtype)
         cell, offset = self.locate(buffer.root)
         return self.base[cell].view(ir.BYTES) + offset
+
+    def number(self, constant: Scalar) -> Val:
+        return ir.const(constant.detail, ir.Type(constant.dtype))
 
     def provided(self, atom: Atom) -> Val | None:
         is_ready = isinstance(atom, Symbol) or (self.has_sizes and atom.symbols <= self.known_on_entry)

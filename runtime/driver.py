@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from time import CLOCK_MONOTONIC
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from graphc.ir.dtypes import DType
 from graphc.ir.sizes import Size, total
@@ -23,9 +21,9 @@ from graphc.runtime.cells import Cells
 from graphc.runtime.codegen import Launch, emit_kernel
 from graphc.runtime.entry import define_entry
 from graphc.runtime.evaluator import Evaluator
-from graphc.runtime.kernel_places import KERNEL_SIGNATURE, KernelPlaces
+from graphc.runtime.kernel_places import KERNEL_SIGNATURE, KernelPlaces, argument_table
 from graphc.runtime.loopir import Val
-from graphc.runtime.loopir_text import function_text
+from graphc.runtime.outline import outline
 
 _WORK_FOR_THREADS = 2 * TASK_WORK
 _WORK_WITHOUT_GIL = 16 * TASK_WORK
@@ -67,17 +65,19 @@ def generate(
 
 def _define_kernels(plan: Plan, module: ir.Module, cells: Cells) -> dict[Step, _Defined]:
     kernels: dict[Step, _Defined] = {}
-    names: dict[str, str] = {}
+    built: dict[Hashable, tuple[str, list[Hashable], Launch]] = {}  # With each argument as its place among the parts.
     for step in walk(plan.steps):
         if isinstance(step, Kernel | Opaque):
-            name = f"kernel{len(names)}"
-            with module.function(name, KERNEL_SIGNATURE) as params:
-                places = KernelPlaces(params, cells.locate, cells.known_on_entry)
-                launch = emit_kernel(step, places)
-            body = function_text(module.functions[name]).partition("\n")[2]
-            if names.setdefault(body, name) != name:
-                del module.functions[name]
-            kernels[step] = _Defined(len(kernels), names[body], np.array(places.entries(), np.int64).tobytes(), launch)
+            shape, parts = outline(step)
+            if shape not in built:
+                name, positions = f"kernel{len(built)}", {part: position for position, part in enumerate(parts)}
+                with module.function(name, KERNEL_SIGNATURE) as params:
+                    places = KernelPlaces(params, cells.known_on_entry)
+                    launch = emit_kernel(step, places)
+                built[shape] = (name, [positions.get(key, key) for key in places.arguments], launch)
+            name, arguments, launch = built[shape]
+            table = argument_table([parts[key] if isinstance(key, int) else key for key in arguments], cells.locate)
+            kernels[step] = _Defined(len(kernels), name, table, launch)
     return kernels
 
 

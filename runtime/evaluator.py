@@ -20,6 +20,9 @@ class Places(Protocol):
 
     def address(self, buffer: Buffer) -> Val: ...
 
+    def number(self, constant: Scalar) -> Val:
+        """A float constant that the code need not be specialised for."""
+
     def provided(self, atom: Atom) -> Val | None:
         """The value of a size symbol, or of a part of a size that has been computed already."""
 
@@ -67,12 +70,15 @@ class Evaluator:
             value = ir.load(self.pointer(node.detail, node.offset))
         else:
             assert not isinstance(node.op, str)
-            operands = [self.values[arg] for arg in node.args]
+            operands = [self.operand(node, arg) for arg in node.args]
             wide = ir.Type(DType.bool, max(operand.type.lanes for operand in operands))
             attrs = {"dtype": node.dtype} if node.op in (prim.cast, prim.bitcast) else {}
             value = LOWERINGS[node.op](*(ir.lift(operand, wide) for operand in operands), **attrs)
         self.values[node] = value
         return value
+
+    def operand(self, node: Scalar, arg: Scalar) -> Val:
+        return self.places.number(arg) if is_plain_number(node, arg) else self.values[arg]
 
     def scalars(self, roots: Iterable[Scalar]) -> list[Val]:
         roots = list(roots)
@@ -80,6 +86,11 @@ class Evaluator:
             if node not in self.values:
                 self.compute(node)
         return [self.values[root] for root in roots]
+
+
+def is_plain_number(node: Scalar, arg: Scalar) -> bool:
+    """Whether `node` compiles to the same code for any value of this operand."""
+    return arg.op == "constant" and arg.dtype.is_float and node.op in (prim.add, prim.sub, prim.mul, prim.div)
 
 
 def _apply(call: Call, args: list[Val]) -> Val:

@@ -2,17 +2,19 @@
 
 A workspace has an array of int64 cells that hold addresses and sizes. Each launch of a kernel comes with a constant
 table of (cell, offset) pairs, one for each argument. So the entry point passes no arguments one by one, and kernels
-that differ only in where their data lies are one function.
+that differ only in where their data lies, or in a factor or a summand, are one function.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
 
 from graphc.ir.dtypes import DType
 from graphc.ir.sizes import Atom, Symbol
 from graphc.passes.fusion.partition import TASK
-from graphc.passes.fusion.scalars import Buffer
+from graphc.passes.fusion.scalars import Buffer, Scalar
 from graphc.runtime import loopir as ir
 from graphc.runtime.loopir import Val
 
@@ -20,26 +22,26 @@ KERNEL_SIGNATURE = (ir.pointer(DType.int64), ir.pointer(DType.int64), ir.I64, ir
 
 
 class KernelPlaces:
-    def __init__(
-        self, params: list[Val], locate: Callable[[Hashable], tuple[int, int]], known_on_entry: frozenset[Symbol]
-    ) -> None:
+    def __init__(self, params: list[Val], known_on_entry: frozenset[Symbol]) -> None:
         self.cells, self.table, self.task, self.thread = params
-        self.locate, self.known_on_entry = locate, known_on_entry
+        self.known_on_entry = known_on_entry
         self.arguments: dict[Hashable, Val] = {}
         self.overrides: dict[Buffer, Val] = {}
-
-    def entries(self) -> list[int]:
-        return [number for key in self.arguments for number in self.locate(key)]
 
     def argument(self, key: Hashable) -> Val:
         if key not in self.arguments:
             with ir.on_entry():
-                position = 2 * len(self.arguments)
-                value = self.cells[self.table[position]]
-                self.arguments[key] = (
-                    value if isinstance(key, Atom | str) else value.view(ir.BYTES) + self.table[position + 1]
-                )
+                entry = self.table + 2 * len(self.arguments)
+                if isinstance(key, Scalar):
+                    self.arguments[key] = (entry + 1).view(key.dtype)[0]
+                elif isinstance(key, Buffer):
+                    self.arguments[key] = self.cells[entry[0]].view(ir.BYTES) + entry[1]
+                else:
+                    self.arguments[key] = self.cells[entry[0]]
         return self.arguments[key]
+
+    def number(self, constant: Scalar) -> Val:
+        return self.argument(constant)
 
     def override(self, buffer: Buffer, address: Val) -> None:
         self.overrides[buffer] = address
@@ -58,3 +60,13 @@ class KernelPlaces:
     def scratch(self) -> Val:
         """This thread's part of the workspace's scratch."""
         return self.argument("scratch").view(ir.BYTES) + self.thread * self.argument("scratch spacing")
+
+
+def argument_table(arguments: Sequence[Hashable], locate: Callable[[Hashable], tuple[int, int]]) -> bytes:
+    return np.array(
+        [(0, _bits(key)) if isinstance(key, Scalar) else locate(key) for key in arguments], np.int64
+    ).tobytes()
+
+
+def _bits(constant: Scalar) -> int:
+    return int(np.full(8 // constant.dtype.itemsize, constant.detail, constant.dtype.numpy).view(np.int64)[0])

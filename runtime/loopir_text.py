@@ -1,4 +1,4 @@
-"""The loop IR as text, for dumps and for recognising identical kernels."""
+"""The loop IR as text, for dumps."""
 
 from __future__ import annotations
 

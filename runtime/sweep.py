@@ -243,21 +243,21 @@ class Sweep:
         for store in self.nest.stores:
             if store in self.sums:
                 old = self.sums[store].value
-                new = self._accumulated(store, old, at.values)
+                new = self._accumulated(store, old, at)
                 self.sums[store].value = new if step.mask is None else ir.select(step.mask, new, old)
             elif store.combine and (self.nest.scatters or store in self.started):
                 step.store(
                     store.buffer,
                     store.offset,
-                    self._accumulated(store, step.load(store.buffer, store.offset, reloaded=True), at.values),
+                    self._accumulated(store, step.load(store.buffer, store.offset, reloaded=True), at),
                 )
             elif self.nest.filled_lanes is not None and step.mask is not None:
                 ir.store(at.pointer(store.buffer, store.offset), ir.select(step.mask, at.values[store.value], 0))
             else:
                 step.store(store.buffer, store.offset, at.values[store.value])
 
-    def _accumulated(self, store: Store, old: Val, values: Mapping[Scalar, Val]) -> Val:
+    def _accumulated(self, store: Store, old: Val, at: Evaluator) -> Val:
         term = store.value
         if store.combine == "add" and term.op is prim.mul and term.dtype is not DType.bool and not self.nest.scatters:
-            return ir.fma(values[term.args[0]], values[term.args[1]], old)
-        return _combine(store, old, values[term])
+            return ir.fma(at.operand(term, term.args[0]), at.operand(term, term.args[1]), old)
+        return _combine(store, old, at.values[term])

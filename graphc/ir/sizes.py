@@ -8,6 +8,7 @@ it again cancels by itself.
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 import weakref
@@ -21,6 +22,7 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 AtomT = TypeVar("AtomT", bound="Atom")
 _INTERNED: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 _INTERNING = threading.RLock()
+_REMEMBERED = 4096  # Repeated layers ask the same questions.
 
 
 def interned(key: Hashable, make: Callable[[], AtomT]) -> AtomT:
@@ -44,7 +46,7 @@ class Atom:
     def size(self) -> Expr:
         return Expr({(self,): 1})
 
-    def substitute(self, mapping: Mapping[Atom, Size]) -> Size:
+    def substitute(self, mapping: dict[Atom, Size]) -> Size:
         return self.size
 
     def __repr__(self) -> str:
@@ -71,18 +73,20 @@ class Call(Atom):
             top = _bound(args[0], upper=True)
             self.extent = top // args[1] + 1 if isinstance(top, int) else None
 
-    def substitute(self, mapping: Mapping[Atom, Size]) -> Size:
-        return FUNCTIONS[self.function](*(substitute(arg, mapping) for arg in self.args))
+    def substitute(self, mapping: dict[Atom, Size]) -> Size:
+        args = tuple(_substituted(arg, mapping) for arg in self.args)
+        return self.size if args == self.args else FUNCTIONS[self.function](*args)
 
 
 class Expr:
     """A polynomial that is not a constant: each monomial with its non-zero coefficient."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_symbols", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash: int | None = None
+        self._symbols: frozenset[Symbol] | None = None
 
     def __hash__(self) -> int:
         if self._hash is None:
@@ -93,8 +97,10 @@ class Expr:
         return isinstance(other, Expr) and self.terms == other.terms
 
     def __add__(self, other: Size) -> Size:
-        if not isinstance(other, int | Expr):
+        if not isinstance(other, (int, Expr)):
             return NotImplemented
+        if other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, coefficient in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + coefficient
@@ -186,18 +192,27 @@ def atoms_of(size: Size) -> list[Atom]:
 
 
 def symbols_of(size: Size) -> frozenset[Symbol]:
-    return frozenset().union(*(atom.symbols for atom in atoms_of(size)))
+    if isinstance(size, int):
+        return frozenset()
+    if size._symbols is None:
+        size._symbols = frozenset().union(*(atom.symbols for atom in atoms_of(size)))
+    return size._symbols
 
 
 def substitute(size: Size, mapping: Mapping[Atom, Size]) -> Size:
     """Replace atoms, also inside other atoms. With an int for every symbol, this evaluates `size`."""
-    if isinstance(size, int):
-        return size
+    return size if isinstance(size, int) else _substituted(size, dict(mapping))
+
+
+def _substituted(size: Size, known: dict[Atom, Size]) -> Size:
+    """`known` grows by each atom that is met, since nested ones share their parts."""
     terms: dict[Monomial, int] = {}
-    for monomial, coefficient in size.terms.items():
+    for monomial, coefficient in terms_of(size).items():
         term: Size = coefficient
         for atom in monomial:
-            term = term * (mapping[atom] if atom in mapping else atom.substitute(mapping))
+            if atom not in known:
+                known[atom] = atom.substitute(known)
+            term = term * known[atom]
         for part, factor in terms_of(term).items():
             terms[part] = terms.get(part, 0) + factor
     return from_terms(terms)
@@ -270,6 +285,11 @@ def floor_div(size: Size, divisor: Size) -> Size:
         return size * divisor
     if isinstance(size, int) and isinstance(divisor, int):
         return size // divisor
+    return _symbolic_quotient(size, divisor)
+
+
+@functools.lru_cache(maxsize=_REMEMBERED)
+def _symbolic_quotient(size: Size, divisor: Size) -> Size:
     whole, rest = divide_terms(size, divisor)
     if rest == 0 or is_below(rest, divisor):
         return whole
@@ -307,6 +327,7 @@ def ceil_div(size: Size, divisor: Size) -> Size:
     return floor_div(size + divisor - 1, divisor)
 
 
+@functools.lru_cache(maxsize=_REMEMBERED)
 def _extreme(function: str, a: Size, b: Size) -> Size:
     for larger, smaller in ((a, b), (b, a)):
         if is_nonnegative(larger - smaller):

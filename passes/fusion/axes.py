@@ -46,6 +46,11 @@ def exact_quotient(size: Size, divisor: Size) -> Size | None:
 
 def row_major(shape: Sequence[Size]) -> Shape:
     """The strides of a dense tensor."""
+    return _row_major(tuple(shape))
+
+
+@functools.lru_cache(maxsize=1024)
+def _row_major(shape: Shape) -> Shape:
     return tuple(product(shape[position + 1 :]) for position in range(len(shape)))
 
 

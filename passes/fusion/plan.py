@@ -11,7 +11,7 @@ from graphc.ir import primitives as prim
 from graphc.ir.dtypes import DType
 from graphc.ir.errors import Location
 from graphc.ir.graph import OpKind, Primitive
-from graphc.ir.sizes import Shape, Size, Symbol, interned, product, symbols_of
+from graphc.ir.sizes import Expr, Shape, Size, Symbol, interned, product, symbols_of
 from graphc.ir.types import TensorType
 from graphc.passes.fusion.scalars import Buffer, Lookup, Scalar, in_order
 
@@ -32,7 +32,7 @@ class Axis(Symbol):
 
     @property
     def size(self) -> Size:  # type: ignore[override]
-        return 0 if self.extent == 1 else super().size
+        return 0 if self.extent == 1 else Expr({(self,): 1})
 
 
 def axis(position: int, extent: Size, family: str = "i") -> Axis:
@@ -109,7 +109,7 @@ class Nest:
         depth = self.product.depth.extent if self.product else 0
         return depth + sum(cost_of(node.op) for node in self.nodes) + len(self.stores) * (4 if self.scatters else 1)
 
-    @property
+    @cached_property
     def reads(self) -> list[Buffer]:
         return [access.buffer for access in self.loads]
 

@@ -93,7 +93,7 @@ class Lookup(Symbol):
         self.index = index
         self.symbols = index.symbols | {self}
 
-    def substitute(self, mapping: Mapping[Atom, Size]) -> Size:
+    def substitute(self, mapping: dict[Atom, Size]) -> Size:
         assert self.extent is not None
         return lookup(rebuild([self.index], mapping)[0], self.extent)
 

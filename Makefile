@@ -1,0 +1,40 @@
+# Each target sets up what it needs: a virtual environment in .venv, and for `bench` the peers in .venv-peers.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(CURDIR)/$(VENV)/bin
+PEERS := .venv-peers
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test test-slow lint fuzz bench
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(PEERS)/installed:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet torch==2.13.0 jax onnx onnxruntime setuptools
+	touch $@
+
+demo: $(VENV)/installed
+	$(BIN)/python docs/examples/digits.py
+
+test: $(VENV)/installed
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8
+
+test-slow: $(VENV)/installed
+	$(BIN)/pytest --quiet -m slow
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p graphc
+	$(BIN)/lint-imports
+
+fuzz: $(VENV)/installed
+	cd tests && $(BIN)/python -m fuzz --count 10000 --jobs 2 $(ARGS)
+
+bench: $(VENV)/installed $(PEERS)/installed
+	$(BIN)/python tests/benchmarks/run.py --peer-python $(PEERS)/bin/python $(ARGS)
+	$(BIN)/python tests/benchmarks/limits.py
