@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         with static.scope_guard(static.Scope()), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"graphc: warning: {message}", file=sys.stderr)  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: print(f"graphc: warning: {message}", file=sys.stderr)
             arguments.command(arguments)
             sys.stdout.flush()
     except BrokenPipeError:  # As in `graphc show model | head`. Python flushes once more at exit.
@@ -104,8 +104,8 @@ def _load(arguments: argparse.Namespace) -> tuple[Model, dict[str, Array]]:
     return model, read_arrays(arguments.feed, names)
 
 
-def _print_program(program: Program, lossless: bool) -> None:
-    print(program.to_text().rstrip("\n") if lossless else program)
+def _text(program: Program, lossless: bool) -> str:
+    return program.to_text().rstrip("\n") if lossless else str(program)
 
 
 def _show(arguments: argparse.Namespace) -> None:
@@ -114,7 +114,7 @@ def _show(arguments: argparse.Namespace) -> None:
     if arguments.stage is None and arguments.html is None:
         if arguments.fetch or arguments.feed or arguments.disable:
             raise ValueError("--fetch, --feed and --disable need --stage or --html")
-        print(program.to_dot(), end="") if arguments.dot else _print_program(program, arguments.lossless)
+        print(program.to_dot().rstrip("\n") if arguments.dot else _text(program, arguments.lossless))
         return
     known = ["source", *passes.names(program), "loop_ir", *_REPORTS]
     if arguments.html is None and arguments.stage not in known:
@@ -123,8 +123,8 @@ def _show(arguments: argparse.Namespace) -> None:
     if arguments.html is not None:
         compilation.to_html(arguments.html)
     else:
-        report = _REPORTS.get(arguments.stage, lambda compilation: compilation.stages[arguments.stage])
-        print(str(report(compilation)).rstrip("\n"))
+        report = _REPORTS[arguments.stage](compilation) if arguments.stage in _REPORTS else None
+        print(str(report or compilation.stages[arguments.stage]).rstrip("\n"))
 
 
 def _opt(arguments: argparse.Namespace) -> None:
@@ -138,7 +138,7 @@ def _opt(arguments: argparse.Namespace) -> None:
     chosen = tuple(_PROGRAM_PASSES[name] for name in arguments.passes)
     result = run_passes(program, chosen, Context(jit.host_target(), verifies=True))
     assert isinstance(result, Program)
-    _print_program(result, arguments.lossless)
+    print(_text(result, arguments.lossless))
 
 
 def _run(arguments: argparse.Namespace) -> None:

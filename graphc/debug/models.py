@@ -15,7 +15,8 @@ import graphc
 from graphc import static
 from graphc.files import disk
 from graphc.files.disk import FileFormatError
-from graphc.files.pairs import MODEL_GRAPH, MODEL_WEIGHTS
+from graphc.files.objects import MODEL_WEIGHTS
+from graphc.files.pairs import MODEL_GRAPH
 from graphc.ir import parse
 from graphc.ir import primitives as prim
 from graphc.ir.dtypes import Array
@@ -36,6 +37,8 @@ def load_model(path: str, fetch_names: Sequence[str]) -> Model:
     if path.lower().endswith(".onnx"):
         program, _, outputs = graphc.onnx.load(path)
         values = [output.value for output in outputs]
+        for op in program.block.walk():  # No line of the user's made them.
+            op.location = op.location._replace(file=path, line=0)
     elif path.endswith((MODEL_GRAPH, MODEL_WEIGHTS)) or (
         not os.path.isfile(path) and os.path.exists(path + MODEL_GRAPH)
     ):

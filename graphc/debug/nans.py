@@ -138,7 +138,7 @@ def _fault_of(op: Op, operands: Sequence[Array], suspects: Sequence[Array]) -> _
     message = f"{what} {'an infinity' if with_nan is None else 'NaN'} in {wrong.sum()} of {array.size} elements"
     details = [f"result: {TensorType.of(array)}, first at {list(index)}"]
     for position, x in enumerate(operands):
-        there = f"; {x[index]} there" if x.ndim and x.shape == array.shape else ""
+        there = f"; {x[index]!s} there" if x.ndim and x.shape == array.shape else ""
         details.append(f"operand {position}: {_summary(x)}{there}")
     return next(SERIALS), located(NonFiniteError, message, *details, at=op.location)
 

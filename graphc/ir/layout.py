@@ -10,7 +10,7 @@ Point = tuple[float, float]
 
 _MARGIN, _COLUMN_GAP, _LAYER_GAP = 24, 18, 38
 _SWEEPS = 3
-_DETOURS_PER_BOX = 12  # Room is kept for edges that cross layers, shortest first, up to a total that stays linear.
+_LONGEST_DETOUR = 24  # In layers. No room is kept for longer edges, which would take quadratic time and space.
 
 
 class Layout(NamedTuple):
@@ -18,23 +18,27 @@ class Layout(NamedTuple):
     height: float
     corners: list[Point]  # The top left of each box.
     routes: list[list[Point]]  # The points that each edge passes through.
+    far: list[bool]  # Whether each edge is one of those for which no room was kept.
 
 
 def lay_out(sizes: Sequence[Point], edges: Sequence[tuple[int, int]]) -> Layout:
     """`sizes` has each box's width and height. Every edge goes from an earlier box to a later one."""
     ranks, widths = _ranks(len(sizes), edges), [width for width, _ in sizes]
-    chains, budget = [list(edge) for edge in edges], _DETOURS_PER_BOX * len(sizes)
-    for chain in sorted(chains, key=lambda chain: ranks[chain[1]] - ranks[chain[0]]):
-        crossed = range(ranks[chain[0]] + 1, ranks[chain[1]])
-        budget -= len(crossed)
-        if budget >= 0:  # It gets a box without width in each layer that it crosses.
-            chain[1:1] = range(len(ranks), len(ranks) + len(crossed))
-            ranks += crossed
-            widths += [0] * len(crossed)
+    detours: dict[tuple[int, int], int] = {}  # In each layer that a box's edges cross, they share one without width.
+    chains = []
+    for source, target in edges:
+        crossed = range(ranks[source] + 1, ranks[target])
+        is_routed = len(crossed) <= _LONGEST_DETOUR
+        between = (detours.setdefault((source, rank), len(sizes) + len(detours)) for rank in crossed)
+        chains.append([source, *between, target] if is_routed else [source, target])
+    ranks += [rank for _, rank in detours]
+    widths += [0] * len(detours)
     layers: list[list[int]] = [[] for _ in range(max(ranks, default=0) + 1)]
     for box, rank in enumerate(ranks):
         layers[rank].append(box)
-    links = [(a, b) for chain in chains for a, b in itertools.pairwise(chain) if ranks[b] - ranks[a] == 1]
+    far = [ranks[chain[1]] - ranks[chain[0]] > 1 for chain in chains]
+    routed = (chain for chain, is_far in zip(chains, far, strict=True) if not is_far)
+    links = list(dict.fromkeys(link for chain in routed for link in itertools.pairwise(chain)))
     xs = _centres(layers, widths, links)
     heights = [max((sizes[box][1] for box in layer if box < len(sizes)), default=0) for layer in layers]
     tops = list(itertools.accumulate((height + _LAYER_GAP for height in heights), initial=_MARGIN))
@@ -45,7 +49,7 @@ def lay_out(sizes: Sequence[Point], edges: Sequence[tuple[int, int]]) -> Layout:
 
     corners = [(xs[box] - width / 2, tops[ranks[box]]) for box, (width, _) in enumerate(sizes)]
     right = max((x + width / 2 for x, width in zip(xs, widths, strict=True)), default=0)
-    return Layout(right + _MARGIN, tops[-1] - _LAYER_GAP + _MARGIN, corners, [route(chain) for chain in chains])
+    return Layout(right + _MARGIN, tops[-1] - _LAYER_GAP + _MARGIN, corners, [route(chain) for chain in chains], far)
 
 
 def _ranks(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:

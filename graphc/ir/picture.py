@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 _CHARACTER, _ROW, _PADDING, _INDENT = 7.25, 22, 10, 14
 _LONGEST_TEXT = 44
-_LONG_EDGE = 400
 
 # The fill and the outline of each style of box.
 _COLOURS = {
@@ -35,7 +34,8 @@ _STYLES = {"data": "input", "state": "variable", "constant": "variable", "pooled
 _STYLE_SHEET = (
     ".graphc text{font:12px ui-monospace,Menlo,'DejaVu Sans Mono',monospace;fill:#1e293b}"
     ".graphc .title{font-weight:700}.graphc .note{fill:#5b6b82;text-anchor:end}"
-    ".graphc path{fill:none;stroke:#8291a6;stroke-width:1.2}.graphc .far{stroke-opacity:.22}"
+    ".graphc path{fill:none;stroke:#8291a6;stroke-width:1.2}"
+    ".graphc .far:not(.selected){display:none}.graphc .stub{stroke-dasharray:2 2}"
     ".graphc .member{fill:#fff;stroke:#d8dfe9}"
 )
 
@@ -69,14 +69,16 @@ def program_graph(program: Program, renumber: bool = False) -> tuple[list[Box], 
 
 def to_svg(boxes: Sequence[Box], edges: Sequence[tuple[int, int]]) -> str:
     sizes = [_size(box) for box in boxes]
-    width, height, corners, routes = lay_out(sizes, edges)
+    width, height, corners, routes, far = lay_out(sizes, edges)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" class="graphc" width="{width:.0f}" height="{height:.0f}"'
         f' viewBox="0 0 {width:.0f} {height:.0f}"><style>{_STYLE_SHEET}</style>'
     ]
-    for (source, target), route in zip(edges, routes, strict=True):
-        far = ' class="far"' * (route[-1][1] - route[-2][1] > _LONG_EDGE)
-        parts.append(f'<path data-from="{source}" data-to="{target}"{far} d="{_path(route)}"/>')
+    for (source, target), route, is_far in zip(edges, routes, far, strict=True):
+        style = ' class="far"' * is_far
+        parts.append(f'<path data-from="{source}" data-to="{target}"{style} d="{_path(route)}"/>')
+        if is_far:  # Drawn in full, such edges would hide the rest, so only their ends show until selected.
+            parts.append('<path class="stub" d="M{:.0f},{:.0f}l-14,-18"/>'.format(*route[-1]))
     for number, (box, size, (x, y)) in enumerate(zip(boxes, sizes, corners, strict=True)):
         parts += [f'<g data-box="{number}" transform="translate({x:.0f},{y:.0f})">', *_drawn(box, *size), "</g>"]
     return "".join([*parts, "</svg>"])

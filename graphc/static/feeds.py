@@ -53,7 +53,7 @@ def _conformed(name: str, type: TensorType, given: Any) -> Array:
     ):
         declared = [size if isinstance(size, int) else -1 for size in type.shape]
         raise located(ShapeError, f"the feed {name!r} has shape {list(array.shape)}, but it was declared {declared}")
-    return np.require(array, wanted, "CAE").view(wanted)
+    return np.require(array, wanted, ["C", "A", "E"]).view(wanted)
 
 
 def _converted(name: str, array: Array, dtype: DType) -> Array:

@@ -132,3 +132,14 @@ def test_as_a_module():
     failed = run("show", "-", text="program:\n  %x = ")
     assert (failed.returncode, failed.stderr.count("\n")) == (1, 1)
     assert failed.stderr.startswith("graphc: error: <stdin>:2:")
+
+
+def test_an_onnx_model_runs(cli):
+    onnx = pytest.importorskip("onnx")
+    text = '<ir_version: 8, opset_import: ["" : 17]> model (float[N,2] x) => (float[N,2] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    assert "relu" in cli("show model.onnx")
+    cli("run model.onnx --feed x.npy -o out.npz")
+    with np.load("out.npz") as out:
+        np.testing.assert_array_equal(out["y"], np.maximum(X, 0))
+    assert "missing.onnx" in cli("show missing.onnx", status=1)

@@ -87,8 +87,8 @@ def test_a_diff_holds_both_texts_however_much_they_differ(browse):
 
 def test_an_op_can_be_found_among_5000(browse):
     x, w = static.data("x", [16, 16]), static.data("w", [16, 16])
-    for layer in range(1250):
-        x = x + (graphc.erf if layer == 1200 else graphc.abs)(x @ w * 0.5)
+    for number in range(5000):
+        x = graphc.erf(x) if number == 4801 else x * w if number % 25 else x @ w
     seen = browse(
         static.Executor().compile(fetch_list=[x]).to_html(),
         """
