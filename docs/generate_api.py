@@ -1,6 +1,7 @@
 """Write docs/api.md and tests/api_snapshot.txt from the package. Run it after a change to the public API."""
 
 import enum
+import functools
 import importlib
 import inspect
 from pathlib import Path
@@ -15,7 +16,11 @@ MODULES = """
 # What the compiler's layers share through public classes, and users may not rely on.
 INTERNAL = {
     "Tensor": "array count sizes type",
-    "Program": "empty_like find fresh_symbol name_values named set_name touch",
+    "Program": "empty_like find fresh_symbol make_variable name_values named set_name touch",
+    "DType": "complex real",
+    "Scope": "exclusive leave read reset_lock wait_for_readers write",
+    "SparseTensor": "components entries from_entries sample with_components",
+    **dict.fromkeys(["GRUCell", "LSTMCell", "SimpleRNNCell"], "project step"),
 }
 INTRODUCTION = """\
 # API reference
@@ -40,19 +45,21 @@ def arguments(item):
 
 
 def description(item):
-    if isinstance(item, enum.Enum) or not (callable(item) or isinstance(item, property) or hasattr(item, "func")):
-        return ""
-    return " ".join((inspect.getdoc(item) or "").split())
+    return " ".join((inspect.getdoc(item) or "").split()) if is_api(item) else ""
+
+
+def is_api(member):
+    return callable(member) or isinstance(member, property | functools.cached_property)
 
 
 def members(cls, exported):
-    """The documented methods and properties of a class, without those of a public base or listed as functions."""
+    """The methods and properties of a class, without those of a public base or listed as functions."""
     inherited = {name for base in cls.__mro__[1:] if id(base) in exported for name in dir(base)}
     own = {name for base in cls.__mro__ if base.__module__.startswith("graphc") for name in vars(base)}
     for name in sorted(own - (inherited - {"forward"}) - set(INTERNAL.get(cls.__name__, "").split())):
         member = getattr(cls, name)
         is_op = id(member) in exported or (name.endswith("_") and id(getattr(cls, name[:-1], None)) in exported)
-        if name[0] != "_" and not is_op and description(member):
+        if name[0] != "_" and not is_op and is_api(member):
             yield name, member
 
 
@@ -83,7 +90,7 @@ def render():
             page.append(f"- **`{name}`**{code(arguments(item))}{marks(name, item)}: {description(item)}")
             for key, member in members(item, exported) if inspect.isclass(item) else ():
                 snapshot.append(f"{path}.{key}{arguments(member)}")
-                page.append(f"  - `{key}{arguments(member)}`: {description(member)}")
+                page.append(f"  - `{key}{arguments(member)}`: {description(member)}".removesuffix(": "))
     return {ROOT / "docs/api.md": "\n".join(page) + "\n", ROOT / "tests/api_snapshot.txt": "\n".join(snapshot) + "\n"}
 
 
