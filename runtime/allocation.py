@@ -1,4 +1,4 @@
-"""The code by which a run gets its memory: on entry what it can, and the rest just before it is written."""
+"""The code by which a run gets its memory: on entry what it can, and the rest as soon as its size is known."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from graphc.ir.dtypes import DType
 from graphc.ir.sizes import Size, ceil_div, terms_of, total
 from graphc.passes.fusion.memory import ALIGNMENT
 from graphc.passes.fusion.partition import THREADS
-from graphc.passes.fusion.plan import Plan, Step
+from graphc.passes.fusion.plan import Plan
 from graphc.passes.fusion.scalars import Buffer
 from graphc.runtime import loopir as ir
 from graphc.runtime.cells import Cells
@@ -40,15 +40,14 @@ class Allocator:
             if not isinstance(size, int):
                 self.reserve_scratch(size)
 
-    def before(self, step: Step, scratch_bytes: Size = 0) -> None:
-        for buffer in dict.fromkeys(buffer.root for buffer in step.writes):
+    def after_barrier(self, written: Iterable[Buffer], scratch_sizes: Iterable[Size]) -> None:
+        """Get the late memory for all steps up to the next barrier, so that none of them can fail for want of it."""
+        for buffer in dict.fromkeys(buffer.root for buffer in written):
             if buffer in self.memory.late.slot_of:
                 self.refuse_overflow([buffer.bytes])
                 self.reserve(self.memory.late.slot_of[buffer], buffer.bytes)
-            elif self.is_late_fetch(buffer):
-                self.make_fetch(buffer.source)
-        if self.plan.is_late(scratch_bytes):
-            self.reserve_scratch(scratch_bytes)
+        for size in filter(self.plan.is_late, dict.fromkeys(scratch_sizes)):
+            self.reserve_scratch(size)
 
     def is_late_fetch(self, buffer: Buffer) -> bool:
         return buffer.role == "fetch" and any(map(self.plan.is_late, self.plan.fetches[buffer.source][1].shape))

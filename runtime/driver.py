@@ -11,7 +11,7 @@ from graphc.ir.sizes import Size, total
 from graphc.ir.types import TensorType
 from graphc.passes.fusion.memory import MemoryPlan
 from graphc.passes.fusion.partition import TASK_WORK
-from graphc.passes.fusion.plan import Control, Copy, Fail, Kernel, Leave, Opaque, Plan, SetSizes, Step, walk
+from graphc.passes.fusion.plan import Control, Copy, Fail, Kernel, Leave, Opaque, Plan, SetSizes, Step, stretches, walk
 from graphc.passes.shape_inference import Guard
 from graphc.passes.target import Target
 from graphc.runtime import loopir as ir
@@ -103,25 +103,35 @@ class _Driver:
         return total(launches + copies) + _WORK_OF_A_STEP * (len(steps) + 1)
 
     def steps(self, steps: Sequence[Step]) -> None:
-        for start in range(0, len(steps), _STEPS_PER_FUNCTION):
-            part = steps[start : start + _STEPS_PER_FUNCTION]
-            if start and not any(isinstance(step, Leave) for step in part):
-                name = f"steps{len(ir.current_module().functions)}"
-                with self.cells.function(name):
-                    self.steps(part)
-                with ir.when(ir.call(name, ir.I64, self.cells.base) == 0, rarely=True):
-                    ir.give(0)
-            else:
-                for step in part:
-                    self.step(step)
+        inline = 0
+        for stretch in stretches(steps):
+            written = (buffer for step in stretch if not isinstance(step, Control) for buffer in step.writes)
+            scratch_sizes = (self.kernels[step].launch.scratch_bytes for step in stretch if step in self.kernels)
+            self.allocator.after_barrier(written, scratch_sizes)
+            for start in range(0, len(stretch), _STEPS_PER_FUNCTION):
+                part = stretch[start : start + _STEPS_PER_FUNCTION]
+                if inline < _STEPS_PER_FUNCTION or isinstance(part[-1], Leave):
+                    inline += len(part)
+                    for step in part:
+                        self.step(step)
+                else:
+                    self.out_of_line(part)
+
+    def out_of_line(self, steps: Sequence[Step]) -> None:
+        name = f"steps{len(ir.current_module().functions)}"
+        with self.cells.function(name):
+            for step in steps:
+                self.step(step)
+        with ir.when(ir.call(name, ir.I64, self.cells.base) == 0, rarely=True):
+            ir.give(0)
 
     def step(self, step: Step) -> None:
         cells = self.cells
         if isinstance(step, Kernel | Opaque):
-            self.allocator.before(step, self.kernels[step].launch.scratch_bytes)
             self.launch(self.kernels[step])
         elif isinstance(step, Copy):
-            self.allocator.before(step)
+            if self.allocator.is_late_fetch(step.target):
+                self.allocator.make_fetch(step.target.source)
             ir.copy_bytes(cells.address(step.target), cells.address(step.source), cells.size(step.target.bytes))
         elif isinstance(step, Control):
             self.control(step)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphc.ir.sizes import Size, ceil_div, max_size
 from graphc.passes.fusion.axes import estimate
-from graphc.passes.fusion.plan import Control, Kernel, Plan, Step
+from graphc.passes.fusion.plan import Control, Kernel, Plan, Step, is_barrier
 from graphc.passes.fusion.scalars import Buffer
 
 ALIGNMENT = 64
@@ -25,12 +25,12 @@ class Layout(NamedTuple):
 class MemoryPlan(NamedTuple):
     arena: Layout  # Sized on entry.
     kept: Layout  # What the "prepare" step leaves for later runs.
-    late: Layout  # Each slot is an allocation of its own, which grows when a buffer is about to be written.
+    late: Layout  # Each slot is an allocation of its own, which grows as soon as a buffer's size is known.
 
 
 def plan_memory(plan: Plan, *, separately: bool = False) -> MemoryPlan:
     """With `separately`, every temporary gets an allocation of its own, so that a test can fence it in."""
-    spans = _lifetimes(plan.steps)
+    spans = _lifetimes(plan)
     first = plan.steps[0] if plan.steps else None
     prepared = {b.root for b in first.writes} if isinstance(first, Control) and first.form == "prepare" else set()
     kept = prepared.intersection(buffer.root for step in plan.steps[1:] for buffer in step.reads)
@@ -58,11 +58,12 @@ def _bytes(buffer: Buffer) -> Size:
     return buffer.bytes
 
 
-def _lifetimes(steps: list[Step]) -> dict[Buffer, tuple[int, int]]:
+def _lifetimes(plan: Plan) -> dict[Buffer, tuple[int, int]]:
     """The first and last step that need each temporary. What enters a loop is needed until the loop's end."""
     spans: dict[Buffer, tuple[int, int]] = {}
 
     def visit(body: list[Step], now: int) -> int:
+        reserved = now + 1  # When the late buffers that come next get their memory.
         for step in body:
             start, now = now + 1, now + 1
             touched = [b.root for b in (*step.reads, *step.writes) if b.root.role == "temporary"]
@@ -71,10 +72,11 @@ def _lifetimes(steps: list[Step]) -> dict[Buffer, tuple[int, int]]:
                 for inner in step.bodies:
                     now = visit(inner, now)
             for buffer in touched:
-                spans[buffer] = (spans.get(buffer, (start,))[0], now)
+                spans[buffer] = (spans.get(buffer, (reserved if plan.is_late(buffer.count) else start,))[0], now)
+            reserved = now + 1 if is_barrier(step) else reserved
         return now
 
-    visit(steps, 0)
+    visit(plan.steps, 0)
     return spans
 
 

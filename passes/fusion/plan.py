@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -269,10 +270,21 @@ class Plan:
         return not isinstance(size, int) and not symbols_of(size) <= self.fed
 
     def can_fail(self, step: Step) -> bool:
-        """Whether the run may end at this step: by a check, by Ctrl-C in a loop, or for want of memory."""
+        """Whether the run may end at this step: by a check, by Ctrl-C in a loop, or for want of memory.
+
+        Temporaries of a late size get their memory right after the barrier before them, and a fetch at its copy.
+        """
+        if self.has_late_sizes and (
+            is_barrier(step) or any(self.is_late(b.count) for b in step.writes if b.role == "fetch")
+        ):
+            return True
         if isinstance(step, Control):
             return step.form == "loop" or any(self.can_fail(inner) for body in step.bodies for inner in body)
-        return isinstance(step, Fail) or any(self.is_late(buffer.count) for buffer in step.writes)
+        return isinstance(step, Fail)
+
+    @cached_property
+    def has_late_sizes(self) -> bool:
+        return any(isinstance(step, SetSizes) for step in walk(self.steps))
 
 
 def is_barrier(step: Step) -> bool:
@@ -280,3 +292,9 @@ def is_barrier(step: Step) -> bool:
     if isinstance(step, Opaque):
         return step.is_effectful
     return isinstance(step, SetSizes | Leave | Control) or (isinstance(step, Fail) and step.error == "shape")
+
+
+def stretches(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
+    """Cut the steps after each barrier."""
+    ends = [position + 1 for position, step in enumerate(steps) if is_barrier(step)]
+    return (steps[start:end] for start, end in itertools.pairwise([0, *ends, len(steps)]) if start < end)
