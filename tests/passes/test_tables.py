@@ -1,0 +1,35 @@
+"""Every primitive is in every table, or is listed here as handled elsewhere."""
+
+from graphc.ir import primitives as prim
+from graphc.ir.graph import OpKind, Primitive
+from graphc.ops.backprop import VJP
+from graphc.ops.replay import _EAGER_CONTROL
+from graphc.ops.tracing import REFERENCE
+from graphc.passes.fusion.fields import VIEWS
+from graphc.passes.fusion.lower import _BlockLowering
+from graphc.passes.legalize_complex import from_parts, to_parts
+from graphc.runtime.kernels.routine import ROUTINES
+from graphc.runtime.lowering import LOWERINGS
+
+PRIMITIVES = {getattr(prim, name) for name in prim.__all__}
+
+
+def test_the_set_is_closed():
+    assert {kind for kind in OpKind.by_name.values() if isinstance(kind, Primitive)} - PRIMITIVES == {
+        to_parts,
+        from_parts,
+    }
+
+
+def test_references():
+    assert PRIMITIVES - {*REFERENCE, *_EAGER_CONTROL} == {prim.data, prim.state, prim.pooled}
+
+
+def test_derivatives():
+    assert {kind for kind in PRIMITIVES if kind.differentiable} - set(VJP) == set()
+
+
+def test_lowerings():
+    as_loops = {kind for kind in PRIMITIVES if hasattr(_BlockLowering, f"lower_{kind.name}")} | {prim.cond, prim.while_}
+    removed_by_passes = {prim.scan, prim.check, prim.custom_gradient, prim.real, prim.imag, prim.complex_}
+    assert PRIMITIVES - {*LOWERINGS, *VIEWS, *ROUTINES, *as_loops} == removed_by_passes
