@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import onnx
 from onnx import TensorProto
 
@@ -39,7 +41,10 @@ def read_array(stored: TensorProto, folder: str | None) -> Array:
     if stored.data_location == TensorProto.EXTERNAL:
         if folder is None:
             raise FileFormatError(f"cannot read {what}: it is external data, so pass the model's path")
-        what += " from external data, which must be a whole file inside the model's folder"
+        what += " from external data"
+        for location in (entry.value for entry in stored.external_data if entry.key == "location"):
+            if not Path(folder, location).resolve().is_relative_to(Path(folder).resolve()):
+                raise FileFormatError(f"cannot read {what}: {location!r} is outside the model's folder")
         stored = TensorProto.FromString(stored.SerializeToString())  # onnx leaves the data in the message it is given.
     try:
         return onnx.numpy_helper.to_array(stored, folder or "")

@@ -18,7 +18,6 @@ from graphc.onnx.tensors import dtype_of
 from graphc.ops import core
 from graphc.ops import math as ops
 from graphc.ops.arithmetic import maximum, minimum, select, sign
-from graphc.ops.manipulation.arguments import with_shape
 from graphc.ops.precision import widen, widened
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import eagerly
@@ -37,7 +36,7 @@ def _uncapped(x: Tensor, other: Tensor) -> Tensor:
     for axis in range(-min(x.ndim, other.ndim), 0):
         if _is_capped(shape[axis], other.sizes[axis]):
             shape[axis] = other.sizes[axis]
-    return with_shape(x, shape, "an operand that is cut from a shorter tensor")
+    return core.broadcast(x, shape)
 
 
 def _broadcasting(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:

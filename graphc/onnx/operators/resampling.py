@@ -21,6 +21,8 @@ from graphc.ops.precision import floating, widen
 from graphc.ops.symbolic import as_size
 from graphc.ops.tensor import Tensor
 
+Neighbours = list[tuple[Tensor, Tensor]]  # On one axis: the position and the weight of each.
+
 _RADIUS = {"linear": 1, "cubic": 2}
 _ROUNDING = {
     "floor": ops.floor,
@@ -176,31 +178,39 @@ def _reflected(at: Tensor, size: Size, align_corners: int) -> Tensor:
     return select(extent == 0, 0, extent - abs((at - low) % (extent * 2) - extent) + low)
 
 
+def neighbours_of(at: Tensor, size: Size, mode: str, padding: str, align_corners: int = 0) -> Neighbours:
+    if mode == "nearest":
+        taps = [(ops.round(at), core.scalar(1, at.dtype))]
+    else:
+        places = [ops.floor(at) + step for step in range(1 - _RADIUS[mode], 1 + _RADIUS[mode])]
+        taps = [(place, _weight(place - at, mode, -0.75)) for place in places]
+    if one_of(padding, ("zeros", "border", "reflection"), "padding_mode") == "zeros":
+        return [(place, select((place >= 0) & (place < size), weight, 0)) for place, weight in taps]
+    if padding == "reflection":
+        return [(_reflected(place, size, align_corners), weight) for place, weight in taps]
+    return taps  # `gather` clamps.
+
+
+def blend(pixels: Tensor, images: Sequence[Tensor], neighbours: Sequence[Neighbours]) -> Tensor:
+    """The weighted sum of the corners around each sample. `images` index the leading axes, and channels are last."""
+    total = core.scalar(0, pixels.dtype)
+    for corner in itertools.product(*neighbours):
+        weight = functools.reduce(multiply, [weight for _, weight in corner])
+        read = core.gather(pixels, *images, *(_whole(place) for place, _ in corner))
+        total = total + read * core.insert_axes(core.cast(weight, read.dtype), [weight.ndim])
+    return total
+
+
 @converts("GridSample")
 def grid_sample(x: Tensor, grid: Tensor, *, align_corners: int, mode: str, padding_mode: str) -> Tensor:
     mode = one_of(mode.removeprefix("bi"), ("nearest", *_RADIUS), "mode")
-    one_of(padding_mode, ("zeros", "border", "reflection"), "padding_mode")
-    grid, rank = widen(grid), x.ndim - 2
-    neighbours = []  # For each axis: the position and the weight of each neighbour.
+    grid, rank, neighbours = widen(grid), x.ndim - 2, []
     for axis, size in enumerate(x.sizes[2:]):
         unit = core.reshape(core.slice_axis(grid, rank + 1, rank - 1 - axis, 1), grid.sizes[:-1]) + 1
         at = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
-        if mode == "nearest":
-            taps = [(ops.round(at), core.scalar(1, at.dtype))]
-        else:
-            places = [ops.floor(at) + step for step in range(1 - _RADIUS[mode], 1 + _RADIUS[mode])]
-            taps = [(place, _weight(place - at, mode, -0.75)) for place in places]
-        if padding_mode == "zeros":
-            taps = [(place, select((place >= 0) & (place < size), weight, 0)) for place, weight in taps]
-        elif padding_mode == "reflection":
-            taps = [(_reflected(place, size, align_corners), weight) for place, weight in taps]
-        neighbours.append(taps)
+        neighbours.append(neighbours_of(at, size, mode, padding_mode, align_corners))
     pixels = core.move_axes(widen(x) if x.dtype.is_float else core.cast(x, DType.float64), [1], [x.ndim - 1])
-    batch, total = core.positions(grid.sizes[:-1], 0), core.scalar(0, pixels.dtype)
-    for corner in itertools.product(*neighbours):
-        weight = functools.reduce(multiply, [weight for _, weight in corner])
-        read = core.gather(pixels, batch, *(_whole(place) for place, _ in corner))  # It clamps, as "border" does.
-        total = total + read * core.insert_axes(core.cast(weight, read.dtype), [weight.ndim])
+    total = blend(pixels, [core.positions(grid.sizes[:-1], 0)], neighbours)
     return core.cast(core.move_axes(total, [x.ndim - 1], [1]), x.dtype)
 
 

@@ -63,7 +63,7 @@ class Sliding(NamedTuple):
         return windows(x, range(2, x.ndim), self.kernel, counts, self.before, self.strides, self.dilations, fill)
 
 
-def _sliding(
+def read_sliding(
     kernel_shape: Sequence[int],
     auto_pad: str = "NOTSET",
     pads: Ints = None,
@@ -93,7 +93,7 @@ def _slide(x: Tensor, sliding: Sliding, ceil_mode: int = 0) -> tuple[Tensor, Sli
     return x, sliding, counts
 
 
-def _kernel(weight: Tensor, declared: Ints) -> Sequence[int]:
+def read_kernel(weight: Tensor, declared: Ints) -> Sequence[int]:
     if declared is None and not isinstance(product(weight.sizes[2:]), int):
         raise located(UnsupportedError, f"the kernel's size must be fixed, but the weight is {weight.type}")
     if declared is not None and list(declared) != weight.shape[2:]:
@@ -101,7 +101,7 @@ def _kernel(weight: Tensor, declared: Ints) -> Sequence[int]:
     return weight.shape[2:]
 
 
-def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
+def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + along(bias, 1, y.ndim)
 
 
@@ -110,8 +110,8 @@ def conv(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, *, group: int, kernel_shape: Ints = None, **attributes: Any
 ) -> Tensor:
     x = shaped(x, (x.sizes[0], weight.sizes[1] * group, *x.sizes[2:]), "X, to match the channels of W,")
-    x, sliding, counts = _slide(x, _sliding(_kernel(weight, kernel_shape), **attributes))
-    return _biased(_conv(x, weight, size=counts, **sliding.geometry(group)), bias)
+    x, sliding, counts = _slide(x, read_sliding(read_kernel(weight, kernel_shape), **attributes))
+    return with_bias(_conv(x, weight, size=counts, **sliding.geometry(group)), bias)
 
 
 @converts("ConvTranspose")
@@ -126,7 +126,7 @@ def conv_transpose(
     output_shape: Ints = None,
     **attributes: Any,
 ) -> Tensor:
-    sliding, sizes = _sliding(_kernel(weight, kernel_shape), **attributes), x.sizes[2:]
+    sliding, sizes = read_sliding(read_kernel(weight, kernel_shape), **attributes), x.sizes[2:]
     extras = ints_per_axis(output_padding or 0, len(sizes), "output_padding", lowest=0)
     whole = [reach + extra for reach, extra in zip(sliding.reach(sizes), extras, strict=True)]
     if output_shape or sliding.auto_pad.startswith("SAME"):
@@ -135,7 +135,7 @@ def conv_transpose(
         sliding = sliding.padded_by([max_size(a - b, 0) for a, b in zip(whole, result, strict=True)])
     else:
         result = [size - a - b for size, a, b in zip(whole, sliding.before, sliding.after, strict=True)]
-    return _biased(_conv_transpose(x, weight, size=tuple(result), **sliding.geometry(group)), bias)
+    return with_bias(_conv_transpose(x, weight, size=tuple(result), **sliding.geometry(group)), bias)
 
 
 def _taps(x: Tensor) -> tuple[int, ...]:
@@ -148,7 +148,7 @@ def _offsets(shape: Sequence[Size]) -> Tensor:
 
 @converts("MaxPool")
 def max_pool(x: Tensor, *, storage_order: int, ceil_mode: int = 0, outputs: int, **attributes: Any) -> list[Tensor]:
-    x, sliding, counts = _slide(x, _sliding(**attributes), ceil_mode)
+    x, sliding, counts = _slide(x, read_sliding(**attributes), ceil_mode)
     spread = sliding.windows(x, counts, neutral("max", x.dtype))
     largest = _first_max(spread, axes=_taps(x))
     if outputs == 1:
@@ -165,7 +165,7 @@ def max_pool(x: Tensor, *, storage_order: int, ceil_mode: int = 0, outputs: int,
 @converts("AveragePool")
 @widened
 def average_pool(x: Tensor, *, count_include_pad: int, ceil_mode: int = 0, **attributes: Any) -> Tensor:
-    x, sliding, counts = _slide(x, _sliding(**attributes), ceil_mode)
+    x, sliding, counts = _slide(x, read_sliding(**attributes), ceil_mode)
     if ceil_mode and count_include_pad and max(sliding.dilations) > 1:
         # ONNX Runtime and onnx's own evaluator divide a window that overhangs by different numbers.
         raise located(UnsupportedError, "dilations are not supported together with ceil_mode and count_include_pad")
@@ -180,7 +180,7 @@ def average_pool(x: Tensor, *, count_include_pad: int, ceil_mode: int = 0, **att
 @converts("LpPool")
 @widened
 def lp_pool(x: Tensor, *, p: int, ceil_mode: int = 0, **attributes: Any) -> Tensor:
-    x, sliding, counts = _slide(x, _sliding(**attributes), ceil_mode)
+    x, sliding, counts = _slide(x, read_sliding(**attributes), ceil_mode)
     return core.reduce(sliding.windows(abs(x) ** p, counts, 0), "add", _taps(x)) ** (1 / p)
 
 
@@ -193,7 +193,7 @@ convert_each(
 
 @converts("MaxUnpool")
 def max_unpool(x: Tensor, indices: Tensor, output_shape: Tensor | None = None, **attributes: Any) -> Tensor:
-    sliding = _sliding(**attributes)
+    sliding = read_sliding(**attributes)
     natural = [n - a - b for n, a, b in zip(sliding.reach(x.sizes[2:]), sliding.before, sliding.after, strict=True)]
     shape = [*x.sizes[:2], *natural] if output_shape is None else operands.sizes(output_shape)
     zeros = core.full([product(shape)], 0, x.dtype)
@@ -203,7 +203,7 @@ def max_unpool(x: Tensor, indices: Tensor, output_shape: Tensor | None = None, *
 @converts("Col2Im")
 def col2im(x: Tensor, image_shape: Tensor, block_shape: Tensor, **attributes: Any) -> Tensor:
     image, block = operands.sizes(image_shape), operands.sizes(block_shape)
-    sliding = _sliding([1] * len(image), **attributes)  # The blocks' size may be fed, so it cannot be the kernel.
+    sliding = read_sliding([1] * len(image), **attributes)  # The blocks' size may be fed, so it cannot be the kernel.
     padded, rank = sliding.padded(image), len(image)
     steps = zip(padded, block, sliding.strides, sliding.dilations, strict=True)
     grid = [*block, *((size - (length - 1) * gap - 1) // stride + 1 for size, length, stride, gap in steps)]
