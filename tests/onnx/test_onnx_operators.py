@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnx_graphs import model_of, with_random_weights
+from scipy.special import ndtr
 
 import graphc
 from graphc.ops.interpreter import interpret
@@ -188,3 +189,10 @@ def test_invalid_fed_axes_raise(axes):
 
 def test_squeezenet():
     check(with_random_weights("squeezenet"), [floats(1, 3, 224, 224)], tolerance=1e-3)
+
+
+def test_gelu_is_accurate_far_into_its_tail():
+    program, _, fetches = graphc.onnx.load(model_of("g (float[n] x) => (y) { y = Gelu(x) }", 20))
+    x = np.linspace(-12, 12, 1001, dtype=np.float32)
+    (found,) = graphc.static.Executor().run(program, {"x": x}, fetches)
+    np.testing.assert_allclose(found, x * ndtr(np.float64(x)), rtol=1e-5)

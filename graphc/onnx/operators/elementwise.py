@@ -22,6 +22,14 @@ from graphc.ops.precision import widen, widened
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import eagerly
 
+# P(X > z) exp(z^2 / 2) in powers of t = 1 / (1 + z / 4), from the ninth to the first: a least-squares fit on [0, 14].
+# fmt: off
+_NORMAL_TAIL = (
+    0.0238534007, -0.144319526, 0.279807246, -0.188495077, 0.190737247,
+    0.0372458878, 0.102733265, 0.0986469452, 0.0997904896,
+)
+# fmt: on
+
 
 def _is_capped(size: Size, full: Size) -> bool:
     atom = as_atom(size)
@@ -103,8 +111,20 @@ convert_each(
     ThresholdedRelu=lambda x, alpha: select(x > alpha, x, 0),
     HardSigmoid=lambda x, alpha, beta: F.hardsigmoid(x, alpha, beta),
     HardSwish=F.hardswish,
-    Gelu=lambda x, approximate: F.gelu(x, one_of(approximate, ("none", "tanh"), "approximate") == "tanh"),
 )
+
+
+@converts("Gelu")
+@widened
+def gelu(x: Tensor, *, approximate: str) -> Tensor:
+    """In float32, `1 + erf` keeps only three digits at x = -4, so the tail of the distribution is computed directly."""
+    if one_of(approximate, ("none", "tanh"), "approximate") == "tanh" or x.dtype is DType.float64:
+        return F.gelu(x, approximate == "tanh")
+    t = 1 / (1 + select(x < 0, -x, x) * 0.25)
+    tail = functools.reduce(lambda total, c: (total + c) * t, _NORMAL_TAIL[1:], t * _NORMAL_TAIL[0]) * ops.exp(
+        x * x * -0.5
+    )
+    return x * select(x < 0, tail, 1 - tail)
 
 
 @converts("Shrink")
