@@ -60,7 +60,6 @@ def public(
         renames = {a: b for a, b in _USUAL_ALIASES.items() if b in positional and a not in signature.parameters}
         renames = (renames if usual_aliases else {}) | dict(aliases or {})
         declared = {"name", "out"} & set(signature.parameters)
-
         checked = [(positional.index(key), key) for key in tensors]
 
         def _call(*args: Any, **kwargs: Any) -> Any:
@@ -68,7 +67,7 @@ def public(
                 for position, key in checked:
                     if position < len(args):
                         _require_tensor(args[position], key)
-                return _deliver(function(*args), args, None, None)
+                return _deliver(function(*args, **kwargs), args, None, None)
             for alias in renames.keys() & kwargs.keys():
                 if renames[alias] in kwargs or renames[alias] in positional[: len(args)]:
                     raise located(ArgumentError, f"{alias!r} and {renames[alias]!r} are the same argument; pass one")
@@ -173,6 +172,8 @@ def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
     """Distinct axes from one, a sequence, or None or an empty sequence for all. A 0-d tensor has none."""
     if isinstance(axes, Tensor) and axes.ndim:
         axes = symbolic_elements(axes)
+        if not all(isinstance(axis, int) for axis in axes):
+            raise located(UnsupportedError, "the axes must be known when the Program is built, not computed by it")
     axes = axes.tolist() if isinstance(axes, np.ndarray) else axes
     listed = list(axes) if isinstance(axes, list | tuple | range) else [axes]
     if axes is None or not listed:

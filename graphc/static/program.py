@@ -61,3 +61,24 @@ def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None,
         placeholder = apply(prim.data, name=name, type=TensorType(element, tuple(sizes)))
     program.set_name(placeholder.value, name, exact=True)
     return placeholder
+
+
+def has_var(self: Program, name: str) -> bool:
+    """Whether the Program has a variable or a value of this name."""
+    return name in self.variables or self.find(name) is not None
+
+
+def var(self: Program, name: str) -> Tensor:
+    """The parameter, buffer, feed or value of this name."""
+    if name in self.variables:
+        variable: Tensor = self.variables[name]
+        return variable
+    value = self.find(name)
+    if value is None:
+        raise located(ArgumentError, f"the Program has nothing named {name!r}")
+    return Tensor(value)
+
+
+# The IR is below Tensors, so these are attached here.
+for _method in (has_var, var):
+    setattr(Program, _method.__name__, _method)

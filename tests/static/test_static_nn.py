@@ -100,3 +100,20 @@ def test_a_compiled_program_runs_as_its_program_does():
     assert static.Executor().run(program, {"x": [1.0, 2.0]}, [doubled])[0].tolist() == [2, 4]
     with pytest.raises(NotImplementedError, match="build_strategy"):
         static.CompiledProgram(program, build_strategy=object())
+
+
+def test_a_block_finds_its_variables_by_name():
+    graphc.enable_static()
+    fc(static.data("x", [2, 3]), 4, name="dense")
+    block = static.default_main_program().global_block()
+    assert block.var("dense.w_0") is block.all_parameters()[0]
+    assert block.var("x").shape == [2, 3]
+    assert block.has_var("x") and not block.has_var("y")
+    with pytest.raises(ValueError, match="nothing named 'y'"):
+        block.var("y")
+
+
+def test_axes_that_the_program_computes_are_refused():
+    graphc.enable_static()
+    with pytest.raises(NotImplementedError, match="must be known when the Program is built"):
+        static.data("x", [2, 3]).sum(static.data("axes", [1], "int64"))
