@@ -17,7 +17,7 @@ def test_fifty_batch_sizes_compile_once(caplog):
     with caplog.at_level(logging.INFO, "graphc"):
         for rows in range(50):
             np.testing.assert_allclose(model(x=ones(rows, 4), y=ones(rows, 8)), ones(rows, 8) / 8)
-    assert sum(message.startswith("compiled") for message in caplog.messages) == 1
+    assert sum("kernels in" in message for message in caplog.messages) == 1
 
 
 def training(layers, width=4):
