@@ -27,7 +27,8 @@ from graphc.runtime.outline import outline
 
 _WORK_FOR_THREADS = 2 * TASK_WORK
 _WORK_WITHOUT_GIL = 16 * TASK_WORK
-_WORK_BETWEEN_POLLS = 1 << 30
+_WORK_BETWEEN_CLOCKS = 1 << 20
+_NANOSECONDS_BETWEEN_POLLS = 50_000_000  # Taking the GIL from a busy thread costs 5 ms.
 _WORK_OF_A_STEP = 256
 _STEPS_PER_FUNCTION = 128  # LLVM's time grows faster than the length of a function.
 
@@ -180,12 +181,14 @@ class _Driver:
                 self.poll(self.work(step.bodies[0]))
 
     def poll(self, work: Size) -> None:
-        """Let Python handle signals, such as Ctrl-C, every few tens of milliseconds."""
+        """Let Python handle signals, such as Ctrl-C, every so often."""
         done = self.cells.at("work since poll")
         done[0] = done[0] + self.cells.size(work)
-        with ir.when(done[0].view(DType.uint64) > _WORK_BETWEEN_POLLS, rarely=True):
-            done[0] = 0
-            self.cells.call_back("poll")
+        with ir.when(done[0].view(DType.uint64) > _WORK_BETWEEN_CLOCKS, rarely=True):
+            done[0], now, last = 0, _clock(), self.cells.at("last poll")
+            with ir.when(now - last[0] > _NANOSECONDS_BETWEEN_POLLS):
+                last[0] = now
+                self.cells.call_back("poll")
 
 
 def _clock() -> Val:

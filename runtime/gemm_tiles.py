@@ -7,6 +7,7 @@ say, which covers transposed matrices and the windows of a convolution alike.
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import NamedTuple
 
 from graphc.ir.dtypes import DType
@@ -52,13 +53,15 @@ def multiply(block: Block, height: int, width: int) -> None:
     def panels(record: Val) -> None:
         own = unpacked(record)
         whole, rest = own.rows // height, own.rows % height
-        counts = {height: whole + (rest > 4).to(DType.int64), 4: (rest > 2) & (rest <= 4), 2: (rest > 0) & (rest <= 2)}
+        sizes = [height, *(size for size in (4, 2) if size < height), 0]
+        counts = {size: ((rest > less) & (rest <= size)).to(DType.int64) for size, less in itertools.pairwise(sizes)}
+        counts[height] += whole  # The rows that are left go to the lowest tile that holds them.
         for panel in ir.loop(own.panels):
             for size, count in counts.items():
                 with ir.when(count.to(DType.bool)):
                     first = 0 if size == height else whole * height
                     name, body = f"tiles_{dtype.short}_{size}x{width}", functools.partial(tiles, size)
-                    ir.subroutine(name, body, None, record, panel, first, count.to(DType.int64))
+                    ir.subroutine(name, body, None, record, panel, first, count)
 
     dtype = block.left.type.dtype
     ir.subroutine(f"multiply_{dtype.short}_{height}x{width}", panels, None, record)

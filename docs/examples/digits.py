@@ -31,4 +31,6 @@ feed = {"x": images[held_out]}
 (scores,) = executor.run(test_program, feed, [logits])
 print(f"held-out accuracy: {(scores.argmax(1) == labels[held_out]).mean():.1%}")
 print(f"\nThe Program without its optimizer:\n\n{test_program}")
-print(f"\nIts logits, as fused kernels:\n\n{executor.compile(test_program, feed, [logits]).stages['partition_kernels']}")
+print(
+    f"\nIts logits, as fused kernels:\n\n{executor.compile(test_program, feed, [logits]).stages['partition_kernels']}"
+)

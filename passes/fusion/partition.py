@@ -25,7 +25,7 @@ TASK = Symbol("task")
 TASK_WORK = 1 << 17  # In instructions for one lane: some microseconds, against a fraction of one to claim a task.
 _CHUNK_POINTS = 4096
 _MOST_TASKS = 64
-_MOST_TILES = 20  # Of rows in one task of a product.
+_MOST_ROWS = 120  # That a product collects at a time: a multiple of every tile's height.
 _GROUP_BYTES = 512  # Of a row of results that a product collects before its epilogue runs.
 
 
@@ -126,8 +126,8 @@ class Blocks(NamedTuple):
 def product_limits(nest: Nest, target: Target) -> tuple[int, int]:
     """The most rows and columns that are collected at a time."""
     assert nest.product is not None
-    rows, width = _MOST_TILES * tile_rows(target, nest.product), nest.product.width
-    columns = max(_GROUP_BYTES // nest.product.dtype.itemsize, width)
+    rows, width = _MOST_ROWS, nest.product.width
+    columns = max(_GROUP_BYTES // nest.product.dtype.itemsize // width, 1) * width
     m, n = (a.extent for a in nest.axes[1:])
     return min(rows, m) if isinstance(m, int) else rows, min(columns, -(-n // width) * width) if isinstance(
         n, int
@@ -142,6 +142,6 @@ def product_blocks(nest: Nest, target: Target) -> Blocks:
     tiles = max_size(ceil_div(rows, tile), 1)
     worthwhile = max_size(nest.points * nest.cost // TASK_WORK, 1)
     wanted = ceil_div(min_size(8 * THREADS.size, worthwhile), max_size(entries, 1))
-    down = max_size(ceil_div(tiles, _MOST_TILES), min_size(ceil_div(wanted, panels), tiles))
+    down = max_size(ceil_div(tiles, _MOST_ROWS // tile), min_size(ceil_div(wanted, panels), tiles))
     across = min_size(ceil_div(wanted, down), panels)
     return Blocks(down, across, tiles, panels)

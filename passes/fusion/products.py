@@ -32,15 +32,18 @@ _L2_PAGES = 128
 
 
 def panel_width(target: Target, dtype: DType, columns: Size) -> int:
-    """The register tile is six rows by as many vectors as the other registers allow, or as the columns fill."""
-    vectors = target.vector_registers // 8
-    while vectors > 1 and vectors * target.lanes(dtype) >= 2 * estimate(columns):
-        vectors //= 2
-    return vectors * target.lanes(dtype)
+    """The width of the register tile: the one that computes the fewest columns too many, weighed by its speed."""
+    lanes = target.lanes(dtype)
+    slowness = {2: 1.0, 3: 1.1, 1: 1.3} if target.vector_registers == 16 else {4: 1.0, 3: 1.05, 2: 1.15, 1: 1.5}
+    if not isinstance(columns, int):
+        return next(iter(slowness)) * lanes
+    return lanes * min(slowness, key=lambda vectors: -(-columns // (vectors * lanes)) * vectors * slowness[vectors])
 
 
 def tile_rows(target: Target, of: Product) -> int:
-    return 6 if of.width > target.lanes(of.dtype) else 8  # Enough sums to cover the latency of two FMA units.
+    """Enough sums to cover the latency of two FMA units, leaving registers for a panel's row and one element."""
+    vectors = of.width // target.lanes(of.dtype)
+    return 8 if vectors == 1 else min(6, (target.vector_registers - vectors - 1) // vectors)
 
 
 def lower_contraction(builder: Builder, type: TensorType, x: Field, y: Field, batch: int, depth: int) -> Field:

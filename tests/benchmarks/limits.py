@@ -67,4 +67,6 @@ if __name__ == "__main__":
         print("| Ops | Build, s | First result, s | Peak MB |\n| --- | --- | --- | --- |", flush=True)
         for size in (2000, 20000):
             with tempfile.TemporaryDirectory() as cache:
-                subprocess.run([sys.executable, __file__, str(size)], env=os.environ | {"GRAPHC_CACHE_DIR": cache}, check=True)
+                subprocess.run(
+                    [sys.executable, __file__, str(size)], env=os.environ | {"GRAPHC_CACHE_DIR": cache}, check=True
+                )

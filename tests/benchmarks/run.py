@@ -31,7 +31,9 @@ def agree(ours, theirs):
 
 def best(cells):
     cells = [cell for cell in cells if cell]
-    return min(cells, key=lambda cell: cell["step"]) | {"first": min(cell["first"] for cell in cells)} if cells else None
+    return (
+        min(cells, key=lambda cell: cell["step"]) | {"first": min(cell["first"] for cell in cells)} if cells else None
+    )
 
 
 def compare(name, options):
@@ -52,7 +54,9 @@ def compare(name, options):
 
 
 def row(*items):
-    print("| " + " | ".join(f"{item:.3g}" if isinstance(item, float) else str(item) for item in items) + " |", flush=True)
+    print(
+        "| " + " | ".join(f"{item:.3g}" if isinstance(item, float) else str(item) for item in items) + " |", flush=True
+    )
 
 
 def heading(*titles):
@@ -79,14 +83,19 @@ def start_up(rows):
             runs = [measure_apart(sys.executable, "graphc", name, GRAPHC_CACHE_DIR=cache) for _ in range(3)]
         cells = rows[name]
         peaks = [cells["graphc"]["peak"], min(cell["peak"] for f, cell in cells.items() if f != "graphc")]
-        row(name, cells["graphc"]["first"], best(runs[1:])["first"], cells["jax"]["first"], *(p // 10**6 for p in peaks))
+        row(
+            name, cells["graphc"]["first"], best(runs[1:])["first"], cells["jax"]["first"], *(p // 10**6 for p in peaks)
+        )
 
 
 def against_itself(title, names, rounds, framework, **environment):
     heading("Workload", "Usual, ms", f"{title}, ms", "Ratio")
     for name in names:
         pairs = [
-            (measure_apart(sys.executable, "graphc", name), measure_apart(sys.executable, framework, name, **environment))
+            (
+                measure_apart(sys.executable, "graphc", name),
+                measure_apart(sys.executable, framework, name, **environment),
+            )
             for _ in range(rounds)
         ]
         usual, other = (best(cells)["step"] * 1e3 for cells in zip(*pairs, strict=True))

@@ -145,7 +145,9 @@ def test_fixed_weights_are_packed_once_and_again_after_they_change():
 def test_a_loop_packs_outside_and_updates_its_carries_in_place():
     def recurrence(h, w):
         start = graphc.zeros([], "int64")
-        return static.nn.while_loop(lambda i, h, s: i < 5, lambda i, h, s: [i + 1, h * 0.5, s + h @ w], [start, h, h])[2]
+        return static.nn.while_loop(lambda i, h, s: i < 5, lambda i, h, s: [i + 1, h * 0.5, s + h @ w], [start, h, h])[
+            2
+        ]
 
     result = checked(recurrence, normal(7, 21), normal(21, 21))
     (loop,) = [step for step in result.plan.steps if isinstance(step, Control) and step.form == "loop"]
@@ -169,3 +171,13 @@ def test_repeated_layers_compile_once():
 
     functions = checked(stack, normal(20, 32), normal(32, 32)).generated.functions
     assert len(functions) >= 24 and len(set(functions.values())) <= 4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_products_of_every_tile_width_and_leftover_height(dtype):
+    w = normal(150, 150, dtype=dtype)
+    program, _, outputs = build(lambda x, w: [x @ w[:, :n] for n in (5, 12, 21, 32, 150)], w, w, unknown=[0])
+    for rows in [*range(10), 131]:
+        x = normal(rows, 150, dtype=dtype)
+        for got in static.Executor().run(program, {"x0": x, "x1": w}, outputs):
+            assert_close(got, x @ w[:, : got.shape[1]], 2e-4 if dtype == "float32" else None)
