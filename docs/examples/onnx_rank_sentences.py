@@ -28,8 +28,7 @@ def main():
         embeddings = graphc.nn.functional.normalize((tokens * mask).sum(1) / mask.sum(1))
 
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
-    encoded = tokenizer.encode_batch([QUESTION, *SENTENCES])
+    encoded = tokenizer.encode_batch([QUESTION, *SENTENCES])  # This tokenizer pads every text to one length.
     feed = {
         "input_ids": np.int64([text.ids for text in encoded]),
         "attention_mask": np.int64([text.attention_mask for text in encoded]),

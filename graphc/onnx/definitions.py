@@ -57,9 +57,14 @@ def _closest(versions: Sequence[int], opset: int) -> int:
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
+def _parsed(data: bytes) -> FunctionProto:
+    function: FunctionProto = FunctionProto.FromString(data)
+    return function
+
+
 def _fixed_body(schema: defs.OpSchema, opset: int) -> FunctionProto:
     version = _closest(schema.function_opset_versions, opset)  # type: ignore[attr-defined]
-    return FunctionProto.FromString(schema.get_function_with_opset_version(version))  # type: ignore[attr-defined]
+    return _parsed(schema.get_function_with_opset_version(version))  # type: ignore[attr-defined]
 
 
 def body_of(schema: defs.OpSchema, opsets: Opsets, node: NodeProto, inputs: Sequence[Tensor | None]) -> FunctionProto:
@@ -76,7 +81,7 @@ def body_of(schema: defs.OpSchema, opsets: Opsets, node: NodeProto, inputs: Sequ
     ]
     version = _closest(schema.context_dependent_function_opset_versions, opsets[schema.domain])  # type: ignore[attr-defined]
     build = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
-    return FunctionProto.FromString(build(version, node.SerializeToString(), types))
+    return _parsed(build(version, node.SerializeToString(), types))
 
 
 def _is_supported(schema: defs.OpSchema | None, opsets: Opsets) -> bool:

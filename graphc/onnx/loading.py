@@ -6,8 +6,8 @@ import os
 import threading
 from typing import Any
 
-from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, ValueInfoProto
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from onnx import GraphProto, ModelProto, ValueInfoProto, load_model_from_string
 
 from graphc.files import disk
 from graphc.files.disk import FileFormatError, PathLike
@@ -53,7 +53,7 @@ def load(model: PathLike | ModelProto) -> list[Any]:
 
 def _parse(path: str) -> ModelProto:
     try:
-        return ModelProto.FromString(disk.read(path))
+        return load_model_from_string(disk.read(path))
     except DecodeError as error:
         raise FileFormatError(f"cannot load {path}: it is truncated, or is not an ONNX model ({error})") from None
 

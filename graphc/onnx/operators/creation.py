@@ -54,7 +54,7 @@ def size_of(x: Tensor) -> Tensor:
 @converts("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     dtype = start.dtype
-    known = [(operands.known_elements(bound) or [None])[0] for bound in (start, limit, delta)]
+    known = [next(iter(operands.known_elements(bound) or ()), None) for bound in (start, limit, delta)]
     wide = dtype_of(stash_type) if dtype.is_half else dtype if dtype.is_float else DType.int64
     first, last, step = (core.cast(scalar(bound), wide) for bound in (start, limit, delta))
     if known[0] is not None and known[1] is not None and isinstance(known[2], int) and known[2] > 0:

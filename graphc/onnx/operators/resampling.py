@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from graphc.ir.dtypes import DType
@@ -24,7 +24,7 @@ from graphc.ops.tensor import Tensor
 Neighbours = list[tuple[Tensor, Tensor]]  # On one axis: the position and the weight of each.
 
 _RADIUS = {"linear": 1, "cubic": 2}
-_ROUNDING = {
+_ROUNDING: dict[str, Callable[[Tensor], Tensor]] = {
     "floor": ops.floor,
     "ceil": ops.ceil,
     "round_prefer_floor": lambda x: ops.ceil(x - 0.5),
