@@ -185,14 +185,16 @@ def apply(kind: OpKind, /, *operands: Tensor, **attrs: Any) -> Tensor:
     return (_evaluate(kind, operands, attrs) if current_frame() is None else bind(kind, *operands, **attrs))[0]
 
 
-@np.errstate(all="ignore")
 def _evaluate(kind: OpKind, operands: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
     arrays, inputs = [x.array for x in operands], [x.value for x in operands]
     types = _eager_types(kind, inputs, attrs)
-    outputs = REFERENCE[kind](*arrays, **attrs)
-    if isinstance(outputs, list):
-        return taped(kind, operands, attrs, [np.asarray(a, t.dtype.numpy) for a, t in zip(outputs, types, strict=True)])
-    return _record(kind, inputs, attrs, [Value(types[0], None, np.asarray(outputs, types[0].dtype.numpy))])
+    with np.errstate(all="ignore"):  # Not as a decorator, whose frame errors would take for the user's.
+        outputs = REFERENCE[kind](*arrays, **attrs)
+        if isinstance(outputs, list):
+            results = [Value(t, None, np.asarray(a, t.dtype.numpy)) for a, t in zip(outputs, types, strict=True)]
+        else:
+            results = [Value(types[0], None, np.asarray(outputs, types[0].dtype.numpy))]
+    return _record(kind, inputs, attrs, results)
 
 
 def _eager_types(kind: OpKind, inputs: Sequence[Value], attrs: dict[str, Any]) -> Sequence[TensorType]:
