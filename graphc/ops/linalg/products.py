@@ -32,6 +32,8 @@ def _require_ranks(x: Tensor, y: Tensor, *ranks: int) -> None:
 
 @composite
 def _matmul(x: Tensor, y: Tensor, *, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
+    if y.ndim == 2 and not transpose_x:  # Nothing to broadcast or arrange, which in eager mode costs more than this.
+        return core.contract(x, core.transpose(y, [1, 0]) if transpose_y else y, 0, 1)
     left = stacked(x, *("k" if x.ndim == 1 else "km" if transpose_x else "mk"))
     right = stacked(y, *("k" if y.ndim == 1 else "nk" if transpose_y else "kn"))
     batch: list[Label] = list(range(2 - max(x.ndim, y.ndim), 0))
