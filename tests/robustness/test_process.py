@@ -187,7 +187,6 @@ def test_dropped_programs_leave_memory_flat(count, limit):
         assert Model(lambda x: (x + float(number)).cumsum(0).max(), x=[1 << 20])(x=x) is not None
 
     grown = growth(work, count)
-    print("GROWN", count, grown)
     assert grown < limit
 
 
@@ -200,5 +199,4 @@ def test_training_steps_leave_memory_flat():
 
     model = Model(build, x=[-1, 64])
     grown = growth(lambda number: model(x=ones(1 + number % 50, 64)), 10_000)
-    print("GROWN", grown)
     assert grown < 1
