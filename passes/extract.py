@@ -47,6 +47,6 @@ def extract(program: Program, fetches: Sequence[Value], updates: dict[str, Value
         if op.kind is prim.constant and op.attrs["value"].size > SMALL_CONSTANT:
             array = op.attrs["value"]
             if places.setdefault(id(array), len(source.pooled)) == len(source.pooled):
-                source.pooled.append(np.require(array, requirements="CA"))
+                source.pooled.append(np.require(array, requirements=["C", "A"]))
             op.kind, op.attrs = prim.pooled, {"index": places[id(array)], "type": op.results[0].type}
     return source

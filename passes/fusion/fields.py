@@ -18,6 +18,8 @@ from graphc.passes.fusion.scalars import Buffer, Scalar, node, storage
 
 Point: TypeAlias = Sequence[Size]
 
+_DEPTH_OF_A_MERGE = 16
+
 
 class Field(NamedTuple):
     type: TensorType
@@ -106,7 +108,11 @@ def lattice_point(point: Point, starts: Sequence[Size], steps: Sequence[int]) ->
 
 
 def view(kind: OpKind, type: TensorType, x: Field, attrs: dict[str, Any]) -> Field:
-    return derived(type, lambda point: x.at(VIEWS[kind](x, point, **attrs)), [x], 0)
+    field = derived(type, lambda point: x.at(VIEWS[kind](x, point, **attrs)), [x], 0)
+    if kind is prim.reshape and not set(row_major(x.shape)) <= {type.numel, *row_major(type.shape)}:
+        # Merged axes are taken apart by divisions, and each such level multiplies the length of the offsets.
+        return field._replace(depth=field.depth + _DEPTH_OF_A_MERGE)
+    return field
 
 
 def indexed_point(shape: Shape, indices: Sequence[Field], point: Point) -> Point:
