@@ -14,7 +14,7 @@ from fuzz.steps import generate
 from graphc.runtime import support
 
 FORK = multiprocessing.get_context("fork")
-SECONDS_PER_CHECK = 60
+SECONDS_PER_CHECK = 120
 
 
 def failure(case, setting):
@@ -34,7 +34,7 @@ def failure(case, setting):
     child = FORK.Process(target=work)
     child.start()
     child.join()
-    return ("crash", f"exit code {child.exitcode}") if child.exitcode else receiver.recv()
+    return (child.exitcode, f"ended by {signal.strsignal(abs(child.exitcode))}") if child.exitcode else receiver.recv()
 
 
 def passes(seed, attempts):

@@ -2,6 +2,7 @@
 
 from fuzz.steps import pruned
 from graphc.ir import primitives as prim
+from graphc.ir.primitives.sources import INDEX
 from graphc.ir.sizes import as_symbol
 from graphc.ir.types import symbols_in
 
@@ -57,7 +58,7 @@ def _smaller(case):
     for position, op in enumerate(program.block.walk()):
         if len(op.results) == 1 and op.kind is not prim.identity and "defines" not in op.attrs:
             for operand, value in enumerate(op.inputs):
-                if value.type == op.results[0].type:
+                if value.type == op.results[0].type != INDEX:  # A loop without its counter would never end.
                     yield _edited(case, _bypass, position, operand)
 
 
