@@ -1,6 +1,6 @@
 """Embed sentences with MiniLM, imported from ONNX, and rank them by their similarity to a question.
 
-It downloads 90 MB, and needs `pip install graphc[onnx] huggingface_hub tokenizers`.
+It downloads 90 MB, and needs `pip install "graphc[onnx]" huggingface_hub "tokenizers>=1"`.
 """
 
 import numpy as np
@@ -27,7 +27,7 @@ def main():
         mask = static.data("attention_mask", [-1, -1], "int64").astype("float32").unsqueeze(-1)
         embeddings = graphc.nn.functional.normalize((tokens * mask).sum(1) / mask.sum(1))
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     encoded = tokenizer.encode_batch([QUESTION, *SENTENCES])  # This tokenizer pads every text to one length.
     feed = {
         "input_ids": np.int64([text.ids for text in encoded]),

@@ -1,13 +1,17 @@
-"""A sample of the node cases that onnx generates. `node_cases.py` beside this file runs them all."""
+"""The node cases that onnx generates: a quick sample, and among the slow tests all of them."""
 
 import importlib
 import runpy
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
+import pytest
 from onnx.backend.test.case import node
 
-run_case = runpy.run_path(str(Path(__file__).with_name("node_cases.py")))["run_case"]
+SCRIPT = Path(__file__).with_name("node_cases.py")
+run_case = runpy.run_path(str(SCRIPT))["run_case"]
 
 # Importing one of these modules generates its cases; generating all of them takes a quarter of a minute.
 MODULES = """affinegrid argmax bitshift cast col2im compress cumsum dft gathernd gemm gridsample layernormalization
@@ -23,3 +27,9 @@ def test_a_sample_passes_or_is_refused():
     outcomes = [run_case(case, compiled=i % 25 == 0) for i, case in enumerate(cases)]
     assert [outcome for outcome in outcomes if outcome[1] not in ("passed", "refused")] == []
     assert sum(outcome[1] == "passed" for outcome in outcomes) > 300
+
+
+@pytest.mark.slow
+def test_every_case_passes_or_is_refused():
+    finished = subprocess.run([sys.executable, SCRIPT], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
