@@ -42,8 +42,8 @@ FINDS = {
     "a hoisted scatter overtook a reader of its buffer": (
         """
   %i: i64[50] = data()
-  %w: f32[100] = state()
-  %0: f32[100] = cumulate(%w, mode="add", axis=0)
+  %w: f32[50] = state()
+  %0: f32[100] = concat(%w, %w, axis=0)
   %1: f32[50] = broadcast(1.0:f32)
   %2: f32[100] = scatter(%0, %1, %i, mode="add")
   %3: i64[50] = iota(length=50)
