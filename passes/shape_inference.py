@@ -73,6 +73,7 @@ class _Inference:
         self.equals: dict[Expr, Size] = {}
         self.resolved: dict[Expr, Size] = {}
         self.guards: dict[Guard, None] = {}
+        self.leaves_errors_to_run = False
         self.definers = {size: op.blocks for op in program.block.walk() for size in op.attrs.get("defines", ())}
 
     def resolve(self, size: Size) -> Size:
@@ -234,7 +235,8 @@ class _Inference:
             if self.holds(relation, a, b):
                 self.guards[Guard("at_most" if relation == "at_most" else "equal", a, b)] = None
                 return
-            if frame.parent is None:
+            self.leaves_errors_to_run |= frame.parent is None and any(map(_has_checked_shape, operands))
+            if frame.parent is None and not self.leaves_errors_to_run:
                 raise self.mismatch(check_message(message, [self.value(a), self.value(b)]), operands)
         left, right = core.scalar(a, DType.int64), core.scalar(b, DType.int64)
         failed = left > right if relation == "at_most" else left != right
@@ -247,6 +249,12 @@ class _Inference:
         ]
         details += [f"feed {name!r}: {map_sizes(t, self.value)}" for name, t in self.feeds.items() if symbols_in(t)]
         return located(ShapeError, message, *details, at=mode.location)
+
+
+def _has_checked_shape(x: Tensor) -> bool:
+    """Such a check has the better message, so the run must get as far as making it."""
+    op = x.value.producer
+    return op is not None and op.kind is prim.check and op.attrs["error"] == "shape"
 
 
 def _stretched(x: Tensor, shape: Shape) -> Tensor:
