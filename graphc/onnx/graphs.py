@@ -162,7 +162,7 @@ def _with_defaults(
     if not schema.min_input <= len(node.input) <= schema.max_input or not all(node.input[i] for i in required):
         raise FileFormatError(f"it cannot have the inputs {list(node.input)}")
     for name, attribute in given.items():
-        if name not in specified or attribute.type != specified[name].type.value:
+        if name not in specified or attribute.type != int(specified[name].type):  # type: ignore[call-overload]
             raise FileFormatError(f"it cannot have the attribute {name!r}, or not with a value of this type")
     for name, formal in specified.items():
         if formal.required and name not in given:
