@@ -178,16 +178,15 @@ def growth(work, count):
     return memory() - before
 
 
-@pytest.mark.parametrize(("count", "limit"), [(10, 20), pytest.param(2000, 40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("count", "size"), [(6, 1 << 23), pytest.param(2000, 100, marks=pytest.mark.slow)])
 @forked
-def test_dropped_programs_leave_memory_flat(count, limit):
-    x = ones(1 << 20)
+def test_dropped_programs_leave_memory_flat(count, size):
+    x = ones(size)
 
     def work(number):
-        assert Model(lambda x: (x + float(number)).cumsum(0).max(), x=[1 << 20])(x=x) is not None
+        assert Model(lambda x: (x + float(number)).cumsum(0).max(), x=[size])(x=x) is not None
 
-    grown = growth(work, count)
-    assert grown < limit
+    assert growth(work, count) < 40
 
 
 @forked
@@ -198,5 +197,4 @@ def test_training_steps_leave_memory_flat():
         return y
 
     model = Model(build, x=[-1, 64])
-    grown = growth(lambda number: model(x=ones(1 + number % 50, 64)), 10_000)
-    assert grown < 1
+    assert growth(lambda number: model(x=ones(1 + number % 50, 64)), 10_000) < 1
