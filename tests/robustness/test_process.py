@@ -135,7 +135,7 @@ def test_ctrl_c_stops_an_endless_loop_and_changes_no_parameter(body):
     threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         model(x=ones(*shape), endless=True)
-    assert time.process_time() - start < 10
+    assert time.process_time() - start < 2
     assert model.state() == before
     np.testing.assert_array_equal(model(x=ones(*shape), endless=False), ones(*shape))
 
