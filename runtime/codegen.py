@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from typing import NamedTuple
 
 from graphc.ir.sizes import Size, ceil_div, stride_of, total
-from graphc.passes.fusion.axes import estimate, exact_quotient, flat_index, flatten_leading, leading_axes
+from graphc.passes.fusion.axes import estimate, exact_quotient, flat_index, flatten_leading, leading_axes, may_exceed
 from graphc.passes.fusion.memory import plan_scratch
 from graphc.passes.fusion.partition import TASK, is_partial, product_blocks, work_of
 from graphc.passes.fusion.plan import Access, Kernel, Nest, Opaque, Store, Strided
@@ -128,18 +129,22 @@ def _emit_nest_rows(original: Nest, at: Evaluator, kernel: Kernel, rows: Size, s
 
 
 def _prefetches(kernel: Kernel, original: Nest, nest: Nest, rows: Size) -> list[Access]:
-    """While the nest with the most arithmetic runs, have the memory fetch what the lighter ones would wait for."""
+    """While a nest works on cached data, have the memory fetch what the other nests would wait for."""
+    first_users = {buffer.root: other for other in reversed(kernel.nests) for buffer in (*other.reads, *other.writes)}
+    streams = {
+        buffer: user
+        for buffer, user in first_users.items()
+        if buffer.count == nest.points and buffer not in kernel.local and may_exceed(buffer.bytes, _PREFETCHED_BYTES)
+    }
     peers = [other for other in kernel.nests if other.points == nest.points and not other.product]
-    if rows == 1 or original is not max(peers, key=lambda other: estimate(other.cost)):
+    loads = Counter(streams.values())
+    if rows == 1 or original is not max(peers, key=lambda other: estimate(other.cost) / (1 + loads[other])):
         return []
-    first_use = {buffer.root: other for other in reversed(kernel.nests) for buffer in (*other.reads, *other.writes)}
-    ahead = []
-    for buffer, user in first_use.items():
-        is_large = estimate(buffer.bytes) >= _PREFETCHED_BYTES and buffer.count == nest.points
-        if is_large and user is not original and buffer not in kernel.local:
-            is_done = kernel.nests.index(user) < kernel.nests.index(original)  # Then it is the next chunk's turn.
-            ahead.append(Access(buffer, flat_index(nest.axes) + is_done * kernel.chunk * (buffer.count // rows)))
-    return ahead[:3]
+    chunk, done = kernel.chunk * (nest.points // rows), kernel.nests[: kernel.nests.index(original)]
+    # What an earlier nest has been through is fetched for the next chunk.
+    return [
+        Access(b, flat_index(nest.axes) + chunk * (user in done)) for b, user in streams.items() if user is not original
+    ][:3]
 
 
 def _emit_product_rows(nest: Nest, at: Evaluator, places: KernelPlaces, rows: Size, start: Val, stop: Val) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 from graphc.ir.dtypes import DType
 from graphc.ir.sizes import Size, ceil_div, max_size, stride_of, substitute, symbols_of
-from graphc.passes.fusion.axes import estimate, reindexed
+from graphc.passes.fusion.axes import may_exceed, reindexed
 from graphc.passes.fusion.merge import accesses
 from graphc.passes.fusion.partition import product_limits
 from graphc.passes.fusion.plan import Access, Nest, Product
@@ -77,7 +77,7 @@ def _streams(epilogue: Nest, cached: Collection[Buffer]) -> list[Access]:
     found = {
         Access(buffer.root, offset): None
         for buffer, offset in accesses(epilogue)
-        if buffer.root not in cached and estimate(buffer.bytes) >= _PREFETCHED_BYTES
+        if buffer.root not in cached and may_exceed(buffer.bytes, _PREFETCHED_BYTES)
         if row in symbols_of(offset) and step_along(offset, column) == 1
         if not any(isinstance(symbol, Lookup) for symbol in symbols_of(offset))
     }

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphc.ir.dtypes import DType
 from graphc.ir.sizes import Size, stride_of, symbols_of
-from graphc.passes.fusion.axes import estimate, is_linear
+from graphc.passes.fusion.axes import estimate, is_linear, may_exceed
 from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
 from graphc.passes.fusion.plan import Axis, Nest, Store, cost_of
 from graphc.passes.target import Target
@@ -16,6 +16,8 @@ SHUFFLED_STRIDES = (2, 3, 4)  # Up to here it is cheaper to load whole vectors a
 _LARGEST_TRANSPOSED = 6  # The body is repeated for each row of a square.
 _FEWEST_TRANSPOSED = 2048
 _NARROW = 64
+_WIDEST_HELD = 512
+_CACHED_POINTS = 1 << 16  # So many can be gone through column by column.
 
 
 class Schedule(NamedTuple):
@@ -60,7 +62,9 @@ def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: Target) ->
 def _is_narrow_sum(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size]) -> bool:
     """Whether rows are so short that summing them in memory would wait for each store before the next load."""
     width = lengths[order[-1]]
-    if len(order) < 2 or nest.scatters or not isinstance(width, int) or width > _NARROW:
+    if len(order) < 2 or nest.scatters or not isinstance(width, int):
+        return False
+    if width > _NARROW and (width > _WIDEST_HELD or may_exceed(width * lengths[order[-2]], _CACHED_POINTS)):
         return False
     kinds = {(reduces(store, order[-2]), reduces(store, order[-1])) for store in nest.stores if store.combine}
     return (True, False) in kinds and (False, True) not in kinds
@@ -129,8 +133,8 @@ def _interleaving(nest: Nest, axis: Axis, length: Size, lanes: int) -> int:
     if any(step_along(offset, axis) not in (0, 1) for offset in offsets):
         return 1
     cost = sum(cost_of(node.op) for node in nest.nodes if axis in node.symbols)
-    sums = sum(reduces(store, axis) for store in nest.stores)
-    factor = 4 if sums == 1 and cost <= 6 and isinstance(length, int) else 2 if cost <= 120 else 1
+    sums = sum(store.combine is not None for store in nest.stores)
+    factor = 4 if sums == 1 and cost <= 8 and isinstance(length, int) else 2 if cost <= 120 else 1
     while factor > 1 and isinstance(length, int) and length < 4 * factor * lanes and length % (factor * lanes):
         factor //= 2
     return factor

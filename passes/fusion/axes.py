@@ -37,6 +37,10 @@ def _estimate(size: Expr) -> int:
     return max(abs(guess), 2)
 
 
+def may_exceed(size: Size, limit: int) -> bool:
+    return not isinstance(size, int) or size > limit
+
+
 def exact_quotient(size: Size, divisor: Size) -> Size | None:
     if divisor == 0:
         return None

@@ -63,6 +63,10 @@ class _Schedule:
 
     def add_together(self, pack: Nest, product: Nest) -> bool:
         """Put both in one kernel, so that each batch entry's panels are packed into the cache that will use them."""
+        assert product.product is not None
+        _, rows, columns = (estimate(a.extent) for a in product.axes)
+        if rows * max(columns, estimate(product.product.depth.extent)) * product.product.dtype.itemsize > _LARGEST_SLAB:
+            return False  # The product does better in bands, beside the nests that make or use its large matrix.
         home = self.find_home([pack, product])
         if home is None:
             home = Kernel([pack])

@@ -25,6 +25,7 @@ _MOST_NODES = 320
 _MOST_STORES = 8
 _FEWEST_ROWS = 16  # Fewer could not be shared out evenly among the threads.
 _FEWEST_MATRIX_ROWS = 48  # For which it pays to stream a product's whole right operand.
+_BAND_HEIGHTS = (48, 50, 64)
 _LARGEST_UNSHARED_WORK = 1 << 20
 
 
@@ -91,6 +92,10 @@ def _row_of(position: Size, count: Size, rows: Size) -> Size | None:
 def row_choices(nests: Sequence[Nest], current: Size | None) -> Iterator[Size]:
     """The divisions into rows that all these nests allow and that leave the threads enough to share, finest first."""
     counts = {product(a.extent for a in nest.axes[:k]): None for nest in nests for k in range(1, len(nest.axes) + 1)}
+    for nest in nests:
+        if nest.product and nest.axes[0].extent != 1:  # Each matrix of a batch may be taken in bands.
+            bands = (exact_quotient(nest.axes[1].extent, height) for height in _BAND_HEIGHTS)
+            counts |= {nest.axes[0].extent * count: None for count in bands if count is not None}
     for rows in sorted(counts | ({} if current is None else {current: None}), key=lambda size: -estimate(size)):
         if current is not None and exact_quotient(current, rows) is None:
             continue

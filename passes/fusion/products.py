@@ -52,6 +52,8 @@ def lower_contraction(builder: Builder, type: TensorType, x: Field, y: Field, ba
     axes = (axis(0, product(outer)), axis(1, product(rows)), axis(2, product(columns)))
     left = _left_operand(x, outer, rows, summed) or _left_operand(builder.realized(x), outer, rows, summed)
     assert left is not None
+    if _thrashes(left[0], left[2], x, estimate(axes[2].extent)):
+        left = _left_operand(fields.stored(builder.dense(x), x.type), outer, rows, summed) or left
     access, segment, run, order = left
     mapping = {axis(0, product(outer), "b"): axes[0].size, axis(0, product(rows), "m"): axes[1].size}
     access = Access(access.buffer, substitute(access.offset, mapping))  # type: ignore[arg-type]
@@ -110,6 +112,20 @@ def _left_operand(x: Field, outer: Shape, rows: Shape, summed: Shape) -> tuple[A
     return Access(value.detail, substitute(offset, mapping)), segment, run, substitute(position, mapping)  # type: ignore[arg-type]
 
 
+def _places_in_page(step: int, dtype: DType) -> int:
+    """Lines that lie at the same place in their pages compete for the same few cache sets."""
+    return _PAGE // max(math.gcd(step * dtype.itemsize, _PAGE), 64)
+
+
+def _thrashes(left: Access, run: Axis, x: Field, columns: int) -> bool:
+    """Whether a transposed left operand would be evicted between panels, so often that copying it is cheaper."""
+    step = stride_of(left.offset, run)
+    if not isinstance(step, int) or step == 0 or estimate(x.type.numel) > estimate(left.buffer.count):
+        return False
+    places = _places_in_page(step, x.type.dtype)
+    return columns >= 64 * places and min(estimate(run.extent), DEPTH_BLOCK) >= places * _L2_PAGES // 2
+
+
 def _usable_in_place(
     builder: Builder, source: scalars.Scalar, axes: Sequence[Axis], segment: Axis, run: Axis, width: int
 ) -> bool:
@@ -126,8 +142,7 @@ def _usable_in_place(
         return True
     if builder.is_invariant(source.detail):
         return False
-    # Lines that lie at the same place in their pages compete for the same few cache sets.
-    places = _PAGE // max(math.gcd(step * source.dtype.itemsize, _PAGE), 64)
+    places = _places_in_page(step, source.dtype)
     resident = min(estimate(segment.extent * run.extent), DEPTH_BLOCK) <= places * _L2_PAGES // 2
     return estimate(axes[1].extent) <= 24 or (resident and estimate(axes[1].extent) <= 512)
 

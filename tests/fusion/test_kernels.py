@@ -83,6 +83,12 @@ def test_attention_has_no_full_score_matrix(unknown):
     assert sum(bool(nest.product) for nest in kernel.nests) == 2 and len(kernel.local) >= 4
 
 
+def test_long_attention_takes_its_scores_in_bands():
+    function = lambda q, k, v: F.softmax(graphc.matmul(q, k, transpose_y=True) * 0.25) @ v  # noqa: E731
+    result = checked(function, *(normal(2, 640, 32, seed=k) for k in range(3)))
+    assert sum(result.memory.arena.slots) < 640 * 640
+
+
 def test_rows_that_become_coarser_still_keep_sums_whole():
     def attention(x):
         return (F.softmax(graphc.matmul(x, x, transpose_y=True)) ** 2).sum()
