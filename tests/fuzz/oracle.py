@@ -76,22 +76,30 @@ def _perturbed(kind, reference, draw, *operands, **attrs):
     return [with_noise(result) for result in results] if isinstance(results, list) else with_noise(results)
 
 
+def _wide_contract(*operands, narrow=REFERENCE[prim.contract], **attrs):
+    """BLAS's long float32 sums are less accurate than compiled ones."""
+    return narrow(*(widened(x) if is_inexact(x) else x for x in operands), **attrs)
+
+
 @contextlib.contextmanager
-def _noise(draw):
+def _references(draw):
     saved = dict(REFERENCE)
-    for kind in (*APPROXIMATE, *ROUNDED, *COMBINING, *FACTORISING, prim.max_, prim.min_, prim.bitcast):
-        REFERENCE[kind] = functools.partial(_perturbed, kind, saved[kind], draw)
+    REFERENCE[prim.contract] = _wide_contract
+    for kind in (*APPROXIMATE, *ROUNDED, *COMBINING, *FACTORISING, prim.max_, prim.min_, prim.bitcast) if draw else ():
+        REFERENCE[kind] = functools.partial(_perturbed, kind, REFERENCE[kind], draw)
     try:
         yield
     finally:
         REFERENCE.update(saved)
 
 
-def outcome(program, feed, state):
+def outcome(program, feed, state, draw=None):
     """The fetches followed by the updated state, or the error."""
     state = dict(state)
     try:
-        return interpret(program, feed, program.block.results, state) + [state[name] for name in program.updates]
+        with _references(draw):
+            fetched = interpret(program, feed, program.block.results, state)
+        return fetched + [state[name] for name in program.updates]
     except (ValueError, IndexError, ZeroDivisionError) as error:
         return error
 
@@ -101,9 +109,7 @@ def noisy_outcomes(program, feed, state, count):
     draws = [np.ones, lambda shape: -np.ones(shape)]
     draws += [lambda shape: rng.choice([-1, 1], shape) * rng.uniform(0.5, 1, shape)] * (count - 2)
     for draw in draws:
-        with _noise(draw):
-            result = outcome(program, feed, state)
-        yield result
+        yield outcome(program, feed, state, draw)
 
 
 def differs(got, want):
