@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from graphc.ir.sizes import Size, ceil_div, max_size
-from graphc.passes.fusion.axes import estimate
+from graphc.passes.fusion.axes import estimate, may_exceed
 from graphc.passes.fusion.plan import Control, Kernel, Plan, Step, is_barrier
 from graphc.passes.fusion.scalars import Buffer
 
 ALIGNMENT = 64
 _RECENT_SLOTS = 32
+# Large tensors tend to be a power of two apart, which would put their elements at one position into one cache set.
+_SKEW, _SKEWED_FROM = 9 * ALIGNMENT, 32 << 10
 
 
 class Layout(NamedTuple):
@@ -36,7 +38,7 @@ def plan_memory(plan: Plan, *, separately: bool = False) -> MemoryPlan:
     kept = prepared.intersection(buffer.root for step in plan.steps[1:] for buffer in step.reads)
     late = {b: span for b, span in spans.items() if separately or plan.is_late(b.count)}
     if separately:
-        return MemoryPlan(Layout([], {}), Layout([], {}), assign_slots(dict.fromkeys(late, (0, 0)), _bytes))
+        return MemoryPlan(Layout([], {}), Layout([], {}), assign_slots(dict.fromkeys(late, (0, 0)), _bytes, grows_by_itself=True))
     return MemoryPlan(
         assign_slots({b: span for b, span in spans.items() if b not in kept and b not in late}, _bytes),
         assign_slots({b: (0, 0) for b in spans if b in kept}, _bytes),
@@ -107,6 +109,7 @@ def assign_slots(
             slots[slot] = size if grows_by_itself else max_size(slots[slot], size)
         slot_of[buffer] = slot
         ending[end].append(buffer)
+    slots = [size + _SKEW if may_exceed(size, _SKEWED_FROM) and not grows_by_itself else size for size in slots]
     order = sorted(range(len(slots)), key=lambda slot: not isinstance(slots[slot], int))
     renumbered = {old: new for new, old in enumerate(order)}
     return Layout([slots[slot] for slot in order], {buffer: renumbered[slot] for buffer, slot in slot_of.items()})

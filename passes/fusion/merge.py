@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 
-from graphc.ir.sizes import Size, floor_div, product, symbols_of, terms_of
+from graphc.ir.sizes import Size, floor_div, product, stride_of, symbols_of, terms_of
 from graphc.passes.fusion.axes import (
     collapse_axes,
     estimate,
@@ -64,6 +64,8 @@ def merged(host: Nest, guest: Nest) -> Nest | None:
         return None
     if both.axes and not all(is_linear(offset, both.axes[-1]) for offset in offsets_of(guest)):
         return None
+    if own.value.op == "load" and not own.combine and both.axes and stride_of(own.offset, both.axes[-1]) != 1:
+        return None  # On its own, a transposing copy is done in whole vectors.
     if any(store.combine and not all(is_linear(store.offset, a) for a in both.axes) for store in both.stores):
         return None
     (own,) = reindexed(guest, both.axes, {}, replacements).stores

@@ -10,7 +10,7 @@ import dataclasses
 from collections import Counter
 from typing import NamedTuple
 
-from graphc.ir.sizes import Size, Symbol, ceil_div, max_size, min_size, product, symbols_of, total
+from graphc.ir.sizes import Size, Symbol, ceil_div, max_size, min_size, product, stride_of, symbols_of, total
 from graphc.passes.fusion.axes import estimate
 from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
 from graphc.passes.fusion.merge import accesses, stays_in_row
@@ -60,7 +60,7 @@ def _partition(kernel: Kernel, mentions: Counter[Buffer], target: Target) -> lis
     crossing = [(n, s) for n in kernel.nests for s in n.stores if is_partial(n, s, rows)]
 
     widest = max((nest.points // rows for nest in kernel.nests), key=estimate)
-    chunk = max_size(_CHUNK_POINTS // max_size(widest, 1), 1)
+    chunk = max_size(_CHUNK_POINTS // max_size(widest, 1), 16 if any(map(_turns_rows, kernel.nests)) else 1)
     kernel.chunk = min_size(chunk // 8 * 8 if isinstance(chunk, int) and chunk > 8 else chunk, max_size(rows, 1))
     chunks = ceil_div(rows, kernel.chunk)
     tasks = min_size(min_size(chunks, work_of(kernel) // TASK_WORK), _MOST_TASKS)
@@ -74,6 +74,12 @@ def _partition(kernel: Kernel, mentions: Counter[Buffer], target: Target) -> lis
     if not crossing or kernel.tasks == 1:
         return [kernel]
     return [kernel, *(_split_sum(kernel, store) for _, store in crossing)]
+
+
+def _turns_rows(nest: Nest) -> bool:
+    """Whether neighbouring rows are neighbours in some large buffer, so that a chunk should span its cache lines."""
+    large = (access for access in accesses(nest) if access.buffer.count == nest.points)
+    return len(nest.axes) > 1 and not nest.product and any(stride_of(a.offset, nest.axes[0]) == 1 for a in large)
 
 
 def is_partial(nest: Nest, store: Store, rows: Size) -> bool:
