@@ -10,6 +10,7 @@ export PATH := $(BIN):$(PATH)
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m compileall -q graphc passes runtime
 	touch $@
 
 $(PEERS)/installed:

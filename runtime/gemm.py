@@ -104,22 +104,25 @@ def _through_depth(product: Product, at: Evaluator, first_panel: Val, height: in
     )
     segment_step, run_step = at.size(segment_block), at.size(_even_block(product.run.extent, DEPTH_BLOCK))
     segment_end, run_end = (at.size(max_size(a.extent, 1)) for a in (product.segment, product.run))
+    panels_bytes = product.panel.extent * product.depth.extent * product.width * product.dtype.itemsize
     for segment in ir.loop(0, segment_end, segment_step):
         taken = ir.minimum(segment_step, segments - segment)
         for k in ir.loop(taken):
             offsets[k] = at.inner({product.segment: segment + k}).size(segment_offset)
         for start in ir.loop(0, run_end, run_step):
             is_last = (segment + segment_step >= segment_end) & (start + run_step >= run_end)
+            length = ir.minimum(run_step, run - start)
             block = Block(
                 left=at.pointer(product.left.buffer, 0) + start * step,
                 segment_offsets=offsets,
                 segments=taken,
-                run=ir.minimum(run_step, run - start),
+                run=length,
                 step=step,
                 right=right + (first_panel * panel_stride + (segment * run + start) * depth_stride),
                 depth_stride=depth_stride,
                 panel_stride=panel_stride,
                 adds=segment + start,
+                ahead=taken * length if may_exceed(panels_bytes, 2 * _PREFETCHED_BYTES) else ir.lift(0),
                 **fixed | {"streams": ir.select(is_last, fixed["streams"], 0)},
             )
             multiply(block, height, product.width)

@@ -34,6 +34,7 @@ class Block(NamedTuple):
     results: Val
     spacing: Val  # Of the rows of `results`.
     adds: Val  # 0 for the first block of K, which overwrites.
+    ahead: Val  # How many rows of the next panel to prefetch.
     streams: Val  # How many addresses for each row `upcoming` has.
     upcoming: Val  # Where the epilogue will touch each row's first column. They are prefetched, a tile at a time.
 
@@ -67,32 +68,36 @@ def multiply(block: Block, height: int, width: int) -> None:
     ir.subroutine(f"multiply_{dtype.short}_{height}x{width}", panels, None, record)
 
 
+def _accumulate(block: Block, right: Val, rows: list[Val], sums: list[list[ir.Var]]) -> None:
+    """The inner loop, which is at the machine's limit when it does nothing but two FMAs a cycle."""
+    lanes, across = sums[0][0].type.lanes, ir.Var(right)
+    for segment in ir.loop(block.segments):
+        along = ir.Var(block.segment_offsets[segment])
+        for _ in ir.loop(block.run):  # Unrolled, this would need more address registers than there are.
+            vectors = [ir.load(across.value + column * lanes, lanes) for column in range(len(sums[0]))]
+            for row, row_sums in zip(rows, sums, strict=True):
+                element = ir.lift(row[along.value], vectors[0].type)
+                for total, vector in zip(row_sums, vectors, strict=True):
+                    total.value = ir.fma(element, vector, total.value)
+            along.value += block.step
+            across.value += block.depth_stride
+
+
 def _tiles(block: Block, height: int, width: int, panel: Val, first_row: Val, count: Val) -> None:
-    """The inner loop is at the machine's limit when it does nothing but two FMAs a cycle."""
     dtype = block.left.type.dtype
     lanes, line = ir.current_module().target.lanes(dtype), CACHE_LINE // dtype.itemsize
-    right, depth = block.right + panel * block.panel_stride, block.segments * block.run
+    right = block.right + panel * block.panel_stride
     for tile in ir.loop(count):
         top = first_row + tile * height
         for k in ir.loop(top * block.streams, (top + height) * block.streams):
             for column in range(0, width, line):
                 ir.prefetch(block.upcoming[k].view(block.left.type) + (panel * width + column))
-        for k in ir.loop(tile * _MOST_PREFETCHED, ir.minimum((tile + 1) * _MOST_PREFETCHED, depth)):
+        for k in ir.loop(tile * _MOST_PREFETCHED, ir.minimum((tile + 1) * _MOST_PREFETCHED, block.ahead)):
             for column in range(0, width, line):
                 ir.prefetch(right + (block.panel_stride + k * block.depth_stride + column))
         rows = [block.left + block.row_offsets[top + row] for row in range(height)]
         sums = [[ir.Var(ir.const(0, ir.Type(dtype, lanes))) for _ in range(0, width, lanes)] for _ in rows]
-        across = ir.Var(right)
-        for segment in ir.loop(block.segments):
-            along = ir.Var(block.segment_offsets[segment])
-            for _ in ir.loop(block.run):
-                vectors = [ir.load(across.value + column, lanes) for column in range(0, width, lanes)]
-                for row, row_sums in zip(rows, sums, strict=True):
-                    element = ir.lift(row[along.value], vectors[0].type)
-                    for total, vector in zip(row_sums, vectors, strict=True):
-                        total.value = ir.fma(element, vector, total.value)
-                along.value += block.step
-                across.value += block.depth_stride
+        _accumulate(block, right, rows, sums)
         starts = [block.results + (top * block.spacing + panel * width)]
         while len(starts) < height:
             starts.append(starts[-1] + block.spacing)

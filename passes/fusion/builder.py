@@ -67,7 +67,10 @@ class Builder:
         if 0 not in x.shape:
             axes = provisional_axes(x.shape)
             value, offset = x.at(point_of(axes)), place(point_of(axes))
-            self.add_nest(memory_order(axes, [*_load_offsets(value), offset]), Store(buffer, offset, value), x)
+            order = memory_order([a for a in axes if a.extent != 1], [*_load_offsets(value), offset])
+            # If it transposes, the two axes that run through memory go innermost, and no task shares their lines.
+            order[:-1] = sorted(order[:-1], key=lambda a: stride_of(offset, a) == 1)
+            self.add_nest(order, Store(buffer, offset, value), x)
 
     def layout_order(self, x: Field) -> list[int]:
         """The axes of `x` from outermost to innermost, as its operands lie in memory."""

@@ -31,6 +31,7 @@ _CHEAP = 6  # An expression up to this cost is computed again rather than stored
 _LARGEST_EXPRESSION = 160
 _DEEPEST_EXPRESSION = 48
 _LONGEST_UNROLLED = 9
+_FEWEST_CHANNELS = 8
 _SMALLEST_BORDERED = 1 << 15
 _REPEATED = 1000  # The use count of a value whose elements are each used many times, or which has to be in memory.
 
@@ -86,6 +87,7 @@ def _count_uses(block: Block, outputs: Sequence[Value]) -> Counter[Value]:
 class _BlockLowering:
     def __init__(self, builder: Builder, states: dict[str, Buffer]) -> None:
         self.builder, self.states = builder, states
+        self.feeds_windows = False  # Whether the op being lowered does.
 
     def run(self, block: Block, arguments: Sequence[Field], outputs: Sequence[Value]) -> list[Field]:
         known, uses = dict(zip(block.params, arguments, strict=True)), _count_uses(block, outputs)
@@ -95,7 +97,9 @@ class _BlockLowering:
                 return known[value]
             return fields.uniform(scalars.constant(value.array, value.type.dtype), value.type)
 
+        windowed = {op.inputs[0] for op in block.ops if op.kind is prim.window}
         for op in block.ops:
+            self.feeds_windows = not windowed.isdisjoint(op.results)
             results = self.lower_op(op, [field(value) for value in op.inputs])
             for value, result in zip(op.results, results, strict=True):
                 known[value] = self.builder.realized(result) if self.worth_storing(op, result, uses[value]) else result
@@ -174,16 +178,19 @@ class _BlockLowering:
     def lower_contract(self, type: TensorType, x: Field, y: Field, *, batch: int, depth: int) -> Field:
         return _filled(type, 0) if 0 in x.shape else lower_contraction(self.builder, type, x, y, batch, depth)
 
-    def assembled(self, type: TensorType, like: Field) -> tuple[Buffer, Shape]:
-        """A buffer for parts to be written into, laid out like one of them."""
-        order = self.builder.layout_order(like)
+    def assembled(self, type: TensorType, order: Sequence[int]) -> tuple[Buffer, Shape]:
+        """A buffer for parts to be written into, and its strides."""
         strides = dict(zip(order, row_major([type.shape[axis] for axis in order]), strict=True))
         return self.builder.temporary(type.dtype, type.numel), tuple(strides[axis] for axis in range(type.rank))
 
     def lower_pad(
         self, type: TensorType, x: Field, fill: Field, *, starts: Shape, shape: Shape, steps: Sequence[int]
     ) -> Field:
-        buffer, strides = self.assembled(type, x)
+        order = self.builder.layout_order(x)
+        whole = [axis for axis in order[1:] if x.shape[axis] == shape[axis]]
+        if self.feeds_windows and estimate(product(shape[axis] for axis in whole)) >= _FEWEST_CHANNELS:
+            order = [axis for axis in order if axis not in whole] + whole  # A row of a window is then one run.
+        buffer, strides = self.assembled(type, order)
         for part, offset, spacing in _padding(x.shape, starts, shape, steps, strides):
             filling = fields.view(prim.broadcast, TensorType(type.dtype, part), fill, {"shape": part})
             self.builder.write(filling, buffer, lambda point, at=offset, by=spacing: at + linear(point, by))  # type: ignore[misc]
@@ -191,7 +198,7 @@ class _BlockLowering:
         return fields.stored(buffer, type, strides)
 
     def lower_concat(self, type: TensorType, *parts: Field, axis: int) -> Field:
-        buffer, strides = self.assembled(type, parts[0])
+        buffer, strides = self.assembled(type, self.builder.layout_order(parts[0]))
         start: Size = 0
         for part in parts:
             self.builder.write(part, buffer, lambda point, at=start: linear(point, strides) + at * strides[axis])  # type: ignore[misc]

@@ -38,7 +38,9 @@ def plan_memory(plan: Plan, *, separately: bool = False) -> MemoryPlan:
     kept = prepared.intersection(buffer.root for step in plan.steps[1:] for buffer in step.reads)
     late = {b: span for b, span in spans.items() if separately or plan.is_late(b.count)}
     if separately:
-        return MemoryPlan(Layout([], {}), Layout([], {}), assign_slots(dict.fromkeys(late, (0, 0)), _bytes, grows_by_itself=True))
+        return MemoryPlan(
+            Layout([], {}), Layout([], {}), assign_slots(dict.fromkeys(late, (0, 0)), _bytes, grows_by_itself=True)
+        )
     return MemoryPlan(
         assign_slots({b: span for b, span in spans.items() if b not in kept and b not in late}, _bytes),
         assign_slots({b: (0, 0) for b in spans if b in kept}, _bytes),

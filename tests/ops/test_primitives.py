@@ -136,3 +136,12 @@ def test_loop_carries_what_its_body_assigns_and_may_grow():
         return grown, total
 
     check_op(function, lambda x: (np.concatenate([x, x, 2 * x, 3 * x]), 3 * x), normal(4))
+
+
+@pytest.mark.parametrize("unknown", [(), (0,)])
+def test_a_crowded_scatter_keeps_its_digits(unknown):
+    def function(updates, ids):
+        return core.scatter(core.full([3], 0, DType.float32), updates, ids, mode="add")
+
+    arrays = np.full(1_000_000, 0.1, "float32"), np.ones(1_000_000, "int64")
+    check_op(function, lambda updates, ids: [np.array([0, 1e5, 0])], *arrays, unknown=unknown)
