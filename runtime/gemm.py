@@ -9,15 +9,15 @@ import math
 from collections.abc import Collection
 
 from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Size, ceil_div, max_size, stride_of, substitute, symbols_of
-from graphc.passes.fusion.axes import may_exceed, reindexed
+from graphc.ir.sizes import Call, Size, Symbol, atoms_of, ceil_div, max_size, stride_of, substitute, symbols_of
+from graphc.passes.fusion.axes import may_exceed, offsets_of, reindexed
 from graphc.passes.fusion.merge import accesses
 from graphc.passes.fusion.partition import product_limits
-from graphc.passes.fusion.plan import Access, Nest, Product
+from graphc.passes.fusion.plan import Access, Axis, Nest, Product
 from graphc.passes.fusion.products import DEPTH_BLOCK, tile_rows
 from graphc.passes.fusion.scalars import Buffer, Lookup, load
 from graphc.runtime import loopir as ir
-from graphc.runtime.evaluator import Evaluator
+from graphc.runtime.evaluator import Evaluator, floor_divide
 from graphc.runtime.gemm_tiles import Block, multiply
 from graphc.runtime.kernel_places import KernelPlaces
 from graphc.runtime.loopir import Val
@@ -64,7 +64,23 @@ def emit_product(
                 end = ir.minimum(last * width, at.inner().size(column.extent))
                 spans[column] = Span(first * width, end, most_columns, multiple)
             widest = multiple & -multiple if multiple == width else None
-            Sweep(epilogue, spans, bound=nest.axes[:1], widest=widest).emit(at)
+            _emit_epilogue(epilogue, at, spans, widest)
+
+
+def _emit_epilogue(epilogue: Nest, at: Evaluator, spans: dict[Axis, Span], widest: int | None) -> None:
+    """A result that is stored channels first is linear only within an image, so it is turned an image at a time."""
+    batch, row, column = epilogue.axes
+    divisions = {atom for offset in offsets_of(epilogue) for atom in atoms_of(offset) if row in atom.symbols} - {row}
+    image = divisions.pop() if len(divisions) == 1 else None
+    is_turned = any(step_along(store.offset, column) != 1 for store in epilogue.stores)
+    if not (is_turned and isinstance(image, Call) and image.function == "div" and image.args[0] == row.size):
+        return Sweep(epilogue, spans, bound=(batch,), widest=widest).emit(at)
+    number, pixels, rows = Symbol("image"), at.inner().size(image.args[1]), spans[row]
+    within = reindexed(epilogue, epilogue.axes, {image: number.size})
+    for current in ir.loop(floor_divide(rows.start, pixels), floor_divide(rows.stop - 1, pixels) + 1):
+        start, stop = ir.maximum(rows.start, current * pixels), ir.minimum(rows.stop, (current + 1) * pixels)
+        clipped = spans | {row: rows._replace(start=start, stop=stop)}
+        Sweep(within, clipped, bound=(batch,), widest=widest).emit(at.inner({number: current}))
 
 
 def _row_offset(product: Product) -> Size:

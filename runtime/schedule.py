@@ -13,7 +13,7 @@ from graphc.passes.fusion.plan import Axis, Nest, Store, cost_of
 from graphc.passes.target import Target
 
 SHUFFLED_STRIDES = (2, 3, 4)  # Up to here it is cheaper to load whole vectors and pick from them.
-_LARGEST_TRANSPOSED = 6  # The body is repeated for each row of a square.
+_LARGEST_TRANSPOSED = 10  # The body is repeated for each row of a square.
 _FEWEST_TRANSPOSED = 2048
 _NARROW = 64
 _WIDEST_HELD = 512

@@ -121,10 +121,11 @@ def rebuild(
 ) -> list[Scalar]:
     """Substitute loop counters by `mapping`, and whole nodes by `replacements`."""
     roots, new = list(roots), dict(replacements or {})
+    changed = frozenset().union(*(atom.symbols for atom in mapping))
     for old in in_order(roots):
         if old in new:
             continue
-        if old.symbols.isdisjoint(mapping) and all(new[arg] is arg for arg in old.args):
+        if old.symbols.isdisjoint(changed) and all(new[arg] is arg for arg in old.args):
             new[old] = old
         elif isinstance(old.op, str):
             atoms = dict(mapping)
