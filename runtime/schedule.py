@@ -16,6 +16,7 @@ SHUFFLED_STRIDES = (2, 3, 4)  # Up to here it is cheaper to load whole vectors a
 _LARGEST_TRANSPOSED = 10  # The body is repeated for each row of a square.
 _FEWEST_TRANSPOSED = 2048
 _NARROW = 64
+_ONE_PASS = 8  # Registers that one column sum may take.
 _WIDEST_HELD = 512
 _CACHED_POINTS = 1 << 16  # So many can be gone through column by column.
 
@@ -56,7 +57,10 @@ def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: Target) ->
     if lanes > 1:
         lanes *= _interleaving(nest, axis, lengths[axis], lanes)
     order = [*(other for other in axes if other is not axis), axis]
-    return Schedule(order, lanes, sums_columns=lanes > 1 and _is_narrow_sum(nest, order, lengths))
+    sums_columns, width = lanes > 1 and _is_narrow_sum(nest, order, lengths), estimate(lengths[axis])
+    if sums_columns and len(nest.stores) == 1 and width <= _ONE_PASS * _register_lanes(nest, axis, target):
+        lanes = max(lanes, 1 << (width - 1).bit_length())  # All columns in one pass down the rows.
+    return Schedule(order, lanes, sums_columns)
 
 
 def _is_narrow_sum(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size]) -> bool:

@@ -22,7 +22,7 @@ from graphc.passes.target import Target
 THREADS = Symbol("threads")
 TASK = Symbol("task")
 
-TASK_WORK = 1 << 17  # In instructions for one lane: some microseconds, against a fraction of one to claim a task.
+TASK_WORK = 1 << 16  # In instructions for one lane: some microseconds, against a fraction of one to claim a task.
 _CHUNK_POINTS = 4096
 _MOST_TASKS = 64
 _MOST_ROWS = 120  # That a product collects at a time: a multiple of every tile's height.
@@ -64,8 +64,8 @@ def _partition(kernel: Kernel, mentions: Counter[Buffer], target: Target) -> lis
     kernel.chunk = min_size(chunk // 8 * 8 if isinstance(chunk, int) and chunk > 8 else chunk, max_size(rows, 1))
     chunks = ceil_div(rows, kernel.chunk)
     tasks = min_size(min_size(chunks, work_of(kernel) // TASK_WORK), _MOST_TASKS)
-    for nest, store in crossing:  # Adding up the tasks' parts must stay a small share of the work.
-        terms = nest.points // max_size(store.buffer.count, 1)
+    for _, store in crossing:  # Adding up the tasks' parts must stay a small share of the work.
+        terms = widest * rows // max_size(store.buffer.count, 1)
         tasks = min_size(tasks, max_size(terms // 64, min_size(terms // 8, 2)))
     for nest, _ in crossing:
         in_turn = nest.axes[0].extent if nest.axes[1:] else chunks
