@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from graphc.ops.replay import replay
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import REFERENCE, eagerly
 
+_LONGEST_PLAIN_SUM = 1024
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -133,8 +135,12 @@ def _scatter(x: Array, updates: Array, *indices: Array, mode: str) -> Array:
 
 
 def _reduce(x: Array, *, mode: str, axes: tuple[int, ...]) -> Any:
-    # NumPy sums pairwise along the last axis only, so the others need a wider accumulator.
+    # NumPy sums pairwise along the last axis only, so the others need a wider accumulator, or to become the last.
     wide = np.result_type(x.dtype, np.float64) if mode == "add" and x.dtype.kind in "fc" else x.dtype
+    count = math.prod(x.shape[axis] for axis in axes)
+    if mode == "add" and x.dtype.kind in "fc" and wide == x.dtype and count > _LONGEST_PLAIN_SUM:
+        rows = np.moveaxis(x, axes, range(-len(axes), 0))
+        return np.ascontiguousarray(rows).reshape(*rows.shape[: -len(axes)], count).sum(-1)
     return _COMBINE[mode].reduce(x, axes, wide, initial=neutral(mode, as_dtype(x.dtype)))
 
 

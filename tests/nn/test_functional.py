@@ -224,3 +224,8 @@ def test_an_id_outside_the_table_raises_also_with_padding(run, bad):
 def test_bad_arguments(call, error, words):
     with pytest.raises(error, match=words):
         call(graphc.ones([2, 3]))
+
+
+def test_cosine_similarity_of_huge_vectors():
+    x, y = np.array([[3e25, -4e25], [1, 0]], "float32"), np.array([[3e25, 4e25], [1, 1]], "float32")
+    check_op(F.cosine_similarity, lambda x, y: np.array([-0.28, 0.5**0.5]), x, y)

@@ -145,3 +145,8 @@ def test_a_crowded_scatter_keeps_its_digits(unknown):
 
     arrays = np.full(1_000_000, 0.1, "float32"), np.ones(1_000_000, "int64")
     check_op(function, lambda updates, ids: [np.array([0, 1e5, 0])], *arrays, unknown=unknown)
+
+
+def test_a_long_float64_sum_down_columns_is_blocked():
+    column = np.full((70001, 2), 0.1)
+    check_op(lambda x: core.reduce(x, "add", [0]), lambda x: [np.full(2, 7000.1)], column, tolerance=1e-13)

@@ -205,6 +205,10 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08)
 @composite
 @widened
 def _cosine_similarity(x1: Tensor, x2: Tensor, *, axis: int, eps: float) -> Tensor:
-    products = x1 * x2
-    first, second = (norm(core.broadcast(x, products.sizes), 2, axis) for x in (x1, x2))
-    return core.reduce(products, "add", [axis] if products.ndim else []) / maximum(first * second, eps)
+    shape = (x1 * x2).sizes
+    axes = [axis] if shape else []
+    first, second = (norm(core.broadcast(x, shape), 2, axis) for x in (x1, x2))
+    # Dividing above and below by these constants changes nothing, except that the products cannot overflow.
+    left, right = (core.detach(maximum(length, 1)) for length in (first, second))
+    products = (x1 / core.insert_axes(left, axes)) * (x2 / core.insert_axes(right, axes))
+    return core.reduce(products, "add", axes) / maximum((first / left) * (second / right), eps / left / right)
