@@ -13,6 +13,7 @@ from graphc.passes.fusion.scalars import Buffer
 
 ALIGNMENT = 64
 _RECENT_SLOTS = 32
+_SIZES_PER_SLOT = 8
 # Large tensors tend to be a power of two apart, which would put their elements at one position into one cache set.
 _SKEW, _SKEWED_FROM = 9 * ALIGNMENT, 32 << 10
 
@@ -91,6 +92,7 @@ def assign_slots(
     slots: list[Size] = []
     slot_of: dict[Buffer, int] = {}
     free: list[int] = []
+    held: defaultdict[int, set[Size]] = defaultdict(set)  # A slot's size is an expression of the symbolic ones it held.
     ending: defaultdict[int, list[Buffer]] = defaultdict(list)
     now = 0
     for buffer, (start, end) in sorted(spans.items(), key=lambda item: item[1][0]):
@@ -99,6 +101,8 @@ def assign_slots(
         now, size = start, ceil_div(size_of(buffer), ALIGNMENT) * ALIGNMENT
 
         def misfit(slot: int, size: Size = size) -> float:
+            if size not in held[slot] and len(held[slot]) >= _SIZES_PER_SLOT:
+                return float("inf")
             ratio = max(estimate(slots[slot]), 1) / max(estimate(size), 1)
             return max(ratio, 1 / ratio) if isinstance(slots[slot], int) == isinstance(size, int) else float("inf")
 
@@ -108,7 +112,9 @@ def assign_slots(
             slots.append(size)
         else:
             free.remove(slot)
-            slots[slot] = size if grows_by_itself else max_size(slots[slot], size)
+            if size not in held[slot]:
+                slots[slot] = size if grows_by_itself else max_size(slots[slot], size)
+        held[slot].update(() if isinstance(size, int) else [size])
         slot_of[buffer] = slot
         ending[end].append(buffer)
     slots = [size + _SKEW if may_exceed(size, _SKEWED_FROM) and not grows_by_itself else size for size in slots]

@@ -6,9 +6,12 @@ from harness import assert_close, build, normal, run_compiled, run_eagerly
 
 import graphc
 from graphc import nn, static
+from graphc.ir.sizes import symbol
 from graphc.nn import functional as F
 from graphc.passes.extract import extract
+from graphc.passes.fusion.memory import assign_slots
 from graphc.passes.fusion.plan import Control, Copy, Kernel, walk
+from graphc.passes.fusion.scalars import Buffer
 from graphc.runtime import jit
 from graphc.runtime.compiler import Options, lower_source
 
@@ -167,6 +170,12 @@ def test_a_scatter_is_not_hoisted_past_a_reader_of_its_operand():
         return graphc.scatter_nd_add(base, ids, ones), graphc.scatter_nd_add(base, graphc.zeros([3, 1], "int64"), ones)
 
     checked(function, np.ones((3, 1), "int64"))
+
+
+def test_a_slot_that_is_used_again_and_again_keeps_a_short_size():
+    n, m = symbol("n"), symbol("m")
+    layout = assign_slots({Buffer(graphc.float32, (n, m)[k % 2]): (k, k) for k in range(2000)}, lambda b: b.bytes)
+    assert len(layout.slots) == 1 and len(str(layout.slots[0])) < 100
 
 
 def test_repeated_layers_compile_once():
