@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from graphc.ir.dtypes import DType
 
+CACHE_LINE = 64
+
 
 class Target(NamedTuple):
     triple: str

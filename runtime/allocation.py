@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterable
 
 from graphc.ir.dtypes import DType
 from graphc.ir.sizes import Size, ceil_div, terms_of, total
-from graphc.passes.fusion.memory import ALIGNMENT
 from graphc.passes.fusion.partition import THREADS
 from graphc.passes.fusion.plan import Plan
 from graphc.passes.fusion.scalars import Buffer
+from graphc.passes.target import CACHE_LINE
 from graphc.runtime import loopir as ir
 from graphc.runtime.cells import Cells
 from graphc.runtime.evaluator import Evaluator
@@ -87,6 +87,6 @@ class Allocator:
 
     def reserve_scratch(self, size: Size) -> None:
         if size != 0:
-            self.reserve("scratch", ceil_div(size, ALIGNMENT) * ALIGNMENT * THREADS.size)
+            self.reserve("scratch", ceil_div(size, CACHE_LINE) * CACHE_LINE * THREADS.size)
             each = self.cells.get("capacity", "scratch") // self.cells.size(THREADS.size)
-            self.cells.at("scratch spacing")[0] = each & -ALIGNMENT
+            self.cells.at("scratch spacing")[0] = each & -CACHE_LINE

@@ -24,7 +24,7 @@ from graphc.runtime.loopir import Val
 from graphc.runtime.schedule import step_along
 from graphc.runtime.sweep import Span, Sweep
 
-_PREFETCHED_BYTES = 128 << 10  # Smaller buffers are taken to be cached.
+_BYTES_BESIDE_A_PRODUCT = 128 << 10  # A buffer up to this size is taken to stay in L2 while a product runs.
 _MOST_STREAMS = 4
 
 
@@ -93,7 +93,7 @@ def _streams(epilogue: Nest, cached: Collection[Buffer]) -> list[Access]:
     found = {
         Access(buffer.root, offset): None
         for buffer, offset in accesses(epilogue)
-        if buffer.root not in cached and may_exceed(buffer.bytes, _PREFETCHED_BYTES)
+        if buffer.root not in cached and may_exceed(buffer.bytes, _BYTES_BESIDE_A_PRODUCT)
         if row in symbols_of(offset) and step_along(offset, column) == 1
         if not any(isinstance(symbol, Lookup) for symbol in symbols_of(offset))
     }
@@ -138,7 +138,7 @@ def _through_depth(product: Product, at: Evaluator, first_panel: Val, height: in
                 depth_stride=depth_stride,
                 panel_stride=panel_stride,
                 adds=segment + start,
-                ahead=taken * length if may_exceed(panels_bytes, 2 * _PREFETCHED_BYTES) else ir.lift(0),
+                ahead=taken * length if may_exceed(panels_bytes, 2 * _BYTES_BESIDE_A_PRODUCT) else ir.lift(0),
                 **fixed | {"streams": ir.select(is_last, fixed["streams"], 0)},
             )
             multiply(block, height, product.width)

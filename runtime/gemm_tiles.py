@@ -11,8 +11,9 @@ import itertools
 from typing import NamedTuple
 
 from graphc.ir.dtypes import DType
+from graphc.passes.target import CACHE_LINE
 from graphc.runtime import loopir as ir
-from graphc.runtime.loopir import CACHE_LINE, Val
+from graphc.runtime.loopir import Val
 
 _MOST_PREFETCHED = 16  # Lines of the next panel, for each tile. More at once would stall.
 

@@ -39,7 +39,6 @@ def pointer(dtype: DType) -> Type:
 
 BOOL, I32, I64, F32, F64 = map(Type, (DType.bool, DType.int32, DType.int64, DType.float32, DType.float64))
 BYTES = pointer(DType.uint8)
-CACHE_LINE = 64
 
 ValLike: TypeAlias = "Val | int | float"
 

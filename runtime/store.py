@@ -11,15 +11,14 @@ from contextlib import contextmanager
 import numpy as np
 
 from graphc.ir.dtypes import Array, as_dtype
-
-ALIGNMENT = 64
+from graphc.passes.target import CACHE_LINE
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
     """An array that starts on a cache line, so that no vector access straddles two."""
     size = int(np.prod(shape, dtype=object)) * dtype.itemsize
-    raw = np.empty(size + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+    raw = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
 
 
 class Store:

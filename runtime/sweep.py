@@ -14,9 +14,10 @@ from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
 from graphc.passes.fusion.fields import COMBINERS
 from graphc.passes.fusion.plan import Access, Axis, Nest, Store
 from graphc.passes.fusion.scalars import Scalar
+from graphc.passes.target import CACHE_LINE
 from graphc.runtime import loopir as ir
 from graphc.runtime.evaluator import Evaluator
-from graphc.runtime.loopir import CACHE_LINE, Val
+from graphc.runtime.loopir import Val
 from graphc.runtime.lowering import LOWERINGS
 from graphc.runtime.schedule import choose_schedule, reduces, step_along
 from graphc.runtime.vector_access import VectorStep, transposed

@@ -15,8 +15,9 @@ import numpy as np
 from graphc.ir.dtypes import Array, DType
 from graphc.ir.errors import CHECK_ERRORS, located
 from graphc.ops.interpreter import check_message
+from graphc.passes.target import CACHE_LINE
 from graphc.runtime import pool, support
-from graphc.runtime.store import ALIGNMENT, aligned_empty
+from graphc.runtime.store import aligned_empty
 
 if TYPE_CHECKING:
     from graphc.runtime.executable import Code
@@ -50,13 +51,13 @@ class _Recycler:
         self.blocks: list[tuple[Array, int]] = []
 
     def __call__(self, shape: tuple[int, ...]) -> Array:
-        size = math.prod(shape) * self.dtype.itemsize + ALIGNMENT
+        size = math.prod(shape) * self.dtype.itemsize + CACHE_LINE
         for block in self.blocks:
             # Only the tuple and this call refer to a free block: every view of it has it as its base.
             if sys.getrefcount(block[0]) == 2 and size <= len(block[0]) <= 2 * size:
                 return np.ndarray(shape, self.dtype, *block)
         memory = np.empty(size, _BYTE)
-        self.blocks = [(memory, -memory.ctypes.data % ALIGNMENT), *self.blocks[:1]]
+        self.blocks = [(memory, -memory.ctypes.data % CACHE_LINE), *self.blocks[:1]]
         return np.ndarray(shape, self.dtype, *self.blocks[0])
 
 

@@ -10,12 +10,12 @@ from graphc.ir.sizes import Size, ceil_div, max_size
 from graphc.passes.fusion.axes import estimate, may_exceed
 from graphc.passes.fusion.plan import Control, Kernel, Plan, Step, is_barrier
 from graphc.passes.fusion.scalars import Buffer
+from graphc.passes.target import CACHE_LINE
 
-ALIGNMENT = 64
 _RECENT_SLOTS = 32
 _SIZES_PER_SLOT = 8
 # Large tensors tend to be a power of two apart, which would put their elements at one position into one cache set.
-_SKEW, _SKEWED_FROM = 9 * ALIGNMENT, 32 << 10
+_SKEW, _SKEWED_FROM = 9 * CACHE_LINE, 32 << 10
 
 
 class Layout(NamedTuple):
@@ -98,7 +98,7 @@ def assign_slots(
     for buffer, (start, end) in sorted(spans.items(), key=lambda item: item[1][0]):
         for moment in range(now, start):
             free += [slot_of[done] for done in ending.pop(moment, ())]
-        now, size = start, ceil_div(size_of(buffer), ALIGNMENT) * ALIGNMENT
+        now, size = start, ceil_div(size_of(buffer), CACHE_LINE) * CACHE_LINE
 
         def misfit(slot: int, size: Size = size) -> float:
             if size not in held[slot] and len(held[slot]) >= _SIZES_PER_SLOT:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from graphc.ir.dtypes import DType
 from graphc.ir.sizes import Size, ceil_div, max_size, product
 from graphc.ir.types import TensorType
+from graphc.passes.target import CACHE_LINE
 from graphc.runtime import jit
 from graphc.runtime.kernels.routine import Call, Operand, Routine
 from graphc.runtime.loopir import Val, ValLike, call, lift, loop, maximum, minimum, scratch, table
@@ -20,7 +21,6 @@ from graphc.runtime.loopir import Val, ValLike, call, lift, loop, maximum, minim
 _PREFIXES = {DType.float32: "s", DType.float64: "d", DType.complex64: "c", DType.complex128: "z"}
 _THREADED_ORDER = 96  # OpenBLAS keeps smaller factorisations on the calling thread.
 _WORK_PER_TASK = 1 << 14
-_CACHE_LINE = 64
 _BAND = 8  # Rows that are copied together, so that a transposing copy uses whole cache lines on both sides.
 
 
@@ -133,7 +133,7 @@ class Space(NamedTuple):
     @property
     def leading_dimension(self) -> Size:
         """An odd number of cache lines, so that the elements of a row do not compete for one cache set."""
-        line = _CACHE_LINE // self.dtype.itemsize
+        line = CACHE_LINE // self.dtype.itemsize
         return (self.rows + line - 1) // (2 * line) * (2 * line) + line
 
 
