@@ -10,6 +10,7 @@ Afterwards an operand is broadcast along an axis if and only if its size there i
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -25,10 +26,12 @@ from graphc.ir.sizes import (
     Expr,
     Shape,
     Size,
+    Symbol,
     as_atom,
     as_symbol,
     atoms_of,
     max_size,
+    product,
     repeats,
     substitute,
     symbols_of,
@@ -36,11 +39,12 @@ from graphc.ir.sizes import (
 from graphc.ir.types import Constraints, TensorType, map_sizes, symbols_in
 from graphc.ops import core
 from graphc.ops.control_flow import Tensors
-from graphc.ops.interpreter import check_message
+from graphc.ops.interpreter import LONGEST_FLOAT32_SCATTER, check_message
 from graphc.ops.liveness import defined_symbols
 from graphc.ops.mode import mode
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import bind, current_frame, recording
+from graphc.passes.long_scatter import add_in_float64, adds_in_float32, index_shape
 from graphc.passes.rewrite import copy_op, rewrite
 
 
@@ -72,6 +76,7 @@ class _Inference:
         self.fed = frozenset().union(*(symbols_of(size) for type in self.feeds.values() for size in type.shape))
         self.equals: dict[Expr, Size] = {}
         self.resolved: dict[Expr, Size] = {}
+        self.resolved_to: defaultdict[Symbol, list[Expr]] = defaultdict(list)  # The keys whose value has the symbol.
         self.guards: dict[Guard, None] = {}
         self.leaves_errors_to_run = False
         self.definers = {size: op.blocks for op in program.block.walk() for size in op.attrs.get("defines", ())}
@@ -89,6 +94,8 @@ class _Inference:
                 )
             whole = substitute(size, parts)
             self.resolved[size] = self.resolve(self.equals[whole]) if whole in self.equals else whole  # type: ignore[index]
+            for symbol in symbols_of(self.resolved[size]):
+                self.resolved_to[symbol].append(size)
         return self.resolved[size]
 
     def value(self, size: Size) -> int:
@@ -119,7 +126,9 @@ class _Inference:
 
     def replace(self, old: Expr, new: Size) -> None:
         self.equals[old] = new
-        self.resolved.clear()
+        for symbol in symbols_of(old):
+            for size in self.resolved_to.pop(symbol, ()):
+                self.resolved.pop(size, None)
 
     def constraints(self, op: Op, inputs: Sequence[TensorType], blocks: Sequence[Block]) -> _Recorded:
         recorded = _Recorded()
@@ -174,7 +183,8 @@ class _Inference:
 
     def settle(self, op: Op, inputs: Tensors) -> Tensors | None:
         """Rebuild an op on resolved sizes, behind the guards and checks that it needs."""
-        if not op.blocks and not symbols_in((*(value.type for value in op.inputs), op.attrs)) and not self.equals:
+        is_static = not op.blocks and not symbols_in((*(value.type for value in op.inputs), op.attrs))
+        if is_static and not self.equals and not adds_in_float32(op):
             return None
         try:
             found = self.constraints(op, [x.type for x in inputs], [self.signature(inner) for inner in op.blocks]).open
@@ -191,10 +201,20 @@ class _Inference:
             first = 0 if op.kind.elementwise else 1 + (op.kind is prim.scatter)
             shape = Constraints().broadcast([x.sizes for x in inputs[first:]])
             inputs = inputs[:first] + [_stretched(x, shape) for x in inputs[first:]]
+        if adds_in_float32(op) and self.exceeds(product(index_shape(*inputs)), LONGEST_FLOAT32_SCATTER):
+            return [add_in_float64(*inputs)]
         results = bind(op.kind, *inputs, **op.attrs)
         for new, old in zip(results, op.results, strict=True):
             new.value.name = old.name
         return [core.reshape(new, old.type.shape) for new, old in zip(results, op.results, strict=True)]
+
+    def exceeds(self, size: Size, limit: int) -> bool:
+        """Whether to compile for a size above the limit. The usual code assumes that a fed size is not."""
+        if isinstance(size, int) or not self.on_entry(size):
+            return isinstance(size, int) and size > limit
+        is_within = self.holds("at_most", size, limit)
+        self.guards[Guard("at_most", size, limit) if is_within else Guard("at_most", limit + 1, size)] = None
+        return not is_within
 
     def placeholders(self, op: Op) -> Tensors:
         """Stand-ins for the results of an op that is never reached, because the check before it always fails."""

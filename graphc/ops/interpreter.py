@@ -19,6 +19,7 @@ from graphc.ops.replay import replay
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import REFERENCE, eagerly
 
+LONGEST_FLOAT32_SCATTER = 1 << 17  # So many equal terms, added in turn, can be 0.2% off.
 _LONGEST_PLAIN_SUM = 1024
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -125,11 +126,12 @@ def _clamped(x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
 
 
 def _scatter(x: Array, updates: Array, *indices: Array, mode: str) -> Array:
-    result = np.array(x)
+    is_long = mode == "add" and x.dtype == np.float32 and np.broadcast(*indices).size > LONGEST_FLOAT32_SCATTER
+    result = np.array(x, np.float64 if is_long else x.dtype)
     if mode == "set":
         result[_clamped(x, indices)] = np.array(updates, order="C")
     else:
-        _COMBINE[mode].at(result, _clamped(x, indices), updates)
+        _COMBINE[mode].at(result, _clamped(x, indices), np.asarray(updates, result.dtype))
     return result
 
 
@@ -150,6 +152,8 @@ def _cumulate(x: Array, *, mode: str, axis: int) -> Any:
 def _contract(x: Array, y: Array, *, batch: int, depth: int) -> Any:
     outer, rows, columns = x.shape[:batch], x.shape[batch : x.ndim - depth], y.shape[batch + depth :]
     m, k, n = map(math.prod, (rows, y.shape[batch : batch + depth], columns))
+    if k == 1:  # BLAS would add each product to 0.0, which loses the sign of a zero.
+        return (x.reshape(*outer, m, 1) * y.reshape(*outer, 1, n)).reshape(outer + rows + columns)
     if not batch:
         return (x.reshape(m, k) @ y.reshape(k, n)).reshape(rows + columns)
     return (x.reshape(*outer, m, k) @ y.reshape(*outer, k, n)).reshape(outer + rows + columns)

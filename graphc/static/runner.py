@@ -62,7 +62,7 @@ class Runner:
         key = None if sample is None else tuple(guards_for(self.source, self.options, sample))
         if key not in self.variants:
             if sample is not None:
-                logger.info("compiling a variant, since sizes that were assumed to be equal are not: %s", sample)
+                logger.info("compiling a variant, since what was assumed of the sizes does not hold: %s", sample)
             if folder := os.environ.get("GRAPHC_DUMP"):
                 from graphc.debug.compilation import Compilation
 

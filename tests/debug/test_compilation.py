@@ -126,7 +126,7 @@ def test_recompiles_are_explained(caplog):
 
     assert "first run" in logged(feed, y)
     assert logged(feed, y) == ""
-    assert "assumed to be equal" in logged(feed | {"b": np.ones(1, "f")}, y)
+    assert "assumed of the sizes" in logged(feed | {"b": np.ones(1, "f")}, y)
     assert "other fetches" in logged(feed, x)
     grown = y * 2
     assert "grown = y * 2" in logged(feed, grown)

@@ -56,6 +56,18 @@ def test_long_sums_along_any_axis(unknown):
     expect(pairs, np.full((rows, 4), 0.1, "float32"), np.ones((1, 4), "float32"), unknown=unknown)
 
 
+@pytest.mark.parametrize("unknown", [(), (0,)])
+def test_a_million_updates_of_one_row_of_a_large_table(unknown):
+    ids = np.full(1_000_000, 7)
+    ids[::1000] = np.arange(1000) * 500
+    counts = np.bincount(ids, minlength=500_000)[:, None]
+
+    def pairs(table, ids):
+        yield gradient(functional.embedding(ids, table) * 0.1, table), np.tile(counts / 10, 2)
+
+    expect(pairs, np.ones((500_000, 2), "float32"), ids, rtol=1e-6, unknown=unknown)
+
+
 @pytest.mark.parametrize("dtype", [DType.float16, DType.bfloat16], ids=str)
 def test_half_precision_accumulates_wider(dtype):
     def pairs(x, ids):
