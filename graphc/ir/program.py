@@ -31,6 +31,7 @@ class Program:
         self.compiled: dict[Any, Any] = {}  # The Executor's code for the current version.
         self.startup: Program | None = None  # The Program that initialises this one's variables.
         self.passes: tuple[Any, ...] | None = None  # Those chosen through `graphc.passes`, if not the usual ones.
+        self.named_sizes: dict[tuple[Block, Expr], Expr] = {}  # The symbols that stand for intricate sizes.
         self.symbol_count = 0
         self.symbol_prefix = "n"
         self._names: dict[str, Value] = {}

@@ -41,8 +41,9 @@ class Atom:
     symbols: frozenset[Symbol]
     nonnegative = True
     extent: Size | None = None  # If set, 0 <= atom < extent.
+    calls = 0  # How many its text has.
 
-    @property
+    @functools.cached_property
     def size(self) -> Expr:
         return Expr({(self,): 1})
 
@@ -68,6 +69,7 @@ class Call(Atom):
         self.function, self.args = function, args
         self.text = f"{function}({','.join(map(str, args))})"
         self.symbols = frozenset().union(*map(symbols_of, args))
+        self.calls = 1 + sum(map(calls_in, args))
         self.nonnegative = (any if function == "max" else all)(map(is_nonnegative, args))
         if function == "div" and self.nonnegative and isinstance(args[1], int):
             top = _bound(args[0], upper=True)
@@ -81,12 +83,13 @@ class Call(Atom):
 class Expr:
     """A polynomial that is not a constant: each monomial with its non-zero coefficient."""
 
-    __slots__ = ("_hash", "_symbols", "terms")
+    __slots__ = ("_hash", "_symbols", "_text", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash: int | None = None
         self._symbols: frozenset[Symbol] | None = None
+        self._text = ""
 
     def __hash__(self) -> int:
         if self._hash is None:
@@ -152,11 +155,13 @@ class Expr:
         return sorted(self.terms.items(), key=lambda term: (-len(term[0]), repr(term[0])))
 
     def __repr__(self) -> str:
-        text = ""
-        for monomial, coefficient in self.sorted_terms():
-            factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial) + list(map(repr, monomial))
-            text += ("-" if coefficient < 0 else "+") + "*".join(factors)
-        return text.removeprefix("+")
+        if not self._text:
+            text = ""
+            for monomial, coefficient in self.sorted_terms():
+                factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial) + list(map(repr, monomial))
+                text += ("-" if coefficient < 0 else "+") + "*".join(factors)
+            self._text = text.removeprefix("+")
+        return self._text
 
 
 def terms_of(size: Size) -> dict[Monomial, int]:
@@ -189,6 +194,10 @@ def as_symbol(size: Size) -> Symbol | None:
 
 def atoms_of(size: Size) -> list[Atom]:
     return [atom for monomial in terms_of(size) for atom in monomial]
+
+
+def calls_in(size: Size) -> int:
+    return sum(atom.calls for atom in atoms_of(size))
 
 
 def symbols_of(size: Size) -> frozenset[Symbol]:
@@ -332,6 +341,13 @@ def _extreme(function: str, a: Size, b: Size) -> Size:
     for larger, smaller in ((a, b), (b, a)):
         if is_nonnegative(larger - smaller):
             return larger if function == "max" else smaller
+    for outer, bound in ((a, b), (b, a)):  # max(max(p, q) + c, bound) is max(p + c, bound) if q + c <= bound.
+        shift = terms_of(outer).get((), 0)
+        inner = as_atom(outer - shift)
+        if isinstance(inner, Call) and inner.function == function and isinstance(bound, int):
+            for kept, dropped in (inner.args, inner.args[::-1]):
+                if isinstance(dropped, int) and _extreme(function, dropped + shift, bound) == bound:
+                    return _extreme(function, kept + shift, bound)
     return _call(function, *sorted((a, b), key=repr))
 
 
@@ -346,7 +362,7 @@ def min_size(a: Size, b: Size) -> Size:
 def join(*sizes: Size) -> Size:
     """The size that broadcasting gives: the one that is not 1."""
     members: set[Size] = set()
-    for size in sizes:
+    for size in set(sizes):
         atom = as_atom(size)
         members.update(atom.args if isinstance(atom, Call) and atom.function == "join" else [size])
     members.discard(1)

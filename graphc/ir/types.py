@@ -94,10 +94,13 @@ def map_sizes(item: Any, function: Callable[[Expr], Size]) -> Any:
 def symbols_in(item: Any) -> set[Symbol]:
     """The symbols that a type or an attribute mentions."""
     found: set[Symbol] = set()
-
-    def note(size: Expr) -> Size:
-        found.update(symbols_of(size))
-        return size
-
-    map_sizes(item, note)
+    pending = [item]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Expr):
+            found |= symbols_of(part)
+        elif isinstance(part, tuple):
+            pending += part
+        elif isinstance(part, dict):
+            pending += part.values()
     return found

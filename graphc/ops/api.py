@@ -17,7 +17,7 @@ from graphc.ir.sizes import Size
 from graphc.ops import core
 from graphc.ops.arithmetic import select
 from graphc.ops.composite import composite
-from graphc.ops.symbolic import symbolic_elements
+from graphc.ops.symbolic import symbolic_elements, with_plain_sizes
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply, current_frame, read
 from graphc.ops.views import assign
@@ -131,6 +131,8 @@ def _deliver(result: Any, given: Collection[Any], name: object, out: Any) -> Any
     # A result is a tensor of its own: naming it or assigning to it must not reach an argument.
     if _is_among(result, given) or (result.value.block is None and current_frame() is not None):
         result = apply(prim.identity, result)
+    if result.value.block is not None:
+        result = with_plain_sizes(result)
     if name is not None:
         result.name = str(name)
     if out is None:

@@ -12,15 +12,17 @@ from graphc.ir import primitives as prim
 from graphc.ir.dtypes import Array, DType
 from graphc.ir.errors import DTypeError, ShapeError, located
 from graphc.ir.graph import Value
-from graphc.ir.sizes import Expr, Size, floor_div, is_nonnegative, max_size, min_size, product, total
+from graphc.ir.sizes import Expr, Size, calls_in, floor_div, is_nonnegative, max_size, min_size, product, total
 from graphc.ir.types import symbols_in
 from graphc.ops import core
 from graphc.ops.composite import Composite
+from graphc.ops.mode import mode
 from graphc.ops.tensor import Tensor, UnknownSize
 from graphc.ops.tracing import REFERENCE, bind, current_frame, read
 
 _MAX_ELEMENTS = 64
 _MAX_DEPTH = 100
+_MOST_CALLS = 32
 
 
 def _decide(holds: bool, fails: bool) -> bool | None:
@@ -136,3 +138,21 @@ def as_shape(shape: Any) -> list[Size]:
             bind(prim.read_size, core.cast(core.reshape(element, ()), DType.int64), defines=(size,))
         sizes.append(size)
     return sizes
+
+
+def with_plain_sizes(x: Tensor) -> Tensor:
+    """`x`, with a symbol in place of each size whose formula has grown intricate: each slice may double its length.
+
+    Only what a user builds is changed. A composite, a derivative or a pass has a location, and owes exact sizes.
+    """
+    intricate = [size for size in x.sizes if isinstance(size, Expr) and calls_in(size) > _MOST_CALLS]
+    frame = current_frame() if intricate and mode.location is None else None
+    if frame is None:
+        return x
+    names, shape = frame.program.named_sizes, dict[Size, Size]()
+    for size in intricate:
+        if (frame.block, size) not in names:
+            names[frame.block, size] = frame.program.fresh_symbol()
+            bind(prim.read_size, core.scalar(size, DType.int64), defines=(names[frame.block, size],))
+        shape[size] = names[frame.block, size]
+    return core.reshape(x, [shape.get(size, size) for size in x.sizes])

@@ -20,7 +20,7 @@ from graphc.ops.manipulation.positions import true_positions, unravel_index
 from graphc.ops.manipulation.repeating import common_shape
 from graphc.ops.manipulation.scattering import combine_at
 from graphc.ops.manipulation.spans import Span, resolve_slice, single
-from graphc.ops.symbolic import as_size
+from graphc.ops.symbolic import as_size, with_plain_sizes
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply
 from graphc.ops.views import assign, viewed
@@ -166,7 +166,7 @@ def _assigned(x: Tensor, key: Any, value: Any, mode: str) -> Tensor:
 def __getitem__(self: Tensor, key: Any) -> Tensor:
     """NumPy's indexing. In eager mode the result is a view, unless the key holds index arrays or masks."""
     selection = Selection(self, _entries(key, self.ndim))
-    return selection.read(self) if selection.arrays else viewed(self, selection.read)
+    return with_plain_sizes(selection.read(self) if selection.arrays else viewed(self, selection.read))
 
 
 def __setitem__(self: Tensor, key: Any, value: Any) -> None:
