@@ -33,11 +33,16 @@ class MemoryPlan(NamedTuple):
 
 def plan_memory(plan: Plan, *, separately: bool = False) -> MemoryPlan:
     """With `separately`, every temporary gets an allocation of its own, so that a test can fence it in."""
-    spans = _lifetimes(plan)
+    conditional = {buffer.root for buffer in plan.conditional}
+
+    def is_late(buffer: Buffer) -> bool:
+        return buffer in conditional or plan.is_late(buffer.count)
+
+    spans = _lifetimes(plan, is_late)
     first = plan.steps[0] if plan.steps else None
     prepared = {b.root for b in first.writes} if isinstance(first, Control) and first.form == "prepare" else set()
     kept = prepared.intersection(buffer.root for step in plan.steps[1:] for buffer in step.reads)
-    late = {b: span for b, span in spans.items() if separately or plan.is_late(b.count)}
+    late = {b: span for b, span in spans.items() if separately or is_late(b)}
     if separately:
         return MemoryPlan(
             Layout([], {}), Layout([], {}), assign_slots(dict.fromkeys(late, (0, 0)), _bytes, grows_by_itself=True)
@@ -63,7 +68,7 @@ def _bytes(buffer: Buffer) -> Size:
     return buffer.bytes
 
 
-def _lifetimes(plan: Plan) -> dict[Buffer, tuple[int, int]]:
+def _lifetimes(plan: Plan, is_late: Callable[[Buffer], bool]) -> dict[Buffer, tuple[int, int]]:
     """The first and last step that need each temporary. What enters a loop is needed until the loop's end."""
     spans: dict[Buffer, tuple[int, int]] = {}
 
@@ -77,7 +82,7 @@ def _lifetimes(plan: Plan) -> dict[Buffer, tuple[int, int]]:
                 for inner in step.bodies:
                     now = visit(inner, now)
             for buffer in touched:
-                spans[buffer] = (spans.get(buffer, (reserved if plan.is_late(buffer.count) else start,))[0], now)
+                spans[buffer] = (spans.get(buffer, (reserved if is_late(buffer) else start,))[0], now)
             reserved = now + 1 if is_barrier(step) else reserved
         return now
 

@@ -20,6 +20,7 @@ from graphc.passes.fusion.scalars import Buffer, Lookup, Scalar, in_order
 _COSTS: dict[OpKind | str, int] = {"constant": 0, prim.div: 4, prim.sqrt: 5, prim.pow_: 50, prim.atan2: 30}
 _COSTS |= dict.fromkeys([prim.floordiv, prim.mod], 40)
 _COSTS |= dict.fromkeys([prim.exp, prim.expm1, prim.log, prim.log1p, prim.sin, prim.cos, prim.tanh, prim.erf], 16)
+_HUGE_BYTES = 256 << 20
 
 
 def cost_of(op: OpKind | str) -> int:
@@ -279,8 +280,18 @@ class Plan:
         ):
             return True
         if isinstance(step, Control):
-            return step.form == "loop" or any(self.can_fail(inner) for body in step.bodies for inner in body)
+            inside = (inner for body in step.bodies for inner in body)
+            return (
+                step.form == "loop" or not self.conditional.isdisjoint(step.writes) or any(map(self.can_fail, inside))
+            )
         return isinstance(step, Fail)
+
+    @cached_property
+    def conditional(self) -> frozenset[Buffer]:
+        """What branches fill that may be huge. It gets its memory once it is reached: the condition may guard it."""
+        branches = (step for step in walk(self.steps) if isinstance(step, Control) and step.form == "branch")
+        written = (buffer for step in branches for buffer in step.writes)
+        return frozenset(b for b in written if not isinstance(b.bytes, int) or b.bytes > _HUGE_BYTES)
 
     @cached_property
     def has_late_sizes(self) -> bool:

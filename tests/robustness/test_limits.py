@@ -82,6 +82,24 @@ def test_an_allocation_that_fails_is_an_error_and_no_more(fetch, size_of):
     np.testing.assert_array_equal(model(x=ones(2)), want)
 
 
+@pytest.mark.parametrize("rows", [-1, 2**20])
+@forked
+def test_a_branch_that_is_not_taken_needs_no_memory(rows):
+    def build(x, all_pairs):
+        count = parameter(1)
+        graphc.assign(count + 1, count)
+        return static.nn.cond(all_pairs, lambda: (x[:, None] - x).cumsum(0).max(), lambda: x.max())
+
+    model, x = Model(build, x=[rows], all_pairs=([], "bool")), ones(2**20)
+    assert model(x=x, all_pairs=False) == 1
+    before = model.state()
+    resource.setrlimit(resource.RLIMIT_DATA, [int(memory("VmData") + 300) << 20] * 2)
+    with pytest.raises(MemoryError):
+        model(x=x, all_pairs=True)
+    assert model.state() == before
+    assert model(x=x, all_pairs=False) == 1
+
+
 def test_the_rank_limit():
     assert Model(lambda x: (x + x).sum(0), x=[1] * 31 + [2])(x=ones(*[1] * 31, 2)).ravel().tolist() == [2, 2]
     with pytest.raises(ValueError, match="limit is 32"):
