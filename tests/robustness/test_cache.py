@@ -1,5 +1,6 @@
 """Whatever is wrong with the disk cache costs a recompile and nothing else."""
 
+import ctypes
 import os
 import resource
 
@@ -63,6 +64,28 @@ def test_a_cache_that_cannot_be_written(folder, capfd):
     folder.write_text("a file stands where the folder should be")
     assert [compiles(), compiles()] == [True, True]
     assert capfd.readouterr() == ("", "")
+
+
+@forked
+def test_a_read_only_cache_is_read_and_left_alone(folder, capfd):
+    compiles()
+    (entry,) = folder.iterdir()
+    entry.chmod(0o400), folder.chmod(0o500)
+    drop_capabilities()
+    with pytest.raises(PermissionError):
+        (folder / "probe").touch()
+    assert [compiles(), compiles(2.0), compiles(2.0)] == [False, True, True]
+    assert list(folder.iterdir()) == [entry]
+    folder.chmod(0o000)
+    assert compiles()
+    folder.chmod(0o700)
+    assert capfd.readouterr() == ("", "")
+
+
+def drop_capabilities():
+    """Without them, even root has to respect the modes of files."""
+    version_3, this_process = 0x20080522, 0
+    assert ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(version_3, this_process), (ctypes.c_uint32 * 6)()) == 0
 
 
 @forked
