@@ -70,6 +70,9 @@ def _scan_as_while(op: Op, inputs: Tensors) -> Tensors | None:
 def detach_checks(program: Program) -> Program:
     """Make each `check` that survived dead code removal a statement, so that it stands in no fusion's way."""
 
+    if not any(op.kind is prim.check for op in program.block.walk()):
+        return program
+
     def rule(op: Op, inputs: Tensors) -> Tensor | None:
         if op.kind is not prim.check:
             return None

@@ -76,14 +76,17 @@ PIPELINE: tuple[Pass, ...] = (
 
 
 def run_passes(subject: Program | Plan, passes: tuple[Pass, ...], context: Context) -> Program | Plan:
+    given, is_private = subject, context.observe is None and set(passes) <= set(PIPELINE)
     for each in passes:
-        start = time.perf_counter()
+        start, before = time.perf_counter(), subject
         try:
             subject = each.run(subject, context) or subject
         except (GraphcError, CompilerError, MemoryError):
             raise
         except Exception as error:
             raise CompilerError(f"the pass {each.name} failed: {error!r}") from error
+        if is_private and isinstance(before, Program) and before is not given and before is not subject:
+            before.block.dismantle()
         if context.observe:
             context.observe(each.name, subject, time.perf_counter() - start)
         if context.verifies and isinstance(subject, Program):

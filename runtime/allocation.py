@@ -25,46 +25,49 @@ class Allocator:
 
     def on_entry(self, scratch_sizes: Iterable[Size]) -> None:
         cells, early = self.cells, [size for size in dict.fromkeys(scratch_sizes) if not self.plan.is_late(size)]
-        sizes = dict.fromkeys(buffer.root.bytes for step in self.plan.steps for buffer in step.writes)
-        self.refuse_overflow(size for size in sizes if not self.plan.is_late(size))
-        for position, (buffer, _) in enumerate(self.plan.fetches):
-            if not self.is_late_fetch(buffer):
-                self.make_fetch(position)
+        written = (buffer.root for step in self.plan.steps for buffer in step.writes)
+        sizes = dict.fromkeys(buffer.bytes for buffer in written if buffer not in self.memory.late.slot_of)
+        cells.for_each((size for size in sizes if not self.plan.is_late(size)), self.refuse_overflow)
+        fetches = enumerate(self.plan.fetches)
+        cells.for_each((position for position, (b, _) in fetches if not self.is_late_fetch(b)), self.make_fetch)
         self.reserve("kept", total(self.memory.kept.slots))
-        self.reserve("arena", total(self.memory.arena.slots))
-        for slot, start in enumerate(cells.starts["arena"][:-1]):
-            if not isinstance(start, int):
-                cells.at("slot", slot)[0] = cells.get("region", "arena") + cells.size(start)
+        self.reserve("arena", cells.starts["arena"][-1])
+        starts = enumerate(cells.starts["arena"][:-1])
+        cells.for_each((slot for slot, start in starts if not isinstance(start, int)), self.place_slot)
         self.reserve_scratch(max((size for size in early if isinstance(size, int)), default=0))
-        for size in early:
-            if not isinstance(size, int):
-                self.reserve_scratch(size)
+        cells.for_each((size for size in early if not isinstance(size, int)), self.reserve_scratch)
+
+    def place_slot(self, slot: int) -> None:
+        """After the slot before it, since the formula for its start may be as long as the list of slots."""
+        cells, start = self.cells, self.cells.starts["arena"][slot - 1]
+        before = cells.get("region", "arena") + start if isinstance(start, int) else cells.get("slot", slot - 1)
+        cells.at("slot", slot)[0] = before + cells.size(self.memory.arena.slots[slot - 1])
 
     def after_barrier(self, written: Iterable[Buffer], scratch_sizes: Iterable[Size]) -> None:
         """Get the late memory for all steps up to the next barrier, so that none of them can fail for want of it."""
-        for buffer in dict.fromkeys(buffer.root for buffer in written):
-            if buffer in self.memory.late.slot_of:
-                self.refuse_overflow([buffer.bytes])
-                self.reserve(self.memory.late.slot_of[buffer], buffer.bytes)
-        for size in filter(self.plan.is_late, dict.fromkeys(scratch_sizes)):
-            self.reserve_scratch(size)
+        roots = dict.fromkeys(buffer.root for buffer in written)
+        self.cells.for_each((buffer for buffer in roots if buffer in self.memory.late.slot_of), self.reserve_late)
+        self.cells.for_each(filter(self.plan.is_late, dict.fromkeys(scratch_sizes)), self.reserve_scratch)
+
+    def reserve_late(self, buffer: Buffer) -> None:
+        self.refuse_overflow(buffer.bytes)
+        self.reserve(self.memory.late.slot_of[buffer], buffer.bytes)
 
     def is_late_fetch(self, buffer: Buffer) -> bool:
         return buffer.role == "fetch" and any(map(self.plan.is_late, self.plan.fetches[buffer.source][1].shape))
 
-    def refuse_overflow(self, sizes: Iterable[Size]) -> None:
+    def refuse_overflow(self, size: Size) -> None:
         """A size that does not fit in an int64 must not wrap around to a small allocation."""
-        at = Evaluator(self.cells)
-        for size in sizes:
-            if not isinstance(size, int) or size > _LARGEST_BUFFER:
-                magnitude = ir.const(0.0, ir.F64)
-                for monomial, coefficient in terms_of(size).items():
-                    term = ir.const(float(abs(coefficient)), ir.F64)
-                    for atom in monomial:
-                        term = term * at.atom(atom).to(DType.float64)
-                    magnitude = magnitude + term
-                with ir.when(magnitude > _LARGEST_BUFFER, rarely=True):
-                    self.cells.call_back("grow", -1, -1)
+        if isinstance(size, int) and size <= _LARGEST_BUFFER:
+            return
+        at, magnitude = Evaluator(self.cells), ir.const(0.0, ir.F64)
+        for monomial, coefficient in terms_of(size).items():
+            term = ir.const(float(abs(coefficient)), ir.F64)
+            for atom in monomial:
+                term = term * at.atom(atom).to(DType.float64)
+            magnitude = magnitude + term
+        with ir.when(magnitude > _LARGEST_BUFFER, rarely=True):
+            self.cells.call_back("grow", -1, -1)
 
     def make_fetch(self, position: int) -> None:
         (buffer, type), cells = self.plan.fetches[position], self.cells

@@ -6,9 +6,9 @@ A cell's key is a size, or a name with its details. `workspace.py` fills those t
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from graphc.ir.sizes import Atom, Call, Size, Symbol
 from graphc.ir.types import MAX_RANK
@@ -20,6 +20,9 @@ from graphc.runtime.evaluator import Evaluator
 from graphc.runtime.loopir import Val
 from graphc.runtime.pool import WORDS
 
+Item = TypeVar("Item")
+
+_ITEMS_PER_FUNCTION = 64  # LLVM's time grows faster than the length of a function.
 _ALIASES: dict[Hashable, tuple[str, ...]] = {THREADS: ("threads",), "scratch": ("region", "scratch")}
 
 
@@ -34,7 +37,7 @@ class Cells:
         self.starts = {
             name: list(itertools.accumulate([0, *getattr(memory, name).slots])) for name in ("arena", "kept")
         }
-        self.has_sizes = True  # Whether the sizes that follow from the feeds' are in their cells by now.
+        self.derived: set[Atom] | None = None  # While the sizes that follow from the feeds' are computed: those done.
 
     @contextmanager
     def function(self, name: str, types: Sequence[ir.Type] = ()) -> Iterator[list[Val]]:
@@ -44,6 +47,19 @@ class Cells:
             yield params
             ir.give(1)
         self.base = outer
+
+    def for_each(self, items: Iterable[Item], build: Callable[[Item], None]) -> None:
+        """Build code for each of perhaps thousands of items: the first few in place, the rest in further functions."""
+        listed = list(items)
+        for item in listed[:_ITEMS_PER_FUNCTION]:
+            build(item)
+        for first in range(_ITEMS_PER_FUNCTION, len(listed), _ITEMS_PER_FUNCTION):
+            name = f"part{len(ir.current_module().functions)}"
+            with self.function(name):
+                for item in listed[first : first + _ITEMS_PER_FUNCTION]:
+                    build(item)
+            with ir.when(ir.call(name, ir.I64, self.base) == 0, rarely=True):
+                ir.give(0)
 
     def index(self, *key: Hashable) -> int:
         return self.numbers.setdefault(key, len(self.numbers))
@@ -58,7 +74,8 @@ class Cells:
         return [[number, *key] for key, number in self.numbers.items() if not isinstance(key[0], Atom)]
 
     def derived_sizes(self) -> list[Call]:
-        return [key[0] for key in self.numbers if isinstance(key[0], Call)]
+        """Each after its parts."""
+        return sorted((key[0] for key in self.numbers if isinstance(key[0], Call)), key=lambda call: call.calls)
 
     def locate(self, item: Hashable) -> tuple[int, int]:
         """The cell that holds a size or a base address, and the offset from that address."""
@@ -83,8 +100,8 @@ class Cells:
         return ir.const(constant.detail, ir.Type(constant.dtype))
 
     def provided(self, atom: Atom) -> Val | None:
-        is_ready = isinstance(atom, Symbol) or (self.has_sizes and atom.symbols <= self.known_on_entry)
-        return self.base[self.locate(atom)[0]] if is_ready else None
+        is_ready = atom.symbols <= self.known_on_entry if self.derived is None else atom in self.derived
+        return self.base[self.locate(atom)[0]] if is_ready or isinstance(atom, Symbol) else None
 
     def size(self, size: Size) -> Val:
         return Evaluator(self).size(size)

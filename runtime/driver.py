@@ -1,8 +1,9 @@
-"""A Plan as a module: a function for each distinct kernel, and the code that takes the steps in order."""
+"""A Plan as a module: its kernels, and the code that takes the steps in order."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import itertools
+from collections.abc import Sequence
 from time import CLOCK_MONOTONIC
 from typing import Any, NamedTuple
 
@@ -15,35 +16,23 @@ from graphc.passes.fusion.plan import Control, Copy, Fail, Kernel, Leave, Opaque
 from graphc.passes.shape_inference import Guard
 from graphc.passes.target import Target
 from graphc.runtime import loopir as ir
-from graphc.runtime import pool
 from graphc.runtime.allocation import Allocator
 from graphc.runtime.cells import Cells
-from graphc.runtime.codegen import Launch, emit_kernel
 from graphc.runtime.entry import define_entry
 from graphc.runtime.evaluator import Evaluator
-from graphc.runtime.kernel_places import KERNEL_SIGNATURE, KernelPlaces, argument_table
+from graphc.runtime.launches import Defined, define_kernels, start
 from graphc.runtime.loopir import Val
-from graphc.runtime.outline import outline
 
-_WORK_FOR_THREADS = 2 * TASK_WORK
 _WORK_WITHOUT_GIL = 16 * TASK_WORK
 _WORK_BETWEEN_CLOCKS = 1 << 20
 _NANOSECONDS_BETWEEN_POLLS = 50_000_000  # Taking the GIL from a busy thread costs 5 ms.
 _WORK_OF_A_STEP = 256
-_STEPS_PER_FUNCTION = 128  # LLVM's time grows faster than the length of a function.
 
 
 class Generated(NamedTuple):
     module: ir.Module
     plan: dict[str, Any]  # What a workspace needs to know, as JSON data.
     functions: dict[Step, str]  # The function that runs each kernel, in the order of the "time" cells.
-
-
-class _Defined(NamedTuple):
-    number: int
-    function: str
-    table: bytes
-    launch: Launch
 
 
 def generate(
@@ -57,33 +46,15 @@ def generate(
 ) -> Generated:
     """With `timed`, each kernel adds to its cells: its nanoseconds, its launches, and when it last began and ended."""
     module, cells = ir.Module(target), Cells(memory, plan.fed)
-    kernels = _define_kernels(plan, module, cells)
+    kernels = define_kernels(plan, module, cells)
     driver = _Driver(plan, cells, kernels, timed)
     define_entry(module, cells, feeds, guards, len(plan.fetches), driver.run)
     description = {"cell count": len(cells.numbers), "cells": cells.described(), "faults": driver.faults}
     return Generated(module, description, {step: kernel.function for step, kernel in kernels.items()})
 
 
-def _define_kernels(plan: Plan, module: ir.Module, cells: Cells) -> dict[Step, _Defined]:
-    kernels: dict[Step, _Defined] = {}
-    built: dict[Hashable, tuple[str, list[Hashable], Launch]] = {}  # With each argument as its place among the parts.
-    for step in walk(plan.steps):
-        if isinstance(step, Kernel | Opaque):
-            shape, parts = outline(step)
-            if shape not in built:
-                name, positions = f"kernel{len(built)}", {part: position for position, part in enumerate(parts)}
-                with module.function(name, KERNEL_SIGNATURE) as params:
-                    places = KernelPlaces(params, cells.known_on_entry)
-                    launch = emit_kernel(step, places)
-                built[shape] = (name, [positions.get(key, key) for key in places.arguments], launch)
-            name, arguments, launch = built[shape]
-            table = argument_table([parts[key] if isinstance(key, int) else key for key in arguments], cells.locate)
-            kernels[step] = _Defined(len(kernels), name, table, launch)
-    return kernels
-
-
 class _Driver:
-    def __init__(self, plan: Plan, cells: Cells, kernels: dict[Step, _Defined], timed: bool) -> None:
+    def __init__(self, plan: Plan, cells: Cells, kernels: dict[Step, Defined], timed: bool) -> None:
         self.plan, self.cells, self.kernels, self.timed = plan, cells, kernels, timed
         self.allocator = Allocator(plan, cells)
         self.faults: list[Any] = []
@@ -104,27 +75,15 @@ class _Driver:
         return total(launches + copies) + _WORK_OF_A_STEP * (len(steps) + 1)
 
     def steps(self, steps: Sequence[Step]) -> None:
-        inline = 0
-        for stretch in stretches(steps):
-            written = (buffer for step in stretch if not isinstance(step, Control) for buffer in step.writes)
-            scratch_sizes = (self.kernels[step].launch.scratch_bytes for step in stretch if step in self.kernels)
-            self.allocator.after_barrier(written, scratch_sizes)
-            for start in range(0, len(stretch), _STEPS_PER_FUNCTION):
-                part = stretch[start : start + _STEPS_PER_FUNCTION]
-                if inline < _STEPS_PER_FUNCTION or isinstance(part[-1], Leave):
-                    inline += len(part)
-                    for step in part:
-                        self.step(step)
-                else:
-                    self.out_of_line(part)
+        items: list[Step | Sequence[Step]] = [item for stretch in stretches(steps) for item in (stretch, *stretch)]
+        # A Leave comes first in a run of its own, and so stays in the function that holds its loop.
+        for _, run in itertools.groupby(items, lambda item: isinstance(item, Leave)):
+            self.cells.for_each(run, lambda item: self.reserve(item) if isinstance(item, Sequence) else self.step(item))
 
-    def out_of_line(self, steps: Sequence[Step]) -> None:
-        name = f"steps{len(ir.current_module().functions)}"
-        with self.cells.function(name):
-            for step in steps:
-                self.step(step)
-        with ir.when(ir.call(name, ir.I64, self.cells.base) == 0, rarely=True):
-            ir.give(0)
+    def reserve(self, stretch: Sequence[Step]) -> None:
+        written = (buffer for step in stretch if not isinstance(step, Control) for buffer in step.writes)
+        scratch_sizes = (self.kernels[step].launch.scratch_bytes for step in stretch if step in self.kernels)
+        self.allocator.after_barrier(written, scratch_sizes)
 
     def step(self, step: Step) -> None:
         cells = self.cells
@@ -148,18 +107,9 @@ class _Driver:
                 cells.call_back("fail", len(self.faults), *(x.view(DType.int64) for x in at.scalars(step.culprits)))
             self.faults.append([step.error, step.message, step.location.origin, [c.dtype.name for c in step.culprits]])
 
-    def launch(self, kernel: _Defined) -> None:
-        cells, launch = self.cells, kernel.launch
-        table, began = ir.table(kernel.table, DType.int64), _clock() if self.timed else None
-        if launch.tasks == 1 and launch.brings_threads == 0:
-            ir.call(kernel.function, None, cells.base, table, 0, 0)
-        else:
-            threads, worthwhile = cells.get("pool").view(pool.WORDS), cells.size(launch.work) >= _WORK_FOR_THREADS
-            if launch.brings_threads != 0:
-                threads[pool.PARKED] = (cells.size(launch.brings_threads) != 0).to(DType.int64)
-                worthwhile &= cells.size(launch.brings_threads) == 0
-            job = (ir.address_of(kernel.function), cells.base, table, cells.size(launch.tasks))
-            ir.call("graphc_parallel", None, threads, *job, worthwhile.to(DType.int64))
+    def launch(self, kernel: Defined) -> None:
+        cells, began = self.cells, _clock() if self.timed else None
+        start(kernel, cells)
         if began is not None:
             ended = _clock()
             spent, count, first, last = (cells.at("time", kernel.number, field) for field in range(4))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from graphc.ir.sizes import Size, Symbol, as_symbol
+from graphc.ir.sizes import Atom, Call, Size, Symbol, as_symbol, symbols_of
 from graphc.ir.types import TensorType
 from graphc.passes.shape_inference import Guard
 from graphc.runtime import loopir as ir
@@ -54,28 +54,44 @@ def define_entry(
 
 
 def _take_feeds(cells: Cells, arrays: Val, feeds: Sequence[tuple[str, TensorType]], guards: Sequence[Guard]) -> None:
-    cells.has_sizes = False
+    derived = cells.derived = set[Atom]()
+    cells.at("feeds")[0] = arrays.view(ir.I64)
     known: set[Symbol] = set()
-    conditions: list[tuple[Val, Size]] = []
-    for position, (name, type) in enumerate(feeds):
-        array = ir.call("PyTuple_GetItem", WORDS, arrays, position)
-        wanted = (cells.get("ndarray"), cells.get("dtype", type.dtype.name), type.rank)
-        with ir.when(ir.call("graphc_accepts", ir.I64, array, *wanted) == 0):
+    formulas: list[tuple[int, int, Size]] = []  # The sizes that may need those of a later feed.
+
+    def array_at(position: int) -> Val:
+        array: Val = ir.call("PyTuple_GetItem", WORDS, cells.get("feeds").view(WORDS), position)
+        return array
+
+    def require(condition: Val) -> None:
+        with ir.when(~condition, rarely=True):
             ir.give(0)
+
+    def take(position: int) -> None:
+        (name, type), array = feeds[position], array_at(position)
+        wanted = (cells.get("ndarray"), cells.get("dtype", type.dtype.name), type.rank)
+        require(ir.call("graphc_accepts", ir.I64, array, *wanted) != 0)
         cells.at("feed", name)[0] = array[ARRAY_DATA]
         for axis, size in enumerate(type.shape):
             actual, symbol = array[ARRAY_SHAPE].view(WORDS)[axis], as_symbol(size)
-            if symbol is None or symbol in known:
-                conditions.append((actual, size))
+            if symbols_of(size) <= known:
+                require(actual == cells.size(size))
+            elif symbol is None:
+                formulas.append((position, axis, size))
             else:
                 known.add(symbol)
                 cells.at(symbol)[0] = actual
-    at, valid = Evaluator(cells), ir.const(True, ir.BOOL)
-    for actual, size in conditions:
-        valid &= actual == at.size(size)
-    for relation, left, right in guards:
-        valid &= at.size(left) == at.size(right) if relation == "equal" else at.size(left) <= at.size(right)
-    with ir.when(~valid):
-        ir.give(0)
-    for atom in cells.derived_sizes():
-        cells.at(atom)[0] = at.atom(atom)
+
+    def check(guard: Guard) -> None:
+        left, right = cells.size(guard.left), cells.size(guard.right)
+        require(left == right if guard.relation == "equal" else left <= right)
+
+    def derive(atom: Call) -> None:
+        cells.at(atom)[0] = Evaluator(cells).atom(atom)
+        derived.add(atom)
+
+    cells.for_each(range(len(feeds)), take)
+    for position, axis, size in formulas:
+        require(array_at(position)[ARRAY_SHAPE].view(WORDS)[axis] == cells.size(size))
+    cells.for_each(guards, check)
+    cells.for_each(cells.derived_sizes(), derive)

@@ -11,7 +11,7 @@ from graphc.ir.errors import ArgumentError, ShapeError, located
 from graphc.ir.sizes import Atom
 from graphc.ir.types import TensorType
 from graphc.passes.extract import Source
-from graphc.runtime import jit
+from graphc.runtime import collector, jit
 from graphc.runtime.compiler import Options, compile_source
 from graphc.runtime.entry import ENTRY
 from graphc.runtime.store import Store, aligned_empty
@@ -31,7 +31,10 @@ class Code:
     """What the workspaces of one Executable share."""
 
     def __init__(self, source: Source, options: Options, sample: Mapping[Atom, int] | None) -> None:
-        entry = compile_source(source, options, sample)
+        collector.collect_if_due()
+        collector.note_buffer(sum(array.nbytes for array in source.pooled))
+        with collector.paused():
+            entry = compile_source(source, options, sample)
         library = jit.link(entry.code, entry.plan["imports"], [ENTRY])
         self.plan, self.pooled, self.locations, self.fence = entry.plan, source.pooled, source.locations, options.fence
         if self.fence:

@@ -2,7 +2,7 @@
 
 A workspace has an array of int64 cells that hold addresses and sizes. Each launch of a kernel comes with a constant
 table of (cell, offset) pairs, one for each argument. So the entry point passes no arguments one by one, and kernels
-that differ only in where their data lies, or in a factor or a summand, are one function.
+that differ only in where their data starts, or in a factor or a summand, are one function.
 """
 
 from __future__ import annotations

@@ -16,7 +16,7 @@ from graphc.ir.dtypes import Array, DType
 from graphc.ir.errors import CHECK_ERRORS, located
 from graphc.ops.interpreter import check_message
 from graphc.passes.target import CACHE_LINE
-from graphc.runtime import pool, support
+from graphc.runtime import collector, pool, support
 from graphc.runtime.store import aligned_empty
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ class _Recycler:
             if sys.getrefcount(block[0]) == 2 and size <= len(block[0]) <= 2 * size:
                 return np.ndarray(shape, self.dtype, *block)
         memory = np.empty(size, _BYTE)
+        collector.note_buffer(size)
         self.blocks = [(memory, -memory.ctypes.data % CACHE_LINE), *self.blocks[:1]]
         return np.ndarray(shape, self.dtype, *self.blocks[0])
 
@@ -76,6 +77,7 @@ class _Regions:
         size += size // 4 if had_memory and not self.fence else 0  # What grew once tends to grow again.
         array = fenced_empty((size,), _BYTE, self.fence) if self.fence else aligned_empty((size,), _BYTE)
         self.arrays[cell] = array
+        collector.note_buffer(size)
         self.cells[self.address_cells[cell]], self.cells[cell] = array.ctypes.data, size
 
 

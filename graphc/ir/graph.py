@@ -166,6 +166,14 @@ class Block:
         self.ops.append(op)
         return op.results
 
+    def dismantle(self) -> None:
+        """Break the cycles of a Block that nothing will look at again, so that it is freed at once."""
+        for op in self.ops:
+            op.results = ()
+            for block in op.blocks:
+                block.dismantle()
+        self.owner, self.params, self.ops, self.results = None, [], [], []
+
     def walk(self) -> Iterator[Op]:
         """Every Op, each before those of its own Blocks."""
         for op in self.ops:

@@ -18,6 +18,7 @@ from graphc.passes.fusion.plan import Control, Kernel, Nest, Plan, Step, is_barr
 from graphc.passes.fusion.scalars import Buffer
 
 _MOST_NESTS = 24
+_MOST_BUFFERS = 96  # Their addresses are all live at once, which is slow to allocate registers for.
 _MOST_PULLED = 24
 _MOST_CANDIDATES = 4
 _SMALLEST_STREAM = 128
@@ -51,7 +52,7 @@ class _Schedule:
         self.plan = plan
         self.place: dict[Step, tuple[float, ...]] = {}  # Sorts in order, and has room before any step.
         self.needs: dict[Step, set[Step]] = {}
-        self.writers: defaultdict[Buffer, dict[Step, None]] = defaultdict(dict)
+        self.writers: dict[Buffer, Step] = {}
         self.readers: defaultdict[Buffer, dict[Step, None]] = defaultdict(dict)
         self.failures: list[Step] = []
         self.barrier: Step | None = None
@@ -79,7 +80,7 @@ class _Schedule:
     def dependencies(self, step: Step) -> tuple[set[Step], set[Step]]:
         """The steps that it shares data with, and those that must be over before it starts."""
         reads, writes = [b.root for b in step.reads], [b.root for b in step.writes]
-        needs = {other for buffer in reads + writes for other in self.writers[buffer]}
+        needs = {self.writers[buffer] for buffer in reads + writes if buffer in self.writers}
         needs.update(other for buffer in writes for other in self.readers[buffer])
         # State is written only once nothing can fail any more.
         after = set(self.failures if any(buffer.role == "state" for buffer in writes) else ())
@@ -89,9 +90,11 @@ class _Schedule:
         if home not in self.place:
             self.place[home], self.needs[home] = (next(self.counter), math.inf), set()
         self.needs[home] |= set().union(*self.dependencies(step)) - {home}
-        for table, buffers in ((self.readers, step.reads), (self.writers, step.writes)):
-            for buffer in buffers:
-                table[buffer.root][home] = None
+        for buffer in step.writes:  # It comes after all who used the buffer, so it can stand for them from now on.
+            self.writers[buffer.root] = home
+            self.readers[buffer.root] = {home: None} if home in self.readers[buffer.root] else {}
+        for buffer in step.reads:
+            self.readers[buffer.root][home] = None
         if is_barrier(step):
             self.barrier, self.failures = home, []
         elif self.plan.can_fail(step):
@@ -102,8 +105,8 @@ class _Schedule:
         shared: Counter[Step] = Counter()
         for nest in nests:
             for buffer in dict.fromkeys(buffer.root for buffer in (*nest.reads, *nest.writes)):
-                for other in self.writers[buffer]:
-                    shared[other] += 2 * estimate(buffer.bytes)
+                if buffer in self.writers:
+                    shared[self.writers[buffer]] += 2 * estimate(buffer.bytes)
                 if _is_streamed(buffer, nest) and not nests[-1].product:
                     for other in itertools.islice(reversed(self.readers[buffer]), 2):
                         shared[other] += estimate(buffer.bytes)
@@ -144,6 +147,9 @@ def _conflicts(a: Nest, b: Nest) -> set[Buffer]:
 
 def _admit(kernel: Kernel, nest: Nest) -> bool:
     """Add the nest to the kernel, if that is valid and keeps shared data in registers or in the cache."""
+    buffers = {buffer for member in (*kernel.nests, nest) for buffer in (*member.reads, *member.writes)}
+    if len(buffers) > _MOST_BUFFERS:
+        return False
     conflicts = [_conflicts(member, nest) for member in kernel.nests]
     last = max((position for position, found in enumerate(conflicts) if found), default=0)
     inputs = {buffer.root for buffer in nest.reads if _is_streamed(buffer, nest)}

@@ -1,6 +1,5 @@
 """graphc as a guest in a process: threads, fork, signals and memory."""
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -169,16 +168,19 @@ def test_a_failed_training_step_changes_no_parameter():
 
 
 def growth(work, count):
-    for number in range(-count // 10, count):
-        if number == 0:
-            gc.collect()
-            before = memory()
+    """The most that memory rises after a warm-up, in a process that never calls the collector itself."""
+    for number in range(-max(count // 10, 2), 0):
         work(number)
-    gc.collect()
-    return memory() - before
+    before, highest = memory(), 0
+    for number in range(count):
+        work(number)
+        highest = max(highest, memory())
+    return highest - before
 
 
-@pytest.mark.parametrize(("count", "size"), [(6, 1 << 23), pytest.param(2000, 100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("count", "size"), [(8, 1 << 23), *(pytest.param(2000, size, marks=pytest.mark.slow) for size in (100, 1 << 20))]
+)
 @forked
 def test_dropped_programs_leave_memory_flat(count, size):
     x = ones(size)
@@ -186,7 +188,7 @@ def test_dropped_programs_leave_memory_flat(count, size):
     def work(number):
         assert Model(lambda x: (x + float(number)).cumsum(0).max(), x=[size])(x=x) is not None
 
-    assert growth(work, count) < 40
+    assert growth(work, count) < 70
 
 
 @forked
