@@ -8,43 +8,70 @@ import sys
 import tempfile
 import traceback
 
-from fuzz.check import Mismatch, check, settings_for
+from fuzz.check import Mismatch, check
+from fuzz.settings import settings_for
 from fuzz.shrink import shrink
 from fuzz.steps import generate
 from graphc.runtime import support
 
 FORK = multiprocessing.get_context("fork")
 SECONDS_PER_CHECK = 120
+BATCH = 50
 
 
-def failure(case, setting):
+def in_child(work, *arguments):
     """None, or the kind of the failure and its description. A child process does the work, since it may crash."""
     receiver, sender = FORK.Pipe(duplex=False)
 
-    def work():
-        signal.alarm(SECONDS_PER_CHECK)
+    def report():
         with tempfile.TemporaryDirectory(dir=os.environ["GRAPHC_CACHE_DIR"]) as os.environ["GRAPHC_CACHE_DIR"]:
             try:
-                sender.send(check(case, setting))
+                sender.send(work(*arguments))
             except Mismatch as error:
                 sender.send(("mismatch", str(error)[:2000]))
             except Exception as error:
                 sender.send((type(error).__name__, traceback.format_exc(-5)[-4000:]))
 
-    child = FORK.Process(target=work)
+    child = FORK.Process(target=report)
     child.start()
     child.join()
     return (child.exitcode, f"ended by {signal.strsignal(abs(child.exitcode))}") if child.exitcode else receiver.recv()
 
 
-def passes(seed, attempts):
+def check_in_time(case, setting):
+    signal.alarm(SECONDS_PER_CHECK)
+    check(case, setting)
+
+
+def check_seeds(seeds, current):
+    for seed in seeds:
+        current.value, case = seed, generate(seed)
+        for setting in settings_for(seed):
+            check_in_time(case, setting)
+
+
+def explanation(seed, attempts):
+    """The smallest form of a seed's failure, or None if it passes in a process of its own."""
     case = generate(seed)
     for setting in settings_for(seed):
-        if found := failure(case, setting):
-            case = shrink(case, lambda case: (failure(case, setting) or "  ")[0] == found[0], attempts)  # noqa: B023
-            print(f"\nFAILED: seed {seed}, {setting}\n{(failure(case, setting) or found)[1]}\n{case}", flush=True)
-            return False
-    return True
+        if found := in_child(check_in_time, case, setting):
+
+            def fails_alike(case, setting=setting, kind=found[0]):
+                return (in_child(check_in_time, case, setting) or "  ")[0] == kind
+
+            case = shrink(case, fails_alike, attempts)
+            return f"{setting}\n{(in_child(check_in_time, case, setting) or found)[1]}\n{case}"
+    return None
+
+
+def failures_among(seeds, attempts):
+    """Programs share a process until one fails, which is quicker, and shows what one leaves behind for the next."""
+    current, failures = FORK.Value("q"), 0
+    while found := seeds and in_child(check_seeds, seeds, current):
+        after = f"only after the seeds from {seeds[0]} on\n{found[1]}"
+        print(f"\nFAILED: seed {current.value}, {explanation(current.value, attempts) or after}", flush=True)
+        seeds, failures = seeds[seeds.index(current.value) + 1 :], failures + 1
+    return failures
 
 
 def main():
@@ -57,12 +84,12 @@ def main():
     seeds, failures = range(options.seed, options.seed + options.count), FORK.Value("i")
 
     def work(job):
-        for seed in seeds[job :: options.jobs]:
-            if not passes(seed, options.shrink):
-                with failures.get_lock():
-                    failures.value += 1
-            if (seed - options.seed) % 100 == 99:
-                print(f"reached seed {seed}", flush=True)
+        for start in range(job * BATCH, len(seeds), options.jobs * BATCH):
+            batch = seeds[start : start + BATCH]
+            found = failures_among(batch, options.shrink)
+            with failures.get_lock():
+                failures.value += found
+            print(f"checked seeds {batch[0]} to {batch[-1]}", flush=True)
 
     with tempfile.TemporaryDirectory(prefix="graphc-fuzz-") as os.environ["GRAPHC_CACHE_DIR"]:
         import scipy.linalg.cython_lapack  # What every child needs is loaded once.

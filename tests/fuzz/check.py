@@ -1,18 +1,18 @@
 """Running a case in every way that must agree."""
 
 import os
-import random
-from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 
 from fuzz.oracle import noisy_outcomes, outcome, wrong_elements
+from fuzz.settings import Setting
 from graphc import static
 from graphc.ir import verify
 from graphc.ir.errors import GraphcError
 from graphc.passes.dead_code import remove_dead_code
 from graphc.passes.pipeline import PIPELINE
+from graphc.runtime import support
 from graphc.runtime.compiler import Options
 from graphc.runtime.workspace import fenced_copy
 from graphc.static.runner import Runner
@@ -22,27 +22,12 @@ class Mismatch(AssertionError):
     pass
 
 
-class Setting(NamedTuple):
-    fence: str = ""
-    without: tuple[str, ...] = ()  # Optional passes.
-    cpu: str = ""
-
-
-def settings_for(seed):
-    """The compiler as users get it, and as it is with some of its switches thrown."""
-    rng = random.Random(seed)
-    optional = [each.name for each in PIPELINE if each.optional]
-    without = rng.choice([[], [], optional, rng.sample(optional, 1), rng.sample(optional, 3)])
-    cpu = "x86-64" if os.uname().machine == "x86_64" and rng.random() < 0.2 else ""
-    return [Setting(), Setting(rng.choice(["before", "after", "after"]), tuple(without), cpu)]
-
-
 def compiled_outcomes(case, setting, threads):
     """For each run, the state before it, and its fetches and updates or its error."""
     program, scope = case.program, static.Scope()
     passes = tuple(each for each in PIPELINE if each.name not in setting.without)
     outcomes = []
-    with mock.patch.dict(os.environ, GRAPHC_NUM_THREADS=str(threads), GRAPHC_CPU=setting.cpu):
+    with setting.applied(), mock.patch.dict(os.environ, GRAPHC_NUM_THREADS=str(threads)):
         runner = Runner(program, program.block.results, program.updates, Options(passes, fence=setting.fence))
         scope.write(case.initial_state())
         if setting.fence:
@@ -107,6 +92,7 @@ def _complaint(got, want, noisy):
 def check(case, setting=Setting()):  # noqa: B008
     """Compiled code agrees with the interpreter, and gives the same bits on one thread as on three."""
     verify(case.program)
+    support.library()  # All Programs share it, so it must be compiled with no setting.
     alone, shared = compiled_outcomes(case, setting, 1), compiled_outcomes(case, setting, 3)
     for run, ((state, got), (_, threaded)) in enumerate(zip(alone, shared, strict=True)):
         try:

@@ -12,6 +12,7 @@ import numpy as np
 from graphc.ir import primitives as prim
 from graphc.ops.interpreter import interpret
 from graphc.ops.tracing import REFERENCE
+from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
 
 APPROXIMATE = [prim.exp, prim.expm1, prim.log, prim.log1p, prim.sin, prim.cos, prim.tanh, prim.erf, prim.pow_]
 APPROXIMATE += [prim.atan2]
@@ -44,6 +45,9 @@ def _error_scale(kind, reference, result, operands, attrs):
     if kind in COMBINING and mode == "add":
         bound = reference(*(np.abs(widened(x)) if is_inexact(x) else x for x in operands), **attrs)
         is_exact = (bound < 2**15) & all(_is_coarse(x) for x in operands)
+        terms = reference(*(np.ones(x.shape) if is_inexact(x) else x for x in operands), **attrs)
+        in_turn = terms if kind is prim.scatter else np.minimum(terms, LONGEST_FLOAT32_SUM)  # Equal terms drift.
+        bound = bound * (1 + in_turn / 256)
         return np.where(is_exact | (np.isnan(magnitude) & (finite == 0)), 0, np.where(bound < 1e38, bound, np.inf))
     if kind in COMBINING:  # A product may overflow in one order and not in another.
         logs = [np.abs(np.log(np.abs(widened(x)) + (x == 0))) if is_inexact(x) else x for x in operands]
@@ -68,7 +72,8 @@ def _perturbed(kind, reference, draw, *operands, **attrs):
         scale, noise = _error_scale(kind, reference, result, operands, attrs), draw(result.shape)
         if result.dtype.kind == "c":
             noise = noise + 1j * draw(result.shape)
-        noisy = np.where(np.isfinite(scale), np.where(scale == 0, result, result + unit * scale * noise), 1e3 * noise)
+        anything = np.where(noise.real > 0.9, np.nan, 1e3 * noise)
+        noisy = np.where(np.isfinite(scale), np.where(scale == 0, result, result + unit * scale * noise), anything)
         if result.dtype.kind == "f" and kind in (*COMBINING, *FACTORISING, prim.max_, prim.min_):
             noisy = np.where(noisy == 0, 0 * noise, noisy)  # So is the sign of such a zero.
         return noisy.astype(np.float32) if narrow and result.dtype.kind == "f" else noisy

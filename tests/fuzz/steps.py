@@ -1,6 +1,8 @@
 """The steps from which random Programs are made. Each takes a Builder and returns a new tensor, or several."""
 
-from fuzz.builder import Builder, Unfit, require
+import contextlib
+
+from fuzz.builder import MOST_ELEMENTS, Builder, Unfit, require
 from fuzz.case import Case
 from graphc.ir import primitives as prim
 from graphc.ir.dtypes import DType
@@ -42,10 +44,15 @@ def grow(b, count):
 def generate(seed):
     b = Builder(seed)
     b.weights = {each: weight * b.choice([0.1, 1, 1, 3]) for each, weight in STEPS.items()}
+    if b.chance(0.4):  # Long runs of steps that fuse, where the hard decisions are.
+        theme = b.choice(THEMES)
+        b.weights = {each: weight * (1 if each in theme else 0.03) for each, weight in b.weights.items()}
+        b.usual_dtype = b.choice([DType.float32, DType.float32, DType.float64, DType.int32])
     with recording(b.program):
         grow(b, b.choice([3, 5, 8, 12, 16]))
         if b.chance(0.3):
-            b.tensors += gradients(b)
+            with contextlib.suppress(Unfit):
+                b.tensors += gradients(b)
         fetches = [b.tensors[-1], *b.choices(b.tensors, k=b.choice([0, 1, 2, 3]))]
         if b.chance(0.6):  # What nothing uses would otherwise not be compiled.
             used = {value for op in b.program.block.ops for value in op.inputs}
@@ -338,12 +345,12 @@ def data_dependent_size(b):
     return core.slice_axis(x, axis, b.choice([0, x.sizes[axis] - size]), size)
 
 
-def _body(b, params, shapes_like):
+def _body(b, params, shapes_like, most=5):
     """Random steps in an inner Block, and from them a result with the type of each of `shapes_like`."""
     outer = b.tensors
     b.tensors, b.depth = [*outer, *params], b.depth + 1
     try:
-        grow(b, b.randint(0, 5))
+        grow(b, b.randint(0, most))
         made, results = b.tensors[len(outer) :] or b.tensors, []
         for x in shapes_like:
             same = [y for y in made if y.sizes == x.sizes]
@@ -408,6 +415,22 @@ def scan(b):
     return carries + rows
 
 
+@step(1)
+def unrolled(b):
+    """The same steps on several slices of a tensor, so that kernels differ only in where they start."""
+    x, made = b.pick(rank=1), []
+    axis, count = b.randrange(x.ndim), b.randint(2, 3)
+    require(b.depth < 2)
+    length, state = x.sizes[axis] // count, b.getstate()
+    for part in range(count):
+        b.setstate(state)
+        made.append(_body(b, [core.slice_axis(x, axis, part * length, length)], [], most=3)[1])
+    is_joinable = (
+        made[0].ndim and len({y.type for y in made}) == 1 and b.elements(made[0].sizes) * count <= MOST_ELEMENTS
+    )
+    return core.concat(made, b.randrange(made[0].ndim)) if is_joinable else made
+
+
 @step(2.5)
 def update(b):
     if not b.variables or b.chance(0.2):
@@ -446,3 +469,11 @@ def gradients(b):
         if read(variable) in by_leaf and b.chance(0.7):
             rebind(variable, variable - by_leaf[read(variable)] * 0.5)
     return [x for x in by_leaf.values() if all(symbols_of(size) <= b.runs[0].keys() for size in x.sizes)]
+
+
+THEMES = [
+    {arithmetic, reduce, normalise, reshape, transpose, broadcast},
+    {arithmetic, reduce, normalise, reshape, transpose, contract, convolve},
+    {arithmetic, reduce, slice_, concat, pad, flip, unrolled},
+    {arithmetic, gather, scatter, update, concat, cond, while_, scan, check},
+]

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings, strategies
 
 from fuzz.case import Case
-from fuzz.check import Mismatch, check, settings_for
+from fuzz.check import Mismatch, check
+from fuzz.settings import settings_for
 from fuzz.shrink import shrink
 from fuzz.steps import generate
 from graphc.ir import parse
