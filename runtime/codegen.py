@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections import Counter
 from typing import NamedTuple
 
-from graphc.ir.sizes import Size, ceil_div, stride_of, total
+from graphc.ir.sizes import Size, ceil_div, is_below, stride_of, symbols_of, total
 from graphc.passes.fusion.axes import estimate, exact_quotient, flat_index, flatten_leading, leading_axes, may_exceed
 from graphc.passes.fusion.memory import plan_scratch
 from graphc.passes.fusion.partition import TASK, is_partial, product_blocks, work_of
 from graphc.passes.fusion.plan import Access, Kernel, Nest, Opaque, Store, Strided
 from graphc.passes.fusion.products import tile_rows
+from graphc.passes.fusion.scalars import Lookup
 from graphc.runtime import loopir as ir
 from graphc.runtime.evaluator import Evaluator, floor_divide
 from graphc.runtime.gemm import emit_product
@@ -117,15 +119,22 @@ def _emit_nest_rows(original: Nest, at: Evaluator, kernel: Kernel, rows: Size, s
         known = [size for size in (kernel.chunk * each, rows * each) if isinstance(size, int)]
         multiple = math.gcd(*known) if len(known) == 2 else each if isinstance(each, int) else 1
         spans[nest.axes[0]] = Span(start * at.size(each), stop * at.size(each), kernel.chunk * each, multiple)
-    sweep, started = Sweep(nest, spans), set()
+    sweep, started, is_guarded = Sweep(nest, spans), set(), _may_gather_from_nothing(nest)
     for before, store in zip(original.stores, nest.stores, strict=True):
         if is_partial(original, before, rows):
             started.add(store)
-        elif store in sweep.held_from and sweep.adds_to_memory(store):
+        elif store in sweep.held_from and (is_guarded or sweep.adds_to_memory(store)):
             slab = at.size(store.buffer.count // rows)
             _fill(store, at.pointer(store.buffer, 0) + start * slab, (stop - start) * slab)
             started.add(store)
-    sweep.emit(at, frozenset(started), _prefetches(kernel, original, nest, rows))
+    with ir.when(at.size(nest.points) > 0) if is_guarded else contextlib.nullcontext():
+        sweep.emit(at, frozenset(started), _prefetches(kernel, original, nest, rows))
+
+
+def _may_gather_from_nothing(nest: Nest) -> bool:
+    """An empty tensor takes no indices, but a load that is hoisted out of their loop would still be made."""
+    symbols = (symbol for access in nest.loads for symbol in symbols_of(access.offset))
+    return any(isinstance(symbol, Lookup) and not is_below(0, symbol.extent) for symbol in symbols)
 
 
 def _prefetches(kernel: Kernel, original: Nest, nest: Nest, rows: Size) -> list[Access]:

@@ -88,13 +88,14 @@ def load(buffer: Buffer, offset: Size, dtype: DType | None = None) -> Scalar:
 class Lookup(Symbol):
     """A computed index, already clamped to its extent, as a factor of an offset."""
 
+    extent: Size
+
     def __init__(self, index: Scalar, extent: Size) -> None:
         super().__init__(f"lookup{next(_SERIALS):012}", extent)
         self.index = index
         self.symbols = index.symbols | {self}
 
     def substitute(self, mapping: dict[Atom, Size]) -> Size:
-        assert self.extent is not None
         return lookup(rebuild([self.index], mapping)[0], self.extent)
 
 
@@ -130,7 +131,7 @@ def rebuild(
         elif isinstance(old.op, str):
             atoms = dict(mapping)
             for symbol in symbols_of(old.offset):
-                if isinstance(symbol, Lookup) and symbol.extent is not None:
+                if isinstance(symbol, Lookup):
                     atoms[symbol] = lookup(new[symbol.index], symbol.extent)
             offset = substitute(old.offset, atoms)
             new[old] = index(offset) if old.op == "index" else node(old.op, old.dtype, (), old.detail, offset)

@@ -207,6 +207,10 @@ def concat(b):
 
 
 def _indices(b, x):
+    if b.chance(0.15):  # As many as there are rows, so that there may be none of either.
+        shape = b.sample([x.sizes[0], b.choice([1, 3])], b.randint(1, 2))
+        require(x.sizes[0] in shape)
+        return [core.broadcast(b.partner(shape, DType.int64), shape)], b.fitting((*shape, *x.sizes[1:]))
     count = b.choice([1, 1, b.randint(1, x.ndim)])
     require(all(symbols_of(size) <= b.fed and min(b.values_of(size)) > 0 for size in x.sizes[:count]))
     if b.chance(0.4):

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
+from robustness.support import forked
 
 from fuzz.case import Case
 from fuzz.check import Mismatch, check
-from fuzz.settings import settings_for
+from fuzz.settings import Setting, settings_for
 from fuzz.shrink import shrink
 from fuzz.steps import generate
 from graphc.ir import parse
@@ -54,10 +55,23 @@ FINDS = {
 """,
         [{}],
     ),
+    "a load from an empty tensor was hoisted out of the loop over its indices": (
+        """
+  %x: f32[n] = data()
+  %i: i64[20,1] = data()
+  %y: f32[20,n] = data()
+  %0: i64[20,n] = broadcast(%i)
+  %1: f32[20,n] = gather(%x, %0)
+  %2: f32[20,n] = mul(%1, %y)
+  %3: f32[20] = reduce(%2, mode="max", axes=[1])
+  return %3
+""",
+        [{"n": 0}, {"n": 5}],
+    ),
 }
 
 
 @pytest.mark.parametrize("find", FINDS)
 def test_past_finds(find):
     text, runs = FINDS[find]
-    check(Case(parse("program:" + text), runs))
+    forked(check)(Case(parse("program:" + text), runs), Setting(fence="after"))
