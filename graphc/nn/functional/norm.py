@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from graphc.ir import primitives as prim
 from graphc.ir.errors import ArgumentError, ShapeError, located
@@ -22,27 +25,46 @@ from graphc.ops.tracing import apply, rebind
 _FORMATS = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
 
 
-def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, the deviations from it, and their mean square: two passes, so that a large mean cancels exactly."""
-    average = mean(x, axes, keepdim=True)
-    centered = x - average
-    return average, centered, mean(centered * centered, axes, keepdim=True)
+def _centered(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """A variance takes a second pass over these, so that a large mean cancels exactly."""
+    return x - mean(x, axes, keepdim=True)
 
 
-def _inverse_deviation(variance: Tensor, epsilon: float) -> Tensor:
-    return 1 / apply(prim.sqrt, variance + epsilon)
+def _shrunk_variance(centered: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, float]:
+    """The mean square times a power of four, and that power.
+
+    Squares far below `epsilon` do not matter, so their share of the range is given to those that would overflow.
+    """
+    info = np.finfo(centered.dtype.numpy)
+    spare = -info.minexp - info.nmant - 8 + math.frexp(min(epsilon, 1))[1] if epsilon > 0 else 0
+    shrink = 0.25 ** max(spare // 2, 0)
+    return mean(centered * (centered * shrink), axes, keepdim=True), shrink
+
+
+@composite
+def _inverse_deviation(centered: Tensor, *, axes: tuple[int, ...], epsilon: float) -> Tensor:
+    variance, shrink = _shrunk_variance(centered, axes, epsilon)
+    # If it overflows all the same, NaN is a better answer than a plausible 0.
+    return math.sqrt(shrink) / apply(prim.sqrt, variance + epsilon * shrink) + variance * 0
+
+
+@_inverse_deviation.vjp
+def _inverse_deviation_vjp(
+    grad: Tensor, out: Tensor, centered: Tensor, *, axes: tuple[int, ...], epsilon: float
+) -> Gradients:
+    return [(centered * out) * (grad * out * out / -product(centered.sizes[axis] for axis in axes))]
 
 
 @composite
 def _standardize(x: Tensor, *, axes: tuple[int, ...], epsilon: float) -> Tensor:
-    _, centered, variance = _moments(x, axes)
-    return centered * _inverse_deviation(variance, epsilon)
+    centered = _centered(x, axes)
+    return centered * _inverse_deviation(centered, axes=axes, epsilon=epsilon)
 
 
 @_standardize.vjp
 def _standardize_vjp(grad: Tensor, out: Tensor, x: Tensor, *, axes: tuple[int, ...], epsilon: float) -> Gradients:
     projected = grad - mean(grad, axes, keepdim=True) - out * mean(grad * out, axes, keepdim=True)
-    return [projected * _inverse_deviation(_moments(x, axes)[2], epsilon)]
+    return [projected * _inverse_deviation(_centered(x, axes), axes=axes, epsilon=epsilon)]
 
 
 def _affine_operands(weight: Tensor | None, bias: Tensor | None, shape: Shape, x: Tensor) -> list[Tensor]:
@@ -171,14 +193,15 @@ def _batch_norm(
     wide, axes = widen(x), tuple(other for other in range(x.ndim) if other != axis)
     if training:
         standard = _standardize(wide, axes=axes, epsilon=epsilon)
-        average, _, variance = _moments(wide, axes)
+        shrunk, shrink = _shrunk_variance(core.detach(_centered(wide, axes)), axes, epsilon)
+        average, variance = mean(wide, axes, keepdim=True), shrunk / shrink
         empty = core.scalar(x.count, wide.dtype) == 0  # An empty batch has no statistics, and must not leave NaN.
         for position, (old, batch) in enumerate(zip(running, (average, variance), strict=True)):
             blend = old * momentum + core.cast(core.reshape(batch, old.sizes) * (1 - momentum), old.dtype)
             running[position] = core.detach(select(empty, old, blend))
     else:
         average, variance = (along(core.cast(statistic, wide.dtype), axis, x.ndim) for statistic in running)
-        standard = (wide - average) * _inverse_deviation(variance, epsilon)
+        standard = (wide - average) * (1 / apply(prim.sqrt, variance + epsilon))
     return core.cast(_scale_and_shift(standard, affine, axis), x.dtype), *running
 
 
