@@ -45,7 +45,9 @@ class _Widening:
         if op.kind is prim.bitcast:
             return core.bitcast(core.bitcast(inputs[0], DType.uint16), dtype)
         operands = [self.widened(x) if x.dtype.is_half else x for x in inputs]
-        if op.kind is prim.cast:
+        if op.kind is prim.cast and dtype is DType.float16 and operands[0].dtype is DType.float64:
+            wide = _narrowed_to_odd(operands[0])
+        elif op.kind is prim.cast:
             wide = core.cast(operands[0], DType.float32 if dtype.is_half else dtype)
         else:
             wide = apply(op.kind, *operands, **op.attrs)
@@ -85,6 +87,12 @@ def _from_float16(bits: Tensor) -> Tensor:
     denormal = _as_bits(core.cast(magnitude, DType.float32) * 2.0**-24)
     unsigned = select(magnitude < 0x400, denormal, select(magnitude < 0x7C00, normal, normal | _EXPONENT))
     return _as_float(unsigned | ((bits ^ magnitude) << 16))
+
+
+def _narrowed_to_odd(x: Tensor) -> Tensor:
+    """A float32 whose last bit tells whether any were dropped, so that rounding it again is like rounding `x` once."""
+    bits, dropped = core.bitcast(x, DType.int64), (1 << (52 - 23)) - 1
+    return core.cast(core.bitcast((bits | ((bits & dropped) + dropped)) & ~dropped, DType.float64), DType.float32)
 
 
 def _round_to_float16(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,29 +1,73 @@
-"""A float32 scatter-add of so many updates that, if they met in one place, adding them in turn would lose digits."""
+"""Float32 scatter-adds and matrix products with so many terms that their kernels would lose digits."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 from graphc.ir import primitives as prim
 from graphc.ir.dtypes import DType
 from graphc.ir.graph import Op
-from graphc.ir.sizes import Shape, product
+from graphc.ir.sizes import Shape, Size, max_size, min_size, product
 from graphc.ops import core
+from graphc.ops.control_flow import Tensors
+from graphc.ops.interpreter import LONGEST_FLOAT32_CHAIN
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import apply
 
-
-def adds_in_float32(op: Op) -> bool:
-    return op.kind is prim.scatter and op.attrs["mode"] == "add" and op.results[0].type.dtype is DType.float32
+_DEEPEST_PRODUCT = 1 << 20  # The matrix kernel adds up blocks of a few hundred terms, so it lasts longer.
 
 
-def index_shape(x: Tensor, updates: Tensor, *indices: Tensor) -> Shape:
+def may_be_long_sum(op: Op) -> bool:
+    adds = op.attrs["mode"] == "add" if op.kind is prim.scatter else op.kind is prim.contract and op.attrs["depth"] > 0
+    return adds and op.results[0].type.dtype is DType.float32
+
+
+def accurate_sum(op: Op, inputs: Tensors, exceeds: Callable[[Size, int], bool | None]) -> Tensor | None:
+    """The op in a form for very many terms, or None if it has few. `exceeds` gives None where only the run can tell."""
+    if op.kind is prim.contract:
+        x, y = inputs
+        is_long = exceeds(y.sizes[op.attrs["batch"]], _DEEPEST_PRODUCT)
+        return _contract_in_pieces(x, y, **op.attrs) if is_long else None
+    is_long = exceeds(product(_index_shape(*inputs)), LONGEST_FLOAT32_CHAIN)
+    return _scatter_either_way(*inputs) if is_long is None else _scatter_in_float64(*inputs) if is_long else None
+
+
+def _contract_in_pieces(x: Tensor, y: Tensor, *, batch: int, depth: int) -> Tensor:
+    length, axis = _DEEPEST_PRODUCT // 4, x.ndim - depth
+    count = y.sizes[batch] // length
+
+    def pieces(z: Tensor, axis: int) -> Tensor:
+        shape = (*z.sizes[:axis], count, length, *z.sizes[axis + 1 :])
+        return core.move_axes(core.reshape(core.slice_axis(z, axis, 0, count * length), shape), [axis], [batch])
+
+    def rest(z: Tensor, axis: int) -> Tensor:
+        return core.slice_axis(z, axis, count * length, z.sizes[axis] - count * length)
+
+    whole = core.reduce(core.contract(pieces(x, axis), pieces(y, batch), batch + 1, depth), "add", [batch])
+    return whole + core.contract(rest(x, axis), rest(y, batch), batch, depth)
+
+
+def _index_shape(x: Tensor, updates: Tensor, *indices: Tensor) -> Shape:
     return updates.sizes[: updates.ndim - x.ndim + len(indices)]
 
 
-def add_in_float64(x: Tensor, updates: Tensor, *indices: Tensor) -> Tensor:
-    """Sum the updates of each place into the last of them, so that no wide copy of a large `x` is needed."""
-    shape, row = index_shape(x, updates, *indices), x.sizes[len(indices) :]
-    numbers = core.reshape(core.iota(product(shape)), shape)
-    last = core.scatter(core.full(x.sizes[: len(indices)], 0, DType.int64), numbers, *indices, mode="set")
+def _scatter_in_float64(x: Tensor, updates: Tensor, *indices: Tensor, needed: Size = 1) -> Tensor:
+    """Sum the updates of each place into the last of them, so that no wide copy of a large `x` is made."""
+    shape, row = _index_shape(x, updates, *indices), x.sizes[len(indices) :]
+    places = core.full((x.sizes[0] * needed, *x.sizes[1 : len(indices)]), 0, DType.int64)
+    last = core.scatter(places, core.reshape(core.iota(product(shape)), shape), *indices, mode="set")
     nothing = core.full((product(shape), *row), -0.0, DType.float64)
     sums = core.scatter(nothing, core.cast(updates, DType.float64), core.gather(last, *indices), mode="add")
     return apply(prim.scatter, x, core.reshape(core.cast(sums, x.dtype), updates.sizes), *indices, mode="add")
+
+
+def _scatter_either_way(x: Tensor, updates: Tensor, *indices: Tensor) -> Tensor:
+    """Both forms, of which one gets no updates. Unlike a branch, that leaves `x` to be updated in place."""
+    shape = _index_shape(x, updates, *indices)
+    is_long = min_size(max_size(product(shape) - LONGEST_FLOAT32_CHAIN, 0), 1)
+
+    def first(count: Size) -> Tensors:
+        return [core.slice_axis(z, 0, 0, count) for z in (updates, *(core.broadcast(i, shape) for i in indices))]
+
+    x = apply(prim.scatter, x, *first(max_size(1 - is_long, 0) * shape[0]), mode="add")
+    return _scatter_in_float64(x, *first(is_long * shape[0]), needed=is_long)

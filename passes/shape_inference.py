@@ -31,7 +31,6 @@ from graphc.ir.sizes import (
     as_symbol,
     atoms_of,
     max_size,
-    product,
     repeats,
     substitute,
     symbols_of,
@@ -39,12 +38,12 @@ from graphc.ir.sizes import (
 from graphc.ir.types import Constraints, TensorType, map_sizes, symbols_in
 from graphc.ops import core
 from graphc.ops.control_flow import Tensors
-from graphc.ops.interpreter import LONGEST_FLOAT32_SCATTER, check_message
+from graphc.ops.interpreter import check_message
 from graphc.ops.liveness import defined_symbols
 from graphc.ops.mode import mode
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import bind, current_frame, recording
-from graphc.passes.long_scatter import add_in_float64, adds_in_float32, index_shape
+from graphc.passes.long_sums import accurate_sum, may_be_long_sum
 from graphc.passes.rewrite import copy_op, rewrite
 
 
@@ -184,7 +183,7 @@ class _Inference:
     def settle(self, op: Op, inputs: Tensors) -> Tensors | None:
         """Rebuild an op on resolved sizes, behind the guards and checks that it needs."""
         is_static = not op.blocks and not symbols_in((*(value.type for value in op.inputs), op.attrs))
-        if is_static and not self.equals and not adds_in_float32(op):
+        if is_static and not self.equals and not may_be_long_sum(op):
             return None
         try:
             found = self.constraints(op, [x.type for x in inputs], [self.signature(inner) for inner in op.blocks]).open
@@ -201,17 +200,18 @@ class _Inference:
             first = 0 if op.kind.elementwise else 1 + (op.kind is prim.scatter)
             shape = Constraints().broadcast([x.sizes for x in inputs[first:]])
             inputs = inputs[:first] + [_stretched(x, shape) for x in inputs[first:]]
-        if adds_in_float32(op) and self.exceeds(product(index_shape(*inputs)), LONGEST_FLOAT32_SCATTER):
-            return [add_in_float64(*inputs)]
-        results = bind(op.kind, *inputs, **op.attrs)
+        accurate = accurate_sum(op, inputs, self.exceeds) if may_be_long_sum(op) else None
+        results = bind(op.kind, *inputs, **op.attrs) if accurate is None else [accurate]
         for new, old in zip(results, op.results, strict=True):
             new.value.name = old.name
         return [core.reshape(new, old.type.shape) for new, old in zip(results, op.results, strict=True)]
 
-    def exceeds(self, size: Size, limit: int) -> bool:
+    def exceeds(self, size: Size, limit: int) -> bool | None:
         """Whether to compile for a size above the limit. The usual code assumes that a fed size is not."""
-        if isinstance(size, int) or not self.on_entry(size):
-            return isinstance(size, int) and size > limit
+        if isinstance(size, int):
+            return size > limit
+        if not self.on_entry(size):
+            return None
         is_within = self.holds("at_most", size, limit)
         self.guards[Guard("at_most", size, limit) if is_within else Guard("at_most", limit + 1, size)] = None
         return not is_within

@@ -93,9 +93,24 @@ def inexact(x: Tensor) -> Tensor:
     return x if x.dtype.is_inexact else core.cast(x, DType.float32)
 
 
+def _outranges_float16(x: Operand, y: Operand) -> bool:
+    """Whether a number, such as a loss scale, would overflow or lose its digits as the float16 that it meets."""
+    tensor, number = (x, y) if isinstance(x, Tensor) else (y, x)
+    if not (isinstance(tensor, Tensor) and tensor.dtype is DType.float16 and isinstance(number, int | float)):
+        return False
+    return 0 < abs(number) < 2**-14 or 65504 < abs(number) < np.inf
+
+
+def _in_float32(kind: OpKind, x: Operand, y: Operand) -> Tensor:
+    wide = (core.cast(v, DType.float32) if isinstance(v, Tensor) else v for v in (x, y))
+    return core.cast(apply(kind, *promote(*wide)), DType.float16)
+
+
 def _binary(kind: OpKind, for_bool: OpKind | None = None) -> Callable[[Operand, Operand], Tensor]:
     def function(x: Operand, y: Operand) -> Tensor:
         a, b = promote(x, y)
+        if a.dtype is DType.float16 and _outranges_float16(x, y):
+            return _in_float32(kind, x, y)
         return apply(for_bool if for_bool and a.dtype is DType.bool else kind, a, b)
 
     return function
@@ -140,6 +155,8 @@ def not_equal(x: Operand, y: Operand) -> Tensor:
 def divide(x: Operand, y: Operand) -> Tensor:
     if not (isinstance(x, Tensor) and isinstance(y, Tensor)):  # `bytes / 256` is fine, although 256 is no uint8.
         x, y = (float(v) if type(v) is int else v for v in map(_plain, (x, y)))
+        if _outranges_float16(x, y):
+            return _in_float32(prim.div, x, y)
     return apply(prim.div, *map(inexact, promote(x, y)))
 
 

@@ -19,7 +19,7 @@ from graphc.ops.replay import replay
 from graphc.ops.tensor import Tensor
 from graphc.ops.tracing import REFERENCE, eagerly
 
-LONGEST_FLOAT32_SCATTER = 1 << 17  # So many equal terms, added in turn, can be 0.2% off.
+LONGEST_FLOAT32_CHAIN = 1 << 17  # So many equal terms, added in turn, can be 0.2% off.
 _LONGEST_PLAIN_SUM = 1024
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -100,7 +100,7 @@ def _cast(x: Array, *, dtype: DType) -> Array:
     if x.dtype.kind == "f" and dtype.is_integer:
         whole = np.where(np.abs(x) < 2.0**63, x, 0).astype(np.int64)
         x = np.where(x >= 2.0**63, 2**63 - 1, np.where(x <= -(2.0**63), -(2**63), whole))
-    return (x.astype(np.float32) if dtype.is_half else x).astype(dtype.numpy)
+    return (x.astype(np.float32) if dtype is DType.bfloat16 else x).astype(dtype.numpy)
 
 
 def _lattice(starts: Sequence[int], shape: Sequence[int], steps: Sequence[int]) -> tuple[Any, ...]:
@@ -126,7 +126,7 @@ def _clamped(x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
 
 
 def _scatter(x: Array, updates: Array, *indices: Array, mode: str) -> Array:
-    is_long = mode == "add" and x.dtype == np.float32 and np.broadcast(*indices).size > LONGEST_FLOAT32_SCATTER
+    is_long = mode == "add" and x.dtype == np.float32 and np.broadcast(*indices).size > LONGEST_FLOAT32_CHAIN
     result = np.array(x, np.float64 if is_long else x.dtype)
     if mode == "set":
         result[_clamped(x, indices)] = np.array(updates, order="C")
@@ -152,6 +152,8 @@ def _cumulate(x: Array, *, mode: str, axis: int) -> Any:
 def _contract(x: Array, y: Array, *, batch: int, depth: int) -> Any:
     outer, rows, columns = x.shape[:batch], x.shape[batch : x.ndim - depth], y.shape[batch + depth :]
     m, k, n = map(math.prod, (rows, y.shape[batch : batch + depth], columns))
+    if k > LONGEST_FLOAT32_CHAIN and x.dtype == np.float32:
+        x, y = x.astype(np.float64), y.astype(np.float64)
     if k == 1:  # BLAS would add each product to 0.0, which loses the sign of a zero.
         return (x.reshape(*outer, m, 1) * y.reshape(*outer, 1, n)).reshape(outer + rows + columns)
     if not batch:

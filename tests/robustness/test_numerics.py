@@ -68,6 +68,26 @@ def test_a_million_updates_of_one_row_of_a_large_table(unknown):
     expect(pairs, np.ones((500_000, 2), "float32"), ids, rtol=1e-6, unknown=unknown)
 
 
+def test_a_long_scatter_whose_length_depends_on_data():
+    def pairs(x, wanted):
+        picked = x[graphc.arange(x.shape[0]) < wanted]
+        yield graphc.index_add(graphc.ones([50_000]), graphc.zeros_like(picked, "int64"), 0, picked)[:2], sums
+
+    for count in (0, 10, 1_000_000):
+        sums = [1 + count / 10, 1]
+        expect(pairs, np.full(1_000_000, 0.1, "float32"), np.array(count), rtol=1e-6)
+
+
+@pytest.mark.parametrize("unknown", [(), (0,)])
+def test_a_product_of_great_depth(unknown):
+    def pairs(x):
+        columns = x[:, None].expand([-1, 8])
+        yield columns.T @ columns, 40_000.03
+        yield x @ columns, 40_000.03
+
+    expect(pairs, np.full(4_000_003, 0.1, "float32"), rtol=2e-5, unknown=unknown)
+
+
 @pytest.mark.parametrize("dtype", [DType.float16, DType.bfloat16], ids=str)
 def test_half_precision_accumulates_wider(dtype):
     def pairs(x, ids):
@@ -105,6 +125,43 @@ def test_norms_whose_squares_are_out_of_range(dtype, scale):
         yield graphc.complex(x[0], x[1]).abs(), 5 * scale
 
     expect(pairs, np.array([[3 * scale], [-4 * scale]], dtype))
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("float32", 1e25), ("float64", 1e200)])
+def test_standardising_values_whose_squares_overflow(dtype, scale):
+    def pairs(x):
+        yield functional.layer_norm(x, [2]), [[-1, 1], [1, -1]]
+        yield functional.group_norm(x[:, :, None], 1)[:, :, 0], [[-1, 1], [1, -1]]
+        yield functional.batch_norm(x, graphc.zeros([2], dtype), graphc.ones([2], dtype), training=True), x_signs
+        yield x.std(1, unbiased=False), scale
+        yield (x / scale / scale).std(0, unbiased=False), 1 / scale
+        yield gradient(x.std(1, unbiased=False), x), x_signs / 2
+
+    x_signs = np.array([[-1, 1], [1, -1]], dtype)
+    expect(pairs, x_signs * scale)
+
+
+def test_a_variance_beyond_all_range_gives_nan_and_not_zero():
+    expect(lambda x: [(functional.layer_norm(x, [2]), NAN)], np.array([[-3e38, 3e38]], "float32"))
+
+
+def test_the_pseudo_inverse_of_a_float32_matrix_of_low_rank():
+    a = np.outer([1, 2, 3], [1, 2, 3]).astype("float32")
+    expect(lambda x: [(graphc.linalg.pinv(x), a / 196)], a)
+
+
+def test_float16_is_rounded_once():
+    halves = np.arange(0x7C00, dtype="uint16").view("float16").astype("float64")
+    ties = (halves + np.append(halves[1:], 65536)) / 2
+    a = np.concatenate([ties, np.nextafter(ties, 0), -np.nextafter(ties, INF), [NAN, INF, 1e300, 1e-300]])
+    expect(lambda x: [(x.astype("float16"), a.astype("float16"))], a, rtol=0)
+
+
+def test_numbers_that_float16_cannot_hold():
+    def pairs(x):
+        yield from [(x / 1e5, 0.6), (1e5 - x, 4e4), (x * 1e-7 * 65536, 393.2), (graphc.lerp(x, -x, 0.25), 3e4)]
+
+    expect(pairs, tiled([6e4], "float16"), rtol=2e-3)
 
 
 def test_gradients_at_zero_are_finite():
@@ -173,3 +230,12 @@ def test_large_integers_never_pass_through_floats():
         yield from [(x[:1].mean(), odd), (graphc.full_like(x, odd), odd), (x @ graphc.ones_like(x), a.sum())]
 
     expect(pairs, a)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64"])
+def test_the_mean_of_integers_whose_sum_overflows(dtype):
+    limits = np.iinfo(dtype)
+    a = np.random.default_rng(0).integers(limits.min, limits.max, (50, 7), dtype, endpoint=True)
+    a[0], a[1] = limits.min, limits.max
+    truncated = [abs(total) // 7 * (1 if total > 0 else -1) for total in map(sum, a.tolist())]
+    expect(lambda x: [(x.mean(1), np.array(truncated, dtype))], a)

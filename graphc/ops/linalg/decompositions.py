@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphc.ir import primitives as prim
+from graphc.ir.dtypes import DType
 from graphc.ir.errors import ArgumentError, located
 from graphc.ir.graph import OpKind
 from graphc.ops import core
@@ -75,7 +76,8 @@ def pinv(x: Tensor, rcond: float | Tensor = 1e-15, hermitian: bool = False) -> T
 
     With `hermitian`, only the lower triangle is read.
     """
-    a = as_matrices(x, square=hermitian)
+    # In single precision, a singular value that should be 0 would come out far above the default cutoff.
+    a = core.cast(as_matrices(x, square=hermitian), DType.complex128 if x.dtype.is_complex else DType.float64)
     cutoff = core.cast(rcond, a.dtype.real) if isinstance(rcond, Tensor) else core.scalar(rcond, a.dtype.real)
     return core.cast(_pinv(a, cutoff, hermitian=bool(hermitian)), x.dtype)
 

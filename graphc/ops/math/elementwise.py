@@ -146,7 +146,10 @@ def increment(x: Tensor, value: float = 1.0) -> Tensor:
 @public(method=True, in_place=True)
 def lerp(x: Tensor, y: Tensor, weight: Operand) -> Tensor:
     """The point at the fraction `weight` of the way from `x` to `y`."""
-    return x + (y - x) * weight
+    x, y = promote(x, y)
+    if not x.dtype.is_half or (isinstance(weight, Tensor) and weight.ndim and weight.dtype is not x.dtype):
+        return x + (y - x) * weight
+    return core.cast(widened(x) + (widened(y) - widened(x)) * weight, x.dtype)
 
 
 @public(method=True, in_place=True)

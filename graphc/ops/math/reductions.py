@@ -63,9 +63,15 @@ def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: DTypeLike
 def _mean(x: Tensor, *, axes: Axes, keepdim: bool) -> Tensor:
     if not x.dtype.is_integer:
         return core.cast(core.reduce(widened(x), "add", axes, keepdim) / _count(x, axes), x.dtype)
-    total = core.reduce(core.cast(x, DType.int64), "add", axes, keepdim)
-    magnitude = apply(prim.floordiv, abs(total), core.scalar(_count(x, axes), DType.int64))
-    return core.cast(select(total < 0, -magnitude, magnitude), x.dtype)
+    wide, count = core.cast(x, DType.int64), core.scalar(_count(x, axes), DType.int64)
+    if x.dtype.itemsize < 8:
+        whole, total = core.scalar(0, DType.int64), core.reduce(wide, "add", axes, keepdim)
+    else:  # The sum may need more than 64 bits, so this is long division with digits of 32.
+        high, low = (core.reduce(part, "add", axes, keepdim) for part in (x >> 32, x & 0xFFFFFFFF))
+        high, low = core.cast(high, DType.int64), core.cast(low, DType.int64)
+        whole, total = apply(prim.floordiv, high, count) << 32, (apply(prim.mod, high, count) << 32) + low
+    floor = core.cast(whole + apply(prim.floordiv, total, count), x.dtype)
+    return select((floor < 0) & (apply(prim.mod, total, count) != 0), floor + 1, floor)
 
 
 def _extreme(x: Tensor, mode: str, axis: Any, keepdim: bool) -> Tensor:
@@ -153,9 +159,14 @@ def std(x: Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = Fals
 @composite
 def _std(x: Tensor, *, axes: Axes, keepdim: bool, correction: float) -> Tensor:
     wide = DType.complex128 if x.dtype.is_complex else DType.float64  # No square of a float32 overflows in these.
-    variance = _variance(core.cast(x, wide), axes, keepdim, correction)
+    unit = core.scalar(1, DType.float64)
+    if x.dtype is wide:  # Nothing is wider, so extreme values are scaled instead.
+        largest = core.reduce(abs(core.detach(x)), "max", axes, keepdim=True)
+        unit = select(largest > 2.0**400, 2.0**600, select(largest < 2.0**-400, 2.0**-600, unit))
+    variance = _variance(core.cast(x, wide) * (1 / unit), axes, True, correction)
     flat = variance == 0
-    return core.cast(select(flat, 0, apply(prim.sqrt, select(flat, 1, variance))), x.dtype.real)
+    result = core.cast(select(flat, 0, apply(prim.sqrt, select(flat, 1, variance))) * unit, x.dtype.real)
+    return core.reshape(result, [size for axis, size in enumerate(result.sizes) if keepdim or axis not in axes])
 
 
 @public(method=True)
