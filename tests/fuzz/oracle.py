@@ -58,7 +58,7 @@ def _error_scale(kind, reference, result, operands, attrs):
     return finite if kind in APPROXIMATE or operands[0].dtype.kind == "c" else 0 * finite
 
 
-def _perturbed(kind, reference, draw, *operands, **attrs):
+def _perturbed(kind, reference, draw, disturbed, *operands, **attrs):
     results = reference(*operands, **attrs)
     if kind is prim.bitcast:  # The bits of a NaN are unspecified.
         return np.where(operands[0] != operands[0], (draw(results.shape) + 2).astype(results.dtype), results)
@@ -70,6 +70,9 @@ def _perturbed(kind, reference, draw, *operands, **attrs):
         narrow = any(is_inexact(x) and x.real.dtype.itemsize < 8 for x in operands)
         unit = NOISE_IN_ULPS * np.finfo(np.float32 if narrow else np.float64).eps
         scale, noise = _error_scale(kind, reference, result, operands, attrs), draw(result.shape)
+        if kind in ROUNDED and disturbed and not _is_coarse(result):  # Other operands may round the other way.
+            scale = scale + np.where(np.isfinite(result), np.abs(widened(result)), 0) / NOISE_IN_ULPS
+        disturbed.update([kind] if np.any(scale) else [])
         if result.dtype.kind == "c":
             noise = noise + 1j * draw(result.shape)
         anything = np.where(noise.real > 0.9, np.nan, 1e3 * noise)
@@ -88,10 +91,10 @@ def _wide_contract(*operands, narrow=REFERENCE[prim.contract], **attrs):
 
 @contextlib.contextmanager
 def _references(draw):
-    saved = dict(REFERENCE)
+    saved, disturbed = dict(REFERENCE), set()
     REFERENCE[prim.contract] = _wide_contract
     for kind in (*APPROXIMATE, *ROUNDED, *COMBINING, *FACTORISING, prim.max_, prim.min_, prim.bitcast) if draw else ():
-        REFERENCE[kind] = functools.partial(_perturbed, kind, REFERENCE[kind], draw)
+        REFERENCE[kind] = functools.partial(_perturbed, kind, REFERENCE[kind], draw, disturbed)
     try:
         yield
     finally:
