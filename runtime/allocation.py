@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Size, ceil_div, terms_of, total
+from graphc.ir.sizes import Size, ceil_div, total
 from graphc.passes.fusion.partition import THREADS
 from graphc.passes.fusion.plan import Plan
 from graphc.passes.fusion.scalars import Buffer
@@ -13,10 +12,11 @@ from graphc.passes.target import CACHE_LINE
 from graphc.runtime import loopir as ir
 from graphc.runtime.cells import Cells
 from graphc.runtime.evaluator import Evaluator
+from graphc.runtime.overflow import LARGEST_SIZE, exceeds, risky_parts
 from graphc.runtime.support import ARRAY_DATA
 
 _LARGE_FETCH = 128 << 10  # From here on, malloc would map fresh pages for each run.
-_LARGEST_BUFFER = 2.0**56
+_LARGEST_BUFFER = 2**48  # Beyond any address space, and small enough that the sum of all slots does not overflow.
 
 
 class Allocator:
@@ -56,18 +56,14 @@ class Allocator:
     def is_late_fetch(self, buffer: Buffer) -> bool:
         return buffer.role == "fetch" and any(map(self.plan.is_late, self.plan.fetches[buffer.source][1].shape))
 
-    def refuse_overflow(self, size: Size) -> None:
-        """A size that does not fit in an int64 must not wrap around to a small allocation."""
-        if isinstance(size, int) and size <= _LARGEST_BUFFER:
-            return
-        at, magnitude = Evaluator(self.cells), ir.const(0.0, ir.F64)
-        for monomial, coefficient in terms_of(size).items():
-            term = ir.const(float(abs(coefficient)), ir.F64)
-            for atom in monomial:
-                term = term * at.atom(atom).to(DType.float64)
-            magnitude = magnitude + term
-        with ir.when(magnitude > _LARGEST_BUFFER, rarely=True):
-            self.cells.call_back("grow", -1, -1)
+    def refuse_overflow(self, size: Size, limit: int = _LARGEST_BUFFER) -> None:
+        if not isinstance(size, int) or size > limit:
+            with ir.when(exceeds(Evaluator(self.cells), size, limit), rarely=True):
+                self.cells.call_back("grow", -1, -1)
+
+    def refuse_overflows(self, sizes: Iterable[Size]) -> None:
+        """For sizes that no buffer has, such as that of a broadcast which is summed at once."""
+        self.cells.for_each(risky_parts(sizes), lambda size: self.refuse_overflow(size, LARGEST_SIZE))
 
     def make_fetch(self, position: int) -> None:
         (buffer, type), cells = self.plan.fetches[position], self.cells

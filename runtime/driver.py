@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from time import CLOCK_MONOTONIC
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from graphc.ir.types import TensorType
 from graphc.passes.fusion.memory import MemoryPlan
 from graphc.passes.fusion.partition import TASK_WORK
 from graphc.passes.fusion.plan import Control, Copy, Fail, Kernel, Leave, Opaque, Plan, SetSizes, Step, stretches, walk
+from graphc.passes.fusion.scalars import in_order
 from graphc.passes.shape_inference import Guard
 from graphc.passes.target import Target
 from graphc.runtime import loopir as ir
@@ -22,6 +25,7 @@ from graphc.runtime.entry import define_entry
 from graphc.runtime.evaluator import Evaluator
 from graphc.runtime.launches import Defined, define_kernels, start
 from graphc.runtime.loopir import Val
+from graphc.runtime.overflow import exceeds, risky_parts
 
 _WORK_WITHOUT_GIL = 16 * TASK_WORK
 _WORK_BETWEEN_CLOCKS = 1 << 20
@@ -48,7 +52,7 @@ def generate(
     module, cells = ir.Module(target), Cells(memory, plan.fed)
     kernels = define_kernels(plan, module, cells)
     driver = _Driver(plan, cells, kernels, timed)
-    define_entry(module, cells, feeds, guards, len(plan.fetches), driver.run)
+    define_entry(module, cells, feeds, guards, len(plan.fetches), lambda: driver.run(guards))
     description = {"cell count": len(cells.numbers), "cells": cells.described(), "faults": driver.faults}
     return Generated(module, description, {step: kernel.function for step, kernel in kernels.items()})
 
@@ -59,7 +63,9 @@ class _Driver:
         self.allocator = Allocator(plan, cells)
         self.faults: list[Any] = []
 
-    def run(self) -> None:
+    def run(self, guards: Sequence[Guard]) -> None:
+        early = (size for size in _unstored_sizes(walk(self.plan.steps)) if not self.plan.is_late(size))
+        self.allocator.refuse_overflows([*early, *(side for guard in guards for side in (guard.left, guard.right))])
         self.allocator.on_entry(kernel.launch.scratch_bytes for kernel in self.kernels.values())
         work = self.work(self.plan.steps)
         loops = any(isinstance(step, Control) and step.form == "loop" for step in walk(self.plan.steps))
@@ -83,6 +89,7 @@ class _Driver:
     def reserve(self, stretch: Sequence[Step]) -> None:
         written = (buffer for step in stretch if not isinstance(step, Control) for buffer in step.writes)
         scratch_sizes = (self.kernels[step].launch.scratch_bytes for step in stretch if step in self.kernels)
+        self.allocator.refuse_overflows(filter(self.plan.is_late, _unstored_sizes(stretch)))
         self.allocator.after_barrier(written, scratch_sizes)
 
     def step(self, step: Step) -> None:
@@ -102,10 +109,19 @@ class _Driver:
             ir.leave_if(~Evaluator(cells).scalars([step.condition])[0])
         else:
             assert isinstance(step, Fail)
-            at = Evaluator(cells)
-            with ir.when(at.scalars([step.failed])[0], rarely=True):
-                cells.call_back("fail", len(self.faults), *(x.view(DType.int64) for x in at.scalars(step.culprits)))
-            self.faults.append([step.error, step.message, step.location.origin, [c.dtype.name for c in step.culprits]])
+            self.check(step)
+
+    def check(self, step: Fail) -> None:
+        at, origin = Evaluator(self.cells), step.location.origin
+        failed = at.scalars([step.failed])[0]
+        sizes = (node.offset for node in in_order([step.failed]) if node.op == "index" and step.error == "shape")
+        if overflows := [exceeds(at, size) for size in risky_parts(sizes)]:
+            with ir.when(functools.reduce(operator.or_, overflows), rarely=True):
+                self.cells.call_back("fail", len(self.faults))
+            self.faults.append(["shape", "the sizes are so large that they overflow 64 bits", origin, []])
+        with ir.when(failed, rarely=True):
+            self.cells.call_back("fail", len(self.faults), *(x.view(DType.int64) for x in at.scalars(step.culprits)))
+        self.faults.append([step.error, step.message, origin, [c.dtype.name for c in step.culprits]])
 
     def launch(self, kernel: Defined) -> None:
         cells, began = self.cells, _clock() if self.timed else None
@@ -139,6 +155,11 @@ class _Driver:
             with ir.when(now - last[0] > _NANOSECONDS_BETWEEN_POLLS):
                 last[0] = now
                 self.cells.call_back("poll")
+
+
+def _unstored_sizes(steps: Iterable[Step]) -> list[Size]:
+    nests = (nest for step in steps if isinstance(step, Kernel) for nest in step.nests)
+    return [nest.points for nest in nests if all(b.count != nest.points for b in (*nest.reads, *nest.writes))]
 
 
 def _clock() -> Val:

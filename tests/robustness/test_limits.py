@@ -100,6 +100,30 @@ def test_a_branch_that_is_not_taken_needs_no_memory(rows):
     assert model(x=x, all_pairs=False) == 1
 
 
+WRAPPING = {
+    "reshape": (lambda x, n: x.reshape([n, 4])[10**9, 1], 2**62 + 1),
+    "reshape by two": (lambda x, n: x.reshape([n, n // 2**60])[10**9, 1], 2**62 + 1),
+    "narrow": (lambda x, n: graphc.narrow(x, 0, n, 2), 2**63 - 1),
+    "sum of a broadcast": (lambda x, n: x.expand([n, n, 4]).sum(), 2**32),
+    "flattened broadcast": (lambda x, n: x.expand([n, n, 4]).reshape([-1, 8]).sum(1), 2**32),
+}
+
+
+@pytest.mark.parametrize("case", WRAPPING)
+@forked
+def test_a_size_from_a_feed_cannot_wrap_around(case):
+    build, n = WRAPPING[case]
+    with pytest.raises((MemoryError, graphc.ShapeError), match=r"too large|overflow 64 bits"):
+        Model(build, x=[4], n=([], "int64"))(x=ones(4), n=n)
+
+
+@forked
+def test_the_shape_of_an_empty_feed_cannot_wrap_around():
+    model = Model(lambda x, empty: x.reshape([graphc.shape(empty)[0], 64])[10**9, 1], x=[64], empty=([-1, 0], "bool"))
+    with pytest.raises((MemoryError, graphc.ShapeError)):
+        model(x=ones(64), empty=np.ones((2**58 + 1, 0), bool))
+
+
 def test_the_rank_limit():
     assert Model(lambda x: (x + x).sum(0), x=[1] * 31 + [2])(x=ones(*[1] * 31, 2)).ravel().tolist() == [2, 2]
     with pytest.raises(ValueError, match="limit is 32"):
