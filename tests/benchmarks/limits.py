@@ -1,5 +1,6 @@
 """The machine's FMA peak, and how compile time and memory grow with the number of ops."""
 
+import json
 import os
 import resource
 import subprocess
@@ -41,32 +42,84 @@ def peak_gflops():
     return 2 * lanes * CHAINS * steps / min(times) / 1e9
 
 
-def compile_deep_network(ops):
-    """A residual network's training step, whose constants differ from layer to layer so that its kernels do too."""
-    graphc.enable_static()
-    x = graphc.static.data("x", [-1, 32])
-    program = graphc.static.default_main_program()
-    start, layers = time.perf_counter(), 0
-    while len(program.block.ops) < ops // 3:  # The gradient and the update are the other two thirds.
-        layers += 1
-        x = x + graphc.tanh(graphc.nn.Linear(32, 32)(x)) * (0.1 + 1 / layers)
-    loss = (x * x).mean()
+def residual_step(x, ops):
+    """Its constants differ from layer to layer, so that no two layers are the same computation."""
+    for layer in range(1, ops // 24):
+        x = x + graphc.tanh(graphc.nn.Linear(32, 32)(x)) * (0.1 + 1 / layer)
+    return trained((x * x).mean())
+
+
+def unrolled_step(x, ops):
+    steps = ops // 16
+    sequence, weight = x[:, None] * graphc.rand([steps, 32]), graphc.create_parameter([32, 32], "float32")
+    for step in range(steps):
+        x = graphc.tanh(x @ weight + sequence[:, step])
+    return trained(x.mean())
+
+
+def trained(loss):
     graphc.optimizer.SGD(1e-3).minimize(loss)
-    executor, built = graphc.static.Executor(), time.perf_counter()
+    return loss
+
+
+def elementwise_chain(x, ops):
+    for step in range(ops // 2):
+        x = x * 0.5 + float(step)
+    return x
+
+
+def fan_out(x, ops):
+    return graphc.concat([graphc.sin(x + float(part)) for part in range(ops // 2)])
+
+
+def branches(x, ops):
+    for step in range(ops // 5):
+        x = graphc.static.nn.cond(x.sum() > step, lambda x=x: x * 0.5, lambda x=x: x + 1)
+    return x
+
+
+PROGRAMS = {build.__name__: build for build in (residual_step, unrolled_step, elementwise_chain, fan_out, branches)}
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+
+
+def first_result(name, ops):
+    """The real number of ops, and the seconds and the megabytes that building, compiling and running them take."""
+    graphc.jit.to_static(graphc.tanh)(graphc.zeros([1]))  # Loading the compiler is no part of what grows.
+    graphc.enable_static()
+    start, before = time.perf_counter(), peak_megabytes()
+    result, executor = PROGRAMS[name](graphc.static.data("x", [-1, 32]), ops), graphc.static.Executor()
     executor.run(graphc.static.default_startup_program())
-    executor.run(feed={"x": np.ones((4, 32), "float32")}, fetch_list=[loss])
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
-    print(f"| {len(program.block.ops)} | {built - start:.1f} | {time.perf_counter() - built:.1f} | {megabytes} |")
+    executor.run(feed={"x": np.ones((4, 32), "float32")}, fetch_list=[result])
+    count = sum(1 for _ in graphc.static.default_main_program().block.walk())
+    return count, time.perf_counter() - start, peak_megabytes() - before
+
+
+def first_result_apart(name, ops):
+    """The quicker of two processes, each with an empty cache."""
+    results = []
+    for _ in range(2):
+        with tempfile.TemporaryDirectory() as cache:
+            command, environment = [sys.executable, __file__, name, str(ops)], os.environ | {"GRAPHC_CACHE_DIR": cache}
+            results.append(json.loads(subprocess.check_output(command, env=environment)))
+    return min(results)
+
+
+def main():
+    print(f"float32 peak of one core: {peak_gflops():.1f} GFLOP/s\n")
+    print("| Program | Ops | First result, s | Added MB | Growth of ops, time, memory |\n" + "| --- " * 5 + "|")
+    for name in PROGRAMS:
+        pairs = list(zip(first_result_apart(name, 2000), first_result_apart(name, 20000), strict=True))
+        forms = ("{:,} → {:,}", "{:.1f} → {:.1f}", "{:.0f} → {:.0f}")
+        shown = [form.format(*pair) for form, pair in zip(forms, pairs, strict=True)]
+        growth = ", ".join(f"{large / small:.1f}" for small, large in pairs)
+        print(f"| {' | '.join([name, *shown, growth])} |", flush=True)
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        compile_deep_network(int(sys.argv[1]))
+        print(json.dumps(first_result(sys.argv[1], int(sys.argv[2]))))
     else:
-        print(f"float32 peak of one core: {peak_gflops():.1f} GFLOP/s\n")
-        print("| Ops | Build, s | First result, s | Peak MB |\n| --- | --- | --- | --- |", flush=True)
-        for size in (2000, 20000):
-            with tempfile.TemporaryDirectory() as cache:
-                subprocess.run(
-                    [sys.executable, __file__, str(size)], env=os.environ | {"GRAPHC_CACHE_DIR": cache}, check=True
-                )
+        main()
