@@ -68,10 +68,61 @@ FINDS = {
 """,
         [{"n": 0}, {"n": 5}],
     ),
+    # What the oracle once took for a fault.
+    "partial sums may overflow where the whole does not": (
+        """
+  %5: f32[2,8,9,8,9,1] grad = data()
+  %w1: i64[2,8,9,1] = state()
+  %1: f32[2,8,9,1] = cast(%w1)
+  %2: f32[2,8,9,1] = cast(%w1)
+  %3: f32[1,2,8,9] = transpose(%2, perm=[3,0,1,2])
+  %4: f32[2,8,9,2,8,9] = contract(%1, %3, batch=0, depth=1)
+  %6: f32[2,8,9,2,1] = contract(%4, %5, batch=3, depth=2)
+  return %6
+""",
+        [{}],
+        100443,
+    ),
+    "a sum of equal terms drifts": (
+        """
+  %0: f32[4100,1] grad = data()
+  %w2: f32[] grad = state()
+  %1: f32[4103,2] = pad(%0, %w2, starts=[1,0], steps=[1,2])
+  %2: f32[4103,5] = pad(%1, 0.0:f32, starts=[0,1], steps=[1,1])
+  %3: f32[4103,1,3] = window(%2, axis=1, length=3, stride=3, dilation=1)
+  %4: f32[1,4103,3] = transpose(%3, perm=[1,0,2])
+  %19: f32[1,3] = reduce(%4, mode="add", axes=[1])
+  return %19
+""",
+        [{}],
+        101590,
+    ),
+    "an exact op rounds a disturbed operand the other way": (
+        """
+  %x1: f64[n0,n1,n2,2] grad = data()
+  %x2: f64[n3] grad = data()
+  %0: f64[n0,2*n1*n2] = reshape(%x1)
+  %1: f64[n0] = reduce(%0, mode="add", axes=[1])
+  %2: f64[n0,1] = reshape(%1)
+  %3: f64[n0,2*n1*n2] = min(%0, %2)
+  %4: f64[n0,join(2*n1*n2,n3)] = sub(%3, %x2)
+  %5: f64[n0] = reduce(%4, mode="max", axes=[1])
+  %6: f64[n0,1] = reshape(%5)
+  %7: f64[n0,join(2*n1*n2,n3)] = sub(%4, %6)
+  %8: f64[n0] = reduce(%7, mode="min", axes=[1])
+  %9: f64[n0,1] = reshape(%8)
+  %10: f64[n0,join(2*n1*n2,n3)] = sub(%7, %9)
+  %11: f64[n0,2*n1*n2] = mul(%2, %3)
+  %12: f64[n0] = reduce(%11, mode="add", axes=[1])
+  return %12, %10
+""",
+        [{"n0": 23, "n1": 17, "n2": 2, "n3": 68}, {"n0": 24, "n1": 9, "n2": 9, "n3": 162}],
+        201264,
+    ),
 }
 
 
 @pytest.mark.parametrize("find", FINDS)
 def test_past_finds(find):
-    text, runs = FINDS[find]
-    forked(check)(Case(parse("program:" + text), runs), Setting(fence="after"))
+    text, *data = FINDS[find]
+    forked(check)(Case(parse("program:" + text), *data), Setting(fence="after"))

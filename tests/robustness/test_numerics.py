@@ -164,6 +164,10 @@ def test_numbers_that_float16_cannot_hold():
     expect(pairs, tiled([6e4], "float16"), rtol=2e-3)
 
 
+def test_an_outer_product_keeps_the_sign_of_zero():
+    expect(lambda x: [(1 / (x[:, None] @ x[None])[0, 1], -INF)], np.array([-1.0, 0.0]))
+
+
 def test_gradients_at_zero_are_finite():
     def pairs(x):
         for y in (norm(x, 1.5, 1), norm(x), x.std(1), x**0, graphc.pow(x, x * 0 + 2), graphc.complex(x, x).abs()):
