@@ -34,7 +34,7 @@ class Case(NamedTuple):
         return self.arrays(prim.state, 0)
 
     def __str__(self):
-        return f"# runs = {self.runs}, seed = {self.seed}\n{self.program}"
+        return f"# runs = {self.runs}, seed = {self.seed}\n{self.program.to_text()}"
 
 
 def random_array(rng, shape, dtype):

@@ -4,8 +4,10 @@ No fixed tolerance fits a random Program. So it is also interpreted with noise w
 differently, and the spread of those results bounds the error of each element. Exact ops get no noise and no slack.
 """
 
+import collections
 import contextlib
 import functools
+import itertools
 
 import numpy as np
 
@@ -84,28 +86,40 @@ def _perturbed(kind, reference, draw, disturbed, *operands, **attrs):
     return [with_noise(result) for result in results] if isinstance(results, list) else with_noise(results)
 
 
+def _unless_misdirected(reference, draw, earlier, calls, x, updates, *indices, mode):
+    """If noise moves a scatter's indices, other roundings may send its updates to places that no sample did."""
+    seen, result = earlier[next(calls)], reference(x, updates, *indices, mode=mode)
+    seen.add(tuple(index.tobytes() for index in indices))
+    if len(seen) == 1:
+        return result
+    return np.full_like(result, np.nan) if is_inexact(result) else (draw(result.shape) > 0).astype(result.dtype)
+
+
 def _wide_contract(*operands, narrow=REFERENCE[prim.contract], **attrs):
     """BLAS's long float32 sums are less accurate than compiled ones."""
     return narrow(*(widened(x) if is_inexact(x) else x for x in operands), **attrs)
 
 
 @contextlib.contextmanager
-def _references(draw):
+def _references(draw, scattered):
     saved, disturbed = dict(REFERENCE), set()
     REFERENCE[prim.contract] = _wide_contract
     for kind in (*APPROXIMATE, *ROUNDED, *COMBINING, *FACTORISING, prim.max_, prim.min_, prim.bitcast) if draw else ():
         REFERENCE[kind] = functools.partial(_perturbed, kind, REFERENCE[kind], draw, disturbed)
+    if draw:
+        arguments = (REFERENCE[prim.scatter], draw, scattered, itertools.count())
+        REFERENCE[prim.scatter] = functools.partial(_unless_misdirected, *arguments)
     try:
         yield
     finally:
         REFERENCE.update(saved)
 
 
-def outcome(program, feed, state, draw=None):
+def outcome(program, feed, state, draw=None, scattered=None):
     """The fetches followed by the updated state, or the error."""
     state = dict(state)
     try:
-        with _references(draw):
+        with _references(draw, scattered):
             fetched = interpret(program, feed, program.block.results, state)
         return fetched + [state[name] for name in program.updates]
     except (ValueError, IndexError, ZeroDivisionError) as error:
@@ -113,11 +127,11 @@ def outcome(program, feed, state, draw=None):
 
 
 def noisy_outcomes(program, feed, state, count):
-    rng = np.random.default_rng(0)
+    rng, scattered = np.random.default_rng(0), collections.defaultdict(set)
     draws = [np.ones, lambda shape: -np.ones(shape)]
     draws += [lambda shape: rng.choice([-1, 1], shape) * rng.uniform(0.5, 1, shape)] * (count - 2)
     for draw in draws:
-        yield outcome(program, feed, state, draw)
+        yield outcome(program, feed, state, draw, scattered)
 
 
 def differs(got, want):

@@ -69,6 +69,19 @@ FINDS = {
         [{"n": 0}, {"n": 5}],
     ),
     # What the oracle once took for a fault.
+    "an index that is made from a rounded number may point anywhere": (
+        """
+  %x: f32[5000] = data()
+  %0: f32[5000] = exp(%x)
+  %1: f32[] = reduce(%0, mode="add", axes=[0])
+  %2: f32[] = mul(%1, 1e6:f32)
+  %3: i64[] = cast(%2)
+  %4: i64[] = mod(%3, 4999:i64)
+  %5: f32[5000] = scatter(%x, %1, %4, mode="add")
+  return %5
+""",
+        [{}, {}, {}],
+    ),
     "partial sums may overflow where the whole does not": (
         """
   %5: f32[2,8,9,8,9,1] grad = data()
