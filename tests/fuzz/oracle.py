@@ -96,7 +96,10 @@ def _unless_misdirected(reference, draw, earlier, calls, x, updates, *indices, m
 
 
 def _wide_contract(*operands, narrow=REFERENCE[prim.contract], **attrs):
-    """BLAS's long float32 sums are less accurate than compiled ones."""
+    """BLAS's long sums are less accurate than compiled ones."""
+    y, first = operands[1], attrs["batch"]
+    if y.dtype == np.float64 and np.prod(y.shape[first : first + attrs["depth"]]) > 4 * LONGEST_FLOAT32_SUM:
+        return narrow(*(x.astype(np.longdouble) for x in operands), **attrs).astype(np.float64)
     return narrow(*(widened(x) if is_inexact(x) else x for x in operands), **attrs)
 
 

@@ -69,6 +69,15 @@ FINDS = {
         [{"n": 0}, {"n": 5}],
     ),
     # What the oracle once took for a fault.
+    "a long float64 product drifts in BLAS": (
+        """
+  %0: f64[140000] = broadcast(0.1:f64)
+  %1: f64[140000] = broadcast(0.7:f64)
+  %3: f64[] = contract(%0, %1, batch=0, depth=1)
+  return %3
+""",
+        [{}],
+    ),
     "an index that is made from a rounded number may point anywhere": (
         """
   %x: f32[5000] = data()
