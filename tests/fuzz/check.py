@@ -61,7 +61,7 @@ def _compare(program, feed, state, got):
         want = outcome(program, feed, state)
     if _form(got) == _form(want) and (isinstance(want, Exception) or all(map(_is_equal, got, want))):
         return
-    for count in (3, 12):  # More samples are drawn only if the first few do not explain the difference.
+    for count in (3, 12, 48):  # More samples are drawn only if the first few do not explain the difference.
         noisy = list(noisy_outcomes(program, feed, state, count))
         if any(_form(other) != _form(want) for other in noisy):
             return

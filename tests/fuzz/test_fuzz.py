@@ -69,6 +69,18 @@ FINDS = {
         [{"n": 0}, {"n": 5}],
     ),
     # What the oracle once took for a fault.
+    "among many elements, a dozen samples miss some last bit": (
+        """
+  %0: i64[100000] = iota(length=100000)
+  %1: f32[100000] = cast(%0)
+  %2: f32[100000] = mul(%1, 1e-5:f32)
+  %3: f32[100000] = exp(%2)
+  %4: i32[100000] = bitcast(%3)
+  %5: i32[100000] = and(%4, 1:i32)
+  return %5
+""",
+        [{}],
+    ),
     "a long float64 product drifts in BLAS": (
         """
   %0: f64[140000] = broadcast(0.1:f64)
