@@ -63,7 +63,8 @@ def _error_scale(kind, reference, result, operands, attrs):
 def _perturbed(kind, reference, draw, disturbed, *operands, **attrs):
     results = reference(*operands, **attrs)
     if kind is prim.bitcast:  # The bits of a NaN are unspecified.
-        return np.where(operands[0] != operands[0], (draw(results.shape) + 2).astype(results.dtype), results)
+        bits = (draw(results.shape) * 0.9 * 2.0 ** (8 * results.itemsize - 1)).astype(f"i{results.itemsize}")
+        return np.where(operands[0] != operands[0], np.asarray(bits).view(results.dtype), results)
 
     def with_noise(result):
         result = np.asarray(result)

@@ -69,6 +69,16 @@ FINDS = {
         [{"n": 0}, {"n": 5}],
     ),
     # What the oracle once took for a fault.
+    "a NaN may have any bits": (
+        """
+  %x: bf16[9] = data()
+  %0: bf16[9] = mul(%x, -nan:bf16)
+  %1: i16[9] = bitcast(%0)
+  %2: f32[9] = cast(%1)
+  return %2
+""",
+        [{}],
+    ),
     "among many elements, a dozen samples miss some last bit": (
         """
   %0: i64[100000] = iota(length=100000)
