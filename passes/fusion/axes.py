@@ -6,6 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 
+from graphc.ir.dtypes import DType
 from graphc.ir.sizes import (
     Atom,
     Call,
@@ -179,6 +180,19 @@ def collapse_axes(nest: Nest) -> Nest:
         else:
             groups.append([inner])
     return regrouped(nest, [(group, [product(a.extent for a in group)]) for group in groups])
+
+
+def outer_terms(nest: Nest, store: Store) -> Size:
+    """How many terms a float32 sum gets from the loops outside all that it keeps. Only tasks cut those short."""
+    kept = [a in symbols_of(store.offset) for a in nest.axes]
+    if store.combine != "add" or store.buffer.dtype is not DType.float32 or nest.scatters or not any(kept):
+        return 1
+    return product(a.extent for a in nest.axes[: kept.index(True)])
+
+
+def has_unbounded_sum(nest: Nest, rows: Size) -> bool:
+    """Whether one of `rows` parts would add an unknown number of terms in turn, and so might lose their digits."""
+    return any(isinstance(exact_quotient(outer_terms(nest, store), rows), Expr) for store in nest.stores)
 
 
 def leading_axes(nest: Nest, rows: Size) -> int | None:

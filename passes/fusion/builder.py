@@ -12,6 +12,7 @@ from graphc.passes.fusion import fields
 from graphc.passes.fusion.axes import (
     collapse_axes,
     flat_index,
+    has_unbounded_sum,
     is_linear,
     linear,
     memory_order,
@@ -44,6 +45,11 @@ def _load_offsets(value: Scalar) -> list[Size]:
     return [item.offset for item in in_order([value]) if item.op == "load"]
 
 
+def _nest(axes: Sequence[Axis], store: Store, x: Field, scatters: bool = False) -> Nest:
+    nest = Nest(tuple(a for a in axes if a.extent != 1), (store,), x.origins, scatters=scatters)
+    return collapse_axes(split_axes(nest))
+
+
 class Builder:
     """Collects the steps of one Block."""
 
@@ -59,8 +65,7 @@ class Builder:
         return buffer
 
     def add_nest(self, axes: Sequence[Axis], store: Store, x: Field, scatters: bool = False) -> None:
-        nest = Nest(tuple(a for a in axes if a.extent != 1), (store,), x.origins, scatters=scatters)
-        self.steps.append(collapse_axes(split_axes(nest)))
+        self.steps.append(_nest(axes, store, x, scatters))
 
     def write(self, x: Field, buffer: Buffer, place: Callable[[Point], Size]) -> None:
         """Store each point of `x` at the offset that `place` gives for it."""
@@ -118,10 +123,13 @@ class Builder:
             next((k for k, a in pairs if a in kept), 0) for pairs in (enumerate(loops), list(enumerate(loops))[::-1])
         )
         in_memory = product(a.extent for a in loops[first:last] if a not in kept)
-        widen = mode == "add" and type.dtype is DType.float32
-        if widen and not (isinstance(in_memory, int) and in_memory <= LONGEST_FLOAT32_SUM):
-            value = node(prim.cast, DType.float64, (value,))
         buffer = self.temporary(value.dtype, type.numel)
-        self.add_nest(order, Store(buffer, flat_index(layout), value, mode), x)
+        nest = _nest(order, Store(buffer, flat_index(layout), value, mode), x)
+        is_short = isinstance(in_memory, int) and in_memory <= LONGEST_FLOAT32_SUM
+        is_short = is_short and not (nest.axes and has_unbounded_sum(nest, nest.axes[0].extent))
+        if mode == "add" and type.dtype is DType.float32 and not is_short:
+            value, buffer = node(prim.cast, DType.float64, (value,)), self.temporary(DType.float64, type.numel)
+            nest = _nest(order, Store(buffer, flat_index(layout), value, mode), x)
+        self.steps.append(nest)
         result = fields.stored(buffer, TensorType(value.dtype, type.shape), strides_in(layout, kept))
         return result if value.dtype is type.dtype else fields.elementwise(prim.cast, type, [result], {})

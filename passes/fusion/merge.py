@@ -12,6 +12,7 @@ from graphc.passes.fusion.axes import (
     estimate,
     exact_quotient,
     flat_index,
+    has_unbounded_sum,
     is_linear,
     leading_axes,
     offsets_of,
@@ -70,7 +71,8 @@ def merged(host: Nest, guest: Nest) -> Nest | None:
         return None
     (own,) = reindexed(guest, both.axes, {}, replacements).stores
     both = dataclasses.replace(both, stores=(*earlier, own))
-    return both if both.product else collapse_axes(both)
+    both = both if both.product else collapse_axes(both)
+    return None if both.axes and has_unbounded_sum(both, both.axes[0].extent) else both
 
 
 def accesses(nest: Nest) -> list[Access]:
@@ -107,6 +109,8 @@ def row_choices(nests: Sequence[Nest], current: Size | None) -> Iterator[Size]:
 
 def _can_divide(nest: Nest, rows: Size) -> bool:
     if nest.scatters or leading_axes(nest, rows) is None or (nest.filled_lanes is not None and not nest.axes[1:]):
+        return False
+    if has_unbounded_sum(nest, rows):
         return False
     if nest.product and exact_quotient(nest.axes[0].extent, rows) is None:
         each = exact_quotient(nest.axes[0].extent * nest.axes[1].extent, rows)

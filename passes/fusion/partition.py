@@ -11,7 +11,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from graphc.ir.sizes import Size, Symbol, ceil_div, max_size, min_size, product, stride_of, symbols_of, total
-from graphc.passes.fusion.axes import estimate
+from graphc.passes.fusion.axes import estimate, outer_terms
 from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
 from graphc.passes.fusion.merge import accesses, stays_in_row
 from graphc.passes.fusion.plan import Control, Kernel, Nest, Plan, Step, Store, axis
@@ -67,8 +67,8 @@ def _partition(kernel: Kernel, mentions: Counter[Buffer], target: Target) -> lis
     for _, store in crossing:  # Adding up the tasks' parts must stay a small share of the work.
         terms = widest * rows // max_size(store.buffer.count, 1)
         tasks = min_size(tasks, max_size(terms // 64, min_size(terms // 8, 2)))
-    for nest, _ in crossing:
-        in_turn = nest.axes[0].extent if nest.axes[1:] else chunks
+    for nest, store in crossing:
+        in_turn = max_size(nest.axes[0].extent, outer_terms(nest, store)) if nest.axes[1:] else chunks
         tasks = max_size(tasks, min_size(in_turn // LONGEST_FLOAT32_SUM, chunks))
     kernel.tasks = max_size(tasks, 1)
     if not crossing or kernel.tasks == 1:

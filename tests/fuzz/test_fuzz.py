@@ -68,6 +68,16 @@ FINDS = {
 """,
         [{"n": 0}, {"n": 5}],
     ),
+    "a sum over two unknown axes was added up in turn": (
+        """
+  %x: f32[m,n,9] = data()
+  %0: f32[m,n,9] = flip(%x, axes=[0])
+  %1: f32[m,n,9] = min(%0, -7.1:f32)
+  %2: f32[9] = reduce(%1, mode="add", axes=[0,1])
+  return %2
+""",
+        [{"m": 2, "n": 16000}],
+    ),
     # What the oracle once took for a fault.
     "a NaN may have any bits": (
         """

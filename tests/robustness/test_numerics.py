@@ -56,6 +56,18 @@ def test_long_sums_along_any_axis(unknown):
     expect(pairs, np.full((rows, 4), 0.1, "float32"), np.ones((1, 4), "float32"), unknown=unknown)
 
 
+@pytest.mark.parametrize("unknown", [(), (0, 1)])
+def test_a_long_sum_over_two_axes_that_do_not_merge(unknown):
+    def pairs(x, weight):
+        yield x[:, 1:].sum([0, 1]), 200_000
+        yield (x * weight).sum([0, 1]), 200_000.2
+        shifted = graphc.exp(x - x.max(1, keepdim=True) * weight)
+        yield shifted, 1
+        yield (shifted * 0.1).sum([0, 1]), 200_000.2
+
+    expect(pairs, np.full((2, 1_000_001, 4), 0.1, "float32"), np.ones((2, 1, 1), "float32"), unknown=unknown)
+
+
 @pytest.mark.parametrize("unknown", [(), (0,)])
 def test_a_million_updates_of_one_row_of_a_large_table(unknown):
     ids = np.full(1_000_000, 7)
