@@ -15,6 +15,7 @@ from graphc.ir.sizes import (
     Size,
     atoms_of,
     divide_terms,
+    is_nonnegative,
     product,
     stride_of,
     substitute,
@@ -159,7 +160,9 @@ def _even_split(atom: Atom, axes: Sequence[Axis]) -> tuple[Axis, Shape] | None:
         stride = stride_of(atom.args[0], counter)
         inner = exact_quotient(atom.args[1], stride) if stride != 0 else None
         outer = exact_quotient(counter.extent, inner) if inner is not None else None
-        if inner is not None and outer is not None and 1 not in (inner, outer) and estimate(inner) > 0:
+        if inner is None or outer is None or 1 in (inner, outer):
+            continue
+        if is_nonnegative(stride) or is_nonnegative(inner):  # After a flip, both quotients are exact but negative.
             return counter, (outer, inner)
     return None
 

@@ -78,6 +78,16 @@ FINDS = {
 """,
         [{"m": 2, "n": 16000}],
     ),
+    "a flipped axis was split into two of negative length": (
+        """
+  %x: f32[m,n] = data()
+  %0: f32[n,m] = transpose(%x, perm=[1,0])
+  %1: f32[m*n] = reshape(%0)
+  %2: f32[m*n] = flip(%1, axes=[0])
+  return %2
+""",
+        [{"m": 3, "n": 5}],
+    ),
     # What the oracle once took for a fault.
     "a NaN may have any bits": (
         """
