@@ -48,6 +48,9 @@ def generate(seed):
         theme = b.choice(THEMES)
         b.weights = {each: weight * (1 if each in theme else 0.03) for each, weight in b.weights.items()}
         b.usual_dtype = b.choice([DType.float32, DType.float32, DType.float64, DType.int32])
+        if theme is VIEWS:  # Long chains of index arithmetic on run-time sizes.
+            b.dynamism, b.recency = 0.9, 0.95
+            b.weights |= {flip: b.weights[flip] * 3, reduce: 0.5, arithmetic: 0.5, contract: 0.3, pad: 0.3}
     with recording(b.program):
         grow(b, b.choice([3, 5, 8, 12, 16]))
         if b.chance(0.3):
@@ -475,9 +478,11 @@ def gradients(b):
     return [x for x in by_leaf.values() if all(symbols_of(size) <= b.runs[0].keys() for size in x.sizes)]
 
 
+VIEWS = {reshape, transpose, flip, slice_, window, broadcast}
 THEMES = [
     {arithmetic, reduce, normalise, reshape, transpose, broadcast},
     {arithmetic, reduce, normalise, reshape, transpose, contract, convolve},
     {arithmetic, reduce, slice_, concat, pad, flip, unrolled},
+    VIEWS,
     {arithmetic, gather, scatter, update, concat, cond, while_, scan, check},
 ]
