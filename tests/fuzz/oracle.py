@@ -63,7 +63,7 @@ def _error_scale(kind, reference, result, operands, attrs):
 def _perturbed(kind, reference, draw, disturbed, *operands, **attrs):
     if kind is prim.pow_ and disturbed and operands[0].dtype.kind == "f" and draw(()) < 0:
         base, exponent = operands  # Of a negative base there is a power only if the exponent happens to be whole.
-        is_near = np.abs(exponent - np.round(exponent)) < 1e-5 * np.abs(exponent)
+        is_near = np.abs(exponent - np.round(exponent)) < 1e-3 * np.abs(exponent)
         operands = (base, np.where((base < 0) & is_near, np.round(exponent), exponent))
     results = reference(*operands, **attrs)
     if kind is prim.bitcast:  # The bits of a NaN are unspecified.

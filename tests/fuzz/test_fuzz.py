@@ -89,6 +89,18 @@ FINDS = {
         [{"m": 3, "n": 5}],
     ),
     # What the oracle once took for a fault.
+    "the exponent of a negative base is whole by chance": (
+        """
+  %0: i64[50000] = iota(length=50000)
+  %1: f32[50000] = cast(%0)
+  %2: f32[50000] = mul(%1, 1e-5:f32)
+  %3: f32[50000] = exp(%2)
+  %4: f32[50000] = mul(%3, 2e4:f32)
+  %5: f32[50000] = pow(-1.0:f32, %4)
+  return %5
+""",
+        [{}],
+    ),
     "a NaN may have any bits": (
         """
   %x: bf16[9] = data()
