@@ -226,7 +226,19 @@ class _FunctionEmitter:
         if mask is None:
             return f"load {_type(type)}, {_typed(address)}, align {type.dtype.itemsize}"
         args = [*self._pairs([address, mask]), (_type(type), "zeroinitializer")]
-        return self._call(f"llvm.masked.load.{_suffix(type)}.p0", _type(type), args)
+        loaded = self._call(f"llvm.masked.load.{_suffix(type)}.p0", _type(type), args)
+        return self._fenced(self._temporary(loaded), type) if self.function.module.target.has("avx512f") else loaded
+
+    def _fenced(self, vector: str, type: Type) -> str:
+        """The same vector, which no instruction can take straight from memory.
+
+        LLVM folds a masked load into an instruction with the same mask, and may then unfold it again without the mask,
+        which reads past the buffer. Its fence takes floats only, so the bits of any dtype go through it as those.
+        """
+        floats = Type(DType.float32, type.lanes * type.dtype.itemsize // 4)
+        bits = self._temporary(f"bitcast {_type(type)} {vector} to {_type(floats)}")
+        fence = self._call(f"llvm.arithmetic.fence.{_suffix(floats)}", _type(floats), [(_type(floats), bits)])
+        return f"bitcast {_type(floats)} {self._temporary(fence)} to {_type(type)}"
 
     def _emit_store(self, instruction: Instruction, address: Val, item: Val, mask: Val | None = None) -> str:
         if mask is None:
