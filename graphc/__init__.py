@@ -11,8 +11,8 @@ from graphc.autograd import toplevel as _autograd
 from graphc.autograd.toplevel import *
 from graphc.device import *
 from graphc.framework import *
-from graphc.ir.dtypes import DType as dtype
-from graphc.ir.errors import (
+from graphc.graph.dtypes import DType as dtype
+from graphc.graph.errors import (
     ArgumentError,
     CompilerError,
     DivisionByZeroError,
@@ -22,18 +22,18 @@ from graphc.ir.errors import (
     ShapeError,
     UnsupportedError,
 )
-from graphc.ir.graph import OpKind as _OpKind
+from graphc.graph.nodes import OpKind as _OpKind
 from graphc.ops import linalg as _linalg
 from graphc.ops import manipulation as _manipulation
 from graphc.ops import math as _math
 from graphc.ops.linalg import *
 from graphc.ops.manipulation import *
 from graphc.ops.math import *
-from graphc.ops.mode import disable_static, enable_static, get_default_dtype, in_dynamic_mode, set_default_dtype
-from graphc.ops.places import CPUPlace
 from graphc.ops.probabilities import sigmoid
-from graphc.ops.random_bits import seed
-from graphc.ops.tensor import Tensor
+from graphc.tracing.mode import disable_static, enable_static, get_default_dtype, in_dynamic_mode, set_default_dtype
+from graphc.tracing.places import CPUPlace
+from graphc.tracing.random_bits import seed
+from graphc.tracing.tensor import Tensor
 
 if TYPE_CHECKING:
     from graphc import io, jit, metric, nn, optimizer, regularizer, static

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from graphc.ops.places import CPUPlace, require_cpu
-from graphc.ops.tensor import Tensor
+from graphc.tracing.places import CPUPlace, require_cpu
+from graphc.tracing.tensor import Tensor
 
 __all__ = ["get_device", "is_compiled_with_cuda", "set_device"]
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from graphc import linalg, static
-from graphc.ir.dtypes import DTypeLike
-from graphc.ir.errors import ShapeError, located
+from graphc.graph.dtypes import DTypeLike
+from graphc.graph.errors import ShapeError, located
 from graphc.ops.api import public
 from graphc.ops.linalg.norms import TOP_LEVEL_NORM, Axes
-from graphc.ops.mode import using
-from graphc.ops.places import CPUPlace
-from graphc.ops.tensor import Tensor
 from graphc.static import Executor, Program, data, default_main_program, default_startup_program
+from graphc.tracing.mode import using
+from graphc.tracing.places import CPUPlace
+from graphc.tracing.tensor import Tensor
 
 __all__ = [
     "CPUPlace",

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.ops import core
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.ops.api import as_int, public
-from graphc.ops.arithmetic import select
-from graphc.ops.composite import composite
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import rebind
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.bind import rebind
+from graphc.tracing.composite import composite
+from graphc.tracing.tensor import Tensor
 
 __all__ = ["Accuracy", "Auc", "Metric", "accuracy"]
 

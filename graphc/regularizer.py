@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from graphc.ops.arithmetic import sign
-from graphc.ops.tensor import Tensor
+from graphc.tracing.arithmetic import sign
+from graphc.tracing.tensor import Tensor
 
 __all__ = ["L1Decay", "L2Decay", "WeightDecayRegularizer"]
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ir import primitives as prim
-from graphc.ir.graph import Value
-from graphc.ops import core
-from graphc.ops.backprop import backpropagate
-from graphc.ops.mode import using
-from graphc.ops.row_gradient import add_gradients
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import Frame
+from graphc.graph import primitives as prim
+from graphc.graph.nodes import Value
+from graphc.tracing import core
+from graphc.tracing.bind import Frame
+from graphc.tracing.mode import using
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.backprop import backpropagate
+from graphc.transforms.row_gradient import add_gradients
 
 
 def append_gradients(

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from graphc.ir import primitives as prim
-from graphc.ir.errors import ArgumentError, CompilerError, located
-from graphc.ir.program import Program
+from graphc.graph import primitives as prim
+from graphc.graph.errors import ArgumentError, CompilerError, located
+from graphc.graph.graph import Program
 
 if TYPE_CHECKING:
     from graphc.passes.pipeline import Context, Pass

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from graphc.ir import primitives as prim
-from graphc.ir.graph import Op
-from graphc.ir.program import Program
-from graphc.ir.sizes import product
-from graphc.ops import core
-from graphc.ops.control_flow import Tensors
-from graphc.ops.tensor import Tensor
+from graphc.graph import primitives as prim
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Op
+from graphc.graph.sizes import product
 from graphc.passes.fusion.axes import estimate
 from graphc.passes.rewrite import rewrite
+from graphc.tracing import core
+from graphc.tracing.control_flow import Tensors
+from graphc.tracing.tensor import Tensor
 
 _FEW_RESULTS = 8192  # Below this, a product has too few tiles to keep the threads busy.
 _SHORTEST_SPLIT = 128

@@ -8,21 +8,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from graphc.ir.dtypes import DType
-from graphc.ir.graph import Value
-from graphc.ir.program import Program
-from graphc.ir.sizes import Size
-from graphc.ir.types import TensorType
-from graphc.ops import core
-from graphc.ops.arithmetic import select
-from graphc.ops.collectives import gathered, summed, taken_from, widened
-from graphc.ops.composite import composite
-from graphc.ops.mode import using
-from graphc.ops.random_bits import RNG_STATE
-from graphc.ops.row_gradient import as_rows, from_rows
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import rebind, recording
+from graphc.graph.dtypes import DType
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Value
+from graphc.graph.sizes import Size
+from graphc.graph.types import TensorType
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.bind import rebind, recording
+from graphc.tracing.collectives import gathered, summed, taken_from, widened
+from graphc.tracing.composite import composite
+from graphc.tracing.mode import using
+from graphc.tracing.random_bits import RNG_STATE
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.row_gradient import as_rows, from_rows
 
 BUCKET_BYTES = 32 << 20  # Each bucket costs a round trip, and no kernel fuses across it.
 RANK = "@rank"

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphc.ir import primitives as prim
-from graphc.ir.graph import Block, Op, Value
-from graphc.ir.program import Program
-from graphc.ir.sizes import Symbol
-from graphc.ir.types import symbols_in
-from graphc.ops.liveness import defined_symbols, is_effectful
+from graphc.graph import primitives as prim
+from graphc.graph.graph import Program
+from graphc.graph.liveness import defined_symbols, is_effectful
+from graphc.graph.nodes import Block, Op, Value
+from graphc.graph.sizes import Symbol
+from graphc.graph.types import symbols_in
 
 
 class _Kept(NamedTuple):

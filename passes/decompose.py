@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.graph import Op
-from graphc.ir.program import Program
-from graphc.ir.sizes import Expr, Size, as_symbol, substitute
-from graphc.ops import core
-from graphc.ops.composite import Composite
-from graphc.ops.control_flow import Tensors, while_loop
-from graphc.ops.replay import Sizes
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import bind, current_frame
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Op
+from graphc.graph.sizes import Expr, Size, as_symbol, substitute
 from graphc.passes.rewrite import inline, rewrite
+from graphc.tracing import core
+from graphc.tracing.bind import bind, current_frame
+from graphc.tracing.composite import Composite
+from graphc.tracing.control_flow import Tensors, while_loop
+from graphc.tracing.replay import Sizes
+from graphc.tracing.tensor import Tensor
 
 
 def decompose(program: Program) -> Program:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import Array
-from graphc.ir.errors import Location
-from graphc.ir.graph import Block, Value
-from graphc.ir.program import Program
-from graphc.ir.types import TensorType
-from graphc.ops.liveness import live_ops
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array
+from graphc.graph.errors import Location
+from graphc.graph.graph import Program
+from graphc.graph.liveness import live_ops
+from graphc.graph.nodes import Block, Value
+from graphc.graph.types import TensorType
 from graphc.passes.simplify import SMALL_CONSTANT
 
 

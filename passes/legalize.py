@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from graphc.ir.dtypes import DType
-from graphc.ir.program import Program
+from graphc.graph.dtypes import DType
+from graphc.graph.graph import Program
 from graphc.passes.legalize_complex import from_parts, split_complex, to_parts
 from graphc.passes.legalize_half import widen_halves
 

@@ -10,19 +10,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import Array, DType
-from graphc.ir.errors import Location, ShapeError
-from graphc.ir.graph import Block, Op, Value, primitive
-from graphc.ir.primitives.elementwise import common_dtype
-from graphc.ir.program import Program
-from graphc.ir.types import Constraints, TensorType
-from graphc.ops import core
-from graphc.ops.control_flow import while_loop
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import REFERENCE, apply
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array, DType
+from graphc.graph.errors import Location, ShapeError
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Block, Op, Value, primitive
+from graphc.graph.primitives.elementwise import common_dtype
+from graphc.graph.types import Constraints, TensorType
 from graphc.passes.legalize_formulas import FORMULAS, Parts, multiply
 from graphc.passes.rewrite import rewrite
+from graphc.tracing import core
+from graphc.tracing.bind import REFERENCE, apply
+from graphc.tracing.control_flow import while_loop
+from graphc.tracing.tensor import Tensor
 
 # These treat the two parts alike and apart. So does `reduce` or `cumulate`, unless it multiplies.
 # fmt: off

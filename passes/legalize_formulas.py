@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.graph import OpKind
-from graphc.ops import core
-from graphc.ops.arithmetic import maximum, minimum, select
-from graphc.ops.tensor import Operand, Tensor
-from graphc.ops.tracing import apply
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.nodes import OpKind
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum, select
+from graphc.tracing.bind import apply
+from graphc.tracing.tensor import Operand, Tensor
 
 _LONGEST_PRODUCT = 99  # NumPy multiplies out whole exponents up to this one too.
 

@@ -10,15 +10,15 @@ import math
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.graph import Op, Value
-from graphc.ir.program import Program
-from graphc.ops import core
-from graphc.ops.arithmetic import maximum, minimum, select
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Op, Value
 from graphc.passes.rewrite import rewrite
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum, select
+from graphc.tracing.bind import apply
+from graphc.tracing.tensor import Tensor
 
 _MOVING = {prim.identity, prim.detach, prim.select}
 _COMPUTING = {prim.reduce, prim.cumulate, prim.contract, prim.argsort, prim.scatter}

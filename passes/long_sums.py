@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.graph import Op
-from graphc.ir.sizes import Shape, Size, max_size, min_size, product
-from graphc.ops import core
-from graphc.ops.control_flow import Tensors
-from graphc.ops.interpreter import LONGEST_FLOAT32_CHAIN
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.nodes import Op
+from graphc.graph.sizes import Shape, Size, max_size, min_size, product
+from graphc.tracing import core
+from graphc.tracing.bind import apply
+from graphc.tracing.control_flow import Tensors
+from graphc.tracing.reference import LONGEST_FLOAT32_CHAIN
+from graphc.tracing.tensor import Tensor
 
 _DEEPEST_PRODUCT = 1 << 20  # The matrix kernel adds up blocks of a few hundred terms, so it lasts longer.
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from graphc.ir.errors import CompilerError, GraphcError
-from graphc.ir.program import Program
-from graphc.ir.sizes import Atom
-from graphc.ir.verifier import VerificationError, verify
+from graphc.graph.errors import CompilerError, GraphcError
+from graphc.graph.graph import Program
+from graphc.graph.sizes import Atom
+from graphc.graph.verifier import VerificationError, verify
 from graphc.passes.contraction import shape_contractions
 from graphc.passes.dead_code import remove_dead_code
 from graphc.passes.decompose import decompose, detach_checks, lower_scans

@@ -8,15 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from graphc.ir.errors import CompilerError
-from graphc.ir.graph import Block, Op, Value
-from graphc.ir.program import Program
-from graphc.ir.sizes import Expr, Size
-from graphc.ir.types import map_sizes
-from graphc.ops.mode import mode, using
-from graphc.ops.replay import CALLER
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import Frame, current_frame, recording
+from graphc.graph.errors import CompilerError
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Block, Op, Value
+from graphc.graph.sizes import Expr, Size
+from graphc.graph.types import map_sizes
+from graphc.tracing.bind import Frame, current_frame, recording
+from graphc.tracing.mode import mode, using
+from graphc.tracing.replay import CALLER
+from graphc.tracing.tensor import Tensor
 
 # Gets an op of the old Program and its operands in the new one. It builds the op's replacement with ordinary ops and
 # returns its results, or returns None to keep the op.

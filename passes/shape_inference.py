@@ -14,12 +14,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ShapeError, located
-from graphc.ir.graph import Block, Op, Primitive
-from graphc.ir.program import Program
-from graphc.ir.sizes import (
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ShapeError, located
+from graphc.graph.graph import Program
+from graphc.graph.liveness import defined_symbols
+from graphc.graph.nodes import Block, Op, Primitive
+from graphc.graph.sizes import (
     FUNCTIONS,
     Atom,
     Call,
@@ -35,16 +36,15 @@ from graphc.ir.sizes import (
     substitute,
     symbols_of,
 )
-from graphc.ir.types import Constraints, TensorType, map_sizes, symbols_in
-from graphc.ops import core
-from graphc.ops.control_flow import Tensors
-from graphc.ops.interpreter import check_message
-from graphc.ops.liveness import defined_symbols
-from graphc.ops.mode import mode
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import bind, current_frame, recording
+from graphc.graph.types import Constraints, TensorType, map_sizes, symbols_in
 from graphc.passes.long_sums import accurate_sum, may_be_long_sum
 from graphc.passes.rewrite import copy_op, rewrite
+from graphc.tracing import core
+from graphc.tracing.bind import bind, current_frame, recording
+from graphc.tracing.control_flow import Tensors
+from graphc.tracing.mode import mode
+from graphc.tracing.reference import check_message
+from graphc.tracing.tensor import Tensor
 
 
 class Guard(NamedTuple):

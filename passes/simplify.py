@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import Array, DType
-from graphc.ir.graph import Block, Op, OpKind, Primitive, Value
-from graphc.ir.program import Program
-from graphc.ir.types import symbols_in
-from graphc.ops import core
-from graphc.ops.arithmetic import select
-from graphc.ops.control_flow import Tensors
-from graphc.ops.liveness import is_effectful
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import REFERENCE, apply, bind, current_frame, eagerly
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array, DType
+from graphc.graph.graph import Program
+from graphc.graph.liveness import is_effectful
+from graphc.graph.nodes import Block, Op, OpKind, Primitive, Value
+from graphc.graph.types import symbols_in
 from graphc.passes.rewrite import copy_op, inline, rewrite
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.bind import REFERENCE, apply, bind, current_frame, eagerly
+from graphc.tracing.control_flow import Tensors
+from graphc.tracing.tensor import Tensor
 
 SMALL_CONSTANT = 64  # Up to this many elements, a constant is folded and stored in the code.
 _LARGEST_PRODUCT = 8

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphc.ir.dtypes import DType
+from graphc.graph.dtypes import DType
 
 CACHE_LINE = 64
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-from graphc.ir.sizes import Size, ceil_div, total
+from graphc.graph.sizes import Size, ceil_div, total
 from graphc.passes.fusion.partition import THREADS
 from graphc.passes.fusion.plan import Plan
 from graphc.passes.fusion.scalars import Buffer

@@ -10,8 +10,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from graphc.ir.sizes import Atom, Call, Size, Symbol
-from graphc.ir.types import MAX_RANK
+from graphc.graph.sizes import Atom, Call, Size, Symbol
+from graphc.graph.types import MAX_RANK
 from graphc.passes.fusion.memory import MemoryPlan
 from graphc.passes.fusion.partition import THREADS
 from graphc.passes.fusion.scalars import Buffer, Scalar

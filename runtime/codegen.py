@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from graphc.ir.sizes import Size, ceil_div, is_below, stride_of, symbols_of, total
+from graphc.graph.sizes import Size, ceil_div, is_below, stride_of, symbols_of, total
 from graphc.passes.fusion.axes import estimate, exact_quotient, flat_index, flatten_leading, leading_axes, may_exceed
 from graphc.passes.fusion.memory import plan_scratch
 from graphc.passes.fusion.partition import TASK, is_partial, product_blocks, work_of

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from graphc.ir.printer import fingerprint
-from graphc.ir.program import Program
-from graphc.ir.sizes import Atom
+from graphc.graph.graph import Program
+from graphc.graph.sizes import Atom
+from graphc.graph.text.printer import fingerprint
 from graphc.passes.choice import without
 from graphc.passes.extract import Source
 from graphc.passes.fusion.memory import MemoryPlan, plan_memory

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from time import CLOCK_MONOTONIC
 from typing import Any, NamedTuple
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Size, total
-from graphc.ir.types import TensorType
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Size, total
+from graphc.graph.types import TensorType
 from graphc.passes.fusion.memory import MemoryPlan
 from graphc.passes.fusion.partition import TASK_WORK
 from graphc.passes.fusion.plan import Control, Copy, Fail, Kernel, Leave, Opaque, Plan, SetSizes, Step, stretches, walk

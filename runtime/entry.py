@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from graphc.ir.sizes import Atom, Call, Size, Symbol, as_symbol, symbols_of
-from graphc.ir.types import TensorType
+from graphc.graph.sizes import Atom, Call, Size, Symbol, as_symbol, symbols_of
+from graphc.graph.types import TensorType
 from graphc.passes.shape_inference import Guard
 from graphc.runtime import loopir as ir
 from graphc.runtime.cells import Cells

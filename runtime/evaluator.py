@@ -6,9 +6,9 @@ import functools
 from collections.abc import Iterable
 from typing import Protocol
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Atom, Call, Size
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Atom, Call, Size
 from graphc.passes.fusion.scalars import Buffer, Lookup, Scalar, in_order
 from graphc.runtime import loopir as ir
 from graphc.runtime.loopir import Val

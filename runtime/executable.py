@@ -6,10 +6,10 @@ import ctypes
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from graphc.ir.dtypes import Array
-from graphc.ir.errors import ArgumentError, ShapeError, located
-from graphc.ir.sizes import Atom
-from graphc.ir.types import TensorType
+from graphc.graph.dtypes import Array
+from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.graph.sizes import Atom
+from graphc.graph.types import TensorType
 from graphc.passes.extract import Source
 from graphc.runtime import collector, jit
 from graphc.runtime.compiler import Options, compile_source

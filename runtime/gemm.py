@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Call, Size, Symbol, atoms_of, ceil_div, max_size, stride_of, substitute, symbols_of
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Call, Size, Symbol, atoms_of, ceil_div, max_size, stride_of, substitute, symbols_of
 from graphc.passes.fusion.axes import may_exceed, offsets_of, reindexed
 from graphc.passes.fusion.merge import accesses
 from graphc.passes.fusion.partition import product_limits

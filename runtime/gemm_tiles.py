@@ -10,7 +10,7 @@ import functools
 import itertools
 from typing import NamedTuple
 
-from graphc.ir.dtypes import DType
+from graphc.graph.dtypes import DType
 from graphc.passes.target import CACHE_LINE
 from graphc.runtime import loopir as ir
 from graphc.runtime.loopir import Val

@@ -11,8 +11,8 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Atom, Symbol
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Atom, Symbol
 from graphc.passes.fusion.partition import TASK
 from graphc.passes.fusion.scalars import Buffer, Scalar
 from graphc.runtime import loopir as ir

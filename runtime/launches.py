@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Size
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Size
 from graphc.passes.fusion.partition import TASK_WORK
 from graphc.passes.fusion.plan import Kernel, Opaque, Plan, Step, walk
 from graphc.passes.fusion.scalars import Buffer

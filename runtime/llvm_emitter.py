@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.dtypes import DType
+from graphc.graph.dtypes import DType
 from graphc.runtime.loopir import Function, Instruction, Module, Type, Val
 
 # For floats, signed integers and unsigned integers. None carries a fast-math flag.

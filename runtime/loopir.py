@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import CompilerError
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import CompilerError
 from graphc.passes.target import Target
 
 

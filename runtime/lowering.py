@@ -11,9 +11,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.graph import OpKind
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.nodes import OpKind
 from graphc.runtime import vector_math
 from graphc.runtime.loopir import (
     Val,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from graphc.ir.sizes import Atom, Size, from_terms, substitute, symbol, symbols_of, terms_of
+from graphc.graph.sizes import Atom, Size, from_terms, substitute, symbol, symbols_of, terms_of
 from graphc.passes.fusion.partition import TASK
 from graphc.passes.fusion.plan import Access, Axis, Kernel, Nest, Opaque
 from graphc.passes.fusion.scalars import Buffer, Lookup, Scalar

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Call, Size, as_atom, atoms_of, terms_of
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Call, Size, as_atom, atoms_of, terms_of
 from graphc.runtime import loopir as ir
 from graphc.runtime.evaluator import Evaluator
 from graphc.runtime.loopir import Val

@@ -7,7 +7,7 @@ that is asleep or descheduled delays nothing.
 
 from __future__ import annotations
 
-from graphc.ir.dtypes import DType
+from graphc.graph.dtypes import DType
 from graphc.runtime import loopir as ir
 from graphc.runtime.loopir import Val
 

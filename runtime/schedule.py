@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Size, stride_of, symbols_of
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Size, stride_of, symbols_of
 from graphc.passes.fusion.axes import estimate, is_linear, may_exceed
 from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
 from graphc.passes.fusion.plan import Axis, Nest, Store, cost_of

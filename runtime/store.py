@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from graphc.ir.dtypes import Array, as_dtype
+from graphc.graph.dtypes import Array, as_dtype
 from graphc.passes.target import CACHE_LINE
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.dtypes import Array, DType
+from graphc.graph.dtypes import Array, DType
 from graphc.runtime import cache, jit, pool
 from graphc.runtime import loopir as ir
 from graphc.runtime.llvm_emitter import emit_module

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Call, Size, Symbol, atoms_of, product, substitute
-from graphc.ops.interpreter import neutral
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Call, Size, Symbol, atoms_of, product, substitute
 from graphc.passes.fusion.axes import offsets_of
 from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
 from graphc.passes.fusion.fields import COMBINERS
@@ -21,6 +20,7 @@ from graphc.runtime.loopir import Val
 from graphc.runtime.lowering import LOWERINGS
 from graphc.runtime.schedule import choose_schedule, reduces, step_along
 from graphc.runtime.vector_access import VectorStep, transposed
+from graphc.tracing.reference import neutral
 
 _BLOCK_STEPS = 128  # A long sum starts afresh after so many vectors, and the blocks' sums are added up.
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Call, Size
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Call, Size
 from graphc.passes.fusion.plan import Axis
 from graphc.passes.fusion.scalars import Buffer
 from graphc.runtime import loopir as ir

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphc.ir.dtypes import Array, DType
-from graphc.ir.errors import CHECK_ERRORS, located
-from graphc.ops.interpreter import check_message
+from graphc.graph.dtypes import Array, DType
+from graphc.graph.errors import CHECK_ERRORS, located
 from graphc.passes.target import CACHE_LINE
 from graphc.runtime import collector, pool, support
 from graphc.runtime.store import aligned_empty
+from graphc.tracing.reference import check_message
 
 if TYPE_CHECKING:
     from graphc.runtime.executable import Code

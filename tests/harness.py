@@ -3,12 +3,12 @@
 import numpy as np
 
 from graphc import static
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ops import core
-from graphc.ops.backprop import backpropagate
-from graphc.ops.mode import using
-from graphc.ops.tracing import apply, eagerly
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.tracing import core
+from graphc.tracing.bind import apply, eagerly
+from graphc.tracing.mode import using
+from graphc.transforms.backprop import backpropagate
 
 TOLERANCE = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 3e-5, "complex64": 3e-5}
 

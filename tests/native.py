@@ -2,7 +2,7 @@
 
 import ctypes
 
-from graphc.ir.dtypes import as_dtype
+from graphc.graph.dtypes import as_dtype
 from graphc.runtime import jit
 from graphc.runtime.llvm_emitter import emit_module
 from graphc.runtime.loopir import I64, Module, pointer

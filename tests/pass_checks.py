@@ -6,8 +6,8 @@ from fuzz.case import Case
 from fuzz.oracle import outcome
 from harness import assert_close
 
+from graphc.graph.text.printer import print_program
 from graphc.ir import parse, verify
-from graphc.ir.printer import print_program
 
 
 def program_of(text):

@@ -7,9 +7,9 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
-from graphc.ir.errors import DTypeError, located
-from graphc.ops.mode import mode as current
-from graphc.ops.mode import using
+from graphc.graph.errors import DTypeError, located
+from graphc.tracing.mode import mode as current
+from graphc.tracing.mode import using
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

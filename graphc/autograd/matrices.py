@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphc.autograd.tape import grad, tensor_list
-from graphc.ir.errors import ArgumentError, OutOfRangeError, ShapeError, UnsupportedError, located
-from graphc.ir.sizes import product
-from graphc.ops import core
-from graphc.ops.mode import using
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import snapshot
+from graphc.graph.errors import ArgumentError, OutOfRangeError, ShapeError, UnsupportedError, located
+from graphc.graph.sizes import product
+from graphc.tracing import core
+from graphc.tracing.bind import snapshot
+from graphc.tracing.mode import using
+from graphc.tracing.tensor import Tensor
 
 
 class Jacobian:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphc.ir import primitives as prim
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.ops import control_flow, core
-from graphc.ops.backprop import tape_step
-from graphc.ops.mode import mode, using
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import Frame, bind, current_frame, snapshot
+from graphc.graph import primitives as prim
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.tracing import control_flow, core
+from graphc.tracing.bind import Frame, bind, current_frame, snapshot
+from graphc.tracing.mode import mode, using
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.backprop import tape_step
 
 
 class PyLayerContext:

@@ -6,13 +6,13 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from graphc.autograd.watchers import accumulate, run_hooks, standalone
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.ops import core
-from graphc.ops.backprop import backpropagate
-from graphc.ops.mode import using
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import current_frame, eagerly
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.passes.autodiff import append_gradients
+from graphc.tracing import core
+from graphc.tracing.bind import current_frame, eagerly
+from graphc.tracing.mode import using
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.backprop import backpropagate
 
 
 def tensor_list(items: Any, what: str, *, optional: bool = False) -> list[Any]:

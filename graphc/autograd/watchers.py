@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import Array
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.ir.graph import Value
-from graphc.ops import core
-from graphc.ops.row_gradient import add_gradients, as_rows, from_rows
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, eagerly
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.nodes import Value
+from graphc.tracing import core
+from graphc.tracing.bind import apply, eagerly
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.row_gradient import add_gradients, as_rows, from_rows
 
 Hook = Callable[[Tensor], Tensor | None]
 

@@ -16,11 +16,11 @@ from graphc.debug.profiler import Profile, measure
 from graphc.debug.tables import table
 from graphc.debug.viewer import page
 from graphc.files.disk import PathLike
-from graphc.ir.dtypes import Array
-from graphc.ir.errors import ArgumentError, located
-from graphc.ir.printer import print_program
-from graphc.ir.program import Program
-from graphc.ir.sizes import Atom
+from graphc.graph.dtypes import Array
+from graphc.graph.errors import ArgumentError, located
+from graphc.graph.graph import Program
+from graphc.graph.sizes import Atom
+from graphc.graph.text.printer import print_program
 from graphc.passes.fusion.plan import Kernel, Opaque, Plan
 from graphc.passes.fusion.text import PlanPrinter, plan_text
 from graphc.runtime import jit

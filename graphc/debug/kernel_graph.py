@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from graphc.debug.kernels import KernelInfo
-from graphc.ir.picture import Box, Member
-from graphc.ir.syntax import quoted
-from graphc.ir.types import TensorType
+from graphc.debug.picture import Box, Member
+from graphc.graph.text.syntax import quoted
+from graphc.graph.types import TensorType
 from graphc.passes.extract import Source
 from graphc.passes.fusion.plan import Control, Copy, Kernel, Opaque, Plan, Step
 from graphc.passes.fusion.scalars import Buffer

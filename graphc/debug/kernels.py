@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from graphc.ir import primitives as prim
-from graphc.ir.errors import Location
-from graphc.ir.graph import Op
-from graphc.ir.sizes import Atom, Size, substitute, total
+from graphc.graph import primitives as prim
+from graphc.graph.errors import Location
+from graphc.graph.nodes import Op
+from graphc.graph.sizes import Atom, Size, substitute, total
 from graphc.passes.fusion.plan import Kernel, Nest, Opaque
 from graphc.passes.fusion.scalars import Buffer
 

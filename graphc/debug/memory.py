@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from graphc.debug.tables import table
-from graphc.ir.sizes import Atom, Size, substitute, total
+from graphc.graph.sizes import Atom, Size, substitute, total
 from graphc.passes.fusion.memory import MemoryPlan
 from graphc.passes.fusion.scalars import Buffer
 

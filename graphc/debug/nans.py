@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import Array, DType, as_dtype
-from graphc.ir.errors import GraphcError, located
-from graphc.ir.graph import SERIALS, Block, Op, OpKind, Value
-from graphc.ir.types import TensorType
-from graphc.ops.mode import using
-from graphc.ops.replay import replay
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import eagerly
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array, DType, as_dtype
+from graphc.graph.errors import GraphcError, located
+from graphc.graph.nodes import SERIALS, Block, Op, OpKind, Value
+from graphc.graph.types import TensorType
 from graphc.passes.extract import Source
 from graphc.static.runner import Runner
+from graphc.tracing.bind import eagerly
+from graphc.tracing.mode import using
+from graphc.tracing.replay import replay
+from graphc.tracing.tensor import Tensor
 
 _Fault = tuple[int, GraphcError]  # Its place in time, and its report.
 _DISCARDING = (prim.slice_, prim.gather, prim.scatter)

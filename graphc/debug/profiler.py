@@ -14,7 +14,7 @@ import numpy as np
 from graphc.debug.kernels import KernelInfo
 from graphc.debug.tables import table
 from graphc.files.disk import PathLike
-from graphc.ir.dtypes import Array
+from graphc.graph.dtypes import Array
 from graphc.runtime.executable import Executable
 from graphc.runtime.store import Store
 

@@ -9,7 +9,7 @@ from importlib import resources
 from typing import TYPE_CHECKING
 
 from graphc.debug.kernel_graph import KernelGraph
-from graphc.ir.picture import program_graph, to_svg
+from graphc.debug.picture import program_graph, to_svg
 from graphc.passes.extract import Source
 from graphc.runtime.compiler import Lowered
 from graphc.runtime.loopir_text import function_text

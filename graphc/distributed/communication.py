@@ -5,14 +5,14 @@ from __future__ import annotations
 import enum
 
 from graphc.distributed.environment import Group, require_whole_job
-from graphc.ir import primitives as prim
-from graphc.ir.errors import ArgumentError, DTypeError, located
-from graphc.ops import core, world
+from graphc.graph import primitives as prim
+from graphc.graph.errors import ArgumentError, DTypeError, located
 from graphc.ops.api import as_int
-from graphc.ops.collectives import gathered, summed, taken_from, widened
-from graphc.ops.mode import mode, using
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import bind, rebind
+from graphc.tracing import core, world
+from graphc.tracing.bind import bind, rebind
+from graphc.tracing.collectives import gathered, summed, taken_from, widened
+from graphc.tracing.mode import mode, using
+from graphc.tracing.tensor import Tensor
 
 
 class ReduceOp(enum.IntEnum):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphc.ir.errors import UnsupportedError, located
-from graphc.ops import world
+from graphc.graph.errors import UnsupportedError, located
+from graphc.tracing import world
 
 
 class Group(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphc.distributed.environment import init_parallel_env
-from graphc.ir.errors import DTypeError, UnsupportedError, located
+from graphc.graph.errors import DTypeError, UnsupportedError, located
 from graphc.optimizer import Optimizer
 from graphc.optimizer.distributed import DistributedOptimizer
 

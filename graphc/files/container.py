@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc.files.disk import FileFormatError
-from graphc.ir.dtypes import Array, DType, as_dtype
-from graphc.ir.scanner import ParseError
-from graphc.ir.syntax import digest
+from graphc.graph.dtypes import Array, DType, as_dtype
+from graphc.graph.text.scanner import ParseError
+from graphc.graph.text.syntax import digest
 
 FORMAT_VERSION = 1
 

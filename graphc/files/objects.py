@@ -13,8 +13,8 @@ from graphc.files.container import Container
 from graphc.files.disk import PathLike
 from graphc.files.paddle_pickles import NAME_TABLE, is_pickle, unpickle
 from graphc.files.trees import Stored
-from graphc.ir.dtypes import Array
-from graphc.ir.errors import ArgumentError, UnsupportedError, located
+from graphc.graph.dtypes import Array
+from graphc.graph.errors import ArgumentError, UnsupportedError, located
 
 MODEL_WEIGHTS = ".pdiparams"
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from graphc.files.trees import Stored
-from graphc.ir.dtypes import Array, DType, as_dtype
+from graphc.graph.dtypes import Array, DType, as_dtype
 
 NAME_TABLE = "StructuredToParameterName@@"
 _SLICE_TABLE = "UnpackBigParamInfor@@"

@@ -14,14 +14,14 @@ from graphc.files import container, disk, objects, trees
 from graphc.files.disk import FileFormatError, PathLike
 from graphc.files.objects import MODEL_WEIGHTS
 from graphc.files.trees import Stored
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import Array
-from graphc.ir.parser import parse
-from graphc.ir.printer import lossless_text
-from graphc.ir.program import Program
-from graphc.ir.types import TensorType
-from graphc.ir.verifier import verify
-from graphc.ops.random_bits import RNG_STATE
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array
+from graphc.graph.graph import Program
+from graphc.graph.text.parser import parse
+from graphc.graph.text.printer import lossless_text
+from graphc.graph.types import TensorType
+from graphc.graph.verifier import verify
+from graphc.tracing.random_bits import RNG_STATE
 
 PARAMETERS, OTHER_STATE, MODEL_GRAPH = ".pdparams", ".pdopt", ".pdmodel"
 

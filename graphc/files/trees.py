@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc.ir.dtypes import Array, DType, as_dtype
-from graphc.ir.errors import DTypeError, located
-from graphc.ir.graph import Value
-from graphc.ir.parser import parse
-from graphc.ir.printer import lossless_text
-from graphc.ir.program import Program
-from graphc.ops.tensor import Tensor
+from graphc.graph.dtypes import Array, DType, as_dtype
+from graphc.graph.errors import DTypeError, located
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Value
+from graphc.graph.text.parser import parse
+from graphc.graph.text.printer import lossless_text
+from graphc.tracing.tensor import Tensor
 
 _SEQUENCES: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS: dict[str, Any] = {"ordered": OrderedDict, "dict": dict}

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphc.framework.variables import Persistent
-from graphc.ir import primitives as prim
-from graphc.ir.errors import ArgumentError, located
-from graphc.ir.graph import Block, Op
-from graphc.ir.program import Program
-from graphc.ops import core
-from graphc.ops.liveness import live_ops
-from graphc.ops.random_bits import RNG_STATE, next_key, random_bits
-from graphc.ops.replay import replay
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import current_frame, rebind
+from graphc.graph import primitives as prim
+from graphc.graph.errors import ArgumentError, located
+from graphc.graph.graph import Program
+from graphc.graph.liveness import live_ops
+from graphc.graph.nodes import Block, Op
+from graphc.tracing import core
+from graphc.tracing.bind import current_frame, rebind
+from graphc.tracing.random_bits import RNG_STATE, next_key, random_bits
+from graphc.tracing.replay import replay
+from graphc.tracing.tensor import Tensor
 
 
 def recipe_for(tensor: Tensor) -> Callable[[], Tensor]:

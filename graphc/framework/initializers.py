@@ -9,18 +9,18 @@ import numpy as np
 
 from graphc.framework.buffers import recipe_for
 from graphc.framework.variables import Persistent
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.ir.graph import Value
-from graphc.ops import core
-from graphc.ops.arithmetic import maximum, minimum, sign
-from graphc.ops.composite import composite
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.nodes import Value
 from graphc.ops.math import standard_normal, uniform
-from graphc.ops.mode import using
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
-from graphc.ops.views import assign
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum, sign
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.mode import using
+from graphc.tracing.tensor import Tensor
+from graphc.tracing.views import assign
 
 Sizes = tuple[int, ...]
 

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 from graphc.framework.initializers import Constant, Initializer, XavierUniform
 from graphc.framework.variables import Parameter
-from graphc.ir.dtypes import DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.types import TensorType
+from graphc.graph.dtypes import DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.types import TensorType
 from graphc.ops.api import as_int
-from graphc.ops.mode import mode
+from graphc.tracing.mode import mode
 from graphc.utils import unique_name
 
 Attr: TypeAlias = "ParamAttr | Initializer | str | bool | None"

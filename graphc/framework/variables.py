@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from graphc.ir.dtypes import Array, DType
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.graph import Value
-from graphc.ir.program import Program
-from graphc.ir.types import TensorType
-from graphc.ops import core
-from graphc.ops.mode import mode, using
-from graphc.ops.state import create_variable
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import eagerly, rebind, recording
-from graphc.ops.views import assign
+from graphc.framework.state import create_variable
+from graphc.graph.dtypes import Array, DType
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Value
+from graphc.graph.types import TensorType
+from graphc.tracing import core
+from graphc.tracing.bind import eagerly, rebind, recording
+from graphc.tracing.mode import mode, using
+from graphc.tracing.tensor import Tensor
+from graphc.tracing.views import assign
 from graphc.utils import unique_name
 
 if TYPE_CHECKING:
-    from graphc.static.scope import Scope
+    from graphc.framework.scope import Scope
 
 
 def _global_scope() -> Scope:
-    from graphc.static.scope import global_scope  # That package imports this one.
+    from graphc.framework.scope import global_scope  # That package imports this one.
 
     return global_scope()
 

@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from graphc.ir.errors import ArgumentError, ShapeError, UnsupportedError, located
+from graphc.graph.errors import ArgumentError, ShapeError, UnsupportedError, located
 from graphc.ops.math import randperm
-from graphc.ops.tracing import eagerly
+from graphc.tracing.bind import eagerly
 
 Sample = TypeVar("Sample")
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sized
 
 import numpy as np
 
+from graphc.graph.errors import ArgumentError, located
 from graphc.io.samplers import BatchSampler, require_positive
-from graphc.ir.errors import ArgumentError, located
-from graphc.ops.world import rank_and_size
+from graphc.tracing.world import rank_and_size
 
 
 class DistributedBatchSampler(BatchSampler):

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.nodes import Value
 from graphc.io.datasets import IterableDataset, TensorDataset
 from graphc.io.samplers import BatchSampler, RandomSampler, SequenceSampler, in_groups, require_positive
 from graphc.io.workers import EXHAUSTED, Task, WorkerInfo, prefetched
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.graph import Value
-from graphc.ops.mode import in_dynamic_mode
-from graphc.ops.places import require_cpu
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import eagerly
+from graphc.tracing.bind import eagerly
+from graphc.tracing.mode import in_dynamic_mode
+from graphc.tracing.places import require_cpu
+from graphc.tracing.tensor import Tensor
 
 
 def default_collate_fn(batch: Sequence[Any]) -> Any:

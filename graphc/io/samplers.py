@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from graphc.graph.errors import ArgumentError, located
 from graphc.io.datasets import IterableDataset
-from graphc.ir.errors import ArgumentError, located
 
 
 def require_positive(number: object, what: str) -> None:

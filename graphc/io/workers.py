@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from graphc.ops.tracing import eagerly
+from graphc.tracing.bind import eagerly
 
 EXHAUSTED = object()  # What a task returns once its worker's stream has ended.
 

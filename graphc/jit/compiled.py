@@ -7,22 +7,22 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import Array
-from graphc.ir.graph import Op, Value
-from graphc.ir.program import Program
-from graphc.ir.types import TensorType
-from graphc.ops import core
-from graphc.ops.backprop import tape_step
-from graphc.ops.liveness import live_ops
-from graphc.ops.mode import mode, using
-from graphc.ops.row_gradient import as_rows, from_rows
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, recording
+from graphc.framework.scope import Scope
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array
+from graphc.graph.graph import Program
+from graphc.graph.liveness import live_ops
+from graphc.graph.nodes import Op, Value
+from graphc.graph.types import TensorType
 from graphc.passes.autodiff import append_gradients
 from graphc.static.executor import Executor
 from graphc.static.program import data
-from graphc.static.scope import Scope
+from graphc.tracing import core
+from graphc.tracing.bind import apply, recording
+from graphc.tracing.mode import mode, using
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.backprop import tape_step
+from graphc.transforms.row_gradient import as_rows, from_rows
 
 # These cost nothing to do again, so the backward Program repeats them instead of receiving their results.
 _VIEWS = (prim.identity, prim.detach, prim.reshape, prim.transpose, prim.broadcast, prim.flip, prim.slice_, prim.window)

@@ -13,20 +13,20 @@ from graphc.files.disk import PathLike
 from graphc.files.objects import check_options
 from graphc.files.trees import Stored, map_leaves
 from graphc.framework.variables import Parameter, Persistent
-from graphc.ir import primitives as prim
-from graphc.ir.errors import DTypeError, ShapeError, UnsupportedError, located
-from graphc.ir.graph import Block, Op, Value
-from graphc.ir.program import Program
+from graphc.graph import primitives as prim
+from graphc.graph.errors import DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Block, Op, Value
 from graphc.jit.static_function import to_static
-from graphc.jit.tracing import trace_for_export
+from graphc.jit.trace import trace_for_export
 from graphc.nn.layer.layers import Layer
-from graphc.ops import core
-from graphc.ops.random_bits import RNG_STATE, generator
-from graphc.ops.replay import replay
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import rebind, snapshot
 from graphc.static.inference import for_inference
 from graphc.static.input_spec import InputSpec
+from graphc.tracing import core
+from graphc.tracing.bind import rebind, snapshot
+from graphc.tracing.random_bits import RNG_STATE, generator
+from graphc.tracing.replay import replay
+from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
 from graphc.utils.nests import Slot, fill
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.errors import ArgumentError, DTypeError, UnsupportedError, located, warn_at_user
-from graphc.ir.program import Program
-from graphc.jit.nests import as_key
-from graphc.jit.tracing import Trace, as_spec
+from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located, warn_at_user
+from graphc.graph.graph import Program
+from graphc.jit.keys import as_key
+from graphc.jit.trace import Trace, as_spec
 from graphc.nn.layer.layers import Layer
-from graphc.ops import core
-from graphc.ops.mode import in_dynamic_mode, mode
-from graphc.ops.tensor import Tensor
 from graphc.static.input_spec import InputSpec
+from graphc.tracing import core
+from graphc.tracing.mode import in_dynamic_mode, mode
+from graphc.tracing.tensor import Tensor
 from graphc.utils.nests import Slot, extract, fill, parts_of
 
 MAX_TRACES = 64  # For each function, so that an argument that changes in every call cannot fill the memory.

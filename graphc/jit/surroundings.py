@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import TypeAlias
 
-from graphc.ir.graph import SERIALS
+from graphc.graph.nodes import SERIALS
 from graphc.nn.layer.layers import Layer
-from graphc.ops.tensor import Tensor
+from graphc.tracing.tensor import Tensor
 
 Table: TypeAlias = "dict[str, Tensor | None]"
 Place: TypeAlias = "tuple[Table, str]"  # Where a Layer keeps a tensor.

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, located
-from graphc.ops import core
-from graphc.ops.arithmetic import maximum, minimum, select
-from graphc.ops.composite import composite
-from graphc.ops.mode import using
-from graphc.ops.row_gradient import as_rows, coalesce, map_rows
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, located
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum, select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.mode import using
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.row_gradient import as_rows, coalesce, map_rows
 
 __all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]
 

@@ -10,7 +10,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetId
 from graphc.files.disk import FileFormatError
 from graphc.onnx.operators import CONVERTERS
 from graphc.onnx.tensors import code_of, element_name, has_dtype
-from graphc.ops.tensor import Tensor
+from graphc.tracing.tensor import Tensor
 
 OLDEST_OPSET, NEWEST_OPSET = 9, 29
 

@@ -11,15 +11,15 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, defs, helper
 
 from graphc.files.disk import FileFormatError
-from graphc.ir.errors import ArgumentError, GraphcError, Location, UnsupportedError
+from graphc.graph.errors import ArgumentError, GraphcError, Location, UnsupportedError
 from graphc.onnx import definitions
 from graphc.onnx.operands import folded, is_constant
 from graphc.onnx.operators import CONVERTERS
 from graphc.onnx.operators.registry import Converter
 from graphc.onnx.weights import Weights
-from graphc.ops.mode import using
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import eagerly
+from graphc.tracing.bind import eagerly
+from graphc.tracing.mode import using
+from graphc.tracing.tensor import Tensor
 
 _MAX_FOLDED = 1024  # Elements. Larger constants are left to the compiler, which may never need to store them.
 

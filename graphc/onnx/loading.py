@@ -11,20 +11,20 @@ from onnx import GraphProto, ModelProto, ValueInfoProto, load_model_from_string
 
 from graphc.files import disk
 from graphc.files.disk import FileFormatError, PathLike
-from graphc.ir import primitives as prim
-from graphc.ir.errors import DTypeError, UnsupportedError, located, user_location
-from graphc.ir.program import Program
-from graphc.ir.sizes import Size
-from graphc.ir.types import TensorType
+from graphc.framework.scope import global_scope
+from graphc.graph import primitives as prim
+from graphc.graph.errors import DTypeError, UnsupportedError, located, user_location
+from graphc.graph.graph import Program
+from graphc.graph.liveness import live_ops
+from graphc.graph.sizes import Size
+from graphc.graph.types import TensorType
 from graphc.onnx import definitions
 from graphc.onnx.graphs import Namespace
 from graphc.onnx.tensors import dtype_of
 from graphc.onnx.weights import Weights
-from graphc.ops.liveness import live_ops
-from graphc.ops.mode import using
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, recording
-from graphc.static.scope import global_scope
+from graphc.tracing.bind import apply, recording
+from graphc.tracing.mode import using
+from graphc.tracing.tensor import Tensor
 
 _NAMING = threading.Lock()  # Held from the choice of parameters' names until the Scope has them.
 

@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ShapeError, UnsupportedError, located
-from graphc.ir.graph import Value
-from graphc.ir.sizes import Size, max_size
-from graphc.ops import core
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ShapeError, UnsupportedError, located
+from graphc.graph.nodes import Value
+from graphc.graph.sizes import Size, max_size
 from graphc.ops.api import as_axes, as_axis, checked_index
-from graphc.ops.arithmetic import maximum, select
-from graphc.ops.control_flow import cond
 from graphc.ops.manipulation.arguments import Integer, as_integers, as_operand
-from graphc.ops.symbolic import as_size, symbolic_elements
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, select
+from graphc.tracing.control_flow import cond
+from graphc.tracing.symbolic import as_size, symbolic_elements
+from graphc.tracing.tensor import Tensor
 
 # An attribute in older opsets, and an input in newer ones.
 Integers = Tensor | Sequence[int]

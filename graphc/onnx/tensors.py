@@ -8,8 +8,8 @@ import onnx
 from onnx import TensorProto
 
 from graphc.files.disk import FileFormatError
-from graphc.ir.dtypes import Array, DType
-from graphc.ir.errors import UnsupportedError, located
+from graphc.graph.dtypes import Array, DType
+from graphc.graph.errors import UnsupportedError, located
 
 _DTYPES: dict[int, DType] = {TensorProto.FLOAT: DType.float32, TensorProto.DOUBLE: DType.float64} | {
     code: DType[name.lower()] for name, code in TensorProto.DataType.items() if name.lower() in DType.__members__

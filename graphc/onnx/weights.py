@@ -6,13 +6,13 @@ import itertools
 
 from onnx import TensorProto
 
-from graphc.ir.graph import Value
-from graphc.ir.program import Program
-from graphc.ir.types import TensorType
+from graphc.framework.scope import Scope
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Value
+from graphc.graph.types import TensorType
 from graphc.onnx.tensors import dtype_of, read_array
-from graphc.ops.random_bits import RNG_STATE
-from graphc.ops.tensor import Tensor
-from graphc.static.scope import Scope
+from graphc.tracing.random_bits import RNG_STATE
+from graphc.tracing.tensor import Tensor
 
 
 class Weights:

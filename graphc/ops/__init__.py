@@ -1,4 +1,1 @@
-"""`Tensor` and what can be done to one, in eager and static mode alike."""
-
-# Importing these modules fills the tables and attaches the operators that everything else relies on.
-from graphc.ops import arithmetic, collectives, control_derivatives, derivatives, interpreter  # noqa: F401
+"""The ops of the API, in eager and static mode alike."""

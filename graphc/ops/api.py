@@ -10,17 +10,17 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.ir.sizes import Size
-from graphc.ops import core
-from graphc.ops.arithmetic import select
-from graphc.ops.composite import composite
-from graphc.ops.symbolic import symbolic_elements, with_plain_sizes
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, current_frame, read
-from graphc.ops.views import assign
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.sizes import Size
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.bind import apply, current_frame, read
+from graphc.tracing.composite import composite
+from graphc.tracing.symbolic import symbolic_elements, with_plain_sizes
+from graphc.tracing.tensor import Tensor
+from graphc.tracing.views import assign
 
 P = ParamSpec("P")
 R = TypeVar("R")

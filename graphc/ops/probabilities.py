@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DTypeLike, as_dtype
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DTypeLike, as_dtype
 from graphc.ops.api import as_axis, public
-from graphc.ops.arithmetic import inexact
-from graphc.ops.composite import composite
-from graphc.ops.derivatives import Gradients
-from graphc.ops.precision import floating, widened
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import core
+from graphc.tracing.arithmetic import inexact
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.precision import floating, widened
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.derivatives import Gradients
 
 
 @public(method=True, in_place=True)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.errors import ArgumentError, ShapeError, located
-from graphc.ir.types import TensorType
-from graphc.ops import core
-from graphc.ops.mode import mode, using
-from graphc.ops.state import create_variable
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import eagerly, rebind
+from graphc.framework.state import create_variable
+from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.graph.types import TensorType
+from graphc.tracing import core
+from graphc.tracing.bind import eagerly, rebind
+from graphc.tracing.mode import mode, using
+from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
 
 MASTER = "fp32_master"  # The kind of a half-precision parameter's float32 copy.

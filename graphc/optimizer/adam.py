@@ -6,16 +6,16 @@ import math
 import numbers
 from collections.abc import Callable
 
-from graphc.ir import primitives as prim
-from graphc.ir.errors import DTypeError, located
+from graphc.graph import primitives as prim
+from graphc.graph.errors import DTypeError, located
 from graphc.nn.clip import ClipGradBase
-from graphc.ops import core
-from graphc.ops.arithmetic import maximum
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
 from graphc.optimizer.lr import LRScheduler
 from graphc.optimizer.optimizer import Optimizer, Options, Parameters, WeightDecay, require_within
 from graphc.optimizer.updates import Hyperparameter, UpdateRule, squared, working_dtype
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum
+from graphc.tracing.bind import apply
+from graphc.tracing.tensor import Tensor
 
 
 def _adam(

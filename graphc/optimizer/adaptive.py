@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from graphc.ir import primitives as prim
+from graphc.graph import primitives as prim
 from graphc.nn.clip import ClipGradBase
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
 from graphc.optimizer.lr import LRScheduler
 from graphc.optimizer.optimizer import Optimizer, Options, Parameters, WeightDecay, require_within
 from graphc.optimizer.updates import Hyperparameter, UpdateRule, squared
+from graphc.tracing.bind import apply
+from graphc.tracing.tensor import Tensor
 
 
 @UpdateRule

@@ -6,20 +6,20 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from graphc.framework.backward import frame_of
 from graphc.framework.variables import Persistent
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ShapeError, located
-from graphc.ir.graph import Op
-from graphc.ir.program import Program
-from graphc.ops import core, random_bits, world
-from graphc.ops.mode import in_dynamic_mode, mode, using
-from graphc.ops.row_gradient import as_rows
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, eagerly, recording
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ShapeError, located
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Op
 from graphc.optimizer.optimizer import Optimizer, Pairs, is_eager, recording_settings
 from graphc.passes import data_parallel
-from graphc.static.backward import frame_of
+from graphc.tracing import core, random_bits, world
+from graphc.tracing.bind import apply, eagerly, recording
+from graphc.tracing.mode import in_dynamic_mode, mode, using
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.row_gradient import as_rows
 
 
 class DistributedOptimizer:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ops.tensor import Tensor
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.tracing.tensor import Tensor
 
 __all__ = [
     "CosineAnnealingDecay",

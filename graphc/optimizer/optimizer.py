@@ -6,22 +6,22 @@ import numbers
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from graphc.ir.dtypes import DType, DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, UnsupportedError, located
-from graphc.ir.graph import Op
-from graphc.ir.program import Program
-from graphc.ir.types import TensorType
+from graphc.framework.backward import append_backward, frame_of
+from graphc.framework.state import create_variable
+from graphc.graph.dtypes import DType, DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Op
+from graphc.graph.types import TensorType
 from graphc.nn.clip import ClipGradBase
-from graphc.ops import core
-from graphc.ops.mode import in_dynamic_mode, mode, using
-from graphc.ops.state import create_variable
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import Frame, current_frame, eagerly, rebind
 from graphc.optimizer.accumulators import MASTER, Accumulators
 from graphc.optimizer.lr import LRScheduler
 from graphc.optimizer.updates import Hyperparameter, round_master, working_dtype
 from graphc.regularizer import L2Decay, WeightDecayRegularizer
-from graphc.static.backward import append_backward, frame_of
+from graphc.tracing import core
+from graphc.tracing.bind import Frame, current_frame, eagerly, rebind
+from graphc.tracing.mode import in_dynamic_mode, mode, using
+from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
 
 Parameters: TypeAlias = "Iterable[Tensor] | Iterable[dict[str, Any]] | None"

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from graphc.nn.clip import ClipGradBase
-from graphc.ops import core
-from graphc.ops.row_gradient import as_rows, map_rows
-from graphc.ops.tensor import Tensor
 from graphc.optimizer.lr import LRScheduler
 from graphc.optimizer.optimizer import Optimizer, Options, Parameters, WeightDecay, require_within
 from graphc.optimizer.updates import Hyperparameter, UpdateRule, as_scalar, working_dtype, write_rows
+from graphc.tracing import core
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.row_gradient import as_rows, map_rows
 
 
 @UpdateRule

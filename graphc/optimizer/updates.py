@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.dtypes import DType
-from graphc.ir.graph import Block, Op, Value
-from graphc.ir.types import TensorType
-from graphc.ops import core
-from graphc.ops.composite import Composite, composite
-from graphc.ops.row_gradient import as_rows, merge_rows, scatter_in_place
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import REFERENCE, bind, current_frame, rebind
+from graphc.graph.dtypes import DType
+from graphc.graph.nodes import Block, Op, Value
+from graphc.graph.types import TensorType
+from graphc.tracing import core
+from graphc.tracing.bind import REFERENCE, bind, current_frame, rebind
+from graphc.tracing.composite import Composite, composite
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.row_gradient import as_rows, merge_rows, scatter_in_place
 
 Hyperparameter = Tensor | float
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from graphc.ir.dtypes import DType, DTypeLike, as_dtype
-from graphc.ir.errors import UnsupportedError, located
-from graphc.ops import core
+from graphc.graph.dtypes import DType, DTypeLike, as_dtype
+from graphc.graph.errors import UnsupportedError, located
 from graphc.ops.api import as_axes
-from graphc.ops.tensor import Tensor
 from graphc.sparse.entries import Entries, aligned
 from graphc.sparse.tensor import SparseTensor, named, require_same_shape, require_sparse
+from graphc.tracing import core
+from graphc.tracing.tensor import Tensor
 
 
 def _on_union(combine: Callable[[Tensor, Tensor], Tensor], x: SparseTensor, y: SparseTensor) -> SparseTensor:

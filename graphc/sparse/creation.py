@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.dtypes import DType, DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import Shape, Size, product
-from graphc.ops import core
-from graphc.ops.arithmetic import maximum, select
+from graphc.graph.dtypes import DType, DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import Shape, Size, product
 from graphc.ops.manipulation.arguments import with_shape
 from graphc.ops.math import to_tensor
-from graphc.ops.places import require_cpu
-from graphc.ops.symbolic import as_shape, as_size
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import current_frame
 from graphc.sparse.tensor import CooTensor, CsrTensor, SparseTensor, require_csr_rank
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, select
+from graphc.tracing.bind import current_frame
+from graphc.tracing.places import require_cpu
+from graphc.tracing.symbolic import as_shape, as_size
+from graphc.tracing.tensor import Tensor
 
 
 def _as_index(given: Any, rank: int, what: str) -> Tensor:

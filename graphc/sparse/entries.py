@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Shape, Size, product
-from graphc.ops import core
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Shape, Size, product
 from graphc.ops.manipulation.counting import group_equal
 from graphc.ops.manipulation.joining import stack
 from graphc.ops.manipulation.positions import ravel_index, true_positions, unravel_index
 from graphc.ops.manipulation.scattering import combine_at
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.tensor import Tensor
 
 
 def add_up(values: Tensor, indices: Sequence[Tensor], leading: Sequence[Size]) -> Tensor:

@@ -7,9 +7,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from graphc.ir.errors import UnsupportedError, located
-from graphc.ir.sizes import product
-from graphc.ops import core
+from graphc.graph.errors import UnsupportedError, located
+from graphc.graph.sizes import product
 from graphc.ops.manipulation.arguments import as_operand
 from graphc.ops.manipulation.axes import as_permutation
 from graphc.ops.manipulation.indexing import slice_key
@@ -18,6 +17,7 @@ from graphc.ops.manipulation.reshaping import resolve_shape
 from graphc.ops.manipulation.spans import Span, resolve_slice
 from graphc.sparse.entries import Entries
 from graphc.sparse.tensor import CsrTensor, SparseTensor, named, require_sparse
+from graphc.tracing import core
 
 
 def coalesce(x: SparseTensor, name: str | None = None) -> SparseTensor:

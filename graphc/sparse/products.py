@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import DTypeError, ShapeError, located
-from graphc.ops import core
-from graphc.ops.arithmetic import promote
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import DTypeError, ShapeError, located
 from graphc.ops.manipulation.arguments import with_shape
 from graphc.ops.manipulation.axes import matrix_transpose
 from graphc.ops.manipulation.ordering import searchsorted
 from graphc.ops.manipulation.positions import ravel_index, run_numbers
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
 from graphc.sparse.entries import Entries, add_up
 from graphc.sparse.manipulation import transposed
 from graphc.sparse.tensor import SparseTensor, named, require_sparse
+from graphc.tracing import core
+from graphc.tracing.arithmetic import promote
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
 
 
 def _times_dense(x: Entries, y: Tensor) -> Tensor:

@@ -9,20 +9,20 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import Array, DType, DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.ir.sizes import Shape, Size, product
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.sizes import Shape, Size, product
 from graphc.ops.api import as_int
 from graphc.ops.manipulation.arguments import as_operand, flat, with_shape
 from graphc.ops.manipulation.joining import stack, unstack
 from graphc.ops.manipulation.positions import histogram, ravel_index, run_numbers, unravel_index
-from graphc.ops.places import CPUPlace
-from graphc.ops.symbolic import as_shape
-from graphc.ops.tensor import Tensor, UnknownSize
-from graphc.ops.tracing import apply, eagerly
 from graphc.sparse.entries import Entries, aligned
+from graphc.tracing import core
+from graphc.tracing.bind import apply, eagerly
+from graphc.tracing.places import CPUPlace
+from graphc.tracing.symbolic import as_shape
+from graphc.tracing.tensor import Tensor, UnknownSize
 
 Result = TypeVar("Result", bound="Tensor | SparseTensor")
 

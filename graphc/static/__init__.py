@@ -2,16 +2,16 @@
 
 # ruff: noqa: F403
 
-from graphc.ir.program import Program
-from graphc.ops.tensor import Tensor as Variable
+from graphc.framework.backward import append_backward, gradients
+from graphc.framework.scope import Scope, global_scope, scope_guard
+from graphc.graph.graph import Program
 from graphc.static import helpers, input_spec, io, nn
-from graphc.static.backward import append_backward, gradients
 from graphc.static.executor import Executor
 from graphc.static.helpers import *
 from graphc.static.input_spec import *
 from graphc.static.io import *
 from graphc.static.program import data, default_main_program, default_startup_program, program_guard
-from graphc.static.scope import Scope, global_scope, scope_guard
+from graphc.tracing.tensor import Tensor as Variable
 
 __all__ = [
     "Executor",

@@ -8,17 +8,17 @@ import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from graphc.ir import primitives as prim
-from graphc.ir.errors import ArgumentError, DTypeError, UnsupportedError, located
-from graphc.ir.graph import Value
-from graphc.ir.program import Program
-from graphc.ops.liveness import live_ops
-from graphc.ops.mode import mode
-from graphc.ops.places import CPUPlace, require_cpu
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import describe
+from graphc.framework.scope import Scope, current
+from graphc.graph import primitives as prim
+from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
+from graphc.graph.graph import Program
+from graphc.graph.liveness import live_ops
+from graphc.graph.nodes import Value
 from graphc.static.feeds import conform_feeds
-from graphc.static.scope import Scope, current
+from graphc.tracing.bind import describe
+from graphc.tracing.mode import mode
+from graphc.tracing.places import CPUPlace, require_cpu
+from graphc.tracing.tensor import Tensor
 
 if TYPE_CHECKING:
     from graphc.debug.compilation import Compilation
@@ -168,7 +168,7 @@ def resolve_fetch(program: Program, item: object) -> Value:
     value = program.find(name) if name is not None else program.find(item.value)  # type: ignore[union-attr]
     variable = program.variables.get(name or "")
     if value is None and variable is not None:
-        from graphc.ops.tracing import Frame
+        from graphc.tracing.bind import Frame
 
         return Frame(program, program.block).read(variable)
     if value is None:

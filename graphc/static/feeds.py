@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphc.ir.dtypes import Array, DType
-from graphc.ir.errors import ArgumentError, ShapeError, located
-from graphc.ir.sizes import Atom, as_symbol, substitute
-from graphc.ir.types import TensorType
-from graphc.ops.tensor import Tensor
+from graphc.graph.dtypes import Array, DType
+from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.graph.sizes import Atom, as_symbol, substitute
+from graphc.graph.types import TensorType
+from graphc.tracing.tensor import Tensor
 
 if TYPE_CHECKING:
     from graphc.passes.extract import Source

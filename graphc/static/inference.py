@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, located
-from graphc.ir.graph import Op, Value
-from graphc.ir.program import Program
-from graphc.ops import core
-from graphc.ops.liveness import live_ops
-from graphc.ops.random_bits import RNG_STATE
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import recording
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, located
+from graphc.graph.graph import Program
+from graphc.graph.liveness import live_ops
+from graphc.graph.nodes import Op, Value
+from graphc.tracing import core
+from graphc.tracing.bind import recording
+from graphc.tracing.random_bits import RNG_STATE
+from graphc.tracing.tensor import Tensor
 
 
 def for_inference(

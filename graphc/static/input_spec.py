@@ -6,9 +6,9 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, Self
 
-from graphc.ir.dtypes import Array, DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ops.tensor import Tensor
+from graphc.graph.dtypes import Array, DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.tracing.tensor import Tensor
 
 __all__ = ["InputSpec"]
 

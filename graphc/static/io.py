@@ -10,15 +10,7 @@ from graphc.files import pairs
 from graphc.files.disk import PathLike
 from graphc.files.objects import check_options, check_protocol
 from graphc.files.trees import Stored
-from graphc.ir.dtypes import Array
-from graphc.ir.errors import ArgumentError, DTypeError, located, warn_at_user
-from graphc.ir.program import Program
-from graphc.ops import world
-from graphc.ops.mode import mode
-from graphc.ops.random_bits import RNG_STATE
-from graphc.ops.tensor import Tensor
-from graphc.static.inference import for_inference
-from graphc.static.program_state import (
+from graphc.framework.program_state import (
     is_extra,
     kept_variables,
     listed_names,
@@ -27,7 +19,15 @@ from graphc.static.program_state import (
     set_state_dict,
     write_state,
 )
-from graphc.static.scope import global_scope
+from graphc.framework.scope import global_scope
+from graphc.graph.dtypes import Array
+from graphc.graph.errors import ArgumentError, DTypeError, located, warn_at_user
+from graphc.graph.graph import Program
+from graphc.static.inference import for_inference
+from graphc.tracing import world
+from graphc.tracing.mode import mode
+from graphc.tracing.random_bits import RNG_STATE
+from graphc.tracing.tensor import Tensor
 
 __all__ = ["load", "load_inference_model", "load_program_state", "save", "save_inference_model", "set_program_state"]
 

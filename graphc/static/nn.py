@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from graphc.framework.parameter import Attr, new_parameter
-from graphc.ir.dtypes import DType, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import product
+from graphc.graph.dtypes import DType, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import product
 from graphc.nn import functional as F
 from graphc.nn.layer.activation import activation_named
-from graphc.ops import control_flow, core
 from graphc.ops.api import as_axis
-from graphc.ops.mode import in_dynamic_mode, mode
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import snapshot
+from graphc.tracing import control_flow, core
+from graphc.tracing.bind import snapshot
+from graphc.tracing.mode import in_dynamic_mode, mode
+from graphc.tracing.tensor import Tensor
 from graphc.utils import nests, unique_name
 
 __all__ = ["case", "cond", "fc", "switch_case", "while_loop"]

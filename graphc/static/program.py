@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.ir.program import Program
-from graphc.ir.sizes import Size
-from graphc.ir.types import TensorType
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.graph import Program
+from graphc.graph.sizes import Size
+from graphc.graph.types import TensorType
 from graphc.ops.api import as_int
-from graphc.ops.mode import mode, using
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, current_frame, recording
+from graphc.tracing.bind import apply, current_frame, recording
+from graphc.tracing.mode import mode, using
+from graphc.tracing.tensor import Tensor
 
 
 def default_main_program() -> Program:

@@ -10,13 +10,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import Array
-from graphc.ir.errors import CompilerError, warn_at_user
-from graphc.ir.graph import Value
-from graphc.ir.program import Program
-from graphc.ir.sizes import Atom, substitute
-from graphc.ops import random_bits
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array
+from graphc.graph.errors import CompilerError, warn_at_user
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Value
+from graphc.graph.sizes import Atom, substitute
 from graphc.passes.extract import extract
 from graphc.passes.shape_inference import Guard
 from graphc.runtime.cache import logger
@@ -25,6 +24,7 @@ from graphc.runtime.executable import Executable
 from graphc.runtime.store import Store
 from graphc.runtime.workspace import fenced_copy
 from graphc.static.feeds import conform_feeds, feed_sizes
+from graphc.tracing import random_bits
 
 
 class Runner:

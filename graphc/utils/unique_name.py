@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from graphc.ir.errors import DTypeError, located
+from graphc.graph.errors import DTypeError, located
 
 __all__ = ["generate", "guard", "switch"]
 

@@ -6,8 +6,8 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import (
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import (
     Atom,
     Call,
     Expr,

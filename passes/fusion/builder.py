@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Shape, Size, product, stride_of, substitute
-from graphc.ir.types import TensorType
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Shape, Size, product, stride_of, substitute
+from graphc.graph.types import TensorType
 from graphc.passes.fusion import fields
 from graphc.passes.fusion.axes import (
     collapse_axes,

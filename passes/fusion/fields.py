@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import Location
-from graphc.ir.graph import OpKind
-from graphc.ir.sizes import Shape, Size, is_below, product
-from graphc.ir.types import TensorType
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import Location
+from graphc.graph.nodes import OpKind
+from graphc.graph.sizes import Shape, Size, is_below, product
+from graphc.graph.types import TensorType
 from graphc.passes.fusion import scalars
 from graphc.passes.fusion.axes import estimate, linear, row_major, unflatten
 from graphc.passes.fusion.plan import cost_of

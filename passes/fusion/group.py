@@ -11,7 +11,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 
-from graphc.ir.sizes import Size
+from graphc.graph.sizes import Size
 from graphc.passes.fusion.axes import estimate
 from graphc.passes.fusion.merge import accesses, merged, row_choices, stays_in_row
 from graphc.passes.fusion.plan import Control, Kernel, Nest, Plan, Step, is_barrier, walk

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 
-from graphc.ir.sizes import Symbol, symbols_of
+from graphc.graph.sizes import Symbol, symbols_of
 from graphc.passes.fusion.axes import offsets_of
 from graphc.passes.fusion.plan import Axis, Control, Copy, Fail, Nest, Plan, SetSizes, Step, walk
 from graphc.passes.fusion.scalars import Buffer, Lookup

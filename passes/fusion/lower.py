@@ -10,13 +10,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.graph import Block, Op, Primitive, Value
-from graphc.ir.program import Program
-from graphc.ir.sizes import Shape, Size, Symbol, as_symbol, product, symbols_of
-from graphc.ir.types import TensorType
-from graphc.ops.interpreter import neutral
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Block, Op, Primitive, Value
+from graphc.graph.sizes import Shape, Size, Symbol, as_symbol, product, symbols_of
+from graphc.graph.types import TensorType
 from graphc.passes.fusion import fields, scalars
 from graphc.passes.fusion.axes import estimate, linear, row_major
 from graphc.passes.fusion.builder import Builder, point_of, provisional_axes
@@ -26,6 +25,7 @@ from graphc.passes.fusion.products import lower_contraction
 from graphc.passes.fusion.scalars import Buffer, storage
 from graphc.passes.legalize import from_parts, to_parts
 from graphc.passes.target import Target
+from graphc.tracing.reference import neutral
 
 _CHEAP = 6  # An expression up to this cost is computed again rather than stored.
 _LARGEST_EXPRESSION = 160

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from graphc.ir.sizes import Size, ceil_div, max_size
+from graphc.graph.sizes import Size, ceil_div, max_size
 from graphc.passes.fusion.axes import estimate, may_exceed
 from graphc.passes.fusion.plan import Control, Kernel, Plan, Step, is_barrier
 from graphc.passes.fusion.scalars import Buffer

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 
-from graphc.ir.sizes import Size, floor_div, product, stride_of, symbols_of, terms_of
+from graphc.graph.sizes import Size, floor_div, product, stride_of, symbols_of, terms_of
 from graphc.passes.fusion.axes import (
     collapse_axes,
     estimate,

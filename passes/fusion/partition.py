@@ -10,7 +10,7 @@ import dataclasses
 from collections import Counter
 from typing import NamedTuple
 
-from graphc.ir.sizes import Size, Symbol, ceil_div, max_size, min_size, product, stride_of, symbols_of, total
+from graphc.graph.sizes import Size, Symbol, ceil_div, max_size, min_size, product, stride_of, symbols_of, total
 from graphc.passes.fusion.axes import estimate, outer_terms
 from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
 from graphc.passes.fusion.merge import accesses, stays_in_row

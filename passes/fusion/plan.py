@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import Location
-from graphc.ir.graph import OpKind, Primitive
-from graphc.ir.sizes import Expr, Shape, Size, Symbol, interned, product, symbols_of
-from graphc.ir.types import TensorType
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import Location
+from graphc.graph.nodes import OpKind, Primitive
+from graphc.graph.sizes import Expr, Shape, Size, Symbol, interned, product, symbols_of
+from graphc.graph.types import TensorType
 from graphc.passes.fusion.scalars import Buffer, Lookup, Scalar, in_order
 
 # Roughly the instructions that an op takes for one vector; the others take one.

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Shape, Size, atoms_of, ceil_div, product, stride_of, substitute
-from graphc.ir.types import TensorType
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Shape, Size, atoms_of, ceil_div, product, stride_of, substitute
+from graphc.graph.types import TensorType
 from graphc.passes.fusion import fields, scalars
 from graphc.passes.fusion.axes import (
     collapse_axes,

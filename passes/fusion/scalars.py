@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.dtypes import Array, DType
-from graphc.ir.graph import OpKind
-from graphc.ir.sizes import Atom, Size, Symbol, interned, substitute, symbols_of
+from graphc.graph.dtypes import Array, DType
+from graphc.graph.nodes import OpKind
+from graphc.graph.sizes import Atom, Size, Symbol, interned, substitute, symbols_of
 
 _SERIALS = itertools.count()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from graphc.ir.sizes import Size, Symbol, substitute, symbols_of
+from graphc.graph.sizes import Size, Symbol, substitute, symbols_of
 from graphc.passes.fusion.plan import Control, Copy, Fail, Kernel, Leave, Nest, Opaque, Plan, SetSizes, Step
 from graphc.passes.fusion.scalars import Buffer, Lookup, Scalar, in_order
 

@@ -13,13 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.graph import OpKind
-from graphc.ir.primitives.collectives import SENDABLE
-from graphc.ir.types import TensorType
-from graphc.ops import world
-from graphc.ops.collectives import action_of
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.nodes import OpKind
+from graphc.graph.primitives.collectives import SENDABLE
+from graphc.graph.types import TensorType
 from graphc.passes.fusion.partition import TASK_WORK
 from graphc.passes.target import Target
 from graphc.runtime import jit
@@ -28,6 +26,8 @@ from graphc.runtime.kernels.lapack import batch_offset
 from graphc.runtime.kernels.routine import ROUTINES, Call, Operand, Routine
 from graphc.runtime.llvm_emitter import emit_module
 from graphc.runtime.loopir import Val
+from graphc.tracing import world
+from graphc.tracing.collectives import action_of
 
 _HANDLES: tuple[str | DType, ...] = ("world", "rank", "in place", "sum", "max", *SENDABLE)
 _HANDLE_SYMBOL = "mpi_handle_in_job_of_"  # The number of ranks follows, so that linking checks it.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import ceil_div, floor_div, max_size, product
-from graphc.ir.types import TensorType
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import ceil_div, floor_div, max_size, product
+from graphc.graph.types import TensorType
 from graphc.passes.target import Target
 from graphc.runtime.kernels.lapack import batch_offset
 from graphc.runtime.kernels.routine import ROUTINES, Call, Operand, Routine

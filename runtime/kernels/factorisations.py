@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import max_size, min_size
-from graphc.ir.types import TensorType
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import max_size, min_size
+from graphc.graph.types import TensorType
 from graphc.passes.target import Target
 from graphc.runtime.kernels.lapack import Matrix, Space, lapack, per_matrix, trsm
 from graphc.runtime.kernels.routine import ROUTINES, Routine

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Size, ceil_div, max_size, product
-from graphc.ir.types import TensorType
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Size, ceil_div, max_size, product
+from graphc.graph.types import TensorType
 from graphc.passes.target import CACHE_LINE
 from graphc.runtime import jit
 from graphc.runtime.kernels.routine import Call, Operand, Routine

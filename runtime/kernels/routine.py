@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from graphc.ir.graph import OpKind
-from graphc.ir.sizes import Size
+from graphc.graph.nodes import OpKind
+from graphc.graph.sizes import Size
 from graphc.runtime.loopir import Val
 
 

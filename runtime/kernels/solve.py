@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from graphc.ir.sizes import ceil_div, product
-from graphc.ir.types import TensorType
+from graphc.graph.sizes import ceil_div, product
+from graphc.graph.types import TensorType
 from graphc.passes.target import Target
 from graphc.runtime.kernels.lapack import batch_offset
 from graphc.runtime.kernels.routine import Call, Operand, Routine

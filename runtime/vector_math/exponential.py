@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from graphc.ir.dtypes import DType
+from graphc.graph.dtypes import DType
 from graphc.runtime.loopir import Val, const, fma, intrinsic, maximum, minimum, select
 from graphc.runtime.vector_math.coefficients import ERF, ERF_SLOPE, EXP, EXPM1, LOG_ERFC
 from graphc.runtime.vector_math.floats import bits, format_of, from_bits, ln2_pieces, polynomial, with_sign_of

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from graphc.ir.dtypes import DType
+from graphc.graph.dtypes import DType
 from graphc.runtime.loopir import Val, const, current_module, fma
 
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from graphc.ir.dtypes import DType
+from graphc.graph.dtypes import DType
 from graphc.runtime.loopir import Val, const, fma, intrinsic, select
 from graphc.runtime.vector_math.coefficients import LOG, LOG_TAIL
 from graphc.runtime.vector_math.exponential import exp, exp_of_sum

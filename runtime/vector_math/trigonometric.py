@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from graphc.ir.dtypes import DType
+from graphc.graph.dtypes import DType
 from graphc.runtime.loopir import (
     Type,
     Val,

@@ -12,7 +12,7 @@ import pytest
 
 import graphc
 from graphc import static
-from graphc.ir.layout import lay_out
+from graphc.debug.layout import lay_out
 
 ODD_NAME = "</script><b>&amp;\"'{{js}}\x01"
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)

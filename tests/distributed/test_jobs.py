@@ -72,7 +72,7 @@ def test_dropout_differs_by_rank_and_resumes(tmp_path):
 @pytest.mark.parametrize(
     ("scenario", "message"),
     [
-        ("bad_index", "rank 1 of 2 ends the job: graphc.ir.errors.OutOfRangeError"),
+        ("bad_index", "rank 1 of 2 ends the job: graphc.graph.errors.OutOfRangeError"),
         ("early_exit", "rank 1: exit"),
         ("killed", "signal 9"),
     ],

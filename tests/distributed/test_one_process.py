@@ -10,10 +10,10 @@ import graphc
 from graphc import distributed as dist
 from graphc import static
 from graphc.distributed import fleet
+from graphc.graph import primitives as prim
 from graphc.io import DistributedBatchSampler
-from graphc.ir import primitives as prim
-from graphc.ops.tracing import apply, bind
 from graphc.passes import data_parallel
+from graphc.tracing.bind import apply, bind
 
 
 def errors_of(script):

@@ -6,7 +6,7 @@ from ir.samples import FEED, built
 
 import graphc
 from graphc import nn, static
-from graphc.ops import core
+from graphc.tracing import core
 
 
 def classifier():

@@ -12,9 +12,9 @@ from harness import assert_close
 
 import graphc
 from graphc import ir, static
-from graphc.ir.graph import OpKind
-from graphc.ops.composite import Composite
-from graphc.ops.interpreter import interpret
+from graphc.graph.nodes import OpKind
+from graphc.tracing.composite import Composite
+from graphc.tracing.reference import interpret
 
 FILES = Path(__file__).parent / "version1"
 TEXT = (FILES / "composites.ir").read_text()

@@ -6,7 +6,7 @@ from harness import assert_close, build, normal, run_compiled, run_eagerly
 
 import graphc
 from graphc import nn, static
-from graphc.ir.sizes import symbol
+from graphc.graph.sizes import symbol
 from graphc.nn import functional as F
 from graphc.passes.extract import extract
 from graphc.passes.fusion.memory import assign_slots

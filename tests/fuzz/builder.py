@@ -6,15 +6,15 @@ import random
 import numpy as np
 
 from fuzz.case import random_array
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.graph import Value
-from graphc.ir.program import Program
-from graphc.ir.sizes import as_symbol, substitute, symbols_of
-from graphc.ir.types import TensorType
-from graphc.ops import core
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, recording
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Value
+from graphc.graph.sizes import as_symbol, substitute, symbols_of
+from graphc.graph.types import TensorType
+from graphc.tracing import core
+from graphc.tracing.bind import apply, recording
+from graphc.tracing.tensor import Tensor
 
 RUNS = 3
 MOST_ELEMENTS = 150_000

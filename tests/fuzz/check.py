@@ -8,8 +8,8 @@ import numpy as np
 from fuzz.oracle import noisy_outcomes, outcome, wrong_elements
 from fuzz.settings import Setting
 from graphc import static
+from graphc.graph.errors import GraphcError
 from graphc.ir import verify
-from graphc.ir.errors import GraphcError
 from graphc.passes.dead_code import remove_dead_code
 from graphc.passes.pipeline import PIPELINE
 from graphc.runtime import support

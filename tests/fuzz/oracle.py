@@ -11,10 +11,10 @@ import itertools
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ops.interpreter import interpret
-from graphc.ops.tracing import REFERENCE
+from graphc.graph import primitives as prim
 from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
+from graphc.tracing.bind import REFERENCE
+from graphc.tracing.reference import interpret
 
 APPROXIMATE = [prim.exp, prim.expm1, prim.log, prim.log1p, prim.sin, prim.cos, prim.tanh, prim.erf, prim.pow_]
 APPROXIMATE += [prim.atan2]

@@ -1,10 +1,10 @@
 """Making a failing case smaller, one edit at a time."""
 
 from fuzz.steps import pruned
-from graphc.ir import primitives as prim
-from graphc.ir.primitives.sources import INDEX
-from graphc.ir.sizes import as_symbol
-from graphc.ir.types import symbols_in
+from graphc.graph import primitives as prim
+from graphc.graph.primitives.sources import INDEX
+from graphc.graph.sizes import as_symbol
+from graphc.graph.types import symbols_in
 
 
 def _edited(case, edit, *arguments):

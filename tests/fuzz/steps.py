@@ -4,14 +4,14 @@ import contextlib
 
 from fuzz.builder import MOST_ELEMENTS, Builder, Unfit, require
 from fuzz.case import Case
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ShapeError, UnsupportedError
-from graphc.ir.sizes import ceil_div, max_size, min_size, symbols_of
-from graphc.ops import control_flow, core
-from graphc.ops.backprop import backpropagate
-from graphc.ops.liveness import live_ops
-from graphc.ops.tracing import apply, bind, read, rebind, recording, snapshot
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ShapeError, UnsupportedError
+from graphc.graph.liveness import live_ops
+from graphc.graph.sizes import ceil_div, max_size, min_size, symbols_of
+from graphc.tracing import control_flow, core
+from graphc.tracing.bind import apply, bind, read, rebind, recording, snapshot
+from graphc.transforms.backprop import backpropagate
 
 UNARY = {prim.identity: "biufc", prim.detach: "biufc", prim.neg: "iufc", prim.abs_: "iufc", prim.not_: "biu"}
 UNARY |= dict.fromkeys([prim.floor, prim.round_, prim.erf], "f") | dict.fromkeys([prim.real, prim.imag], "c")

@@ -8,9 +8,9 @@ from fuzz.check import Mismatch, check
 from fuzz.settings import Setting, settings_for
 from fuzz.shrink import shrink
 from fuzz.steps import generate
+from graphc.graph import primitives as prim
 from graphc.ir import parse
-from graphc.ir import primitives as prim
-from graphc.ops.tracing import REFERENCE
+from graphc.tracing.bind import REFERENCE
 
 
 @settings(max_examples=10, derandomize=True, deadline=None, database=None, phases=["generate"])

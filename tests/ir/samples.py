@@ -4,7 +4,7 @@ import numpy as np
 
 import graphc
 from graphc import nn, static
-from graphc.ops.mode import using
+from graphc.tracing.mode import using
 
 
 def built(function):

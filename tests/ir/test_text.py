@@ -7,7 +7,7 @@ from ir.samples import SAMPLES, built, feed_for, training
 
 import graphc
 from graphc import ir, static
-from graphc.ir.printer import fingerprint, print_program
+from graphc.graph.text.printer import fingerprint, print_program
 
 SMALL = """\
 program:
@@ -59,13 +59,15 @@ def test_constants_keep_every_bit(dtype, count):
     if dtype.is_inexact and count > 8:
         array[:5] = [np.nan, -np.nan, -0.0, np.inf, -np.inf]
         array[5:6].view(np.uint8)[:] = 255  # A NaN with a payload.
-    main, _, _ = built(lambda: graphc.ops.tracing.read(graphc.ops.core.constant(array)))
+    main, _, _ = built(lambda: graphc.tracing.bind.read(graphc.tracing.core.constant(array)))
     parsed = ir.parse(main.to_text()).block.ops[0].attrs["value"]
     assert (parsed.dtype, parsed.shape, parsed.tobytes()) == (array.dtype, array.shape, array.tobytes())
 
 
 def test_large_constant_is_summarised_and_refused_by_name():
-    main, _, _ = built(lambda: static.data("x", [1000]) + graphc.ops.core.constant(np.arange(1000, dtype="float32")))
+    main, _, _ = built(
+        lambda: static.data("x", [1000]) + graphc.tracing.core.constant(np.arange(1000, dtype="float32"))
+    )
     assert len(str(main)) < 200
     with pytest.raises(ir.ParseError, match=r"the constant %0 is summarised.*to_text"):
         ir.parse(str(main))

@@ -9,7 +9,7 @@ import graphc
 from graphc import static
 from graphc.nn import functional as F
 from graphc.nn.functional.input import embedding_renorm_
-from graphc.ops.row_gradient import as_rows
+from graphc.transforms.row_gradient import as_rows
 
 ACTIVATIONS = [
     (F.relu, lambda x: np.maximum(x, 0)),

@@ -6,7 +6,7 @@ import pytest
 from harness import assert_close, build, check_gradient, check_op, normal, run_compiled, run_eagerly
 
 import graphc
-from graphc.ops import core
+from graphc.tracing import core
 
 X = normal(4, 5, 6, dtype="float64")
 K = np.s_

@@ -3,8 +3,8 @@ import pytest
 from harness import assert_close, build, check_gradient, check_op, normal, run_compiled, run_eagerly
 
 from graphc import linalg, static
-from graphc.ops import core
-from graphc.ops.linalg.matrices import adjoint, as_row, hermitian_part
+from graphc.tracing import core
+from graphc.tracing.matrices import adjoint, as_row, hermitian_part
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
 DOUBLES = ["float64", "complex128"]

@@ -3,7 +3,7 @@ import pytest
 from harness import assert_close, build, check_gradient, check_op, normal, run_compiled, run_eagerly
 
 import graphc as g
-from graphc.ops import core
+from graphc.tracing import core
 
 X = normal(4, 6, 2, dtype="float64")
 IDS = np.array([3, 0, 3, -3])

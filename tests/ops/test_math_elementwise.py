@@ -3,7 +3,7 @@ import pytest
 from harness import check_gradient, check_op, normal, run_compiled, run_eagerly
 
 import graphc
-from graphc.ops.tracing import eagerly
+from graphc.tracing.bind import eagerly
 
 INF, NAN = np.inf, np.nan
 

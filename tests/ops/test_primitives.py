@@ -5,11 +5,11 @@ import pytest
 import scipy.special
 from harness import check_gradient, check_op, normal
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ops import control_flow, core
-from graphc.ops.arithmetic import maximum, minimum, select
-from graphc.ops.tracing import apply, rebind
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.tracing import control_flow, core
+from graphc.tracing.arithmetic import maximum, minimum, select
+from graphc.tracing.bind import apply, rebind
 
 
 def wide(*shape, seed=0):

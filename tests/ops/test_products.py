@@ -3,7 +3,7 @@ import pytest
 from harness import build, check_gradient, check_op, normal, run_compiled, run_eagerly
 
 import graphc
-from graphc.ir import primitives as prim
+from graphc.graph import primitives as prim
 
 MATMUL_SHAPES = [
     ((4,), (4,)),

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 from harness import build, normal
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.graph import Value
-from graphc.ops import core
-from graphc.ops.arithmetic import select
-from graphc.ops.control_flow import cond, while_loop
-from graphc.ops.interpreter import interpret
-from graphc.ops.liveness import live_ops
-from graphc.ops.tracing import apply
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.liveness import live_ops
+from graphc.graph.nodes import Value
 from graphc.passes.legalize import from_parts, legalize, to_parts
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.bind import apply
+from graphc.tracing.control_flow import cond, while_loop
+from graphc.tracing.reference import interpret
 
 BOUNDARIES = {prim.data, prim.constant, prim.cond, prim.while_}
 MOVES = {prim.select, prim.reshape, prim.transpose, prim.slice_, prim.pad, prim.concat, prim.gather, prim.identity}

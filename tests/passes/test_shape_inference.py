@@ -1,8 +1,8 @@
 import pytest
 from pass_checks import check_pass, program_of
 
-from graphc.ir.errors import ShapeError
-from graphc.ir.sizes import as_symbol, symbol
+from graphc.graph.errors import ShapeError
+from graphc.graph.sizes import as_symbol, symbol
 from graphc.passes.shape_inference import infer_shapes
 
 SUM = """

@@ -1,15 +1,15 @@
 """Every primitive is in every table, or is listed here as handled elsewhere."""
 
-from graphc.ir import primitives as prim
-from graphc.ir.graph import OpKind, Primitive
-from graphc.ops.backprop import VJP
-from graphc.ops.replay import _EAGER_CONTROL
-from graphc.ops.tracing import REFERENCE
+from graphc.graph import primitives as prim
+from graphc.graph.nodes import OpKind, Primitive
 from graphc.passes.fusion.fields import VIEWS
 from graphc.passes.fusion.lower import _BlockLowering
 from graphc.passes.legalize_complex import from_parts, to_parts
 from graphc.runtime.kernels.routine import ROUTINES
 from graphc.runtime.lowering import LOWERINGS
+from graphc.tracing.bind import REFERENCE
+from graphc.tracing.replay import _EAGER_CONTROL
+from graphc.transforms.backprop import VJP
 
 PRIMITIVES = {getattr(prim, name) for name in prim.__all__}
 

@@ -6,7 +6,7 @@ from harness import normal, run_compiled, run_eagerly
 
 import graphc
 from graphc import static
-from graphc.ir.dtypes import DType
+from graphc.graph.dtypes import DType
 from graphc.linalg import norm
 from graphc.nn import functional
 

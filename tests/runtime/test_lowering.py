@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from native import compile_native
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType, as_dtype
-from graphc.ir.graph import Primitive
-from graphc.ops.tracing import REFERENCE
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType, as_dtype
+from graphc.graph.nodes import Primitive
 from graphc.runtime.loopir import const, load, loop, store
 from graphc.runtime.lowering import LOWERINGS
+from graphc.tracing.bind import REFERENCE
 
 DTYPES = ["bool", "uint8", "int8", "int32", "uint64", "int64", "float32", "float64"]
 ORDERING = [prim.max_, prim.min_, prim.eq, prim.lt, prim.le]

@@ -6,9 +6,9 @@ import pytest
 
 import graphc
 from graphc import static
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import GraphcError
-from graphc.ir.types import Constraints, TensorType
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import GraphcError
+from graphc.graph.types import Constraints, TensorType
 from graphc.passes.extract import extract
 from graphc.passes.target import Target
 from graphc.runtime import jit

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from harness import assert_close, normal, run_compiled, run_eagerly
 
-from graphc.ir import primitives as prim
-from graphc.ops import core
-from graphc.ops.linalg.matrices import identity_like, transposed
-from graphc.ops.tracing import bind
+from graphc.graph import primitives as prim
+from graphc.tracing import core
+from graphc.tracing.bind import bind
+from graphc.tracing.matrices import identity_like, transposed
 
 
 def check(function, *arrays, unknown=()):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from native import compile_native
 
-from graphc.ir import primitives as prim
-from graphc.ir.sizes import as_symbol, substitute, symbol
-from graphc.ir.types import TensorType
+from graphc.graph import primitives as prim
+from graphc.graph.sizes import as_symbol, substitute, symbol
+from graphc.graph.types import TensorType
 from graphc.runtime import jit
 from graphc.runtime.kernels.routine import ROUTINES, Call, Operand
 from graphc.runtime.loopir import Var, lift, loop

@@ -7,9 +7,9 @@ from harness import assert_close, normal
 import graphc
 from graphc import nn, static
 from graphc.jit import to_static
-from graphc.jit.tracing import trace_for_export
-from graphc.ops.row_gradient import as_rows
+from graphc.jit.trace import trace_for_export
 from graphc.static import InputSpec
+from graphc.transforms.row_gradient import as_rows
 from graphc.utils.nests import fill
 
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 
-from graphc.ir import primitives as prim
+from graphc.graph import primitives as prim
 from graphc.nn.functional.support import as_float, one_of
-from graphc.ops import core
 from graphc.ops.api import public
-from graphc.ops.arithmetic import maximum, minimum, select
-from graphc.ops.composite import composite
-from graphc.ops.derivatives import Gradients
-from graphc.ops.precision import floating, widened
 from graphc.ops.probabilities import sigmoid
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
-from graphc.ops.views import assign
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum, select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.precision import floating, widened
+from graphc.tracing.tensor import Tensor
+from graphc.tracing.views import assign
+from graphc.transforms.derivatives import Gradients
 
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 

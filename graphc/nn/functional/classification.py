@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import math
 
-from graphc.ir import primitives as prim
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import Shape, Size
+from graphc.graph import primitives as prim
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import Shape, Size
 from graphc.nn.functional.loss import REDUCTIONS, reduced
 from graphc.nn.functional.support import along, as_float, one_of, shaped
-from graphc.ops import core
 from graphc.ops.api import as_axis, as_int, checked_index, public
-from graphc.ops.arithmetic import select
-from graphc.ops.composite import composite
-from graphc.ops.derivatives import Gradients
-from graphc.ops.precision import floating, widened
 from graphc.ops.probabilities import log_softmax, shifted_exponentials, softmax
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.precision import floating, widened
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.derivatives import Gradients
 
 
 def _resized(x: Tensor, axis: int, *size: Size) -> Shape:

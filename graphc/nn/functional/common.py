@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import math
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, ShapeError, UnsupportedError, located
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, ShapeError, UnsupportedError, located
 from graphc.nn.functional.support import as_float, one_of, shaped
-from graphc.ops import core
 from graphc.ops.api import as_axes, public
-from graphc.ops.arithmetic import select
-from graphc.ops.composite import composite
-from graphc.ops.derivatives import Gradients
-from graphc.ops.precision import floating, widen, widened
 from graphc.ops.probabilities import softmax
-from graphc.ops.random_bits import next_key, random_unit
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
-from graphc.ops.views import assign
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.precision import floating, widen, widened
+from graphc.tracing.random_bits import next_key, random_unit
+from graphc.tracing.tensor import Tensor
+from graphc.tracing.views import assign
+from graphc.transforms.derivatives import Gradients
 
 
 @public()

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypedDict, Unpack
 
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.ir.sizes import Shape, Size
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.sizes import Shape, Size
 from graphc.nn.functional.support import along, at_most, require_rank, shaped
 from graphc.nn.functional.windows import (
     Ints,
@@ -26,12 +26,12 @@ from graphc.nn.functional.windows import (
     spatial_sizes,
     windows,
 )
-from graphc.ops import core
 from graphc.ops.api import as_int, public
-from graphc.ops.composite import composite
-from graphc.ops.derivatives import Gradients
-from graphc.ops.precision import floating
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.composite import composite
+from graphc.tracing.precision import floating
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.derivatives import Gradients
 
 
 class Geometry(TypedDict):

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, located
-from graphc.ir.sizes import Size, is_nonnegative
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, located
+from graphc.graph.sizes import Size, is_nonnegative
 from graphc.nn.functional.support import as_float, require_rank
-from graphc.ops import core
 from graphc.ops.api import as_int, checked_index, public
-from graphc.ops.arithmetic import maximum, select
-from graphc.ops.composite import composite
-from graphc.ops.derivatives import Gradients
 from graphc.ops.linalg import norm
-from graphc.ops.mode import using
-from graphc.ops.precision import floating, widened
-from graphc.ops.row_gradient import from_rows, scatter_in_place
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import current_frame, rebind
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, select
+from graphc.tracing.bind import current_frame, rebind
+from graphc.tracing.composite import composite
+from graphc.tracing.mode import using
+from graphc.tracing.precision import floating, widened
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.derivatives import Gradients
+from graphc.transforms.row_gradient import from_rows, scatter_in_place
 
 __all__ = ["embedding", "embedding_renorm_", "one_hot"]
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from graphc.ir import primitives as prim
-from graphc.ir.errors import ArgumentError, located
+from graphc.graph import primitives as prim
+from graphc.graph.errors import ArgumentError, located
 from graphc.nn.functional.activation import log_sigmoid
 from graphc.nn.functional.support import as_float, mean, one_of, shaped
-from graphc.ops import core
 from graphc.ops.api import public
-from graphc.ops.arithmetic import maximum, promote, select
-from graphc.ops.composite import composite
-from graphc.ops.derivatives import Gradients
-from graphc.ops.precision import floating, widen, widened
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, promote, select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.precision import floating, widen, widened
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.derivatives import Gradients
 
 REDUCTIONS = ("mean", "sum", "none")
 

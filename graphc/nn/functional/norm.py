@@ -7,20 +7,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.errors import ArgumentError, ShapeError, located
-from graphc.ir.sizes import Shape, product
+from graphc.graph import primitives as prim
+from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.graph.sizes import Shape, product
 from graphc.nn.functional.support import along, as_float, mean, one_of, shaped
-from graphc.ops import core
 from graphc.ops.api import as_axis, as_int, public
-from graphc.ops.arithmetic import maximum, promote, select
-from graphc.ops.composite import composite
-from graphc.ops.derivatives import Gradients
 from graphc.ops.linalg import norm
-from graphc.ops.precision import floating, widen, widened
-from graphc.ops.symbolic import as_shape
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, rebind
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, promote, select
+from graphc.tracing.bind import apply, rebind
+from graphc.tracing.composite import composite
+from graphc.tracing.precision import floating, widen, widened
+from graphc.tracing.symbolic import as_shape
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.derivatives import Gradients
 
 _FORMATS = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ir.errors import ArgumentError, located
-from graphc.ir.sizes import Shape, Size, max_size
+from graphc.graph.errors import ArgumentError, located
+from graphc.graph.sizes import Shape, Size, max_size
 from graphc.nn.functional.support import at_most, one_of, take
 from graphc.nn.functional.windows import embed
-from graphc.ops import core
 from graphc.ops.api import public
-from graphc.ops.arithmetic import maximum, minimum
-from graphc.ops.composite import composite
-from graphc.ops.symbolic import as_shape
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum
+from graphc.tracing.composite import composite
+from graphc.tracing.symbolic import as_shape
+from graphc.tracing.tensor import Tensor
 
 _FORMATS = {3: ("NCL", "NLC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, located
-from graphc.ir.sizes import Shape, Size, ceil_div, product
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, located
+from graphc.graph.sizes import Shape, Size, ceil_div, product
 from graphc.nn.functional.support import along, as_float, at_most, mean, require_rank, take
 from graphc.nn.functional.windows import (
     Ints,
@@ -23,13 +23,13 @@ from graphc.nn.functional.windows import (
     spatial_sizes,
     windows,
 )
-from graphc.ops import core
 from graphc.ops.api import public
-from graphc.ops.arithmetic import maximum, minimum, select
-from graphc.ops.composite import composite
-from graphc.ops.derivatives import Gradients
-from graphc.ops.precision import floating, widened
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum, select
+from graphc.tracing.composite import composite
+from graphc.tracing.precision import floating, widened
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.derivatives import Gradients
 
 _FORMATS = ("NCHW", "NHWC")
 _NO_POSITION = 2**31 - 1

@@ -10,21 +10,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import Shape, Size
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import Shape, Size
 from graphc.nn.functional.pooling import adaptive_avg_pool
 from graphc.nn.functional.support import along, as_float, at_most, one_of, take
 from graphc.nn.functional.windows import per_axis, read_sizes, spatial_axes, spatial_sizes
-from graphc.ops import core
 from graphc.ops.api import as_int, public
-from graphc.ops.arithmetic import maximum, minimum, select
-from graphc.ops.composite import composite
-from graphc.ops.precision import floating, widened
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum, select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.precision import floating, widened
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
 
 Sizes: TypeAlias = "int | Sequence[int | Tensor] | Tensor"
 Scales: TypeAlias = "float | Sequence[float] | Tensor"

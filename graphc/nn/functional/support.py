@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import Shape, Size, is_nonnegative, product
-from graphc.ops import core
-from graphc.ops.composite import composite
-from graphc.ops.tensor import Tensor
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import Shape, Size, is_nonnegative, product
+from graphc.tracing import core
+from graphc.tracing.composite import composite
+from graphc.tracing.tensor import Tensor
 
 
 def as_float(number: Any, what: str) -> float:

@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphc.ir.errors import ArgumentError, located
-from graphc.ir.sizes import Shape, Size, ceil_div, max_size
+from graphc.graph.errors import ArgumentError, located
+from graphc.graph.sizes import Shape, Size, ceil_div, max_size
 from graphc.nn.functional.support import at_most, one_of, require_rank
-from graphc.ops import core
 from graphc.ops.api import as_int
-from graphc.ops.precision import floating
-from graphc.ops.symbolic import as_shape
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.precision import floating
+from graphc.tracing.symbolic import as_shape
+from graphc.tracing.tensor import Tensor
 
 Ints: TypeAlias = "int | Sequence[int]"
 Padding: TypeAlias = "str | int | Sequence[int] | Sequence[Sequence[int]]"

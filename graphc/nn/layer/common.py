@@ -6,15 +6,15 @@ from typing import Any
 
 from graphc.framework.initializers import Assign
 from graphc.framework.parameter import Attr
-from graphc.ir.dtypes import DTypeLike
-from graphc.ir.errors import ArgumentError, ShapeError, located
+from graphc.graph.dtypes import DTypeLike
+from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.nn import functional as F
 from graphc.nn.layer.function import FunctionLayer, named
 from graphc.nn.layer.layers import Layer
-from graphc.ops import core
-from graphc.ops.arithmetic import select
-from graphc.ops.mode import get_default_dtype, mode
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.mode import get_default_dtype, mode
+from graphc.tracing.tensor import Tensor
 
 __all__ = ["Dropout", "Embedding", "Flatten", "Identity", "Linear", "Upsample"]
 

@@ -7,7 +7,7 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from typing import Any, Self
 
 from graphc.framework.variables import Parameter
-from graphc.ir.errors import ArgumentError, OutOfRangeError, located
+from graphc.graph.errors import ArgumentError, OutOfRangeError, located
 from graphc.nn.layer.layers import Layer
 
 __all__ = ["LayerDict", "LayerList", "ParameterList", "Sequential"]

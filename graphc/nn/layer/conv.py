@@ -9,12 +9,12 @@ from typing import Any, ClassVar, TypeAlias
 
 from graphc.framework.initializers import Normal
 from graphc.framework.parameter import Attr
-from graphc.ir.dtypes import DTypeLike
-from graphc.ir.errors import ArgumentError, ShapeError, located
+from graphc.graph.dtypes import DTypeLike
+from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.nn import functional as F
 from graphc.nn.layer.layers import Layer
 from graphc.ops.api import as_int
-from graphc.ops.tensor import Tensor
+from graphc.tracing.tensor import Tensor
 
 __all__ = ["Conv1D", "Conv2D", "Conv2DTranspose", "Conv3D"]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc.nn.layer.layers import Layer
-from graphc.ops.tensor import Tensor
+from graphc.tracing.tensor import Tensor
 
 
 def named(result: Tensor, name: str | None) -> Tensor:

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, Self
 from graphc.framework.initializers import Initializer
 from graphc.framework.parameter import Attr, new_parameter
 from graphc.framework.variables import Persistent
-from graphc.ir.dtypes import DType, DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, GraphcError, located, warn_at_user
+from graphc.graph.dtypes import DType, DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, GraphcError, located, warn_at_user
 from graphc.nn.layer.tree import LayerTree
-from graphc.ops import core
-from graphc.ops.places import require_cpu
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.places import require_cpu
+from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
 
 _HOOK_KEYS = itertools.count()

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from graphc.ir.errors import ArgumentError, located
+from graphc.graph.errors import ArgumentError, located
 from graphc.nn import functional as F
 from graphc.nn.layer.function import FunctionLayer
-from graphc.ops.tensor import Tensor
+from graphc.tracing.tensor import Tensor
 
 __all__ = [
     "BCELoss",

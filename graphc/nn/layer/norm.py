@@ -8,15 +8,15 @@ from typing import ClassVar
 
 from graphc.framework.initializers import Constant
 from graphc.framework.parameter import Attr, ParamAttr
-from graphc.ir.dtypes import DType, DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, ShapeError, located
+from graphc.graph.dtypes import DType, DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.nn import functional as F
 from graphc.nn.layer.activation import activation_named
 from graphc.nn.layer.function import named
 from graphc.nn.layer.layers import Layer
-from graphc.ops.mode import mode
-from graphc.ops.places import require_cpu
-from graphc.ops.tensor import Tensor
+from graphc.tracing.mode import mode
+from graphc.tracing.places import require_cpu
+from graphc.tracing.tensor import Tensor
 
 __all__ = ["BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "GroupNorm", "LayerNorm"]
 

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc.framework.parameter import Attr
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.nn import functional as F
 from graphc.nn.layer.container import LayerList
 from graphc.nn.layer.layers import Layer
 from graphc.nn.layer.rnn_cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCell
-from graphc.ops import core
-from graphc.ops.arithmetic import select
-from graphc.ops.control_flow import scan
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.control_flow import scan
+from graphc.tracing.tensor import Tensor
 from graphc.utils import nests
 
 __all__ = ["GRU", "LSTM", "RNN", "BiRNN", "SimpleRNN"]

@@ -7,15 +7,15 @@ from typing import Any
 
 from graphc.framework.initializers import Constant, Uniform
 from graphc.framework.parameter import Attr, ParamAttr
-from graphc.ir.dtypes import as_dtype
-from graphc.ir.errors import ArgumentError, ShapeError, located
+from graphc.graph.dtypes import as_dtype
+from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.nn import functional as F
 from graphc.nn.layer.activation import activation_named
 from graphc.nn.layer.layers import Layer
-from graphc.ops import core
-from graphc.ops.composite import composite
-from graphc.ops.mode import mode
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.composite import composite
+from graphc.tracing.mode import mode
+from graphc.tracing.tensor import Tensor
 from graphc.utils import nests
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]

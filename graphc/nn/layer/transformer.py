@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from graphc.framework.parameter import Attr
-from graphc.ir.errors import ArgumentError, ShapeError, located
+from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.nn import functional as F
 from graphc.nn.layer.activation import activation_named
 from graphc.nn.layer.common import Dropout, Linear
 from graphc.nn.layer.container import LayerList
 from graphc.nn.layer.layers import Layer
 from graphc.nn.layer.norm import LayerNorm
-from graphc.ops import core
 from graphc.ops.linalg import matmul
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.tensor import Tensor
 
 __all__ = ["MultiHeadAttention", "TransformerEncoder", "TransformerEncoderLayer"]
 

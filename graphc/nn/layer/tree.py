@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from graphc.framework.buffers import as_buffer, replace_buffer
 from graphc.framework.variables import Parameter
-from graphc.ir.errors import ArgumentError, DTypeError, located
-from graphc.ops.tensor import Tensor
+from graphc.graph.errors import ArgumentError, DTypeError, located
+from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
 
 if TYPE_CHECKING:

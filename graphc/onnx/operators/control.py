@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import UnsupportedError, located
-from graphc.ir.types import TensorType, symbols_in
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import UnsupportedError, located
+from graphc.graph.liveness import defined_symbols
+from graphc.graph.types import TensorType, symbols_in
 from graphc.onnx import operands
 from graphc.onnx.operators.registry import converts
-from graphc.ops import control_flow, core
 from graphc.ops.api import as_axis
-from graphc.ops.control_flow import Tensors, as_predicate, while_loop
-from graphc.ops.liveness import defined_symbols
 from graphc.ops.manipulation.arguments import as_operand, flat
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import current_frame
+from graphc.tracing import control_flow, core
+from graphc.tracing.bind import current_frame
+from graphc.tracing.control_flow import Tensors, as_predicate, while_loop
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
 
 Graph = Callable[..., Tensors]
 

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import ceil_div, max_size
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import ceil_div, max_size
 from graphc.onnx import operands
 from graphc.onnx.operands import element, scalar
 from graphc.onnx.operators.registry import converts
 from graphc.onnx.tensors import dtype_of
-from graphc.ops import core
 from graphc.ops import math as ops
 from graphc.ops.api import as_axis
-from graphc.ops.arithmetic import select
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
 
 
 @converts("Constant")

@@ -5,24 +5,25 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Size, product
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Size, product
 from graphc.nn.functional.support import along, one_of
 from graphc.onnx.operands import positive_part, scalar
 from graphc.onnx.operators.registry import converts
 from graphc.onnx.operators.resampling import blend, neighbours_of
 from graphc.onnx.operators.windows import Ints, read_kernel, read_sliding, with_bias
-from graphc.ops import core, manipulation
+from graphc.ops import manipulation
 from graphc.ops import math as ops
 from graphc.ops.api import checked_index
-from graphc.ops.arithmetic import maximum, minimum, select
-from graphc.ops.control_flow import Tensors, while_loop
 from graphc.ops.linalg import matmul
 from graphc.ops.manipulation.arguments import as_operand
 from graphc.ops.manipulation.gathering import pick_along_axis
 from graphc.ops.manipulation.positions import true_positions, unravel_index
-from graphc.ops.precision import widened
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum, select
+from graphc.tracing.control_flow import Tensors, while_loop
+from graphc.tracing.precision import widened
+from graphc.tracing.tensor import Tensor
 
 
 def _columns(boxes: Tensor) -> Tensors:

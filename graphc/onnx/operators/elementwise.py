@@ -7,20 +7,20 @@ import math
 import operator
 from collections.abc import Callable
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import UnsupportedError, located
-from graphc.ir.sizes import Call, Size, as_atom, is_nonnegative
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import UnsupportedError, located
+from graphc.graph.sizes import Call, Size, as_atom, is_nonnegative
 from graphc.nn import functional as F
 from graphc.nn.functional.support import one_of
 from graphc.onnx.operands import is_constant, known_elements, scalar
 from graphc.onnx.operators.registry import convert_each, converts
 from graphc.onnx.tensors import dtype_of
-from graphc.ops import core
 from graphc.ops import math as ops
-from graphc.ops.arithmetic import maximum, minimum, select, sign
-from graphc.ops.precision import widen, widened
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import eagerly
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum, select, sign
+from graphc.tracing.bind import eagerly
+from graphc.tracing.precision import widen, widened
+from graphc.tracing.tensor import Tensor
 
 # P(X > z) exp(z^2 / 2) in powers of t = 1 / (1 + z / 4), from the ninth to the first: a least-squares fit on [0, 14].
 # fmt: off

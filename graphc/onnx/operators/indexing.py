@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ir.dtypes import DType
+from graphc.graph.dtypes import DType
 from graphc.nn.functional.support import along, one_of
 from graphc.onnx import operands
 from graphc.onnx.operators.registry import converts
-from graphc.ops import core, manipulation
+from graphc.ops import manipulation
 from graphc.ops.api import as_axis, checked_index
-from graphc.ops.arithmetic import select
 from graphc.ops.manipulation.arguments import flat
 from graphc.ops.manipulation.gathering import coordinates, pick_along_axis, take_on_axis
 from graphc.ops.manipulation.positions import true_positions, unravel_index
-from graphc.ops.precision import widen
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import eagerly
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.bind import eagerly
+from graphc.tracing.precision import widen
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
 
 
 def _scatter(x: Tensor, updates: Tensor, indices: Sequence[Tensor], reduction: str) -> Tensor:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, UnsupportedError, located
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, UnsupportedError, located
 from graphc.nn import functional as F
 from graphc.nn.functional.support import along, mean
 from graphc.onnx.operators.registry import converts
 from graphc.onnx.tensors import dtype_of
-from graphc.ops import core
 from graphc.ops import math as ops
 from graphc.ops.api import as_axis
-from graphc.ops.arithmetic import select, widest
-from graphc.ops.precision import widen, widened
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select, widest
+from graphc.tracing.precision import widen, widened
+from graphc.tracing.tensor import Tensor
 
 
 @converts("BatchNormalization")

@@ -8,13 +8,13 @@ from typing import Any
 from graphc.nn import functional as F
 from graphc.nn.functional.support import one_of
 from graphc.onnx.operators.registry import CONVERTERS, converts
-from graphc.ops import core
 from graphc.ops.api import checked_index
-from graphc.ops.arithmetic import maximum, minimum, select
-from graphc.ops.control_flow import Tensors, scan
 from graphc.ops.linalg import matmul
-from graphc.ops.precision import widen
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum, select
+from graphc.tracing.control_flow import Tensors, scan
+from graphc.tracing.precision import widen
+from graphc.tracing.tensor import Tensor
 
 Activation = Callable[[Tensor], Tensor]
 # From the direction's number, its activations, the projected input, the recurrent weight and bias, and the states.

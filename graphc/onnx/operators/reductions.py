@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from graphc import linalg
-from graphc.ir.dtypes import DType
+from graphc.graph.dtypes import DType
 from graphc.nn.functional.support import mean, require_rank
 from graphc.onnx.operands import Integers, integers, with_axes
 from graphc.onnx.operators.registry import convert_each, converts
-from graphc.ops import core, manipulation
+from graphc.ops import manipulation
 from graphc.ops import math as ops
 from graphc.ops.api import as_axis
 from graphc.ops.linalg import einsum, matmul
-from graphc.ops.precision import widen, widened
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.precision import widen, widened
+from graphc.tracing.tensor import Tensor
 
 Reduction = Callable[[Tensor, Sequence[int]], Tensor]
 

@@ -11,8 +11,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from graphc.ir.errors import UnsupportedError, located
-from graphc.ops.tensor import Tensor
+from graphc.graph.errors import UnsupportedError, located
+from graphc.tracing.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

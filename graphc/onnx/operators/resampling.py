@@ -7,19 +7,19 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Size
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Size
 from graphc.nn.functional.support import along, one_of, shaped, take
 from graphc.onnx import operands
 from graphc.onnx.operands import element
 from graphc.onnx.operators.registry import converts
-from graphc.ops import core
 from graphc.ops import math as ops
 from graphc.ops.api import as_axis
-from graphc.ops.arithmetic import maximum, minimum, multiply, select
-from graphc.ops.precision import floating, widen
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum, multiply, select
+from graphc.tracing.precision import floating, widen
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
 
 Neighbours = list[tuple[Tensor, Tensor]]  # On one axis: the position and the weight of each.
 

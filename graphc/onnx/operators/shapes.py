@@ -5,20 +5,20 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from graphc.ir.errors import ShapeError, UnsupportedError, located
-from graphc.ir.sizes import Size, ceil_div, join, min_size, product, total
+from graphc.graph.errors import ShapeError, UnsupportedError, located
+from graphc.graph.sizes import Size, ceil_div, join, min_size, product, total
 from graphc.nn.functional.support import at_most, one_of, take
 from graphc.onnx import operands
 from graphc.onnx.operands import Integers, by_axis, integers, positive_part, with_axes
 from graphc.onnx.operators.registry import converts
-from graphc.ops import core
 from graphc.ops.api import as_axis
-from graphc.ops.arithmetic import maximum, select
 from graphc.ops.manipulation.arguments import Integer, as_operand, with_shape
 from graphc.ops.manipulation.reshaping import resolve_shape
 from graphc.ops.manipulation.spans import resolve_slice
-from graphc.ops.symbolic import as_shape
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, select
+from graphc.tracing.symbolic import as_shape
+from graphc.tracing.tensor import Tensor
 
 _TO_THE_END = 2**63 - 1
 

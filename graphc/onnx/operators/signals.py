@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import UnsupportedError, located
-from graphc.ir.sizes import Size, min_size
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import UnsupportedError, located
+from graphc.graph.sizes import Size, min_size
 from graphc.nn.functional.support import along, at_most, take
 from graphc.onnx.operands import integers, with_axes
 from graphc.onnx.operators.registry import converts
-from graphc.ops import core
 from graphc.ops import math as ops
-from graphc.ops.arithmetic import select
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
 
 
 def _transform(x: Tensor, length: Size, inverse: int, onesided: int) -> Tensor:

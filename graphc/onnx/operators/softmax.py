@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.graph import Op, Value
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.nodes import Op, Value
 from graphc.nn import functional as F
 from graphc.onnx.operators.registry import convert_each, converts
-from graphc.ops import core, manipulation
+from graphc.ops import manipulation
 from graphc.ops import math as ops
 from graphc.ops.api import as_axis
-from graphc.ops.arithmetic import maximum, select
-from graphc.ops.precision import widen, widened
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import read
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, select
+from graphc.tracing.bind import read
+from graphc.tracing.precision import widen, widened
+from graphc.tracing.tensor import Tensor
 
 
 def _rowwise(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:

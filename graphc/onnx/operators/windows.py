@@ -6,23 +6,23 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ShapeError, UnsupportedError, located
-from graphc.ir.sizes import Shape, Size, ceil_div, max_size, min_size, product
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ShapeError, UnsupportedError, located
+from graphc.graph.sizes import Shape, Size, ceil_div, max_size, min_size, product
 from graphc.nn.functional.conv import Geometry, _conv, _conv_transpose
 from graphc.nn.functional.pooling import _first_max
 from graphc.nn.functional.support import along, mean, one_of, shaped
 from graphc.nn.functional.windows import count_windows, ints_per_axis, kernel_axes, span, windows
 from graphc.onnx import operands
 from graphc.onnx.operators.registry import convert_each, converts
-from graphc.ops import core
 from graphc.ops.api import checked_index
-from graphc.ops.arithmetic import select
-from graphc.ops.interpreter import neutral
 from graphc.ops.manipulation.arguments import flat
 from graphc.ops.manipulation.positions import ravel_index, unravel_index
-from graphc.ops.precision import widened
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.precision import widened
+from graphc.tracing.reference import neutral
+from graphc.tracing.tensor import Tensor
 
 Ints = Sequence[int] | None
 

@@ -1,7 +1,5 @@
 """Products, norms and factorisations. `__all__` holds the top-level names; `graphc.linalg` lists the others."""
 
-# Importing these two fills the tables for the factorisation primitives.
-from graphc.ops.linalg import derivatives, reference  # noqa: F401
 from graphc.ops.linalg.contraction import einsum, tensordot
 from graphc.ops.linalg.decompositions import eigvalsh
 from graphc.ops.linalg.norms import _top_level_norm as norm

@@ -10,14 +10,14 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import Size, join
-from graphc.ops import core
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import Size, join
 from graphc.ops.api import as_axes, as_int, public
-from graphc.ops.arithmetic import select, widest
-from graphc.ops.composite import composite
-from graphc.ops.linalg.matrices import with_sizes
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select, widest
+from graphc.tracing.composite import composite
+from graphc.tracing.matrices import with_sizes
+from graphc.tracing.tensor import Tensor
 
 # A letter, or the negative position of a broadcast axis counted from the last of them.
 Label: TypeAlias = "str | int"

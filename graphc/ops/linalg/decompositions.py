@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, located
-from graphc.ir.graph import OpKind
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, located
+from graphc.graph.nodes import OpKind
 from graphc.ops.api import public
-from graphc.ops.arithmetic import select
-from graphc.ops.composite import composite
-from graphc.ops.derivatives import Gradients
-from graphc.ops.linalg.derivatives import orthogonal_to, ratio
-from graphc.ops.linalg.matrices import adjoint, as_column, as_matrices, as_row, hermitian_part, skew_part, times
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import bind
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.bind import bind
+from graphc.tracing.composite import composite
+from graphc.tracing.matrices import adjoint, as_column, as_matrices, as_row, hermitian_part, skew_part, times
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.derivatives import Gradients
+from graphc.transforms.linalg_derivatives import orthogonal_to, ratio
 
 
 def _factors(kind: OpKind, x: Tensor, **attrs: Any) -> list[Tensor]:

@@ -9,15 +9,16 @@ import math
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
 from graphc.ops.api import public
-from graphc.ops.arithmetic import select, sign, widest
-from graphc.ops.composite import composite
-from graphc.ops.control_flow import cond
-from graphc.ops.derivatives import Gradients
-from graphc.ops.linalg.matrices import (
+from graphc.ops.linalg.solvers import invert
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select, sign, widest
+from graphc.tracing.bind import apply, bind
+from graphc.tracing.composite import composite
+from graphc.tracing.control_flow import cond
+from graphc.tracing.matrices import (
     adjoint,
     any_in_matrix,
     as_matrices,
@@ -28,9 +29,8 @@ from graphc.ops.linalg.matrices import (
     times,
     transposed,
 )
-from graphc.ops.linalg.solvers import invert
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, bind
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.derivatives import Gradients
 
 
 def _double(x: Tensor) -> Tensor:

@@ -11,18 +11,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType, DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import is_nonnegative, product
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType, DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import is_nonnegative, product
 from graphc.ops.api import as_axes, public
-from graphc.ops.arithmetic import maximum, minimum, select, sign
-from graphc.ops.composite import composite
-from graphc.ops.derivatives import Gradients
-from graphc.ops.linalg.matrices import widened
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, bind, describe
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum, select, sign
+from graphc.tracing.bind import apply, bind, describe
+from graphc.tracing.composite import composite
+from graphc.tracing.matrices import widened
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.derivatives import Gradients
 
 Axes: TypeAlias = "int | Sequence[int] | None"
 

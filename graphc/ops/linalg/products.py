@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import join, max_size, min_size
-from graphc.ops import core
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import join, max_size, min_size
 from graphc.ops.api import as_axes, as_axis, as_int, public
-from graphc.ops.arithmetic import promote, select
-from graphc.ops.composite import composite
 from graphc.ops.linalg.contraction import Label, multiplied, stacked
-from graphc.ops.linalg.matrices import widened, with_sizes
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import describe
+from graphc.tracing import core
+from graphc.tracing.arithmetic import promote, select
+from graphc.tracing.bind import describe
+from graphc.tracing.composite import composite
+from graphc.tracing.matrices import widened, with_sizes
+from graphc.tracing.tensor import Tensor
 
 _FIRST_AXIS_OF_THREE = 9  # Paddle's way of saying that `cross` was given no axis.
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ShapeError, located
-from graphc.ir.sizes import join, product
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ShapeError, located
+from graphc.graph.sizes import join, product
 from graphc.ops.api import as_int, public
-from graphc.ops.arithmetic import promote, select
-from graphc.ops.composite import composite
-from graphc.ops.derivatives import Gradients
-from graphc.ops.linalg.matrices import (
+from graphc.tracing import core
+from graphc.tracing.arithmetic import promote, select
+from graphc.tracing.bind import apply, bind
+from graphc.tracing.composite import composite
+from graphc.tracing.matrices import (
     adjoint,
     any_in_matrix,
     as_column,
@@ -28,8 +28,8 @@ from graphc.ops.linalg.matrices import (
     transposed,
     with_sizes,
 )
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply, bind
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.derivatives import Gradients
 
 
 def _unless(failed: Tensor, x: Tensor, complaint: str) -> Tensor:

@@ -37,7 +37,7 @@ from graphc.ops.manipulation.scattering import (
     scatter_nd,
     scatter_nd_add,
 )
-from graphc.ops.tracing import rebind
+from graphc.tracing.bind import rebind
 
 index_add_ = in_place_form(index_add)
 index_fill_ = in_place_form(index_fill)

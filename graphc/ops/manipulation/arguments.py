@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphc.ir.dtypes import DType, DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import Expr, Size
-from graphc.ops import core
-from graphc.ops.symbolic import as_size, symbolic_elements
-from graphc.ops.tensor import Tensor
+from graphc.graph.dtypes import DType, DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import Expr, Size
+from graphc.tracing import core
+from graphc.tracing.symbolic import as_size, symbolic_elements
+from graphc.tracing.tensor import Tensor
 
 # An integer that may be negative: a Size where it follows from shapes and constants, else a 0-d int64 tensor.
 Integer: TypeAlias = "Size | Tensor"

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphc.ir import primitives as prim
-from graphc.ir.errors import ArgumentError, ShapeError, located
-from graphc.ir.sizes import max_size, min_size
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.graph.sizes import max_size, min_size
 from graphc.ops.api import as_axes, as_axis, as_int, public
-from graphc.ops.composite import composite
 from graphc.ops.manipulation.arguments import Op, as_integers, as_operand, call_form, flat, spread_integers
 from graphc.ops.manipulation.gathering import take_on_axis
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
-from graphc.ops.views import viewed
+from graphc.tracing import core
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.tensor import Tensor
+from graphc.tracing.views import viewed
 
 
 def as_permutation(perm: Any, rank: int) -> tuple[int, ...]:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType, DTypeLike
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import max_size, product
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType, DTypeLike
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import max_size, product
 from graphc.ops.api import as_axis, public
-from graphc.ops.arithmetic import maximum
-from graphc.ops.control_flow import scan
 from graphc.ops.manipulation.arguments import as_index_dtype, at_least_1d, flat, with_shape
 from graphc.ops.manipulation.gathering import take_on_axis
 from graphc.ops.manipulation.positions import histogram, run_starts, true_positions
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum
+from graphc.tracing.bind import apply
+from graphc.tracing.control_flow import scan
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
 
 
 def _lexical_order(keys: Tensor) -> Tensor:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ops import core
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.ops.api import as_axis, checked_index, public
-from graphc.ops.arithmetic import maximum, minimum
-from graphc.ops.composite import composite
 from graphc.ops.manipulation.arguments import Op, at_least_1d, call_form, flat, is_dim_first, with_shape
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum
+from graphc.tracing.composite import composite
+from graphc.tracing.tensor import Tensor
 
 
 def take_on_axis(x: Tensor, index: Tensor, axis: int) -> Tensor:

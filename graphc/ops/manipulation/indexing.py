@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, located
-from graphc.ir.sizes import Expr, Shape, Size
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, located
+from graphc.graph.sizes import Expr, Shape, Size
 from graphc.ops.api import as_axes, as_axis, checked_index, public
-from graphc.ops.arithmetic import select
 from graphc.ops.manipulation.arguments import as_fill, as_integer, as_integers, as_tensors, with_shape
 from graphc.ops.manipulation.positions import true_positions, unravel_index
 from graphc.ops.manipulation.repeating import common_shape
 from graphc.ops.manipulation.scattering import combine_at
 from graphc.ops.manipulation.spans import Span, resolve_slice, single
-from graphc.ops.symbolic import as_size, with_plain_sizes
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
-from graphc.ops.views import assign, viewed
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.bind import apply
+from graphc.tracing.symbolic import as_size, with_plain_sizes
+from graphc.tracing.tensor import Tensor
+from graphc.tracing.views import assign, viewed
 
 
 def _as_entry(item: Any) -> Any:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphc.ir.errors import ArgumentError, ShapeError, located
-from graphc.ir.sizes import Shape, Size, total
-from graphc.ops import core
+from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.graph.sizes import Shape, Size, total
 from graphc.ops.api import as_axis, as_int, public
-from graphc.ops.arithmetic import select
-from graphc.ops.composite import composite
 from graphc.ops.manipulation.arguments import as_integers, as_operand, as_tensors, at_least_1d, with_shape
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.composite import composite
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
 
 
 def _existing_axis(x: Tensor, axis: Any) -> int:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import DTypeError, ShapeError, located
-from graphc.ops import core
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import DTypeError, ShapeError, located
 from graphc.ops.api import public
-from graphc.ops.arithmetic import select
 from graphc.ops.manipulation.arguments import as_fill, flat
 from graphc.ops.manipulation.joining import stack
 from graphc.ops.manipulation.positions import true_positions, unravel_index
 from graphc.ops.manipulation.repeating import broadcast_tensors
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.tensor import Tensor
 
 
 @public(method=True)

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType, DTypeLike
-from graphc.ir.errors import ArgumentError, ShapeError, located
-from graphc.ir.sizes import Size
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType, DTypeLike
+from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.graph.sizes import Size
 from graphc.ops.api import as_axis, checked_index, public
-from graphc.ops.arithmetic import select, widest
-from graphc.ops.composite import composite
 from graphc.ops.manipulation.arguments import as_index_dtype, as_operand, at_least_1d, flat
 from graphc.ops.manipulation.gathering import along_axis, pick_along_axis
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select, widest
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
 
 
 class TopK(NamedTuple):

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.sizes import Size
-from graphc.ops import core
-from graphc.ops.arithmetic import select
-from graphc.ops.composite import composite
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Size
 from graphc.ops.manipulation.arguments import as_operand, flat
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
 
 
 def true_positions(mask: Tensor) -> Tensor:

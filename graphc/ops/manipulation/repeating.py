@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import Shape, Size, symbol
-from graphc.ir.types import Constraints
-from graphc.ops import core
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import Shape, Size, symbol
+from graphc.graph.types import Constraints
 from graphc.ops.api import as_axis, public
-from graphc.ops.arithmetic import select
-from graphc.ops.composite import composite
 from graphc.ops.manipulation.arguments import as_integers, as_tensors, at_least_1d, flat, spread_integers, with_shape
 from graphc.ops.manipulation.gathering import take_on_axis
 from graphc.ops.manipulation.positions import run_numbers
-from graphc.ops.symbolic import as_shape, as_size
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.composite import composite
+from graphc.tracing.symbolic import as_shape, as_size
+from graphc.tracing.tensor import Tensor
 
 
 @spread_integers

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType, as_dtype
-from graphc.ir.errors import ShapeError, UnsupportedError, located
-from graphc.ir.sizes import Size, floor_div, product
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType, as_dtype
+from graphc.graph.errors import ShapeError, UnsupportedError, located
+from graphc.graph.sizes import Size, floor_div, product
 from graphc.ops.api import as_axis, public
-from graphc.ops.arithmetic import select
 from graphc.ops.manipulation.arguments import Integer, as_integers, as_operand, at_least_1d, spread_integers
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
-from graphc.ops.views import viewed
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.bind import apply
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
+from graphc.tracing.views import viewed
 
 
 def resolve_shape(old: Sequence[Size], shape: Any) -> list[Size]:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, ShapeError, located
-from graphc.ops import core
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.ops.api import as_axis, checked_index, public
-from graphc.ops.composite import composite
-from graphc.ops.interpreter import neutral
 from graphc.ops.manipulation.arguments import Op, as_fill, at_least_1d, call_form, is_dim_first
 from graphc.ops.manipulation.gathering import along_axis, as_index_list, coordinates, corner, require_same_rank
-from graphc.ops.symbolic import as_shape
-from graphc.ops.tensor import Tensor
+from graphc.tracing import core
+from graphc.tracing.composite import composite
+from graphc.tracing.reference import neutral
+from graphc.tracing.symbolic import as_shape
+from graphc.tracing.tensor import Tensor
 
 _COMBINERS = {
     "assign": "set",

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from graphc.ir import primitives as prim
-from graphc.ir.errors import ArgumentError, OutOfRangeError, located
-from graphc.ir.sizes import Size, ceil_div, is_nonnegative, max_size, min_size
-from graphc.ops import core
-from graphc.ops.arithmetic import maximum, minimum, select
+from graphc.graph import primitives as prim
+from graphc.graph.errors import ArgumentError, OutOfRangeError, located
+from graphc.graph.sizes import Size, ceil_div, is_nonnegative, max_size, min_size
 from graphc.ops.manipulation.arguments import Integer, as_integer, as_operand
-from graphc.ops.symbolic import as_size
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, minimum, select
+from graphc.tracing.bind import apply
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
 
 _FAR = 2**61  # Beyond any size, and small enough that sums of bounds cannot overflow.
 _INT32_MAX = 2**31 - 1

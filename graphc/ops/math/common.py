@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphc.ir.dtypes import DType, DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.ir.sizes import Expr
-from graphc.ops import core
+from graphc.graph.dtypes import DType, DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.sizes import Expr
 from graphc.ops.api import public
-from graphc.ops.mode import mode
-from graphc.ops.places import require_cpu
-from graphc.ops.tensor import Tensor, UnknownSize
-from graphc.ops.tracing import read
+from graphc.tracing import core
+from graphc.tracing.bind import read
+from graphc.tracing.mode import mode
+from graphc.tracing.places import require_cpu
+from graphc.tracing.tensor import Tensor, UnknownSize
 
 Members = TypeVar("Members", bound=type[Tensor])
 

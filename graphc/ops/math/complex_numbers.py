@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
-from graphc.ir import primitives as prim
-from graphc.ir.errors import DTypeError, ShapeError, located
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.errors import DTypeError, ShapeError, located
 from graphc.ops.api import public
-from graphc.ops.arithmetic import inexact, promote, select
-from graphc.ops.composite import composite
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import core
+from graphc.tracing.arithmetic import inexact, promote, select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.tensor import Tensor
 
 __all__ = ["angle", "as_complex", "as_real", "complex", "conj", "imag", "real"]
 

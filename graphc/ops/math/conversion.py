@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import Array, DType, DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.ir.sizes import Shape
-from graphc.ops import core, views
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.sizes import Shape
 from graphc.ops.api import public
-from graphc.ops.composite import composite
-from graphc.ops.mode import mode, using
-from graphc.ops.places import require_cpu
-from graphc.ops.tensor import Tensor, UnknownSize
-from graphc.ops.tracing import REFERENCE, apply, current_frame
+from graphc.tracing import core, views
+from graphc.tracing.bind import REFERENCE, apply, current_frame
+from graphc.tracing.composite import composite
+from graphc.tracing.mode import mode, using
+from graphc.tracing.places import require_cpu
+from graphc.tracing.tensor import Tensor, UnknownSize
 
 # fmt: off
 __all__ = [

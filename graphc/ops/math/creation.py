@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType, DTypeLike
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import Size, max_size, min_size
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType, DTypeLike
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import Size, max_size, min_size
 from graphc.ops.api import as_int, public
-from graphc.ops.arithmetic import maximum, select
-from graphc.ops.composite import composite
 from graphc.ops.math.common import as_scalar, dtype_or, factory, known
-from graphc.ops.symbolic import as_shape, as_size
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.symbolic import as_shape, as_size
+from graphc.tracing.tensor import Tensor
 
 # fmt: off
 __all__ = [

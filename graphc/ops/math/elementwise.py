@@ -6,19 +6,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.ops import arithmetic, core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.ops.api import as_int, public
-from graphc.ops.arithmetic import inexact, promote, select
-from graphc.ops.composite import composite
 from graphc.ops.math.common import as_scalar, widened
 from graphc.ops.math.conversion import finfo
-from graphc.ops.mode import mode
-from graphc.ops.tensor import Operand, Tensor
-from graphc.ops.tracing import apply
-from graphc.ops.views import assign
+from graphc.tracing import arithmetic, core
+from graphc.tracing.arithmetic import inexact, promote, select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.mode import mode
+from graphc.tracing.tensor import Operand, Tensor
+from graphc.tracing.views import assign
 
 # fmt: off
 __all__ = [

@@ -9,16 +9,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.graph import OpKind
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.nodes import OpKind
 from graphc.ops.api import public
-from graphc.ops.arithmetic import hypotenuse, inexact, promote, select
-from graphc.ops.composite import Composite
 from graphc.ops.math.common import widened
-from graphc.ops.tensor import Operand, Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import core
+from graphc.tracing.arithmetic import hypotenuse, inexact, promote, select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import Composite
+from graphc.tracing.tensor import Operand, Tensor
 
 # fmt: off
 __all__ = [

@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import min_size
-from graphc.ops import arithmetic, core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import min_size
 from graphc.ops.api import public
-from graphc.ops.arithmetic import inexact, promote, select
-from graphc.ops.composite import composite
 from graphc.ops.manipulation.masks import nonzero
 from graphc.ops.math.common import as_scalar
-from graphc.ops.tensor import Operand, Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import arithmetic, core
+from graphc.tracing.arithmetic import inexact, promote, select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.tensor import Operand, Tensor
 
 # fmt: off
 __all__ = [

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir.dtypes import Array, DType, DTypeLike, as_dtype
-from graphc.ir.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, located
-from graphc.ir.graph import Value
-from graphc.ops import core
+from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, located
+from graphc.graph.nodes import Value
 from graphc.ops.math.common import as_scalar, tensor_members
 from graphc.ops.math.conversion import cast, numbers, to_tensor
-from graphc.ops.mode import mode, using
-from graphc.ops.places import CPUPlace, require_cpu
-from graphc.ops.tensor import Tensor, UnknownSize
-from graphc.ops.tracing import rebind
-from graphc.ops.views import assign
+from graphc.tracing import core
+from graphc.tracing.bind import rebind
+from graphc.tracing.mode import mode, using
+from graphc.tracing.places import CPUPlace, require_cpu
+from graphc.tracing.tensor import Tensor, UnknownSize
+from graphc.tracing.views import assign
 
 _DLPACK_CPU = (1, 0)
 _NOT_COPIED = ("value", "origin", "_base", "_gradient_hooks")

@@ -7,11 +7,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from graphc.ir.dtypes import Array
-from graphc.ir.errors import DTypeError, located
+from graphc.graph.dtypes import Array
+from graphc.graph.errors import DTypeError, located
 from graphc.ops.math.common import tensor_members
 from graphc.ops.math.conversion import numbers
-from graphc.ops.tensor import Tensor
+from graphc.tracing.tensor import Tensor
 
 __all__ = ["set_printoptions"]
 

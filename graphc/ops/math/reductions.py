@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType, DTypeLike
-from graphc.ir.errors import ArgumentError, ShapeError, located
-from graphc.ir.sizes import Size, is_nonnegative, product
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType, DTypeLike
+from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.graph.sizes import Size, is_nonnegative, product
 from graphc.ops.api import as_axes, as_axis, public
-from graphc.ops.arithmetic import inexact, maximum, select
-from graphc.ops.composite import composite
 from graphc.ops.math.common import dtype_or, widened
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import core
+from graphc.tracing.arithmetic import inexact, maximum, select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.tensor import Tensor
 
 # fmt: off
 __all__ = [

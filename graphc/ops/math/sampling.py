@@ -6,21 +6,21 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from graphc.ir import primitives as prim
-from graphc.ir.dtypes import DType, DTypeLike
-from graphc.ir.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.ir.sizes import Shape, Size, product
-from graphc.ops import core
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType, DTypeLike
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.sizes import Shape, Size, product
 from graphc.ops.api import as_int, public
-from graphc.ops.arithmetic import inexact, minimum, promote, select
-from graphc.ops.composite import composite
 from graphc.ops.math.common import as_scalar, dtype_or, factory, known, tensor_members, widened, working_dtype
 from graphc.ops.math.members import overwrite
-from graphc.ops.places import require_cpu
-from graphc.ops.random_bits import generator, next_key, random_bits, random_unit, restart
-from graphc.ops.symbolic import as_shape, as_size
-from graphc.ops.tensor import Tensor
-from graphc.ops.tracing import apply
+from graphc.tracing import core
+from graphc.tracing.arithmetic import inexact, minimum, promote, select
+from graphc.tracing.bind import apply
+from graphc.tracing.composite import composite
+from graphc.tracing.places import require_cpu
+from graphc.tracing.random_bits import generator, next_key, random_bits, random_unit, restart
+from graphc.tracing.symbolic import as_shape, as_size
+from graphc.tracing.tensor import Tensor
 
 # fmt: off
 __all__ = [

@@ -1,0 +1,71 @@
+"""Scopes: where the variables of Programs live between runs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from graphc.graph.dtypes import Array
+from graphc.runtime.store import Store
+from graphc.tracing.places import require_cpu
+
+
+class Scope(Store):
+    """Parameters, optimizer state and the random number generator's position, by name."""
+
+    def find_var(self, name: str) -> ScopeVariable | None:
+        """The variable with this name, or None."""
+        return ScopeVariable(self, name) if name in self.arrays else None
+
+    def var(self, name: str) -> ScopeVariable:
+        """The variable with this name, which need not have been set yet."""
+        return ScopeVariable(self, name)
+
+    def local_var_names(self) -> list[str]:
+        return list(self.arrays)
+
+
+class ScopeVariable:
+    """A variable of a Scope. `np.array(variable.get_tensor())` copies it out, and `set` copies a new value in."""
+
+    def __init__(self, scope: Scope, name: str) -> None:
+        self._scope, self._name = scope, name
+
+    def get_tensor(self) -> ScopeVariable:
+        return self
+
+    def shape(self) -> list[int]:
+        return list(self._scope.arrays[self._name].shape)
+
+    def set(self, array: Any, place: object = None) -> None:
+        require_cpu(place)
+        self._scope.write({self._name: np.asarray(array)})
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self._scope.read([self._name])[self._name], dtype)
+
+
+class _Current(threading.local):
+    scope = Scope()
+
+
+current = _Current()
+
+
+def global_scope() -> Scope:
+    """The Scope that Executors use unless they are given another."""
+    return current.scope
+
+
+@contextmanager
+def scope_guard(scope: Scope) -> Iterator[None]:
+    """Make `scope` this thread's global Scope inside a `with` block."""
+    previous, current.scope = current.scope, scope
+    try:
+        yield
+    finally:
+        current.scope = previous

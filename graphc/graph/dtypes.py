@@ -1,0 +1,86 @@
+"""Element types."""
+
+from __future__ import annotations
+
+import enum
+from functools import cached_property
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphc.graph.errors import DTypeError, located
+
+Array: TypeAlias = NDArray[Any]
+
+
+class DType(enum.Enum):
+    """An element type: its name in IR text, its kind (as in NumPy) and its width in bytes."""
+
+    bool = ("bool", "b", 1)
+    uint8 = ("u8", "u", 1)
+    uint16 = ("u16", "u", 2)
+    uint32 = ("u32", "u", 4)
+    uint64 = ("u64", "u", 8)
+    int8 = ("i8", "i", 1)
+    int16 = ("i16", "i", 2)
+    int32 = ("i32", "i", 4)
+    int64 = ("i64", "i", 8)
+    float16 = ("f16", "f", 2)
+    bfloat16 = ("bf16", "f", 2)
+    float32 = ("f32", "f", 4)
+    float64 = ("f64", "f", 8)
+    complex64 = ("c64", "c", 8)
+    complex128 = ("c128", "c", 16)
+
+    def __init__(self, short: str, kind: str, itemsize: int) -> None:
+        self.short, self.kind, self.itemsize = short, kind, itemsize
+        self.is_integer = kind in "iu"
+        self.is_float = kind == "f"
+        self.is_complex = kind == "c"
+        self.is_inexact = kind in "fc"
+        self.is_half = kind == "f" and itemsize == 2
+
+    __hash__ = object.__hash__
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is DType.bfloat16:
+            import ml_dtypes  # Loaded on first use, to keep `import graphc` short.
+
+            return cast("np.dtype[Any]", np.dtype(ml_dtypes.bfloat16))
+        return np.dtype(str(self.name))
+
+    @property
+    def real(self) -> DType:
+        """The type of a complex number's parts; any other type is its own."""
+        return {DType.complex64: DType.float32, DType.complex128: DType.float64}.get(self, self)
+
+    @property
+    def complex(self) -> DType:
+        """The narrowest complex type that holds this one."""
+        return DType.complex128 if self.real is DType.float64 else DType.complex64
+
+    def __repr__(self) -> str:
+        return f"graphc.{self.name}"
+
+    __str__ = __repr__
+
+
+DTypeLike: TypeAlias = "DType | str | np.dtype[Any] | type"
+
+BY_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype is not DType.bfloat16}
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """Convert a name, a NumPy dtype or a Python type."""
+    if isinstance(dtype, DType):
+        return dtype
+    if isinstance(dtype, np.dtype) and dtype in BY_NUMPY:
+        return BY_NUMPY[dtype]
+    if isinstance(dtype, str) and dtype in DType.__members__:
+        return DType[dtype]
+    try:
+        return DType[np.dtype(dtype if dtype is not None else "").name]
+    except (KeyError, TypeError):
+        raise located(DTypeError, f"{dtype!r} is not a dtype; choose from {', '.join(DType.__members__)}") from None

@@ -1,0 +1,175 @@
+"""From a Program to IR text: one line per op."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import itertools
+import numbers
+import re
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array, DType, as_dtype
+from graphc.graph.errors import CompilerError
+from graphc.graph.nodes import Block, Op, Value
+from graphc.graph.sizes import Expr
+from graphc.graph.text.syntax import FORMAT_VERSION, digest, element_text, implied_attributes, quoted, reference
+from graphc.graph.types import TensorType
+
+if TYPE_CHECKING:
+    from graphc.graph.graph import Program
+
+MAX_LISTED_ELEMENTS = 64
+_WIDTH = 120
+_STRING = r'"(?:[^"\\]|\\.)*+"'
+_PHRASES = re.compile(rf'(?:{_STRING}|(?!, | = )[^"])*+(?:, | = )?')
+_ITEMS = re.compile(rf'(?:{_STRING}|[^",])*+(?:, ?)?')
+
+
+def print_program(program: Program, *, renumber: bool = False) -> str:
+    """The compact text, without large constants. With `renumber`, only feeds and state keep their names."""
+    return "\n".join(_Printer(program, lambda array: "value=...", renumber).lines())
+
+
+def lossless_text(program: Program, pool: dict[str, Array] | None = None) -> str:
+    """The versioned text. Large constants are written out, or put in `pool` under their digests."""
+
+    def large(array: Array) -> str:
+        if pool is None:
+            return f'base64="{base64.b64encode(array.tobytes()).decode()}"'
+        key = digest(array)
+        pool[key] = array
+        return f'digest="{key}"'
+
+    return "\n".join([f"graphc {FORMAT_VERSION}", *_Printer(program, large).lines(), ""])
+
+
+def fingerprint(program: Program) -> str:
+    """A digest of what the Program computes, which its values' names and its current learning rate are no part of."""
+    printer = _Printer(program, digest, renumber=True)
+    printer.supplied = dict.fromkeys(printer.supplied, "")
+    return hashlib.sha256("\n".join(printer.lines()).encode()).hexdigest()
+
+
+def value_names(program: Program, renumber: bool = False) -> dict[Value, str]:
+    """A distinct name for every Value, even in a Program that a pass has edited in place."""
+    program.name_values()
+    values, holders = list(program.block.values()), dict[str, Value]()
+    for value in values:
+        is_source = value.producer is not None and value.producer.kind in (prim.data, prim.state)
+        if value.name is not None and (is_source or not renumber):
+            holders.setdefault(value.name, value)
+    names = {value: name for name, value in holders.items()}
+    unused = (name for name in map(str, itertools.count()) if name not in holders)
+    return {value: names[value] if value in names else next(unused) for value in values}
+
+
+class _Printer:
+    def __init__(self, program: Program, large: Callable[[Array], str], renumber: bool = False) -> None:
+        self.program, self.large = program, large
+        self.names = value_names(program, renumber)
+        self.references = {value: reference(name) for value, name in self.names.items()}
+        self.supplied = {
+            name: _elements(np.asarray(supply(), program.variables[name].dtype.numpy))
+            for name, supply in program.before_run.items()
+        }
+
+    def lines(self) -> Iterator[str]:
+        yield "program:"
+        yield from self.ops(self.program.block, "  ", False)
+        for name, value in self.program.updates.items():
+            yield from _wrapped("  ", f"update {quoted(name)} = {self.operand(value)}")
+        if self.program.block.results:
+            yield from self.results(self.program.block, "  ")
+
+    def ops(self, block: Block, indent: str, training: bool) -> Iterator[str]:
+        for op in block.ops:
+            flags = self.flags(op, training)
+            results = ", ".join(
+                self.declaration(result, "parameter" not in flags and op.stops_gradient(index, result.type.dtype))
+                for index, result in enumerate(op.results)
+            )
+            call = f"{op.kind}({', '.join([*map(self.operand, op.inputs), *self.attributes(op)])})"
+            yield from _wrapped(indent, " ".join([f"{results} = {call}" if results else call, *flags]))
+            for inner in op.blocks:
+                params = ", ".join(self.declaration(param, not param.type.dtype.is_inexact) for param in inner.params)
+                yield from _wrapped(indent + "  ", f"block({params}):")
+                yield from self.ops(inner, indent + "    ", training or op.training_only)
+                yield from self.results(inner, indent + "    ")
+
+    def results(self, block: Block, indent: str) -> list[str]:
+        return _wrapped(indent, f"return {', '.join(map(self.operand, block.results))}".rstrip())
+
+    def declaration(self, value: Value, stops_by_default: bool) -> str:
+        flag = "" if value.stop_gradient == stops_by_default else " nograd" if value.stop_gradient else " grad"
+        return f"{self.references[value]}: {value.type}{flag}"
+
+    def operand(self, value: Value) -> str:
+        if value.array is not None and not value.type.rank:
+            return f"{element_text(value.array.tobytes(), value.type.dtype)}:{value.type.dtype.short}"
+        return self.references.get(value, "%<undefined>")  # The dump of a broken Program is the one most wanted.
+
+    def attributes(self, op: Op) -> list[str]:
+        if op.kind is prim.constant:
+            array = op.attrs["value"]
+            return [f"value={_elements(array)}" if array.size <= MAX_LISTED_ELEMENTS else self.large(array)]
+        implied = implied_attributes(op.kind, op.results)
+        if "name" in implied:
+            implied["name"] = self.names[op.results[0]]
+        shown = (pair for pair in op.attrs.items() if pair[0] not in implied or implied[pair[0]] != pair[1])
+        return [f"{key}={attribute_text(item)}" for key, item in shown]
+
+    def flags(self, op: Op, training: bool) -> list[str]:
+        flags = ["training"] if op.training_only and not training else []
+        if op.kind is prim.state:
+            name = op.attrs["name"]
+            if name in self.program.variables and self.program.variables[name].is_parameter:
+                flags.append("parameter")
+            if name in self.supplied:
+                flags.append(f"supplied {self.supplied[name]}")
+        elif op.results and isinstance(op.results[0].watcher, str):
+            flags.append(f"rereads {quoted(op.results[0].watcher)}")
+        return flags
+
+
+def _elements(array: Array) -> str:
+    dtype, data = as_dtype(array.dtype), array.tobytes()
+    starts = range(0, len(data), dtype.itemsize)
+    return f"[{','.join(element_text(data[start : start + dtype.itemsize], dtype) for start in starts)}]"
+
+
+def attribute_text(item: Any) -> str:
+    if type(item) is int or isinstance(item, Expr | TensorType):
+        return str(item)
+    if isinstance(item, tuple | list):
+        return f"[{','.join(map(attribute_text, item))}]"
+    if item is None or isinstance(item, bool | np.bool):
+        return str(item).lower()
+    if isinstance(item, DType):
+        return item.short
+    if isinstance(item, str):
+        return quoted(item)
+    if isinstance(item, numbers.Integral):
+        return str(int(item))
+    if isinstance(item, numbers.Real):
+        return "-nan" if np.isnan(float(item)) and np.signbit(float(item)) else repr(float(item))
+    if isinstance(item, numbers.Complex):
+        return f"({attribute_text(item.real)},{attribute_text(item.imag)})"
+    raise CompilerError(f"an attribute must be a number, a string, a dtype, a size or a tuple of those, not {item!r}")
+
+
+def _wrapped(indent: str, text: str) -> list[str]:
+    """Break a long line between operands, or, where that is not enough, between the items of a list."""
+    if len(indent) + len(text) <= _WIDTH:
+        return [indent + text]
+    lines, hanging = [indent], indent + "    "
+    for phrase in _PHRASES.findall(text):
+        for piece in [phrase] if len(hanging) + len(phrase) <= _WIDTH else _ITEMS.findall(phrase):
+            if piece and len(lines[-1]) + len(piece) > _WIDTH and lines[-1].strip():
+                lines.append(hanging)
+            lines[-1] += piece
+    return [line.rstrip() for line in lines]

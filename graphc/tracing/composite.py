@@ -1,0 +1,93 @@
+"""Composites: ops that are one Python function over other ops."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import CompilerError
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Block, OpKind
+from graphc.graph.types import Constraints, TensorType
+from graphc.tracing.bind import bind, current_frame, read, recording, taped
+from graphc.tracing.mode import mode, using
+from graphc.tracing.replay import CALLER
+from graphc.tracing.tensor import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+# The derivative of each primitive, and of the composites that bring their own. See `graphc.transforms.derivatives`.
+VJP: dict[OpKind, Callable[..., Any]] = {}
+
+_BODIES: dict[tuple[OpKind, tuple[TensorType, ...], str], Block] = {}
+_MAX_BODIES = 512
+_SCRATCH_PROGRAMS = itertools.count()
+
+
+class Composite(OpKind, Generic[P, R]):
+    """A pure function of tensors (positional) and attributes (keywords) that dumps and saved files show as one op.
+
+    It returns a Tensor, or a tuple of two or more. It must not touch state or capture tensors, and its results' sizes
+    must follow from its operands' and its attributes. Its name and attributes are part of the file format.
+    """
+
+    def __init__(self, function: Callable[P, R], name: str) -> None:
+        super().__init__(name)
+        self.function = cast(Callable[..., Any], function)
+        self.__doc__ = function.__doc__
+
+    def __call__(self, *operands: P.args, **attrs: P.kwargs) -> R:
+        tensors, named = cast(Sequence[Tensor], operands), cast(dict[str, Any], attrs)
+        results = self.evaluate(tensors, named) if current_frame() is None else bind(self, *tensors, **named)
+        return cast(R, results[0] if len(results) == 1 else tuple(results))
+
+    def vjp(self, rule: Rule) -> Rule:
+        """Give the composite a derivative of its own, where that is cheaper or more stable than its body's."""
+        VJP[self] = rule
+        return rule
+
+    def expand(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
+        results = self.function(*operands, **attrs)
+        return [results] if isinstance(results, Tensor) else list(results)
+
+    def evaluate(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
+        if self not in VJP or not mode.grad_enabled:
+            return self.expand(operands, attrs)
+        with using(grad_enabled=False):
+            results = self.expand(operands, attrs)
+        return taped(self, operands, attrs, [result.array for result in results])
+
+    def body(self, inputs: Sequence[TensorType], attrs: dict[str, Any]) -> Block:
+        """The function traced on these types. Repeated layers share one trace."""
+        key = (self, tuple(inputs), repr(attrs))  # As text, since 1 == 1.0 and 0.0 == -0.0.
+        block = _BODIES.get(key)
+        if block is None:
+            scratch = Program()
+            scratch.symbol_prefix = f"t{next(_SCRATCH_PROGRAMS)}_"
+            block = scratch.block
+            with recording(scratch), using(grad_enabled=True, location=CALLER, training_only=False):
+                params = [Tensor(block.add_param(type, type.dtype is DType.bool)) for type in inputs]
+                block.results = [read(result) for result in self.expand(params, attrs)]
+            if scratch.variables:
+                raise CompilerError(f"the composite {self.name} touches the state {list(scratch.variables)}")
+            if len(_BODIES) >= _MAX_BODIES:
+                _BODIES.clear()
+            _BODIES[key] = block
+        return block
+
+    def infer(
+        self, sizes: Constraints, inputs: Sequence[TensorType], attrs: dict[str, Any], blocks: Sequence[Block]
+    ) -> Sequence[TensorType]:
+        return [result.type for result in self.body(inputs, attrs).results]
+
+    def passes_gradient(self, inputs: Sequence[TensorType], attrs: dict[str, Any], index: int) -> bool:
+        return self in VJP or not self.body(inputs, attrs).results[index].stop_gradient
+
+
+def composite(function: Callable[P, R]) -> Composite[P, R]:
+    """Make a function a composite, named as the function is without its outer underscores."""
+    return Composite(function, function.__name__.strip("_"))

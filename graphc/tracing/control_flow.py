@@ -1,0 +1,186 @@
+"""Branches and loops over flat lists of tensors: Python's own in eager mode, ops that hold Blocks in a Program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ShapeError, UnsupportedError, located
+from graphc.graph.liveness import defined_symbols
+from graphc.graph.nodes import Block
+from graphc.graph.sizes import Call, Size, Symbol, as_atom
+from graphc.graph.types import TensorType
+from graphc.tracing import core
+from graphc.tracing.bind import Frame, bind, current_frame, read, rebind, recording
+from graphc.tracing.tensor import Tensor
+
+Tensors = list[Tensor]
+
+
+def as_predicate(x: Tensor) -> Tensor:
+    """A one-element tensor as a 0-d bool."""
+    if isinstance(x.count, int) and x.count != 1:
+        raise located(ShapeError, f"a condition must have exactly one element, but it is {x.type}")
+    return core.cast(core.reshape(x, ()), DType.bool)
+
+
+def trace(parent: Frame, function: Callable[[Tensors], Sequence[Tensor]], types: Sequence[TensorType]) -> Frame:
+    """Record `function` into a new Block. What it captures and assigns is left in the Frame, for `close`."""
+    with recording(parent.program, Block(), parent) as frame:
+        params = [Tensor(frame.block.add_param(type, not type.dtype.is_inexact)) for type in types]
+        frame.block.results = [read(result) for result in function(params)]
+    return frame
+
+
+def close(frames: Sequence[Frame], carries: int) -> tuple[Tensors, Tensors]:
+    """Give the Blocks of one op the same outer parameters. Returns the outer Tensors assigned, and those only read.
+
+    The assigned ones become further carries: parameters and results after the first `carries` of each.
+    """
+    assigned = {cell: tensor for frame in frames for cell, (tensor, _) in frame.writes.items()}
+    captured = {
+        cell: tensor for frame in frames for cell, (tensor, _) in frame.captures.items() if cell not in assigned
+    }
+    for frame in frames:
+        block = frame.block
+        block.params[carries:carries] = [frame.capture(tensor) for tensor in assigned.values()]
+        block.params += [frame.capture(tensor) for tensor in captured.values()]
+        block.results[carries:carries] = [frame.read(tensor) for tensor in assigned.values()]
+    return list(assigned.values()), list(captured.values())
+
+
+def _assign(assigned: Tensors, results: Tensors, start: int) -> Tensors:
+    for tensor, result in zip(assigned, results[start:], strict=False):
+        rebind(tensor, result)
+    return results[:start] + results[start + len(assigned) :]
+
+
+def cond(
+    predicate: Tensor, if_true: Callable[[], Sequence[Tensor]], if_false: Callable[[], Sequence[Tensor]]
+) -> Tensors:
+    frame, predicate = current_frame(), as_predicate(predicate)
+    if frame is None:
+        return list(if_true() if predicate else if_false())
+    branches = [trace(frame, lambda _: if_true(), ()), trace(frame, lambda _: if_false(), ())]
+    assigned, captured = close(branches, 0)
+    blocks = [branch.block for branch in branches]
+    types, defines = [], []
+    for a, b in zip(blocks[0].results, blocks[1].results, strict=False):
+        shape = list(a.type.shape)
+        for axis, (m, n) in enumerate(zip(a.type.shape, b.type.shape, strict=False)):
+            if m != n:
+                shape[axis] = frame.program.fresh_symbol()
+                defines.append(shape[axis])
+        types.append(TensorType(a.type.dtype, tuple(shape)))
+    attrs = {"types": tuple(types)} | ({"defines": tuple(defines)} if defines else {})
+    return _assign(assigned, bind(prim.cond, predicate, *assigned, *captured, blocks=blocks, **attrs), 0)
+
+
+def _may_change(before: Size, after: Size, body: Block) -> bool:
+    """Whether a carry's size really varies, rather than being another name for the same size."""
+    if before == after:
+        return False
+    definers = {symbol: op for op in body.walk() for symbol in defined_symbols(op)}
+
+    def is_alias(size: Size) -> bool:
+        atom = as_atom(size)
+        if isinstance(atom, Call):
+            return atom.function == "join" and all(map(is_alias, atom.args))
+        if not isinstance(atom, Symbol) or atom not in definers:
+            return size == before or atom is not None
+        op = definers[atom]
+        return op.kind is prim.cond and all(
+            is_alias(given)
+            for branch in op.blocks
+            for type, result in zip(op.attrs["types"], branch.results, strict=True)
+            for declared, given in zip(type.shape, result.type.shape, strict=True)
+            if declared == size
+        )
+
+    return isinstance(before, int) or not is_alias(after)
+
+
+def while_loop(
+    test: Callable[[Tensors], Tensor], step: Callable[[Tensors], Sequence[Tensor]], init: Tensors
+) -> Tensors:
+    frame = current_frame()
+    if frame is None:
+        while as_predicate(test(init)):
+            init = list(step(init))
+        return init
+    types = [x.type for x in init]
+    defines: list[Size] = []
+    while True:  # A size that the body changes becomes a symbol, and the body is recorded again with it.
+        body, known = trace(frame, step, types), len(defines)
+        for position, (type, result) in enumerate(zip(types, body.block.results, strict=False)):
+            shape = list(type.shape)
+            for axis, (before, after) in enumerate(zip(type.shape, result.type.shape, strict=False)):
+                if before not in defines and _may_change(before, after, body.block):
+                    shape[axis] = frame.program.fresh_symbol()
+                    defines.append(shape[axis])
+            types[position] = TensorType(type.dtype, tuple(shape))
+        if len(defines) == known:
+            break
+    if len(body.block.results) != len(init):
+        raise located(ShapeError, f"the body returns {len(body.block.results)} tensors for {len(init)} loop variables")
+    condition = trace(frame, lambda carries: [as_predicate(test(carries))], types)
+    if condition.writes:
+        raise located(UnsupportedError, "a loop's condition may not assign to tensors or draw random numbers")
+    verdict, condition.block.results = condition.block.results, []
+    assigned, captured = close([condition, body], len(init))
+    condition.block.results = verdict
+    attrs = {"defines": tuple(defines)} if defines else {}
+    results = bind(prim.while_, *init, *assigned, *captured, blocks=[condition.block, body.block], **attrs)
+    return _assign(assigned, results, len(init))
+
+
+def scan(
+    step: Callable[[Tensors, Tensors], tuple[Sequence[Tensor], Sequence[Tensor]]],
+    init: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    *,
+    length: Size | None = None,
+    reverse: bool = False,
+) -> tuple[Tensors, Tensors]:
+    """Loop over the rows of `sequences`: `carries, rows_out = step(carries, rows_in)`.
+
+    Returns the last carries, and the output rows stacked in the order of the input rows.
+    """
+    frame, count = current_frame(), len(init)
+    length = sequences[0].sizes[0] if length is None else length
+    if frame is None:
+        assert isinstance(length, int)
+        return _scan_eagerly(step, list(init), sequences, length, reverse)
+
+    def flat_step(params: Tensors) -> Tensors:
+        carries, rows = step(params[:count], params[count:])
+        return [*carries, *rows]
+
+    body = trace(frame, flat_step, [x.type for x in init] + [TensorType(x.dtype, x.sizes[1:]) for x in sequences])
+    assigned, captured = close([body], count)
+    carries = count + len(assigned)
+    # Each step's incoming carries are stacked too, for the gradient. Without one, they are dead code.
+    body.block.results += body.block.params[:carries]
+    attrs = {"length": length, "carries": carries, "sequences": len(sequences), "reverse": reverse}
+    results = bind(prim.scan, *init, *assigned, *sequences, *captured, blocks=[body.block], **attrs)
+    results = _assign(assigned, results[: len(results) - carries], count)
+    return results[:count], results[count:]
+
+
+def _scan_eagerly(
+    step: Callable[[Tensors, Tensors], tuple[Sequence[Tensor], Sequence[Tensor]]],
+    carries: Tensors,
+    sequences: Sequence[Tensor],
+    length: int,
+    reverse: bool,
+) -> tuple[Tensors, Tensors]:
+    if length == 0:  # One step on zeros shows the types of the rows that there are none of.
+        _, samples = step(carries, [core.full(x.sizes[1:], 0, x.dtype) for x in sequences])
+        return carries, [core.full((0, *y.sizes), 0, y.dtype) for y in samples]
+    order, rows = -1 if reverse else 1, []
+    for index in range(length)[::order]:
+        stepped, outputs = step(carries, [core.gather(x, core.scalar(index, DType.int64)) for x in sequences])
+        carries = list(stepped)
+        rows.append([core.insert_axes(y, [0]) for y in outputs])
+    return carries, [core.concat(column, 0) for column in zip(*rows[::order], strict=True)]

@@ -1,0 +1,77 @@
+"""The counter-based random number generator.
+
+The state is one uint64. Each random op takes it as its key and advances it; element `i` of the op is then a hash of
+the key and `i` (SplitMix64). So eager and compiled code draw the same numbers, on any number of threads.
+"""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+
+from graphc.graph.dtypes import Array, DType
+from graphc.graph.nodes import Value
+from graphc.graph.sizes import Shape, product
+from graphc.tracing import core
+from graphc.tracing.bind import eagerly, rebind, snapshot
+from graphc.tracing.composite import composite
+from graphc.tracing.mode import using
+from graphc.tracing.tensor import Tensor
+
+RNG_STATE = "@rng"
+_GOLDEN_GAMMA = 0x9E3779B97F4A7C15
+
+# Eager mode's generator. A Scope starts its own from it, whenever it has none or `seed` was called since.
+generator = Tensor(Value.concrete(np.array(int.from_bytes(os.urandom(8)), np.uint64)))
+generator.state_name = RNG_STATE
+seeding = [object()]  # Its item is replaced by each call of `seed`.
+
+
+def seed(seed: int) -> None:
+    """Restart the random numbers of eager mode and of every Scope."""
+    with eagerly():
+        restart(_mix(core.scalar(int(seed) % 2**64, DType.uint64)))
+
+
+def restart(state: Tensor) -> None:
+    """Continue from this concrete state, in eager mode and in every Scope."""
+    with eagerly(), using(grad_enabled=False):
+        rebind(generator, state)
+    seeding[0] = object()
+
+
+def next_key() -> Tensor:
+    """The key for one random op. Composites take it as an operand, since they may not touch state."""
+    key = snapshot(generator)
+    rebind(generator, key + _GOLDEN_GAMMA)
+    return key
+
+
+def _mix(bits: Tensor) -> Tensor:
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return bits ^ (bits >> 31)
+
+
+@composite
+def random_bits(key: Tensor, *, shape: Shape) -> Tensor:
+    """Independent, uniform uint64."""
+    counter = core.cast(core.reshape(core.iota(product(shape)), shape), DType.uint64)
+    return _mix(_mix(key) + counter * _GOLDEN_GAMMA)
+
+
+@composite
+def random_unit(key: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    """Independent, uniform numbers in [0, 1), with as many random bits as the dtype's significand has."""
+    precision = {DType.float64: 53, DType.float32: 24, DType.float16: 11, DType.bfloat16: 8}[dtype]
+    whole = core.cast(random_bits(key, shape=shape) >> (64 - precision), DType.int64 if precision > 31 else DType.int32)
+    return core.cast(core.cast(whole, DType.float64 if precision > 31 else DType.float32) * 2.0**-precision, dtype)
+
+
+def fork_generator() -> Array:
+    """The state for a Scope to start from. Eager mode jumps elsewhere, so that no two of them draw the same numbers."""
+    state = generator.array
+    with eagerly(), using(grad_enabled=False):
+        rebind(generator, _mix(generator + 1))
+    return state

@@ -1,0 +1,241 @@
+"""The NumPy meaning of every primitive: eager mode, the constant folder, and the oracle of the compiler's tests."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array, DType, as_dtype
+from graphc.graph.errors import CHECK_ERRORS, located
+from graphc.graph.graph import Program
+from graphc.graph.liveness import live_ops
+from graphc.graph.nodes import Block, Op, Value
+from graphc.tracing.bind import REFERENCE, eagerly
+from graphc.tracing.mode import mode, using
+from graphc.tracing.replay import replay
+from graphc.tracing.tensor import Tensor
+
+LONGEST_FLOAT32_CHAIN = 1 << 17  # So many equal terms, added in turn, can be 0.2% off.
+_LONGEST_PLAIN_SUM = 1024
+_COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def interpret(
+    program: Program, feed: Mapping[str, Array], fetches: Sequence[Value], state: dict[str, Array] | None = None
+) -> list[Array]:
+    """Run a Program in NumPy. Its updates are written to `state`."""
+    state = {} if state is None else state
+    pruned = Block()
+    pruned.results = [*fetches, *program.updates.values()]
+    pruned.ops = live_ops(program.block, pruned.results)
+
+    def source(op: Op) -> Tensor:
+        array = (feed if op.kind is prim.data else state)[op.attrs["name"]]
+        return Tensor(Value.concrete(np.asarray(array)))
+
+    with eagerly(), using(grad_enabled=False):
+        results = [np.array(result.array) for result in replay(pruned, (), source=source)]
+    state.update(zip(program.updates, results[len(fetches) :], strict=True))
+    return results[: len(fetches)]
+
+
+def neutral(combiner: str, dtype: DType) -> Any:
+    """What a reduction of no elements gives."""
+    if combiner in ("add", "mul"):
+        return int(combiner == "mul")
+    if dtype.is_integer:
+        return np.iinfo(dtype.numpy).min if combiner == "max" else np.iinfo(dtype.numpy).max
+    return combiner == "min" if dtype is DType.bool else np.inf if combiner == "min" else -np.inf
+
+
+def check_message(message: str, culprits: Sequence[object]) -> str:
+    """Fill in a `check` op's message. This is not `str.format`, since the text may come from a file."""
+    pieces = message.split("{}", len(culprits))
+    return "".join(piece + str(culprit) for piece, culprit in zip(pieces[:-1], culprits, strict=False)) + pieces[-1]
+
+
+def _wide(x: Array) -> Array:
+    """Half precision computes in float32."""
+    return x.astype(np.float32) if x.dtype.itemsize == 2 and x.dtype.kind not in "iu" else x
+
+
+def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
+    def compute(*arrays: Array, **attrs: Any) -> Any:
+        for x in arrays:
+            if x.itemsize == 2:
+                return function(*map(_wide, arrays), **attrs)
+        return function(*arrays, **attrs)
+
+    return compute
+
+
+def _erf(x: Array) -> Any:
+    from scipy.special import erf
+
+    return erf(x)
+
+
+def _pow(x: Array, y: Array) -> Any:
+    if x.dtype.kind != "i":
+        return np.power(x, y)
+    inverted = np.where(np.abs(x) == 1, np.power(x, y & 1), 0)
+    return np.where(y < 0, inverted, np.power(x, np.maximum(y, 0)))
+
+
+def _complex(x: Array, y: Array) -> Array:
+    result = np.empty(np.broadcast_shapes(x.shape, y.shape), np.result_type(x.dtype, np.complex64))
+    result.real, result.imag = x, y
+    return result
+
+
+def _cast(x: Array, *, dtype: DType) -> Array:
+    if dtype is DType.bool:
+        return np.not_equal(x, 0)
+    if x.dtype.kind == "c" and not dtype.is_complex:
+        x = x.real
+    if x.dtype.kind == "f" and dtype.is_integer:
+        whole = np.where(np.abs(x) < 2.0**63, x, 0).astype(np.int64)
+        x = np.where(x >= 2.0**63, 2**63 - 1, np.where(x <= -(2.0**63), -(2**63), whole))
+    return (x.astype(np.float32) if dtype is DType.bfloat16 else x).astype(dtype.numpy)
+
+
+def _lattice(starts: Sequence[int], shape: Sequence[int], steps: Sequence[int]) -> tuple[Any, ...]:
+    return (*(slice(a, a + n * step, step) for a, n, step in zip(starts, shape, steps, strict=True)), ...)
+
+
+def _pad(x: Array, fill: Array, *, starts: Sequence[int], shape: Sequence[int], steps: Sequence[int]) -> Array:
+    result = np.full(shape, fill, x.dtype)
+    result[_lattice(starts, x.shape, steps)] = x
+    return result
+
+
+def _window(x: Array, *, axis: int, length: int, stride: int, dilation: int) -> Array:
+    count, step = (x.shape[axis] - (length - 1) * dilation - 1) // stride + 1, x.strides[axis]
+    shape = (*x.shape[:axis], count, length, *x.shape[axis + 1 :])
+    strides = (*x.strides[:axis], step * stride, step * dilation, *x.strides[axis + 1 :])
+    raw = x.view(np.uint16) if as_dtype(x.dtype) is DType.bfloat16 else x
+    return np.lib.stride_tricks.as_strided(raw, shape, strides, writeable=False).view(x.dtype)
+
+
+def _clamped(x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
+    return tuple(np.maximum(np.minimum(i.astype(np.int64), n - 1), 0) for i, n in zip(indices, x.shape, strict=False))
+
+
+def _scatter(x: Array, updates: Array, *indices: Array, mode: str) -> Array:
+    is_long = mode == "add" and x.dtype == np.float32 and np.broadcast(*indices).size > LONGEST_FLOAT32_CHAIN
+    result = np.array(x, np.float64 if is_long else x.dtype)
+    if mode == "set":
+        result[_clamped(x, indices)] = np.array(updates, order="C")
+    else:
+        _COMBINE[mode].at(result, _clamped(x, indices), np.asarray(updates, result.dtype))
+    return result
+
+
+def _reduce(x: Array, *, mode: str, axes: tuple[int, ...]) -> Any:
+    # NumPy sums pairwise along the last axis only, so the others need a wider accumulator, or to become the last.
+    wide = np.result_type(x.dtype, np.float64) if mode == "add" and x.dtype.kind in "fc" else x.dtype
+    count = math.prod(x.shape[axis] for axis in axes)
+    if mode == "add" and x.dtype.kind in "fc" and wide == x.dtype and count > _LONGEST_PLAIN_SUM:
+        rows = np.moveaxis(x, axes, range(-len(axes), 0))
+        return np.ascontiguousarray(rows).reshape(*rows.shape[: -len(axes)], count).sum(-1)
+    return _COMBINE[mode].reduce(x, axes, wide, initial=neutral(mode, as_dtype(x.dtype)))
+
+
+def _cumulate(x: Array, *, mode: str, axis: int) -> Any:
+    return _COMBINE[mode].accumulate(x, axis, np.result_type(x.dtype, np.float64) if x.dtype.kind in "fc" else x.dtype)
+
+
+def _contract(x: Array, y: Array, *, batch: int, depth: int) -> Any:
+    outer, rows, columns = x.shape[:batch], x.shape[batch : x.ndim - depth], y.shape[batch + depth :]
+    m, k, n = map(math.prod, (rows, y.shape[batch : batch + depth], columns))
+    if k > LONGEST_FLOAT32_CHAIN and x.dtype == np.float32:
+        x, y = x.astype(np.float64), y.astype(np.float64)
+    if k == 1:  # BLAS would add each product to 0.0, which loses the sign of a zero.
+        return (x.reshape(*outer, m, 1) * y.reshape(*outer, 1, n)).reshape(outer + rows + columns)
+    if not batch:
+        return (x.reshape(m, k) @ y.reshape(k, n)).reshape(rows + columns)
+    return (x.reshape(*outer, m, k) @ y.reshape(*outer, k, n)).reshape(outer + rows + columns)
+
+
+def _fail_if(failed: Array, *culprits: Array, error: str, message: str) -> list[Array]:
+    if failed:
+        raise located(CHECK_ERRORS[error], check_message(message, [c.item() for c in culprits]), at=mode.location)
+    return []
+
+
+def _check(x: Array, failed: Array, *culprits: Array, error: str, message: str) -> Array:
+    _fail_if(failed, *culprits, error=error, message=message)
+    return x
+
+
+_COMPUTING: dict[Any, Callable[..., Any]] = {
+    prim.neg: np.negative,
+    prim.abs_: np.abs,
+    prim.floor: np.floor,
+    prim.round_: np.rint,
+    prim.sqrt: np.sqrt,
+    prim.exp: np.exp,
+    prim.expm1: np.expm1,
+    prim.log: np.log,
+    prim.log1p: np.log1p,
+    prim.sin: np.sin,
+    prim.cos: np.cos,
+    prim.tanh: np.tanh,
+    prim.erf: _erf,
+    prim.add: np.add,
+    prim.sub: np.subtract,
+    prim.mul: np.multiply,
+    prim.div: np.divide,
+    prim.floordiv: np.floor_divide,
+    prim.mod: np.mod,
+    prim.pow_: _pow,
+    prim.atan2: np.arctan2,
+    prim.max_: np.maximum,
+    prim.min_: np.minimum,
+    prim.not_: np.invert,
+    prim.and_: np.bitwise_and,
+    prim.or_: np.bitwise_or,
+    prim.xor: np.bitwise_xor,
+    prim.shl: lambda x, y: np.left_shift(x, y & (8 * x.itemsize - 1)),
+    prim.shr: lambda x, y: np.right_shift(x, y & (8 * x.itemsize - 1)),
+    prim.eq: np.equal,
+    prim.lt: np.less,
+    prim.le: np.less_equal,
+    prim.real: np.real,
+    prim.imag: np.imag,
+    prim.complex_: _complex,
+    prim.cast: _cast,
+    prim.scatter: _scatter,
+    prim.reduce: _reduce,
+    prim.cumulate: _cumulate,
+    prim.argsort: lambda x: np.argsort(x, kind="stable"),
+    prim.contract: _contract,
+}
+
+REFERENCE.update({primitive: _widened(function) for primitive, function in _COMPUTING.items()})
+REFERENCE.update(
+    {
+        prim.constant: lambda *, value: value,
+        prim.size: lambda *, value: value,
+        prim.iota: lambda *, length: np.arange(length),
+        prim.identity: lambda x: x,
+        prim.detach: lambda x: x,
+        prim.select: np.where,
+        prim.bitcast: lambda x, *, dtype: x.view(dtype.numpy),
+        prim.reshape: lambda x, *, shape: x.reshape(shape),
+        prim.transpose: lambda x, *, perm: x.transpose(perm),
+        prim.broadcast: lambda x, *, shape: np.broadcast_to(x, shape),
+        prim.flip: lambda x, *, axes: np.flip(x, axes),
+        prim.slice_: lambda x, *, starts, shape, steps: x[_lattice(starts, shape, steps)],
+        prim.pad: _pad,
+        prim.window: _window,
+        prim.concat: lambda *parts, axis: np.concatenate(parts, axis),
+        prim.gather: lambda x, *indices: x[_clamped(x, indices)],
+        prim.check: _check,
+        prim.fail_if: _fail_if,
+    }
+)

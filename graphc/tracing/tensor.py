@@ -1,0 +1,175 @@
+"""`Tensor`: a rebindable handle to an immutable Value."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from graphc.graph.dtypes import Array, DType
+from graphc.graph.errors import DTypeError, located
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Value
+from graphc.graph.sizes import Expr, Shape, Size
+from graphc.graph.types import TensorType
+from graphc.tracing.mode import mode
+
+Number: TypeAlias = "bool | int | float | complex"
+Operand: TypeAlias = "Tensor | Number | Expr"
+
+
+class UnknownSize(int):
+    """The -1 in a static shape. It remembers which run-time size it stands for, so that it can be passed on."""
+
+    size: Expr
+
+    def __new__(cls, size: Expr) -> UnknownSize:
+        self = super().__new__(cls, -1)
+        self.size = size
+        return self
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return int, (-1,)
+
+
+def _size_operator(name: str) -> Callable[[UnknownSize, object], Any]:
+    def operator(self: UnknownSize, other: object) -> Any:
+        if not isinstance(other, int):
+            return NotImplemented
+        result = getattr(self.size, name)(other.size if isinstance(other, UnknownSize) else other)
+        return UnknownSize(result) if isinstance(result, Expr) else result
+
+    return operator
+
+
+for _name in ("add", "sub", "mul", "floordiv", "mod"):
+    setattr(UnknownSize, f"__{_name}__", _size_operator(f"__{_name}__"))
+    setattr(UnknownSize, f"__r{_name}__", _size_operator(f"__r{_name}__"))
+
+
+class Tensor:
+    """An n-dimensional array: a concrete one in eager mode, a value of a Program in static mode.
+
+    The functions of the API attach themselves as methods and operators; see `graphc.ops.api`.
+    """
+
+    __array_priority__ = 100  # So that `ndarray + tensor` is the tensor's to compute.
+
+    state_name: str | None = None  # Set for parameters and buffers: in a Program they are this variable of the Scope.
+    is_parameter = False
+    persistable = False
+    origin: weakref.ref[Tensor] | None = None  # The tensor that `detach` made this one from.
+    grad: Any = None
+    _name: str | None = None
+
+    def __init__(self, *data: Any) -> None:
+        self.value: Value = data[0] if data and isinstance(data[0], Value) else self._value_of(*data)
+
+    @property
+    def type(self) -> TensorType:
+        return self.value.type
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.type.dtype
+
+    @property
+    def sizes(self) -> Shape:
+        """The shape as the compiler knows it: ints and symbolic expressions."""
+        return self.value.type.shape
+
+    @property
+    def shape(self) -> list[int]:
+        """The shape, with -1 for a size that is known only at run time."""
+        wrap: Callable[[Expr], Any] = mode.frame.show_size if mode.frame else UnknownSize
+        return [size if isinstance(size, int) else wrap(size) for size in self.value.type.shape]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.value.type.shape)
+
+    @property
+    def count(self) -> Size:
+        """The number of elements, as the compiler knows it."""
+        return self.value.type.numel
+
+    @property
+    def stop_gradient(self) -> bool:
+        return self.value.stop_gradient
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        self.value.stop_gradient = bool(stop)
+        if self.value.block is None and self.value.producer is None:
+            self.value.watcher = weakref.ref(self)
+
+    @property
+    def name(self) -> str:
+        if self.state_name is not None:
+            return self.state_name
+        block = self.value.block
+        if block is not None and isinstance(block.owner, Program):
+            block.owner.name_values()
+        return self.value.name or self._name or f"generated_tensor_{self.value.identity}"
+
+    @name.setter
+    def name(self, name: str) -> None:
+        block = self.value.block
+        if self.state_name is not None:
+            self.state_name = name
+        elif block is None:
+            self._name = name
+        elif isinstance(block.owner, Program):
+            block.owner.set_name(self.value, name)
+        else:
+            self.value.name = name
+
+    @property
+    def array(self) -> Array:
+        """The data of an eager tensor. It is shared, so it must not be written to."""
+        array = self.value.array
+        if array is None:
+            raise located(
+                DTypeError,
+                f"this {self.type} is a value of a Program, and has no data until the Program runs",
+                "hint: fetch it with Executor.run; to branch or loop on it, use static.nn.cond or static.nn.while_loop",
+            )
+        return array
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    if TYPE_CHECKING:
+        # fmt: off
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Tensor: ...
+        def __setitem__(self, key: Any, item: Any) -> None: ...
+        def __bool__(self) -> bool: ...
+        def __neg__(self) -> Tensor: ...
+        def __abs__(self) -> Tensor: ...
+        def __invert__(self) -> Tensor: ...
+        def __add__(self, other: Operand) -> Tensor: ...
+        def __radd__(self, other: Operand) -> Tensor: ...
+        def __sub__(self, other: Operand) -> Tensor: ...
+        def __rsub__(self, other: Operand) -> Tensor: ...
+        def __mul__(self, other: Operand) -> Tensor: ...
+        def __rmul__(self, other: Operand) -> Tensor: ...
+        def __truediv__(self, other: Operand) -> Tensor: ...
+        def __rtruediv__(self, other: Operand) -> Tensor: ...
+        def __floordiv__(self, other: Operand) -> Tensor: ...
+        def __mod__(self, other: Operand) -> Tensor: ...
+        def __pow__(self, other: Operand) -> Tensor: ...
+        def __rpow__(self, other: Operand) -> Tensor: ...
+        def __matmul__(self, other: Tensor) -> Tensor: ...
+        def __and__(self, other: Operand) -> Tensor: ...
+        def __or__(self, other: Operand) -> Tensor: ...
+        def __xor__(self, other: Operand) -> Tensor: ...
+        def __lshift__(self, other: Operand) -> Tensor: ...
+        def __rshift__(self, other: Operand) -> Tensor: ...
+        def __lt__(self, other: Operand) -> Tensor: ...
+        def __le__(self, other: Operand) -> Tensor: ...
+        def __gt__(self, other: Operand) -> Tensor: ...
+        def __ge__(self, other: Operand) -> Tensor: ...
+        def __eq__(self, other: Operand) -> Tensor: ...  # type: ignore[override]
+        def __ne__(self, other: Operand) -> Tensor: ...  # type: ignore[override]
+        # fmt: on

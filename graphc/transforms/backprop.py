@@ -1,0 +1,167 @@
+"""Reverse-mode differentiation. One walk serves the eager tape and Programs, since both are graphs of Ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array
+from graphc.graph.errors import ArgumentError, UnsupportedError, located
+from graphc.graph.nodes import Block, Op, OpKind, Value
+from graphc.graph.types import TensorType
+from graphc.tracing import core
+from graphc.tracing.bind import apply, taped
+from graphc.tracing.composite import VJP, Composite
+from graphc.tracing.mode import mode, using
+from graphc.tracing.replay import CALLER, replay
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.row_gradient import add_gradients
+
+
+def _key(value: Value) -> Hashable:
+    # The tape holds twins of its results, so a result is known by its place rather than by its object.
+    return value if value.producer is None else (value.producer, value.index)
+
+
+class _Opaque(OpKind):
+    """A step of the eager tape that Python code differentiates. No Program holds one, so its name is not registered."""
+
+    def __init__(self) -> None:
+        self.name = "opaque"
+
+    def passes_gradient(self, inputs: Sequence[TensorType], attrs: dict[str, Any], index: int) -> bool:
+        return True
+
+
+_OPAQUE = _Opaque()
+
+Backward = Callable[[list[Tensor | None], list[bool]], Sequence[Tensor | None]]
+
+
+def tape_step(operands: Sequence[Tensor], arrays: Sequence[Array], backward: Backward) -> list[Tensor]:
+    """Wrap `arrays` as the results of one eager step. `backward(gradients, needs)` gives the operands' gradients."""
+    return taped(_OPAQUE, operands, {"backward": backward}, arrays)
+
+
+def backpropagate(
+    outputs: Sequence[Value],
+    seeds: Sequence[Tensor],
+    wanted: Sequence[Value] | None = None,
+    *,
+    stop_at: Sequence[Value] = (),
+    on_gradient: Callable[[Value, Tensor], Tensor] | None = None,
+    free_tape: bool = False,
+) -> list[Tensor | None]:
+    """Carry the `seeds` back from the `outputs`, and return the gradient of each of `wanted` that they reach.
+
+    With `wanted=None` they go to every leaf. `on_gradient` sees each Value's finished gradient, and may replace it.
+    """
+    ops, needed = _path(outputs, wanted, {_key(value) for value in stop_at})
+    pending: dict[Hashable, tuple[Value, Tensor]] = {}
+    finished: dict[Hashable, Tensor | None] = dict.fromkeys(map(_key, wanted or ()))
+
+    def contribute(value: Value, gradient: Tensor) -> None:
+        if gradient.dtype.is_complex and not value.type.dtype.is_complex:
+            gradient = apply(prim.real, gradient)
+        gradient = core.cast(core.sum_to(gradient, value.type.shape), value.type.dtype)
+        first, earlier = pending.get(_key(value), (value, None))
+        pending[_key(value)] = (first, gradient if earlier is None else add_gradients(earlier, gradient))
+
+    def finish(key: Hashable) -> Tensor | None:
+        if key not in pending:
+            return None
+        value, gradient = pending.pop(key)
+        gradient = on_gradient(value, gradient) if on_gradient else gradient
+        if key in finished:
+            finished[key] = gradient
+        return gradient
+
+    for output, seed in zip(outputs, seeds, strict=True):
+        if _key(output) in needed:
+            contribute(output, seed)
+    for op in ops:
+        gradients = [finish((op, index)) for index in range(len(op.results))]
+        if any(gradient is not None for gradient in gradients):
+            needs = [not value.stop_gradient and _key(value) in needed for value in op.inputs]
+            with using(location=mode.location if op.location is CALLER else op.location):
+                for value, need, entry in zip(op.inputs, needs, _differentiate(op, gradients, needs), strict=False):
+                    if need and entry is not None:
+                        contribute(value, entry if isinstance(entry, Tensor) else entry())
+        if free_tape:
+            op.inputs, op.results, op.attrs = (), (), {}
+    for key in list(pending):
+        finish(key)
+    return [finished[_key(value)] for value in wanted or ()]
+
+
+def _path(
+    outputs: Sequence[Value], wanted: Sequence[Value] | None, stopped: set[Hashable]
+) -> tuple[list[Op], set[Hashable]]:
+    """The ops between `wanted` and `outputs`, last first, and the Values on the way."""
+    earliest = min((v.producer.serial if v.producer else -1 for v in wanted or ()), default=-1)
+    reached: set[Hashable] = set()
+    ops: set[Op] = set()
+    stack = list(outputs)
+    while stack:
+        value = stack.pop()
+        if not value.stop_gradient and _key(value) not in stopped:
+            reached.add(_key(value))
+            op = value.producer
+            if op is not None and op not in ops and op.serial > earliest and op.kind is not prim.detach:
+                ops.add(op)
+                stack.extend(op.inputs)
+    ordered = sorted(ops, key=lambda op: op.serial)
+    if wanted is not None:
+        needed = reached.intersection(map(_key, wanted))
+        on_path = []
+        for op in ordered:
+            if not op.results or any(_key(value) in needed for value in op.inputs):  # A freed op might be.
+                on_path.append(op)
+                needed.update(reached.intersection((op, index) for index in range(len(op.results))))
+        ordered, reached = on_path, needed
+    if any(not op.results for op in ordered):
+        raise located(ArgumentError, "the graph was freed by an earlier backward pass", "hint: pass retain_graph=True")
+    return [op for op in reversed(ordered) if op.inputs], reached
+
+
+def _differentiate(op: Op, gradients: list[Tensor | None], needs: list[bool]) -> Sequence[Any]:
+    if op.kind is _OPAQUE:
+        return op.attrs["backward"](gradients, needs)  # type: ignore[no-any-return]
+    inputs = [Tensor(value) for value in op.inputs]
+    if op.blocks:
+        return VJP[op.kind](op, gradients, inputs, needs)  # type: ignore[no-any-return]
+    if op.kind not in VJP:
+        if not isinstance(op.kind, Composite):
+            raise located(UnsupportedError, f"{op.kind.name} has no derivative")
+        return block_vjp(op.kind.body([x.type for x in inputs], op.attrs), inputs, gradients, needs)
+    results = [Tensor(_linked(op, index)) for index in range(len(op.results))]
+    filled = [core.zeros_like(out) if grad is None else grad for grad, out in zip(gradients, results, strict=True)]
+    grad, out = (filled[0], results[0]) if len(results) == 1 else (filled, results)
+    return VJP[op.kind](grad, out, *inputs, **op.attrs)  # type: ignore[no-any-return]
+
+
+def _linked(op: Op, index: int) -> Value:
+    """A result that leads back to `op`, so that a derivative that uses it can be differentiated in turn."""
+    result = op.results[index]
+    if result.producer is None:
+        result = Value(result.type, array=result.array)
+        result.producer, result.index, result.stop_gradient = op, index, op.stops_gradient(index, result.type.dtype)
+    return result
+
+
+def block_vjp(
+    block: Block, arguments: Sequence[Tensor], gradients: Sequence[Tensor | None], needs: Sequence[bool]
+) -> list[Tensor | None]:
+    """Record a Block again and differentiate the copy. Where the original is in reach, CSE merges the two."""
+    # A Value of its own for each argument keeps apart two arguments that are the same tensor.
+    with using(grad_enabled=True):
+        handles = [apply(prim.identity, x) if need else x for x, need in zip(arguments, needs, strict=True)]
+        wanted = [x.value for x, need in zip(handles, needs, strict=True) if need]
+        for value in wanted:
+            value.stop_gradient = False
+        results = replay(block, handles)
+    seeded = [(out, grad) for out, grad in zip(results, gradients, strict=True) if grad is not None]
+    seeds = [core.reshape(grad, out.sizes) for out, grad in seeded]
+    found = iter(backpropagate([out.value for out, _ in seeded], seeds, wanted))
+    return [next(found) if need else None for need in needs]

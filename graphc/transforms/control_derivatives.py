@@ -1,0 +1,128 @@
+"""The derivatives of branches and loops. Each is again a branch or a loop, so they compose to any order.
+
+A Block's intermediate values are computed again rather than stored: a loop keeps only its carries, one row per step.
+A rule is `rule(op, gradients, inputs, needs)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import UnsupportedError, located
+from graphc.graph.nodes import Block, Op
+from graphc.graph.sizes import Size
+from graphc.tracing import core
+from graphc.tracing.control_flow import Tensors, cond, scan, while_loop
+from graphc.tracing.replay import replay
+from graphc.tracing.symbolic import as_size
+from graphc.tracing.tensor import Tensor
+from graphc.transforms.backprop import block_vjp
+from graphc.transforms.derivatives import vjp_rule
+
+MaybeTensors = list[Tensor | None]
+
+
+def _dense_vjp(block: Block, arguments: Tensors, gradients: MaybeTensors, needs: Sequence[bool]) -> Tensors:
+    """The needed gradients only, with zeros for those that the Block does not reach."""
+    found = block_vjp(block, arguments, gradients, needs)
+    return [core.zeros_like(x) if g is None else g for x, g, need in zip(arguments, found, needs, strict=True) if need]
+
+
+def _spread(gradients: Sequence[Tensor], needs: Sequence[bool]) -> MaybeTensors:
+    remaining = iter(gradients)
+    return [next(remaining) if need else None for need in needs]
+
+
+@vjp_rule(prim.cond)
+def _cond_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[bool]) -> MaybeTensors:
+    found = cond(
+        inputs[0],
+        lambda: _dense_vjp(op.blocks[0], inputs[1:], gradients, needs[1:]),
+        lambda: _dense_vjp(op.blocks[1], inputs[1:], gradients, needs[1:]),
+    )
+    return _spread(found, needs)
+
+
+@vjp_rule(prim.while_)
+def _while_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[bool]) -> MaybeTensors:
+    if op.attrs.get("defines"):
+        raise located(UnsupportedError, "a loop whose variables change shape has no gradient", at=op.location)
+    test, body = op.blocks
+    init, captures = inputs[: len(op.results)], inputs[len(op.results) :]
+    trips = while_loop(
+        lambda carries: replay(test, carries[1:] + captures)[0],
+        lambda carries: [carries[0] + 1, *replay(body, carries[1:] + captures)],
+        [core.full((), 0, DType.int64), *map(core.detach, init)],
+    )[0]
+    length = as_size(trips)
+    history = _history(body, init, [], captures, length, False)
+    return _loop_vjp(body, history, [], captures, gradients, needs, length, False)
+
+
+@vjp_rule(prim.scan)
+def _scan_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[bool]) -> MaybeTensors:
+    (body,), count, length, reverse = op.blocks, op.attrs["carries"], op.attrs["length"], op.attrs["reverse"]
+    end = count + op.attrs["sequences"]
+    stacked = dict(zip(body.results[count:], op.results[count:], strict=True))
+    if all(param in stacked for param in body.params[:count]):
+        history = [Tensor(stacked[param]) for param in body.params[:count]]
+    else:
+        history = _history(body, inputs[:count], inputs[count:end], inputs[end:], length, reverse)
+    return _loop_vjp(body, history, inputs[count:end], inputs[end:], gradients, needs, length, reverse)
+
+
+def _history(body: Block, init: Tensors, sequences: Tensors, captures: Tensors, length: Size, reverse: bool) -> Tensors:
+    """Run a loop again to stack the carries that each step starts with."""
+
+    def step(carries: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
+        return replay(body, carries + rows + captures)[: len(init)], carries
+
+    return scan(step, init, sequences, length=length, reverse=reverse)[1]
+
+
+def _loop_vjp(
+    body: Block,
+    history: Tensors,
+    sequences: Tensors,
+    captures: Tensors,
+    gradients: MaybeTensors,
+    needs: list[bool],
+    length: Size,
+    reverse: bool,
+) -> MaybeTensors:
+    """Walk the steps backwards, carrying the carries' gradients and summing those of the captures."""
+    count, end = len(history), len(history) + len(sequences)
+    flowing = [x.dtype.is_inexact for x in history]  # A carry that starts as a constant still passes gradients on.
+    inner_needs = flowing + needs[count:]
+    seeded = [gradient is not None for gradient in gradients[count:]]
+    carried, stacked = sum(flowing), sum(needs[count:end])
+
+    def step(carries: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
+        incoming = _spread(carries[:carried], flowing) + _spread(rows[end:], seeded)
+        found = _dense_vjp(body, rows[:end] + captures, incoming, inner_needs)
+        sums = [a + b for a, b in zip(carries[carried:], found[carried + stacked :], strict=True)]
+        return found[:carried] + sums, found[carried : carried + stacked]
+
+    init = [
+        core.full(x.sizes[1:], 0, x.dtype) if gradient is None else gradient
+        for x, gradient, flows in zip(history, gradients, flowing, strict=False)
+        if flows
+    ]
+    init += [core.zeros_like(x) for x, need in zip(captures, needs[end:], strict=True) if need]
+    row_gradients = [gradient for gradient in gradients[count:] if gradient is not None]
+    finals, rows = scan(step, init, history + sequences + row_gradients, length=length, reverse=not reverse)
+    return _spread(finals[:carried] + rows + finals[carried:], inner_needs)
+
+
+@vjp_rule(prim.custom_gradient)
+def _custom_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[bool]) -> MaybeTensors:
+    count = op.attrs["outputs"]
+    seeds = [
+        core.zeros_like(x) if gradient is None else gradient for x, gradient in zip(inputs, gradients, strict=False)
+    ]
+    # A saved output is read as the op's result, so that a second derivative comes back through this rule.
+    results = dict(zip(op.inputs[:count], op.results, strict=True))
+    saved = [Tensor(results.get(value, value)) for value in op.inputs[count:]]
+    return [*[None] * count, *replay(op.blocks[0], seeds + saved)]
