@@ -35,7 +35,7 @@ lint: $(VENV)/installed
 
 fuzz: $(VENV)/installed
 	cd tests && $(BIN)/python -m fuzz --count 10000 --jobs 2 $(ARGS)
-	GRAPHC_MUTATIONS=3000 $(BIN)/pytest --quiet --numprocesses 2 -k 'mutated or loads_whole' tests/ir tests/files
+	GRAPHC_MUTATIONS=3000 $(BIN)/pytest --quiet --numprocesses 2 -k 'mutated or loads_whole' tests/graph tests/files
 
 bench: $(VENV)/installed $(PEERS)/installed
 	$(BIN)/python tests/benchmarks/run.py --peer-python $(PEERS)/bin/python $(ARGS)

@@ -11,18 +11,18 @@ from graphc.graph.errors import CompilerError, GraphcError
 from graphc.graph.graph import Program
 from graphc.graph.sizes import Atom
 from graphc.graph.verifier import VerificationError, verify
-from graphc.passes.contraction import shape_contractions
-from graphc.passes.dead_code import remove_dead_code
-from graphc.passes.decompose import decompose, detach_checks, lower_scans
+from graphc.passes.cpu.contraction import shape_contractions
+from graphc.passes.cpu.partition import partition_kernels
 from graphc.passes.fusion.group import group_nests
 from graphc.passes.fusion.hoist import hoist_invariants
 from graphc.passes.fusion.in_place import remove_copies
-from graphc.passes.fusion.lower import lower
-from graphc.passes.fusion.partition import partition_kernels
-from graphc.passes.fusion.plan import Plan
-from graphc.passes.legalize import legalize
-from graphc.passes.shape_inference import Guard, infer_shapes
-from graphc.passes.simplify import fold_constants, merge_common_ops, share_factorizations, simplify
+from graphc.passes.lowering.lower import lower
+from graphc.passes.optimize.dead_code import remove_dead_code
+from graphc.passes.optimize.decompose import decompose, detach_checks, lower_scans
+from graphc.passes.optimize.legalize import legalize
+from graphc.passes.optimize.shapes import Guard, infer_shapes
+from graphc.passes.optimize.simplify import fold_constants, merge_common_ops, share_factorizations, simplify
+from graphc.passes.plan.steps import Plan
 from graphc.passes.target import Target
 
 

@@ -10,17 +10,17 @@ from typing import NamedTuple
 from graphc.graph.graph import Program
 from graphc.graph.sizes import Atom
 from graphc.graph.text.printer import fingerprint
-from graphc.passes.choice import without
-from graphc.passes.extract import Source
 from graphc.passes.fusion.memory import MemoryPlan, plan_memory
-from graphc.passes.fusion.plan import Plan
+from graphc.passes.optimize.shapes import Guard
 from graphc.passes.pipeline import PIPELINE, Context, Pass, run_passes
-from graphc.passes.shape_inference import Guard
+from graphc.passes.plan.steps import Plan
+from graphc.passes.program.extract import Source
+from graphc.passes.selection import without
 from graphc.passes.target import Target
 from graphc.runtime import cache, jit
-from graphc.runtime.driver import Generated, generate
-from graphc.runtime.entry import ENTRY
-from graphc.runtime.llvm_emitter import emit_module
+from graphc.runtime.host.driver import Generated, generate
+from graphc.runtime.host.entry import ENTRY
+from graphc.runtime.loops.llvm import emit_module
 
 
 class Options(NamedTuple):

@@ -1,7 +1,12 @@
 import os
 import tempfile
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+
+import graphc
+from graphc import nn, static
 
 # One cache for the whole run, which starts empty and is never the user's own.
 _cache = tempfile.TemporaryDirectory(prefix="graphc-tests-")
@@ -11,12 +16,28 @@ os.environ["GRAPHC_CACHE_DIR"] = _cache.name
 @pytest.fixture(autouse=True)
 def fresh_defaults():
     """Each test starts in eager mode, seeded, with empty default Programs and an empty Scope."""
-    import graphc
-    from graphc import static
-
     graphc.disable_static()
     graphc.set_default_dtype("float32")
     graphc.seed(0)
     with static.program_guard(static.Program(), static.Program()), static.scope_guard(static.Scope()):
         yield
     graphc.disable_static()
+
+
+@pytest.fixture
+def static_mode(fresh_defaults):
+    graphc.enable_static()
+
+
+@pytest.fixture
+def trainer(static_mode):
+    """A small model with its optimizer, ready to run."""
+    x = static.data("x", [-1, 8])
+    layer = nn.Linear(8, 4)
+    loss = graphc.tanh(layer(x)).square().mean()
+    graphc.optimizer.SGD(0.1).minimize(loss)
+    executor = static.Executor()
+    executor.run(static.default_startup_program())
+    feed = {"x": np.random.default_rng(0).random((16, 8), np.float32)}
+    arguments = (static.default_main_program(), feed, [loss])
+    return SimpleNamespace(x=x, weight=layer.weight, executor=executor, program=arguments[0], arguments=arguments)

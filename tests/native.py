@@ -4,8 +4,8 @@ import ctypes
 
 from graphc.graph.dtypes import as_dtype
 from graphc.runtime import jit
-from graphc.runtime.llvm_emitter import emit_module
-from graphc.runtime.loopir import I64, Module, pointer
+from graphc.runtime.loops.lir import I64, Module, pointer
+from graphc.runtime.loops.llvm import emit_module
 
 
 def compile_native(body, *dtypes, target=None):

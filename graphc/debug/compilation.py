@@ -21,15 +21,15 @@ from graphc.graph.errors import ArgumentError, located
 from graphc.graph.graph import Program
 from graphc.graph.sizes import Atom
 from graphc.graph.text.printer import print_program
-from graphc.passes.fusion.plan import Kernel, Opaque, Plan
-from graphc.passes.fusion.text import PlanPrinter, plan_text
+from graphc.passes.plan.steps import Kernel, Opaque, Plan
+from graphc.passes.plan.text import PlanPrinter, plan_text
 from graphc.runtime import jit
 from graphc.runtime.compiler import Lowered, lower_source
-from graphc.runtime.executable import Executable
-from graphc.runtime.loopir_text import module_text
-from graphc.runtime.store import Store
-from graphc.static.feeds import feed_sizes
-from graphc.static.runner import Runner
+from graphc.runtime.execution.executable import Executable
+from graphc.runtime.execution.feeds import feed_sizes
+from graphc.runtime.execution.runner import Runner
+from graphc.runtime.execution.store import Store
+from graphc.runtime.loops.text import module_text
 
 
 class Compilation:

@@ -8,9 +8,9 @@ from graphc.debug.kernels import KernelInfo
 from graphc.debug.picture import Box, Member
 from graphc.graph.text.syntax import quoted
 from graphc.graph.types import TensorType
-from graphc.passes.extract import Source
-from graphc.passes.fusion.plan import Control, Copy, Kernel, Opaque, Plan, Step
-from graphc.passes.fusion.scalars import Buffer
+from graphc.passes.plan.scalars import Buffer
+from graphc.passes.plan.steps import Control, Copy, Kernel, Opaque, Plan, Step
+from graphc.passes.program.extract import Source
 
 _SHOWN_OPS = 12
 _PLACES = {"loop": "in a loop", "branch": "in a branch", "prepare": "prepared"}

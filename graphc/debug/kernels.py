@@ -11,8 +11,8 @@ from graphc.graph import primitives as prim
 from graphc.graph.errors import Location
 from graphc.graph.nodes import Op
 from graphc.graph.sizes import Atom, Size, substitute, total
-from graphc.passes.fusion.plan import Kernel, Nest, Opaque
-from graphc.passes.fusion.scalars import Buffer
+from graphc.passes.plan.scalars import Buffer
+from graphc.passes.plan.steps import Kernel, Nest, Opaque
 
 _NOT_ARITHMETIC = (prim.select, prim.cast)
 _SHOWN_OPS = 6

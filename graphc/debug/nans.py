@@ -18,8 +18,8 @@ from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import GraphcError, located
 from graphc.graph.nodes import SERIALS, Block, Op, OpKind, Value
 from graphc.graph.types import TensorType
-from graphc.passes.extract import Source
-from graphc.static.runner import Runner
+from graphc.passes.program.extract import Source
+from graphc.runtime.execution.runner import Runner
 from graphc.tracing.bind import eagerly
 from graphc.tracing.mode import using
 from graphc.tracing.replay import replay

@@ -15,8 +15,8 @@ from graphc.debug.kernels import KernelInfo
 from graphc.debug.tables import table
 from graphc.files.disk import PathLike
 from graphc.graph.dtypes import Array
-from graphc.runtime.executable import Executable
-from graphc.runtime.store import Store
+from graphc.runtime.execution.executable import Executable
+from graphc.runtime.execution.store import Store
 
 # A kernel's cells: nanoseconds and launches so far, and when it last began and ended.
 _CELLS = 4

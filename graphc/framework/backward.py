@@ -8,7 +8,7 @@ from typing import Any
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located, warn_at_user
 from graphc.graph.graph import Program
-from graphc.passes.autodiff import append_gradients
+from graphc.passes.program.autodiff import append_gradients
 from graphc.tracing.bind import Frame, apply, current_frame
 from graphc.tracing.mode import using
 from graphc.tracing.tensor import Tensor

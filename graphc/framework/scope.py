@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphc.graph.dtypes import Array
-from graphc.runtime.store import Store
+from graphc.runtime.execution.store import Store
 from graphc.tracing.places import require_cpu
 
 

@@ -14,7 +14,7 @@ from graphc.graph.graph import Program
 from graphc.graph.liveness import live_ops
 from graphc.graph.nodes import Op, Value
 from graphc.graph.types import TensorType
-from graphc.passes.autodiff import append_gradients
+from graphc.passes.program.autodiff import append_gradients
 from graphc.static.executor import Executor
 from graphc.static.program import data
 from graphc.tracing import core

@@ -14,7 +14,7 @@ from graphc.graph.errors import ShapeError, located
 from graphc.graph.graph import Program
 from graphc.graph.nodes import Op
 from graphc.optimizer.optimizer import Optimizer, Pairs, is_eager, recording_settings
-from graphc.passes import data_parallel
+from graphc.passes.program import data_parallel
 from graphc.tracing import core, random_bits, world
 from graphc.tracing.bind import apply, eagerly, recording
 from graphc.tracing.mode import in_dynamic_mode, mode, using

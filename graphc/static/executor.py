@@ -14,7 +14,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, loc
 from graphc.graph.graph import Program
 from graphc.graph.liveness import live_ops
 from graphc.graph.nodes import Value
-from graphc.static.feeds import conform_feeds
+from graphc.runtime.execution.feeds import conform_feeds
 from graphc.tracing.bind import describe
 from graphc.tracing.mode import mode
 from graphc.tracing.places import CPUPlace, require_cpu
@@ -22,7 +22,7 @@ from graphc.tracing.tensor import Tensor
 
 if TYPE_CHECKING:
     from graphc.debug.compilation import Compilation
-    from graphc.static.runner import Runner
+    from graphc.runtime.execution.runner import Runner
 
 _value_of = operator.attrgetter("value")
 _SEQUENCES = (list, tuple)
@@ -122,7 +122,7 @@ def flattened(items: Any) -> list[Any]:
 
 def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False) -> Runner:
     from graphc.runtime.compiler import Options  # The compiler is loaded on first use.
-    from graphc.static.runner import Runner
+    from graphc.runtime.execution.runner import Runner
 
     program = mode.main_program if program is None else program
     if not isinstance(program, Program):

@@ -1,1 +1,1 @@
-"""From a Program of primitives to a Plan: loop nests over buffers, fused into kernels."""
+"""Passes over a Plan that suit any back end: copies, hoisting, grouping into kernels, and memory."""

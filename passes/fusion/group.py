@@ -12,10 +12,10 @@ import math
 from collections import Counter, defaultdict
 
 from graphc.graph.sizes import Size
-from graphc.passes.fusion.axes import estimate
 from graphc.passes.fusion.merge import accesses, merged, row_choices, stays_in_row
-from graphc.passes.fusion.plan import Control, Kernel, Nest, Plan, Step, is_barrier, walk
-from graphc.passes.fusion.scalars import Buffer
+from graphc.passes.plan.indexing import estimate
+from graphc.passes.plan.scalars import Buffer
+from graphc.passes.plan.steps import Control, Kernel, Nest, Plan, Step, is_barrier, walk
 
 _MOST_NESTS = 24
 _MOST_BUFFERS = 96  # Their addresses are all live at once, which is slow to allocate registers for.

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from graphc.graph.sizes import Symbol, symbols_of
-from graphc.passes.fusion.axes import offsets_of
-from graphc.passes.fusion.plan import Axis, Control, Copy, Fail, Nest, Plan, SetSizes, Step, walk
-from graphc.passes.fusion.scalars import Buffer, Lookup
+from graphc.passes.plan.indexing import offsets_of
+from graphc.passes.plan.scalars import Buffer, Lookup
+from graphc.passes.plan.steps import Axis, Control, Copy, Fail, Nest, Plan, SetSizes, Step, walk
 
 
 def hoist_invariants(plan: Plan) -> None:

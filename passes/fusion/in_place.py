@@ -5,8 +5,8 @@ from __future__ import annotations
 import bisect
 from collections import Counter, defaultdict
 
-from graphc.passes.fusion.plan import Control, Copy, Nest, Plan, Step
-from graphc.passes.fusion.scalars import Buffer
+from graphc.passes.plan.scalars import Buffer
+from graphc.passes.plan.steps import Control, Copy, Nest, Plan, Step
 
 
 def remove_copies(plan: Plan) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from graphc.graph.sizes import Size, ceil_div, max_size
-from graphc.passes.fusion.axes import estimate, may_exceed
-from graphc.passes.fusion.plan import Control, Kernel, Plan, Step, is_barrier
-from graphc.passes.fusion.scalars import Buffer
+from graphc.passes.plan.indexing import estimate, may_exceed
+from graphc.passes.plan.scalars import Buffer
+from graphc.passes.plan.steps import Control, Kernel, Plan, Step, is_barrier
 from graphc.passes.target import CACHE_LINE
 
 _RECENT_SLOTS = 32

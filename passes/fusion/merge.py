@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from graphc.graph.sizes import Size, floor_div, product, stride_of, symbols_of, terms_of
-from graphc.passes.fusion.axes import (
+from graphc.passes.plan.indexing import (
     collapse_axes,
     estimate,
     exact_quotient,
@@ -20,7 +20,7 @@ from graphc.passes.fusion.axes import (
     split_axes,
     unflatten,
 )
-from graphc.passes.fusion.plan import Access, Nest, Store
+from graphc.passes.plan.steps import Access, Nest, Store
 
 _MOST_NODES = 320
 _MOST_STORES = 8

@@ -13,7 +13,7 @@ import numpy as np
 
 import graphc
 from graphc.runtime import jit
-from graphc.runtime import loopir as ir
+from graphc.runtime.loops import lir
 
 sys.path.append(str(Path(__file__).parents[1]))
 from native import compile_native
@@ -26,13 +26,13 @@ def peak_gflops():
     lanes = jit.host_target().lanes(graphc.float32)
 
     def body(count, memory):
-        factor = ir.load(memory, lanes)
-        sums = [ir.Var(ir.load(memory + k, lanes)) for k in range(CHAINS)]
-        for _ in ir.loop(count):
+        factor = lir.load(memory, lanes)
+        sums = [lir.Var(lir.load(memory + k, lanes)) for k in range(CHAINS)]
+        for _ in lir.loop(count):
             for total in sums:
-                total.value = ir.fma(factor, factor, total.value)
+                total.value = lir.fma(factor, factor, total.value)
         for k, total in enumerate(sums):
-            ir.store(memory + k, total.value)
+            lir.store(memory + k, total.value)
 
     run, steps, times = compile_native(body, "float32"), 10**7, []
     for _ in range(20):

@@ -12,6 +12,8 @@ import graphc
 from graphc import passes, static
 from graphc.runtime import compiler
 
+pytestmark = pytest.mark.usefixtures("static_mode")
+
 
 def test_stages_run_from_the_source_to_the_loop_ir(trainer):
     compiled = trainer.executor.compile(*trainer.arguments)
@@ -57,7 +59,7 @@ def test_compile_runs_nothing_and_leaves_nothing_to_compile(trainer, monkeypatch
     before = trainer.weight.numpy().copy()
     trainer.executor.compile(*trainer.arguments)
     np.testing.assert_array_equal(trainer.weight.numpy(), before)
-    monkeypatch.setattr("graphc.runtime.executable.compile_source", None)
+    monkeypatch.setattr("graphc.runtime.execution.executable.compile_source", None)
     assert np.isfinite(trainer.executor.run(*trainer.arguments)[0])
 
 

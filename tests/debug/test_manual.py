@@ -1,6 +1,10 @@
 import re
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.usefixtures("static_mode")
+
 
 def test_the_examples_of_the_manual_run(tmp_path, monkeypatch, capsys):
     manual = (Path(__file__).parents[2] / "docs" / "inspecting.md").read_text()

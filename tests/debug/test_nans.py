@@ -6,6 +6,8 @@ from graphc import static
 from graphc.debug import NonFiniteError, find_nans
 from graphc.nn import functional as F
 
+pytestmark = pytest.mark.usefixtures("static_mode")
+
 VALUES = np.array([1.0, 0.0, -1.0, 100.0], np.float32)
 
 

@@ -14,6 +14,8 @@ import graphc
 from graphc import static
 from graphc.debug.layout import lay_out
 
+pytestmark = pytest.mark.usefixtures("static_mode")
+
 ODD_NAME = "</script><b>&amp;\"'{{js}}\x01"
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 FLAGS = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"

@@ -12,7 +12,7 @@ from graphc import static
 from graphc.distributed import fleet
 from graphc.graph import primitives as prim
 from graphc.io import DistributedBatchSampler
-from graphc.passes import data_parallel
+from graphc.passes.program import data_parallel
 from graphc.tracing.bind import apply, bind
 
 

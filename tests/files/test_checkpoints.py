@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from ir.samples import FEED, built, training
+from graph.samples import FEED, built, training
 
 import graphc
 from graphc import static

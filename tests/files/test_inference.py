@@ -2,7 +2,7 @@ import os
 
 import numpy as np
 import pytest
-from ir.samples import FEED, built
+from graph.samples import FEED, built
 
 import graphc
 from graphc import nn, static

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from ir.samples import FEED, built
+from graph.samples import FEED, built
 
 import graphc
 from graphc import nn, static

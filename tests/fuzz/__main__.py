@@ -12,7 +12,7 @@ from fuzz.check import Mismatch, check
 from fuzz.settings import settings_for
 from fuzz.shrink import shrink
 from fuzz.steps import generate
-from graphc.runtime import support
+from graphc.runtime.cpu import support
 
 FORK = multiprocessing.get_context("fork")
 SECONDS_PER_CHECK = 120

@@ -10,12 +10,12 @@ from fuzz.settings import Setting
 from graphc import static
 from graphc.graph.errors import GraphcError
 from graphc.ir import verify
-from graphc.passes.dead_code import remove_dead_code
+from graphc.passes.optimize.dead_code import remove_dead_code
 from graphc.passes.pipeline import PIPELINE
-from graphc.runtime import support
 from graphc.runtime.compiler import Options
-from graphc.runtime.workspace import fenced_copy
-from graphc.static.runner import Runner
+from graphc.runtime.cpu import support
+from graphc.runtime.execution.runner import Runner
+from graphc.runtime.execution.workspace import fenced_copy
 
 
 class Mismatch(AssertionError):

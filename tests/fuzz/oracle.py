@@ -12,7 +12,7 @@ import itertools
 import numpy as np
 
 from graphc.graph import primitives as prim
-from graphc.passes.fusion.builder import LONGEST_FLOAT32_SUM
+from graphc.passes.lowering.builder import LONGEST_FLOAT32_SUM
 from graphc.tracing.bind import REFERENCE
 from graphc.tracing.reference import interpret
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
-from robustness.support import forked
+from runs import forked
 
 from fuzz.case import Case
 from fuzz.check import Mismatch, check

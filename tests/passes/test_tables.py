@@ -2,11 +2,11 @@
 
 from graphc.graph import primitives as prim
 from graphc.graph.nodes import OpKind, Primitive
-from graphc.passes.fusion.fields import VIEWS
-from graphc.passes.fusion.lower import _BlockLowering
-from graphc.passes.legalize_complex import from_parts, to_parts
-from graphc.runtime.kernels.routine import ROUTINES
-from graphc.runtime.lowering import LOWERINGS
+from graphc.passes.lowering.fields import VIEWS
+from graphc.passes.lowering.lower import _BlockLowering
+from graphc.passes.optimize.legalize.complex_numbers import from_parts, to_parts
+from graphc.runtime.cpu.extern.routine import ROUTINES
+from graphc.runtime.loops.elementwise import LOWERINGS
 from graphc.tracing.bind import REFERENCE
 from graphc.tracing.replay import _EAGER_CONTROL
 from graphc.transforms.backprop import VJP

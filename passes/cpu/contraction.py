@@ -1,0 +1,60 @@
+"""Choosing the form of each contraction: the matrix kernel, that kernel split along K, or a plain reduction."""
+
+from __future__ import annotations
+
+from graphc.graph import primitives as prim
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Op
+from graphc.graph.sizes import product
+from graphc.passes.plan.indexing import estimate
+from graphc.passes.rewrite import rewrite
+from graphc.tracing import core
+from graphc.tracing.control_flow import Tensors
+from graphc.tracing.tensor import Tensor
+
+_FEW_RESULTS = 8192  # Below this, a product has too few tiles to keep the threads busy.
+_SHORTEST_SPLIT = 128
+
+
+def shape_contractions(program: Program) -> Program:
+    def rule(op: Op, inputs: Tensors) -> Tensor | None:
+        if op.kind is not prim.contract:
+            return None
+        result = _reshaped(*inputs, **op.attrs, fixed=_is_fixed(op, program))
+        return None if result is None else core.reshape(result, op.results[0].type.shape)
+
+    return rewrite(program, rule)
+
+
+def _is_fixed(op: Op, program: Program) -> bool:
+    """Whether the right operand is a view of something that outlives the op, so that packing it is paid for once."""
+    value = op.inputs[1]
+    while value.producer is not None and value.producer.kind in (prim.transpose, prim.reshape):
+        value = value.producer.inputs[0]
+    source = value.producer
+    if source is None:
+        return True
+    return source.kind is prim.pooled or (source.kind is prim.state and source.attrs["name"] not in program.updates)
+
+
+def _reshaped(x: Tensor, y: Tensor, *, batch: int, depth: int, fixed: bool) -> Tensor | None:
+    outer, rows, summed = x.sizes[:batch], x.sizes[batch : x.ndim - depth], x.sizes[x.ndim - depth :]
+    columns = y.sizes[batch + depth :]
+    m, k, n = (estimate(product(sizes)) for sizes in (rows, summed, columns))
+    y = core.reshape(y, outer + summed + columns)
+    if not x.dtype.is_float or n < 4 or k <= 2 or (m == 1 and not fixed):
+        # The matrix kernel would leave most of its lanes empty, or use what it packs only once.
+        left = core.reshape(x, outer + rows + summed + (1,) * len(columns))
+        right = core.reshape(y, outer + (1,) * len(rows) + summed + columns)
+        return core.reduce(left * right, "add", range(x.ndim - depth, x.ndim))
+    if estimate(product(outer)) * m * n > _FEW_RESULTS or k < 16 * _SHORTEST_SPLIT:
+        return None
+    if depth == 1 and isinstance(summed[0], int):
+        pieces = next((count for count in (16, 10, 8, 5, 4, 2) if summed[0] % count == 0), 1)
+        summed = (pieces, summed[0] // pieces)
+        x, y = core.reshape(x, outer + rows + summed), core.reshape(y, outer + summed + columns)
+    rest = estimate(product(summed[1:]))
+    if summed[0] == 1 or rest < _SHORTEST_SPLIT or 2 * m * n > rest * (m + n):
+        return None
+    partial = core.contract(core.move_axes(x, [batch + len(rows)], [batch]), y, batch + 1, len(summed) - 1)
+    return core.reduce(partial, "add", [batch])

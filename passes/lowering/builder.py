@@ -1,0 +1,135 @@
+"""Writing Fields to Buffers: each time, one loop nest, in the order that its memory suggests."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Shape, Size, product, stride_of, substitute
+from graphc.graph.types import TensorType
+from graphc.passes.lowering import fields
+from graphc.passes.lowering.fields import Field, Point
+from graphc.passes.plan.indexing import (
+    collapse_axes,
+    flat_index,
+    has_unbounded_sum,
+    is_linear,
+    linear,
+    memory_order,
+    row_major,
+    split_axes,
+)
+from graphc.passes.plan.scalars import Buffer, Scalar, in_order, node, storage
+from graphc.passes.plan.steps import Axis, Nest, Step, Store, Strided, axis
+from graphc.passes.target import Target
+
+LONGEST_FLOAT32_SUM = 1024  # Of additions one after the other; more would lose digits.
+
+
+def provisional_axes(shape: Shape, family: str = "p") -> list[Axis]:
+    return [axis(position, extent, family) for position, extent in enumerate(shape)]
+
+
+def point_of(axes: Sequence[Axis]) -> Point:
+    return [a.size for a in axes]
+
+
+def strides_in(order: Sequence[Axis], axes: Sequence[Axis]) -> Shape:
+    """For each of `axes`, its stride in a dense buffer that is laid out in `order`."""
+    strides = dict(zip(order, row_major([a.extent for a in order]), strict=True))
+    return tuple(strides[a] for a in axes)
+
+
+def _load_offsets(value: Scalar) -> list[Size]:
+    return [item.offset for item in in_order([value]) if item.op == "load"]
+
+
+def _nest(axes: Sequence[Axis], store: Store, x: Field, scatters: bool = False) -> Nest:
+    nest = Nest(tuple(a for a in axes if a.extent != 1), (store,), x.origins, scatters=scatters)
+    return collapse_axes(split_axes(nest))
+
+
+class Builder:
+    """Collects the steps of one Block."""
+
+    def __init__(self, target: Target, is_invariant: Callable[[Buffer], bool]) -> None:
+        self.target = target
+        self.is_invariant = is_invariant  # Whether work on this Buffer alone will be hoisted out of here.
+        self.steps: list[Step] = []
+        self.made: set[Buffer] = set()
+
+    def temporary(self, dtype: DType, count: Size) -> Buffer:
+        buffer = Buffer(storage(dtype), count)
+        self.made.add(buffer)
+        return buffer
+
+    def add_nest(self, axes: Sequence[Axis], store: Store, x: Field, scatters: bool = False) -> None:
+        self.steps.append(_nest(axes, store, x, scatters))
+
+    def write(self, x: Field, buffer: Buffer, place: Callable[[Point], Size]) -> None:
+        """Store each point of `x` at the offset that `place` gives for it."""
+        if 0 not in x.shape:
+            axes = provisional_axes(x.shape)
+            value, offset = x.at(point_of(axes)), place(point_of(axes))
+            order = memory_order([a for a in axes if a.extent != 1], [*_load_offsets(value), offset])
+            # If it transposes, the two axes that run through memory go innermost, and no task shares their lines.
+            order[:-1] = sorted(order[:-1], key=lambda a: stride_of(offset, a) == 1)
+            self.add_nest(order, Store(buffer, offset, value), x)
+
+    def layout_order(self, x: Field) -> list[int]:
+        """The axes of `x` from outermost to innermost, as its operands lie in memory."""
+        axes = provisional_axes(x.shape)
+        offsets = _load_offsets(x.at(point_of(axes))) if 0 not in x.shape else []
+        return [axes.index(a) for a in memory_order(axes, offsets)]
+
+    def realized(self, x: Field) -> Field:
+        """`x` in a buffer of its own, laid out like its operands: so a transposition upstream stays a view."""
+        if 0 in x.shape:
+            return x
+        axes, buffer = provisional_axes(x.shape), self.temporary(x.type.dtype, x.type.numel)
+        value = x.at(point_of(axes))
+        order = memory_order(axes, _load_offsets(value))
+        self.add_nest(order, Store(buffer, flat_index(order), value), x)
+        return fields.stored(buffer, x.type, strides_in(order, axes))
+
+    def dense(self, x: Field) -> Buffer:
+        """A buffer that holds exactly `x`, in row-major order."""
+        axes = provisional_axes(x.shape)
+        value = x.at(point_of(axes)) if 0 not in x.shape else None
+        if value and value.op == "load" and value.offset == flat_index(axes) and value.detail.count == x.type.numel:
+            return value.detail  # type: ignore[no-any-return]
+        buffer = self.temporary(x.type.dtype, x.type.numel)
+        self.write(x, buffer, lambda point: linear(point, row_major(x.shape)))
+        return buffer
+
+    def strided(self, x: Field) -> Strided:
+        axes = provisional_axes(x.shape)
+        value = x.at(point_of(axes)) if 0 not in x.shape else None
+        if value and value.op == "load" and not value.args and all(is_linear(value.offset, a) for a in axes):
+            start = substitute(value.offset, dict.fromkeys(axes, 0))
+            return Strided(value.detail, x.type, start, tuple(stride_of(value.offset, a) for a in axes))
+        return Strided(self.dense(x), x.type, 0, row_major(x.shape))
+
+    def reduced(self, type: TensorType, x: Field, mode: str, dropped: Sequence[int]) -> Field:
+        axes = provisional_axes(x.shape)
+        value = x.at(point_of(axes))
+        order = memory_order(axes, _load_offsets(value))
+        kept = [a for position, a in enumerate(axes) if position not in dropped]
+        layout = [a for a in order if a in kept]
+        # The outermost axis is cut into short pieces by the threads' tasks, and the innermost ones sum in blocks.
+        loops = [a for a in order if a.extent != 1]
+        first, last = (
+            next((k for k, a in pairs if a in kept), 0) for pairs in (enumerate(loops), list(enumerate(loops))[::-1])
+        )
+        in_memory = product(a.extent for a in loops[first:last] if a not in kept)
+        buffer = self.temporary(value.dtype, type.numel)
+        nest = _nest(order, Store(buffer, flat_index(layout), value, mode), x)
+        is_short = isinstance(in_memory, int) and in_memory <= LONGEST_FLOAT32_SUM
+        is_short = is_short and not (nest.axes and has_unbounded_sum(nest, nest.axes[0].extent))
+        if mode == "add" and type.dtype is DType.float32 and not is_short:
+            value, buffer = node(prim.cast, DType.float64, (value,)), self.temporary(DType.float64, type.numel)
+            nest = _nest(order, Store(buffer, flat_index(layout), value, mode), x)
+        self.steps.append(nest)
+        result = fields.stored(buffer, TensorType(value.dtype, type.shape), strides_in(layout, kept))
+        return result if value.dtype is type.dtype else fields.elementwise(prim.cast, type, [result], {})

@@ -1,0 +1,306 @@
+"""From a Program of primitives to a first Plan, with one nest for each value that is worth storing.
+
+Every other value stays a Field, and so becomes part of the expressions that use it: this is the first half of fusion.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Block, Op, Primitive, Value
+from graphc.graph.sizes import Shape, Size, Symbol, as_symbol, product, symbols_of
+from graphc.graph.types import TensorType
+from graphc.passes.cpu.panels import lower_contraction
+from graphc.passes.lowering import fields
+from graphc.passes.lowering.builder import Builder, point_of, provisional_axes
+from graphc.passes.lowering.fields import VIEWS, Field
+from graphc.passes.optimize.legalize import from_parts, to_parts
+from graphc.passes.plan import scalars
+from graphc.passes.plan.indexing import estimate, linear, row_major
+from graphc.passes.plan.scalars import Buffer, storage
+from graphc.passes.plan.steps import Control, Copy, Fail, Leave, Opaque, Plan, SetSizes, Store, Strided
+from graphc.passes.target import Target
+from graphc.tracing.reference import neutral
+
+_CHEAP = 6  # An expression up to this cost is computed again rather than stored.
+_LARGEST_EXPRESSION = 160
+_DEEPEST_EXPRESSION = 48
+_LONGEST_UNROLLED = 9
+_FEWEST_CHANNELS = 8
+_SMALLEST_BORDERED = 1 << 15
+_REPEATED = 1000  # The use count of a value whose elements are each used many times, or which has to be in memory.
+
+
+def lower(program: Program, target: Target) -> Plan:
+    states: dict[str, Buffer] = {}
+    for name, value in program.updates.items():
+        states[name] = _buffer(value.type, "state", name)
+
+    def is_fixed(buffer: Buffer) -> bool:
+        return buffer.role == "pooled" or (buffer.role == "state" and buffer.source not in program.updates)
+
+    top = _BlockLowering(Builder(target, is_fixed), states)
+    outputs = [*program.block.results, *program.updates.values()]
+    results = top.run(program.block, [], outputs)
+    fetches = [(_buffer(v.type, "fetch", k), v.type) for k, v in enumerate(program.block.results)]
+    top.deliver(results, [buffer for buffer, _ in fetches] + [states[name] for name in program.updates])
+    feeds = [op.attrs["type"] for op in program.block.ops if op.kind is prim.data]
+    return Plan(top.builder.steps, fetches, frozenset().union(*(symbols_of(s) for type in feeds for s in type.shape)))
+
+
+def _real(type: TensorType) -> TensorType:
+    """A complex tensor is held as its parts."""
+    return TensorType(type.dtype.real, (*type.shape, 2)) if type.dtype.is_complex else type
+
+
+def _buffer(type: TensorType, role: str = "temporary", source: object = None) -> Buffer:
+    return Buffer(storage(type.dtype.real), _real(type).numel, role, source)
+
+
+def _count_uses(block: Block, outputs: Sequence[Value]) -> Counter[Value]:
+    """How often each element of a value is asked for."""
+    uses = Counter(outputs)
+    for op in reversed(block.ops):
+        shape = op.results[0].type.shape if op.results else ()
+        for position, operand in enumerate(dict.fromkeys(op.inputs)):
+            if op.kind in (prim.broadcast, prim.window) or (isinstance(op.kind, Primitive) and op.kind.elementwise):
+                times = uses[op.results[0]] if op.kind in VIEWS else 1
+                if operand.type.numel != product(shape):  # What is constant along the inner loop is hoisted from it.
+                    times = 2 if operand.type.shape[-1:] in ((), (1,)) else _REPEATED
+            elif op.kind in VIEWS or op.kind in (to_parts, from_parts):
+                times = uses[op.results[0]]
+            elif op.kind is prim.gather:
+                times = 1 if position or estimate(operand.type.numel) >= estimate(product(shape)) else _REPEATED
+            elif op.kind is prim.contract:
+                times = 1 if position else _REPEATED
+            else:
+                times = _REPEATED if op.kind is prim.while_ else 2 if op.blocks else 1
+            uses[operand] += times
+    return uses
+
+
+class _BlockLowering:
+    def __init__(self, builder: Builder, states: dict[str, Buffer]) -> None:
+        self.builder, self.states = builder, states
+        self.feeds_windows = False  # Whether the op being lowered does.
+
+    def run(self, block: Block, arguments: Sequence[Field], outputs: Sequence[Value]) -> list[Field]:
+        known, uses = dict(zip(block.params, arguments, strict=True)), _count_uses(block, outputs)
+
+        def field(value: Value) -> Field:
+            if value.array is None:
+                return known[value]
+            return fields.uniform(scalars.constant(value.array, value.type.dtype), value.type)
+
+        windowed = {op.inputs[0] for op in block.ops if op.kind is prim.window}
+        for op in block.ops:
+            self.feeds_windows = not windowed.isdisjoint(op.results)
+            results = self.lower_op(op, [field(value) for value in op.inputs])
+            for value, result in zip(op.results, results, strict=True):
+                known[value] = self.builder.realized(result) if self.worth_storing(op, result, uses[value]) else result
+        return [field(value) for value in outputs]
+
+    @staticmethod
+    def worth_storing(op: Op, x: Field, uses: int) -> bool:
+        if x.depth > _DEEPEST_EXPRESSION or x.cost > _LARGEST_EXPRESSION:
+            return True
+        if op.kind in VIEWS or uses <= 1 or not x.origins:
+            return False
+        return x.cost > _CHEAP or (x.type.rank > 0 and (x.streams > 1 or (uses >= _REPEATED and x.streams > 0)))
+
+    def lower_op(self, op: Op, inputs: list[Field]) -> Sequence[Field]:
+        origin = frozenset([(op.kind.name, op.location)])
+        if op.kind in (to_parts, from_parts):
+            return inputs
+        if op.kind in VIEWS:
+            return [fields.view(op.kind, op.results[0].type, inputs[0], op.attrs)]
+        if op.kind is prim.gather and 0 not in inputs[0].shape:
+            x = fields.gathered(op.results[0].type, inputs[0], inputs[1:])
+            return [x._replace(origins=x.origins | origin)]
+        if isinstance(op.kind, Primitive) and op.kind.elementwise:
+            x = fields.elementwise(op.kind, op.results[0].type, inputs, op.attrs)
+            return [x._replace(origins=x.origins | origin)]
+        if op.blocks:
+            return self.branch(op, inputs) if op.kind is prim.cond else self.loop(op, inputs)
+        method = getattr(self, f"lower_{op.kind.name}", None)
+        if method is None:
+            return self.opaque(op, inputs)
+        if not op.results:
+            return method(op, *inputs) or []
+        type = _real(op.results[0].type)
+        if 0 in type.shape:
+            return [_filled(type, 0)]
+        return [method(type, *(x._replace(origins=x.origins | origin) for x in inputs), **op.attrs)]
+
+    def lower_data(self, real: TensorType, *, name: str, type: TensorType) -> Field:
+        return fields.stored(_buffer(real, "feed", name), real)
+
+    def lower_state(self, real: TensorType, *, name: str, type: TensorType) -> Field:
+        return fields.stored(self.states.setdefault(name, _buffer(real, "state", name)), real)
+
+    def lower_pooled(self, real: TensorType, *, index: int, type: TensorType) -> Field:
+        return fields.stored(_buffer(real, "pooled", index), real)
+
+    def lower_constant(self, real: TensorType, *, value: np.ndarray) -> Field:
+        return fields.stored(_buffer(real, "constant", value.tobytes()), real)
+
+    def lower_size(self, type: TensorType, *, value: Size) -> Field:
+        return fields.uniform(scalars.index(value), type)
+
+    def lower_iota(self, type: TensorType, *, length: Size) -> Field:
+        return Field(type, lambda point: scalars.index(point[0]), cost=1)
+
+    def lower_gather(self, type: TensorType, *empty: Field) -> Field:
+        return _filled(type, 0)
+
+    def lower_read_size(self, op: Op, x: Field) -> None:
+        (symbol,), size = _defined(op), x.at(())
+        negative = scalars.node(prim.lt, DType.bool, (size, scalars.index(0)))
+        self.builder.steps.append(Fail(negative, [size], "shape", "a size must be at least 0, not {}", op.location))
+        self.builder.steps.append(SetSizes({symbol: size}))
+
+    def lower_fail_if(self, op: Op, failed: Field, *culprits: Field) -> None:
+        self.builder.steps.append(Fail(failed.at(()), [x.at(()) for x in culprits], location=op.location, **op.attrs))
+
+    def lower_reduce(self, type: TensorType, x: Field, *, mode: str, axes: tuple[int, ...]) -> Field:
+        count = product(x.shape[axis] for axis in axes)
+        if count == 0:
+            return _filled(type, neutral(mode, type.dtype))
+        if isinstance(count, int) and count <= _LONGEST_UNROLLED and count * x.cost <= _LARGEST_EXPRESSION:
+            return fields.unrolled_reduction(type, x, mode, axes, count)
+        return self.builder.reduced(type, x, mode, axes)
+
+    def lower_contract(self, type: TensorType, x: Field, y: Field, *, batch: int, depth: int) -> Field:
+        return _filled(type, 0) if 0 in x.shape else lower_contraction(self.builder, type, x, y, batch, depth)
+
+    def assembled(self, type: TensorType, order: Sequence[int]) -> tuple[Buffer, Shape]:
+        """A buffer for parts to be written into, and its strides."""
+        strides = dict(zip(order, row_major([type.shape[axis] for axis in order]), strict=True))
+        return self.builder.temporary(type.dtype, type.numel), tuple(strides[axis] for axis in range(type.rank))
+
+    def lower_pad(
+        self, type: TensorType, x: Field, fill: Field, *, starts: Shape, shape: Shape, steps: Sequence[int]
+    ) -> Field:
+        order = self.builder.layout_order(x)
+        whole = [axis for axis in order[1:] if x.shape[axis] == shape[axis]]
+        if self.feeds_windows and estimate(product(shape[axis] for axis in whole)) >= _FEWEST_CHANNELS:
+            order = [axis for axis in order if axis not in whole] + whole  # A row of a window is then one run.
+        buffer, strides = self.assembled(type, order)
+        for part, offset, spacing in _padding(x.shape, starts, shape, steps, strides):
+            filling = fields.view(prim.broadcast, TensorType(type.dtype, part), fill, {"shape": part})
+            self.builder.write(filling, buffer, lambda point, at=offset, by=spacing: at + linear(point, by))  # type: ignore[misc]
+        self.builder.write(x, buffer, lambda point: linear(fields.lattice_point(point, starts, steps), strides))
+        return fields.stored(buffer, type, strides)
+
+    def lower_concat(self, type: TensorType, *parts: Field, axis: int) -> Field:
+        buffer, strides = self.assembled(type, self.builder.layout_order(parts[0]))
+        start: Size = 0
+        for part in parts:
+            self.builder.write(part, buffer, lambda point, at=start: linear(point, strides) + at * strides[axis])  # type: ignore[misc]
+            start = start + part.shape[axis]
+        return fields.stored(buffer, type, strides)
+
+    def lower_scatter(self, type: TensorType, x: Field, updates: Field, *indices: Field, mode: str) -> Field:
+        if 0 in updates.shape:
+            return x
+        # Rows gathered from `x` are read before any is written, so that the copy below can turn out to be needless.
+        updates = self.builder.realized(updates) if updates.indirect else updates
+        buffer, axes = self.builder.temporary(type.dtype, type.numel), provisional_axes(updates.shape)
+        self.builder.steps.append(Copy(buffer, self.builder.dense(x)))
+        offset = linear(fields.indexed_point(type.shape, indices, point_of(axes)), row_major(type.shape))
+        store = Store(buffer, offset, updates.at(point_of(axes)), None if mode == "set" else mode)
+        self.builder.add_nest(axes, store, updates, scatters=True)
+        return fields.stored(buffer, type)
+
+    def opaque(self, op: Op, inputs: list[Field]) -> list[Field]:
+        def whole(buffer: Buffer, type: TensorType) -> Strided:
+            return Strided(buffer, type, 0, row_major(type.shape))
+
+        operands = [
+            whole(self.builder.dense(x), value.type) if value.type.dtype.is_complex else self.builder.strided(x)
+            for value, x in zip(op.inputs, inputs, strict=True)
+        ]
+        outputs = [whole(self.builder.temporary(v.type.dtype.real, _real(v.type).numel), v.type) for v in op.results]
+        self.builder.steps.append(Opaque(op.kind, op.attrs, operands, outputs, op.location))
+        return [fields.stored(output.buffer, _real(output.type)) for output in outputs]
+
+    def deliver(
+        self, results: Sequence[Field], targets: Sequence[Buffer], sizes: dict[Symbol, Size] | None = None
+    ) -> None:
+        """Assign all results at once. Most of these copies are later found to be needless."""
+        sources, assigned = [self.builder.dense(result) for result in results], set(targets)
+        for position, (source, target) in enumerate(zip(sources, targets, strict=True)):
+            if source in assigned and source is not target:
+                sources[position] = self.builder.temporary(source.dtype, source.count)
+                self.builder.steps.append(Copy(sources[position], source))
+        if sizes:
+            self.builder.steps.append(SetSizes({symbol: scalars.index(size) for symbol, size in sizes.items()}))
+        self.builder.steps += [Copy(t, s) for s, t in zip(sources, targets, strict=True) if s is not t]
+
+    def branch(self, op: Op, inputs: list[Field]) -> list[Field]:
+        targets, bodies = [_buffer(result.type) for result in op.results], []
+        self.builder.made.update(targets)
+        for block in op.blocks:
+            inner = _BlockLowering(Builder(self.builder.target, lambda buffer: False), self.states)
+            results = inner.run(block, inputs[1:], block.results)
+            inner.deliver(results, targets, _sizes_taken(op, results))
+            bodies.append(inner.builder.steps)
+        self.builder.steps.append(Control("branch", bodies, inputs[0].at(())))
+        return [fields.stored(buffer, _real(result.type)) for buffer, result in zip(targets, op.results, strict=True)]
+
+    def loop(self, op: Op, inputs: list[Field]) -> list[Field]:
+        (test, body), targets = op.blocks, [_buffer(result.type) for result in op.results]
+        self.builder.made.update(targets)
+        self.deliver(inputs[: len(targets)], targets, _sizes_taken(op, inputs))
+        carries = [
+            fields.stored(buffer, _real(result.type)) for buffer, result in zip(targets, op.results, strict=True)
+        ]
+        builder = Builder(self.builder.target, lambda buffer: buffer not in builder.made)
+        builder.made.update(targets)
+        inner, arguments = _BlockLowering(builder, self.states), carries + inputs[len(targets) :]
+        condition = inner.run(test, arguments, test.results)[0].at(())
+        builder.steps.append(Leave(condition))
+        results = inner.run(body, arguments, body.results)
+        inner.deliver(results, targets, _sizes_taken(op, results))
+        self.builder.steps.append(Control("loop", [builder.steps]))
+        return carries
+
+
+def _filled(type: TensorType, number: float) -> Field:
+    return fields.uniform(scalars.constant(number, type.dtype), type)
+
+
+def _padding(
+    inner: Shape, starts: Shape, outer: Shape, steps: Sequence[int], strides: Shape
+) -> Iterator[tuple[Shape, Size, Shape]]:
+    """The shape, offset and strides of each part that must be filled: the borders if they are thin, else everything."""
+    if set(steps) != {1} or estimate(product(inner)) < max(estimate(product(outer)) * 3 // 4, _SMALLEST_BORDERED):
+        yield (product(outer),), 0, (1,)
+        return
+    for axis, (size, start, whole) in enumerate(zip(inner, starts, outer, strict=True)):
+        end, rest = start + size, outer[axis + 1 :]
+        if start == whole - end:
+            yield (2, *outer[:axis], start, *rest), 0, (end * strides[axis], *strides)
+        else:
+            yield (*outer[:axis], start, *rest), 0, strides
+            yield (*outer[:axis], whole - end, *rest), end * strides[axis], strides
+
+
+def _defined(op: Op) -> list[Symbol]:
+    return [symbol for symbol in map(as_symbol, op.attrs.get("defines", ())) if symbol is not None]
+
+
+def _sizes_taken(op: Op, given: Sequence[Field]) -> dict[Symbol, Size]:
+    """The values that the symbols in the op's result types get from these tensors."""
+    pairs = [
+        pair
+        for result, x in zip(op.results, given, strict=False)
+        for pair in zip(result.type.shape, x.shape, strict=False)
+    ]
+    return {symbol: next(size for declared, size in pairs if declared == symbol.size) for symbol in _defined(op)}

@@ -1,0 +1,1 @@
+"""The Plan, the second IR: steps over flat buffers, whose loop nests store scalar expressions."""

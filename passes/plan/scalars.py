@@ -1,0 +1,146 @@
+"""Buffers, and the scalar expressions that loop nests evaluate at each point."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array, DType
+from graphc.graph.nodes import OpKind
+from graphc.graph.sizes import Atom, Size, Symbol, interned, substitute, symbols_of
+
+_SERIALS = itertools.count()
+
+
+class Buffer:
+    """A flat array. Its role is "feed", "state", "pooled", "constant", "fetch" or "temporary"."""
+
+    def __init__(self, dtype: DType, count: Size, role: str = "temporary", source: Any = None) -> None:
+        self.dtype, self.count, self.role = dtype, count, role
+        self.source = source  # Which feed, variable or fetch it is, or a constant's bytes.
+        self.home: Buffer | None = None  # Set once it is decided that this buffer lives in another's memory.
+
+    @property
+    def root(self) -> Buffer:
+        buffer = self
+        while buffer.home is not None:
+            buffer = buffer.home
+        return buffer
+
+    @property
+    def bytes(self) -> Size:
+        return self.count * self.dtype.itemsize
+
+
+class Scalar:
+    """A node of an expression. Equal expressions are one object.
+
+    `op` is an elementwise primitive, or: "constant" (`detail` is a Python number), "index" (`offset` as an int64),
+    "load" (of the Buffer `detail`, at `offset`), or "product" (the element that the nest's matrix product gives here).
+    """
+
+    __slots__ = ("__weakref__", "args", "detail", "dtype", "offset", "op", "serial", "symbols")
+
+    def __init__(self, op: OpKind | str, dtype: DType, args: tuple[Scalar, ...], detail: Any, offset: Size) -> None:
+        self.op, self.dtype, self.detail, self.offset = op, dtype, detail, offset
+        own = symbols_of(offset)
+        lookups = [symbol.index for symbol in own if isinstance(symbol, Lookup)]
+        self.args: tuple[Scalar, ...] = args or tuple(sorted(lookups, key=lambda index: index.serial))
+        self.symbols: frozenset[Symbol] = own.union(*(arg.symbols for arg in args))
+        self.serial = next(_SERIALS)
+
+
+_NODES: weakref.WeakValueDictionary[Hashable, Scalar] = weakref.WeakValueDictionary()
+_NODES_LOCK = threading.RLock()
+
+
+def node(op: OpKind | str, dtype: DType, args: tuple[Scalar, ...] = (), detail: Any = None, offset: Size = 0) -> Scalar:
+    key = (op, dtype, args, repr(detail) if op == "constant" else detail, offset)  # By text, since 0.0 == -0.0.
+    with _NODES_LOCK:
+        found = _NODES.get(key)
+        if found is None:
+            found = _NODES[key] = Scalar(op, dtype, args, detail, offset)
+        return found
+
+
+def storage(dtype: DType) -> DType:
+    """Kernels only ever move half-precision numbers, and do so as their bits."""
+    return DType.uint16 if dtype.is_half else dtype
+
+
+def constant(number: Array | float, dtype: DType) -> Scalar:
+    return node("constant", storage(dtype), detail=np.asarray(number, dtype.numpy).view(storage(dtype).numpy).item())
+
+
+def index(size: Size) -> Scalar:
+    return constant(size, DType.int64) if isinstance(size, int) else node("index", DType.int64, offset=size)
+
+
+def load(buffer: Buffer, offset: Size, dtype: DType | None = None) -> Scalar:
+    return node("load", storage(dtype or buffer.dtype), detail=buffer, offset=offset)
+
+
+class Lookup(Symbol):
+    """A computed index, already clamped to its extent, as a factor of an offset."""
+
+    extent: Size
+
+    def __init__(self, index: Scalar, extent: Size) -> None:
+        super().__init__(f"lookup{next(_SERIALS):012}", extent)
+        self.index = index
+        self.symbols = index.symbols | {self}
+
+    def substitute(self, mapping: dict[Atom, Size]) -> Size:
+        return lookup(rebuild([self.index], mapping)[0], self.extent)
+
+
+def lookup(position: Scalar, extent: Size) -> Size:
+    return interned((position, extent), lambda: Lookup(position, extent)).size
+
+
+def in_order(roots: Iterable[Scalar]) -> list[Scalar]:
+    """The nodes under `roots`, each once and after its operands."""
+    ordered: dict[Scalar, None] = {}
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        current, expanded = pending.pop()
+        if expanded:
+            ordered[current] = None
+        elif current not in ordered:
+            pending.append((current, True))
+            pending.extend((arg, False) for arg in reversed(current.args))
+    return list(ordered)
+
+
+def rebuild(
+    roots: Iterable[Scalar], mapping: Mapping[Atom, Size], replacements: Mapping[Scalar, Scalar] | None = None
+) -> list[Scalar]:
+    """Substitute loop counters by `mapping`, and whole nodes by `replacements`."""
+    roots, new = list(roots), dict(replacements or {})
+    changed = frozenset().union(*(atom.symbols for atom in mapping))
+    for old in in_order(roots):
+        if old in new:
+            continue
+        if old.symbols.isdisjoint(changed) and all(new[arg] is arg for arg in old.args):
+            new[old] = old
+        elif isinstance(old.op, str):
+            atoms = dict(mapping)
+            for symbol in symbols_of(old.offset):
+                if isinstance(symbol, Lookup):
+                    atoms[symbol] = lookup(new[symbol.index], symbol.extent)
+            offset = substitute(old.offset, atoms)
+            new[old] = index(offset) if old.op == "index" else node(old.op, old.dtype, (), old.detail, offset)
+        else:
+            new[old] = node(old.op, old.dtype, tuple(new[arg] for arg in old.args), old.detail)
+    return [new[root] for root in roots]
+
+
+def is_plain_number(node: Scalar, arg: Scalar) -> bool:
+    """Whether `node` compiles to the same code for any value of this operand."""
+    return arg.op == "constant" and arg.dtype.is_float and node.op in (prim.add, prim.sub, prim.mul, prim.div)

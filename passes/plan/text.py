@@ -1,0 +1,90 @@
+"""A Plan as text, for dumps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from graphc.graph.sizes import Size, Symbol, substitute, symbols_of
+from graphc.passes.plan.scalars import Buffer, Lookup, Scalar, in_order
+from graphc.passes.plan.steps import Control, Copy, Fail, Kernel, Leave, Nest, Opaque, Plan, SetSizes, Step
+
+
+def plan_text(plan: Plan) -> str:
+    return "\n".join(["plan:", *PlanPrinter().steps(plan.steps, "  ")]) + "\n"
+
+
+class PlanPrinter:
+    def __init__(self) -> None:
+        self.buffers: dict[Buffer, str] = {}
+        self.names: dict[Scalar, str] = {}
+        self.kernels: dict[Step, str] = {}
+
+    def kernel(self, step: Step) -> str:
+        return self.kernels.setdefault(step, f"k{len(self.kernels)}")
+
+    def buffer(self, buffer: Buffer) -> str:
+        root = buffer.root
+        if root not in self.buffers:
+            is_named = root.role not in ("temporary", "constant")
+            self.buffers[root] = f"{root.role}({root.source!r})" if is_named else f"{root.role[0]}{len(self.buffers)}"
+        return self.buffers[root]
+
+    def offset(self, offset: Size) -> str:
+        lookups = [symbol for symbol in symbols_of(offset) if isinstance(symbol, Lookup)]
+        return str(substitute(offset, {s: Symbol(self.names[s.index]).size for s in lookups}) if lookups else offset)
+
+    def expressions(self, nodes: Sequence[Scalar], indent: str) -> Iterator[str]:
+        self.names = {}
+        for item in nodes:
+            if item.op in ("constant", "index", "product"):
+                self.names[item] = {"constant": str(item.detail), "index": f"({self.offset(item.offset)})"}.get(
+                    str(item.op), "product"
+                )
+            elif item.op == "load":
+                self.names[item] = f"{self.buffer(item.detail)}[{self.offset(item.offset)}]"
+            else:
+                text = f"{item.op}({', '.join(self.names[arg] for arg in item.args)})"
+                self.names[item] = f"e{len(self.names)}"
+                yield f"{indent}{self.names[item]}: {item.dtype.short} = {text}"
+
+    def nest(self, nest: Nest, indent: str) -> Iterator[str]:
+        yield f"{indent}for {', '.join(f'{a} < {a.extent}' for a in nest.axes) or 'once'}{' in order' * nest.scatters}:"
+        if nest.product:
+            left, right = (f"{self.buffer(a.buffer)}[{a.offset}]" for a in (nest.product.left, nest.product.right))
+            summed = ", ".join(f"{a} < {a.extent}" for a in (nest.product.segment, nest.product.run))
+            yield f"{indent}  product = sum({left} * {right} for {summed})"
+        yield from self.expressions(nest.nodes, indent + "  ")
+        for store in nest.stores:
+            place = f"{self.buffer(store.buffer)}[{self.offset(store.offset)}]"
+            yield f"{indent}  {place} {store.combine or ''}= {self.names[store.value]}"
+
+    def steps(self, steps: Sequence[Step], indent: str) -> Iterator[str]:
+        for step in steps:
+            if isinstance(step, Nest):
+                yield from self.nest(step, indent)
+            elif isinstance(step, Kernel):
+                details = [] if step.rows is None else [f"rows={step.rows}", f"chunk={step.chunk}"]
+                details += [f"local={self.buffer(buffer)}" for buffer in step.local]
+                yield f"{indent}kernel {self.kernel(step)}({', '.join(details)}):"
+                yield from self.steps(step.nests, indent + "  ")
+            elif isinstance(step, Opaque):
+                outputs, inputs = (", ".join(map(self.buffer, buffers)) for buffers in (step.writes, step.reads))
+                yield f"{indent}kernel {self.kernel(step)}: {outputs} = {step.kind}({inputs})"
+            elif isinstance(step, Copy):
+                yield f"{indent}{self.buffer(step.target)} = copy({self.buffer(step.source)})"
+            elif isinstance(step, Control):
+                yield from self.expressions(in_order([step.condition] if step.condition else []), indent)
+                headings = [f"if {self.names[step.condition]}", "else"] if step.condition else [step.form]
+                for heading, body in zip(headings, step.bodies, strict=True):
+                    yield f"{indent}{heading}:"
+                    yield from self.steps(body, indent + "  ")
+            else:
+                yield from self.expressions(in_order(step.scalars()), indent)
+                yield indent + self.statement(step)
+
+    def statement(self, step: Fail | SetSizes | Leave) -> str:
+        if isinstance(step, Fail):
+            return f"fail if {self.names[step.failed]}: {step.message!r}"
+        if isinstance(step, Leave):
+            return f"leave unless {self.names[step.condition]}"
+        return "; ".join(f"{symbol} = {self.names[value]}" for symbol, value in step.values.items())

@@ -1,0 +1,1 @@
+"""The CPU's code: kernels, the matrix microkernel, the thread pool, and extern kernels."""

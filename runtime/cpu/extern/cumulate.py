@@ -1,0 +1,72 @@
+"""Running sums and products, in order. Floats accumulate in float64."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import ceil_div, floor_div, max_size, product
+from graphc.graph.types import TensorType
+from graphc.passes.target import Target
+from graphc.runtime.cpu.extern.lapack import batch_offset
+from graphc.runtime.cpu.extern.routine import ROUTINES, Call, Operand, Routine
+from graphc.runtime.loops.lir import Type, Val, Var, binary, const, lift, load, loop, minimum, scratch, store
+
+_COLUMNS = 512  # How many neighbouring totals advance together. They stay in the first-level cache.
+_ELEMENTS_PER_TASK = 8192
+
+
+def _line_start(operand: Operand, axes: Sequence[int], line: Val) -> Val:
+    across = Operand(operand.address, [operand.shape[a] for a in axes], [operand.strides[a] for a in axes])
+    return operand.address + batch_offset(across, len(axes), line)
+
+
+def _cumulate(
+    target: Target, inputs: Sequence[TensorType], outputs: Sequence[TensorType], *, mode: str, axis: int
+) -> Routine:
+    dtype, shape = inputs[0].dtype, inputs[0].shape
+    wide = DType.float64 if dtype.is_float else dtype
+    neutral = 1 if mode == "mul" else -0.0  # Adding +0 would change a leading -0.
+    inner = [a for a in range(axis + 1, len(shape)) if shape[a] != 1][-1:]
+    outer = [a for a in range(len(shape)) if a not in (axis, *inner)]
+    width = product(shape[a] for a in inner)
+    blocks = ceil_div(width, _COLUMNS)
+    units = product(shape[a] for a in outer) * blocks
+    per_task = max_size(floor_div(_ELEMENTS_PER_TASK * blocks, shape[axis] * width), 1)
+
+    def single(x: Operand, out: Operand, line: Val) -> None:
+        source, result = _line_start(x, outer, line), _line_start(out, outer, line)
+        total = Var(const(neutral, Type(wide)))
+        for i in loop(x.shape[axis]):
+            total.value = binary(mode, total.value, source[i * x.strides[axis]].to(wide))
+            result[i * out.strides[axis]] = total.value.to(dtype)
+
+    def side_by_side(x: Operand, out: Operand, line: Val, first: Val) -> None:
+        step, count = x.strides[inner[0]], minimum(x.shape[inner[0]] - first, _COLUMNS)
+        source, result = _line_start(x, outer, line) + first * step, _line_start(out, outer, line) + first
+        totals, vector = scratch(wide, _COLUMNS), target.lanes(wide)
+        in_vectors = count & -vector if step.literal == 1 else lift(0)
+        for j in loop(count):
+            totals[j] = neutral
+        for i in loop(x.shape[axis]):
+            for start, stop, lanes in ((lift(0), in_vectors, vector), (in_vectors, count, 1)):
+                for j in loop(start, stop, lanes):
+                    item = load(source + (i * x.strides[axis] + j * step), lanes)
+                    total = binary(mode, load(totals + j, lanes), item.to(wide))
+                    store(totals + j, total)
+                    store(result + (i * out.strides[axis] + j), total.to(dtype))
+
+    def task(job: Call) -> None:
+        (x,), (out,) = job.inputs, job.outputs
+        first = job.task * job.size(per_task)
+        for unit in loop(first, minimum(first + job.size(per_task), job.size(units))):
+            if inner:
+                side_by_side(x, out, unit // job.size(blocks), unit % job.size(blocks) * _COLUMNS)
+            else:
+                single(x, out, unit)
+
+    return Routine(task, ceil_div(units, per_task), 4 * product(shape))
+
+
+ROUTINES[prim.cumulate] = _cumulate

@@ -1,0 +1,1 @@
+"""Running compiled code: feeds, variants, workspaces and the variable store."""

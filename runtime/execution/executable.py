@@ -1,0 +1,123 @@
+"""Compiled code, linked into this process, and the runs that it makes on a Store."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from graphc.graph.dtypes import Array
+from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.graph.sizes import Atom
+from graphc.graph.types import TensorType
+from graphc.passes.program.extract import Source
+from graphc.runtime import jit
+from graphc.runtime.compiler import Options, compile_source
+from graphc.runtime.execution import collector
+from graphc.runtime.execution.store import Store, aligned_empty
+from graphc.runtime.execution.workspace import Workspace, fenced_copy
+from graphc.runtime.host.entry import ENTRY
+
+_METH_O = 8
+_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+class Code:
+    """What the workspaces of one Executable share."""
+
+    def __init__(self, source: Source, options: Options, sample: Mapping[Atom, int] | None) -> None:
+        collector.collect_if_due()
+        collector.note_buffer(sum(array.nbytes for array in source.pooled))
+        with collector.paused():
+            entry = compile_source(source, options, sample)
+        library = jit.link(entry.code, entry.plan["imports"], [ENTRY])
+        self.plan, self.pooled, self.locations, self.fence = entry.plan, source.pooled, source.locations, options.fence
+        if self.fence:
+            self.pooled = [fenced_copy(array, self.fence) for array in self.pooled]
+        self.definition = _MethodDef(b"graphc_entry", library[ENTRY], _METH_O, None)
+        self.pin = (library, self.definition, self.pooled)
+
+    def bind(self, cells: int) -> Callable[[tuple[Any, ...]], list[Array] | None]:
+        """The entry point as a built-in function. It holds `pin`, since it needs its definition until it is freed."""
+        return _new_function(ctypes.addressof(self.definition), cells, id(self.pin))  # type: ignore[no-any-return]
+
+
+class Executable:
+    """Immutable, and safe to run from many threads: each run borrows a workspace."""
+
+    def __init__(self, source: Source, options: Options, sample: Mapping[Atom, int] | None = None) -> None:
+        self.code = Code(source, options, sample)
+        self.reads, self.writes = source.reads, {name: value.type for name, value in source.program.updates.items()}
+        self.idle: list[Workspace] = []
+
+    def run(self, arrays: tuple[Any, ...], store: Store) -> list[Array] | None:
+        """One native call. Returns None, having done nothing, if the arrays are not what the code expects."""
+        try:
+            workspace = self.idle.pop()
+        except IndexError:
+            workspace = Workspace(self.code)
+        try:
+            if self.writes:
+                with store.lock:
+                    if store.readers:
+                        store.wait_for_readers()
+                    if workspace.layout is not store.layout:
+                        return self._first_run(workspace, arrays, store)
+                    if workspace.stale is not None and workspace.writes != store.writes:
+                        workspace.cells[workspace.stale] = 1
+                    workspace.writes = store.writes = store.writes + 1
+                    return workspace.call(arrays)
+            return self._reading_run(workspace, arrays, store) if self.reads else workspace.call(arrays)
+        finally:
+            self.idle.append(workspace)
+
+    def _reading_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: Store) -> list[Array] | None:
+        try:
+            with store.lock:
+                if workspace.layout is not store.layout:
+                    self._bind(workspace, store.arrays)
+                    workspace.layout = store.layout
+                if workspace.stale is not None and workspace.writes != store.writes:
+                    workspace.cells[workspace.stale], workspace.writes = 1, store.writes
+                store.readers.add(workspace)
+            return workspace.call(arrays)
+        finally:
+            store.leave(workspace)
+
+    def _first_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: Store) -> list[Array] | None:
+        """A run that may create variables. They appear in the Store only if it succeeds."""
+        fresh = {
+            name: aligned_empty(type.shape, type.dtype.numpy)  # type: ignore[arg-type]
+            for name, type in self.writes.items()
+            if name not in self.reads and (name not in store.arrays or TensorType.of(store.arrays[name]) != type)
+        }
+        self._bind(workspace, store.arrays | fresh)
+        store.writes += 1
+        results = workspace.call(arrays)
+        if results is not None:
+            if fresh:
+                store.arrays.update(fresh)
+                store.layout = object()
+            workspace.layout, workspace.writes = store.layout, store.writes
+        return results
+
+    def _bind(self, workspace: Workspace, arrays: Mapping[str, Array]) -> None:
+        for name, type in self.reads.items():
+            if name not in arrays:
+                hint = "hint: run the startup program first: executor.run(static.default_startup_program())"
+                raise located(ArgumentError, f"the Scope has no variable {name!r}", hint)
+            if TensorType.of(arrays[name]) != type:
+                raise located(
+                    ShapeError, f"{name!r} is {TensorType.of(arrays[name])} in the Scope, but {type} in the Program"
+                )
+        workspace.layout, workspace.bound = None, [arrays[name] for name in workspace.states]
+        for cell, array in zip(workspace.states.values(), workspace.bound, strict=True):
+            workspace.cells[cell] = array.ctypes.data
+        if workspace.stale is not None:
+            workspace.cells[workspace.stale] = 1

@@ -1,0 +1,124 @@
+"""One kind of run of a Program: a choice of fetches, with the code compiled for it."""
+
+from __future__ import annotations
+
+import operator
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array
+from graphc.graph.errors import CompilerError, warn_at_user
+from graphc.graph.graph import Program
+from graphc.graph.nodes import Value
+from graphc.graph.sizes import Atom, substitute
+from graphc.passes.optimize.shapes import Guard
+from graphc.passes.program.extract import extract
+from graphc.runtime.cache import logger
+from graphc.runtime.compiler import Options, guards_for, is_on
+from graphc.runtime.execution.executable import Executable
+from graphc.runtime.execution.feeds import conform_feeds, feed_sizes
+from graphc.runtime.execution.store import Store
+from graphc.runtime.execution.workspace import fenced_copy
+from graphc.tracing import random_bits
+
+
+class Runner:
+    living: ClassVar[weakref.WeakSet[Runner]] = weakref.WeakSet()
+    finds_nans: ClassVar[bool] = is_on("GRAPHC_FIND_NANS")
+
+    def __init__(self, program: Program, fetches: Sequence[Value], updates: dict[str, Value], options: Options) -> None:
+        self.source, self.options = extract(program, fetches, updates), options
+        names, reads = [name for name, _ in self.source.feeds], self.source.reads
+        self.take: Callable[[Any], tuple[Any, ...]] = (
+            operator.itemgetter(*names) if len(names) > 1 else lambda feed: (feed[names[0]],) if names else ()
+        )
+        self.declared = {op.attrs["name"] for op in program.block.ops if op.kind is prim.data}
+        self.supplied = [
+            (name, supply, reads[name].dtype.numpy.type) for name, supply in program.before_run.items() if name in reads
+        ]
+        self.draws = random_bits.RNG_STATE in reads
+        # A Layer that was made in eager mode has no startup Program: its values enter a Scope that lacks them.
+        eager = {name: variable for name, variable in program.variables.items() if variable.value.array is not None}
+        self.eager = {name: eager[name] for name in reads if name in eager and name != random_bits.RNG_STATE}
+        self.needs_set_up = bool(self.supplied or self.draws or self.eager)
+        self.variants: dict[tuple[Guard, ...] | None, Executable] = {}  # By what they assume; None is the usual.
+        self.latest: Executable | None = None  # The variant that took the last feed as it came.
+        Runner.living.add(self)
+
+    @staticmethod
+    def set_finding_nans(enabled: bool) -> None:
+        """Without a latest variant, a run takes the slow path, which is the only one that looks at this switch."""
+        Runner.finds_nans = enabled
+        for runner in list(Runner.living):
+            runner.latest = None
+
+    def variant(self, sample: Mapping[Atom, int] | None = None) -> Executable:
+        """The usual code, or with a `sample` of feed sizes, code that assumes only what holds for those."""
+        key = None if sample is None else tuple(guards_for(self.source, self.options, sample))
+        if key not in self.variants:
+            if sample is not None:
+                logger.info("compiling a variant, since what was assumed of the sizes does not hold: %s", sample)
+            if folder := os.environ.get("GRAPHC_DUMP"):
+                from graphc.debug.compilation import Compilation
+
+                Compilation(self, sample).dump(folder)
+            self.variants[key] = Executable(self.source, self.options, sample)
+        return self.variants[key]
+
+    def sample_for(self, arrays: Sequence[Array]) -> dict[Atom, int] | None:
+        """The sizes of these feeds, if the usual code would refuse them."""
+        sizes = feed_sizes(self.source, arrays)
+        for relation, left, right in guards_for(self.source, self.options, None):
+            excess = substitute(left - right, sizes)
+            if not isinstance(excess, int) or excess > 0 or (excess < 0 and relation == "equal"):
+                return sizes
+        return None
+
+    def set_up(self, store: Store) -> None:
+        """Bring into the Store the state that Python provides."""
+        for name, supply, number in self.supplied:
+            held, value = store.arrays.get(name), number(supply())
+            if held is None or held.item() != value:
+                store.write({name: np.full(self.source.reads[name].shape, value)})  # type: ignore[type-var]
+        if self.draws and (store.seeding is not random_bits.seeding[0] or random_bits.RNG_STATE not in store.arrays):
+            store.write({random_bits.RNG_STATE: random_bits.fork_generator()})
+            store.seeding = random_bits.seeding[0]
+        if self.eager and not self.eager.keys() <= store.arrays.keys():
+            store.write({name: variable.array for name, variable in self.eager.items() if name not in store.arrays})
+
+    def run_slowly(self, feed: Mapping[str, Any], store: Store) -> list[Array]:
+        """A run whose feed needs converting, or code that does not exist yet."""
+        unknown = [name for name in feed if name not in self.declared]
+        if unknown:
+            self.declared.update(unknown)
+            warn_at_user(f"the Program has no feed named {unknown}")
+        arrays = conform_feeds(self.source, feed)
+        if self.options.fence:
+            arrays = tuple(fenced_copy(array, self.options.fence) for array in arrays)
+        if Runner.finds_nans and self.source.reads.keys() <= store.arrays.keys():
+            from graphc.debug.nans import search
+
+            self.sample_for(arrays)  # Sizes that do not fit are reported as in any other run.
+            search(self.source, arrays, store.read(self.source.reads))
+        self.variant()
+        results = self._try_variants(arrays, store)
+        if results is None:
+            sample = feed_sizes(self.source, arrays)
+            self.variant(sample)
+            results = self._try_variants(arrays, store)
+        if results is None:
+            raise CompilerError(f"the code compiled for the sizes {sample} refuses them")
+        return results
+
+    def _try_variants(self, arrays: tuple[Array, ...], store: Store) -> list[Array] | None:
+        for variant in list(self.variants.values()):
+            results = variant.run(arrays, store)
+            if results is not None:
+                self.latest = None if self.options.fence or Runner.finds_nans else variant
+                return results
+        return None

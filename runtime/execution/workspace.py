@@ -1,0 +1,131 @@
+"""A workspace: the memory of one run at a time, and the Python functions that its native code calls back."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import mmap
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphc.graph.dtypes import Array, DType
+from graphc.graph.errors import CHECK_ERRORS, located
+from graphc.passes.target import CACHE_LINE
+from graphc.runtime.cpu import pool, support
+from graphc.runtime.execution import collector
+from graphc.runtime.execution.store import aligned_empty
+from graphc.tracing.reference import check_message
+
+if TYPE_CHECKING:
+    from graphc.runtime.execution.executable import Code
+
+_BYTE = np.dtype(np.uint8)
+
+
+def fenced_empty(shape: tuple[int, ...], dtype: np.dtype[Any], fence: str) -> Array:
+    """An array with an inaccessible page right "before" or "after" it, so that a stray access crashes a test."""
+    size = math.prod(shape) * dtype.itemsize
+    pages = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, pages + 2 * mmap.PAGESIZE, mmap.MAP_PRIVATE), _BYTE)
+    memory[:] = 0xFF  # NaN, for what is read before it is written.
+    for start in (0, pages + mmap.PAGESIZE):
+        ctypes.pythonapi.mprotect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(mmap.PAGESIZE), 0)
+    start = mmap.PAGESIZE + (pages - size if fence == "after" else 0)
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def fenced_copy(array: Array, fence: str) -> Array:
+    copy = fenced_empty(array.shape, array.dtype, fence)
+    copy[...] = array
+    return copy
+
+
+class _Recycler:
+    """Makes large fetches in the memory of earlier ones that the caller has dropped, which saves the page faults."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
+        self.blocks: list[tuple[Array, int]] = []
+
+    def __call__(self, shape: tuple[int, ...]) -> Array:
+        size = math.prod(shape) * self.dtype.itemsize + CACHE_LINE
+        for block in self.blocks:
+            # Only the tuple and this call refer to a free block: every view of it has it as its base.
+            if sys.getrefcount(block[0]) == 2 and size <= len(block[0]) <= 2 * size:
+                return np.ndarray(shape, self.dtype, *block)
+        memory = np.empty(size, _BYTE)
+        collector.note_buffer(size)
+        self.blocks = [(memory, -memory.ctypes.data % CACHE_LINE), *self.blocks[:1]]
+        return np.ndarray(shape, self.dtype, *self.blocks[0])
+
+
+class _Regions:
+    def __init__(self, cells: Array, code: Code) -> None:
+        numbers = {tuple(key): number for number, *key in code.plan["cells"]}
+        self.address_cells = {n: numbers["region", key[1]] for key, n in numbers.items() if key[0] == "capacity"}
+        self.cells, self.fence = cells, code.fence
+        self.arrays: dict[int, Array] = {}
+
+    def grow(self, request: tuple[int, int]) -> None:
+        cell, size = request
+        if size < 0:
+            raise MemoryError("the run needs a tensor that is too large for any memory")
+        self.cells[cell], had_memory = 0, self.arrays.pop(cell, None) is not None
+        size += size // 4 if had_memory and not self.fence else 0  # What grew once tends to grow again.
+        array = fenced_empty((size,), _BYTE, self.fence) if self.fence else aligned_empty((size,), _BYTE)
+        self.arrays[cell] = array
+        collector.note_buffer(size)
+        self.cells[self.address_cells[cell]], self.cells[cell] = array.ctypes.data, size
+
+
+def _fail(faults: list[Any], locations: list[Any], report: tuple[int, ...]) -> None:
+    error, message, origin, dtypes = faults[report[0]]
+    culprits = [np.int64(bits).view(dtype).item() for bits, dtype in zip(report[1:], dtypes, strict=True)]
+    raise located(CHECK_ERRORS[error], check_message(message, culprits), at=locations[origin])
+
+
+def _poll(nothing: tuple[()]) -> None:
+    """Entering any Python function runs the pending signal handlers."""
+
+
+class Workspace:
+    def __init__(self, code: Code) -> None:
+        self.cells = np.zeros(code.plan["cell count"], np.int64)
+        self.states: dict[str, int] = {}
+        self.layout: object = None  # The Store's, when the addresses of its arrays were taken.
+        self.bound: list[Array] = []
+        self.writes = -1  # The Store's, when what is derived from its arrays was prepared.
+        self.stale: int | None = None
+        self.held: list[object] = [code.pin]
+        threads = support.thread_pool()
+        objects: dict[str, Callable[..., object]] = {
+            "none": lambda: None,
+            "ndarray": lambda: np.ndarray,
+            "dtype": lambda name: DType[name].numpy,
+            "empty": lambda position, name: functools.partial(np.empty, dtype=DType[name].numpy),
+            "recycled": lambda position, name: _Recycler(DType[name].numpy),
+            "grow": lambda: _Regions(self.cells, code).grow,
+            "fail": lambda: functools.partial(_fail, code.plan["faults"], code.locations),
+            "poll": lambda: _poll,
+        }
+        if code.fence:
+            objects["empty"] = objects["recycled"] = lambda position, name: functools.partial(
+                fenced_empty, dtype=DType[name].numpy, fence=code.fence
+            )
+        for number, kind, *details in code.plan["cells"]:
+            if kind in objects:
+                self.held.append(objects[kind](*details))
+                self.cells[number] = id(self.held[-1])
+            elif kind in ("pool", "pooled"):
+                self.cells[number] = (threads if kind == "pool" else code.pooled[details[0]]).ctypes.data
+            elif kind == "threads":
+                self.cells[number] = threads[pool.THREADS]
+            elif kind == "state":
+                self.states[details[0]] = number
+            elif kind == "stale":
+                self.stale, self.cells[number] = number, 1
+        self.call = code.bind(self.cells.ctypes.data)

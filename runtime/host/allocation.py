@@ -1,0 +1,91 @@
+"""The code by which a run gets its memory: on entry what it can, and the rest as soon as its size is known."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from graphc.graph.sizes import Size, ceil_div, total
+from graphc.passes.cpu.partition import THREADS
+from graphc.passes.plan.scalars import Buffer
+from graphc.passes.plan.steps import Plan
+from graphc.passes.target import CACHE_LINE
+from graphc.runtime.cpu.support import ARRAY_DATA
+from graphc.runtime.host.cells import Cells
+from graphc.runtime.host.overflow import LARGEST_SIZE, exceeds, risky_parts
+from graphc.runtime.loops import lir
+from graphc.runtime.loops.evaluator import Evaluator
+
+_LARGE_FETCH = 128 << 10  # From here on, malloc would map fresh pages for each run.
+_LARGEST_BUFFER = 2**48  # Beyond any address space, and small enough that the sum of all slots does not overflow.
+
+
+class Allocator:
+    def __init__(self, plan: Plan, cells: Cells) -> None:
+        self.plan, self.cells, self.memory = plan, cells, cells.memory
+
+    def on_entry(self, scratch_sizes: Iterable[Size]) -> None:
+        cells, early = self.cells, [size for size in dict.fromkeys(scratch_sizes) if not self.plan.is_late(size)]
+        written = (buffer.root for step in self.plan.steps for buffer in step.writes)
+        sizes = dict.fromkeys(buffer.bytes for buffer in written if buffer not in self.memory.late.slot_of)
+        cells.for_each((size for size in sizes if not self.plan.is_late(size)), self.refuse_overflow)
+        fetches = enumerate(self.plan.fetches)
+        cells.for_each((position for position, (b, _) in fetches if not self.is_late_fetch(b)), self.make_fetch)
+        self.reserve("kept", total(self.memory.kept.slots))
+        self.reserve("arena", cells.starts["arena"][-1])
+        starts = enumerate(cells.starts["arena"][:-1])
+        cells.for_each((slot for slot, start in starts if not isinstance(start, int)), self.place_slot)
+        self.reserve_scratch(max((size for size in early if isinstance(size, int)), default=0))
+        cells.for_each((size for size in early if not isinstance(size, int)), self.reserve_scratch)
+
+    def place_slot(self, slot: int) -> None:
+        """After the slot before it, since the formula for its start may be as long as the list of slots."""
+        cells, start = self.cells, self.cells.starts["arena"][slot - 1]
+        before = cells.get("region", "arena") + start if isinstance(start, int) else cells.get("slot", slot - 1)
+        cells.at("slot", slot)[0] = before + cells.size(self.memory.arena.slots[slot - 1])
+
+    def after_barrier(self, written: Iterable[Buffer], scratch_sizes: Iterable[Size]) -> None:
+        """Get the late memory for all steps up to the next barrier, so that none of them can fail for want of it."""
+        roots = dict.fromkeys(buffer.root for buffer in written)
+        self.cells.for_each((buffer for buffer in roots if buffer in self.memory.late.slot_of), self.reserve_late)
+        self.cells.for_each(filter(self.plan.is_late, dict.fromkeys(scratch_sizes)), self.reserve_scratch)
+
+    def reserve_late(self, buffer: Buffer) -> None:
+        self.refuse_overflow(buffer.bytes)
+        self.reserve(self.memory.late.slot_of[buffer], buffer.bytes)
+
+    def is_late_fetch(self, buffer: Buffer) -> bool:
+        return buffer.role == "fetch" and any(map(self.plan.is_late, self.plan.fetches[buffer.source][1].shape))
+
+    def refuse_overflow(self, size: Size, limit: int = _LARGEST_BUFFER) -> None:
+        if not isinstance(size, int) or size > limit:
+            with lir.when(exceeds(Evaluator(self.cells), size, limit), rarely=True):
+                self.cells.call_back("grow", -1, -1)
+
+    def refuse_overflows(self, sizes: Iterable[Size]) -> None:
+        """For sizes that no buffer has, such as that of a broadcast which is summed at once."""
+        self.cells.for_each(risky_parts(sizes), lambda size: self.refuse_overflow(size, LARGEST_SIZE))
+
+    def make_fetch(self, position: int) -> None:
+        (buffer, type), cells = self.plan.fetches[position], self.cells
+        small, large = (cells.get(name, position, type.dtype.name) for name in ("empty", "recycled"))
+        maker = lir.select(cells.size(buffer.bytes) < _LARGE_FETCH, small, large)
+        array = cells.call_back(maker, *map(cells.size, type.shape))
+        cells.at("fetch", position)[0] = array[ARRAY_DATA]
+        gil = lir.call("PyGILState_Ensure", lir.I32) if self.is_late_fetch(buffer) else None
+        lir.call("PyList_SetItem", lir.I32, cells.get("results").view(lir.BYTES), position, array)
+        if gil is not None:
+            lir.call("PyGILState_Release", None, gil)
+
+    def reserve(self, region: Hashable, size: Size) -> None:
+        """Have a region of at least this many bytes. If it has to grow, its content is lost."""
+        if size != 0:
+            needed, capacity = self.cells.size(size), self.cells.index("capacity", region)
+            self.cells.index("region", region)
+            with lir.when(needed > self.cells.get("capacity", region), rarely=True):
+                self.cells.call_back("grow", capacity, needed)
+
+    def reserve_scratch(self, size: Size) -> None:
+        if size != 0:
+            self.reserve("scratch", ceil_div(size, CACHE_LINE) * CACHE_LINE * THREADS.size)
+            each = self.cells.get("capacity", "scratch") // self.cells.size(THREADS.size)
+            self.cells.at("scratch spacing")[0] = each & -CACHE_LINE

@@ -1,0 +1,172 @@
+"""A Plan as a module: its kernels, and the code that takes the steps in order."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from time import CLOCK_MONOTONIC
+from typing import Any, NamedTuple
+
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Size, total
+from graphc.graph.types import TensorType
+from graphc.passes.cpu.partition import TASK_WORK
+from graphc.passes.fusion.memory import MemoryPlan
+from graphc.passes.optimize.shapes import Guard
+from graphc.passes.plan.scalars import in_order
+from graphc.passes.plan.steps import Control, Copy, Fail, Kernel, Leave, Opaque, Plan, SetSizes, Step, stretches, walk
+from graphc.passes.target import Target
+from graphc.runtime.host.allocation import Allocator
+from graphc.runtime.host.cells import Cells
+from graphc.runtime.host.entry import define_entry
+from graphc.runtime.host.launches import Defined, define_kernels, start
+from graphc.runtime.host.overflow import exceeds, risky_parts
+from graphc.runtime.loops import lir
+from graphc.runtime.loops.evaluator import Evaluator
+from graphc.runtime.loops.lir import Val
+
+_WORK_WITHOUT_GIL = 16 * TASK_WORK
+_WORK_BETWEEN_CLOCKS = 1 << 20
+_NANOSECONDS_BETWEEN_POLLS = 50_000_000  # Taking the GIL from a busy thread costs 5 ms.
+_WORK_OF_A_STEP = 256
+
+
+class Generated(NamedTuple):
+    module: lir.Module
+    plan: dict[str, Any]  # What a workspace needs to know, as JSON data.
+    functions: dict[Step, str]  # The function that runs each kernel, in the order of the "time" cells.
+
+
+def generate(
+    plan: Plan,
+    memory: MemoryPlan,
+    feeds: Sequence[tuple[str, TensorType]],
+    guards: Sequence[Guard],
+    target: Target,
+    *,
+    timed: bool = False,
+) -> Generated:
+    """With `timed`, each kernel adds to its cells: its nanoseconds, its launches, and when it last began and ended."""
+    module, cells = lir.Module(target), Cells(memory, plan.fed)
+    kernels = define_kernels(plan, module, cells)
+    driver = _Driver(plan, cells, kernels, timed)
+    define_entry(module, cells, feeds, guards, len(plan.fetches), lambda: driver.run(guards))
+    description = {"cell count": len(cells.numbers), "cells": cells.described(), "faults": driver.faults}
+    return Generated(module, description, {step: kernel.function for step, kernel in kernels.items()})
+
+
+class _Driver:
+    def __init__(self, plan: Plan, cells: Cells, kernels: dict[Step, Defined], timed: bool) -> None:
+        self.plan, self.cells, self.kernels, self.timed = plan, cells, kernels, timed
+        self.allocator = Allocator(plan, cells)
+        self.faults: list[Any] = []
+
+    def run(self, guards: Sequence[Guard]) -> None:
+        early = (size for size in _unstored_sizes(walk(self.plan.steps)) if not self.plan.is_late(size))
+        self.allocator.refuse_overflows([*early, *(side for guard in guards for side in (guard.left, guard.right))])
+        self.allocator.on_entry(kernel.launch.scratch_bytes for kernel in self.kernels.values())
+        work = self.work(self.plan.steps)
+        loops = any(isinstance(step, Control) and step.form == "loop" for step in walk(self.plan.steps))
+        with lir.when(
+            self.cells.size(_WORK_WITHOUT_GIL if loops or self.plan.is_late(work) else work) >= _WORK_WITHOUT_GIL
+        ):
+            self.cells.at("thread state")[0] = lir.call("PyEval_SaveThread", lir.I64)
+        self.steps(self.plan.steps)
+
+    def work(self, steps: Sequence[Step]) -> Size:
+        launches = [self.kernels[step].launch.work for step in walk(steps) if step in self.kernels]
+        copies = [step.target.count for step in walk(steps) if isinstance(step, Copy)]
+        return total(launches + copies) + _WORK_OF_A_STEP * (len(steps) + 1)
+
+    def steps(self, steps: Sequence[Step]) -> None:
+        items: list[Step | Sequence[Step]] = [item for stretch in stretches(steps) for item in (stretch, *stretch)]
+        # A Leave comes first in a run of its own, and so stays in the function that holds its loop.
+        for _, run in itertools.groupby(items, lambda item: isinstance(item, Leave)):
+            self.cells.for_each(run, lambda item: self.reserve(item) if isinstance(item, Sequence) else self.step(item))
+
+    def reserve(self, stretch: Sequence[Step]) -> None:
+        written = (buffer for step in stretch if not isinstance(step, Control) for buffer in step.writes)
+        scratch_sizes = (self.kernels[step].launch.scratch_bytes for step in stretch if step in self.kernels)
+        self.allocator.refuse_overflows(filter(self.plan.is_late, _unstored_sizes(stretch)))
+        self.allocator.after_barrier(written, scratch_sizes)
+
+    def step(self, step: Step) -> None:
+        cells = self.cells
+        if isinstance(step, Kernel | Opaque):
+            self.launch(self.kernels[step])
+        elif isinstance(step, Copy):
+            if self.allocator.is_late_fetch(step.target):
+                self.allocator.make_fetch(step.target.source)
+            lir.copy_bytes(cells.address(step.target), cells.address(step.source), cells.size(step.target.bytes))
+        elif isinstance(step, Control):
+            self.control(step)
+        elif isinstance(step, SetSizes):
+            for symbol, value in zip(step.values, Evaluator(cells).scalars(step.scalars()), strict=True):
+                cells.at(symbol)[0] = value
+        elif isinstance(step, Leave):
+            lir.leave_if(~Evaluator(cells).scalars([step.condition])[0])
+        else:
+            assert isinstance(step, Fail)
+            self.check(step)
+
+    def check(self, step: Fail) -> None:
+        at, origin = Evaluator(self.cells), step.location.origin
+        failed = at.scalars([step.failed])[0]
+        sizes = (node.offset for node in in_order([step.failed]) if node.op == "index" and step.error == "shape")
+        if overflows := [exceeds(at, size) for size in risky_parts(sizes)]:
+            with lir.when(functools.reduce(operator.or_, overflows), rarely=True):
+                self.cells.call_back("fail", len(self.faults))
+            self.faults.append(["shape", "the sizes are so large that they overflow 64 bits", origin, []])
+        with lir.when(failed, rarely=True):
+            self.cells.call_back("fail", len(self.faults), *(x.view(DType.int64) for x in at.scalars(step.culprits)))
+        self.faults.append([step.error, step.message, origin, [c.dtype.name for c in step.culprits]])
+
+    def launch(self, kernel: Defined) -> None:
+        cells, began = self.cells, _clock() if self.timed else None
+        start(kernel, cells)
+        if began is not None:
+            ended = _clock()
+            spent, count, first, last = (cells.at("time", kernel.number, field) for field in range(4))
+            spent[0], count[0], first[0], last[0] = spent[0] + (ended - began), count[0] + 1, began, ended
+
+    def control(self, step: Control) -> None:
+        if step.form == "prepare":
+            with lir.when(self.cells.get("stale") != 0):
+                self.steps(step.bodies[0])
+                self.cells.at("stale")[0] = 0
+        elif step.condition is not None:
+            with lir.when(Evaluator(self.cells).scalars([step.condition])[0]):
+                self.steps(step.bodies[0])
+            with lir.otherwise():
+                self.steps(step.bodies[1])
+        else:
+            with lir.forever():
+                self.steps(step.bodies[0])
+                self.poll(self.work(step.bodies[0]))
+
+    def poll(self, work: Size) -> None:
+        """Let Python handle signals, such as Ctrl-C, every so often."""
+        done = self.cells.at("work since poll")
+        done[0] = done[0] + self.cells.size(work)
+        with lir.when(done[0].view(DType.uint64) > _WORK_BETWEEN_CLOCKS, rarely=True):
+            done[0], now, last = 0, _clock(), self.cells.at("last poll")
+            with lir.when(now - last[0] > _NANOSECONDS_BETWEEN_POLLS):
+                last[0] = now
+                self.cells.call_back("poll")
+
+
+def _unstored_sizes(steps: Iterable[Step]) -> list[Size]:
+    nests = (nest for step in steps if isinstance(step, Kernel) for nest in step.nests)
+    return [nest.points for nest in nests if all(b.count != nest.points for b in (*nest.reads, *nest.writes))]
+
+
+def _clock() -> Val:
+    def read() -> Val:
+        time = lir.scratch(DType.int64, 2)
+        lir.call("clock_gettime", lir.I32, lir.const(CLOCK_MONOTONIC, lir.I32), time)
+        return time[0] * 1_000_000_000 + time[1]
+
+    nanoseconds: Val = lir.subroutine("nanoseconds", read, lir.I64)
+    return nanoseconds

@@ -1,3 +1,0 @@
-"""Kernels that are written by hand, in the loop IR, for the primitives that do not fuse."""
-
-from graphc.runtime.kernels import collectives, cumulate, factorisations, sort  # noqa: F401

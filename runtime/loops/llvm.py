@@ -1,0 +1,332 @@
+"""From the loop IR to LLVM IR text. No other module knows LLVM's syntax."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.graph.dtypes import DType
+from graphc.runtime.loops.lir import Function, Instruction, Module, Type, Val
+
+# For floats, signed integers and unsigned integers. None carries a fast-math flag.
+_ARITHMETIC = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "rem": ("frem", "srem", "urem"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shl": ("", "shl", "shl"),
+    "shr": ("", "ashr", "lshr"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "ne": ("fcmp une", "icmp ne", "icmp ne"),
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+}
+_COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
+_ELEMENT = {dtype: f"i{8 * dtype.itemsize}" for dtype in DType} | {
+    DType.bool: "i1",
+    DType.float32: "float",
+    DType.float64: "double",
+}
+
+
+def emit_module(module: Module, exported: Collection[str]) -> str:
+    declarations: dict[str, str] = {}
+    parts = [f'target triple = "{module.target.triple}"']
+    for content, name in module.data.items():
+        escaped = "".join(f"\\{byte:02X}" for byte in content)
+        parts.append(f'@{name} = private constant [{len(content)} x i8] c"{escaped}", align 16')
+    parts += [_FunctionEmitter(f, declarations).text(f.name in exported) for f in module.functions.values()]
+    parts += declarations.values()
+    width = 8 * module.target.vector_bytes
+    parts.append(f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" "probe-stack"="inline-asm" }}')
+    parts.append('!0 = !{!"branch_weights", i32 1, i32 2000}')
+    return "\n".join(parts) + "\n"
+
+
+def _type(type: Type | None) -> str:
+    if type is None:
+        return "void"
+    if type.is_pointer:
+        return "ptr"
+    return _ELEMENT[type.dtype] if type.lanes == 1 else f"<{type.lanes} x {_ELEMENT[type.dtype]}>"
+
+
+def _suffix(type: Type) -> str:
+    return f"v{type.lanes}" * (type.lanes > 1) + (type.dtype.short if type.dtype.is_float else _ELEMENT[type.dtype])
+
+
+def _number(number: Any, dtype: DType) -> str:
+    if dtype.is_float:
+        with np.errstate(over="ignore"):
+            return "0x" + struct.pack(">d", dtype.numpy.type(number)).hex().upper()
+    if dtype is DType.bool:
+        return "true" if number else "false"
+    half = 1 << (8 * dtype.itemsize - 1)
+    return str((int(number) + half) % (2 * half) - half)
+
+
+def _value(val: Val) -> str:
+    if val.literal is None:
+        return f"%v{val.number}"
+    if val.type.is_pointer:
+        return "null"
+    dtype = val.type.dtype
+    if isinstance(val.literal, tuple):
+        return f"<{', '.join(f'{_ELEMENT[dtype]} {_number(number, dtype)}' for number in val.literal)}>"
+    number = _number(val.literal, dtype)
+    return number if val.type.lanes == 1 else f"splat ({_ELEMENT[dtype]} {number})"
+
+
+def _is_float_splat(val: Val) -> bool:
+    return val.type.lanes > 1 and val.type.dtype.is_float and isinstance(val.literal, int | float) and val.literal != 0
+
+
+def _typed(val: Val) -> str:
+    return f"{_type(val.type)} {_value(val)}"
+
+
+def _conversion(source: DType, target: DType) -> str:
+    if source.is_float and target.is_float:
+        return "fpext" if target.itemsize > source.itemsize else "fptrunc"
+    if source.is_float or target.is_float:
+        sign = "s" if "i" in (source.kind, target.kind) else "u"
+        return f"fpto{sign}i" if source.is_float else f"{sign}itofp"
+    if source is DType.bool or target.itemsize > source.itemsize:
+        return "sext" if source.kind == "i" else "zext"
+    return "trunc" if target.itemsize < source.itemsize else "bitcast"
+
+
+class _FunctionEmitter:
+    def __init__(self, function: Function, declarations: dict[str, str]) -> None:
+        self.function, self.declarations = function, declarations
+        self.lines: list[str] = []
+        self.count = 0
+        self.label = "entry"
+        self.exits: list[str] = []
+        self.from_memory = False
+
+    def text(self, exported: bool) -> str:
+        function = self.function
+        self._body(function.stack + function.body)
+        self._line("ret void" if function.returns is None else "unreachable")
+        params = ", ".join(map(_typed, function.params))
+        heading = f"define {'' if exported else 'internal '}{_type(function.returns)} @{function.name}({params}) #0 {{"
+        return "\n".join([heading, "entry:", *self.lines, "}"])
+
+    def _line(self, text: str) -> None:
+        self.lines.append("  " + text)
+
+    def _fresh(self, prefix: str) -> str:
+        self.count += 1
+        return f"{prefix}{self.count}"
+
+    def _temporary(self, text: str) -> str:
+        name = self._fresh("%t")
+        self._line(f"{name} = {text}")
+        return name
+
+    def _start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.label = label
+
+    def _body(self, body: Sequence[Instruction]) -> None:
+        outer, registers = self.from_memory, self.function.module.target.vector_registers
+        distinct = {arg.literal for instruction in body for arg in instruction.args if _is_float_splat(arg)}
+        self.from_memory = bool(self.exits) and len(distinct) > registers // 2 - 2
+        for instruction in body:
+            op, result, args = instruction.op, instruction.result, instruction.args
+            if self.from_memory and op not in ("shuffle", "set"):
+                args = [self._loaded(arg) if _is_float_splat(arg) else arg for arg in args]
+            if op in _ARITHMETIC:
+                opcode = _ARITHMETIC[op][_COLUMN[args[0].type.dtype.kind]]
+                text = f"{opcode} {_typed(args[0])}, {_value(args[1])}"
+            else:
+                text = getattr(self, f"_emit_{op}")(instruction, *args)
+            if text:
+                self._line(text if result is None else f"%v{result.number} = {text}")
+        self.from_memory = outer
+
+    def _loaded(self, constant: Val) -> Val:
+        """A loop with more constants than registers does best with each as a memory operand. LLVM would rather hoist
+        them all and then juggle registers, so it is shown variables instead."""
+        content, loaded = _typed(constant), self.function.fresh(constant.type)
+        if content not in self.declarations:
+            self.declarations[content] = f"@k{len(self.declarations)} = internal global {content}, align 64"
+        self._line(
+            f"{_value(loaded)} = load {_type(constant.type)}, ptr {self.declarations[content].split()[0]}, align 64"
+        )
+        return loaded
+
+    def _call(self, name: str, returns: str, args: Sequence[tuple[str, str]]) -> str:
+        if name not in self.function.module.functions and name not in self.declarations:
+            self.declarations[name] = f"declare {returns} @{name}({', '.join(type for type, _ in args)})"
+        return f"call {returns} @{name}({', '.join(f'{type} {value}' for type, value in args)})"
+
+    @staticmethod
+    def _pairs(args: Sequence[Val]) -> list[tuple[str, str]]:
+        return [(_type(arg.type), _value(arg)) for arg in args]
+
+    @staticmethod
+    def _result(instruction: Instruction) -> Type:
+        assert instruction.result is not None
+        return instruction.result.type
+
+    def _emit_neg(self, instruction: Instruction, x: Val) -> str:
+        return f"fneg {_typed(x)}"
+
+    def _emit_select(self, instruction: Instruction, *args: Val) -> str:
+        return f"select {', '.join(map(_typed, args))}"
+
+    def _emit_offset(self, instruction: Instruction, address: Val, offset: Val) -> str:
+        return f"getelementptr [{address.type.dtype.itemsize} x i8], {_typed(address)}, {_typed(offset)}"
+
+    def _emit_convert(self, instruction: Instruction, x: Val) -> str:
+        target = self._result(instruction)
+        text = f"{_conversion(x.type.dtype, target.dtype)} {_typed(x)} to {_type(target)}"
+        return f"freeze {_type(target)} {self._temporary(text)}" if text.startswith("fpto") else text
+
+    def _emit_view(self, instruction: Instruction, x: Val) -> str:
+        target = self._result(instruction)
+        opcode = "inttoptr" if target.is_pointer else "ptrtoint" if x.type.is_pointer else "bitcast"
+        return f"{opcode} {_typed(x)} to {_type(target)}"
+
+    def _emit_intrinsic(self, instruction: Instruction, *args: Val) -> str:
+        return self._call(f"llvm.{instruction.detail}.{_suffix(args[0].type)}", _type(args[0].type), self._pairs(args))
+
+    def _emit_splat(self, instruction: Instruction, x: Val) -> str:
+        wide = self._result(instruction)
+        first = self._temporary(f"insertelement {_type(wide)} poison, {_typed(x)}, i64 0")
+        return f"shufflevector {_type(wide)} {first}, {_type(wide)} poison, <{wide.lanes} x i32> zeroinitializer"
+
+    def _emit_vector(self, instruction: Instruction, *elements: Val) -> str:
+        wide, partial = _type(self._result(instruction)), "poison"
+        for lane, element in enumerate(elements[:-1]):
+            partial = self._temporary(f"insertelement {wide} {partial}, {_typed(element)}, i64 {lane}")
+        return f"insertelement {wide} {partial}, {_typed(elements[-1])}, i64 {len(elements) - 1}"
+
+    def _emit_lane(self, instruction: Instruction, x: Val, lane: Val) -> str:
+        return f"extractelement {_typed(x)}, {_typed(lane)}"
+
+    def _emit_shuffle(self, instruction: Instruction, a: Val, b: Val) -> str:
+        lanes = ", ".join(f"i32 {lane}" for lane in instruction.detail)
+        return f"shufflevector {_typed(a)}, {_typed(b)}, <{len(instruction.detail)} x i32> <{lanes}>"
+
+    def _emit_any(self, instruction: Instruction, mask: Val) -> str:
+        return self._call(f"llvm.vector.reduce.or.{_suffix(mask.type)}", "i1", self._pairs([mask]))
+
+    def _emit_load(self, instruction: Instruction, address: Val, mask: Val | None = None) -> str:
+        type = self._result(instruction)
+        if mask is None:
+            return f"load {_type(type)}, {_typed(address)}, align {type.dtype.itemsize}"
+        args = [*self._pairs([address, mask]), (_type(type), "zeroinitializer")]
+        loaded = self._call(f"llvm.masked.load.{_suffix(type)}.p0", _type(type), args)
+        return self._fenced(self._temporary(loaded), type) if self.function.module.target.has("avx512f") else loaded
+
+    def _fenced(self, vector: str, type: Type) -> str:
+        """The same vector, which no instruction can take straight from memory.
+
+        LLVM folds a masked load into an instruction with the same mask, and may then unfold it again without the mask,
+        which reads past the buffer. Its fence takes floats only, so the bits of any dtype go through it as those.
+        """
+        floats = Type(DType.float32, type.lanes * type.dtype.itemsize // 4)
+        bits = self._temporary(f"bitcast {_type(type)} {vector} to {_type(floats)}")
+        fence = self._call(f"llvm.arithmetic.fence.{_suffix(floats)}", _type(floats), [(_type(floats), bits)])
+        return f"bitcast {_type(floats)} {self._temporary(fence)} to {_type(type)}"
+
+    def _emit_store(self, instruction: Instruction, address: Val, item: Val, mask: Val | None = None) -> str:
+        if mask is None:
+            return f"store {_typed(item)}, {_typed(address)}, align {item.type.dtype.itemsize}"
+        return self._call(f"llvm.masked.store.{_suffix(item.type)}.p0", "void", self._pairs([item, address, mask]))
+
+    def _emit_scratch(self, instruction: Instruction) -> str:
+        return f"alloca [{instruction.detail} x i8], align 64"
+
+    def _emit_variable(self, instruction: Instruction) -> str:
+        return f"alloca {_type(instruction.detail)}"
+
+    def _emit_get(self, instruction: Instruction, cell: Val) -> str:
+        return f"load {_type(self._result(instruction))}, {_typed(cell)}"
+
+    def _emit_set(self, instruction: Instruction, cell: Val, item: Val) -> str:
+        return f"store {_typed(item)}, {_typed(cell)}"
+
+    def _emit_address(self, instruction: Instruction) -> str:
+        return f"getelementptr i8, ptr @{instruction.detail}, i64 0"
+
+    def _emit_call(self, instruction: Instruction, *args: Val) -> str:
+        returns = _type(None if instruction.result is None else instruction.result.type)
+        if instruction.detail is None:
+            return f"call {returns} {_value(args[0])}({', '.join(map(_typed, args[1:]))})"
+        return self._call(instruction.detail, returns, self._pairs(args))
+
+    def _emit_atomic(self, instruction: Instruction, address: Val, *operands: Val) -> str:
+        type, listed = self._result(instruction), ", ".join(map(_typed, (address, *operands)))
+        if instruction.detail == "load":
+            return f"load atomic {_type(type)}, {listed} seq_cst, align {type.dtype.itemsize}"
+        return f"atomicrmw {instruction.detail} {listed} seq_cst"
+
+    def _emit_copy(self, instruction: Instruction, *args: Val) -> str:
+        return self._call("llvm.memmove.p0.p0.i64", "void", [*self._pairs(args), ("i1", "false")])
+
+    def _emit_prefetch(self, instruction: Instruction, address: Val) -> str:
+        return self._call("llvm.prefetch.p0", "void", [*self._pairs([address]), *(("i32", n) for n in "031")])
+
+    def _emit_pause(self, instruction: Instruction) -> str:
+        if self.function.module.target.is_x86:
+            return self._call("llvm.x86.sse2.pause", "void", [])
+        return self._call("llvm.aarch64.hint", "void", [("i32", "1")])
+
+    def _emit_return(self, instruction: Instruction, item: Val | None = None) -> None:
+        self._line("ret void" if item is None else f"ret {_typed(item)}")
+        self._start(self._fresh("unreached"))
+
+    def _emit_leave_if(self, instruction: Instruction, condition: Val) -> None:
+        onward = self._fresh("stay")
+        self._line(f"br {_typed(condition)}, label %{self.exits[-1]}, label %{onward}")
+        self._start(onward)
+
+    def _emit_if(self, instruction: Instruction, condition: Val) -> None:
+        then, otherwise, end = (self._fresh(name) for name in ("then", "else", "endif"))
+        self._line(f"br {_typed(condition)}, label %{then}, label %{otherwise}" + ", !prof !0" * instruction.detail)
+        for label, body in zip((then, otherwise), instruction.bodies, strict=True):
+            self._start(label)
+            self._body(body)
+            self._line(f"br label %{end}")
+        self._start(end)
+
+    def _loop_body(self, body: Sequence[Instruction], end: str) -> None:
+        self.exits.append(end)
+        self._body(body)
+        self.exits.pop()
+
+    def _emit_forever(self, instruction: Instruction) -> None:
+        top, end = self._fresh("forever"), self._fresh("done")
+        self._line(f"br label %{top}")
+        self._start(top)
+        self._loop_body(instruction.bodies[0], end)
+        self._line(f"br label %{top}")
+        self._start(end)
+
+    def _emit_for(self, instruction: Instruction, start: Val, stop: Val, step: Val) -> None:
+        """The test stands before the loop and at its bottom, which is the form that LLVM optimises best."""
+        assert instruction.result is not None
+        counter, before = _value(instruction.result), self.label
+        top, latch, end = (self._fresh(name) for name in ("for", "next", "done"))
+        entered = self._temporary(f"icmp slt {_typed(start)}, {_value(stop)}")
+        self._line(f"br i1 {entered}, label %{top}, label %{end}")
+        self._start(top)
+        self._line(f"{counter} = phi i64 [{_value(start)}, %{before}], [{counter}.next, %{latch}]")
+        self._loop_body(instruction.bodies[0], end)
+        self._line(f"br label %{latch}")
+        self._start(latch)
+        self._line(f"{counter}.next = add nsw i64 {counter}, {_value(step)}")
+        again = self._temporary(f"icmp slt i64 {counter}.next, {_value(stop)}")
+        self._line(f"br i1 {again}, label %{top}, label %{end}")
+        self._start(end)

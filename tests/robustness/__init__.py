@@ -1,1 +1,0 @@
-"""The promises of docs/reliability.md, each with a test."""
