@@ -11,6 +11,7 @@ from graphc.autograd import toplevel as _autograd
 from graphc.autograd.toplevel import *
 from graphc.device import *
 from graphc.framework import *
+from graphc.framework.defaults import disable_static, enable_static
 from graphc.graph.dtypes import DType as dtype
 from graphc.graph.errors import (
     ArgumentError,
@@ -30,7 +31,8 @@ from graphc.ops.linalg import *
 from graphc.ops.manipulation import *
 from graphc.ops.math import *
 from graphc.ops.probabilities import sigmoid
-from graphc.tracing.mode import disable_static, enable_static, get_default_dtype, in_dynamic_mode, set_default_dtype
+from graphc.tracing.bind import in_dynamic_mode
+from graphc.tracing.mode import get_default_dtype, set_default_dtype
 from graphc.tracing.places import CPUPlace
 from graphc.tracing.random_bits import seed
 from graphc.tracing.tensor import Tensor

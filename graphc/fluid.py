@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from graphc import linalg, static
+from graphc.framework.defaults import statically
 from graphc.graph.dtypes import DTypeLike
 from graphc.graph.errors import ShapeError, located
 from graphc.ops.api import public
 from graphc.ops.linalg.norms import TOP_LEVEL_NORM, Axes
 from graphc.static import Executor, Program, data, default_main_program, default_startup_program
-from graphc.tracing.mode import using
 from graphc.tracing.places import CPUPlace
 from graphc.tracing.tensor import Tensor
 
@@ -52,7 +52,7 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     """
     previous = TOP_LEVEL_NORM.set(norm)
     try:
-        with using(static=True), static.program_guard(main_program, startup_program):
+        with statically(), static.program_guard(main_program, startup_program):
             yield
     finally:
         TOP_LEVEL_NORM.reset(previous)

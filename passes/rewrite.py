@@ -13,8 +13,9 @@ from graphc.graph.graph import Program
 from graphc.graph.nodes import Block, Op, Value
 from graphc.graph.sizes import Expr, Size
 from graphc.graph.types import map_sizes
-from graphc.tracing.bind import Frame, current_frame, recording
+from graphc.tracing.bind import current_frame, recording
 from graphc.tracing.mode import mode, using
+from graphc.tracing.recorder import Frame
 from graphc.tracing.replay import CALLER
 from graphc.tracing.tensor import Tensor
 

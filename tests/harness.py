@@ -3,11 +3,11 @@
 import numpy as np
 
 from graphc import static
+from graphc.framework.defaults import statically
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.tracing import core
 from graphc.tracing.bind import apply, eagerly
-from graphc.tracing.mode import using
 from graphc.transforms.backprop import backpropagate
 
 TOLERANCE = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 3e-5, "complex64": 3e-5}
@@ -43,7 +43,7 @@ def run_eagerly(function, *arrays):
 def build(function, *arrays, unknown=()):
     """A Program that applies `function` to feeds x0, x1, ... The axes in `unknown` are declared as -1."""
     main, startup = static.Program(), static.Program()
-    with using(static=True), static.program_guard(main, startup):
+    with statically(), static.program_guard(main, startup):
         inputs = []
         for position, array in enumerate(arrays):
             shape = [-1 if axis in unknown else size for axis, size in enumerate(array.shape)]

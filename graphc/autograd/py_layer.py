@@ -8,8 +8,9 @@ from typing import Any
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.tracing import control_flow, core
-from graphc.tracing.bind import Frame, bind, current_frame, snapshot
+from graphc.tracing.bind import bind, current_frame, snapshot
 from graphc.tracing.mode import mode, using
+from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.backprop import tape_step
 

@@ -1,7 +1,7 @@
 """What happens to a gradient that reaches an eager tensor: its hooks run, and `.grad` accumulates it.
 
-A leaf's Value has a weak reference to its Tensor as `watcher`, and the Tensor keeps the hooks, because an optimizer
-gives it a new Value at each step. For any other tensor, the tape's twin of its Value has a `_Watch`.
+A leaf's value has a weak reference to its Tensor, and the Tensor keeps the hooks, because an optimizer gives it a new
+value at each step. For any other tensor, its entry of the tape has a `Watch`.
 """
 
 from __future__ import annotations
@@ -15,22 +15,17 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.graph.nodes import Value
 from graphc.tracing import core
 from graphc.tracing.bind import apply, eagerly
+from graphc.tracing.tape import EagerValue, TapeEntry, Watch
 from graphc.tracing.tensor import Tensor
+from graphc.transforms.backprop import Node
 from graphc.transforms.row_gradient import add_gradients, as_rows, from_rows
 
 Hook = Callable[[Tensor], Tensor | None]
 
 
-class _Watch:
-    def __init__(self) -> None:
-        self.hooks: dict[object, Hook] = {}
-        self.keeper: Callable[[], Tensor | None] = lambda: None  # A weak reference, once `retain_grads` is called.
-
-
-class _Cleared(Value):
+class _Cleared(EagerValue):
     """The zeros that `clear_grad` leaves. The next gradient replaces them, which saves a sum and keeps it sparse."""
 
     __slots__ = ()
@@ -48,31 +43,27 @@ class HookHandle:
         return self._hooks.pop(self._key, None) is not None
 
 
-def _watchers(value: Value) -> tuple[Tensor | None, dict[object, Hook]]:
-    """The Tensor that keeps this Value's gradient, and the hooks on it."""
-    if value.producer is None:
-        leaf = value.watcher() if isinstance(value.watcher, weakref.ref) else None
-        return leaf, getattr(leaf, "_gradient_hooks", {})
-    watch = value.producer.results[value.index].watcher if value.producer.results else None
-    return (watch.keeper(), watch.hooks) if watch else (None, {})
+def _watchers(value: Node) -> tuple[Tensor | None, dict[object, Hook]]:
+    """The Tensor that keeps this value's gradient, and the hooks on it."""
+    if isinstance(value.producer, TapeEntry):
+        watch = value.producer.watches.get(value.index)
+        return (watch.keeper(), watch.hooks) if watch else (None, {})
+    leaf = value.leaf() if isinstance(value, EagerValue) and value.leaf else None
+    return leaf, getattr(leaf, "_gradient_hooks", {})
 
 
-def _watch(value: Value) -> _Watch:
-    if value.producer is None or not value.producer.results:  # No gradient will come through a freed tape.
-        return _Watch()
-    twin = value.producer.results[value.index]
-    watch: _Watch = twin.watcher or _Watch()
-    twin.watcher = watch
-    return watch
+def _watch(value: Node) -> Watch:
+    entry = value.producer
+    return entry.watches.setdefault(value.index, Watch()) if isinstance(entry, TapeEntry) else Watch()
 
 
 def standalone(gradient: Tensor) -> Tensor:
-    """The gradient in a Value of its own: one Value often reaches several tensors."""
+    """The gradient in a value of its own: one value often reaches several tensors."""
     sparse = as_rows(gradient)
     return from_rows(*sparse, gradient.sizes[0]) if sparse else apply(prim.identity, gradient)
 
 
-def run_hooks(value: Value, gradient: Tensor) -> Tensor:
+def run_hooks(value: Node, gradient: Tensor) -> Tensor:
     for hook in list(_watchers(value)[1].values()):
         gradient = standalone(gradient)
         replacement = hook(gradient)
@@ -85,7 +76,7 @@ def run_hooks(value: Value, gradient: Tensor) -> Tensor:
     return gradient
 
 
-def accumulate(value: Value, gradient: Tensor) -> Tensor:
+def accumulate(value: Node, gradient: Tensor) -> Tensor:
     keeper = _watchers(value)[0]
     if keeper is None:
         return gradient
@@ -99,7 +90,7 @@ def accumulate(value: Value, gradient: Tensor) -> Tensor:
 
 
 def _require_eager(x: Tensor) -> None:
-    if x.value.block is not None:
+    if x.block is not None:
         raise located(UnsupportedError, "this needs an eager tensor, not a value of a Program")
 
 
@@ -129,7 +120,7 @@ def clear_gradient(self: Tensor, set_to_zero: bool = True) -> None:
             ids, rows = (core.slice_axis(part, 0, 0, 0) for part in as_rows(gradient) or ())
             gradient.value = from_rows(ids, rows, gradient.sizes[0]).value
         else:
-            gradient.value = _Cleared(gradient.type, array=core.zeros_like(gradient).array)
+            gradient.value = _Cleared(core.zeros_like(gradient).array)
 
 
 def gradient(self: Tensor) -> Array | None:

@@ -134,7 +134,7 @@ def _opt(arguments: argparse.Namespace) -> None:
             hint = "; it gives no Program, so use: graphc show --stage" if name in passes.names() else ""
             raise ValueError(f"{name!r} is not one of {', '.join(_PROGRAM_PASSES)}{hint}")
     program, fetches = load_model(arguments.model, arguments.fetch)
-    program.block.results = [fetch.value for fetch in fetches.values()]
+    program.block.results = [fetch.graph_value for fetch in fetches.values()]
     chosen = tuple(_PROGRAM_PASSES[name] for name in arguments.passes)
     result = run_passes(program, chosen, Context(jit.host_target(), verifies=True))
     assert isinstance(result, Program)

@@ -24,6 +24,7 @@ from graphc.graph.nodes import Value
 from graphc.ir import parse
 from graphc.static.executor import resolve_fetch
 from graphc.tracing.bind import recording
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 
@@ -51,7 +52,7 @@ def load_model(path: str, fetch_names: Sequence[str]) -> Model:
     if fetch_names:
         return Model(program, {name: Tensor(resolve_fetch(program, name)) for name in fetch_names})
     with recording(program) as frame:
-        values = [value if value.block else frame.emit(prim.identity, [value], {})[0] for value in values]
+        values = [frame.read_as_result(Tensor(value)) for value in values]
     program.name_values()
     return Model(program, {str(value.name): Tensor(value) for value in values})
 
@@ -100,5 +101,5 @@ def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
     with zipfile.ZipFile(content, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, Tensor(Value.concrete(array)).numpy())
+                np.lib.format.write_array(member, Tensor(EagerValue(array)).numpy())
     disk.write(path, content.getvalue())

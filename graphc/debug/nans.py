@@ -23,6 +23,7 @@ from graphc.runtime.execution.runner import Runner
 from graphc.tracing.bind import eagerly
 from graphc.tracing.mode import using
 from graphc.tracing.replay import replay
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 _Fault = tuple[int, GraphcError]  # Its place in time, and its report.
@@ -56,7 +57,7 @@ def search(source: Source, arrays: Sequence[Array], state: Mapping[str, Array]) 
     _instrument(block, tracker, source.pooled)
 
     def supply(op: Op) -> Tensor:
-        return Tensor(Value.concrete((feeds if op.kind is prim.data else state)[op.attrs["name"]]))
+        return Tensor(EagerValue((feeds if op.kind is prim.data else state)[op.attrs["name"]]))
 
     with eagerly(), using(grad_enabled=False), np.errstate(all="ignore"):
         tracker.report(tracker.faults_in([result.array for result in replay(block, [], source=supply)]))

@@ -47,7 +47,7 @@ def _ranks(tensor: Tensor, group: Group | None) -> int:
 
 
 def _assign(tensor: Tensor, result: Tensor) -> Task:
-    is_leaf = tensor.value.array is not None and tensor.value.producer is None and not tensor.stop_gradient
+    is_leaf = tensor.is_eager and tensor.value.producer is None and not tensor.stop_gradient
     with using(grad_enabled=mode.grad_enabled and not is_leaf):
         rebind(tensor, core.detach(result) if is_leaf else result)
     return Task()
@@ -91,5 +91,5 @@ def all_gather(tensor_list: list[Tensor], tensor: Tensor, group: Group | None = 
 def barrier(group: Group | None = None) -> None:
     """Wait until every rank has come this far. In static mode too it waits at once, and records nothing."""
     require_whole_job(group)
-    with using(static=False):
+    with using(static=None):
         bind(prim.barrier, ranks=world.join().size)

@@ -12,9 +12,9 @@ import numpy as np
 from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import DTypeError, located
 from graphc.graph.graph import Program
-from graphc.graph.nodes import Value
 from graphc.graph.text.parser import parse
 from graphc.graph.text.printer import lossless_text
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 _SEQUENCES: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -28,7 +28,7 @@ class Stored(NamedTuple):
     name: str | None = None
 
     def tensor(self) -> Tensor:
-        tensor = Tensor(Value.concrete(self.array))
+        tensor = Tensor(EagerValue(self.array))
         if self.name is not None:
             tensor.name = self.name
         return tensor

@@ -9,8 +9,9 @@ from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located, warn_at_user
 from graphc.graph.graph import Program
 from graphc.passes.program.autodiff import append_gradients
-from graphc.tracing.bind import Frame, apply, current_frame
+from graphc.tracing.bind import apply, current_frame
 from graphc.tracing.mode import using
+from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
 
 
@@ -22,8 +23,8 @@ def frame_of(target: Tensor) -> Frame:
     """Where the gradient of `target` is recorded: its own Program, even after the guard that built it has ended."""
     if not isinstance(target, Tensor):
         raise located(DTypeError, f"a gradient is taken of a Tensor, not of {type(target).__name__}")
-    frame, block = current_frame(), target.value.block
-    if frame is not None and (frame.parent is not None or frame.program.find(target.value) or target.state_name):
+    frame, block = current_frame(), target.block
+    if frame is not None and (frame.parent is not None or target.value_in(frame.program) or target.state_name):
         return frame
     if block is None or not isinstance(block.owner, Program):
         raise located(ArgumentError, "the target is not a value of a Program", "hint: in eager mode, use graphc.grad")
@@ -45,10 +46,10 @@ def _resolved(frame: Frame, items: Collection[Tensor | str] | None) -> list[Tens
 
 
 def _named_gradient(frame: Frame, x: Tensor, gradient: Tensor) -> Tensor:
-    if gradient.value.name is not None or gradient.value.block is not frame.block or gradient.value.producer is None:
-        with using(frame=frame):
+    if gradient.block is not frame.block or gradient.graph_value.name is not None or gradient.value.producer is None:
+        with using(interpreter=frame):
             gradient = apply(prim.identity, gradient)
-    name = x.state_name or x.value.name
+    name = x.state_name or (x.graph_value.name if x.block else None)
     if name is not None:
         gradient.name = f"{name}@GRAD"
     return gradient

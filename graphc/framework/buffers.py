@@ -19,12 +19,12 @@ from graphc.tracing.tensor import Tensor
 
 def recipe_for(tensor: Tensor) -> Callable[[], Tensor]:
     """A function that computes `tensor` again, wherever it is called: in a startup Program, for one."""
-    block = tensor.value.block
+    block = tensor.block
     if block is None:
         array = tensor.array.copy()
         return lambda: core.constant(array.copy())
     program, recipe = block.owner, Block()
-    recipe.ops, recipe.results = live_ops(block, [tensor.value]), [tensor.value]
+    recipe.ops, recipe.results = live_ops(block, [tensor.graph_value]), [tensor.graph_value]
     if not isinstance(program, Program) or any(op.kind is prim.data for op in recipe.ops):
         raise located(
             ArgumentError, "a starting value is needed before any run, so it cannot depend on a feed or on a loop"
@@ -40,7 +40,7 @@ def recipe_for(tensor: Tensor) -> Callable[[], Tensor]:
 
 def as_buffer(tensor: Tensor, name: str) -> Tensor:
     """The variable that starts as `tensor`. An eager tensor becomes it, so that its holder sees later updates."""
-    if tensor.value.block is not None:
+    if tensor.block is not None:
         return Persistent.create(name, tensor.type, recipe_for(tensor))
     if tensor.state_name is None and type(tensor) is Tensor:
         tensor.__class__, tensor.state_name = Persistent, name

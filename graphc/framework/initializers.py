@@ -12,13 +12,13 @@ from graphc.framework.variables import Persistent
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.graph.nodes import Value
 from graphc.ops.math import standard_normal, uniform
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, sign
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import using
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.views import assign
 
@@ -62,7 +62,7 @@ class Assign(Initializer):
     def __init__(self, value: Any, name: str | None = None) -> None:
         if not isinstance(value, np.ndarray | list | tuple | Tensor):
             raise located(DTypeError, f"Assign takes an array, a list or a Tensor, not {type(value).__name__}")
-        given = value if isinstance(value, Tensor) else Tensor(Value.concrete(np.asarray(value)))
+        given = value if isinstance(value, Tensor) else Tensor(EagerValue(np.asarray(value)))
         self._shape, self._recipe = given.shape, recipe_for(given)
 
     def sample(self, shape: Sizes, dtype: DType) -> Tensor:

@@ -38,7 +38,7 @@ def read_state(variables: Mapping[str, Tensor], scope: Scope) -> dict[str, Array
             state[RNG_STATE] = random_bits.generator.array
     for name, variable in variables.items():
         if name not in state:
-            if variable.value.array is None:
+            if not variable.is_eager:
                 raise located(ArgumentError, f"{name!r} is not in the Scope", "hint: run the startup Program first")
             state[name] = variable.array  # It was made in eager mode.
     return state

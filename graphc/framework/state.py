@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
+from graphc.framework.defaults import defaults
 from graphc.graph.nodes import Value
 from graphc.graph.types import TensorType
 from graphc.tracing.bind import eagerly, rebind, recording
@@ -24,9 +25,9 @@ def create_variable(
         with eagerly(), using(grad_enabled=False):
             rebind(variable, initial())
         return variable
-    if name not in mode.startup_program.updates:
-        with recording(mode.startup_program), using(grad_enabled=False, training_only=False):
+    if name not in defaults.startup.updates:
+        with recording(defaults.startup), using(grad_enabled=False, training_only=False):
             rebind(variable, initial())
-    mode.main_program.startup = mode.startup_program
-    mode.main_program.variables.setdefault(name, variable)
+    defaults.main.startup = defaults.startup
+    defaults.main.variables.setdefault(name, variable)
     return variable

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from graphc.framework.defaults import defaults, statically
 from graphc.framework.state import create_variable
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
@@ -17,6 +18,7 @@ from graphc.graph.types import TensorType
 from graphc.tracing import core
 from graphc.tracing.bind import eagerly, rebind, recording
 from graphc.tracing.mode import mode, using
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.views import assign
 from graphc.utils import unique_name
@@ -43,11 +45,11 @@ class Persistent(Tensor):
         """The variable `name`, which starts as `initial()`. In static mode, variables of one name are the same."""
         if not mode.static:
             return create_variable(cls, name, type, initial)
-        earlier = mode.startup_program.updates.get(name)
+        earlier = defaults.startup.updates.get(name)
         if earlier is not None and earlier.type != type:
             raise located(ShapeError, f"{name!r} is already {earlier.type}, so it cannot also be {type}")
         variable = create_variable(cls, name, type, initial)
-        variable._startup = mode.startup_program, initial
+        variable._startup = defaults.startup, initial
         return variable
 
     @property
@@ -64,7 +66,7 @@ class Persistent(Tensor):
 
     def get_value(self, scope: Scope | None = None) -> Tensor:
         """A copy of the data, as an eager tensor: from `scope` if one is given."""
-        return Tensor(Value.concrete(self.array.copy() if scope is None else self._read(scope)))
+        return Tensor(EagerValue(self.array.copy() if scope is None else self._read(scope)))
 
     def restart_as(self, initial: Callable[[], Tensor]) -> None:
         """Take the value `initial()`: now, or in static mode whenever the startup Program runs."""
@@ -90,7 +92,7 @@ class Persistent(Tensor):
 
     def set_value(self, value: Any, scope: Scope | None = None) -> None:
         """Copy `value` in. In static mode it goes to `scope` or the global one, and survives a first startup run."""
-        if isinstance(value, Tensor) and value.value.block is not None:  # A Program computes it, so also assigns it.
+        if isinstance(value, Tensor) and value.block is not None:  # A Program computes it, so also assigns it.
             rebind(self, value)
             return
         array = self.conforming(value)
@@ -107,7 +109,7 @@ class Persistent(Tensor):
         stop = self.stop_gradient
         if self._startup is None:
             with eagerly(), using(grad_enabled=False):
-                self.value = Value.concrete(core.cast(self, dtype).array)
+                self.value = EagerValue(core.cast(self, dtype).array)
                 self.grad = None if self.grad is None else core.cast(self.grad, dtype)
         else:
             initial, self.value = self._startup[1], Value(TensorType(dtype, self.sizes))
@@ -119,10 +121,10 @@ class Persistent(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         name = unique_name.generate(f"{self.state_name}_deepcopy")
         if self._startup is None:
-            twin = type(self)(Value.concrete(self.array.copy()))
+            twin = type(self)(EagerValue(self.array.copy()))
             twin.state_name = name
         else:
-            with using(static=True):
+            with statically():
                 twin = self.create(name, self.type, self._startup[1])
         for key in vars(self).keys() - {"value", "state_name", "_startup", "grad"}:
             setattr(twin, key, copy.copy(getattr(self, key)))
@@ -135,7 +137,7 @@ class Parameter(Persistent):
 
     is_parameter = True
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, value: EagerValue | Value) -> None:
         super().__init__(value)
         self.optimize_attr = {"learning_rate": 1.0}
         self.regularizer: Any = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import Location
@@ -13,6 +13,7 @@ from graphc.graph.types import Constraints, TensorType
 
 TypeRule = Callable[..., "TensorType | Sequence[TensorType]"]
 
+MAX_NESTING = 32  # Of Blocks inside Blocks.
 SERIALS = itertools.count()  # Creation order, which is a topological order of everything ever built.
 
 
@@ -89,29 +90,49 @@ def primitive(
 
 
 class Value:
-    """An immutable tensor: an Op's result, a Block's parameter, or, when it has an `array`, a concrete one.
+    """An immutable tensor of a graph: an Op's result or a Block's parameter."""
 
-    A concrete Value belongs to no Block. It is what an eager Tensor holds, and a 0-d one may be an Op's operand:
-    a literal.
-    """
+    __slots__ = ("block", "identity", "index", "name", "producer", "stop_gradient", "type", "variable")
 
-    __slots__ = ("array", "block", "identity", "index", "name", "producer", "stop_gradient", "type", "watcher")
-
-    def __init__(self, type: TensorType, block: Block | None = None, array: Array | None = None) -> None:
-        self.type, self.block, self.array = type, block, array
+    def __init__(self, type: TensorType, block: Block | None = None) -> None:
+        self.type, self.block = type, block
         self.producer: Op | None = None
         self.index = 0
         self.name: str | None = None
         self.stop_gradient = True
-        self.identity = next(SERIALS)  # A clone of the Program gives the copy the same one.
-        self.watcher: Any = None  # Whose gradient this Value's is: a weak eager Tensor, or a state name.
-
-    @staticmethod
-    def concrete(array: Array) -> Value:
-        return Value(TensorType.of(array), array=array)
+        self.identity = next(SERIALS)  # A copy of the graph gives the copy the same one.
+        self.variable: str | None = None  # The variable that this is a reading of, whose gradient includes this one's.
 
     def __repr__(self) -> str:
         return f"%{self.name or '_'}: {self.type}"
+
+
+class Literal(Value):
+    """A number that is an operand by itself. It belongs to no Block, so any may use it."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array, type: TensorType | None = None) -> None:
+        super().__init__(type or TensorType.of(array))
+        self.array = array
+
+
+class Differentiable(Protocol):
+    """What the rule for `stop_gradient` needs to know of an operand."""
+
+    type: TensorType
+    stop_gradient: bool
+
+
+def stops_gradient(
+    kind: OpKind, inputs: Sequence[Differentiable], attrs: dict[str, Any], index: int, dtype: DType
+) -> bool:
+    """The `stop_gradient` that result `index` has unless the user sets it."""
+    if dtype is DType.bool or all(value.stop_gradient for value in inputs):
+        return True
+    if not dtype.is_inexact and all(v.stop_gradient or v.type.dtype.is_inexact for v in inputs):
+        return True
+    return not kind.passes_gradient([value.type for value in inputs], attrs, index)
 
 
 class Op:
@@ -133,12 +154,7 @@ class Op:
         self.training_only = False  # Added by an optimizer, and so left out of `clone(for_test=True)`.
 
     def stops_gradient(self, index: int, dtype: DType) -> bool:
-        """The `stop_gradient` that result `index` has unless the user sets it."""
-        if dtype is DType.bool or all(value.stop_gradient for value in self.inputs):
-            return True
-        if not dtype.is_inexact and all(v.stop_gradient or v.type.dtype.is_inexact for v in self.inputs):
-            return True
-        return not self.kind.passes_gradient([value.type for value in self.inputs], self.attrs, index)
+        return stops_gradient(self.kind, self.inputs, self.attrs, index, dtype)
 
     def __repr__(self) -> str:
         return f"{list(self.results)} = {self.kind}({list(self.inputs)}, {self.attrs})"
@@ -194,7 +210,7 @@ class Block:
 
         def twin(old: Value, new: Value) -> None:
             new.name, new.identity, new.stop_gradient = old.name, old.identity, old.stop_gradient
-            new.watcher, copies[old] = old.watcher, new
+            new.variable, copies[old] = old.variable, new
 
         for param in self.params:
             twin(param, target.add_param(param.type))

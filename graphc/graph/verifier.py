@@ -14,11 +14,10 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import GraphcError
 from graphc.graph.graph import Program
-from graphc.graph.nodes import Block, Op, Primitive, Value
+from graphc.graph.nodes import MAX_NESTING, Block, Literal, Op, Primitive, Value
 from graphc.graph.sizes import Call, Expr, Symbol, as_symbol, atoms_of, terms_of
 from graphc.graph.types import MAX_RANK, Constraints, TensorType, symbols_in
 
-MAX_NESTING = 32
 MAX_ELEMENTS = 2**48
 MAX_TERMS = 4096
 
@@ -101,7 +100,7 @@ def _declared_attributes(kind: Primitive) -> dict[str, inspect.Parameter]:
 
 
 def _is_available(value: Value, visible: set[Value]) -> bool:
-    return value in visible or (value.array is not None and value.type.rank == 0)
+    return value in visible or (isinstance(value, Literal) and value.type.rank == 0)
 
 
 class _Invalid(Exception):

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.graph.nodes import Value
 from graphc.io.datasets import IterableDataset, TensorDataset
 from graphc.io.samplers import BatchSampler, RandomSampler, SequenceSampler, in_groups, require_positive
 from graphc.io.workers import EXHAUSTED, Task, WorkerInfo, prefetched
-from graphc.tracing.bind import eagerly
-from graphc.tracing.mode import in_dynamic_mode
+from graphc.tracing.bind import eagerly, in_dynamic_mode
 from graphc.tracing.places import require_cpu
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 
@@ -46,7 +45,7 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
 
 def _as_tensors(batch: Any) -> Any:
     if isinstance(batch, np.ndarray) and batch.dtype.kind not in "OSU":
-        return Tensor(Value.concrete(np.array(batch, order="C")))  # A copy, since a data set may reuse its arrays.
+        return Tensor(EagerValue(np.array(batch, order="C")))  # A copy, since a data set may reuse its arrays.
     if isinstance(batch, Mapping):
         return {key: _as_tensors(field) for key, field in batch.items()}
     return [_as_tensors(field) for field in batch] if isinstance(batch, list | tuple) else batch

@@ -84,7 +84,7 @@ class CompiledFunction:
         whole = self._pullback(seeded, needs, False).function
         block, forward = whole.program.block, len(self.program.block.ops)
         gradient_ops = set(block.ops[forward:])
-        wanted = [y.value for y in whole.outputs]
+        wanted = [y.graph_value for y in whole.outputs]
         stack = [value for op in live_ops(block, wanted) if op in gradient_ops for value in op.inputs]
         found: dict[Value, None] = {}
         while stack:
@@ -150,7 +150,7 @@ def _feed_instead(program: Program, values: Collection[Value]) -> list[Tensor]:
             start = len(block.ops)
             feed, stand_in = _feed_like(program, value.type, differentiable=False)
             feeds.append(feed)
-            stand_ins[value] = stand_in.value
+            stand_ins[value] = stand_in.graph_value
             inserted.setdefault(value.producer, []).extend(block.ops[start:])
     for op in original:
         op.inputs = [stand_ins.get(value, value) for value in op.inputs]

@@ -16,7 +16,7 @@ from graphc.framework.variables import Parameter, Persistent
 from graphc.graph import primitives as prim
 from graphc.graph.errors import DTypeError, ShapeError, UnsupportedError, located
 from graphc.graph.graph import Program
-from graphc.graph.nodes import Block, Op, Value
+from graphc.graph.nodes import Block, Op
 from graphc.jit.static_function import to_static
 from graphc.jit.trace import trace_for_export
 from graphc.nn.layer.layers import Layer
@@ -26,6 +26,7 @@ from graphc.tracing import core
 from graphc.tracing.bind import rebind, snapshot
 from graphc.tracing.random_bits import RNG_STATE, generator
 from graphc.tracing.replay import replay
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
 from graphc.utils.nests import Slot, fill
@@ -115,7 +116,7 @@ class TranslatedLayer(Layer):
         self._model, self._keys = model, {weight.name: key for key, weight in model.weights.items()}
         for key, weight in model.weights.items():
             declared = model.program.variables[str(weight.name)]
-            variable = (Parameter if declared.is_parameter else Persistent)(Value.concrete(weight.array))
+            variable = (Parameter if declared.is_parameter else Persistent)(EagerValue(weight.array))
             variable.state_name = unique_name.generate(f"{weight.name}_loaded")  # The original may live on beside it.
             variable.stop_gradient = declared.stop_gradient
             self._claim("_parameters" if declared.is_parameter else "_buffers", key, variable)

@@ -17,7 +17,8 @@ from graphc.jit.trace import Trace, as_spec
 from graphc.nn.layer.layers import Layer
 from graphc.static.input_spec import InputSpec
 from graphc.tracing import core
-from graphc.tracing.mode import in_dynamic_mode, mode
+from graphc.tracing.bind import in_dynamic_mode
+from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Tensor
 from graphc.utils.nests import Slot, extract, fill, parts_of
 

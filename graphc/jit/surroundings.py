@@ -52,7 +52,7 @@ class Surroundings:
         """The variable that stands for an eager tensor from outside, so that its later values are seen."""
         if tensor in self._variables:
             return self._variables[tensor]
-        if tensor.state_name is None and (tensor.value.block is not None or tensor.value.identity > self._start):
+        if tensor.state_name is None and (tensor.block is not None or tensor.value.identity > self._start):
             return tensor
         variable = tensor
         if tensor.state_name is None or tensor.state_name in self._originals:
@@ -67,7 +67,7 @@ class Surroundings:
         assignments = []
         for table, before in self._before:
             for name, tensor in list(table.items()):
-                if tensor is not None and tensor.value.block is not None:
+                if tensor is not None and tensor.block is not None:
                     assignments.append(((table, name), tensor))
                     table[name] = before.get(name)
         return assignments

@@ -30,9 +30,9 @@ class Trace:
         self.program, self.surroundings = Program(), Surroundings()
         for layer in extract([getattr(function, "__self__", function), arguments], Layer)[0]:
             self.surroundings.note_layer(layer)
-        with recording(self.program) as frame, using(static=False):
+        with recording(self.program) as frame, using(static=None):
             # A -1 would pass through the function's arithmetic unnoticed; a tensor either works or raises.
-            frame.show_size = lambda size: apply(prim.size, value=size)
+            frame.wrap_size = lambda size: apply(prim.size, value=size)
             frame.adopt = self.surroundings.adopt
             self.feeds = _feeds(specs)
             handles = [Tensor(feed.value) for feed in self.feeds]

@@ -71,7 +71,7 @@ def _convert(model: ModelProto, folder: str | None) -> list[Any]:
         namespace = outermost.enter(graph, feeds)
         fetches = [apply(prim.identity, namespace.output(info.name)) for info in graph.output]
     # Shape arithmetic has become sizes, and its ops would only clutter the dumps.
-    live = set(live_ops(program.block, [fetch.value for fetch in fetches]))
+    live = set(live_ops(program.block, [fetch.graph_value for fetch in fetches]))
     program.block.ops = [op for op in program.block.ops if op in live or op.kind in (prim.data, prim.state)]
     _name_values(program, graph, namespace, fetches)
     weights.store(program)
@@ -93,15 +93,20 @@ def _feed(program: Program, info: ValueInfoProto, symbols: dict[str, Size]) -> T
                 symbols[dim.dim_param] = program.fresh_symbol()
             sizes.append(symbols[dim.dim_param])
     feed = apply(prim.data, name=info.name, type=TensorType(dtype_of(declared.elem_type), tuple(sizes)))
-    program.set_name(feed.value, info.name, exact=True)
+    program.set_name(feed.graph_value, info.name, exact=True)
     return feed
 
 
 def _name_values(program: Program, graph: GraphProto, namespace: Namespace, fetches: list[Tensor]) -> None:
     """Give values their ONNX names, so that dumps read like the model and any of them can be fetched."""
     for info, fetch in zip(graph.output, fetches, strict=True):
-        program.set_name(fetch.value, info.name)
+        program.set_name(fetch.graph_value, info.name)
     ops = set(program.block.ops)
     for name, x in namespace.values.items():
-        if isinstance(x, Tensor) and x.value.producer in ops and name and not (x.value.name or program.named(name)):
-            program.set_name(x.value, name)
+        if (
+            isinstance(x, Tensor)
+            and x.value.producer in ops
+            and name
+            and not (x.graph_value.name or program.named(name))
+        ):
+            program.set_name(x.graph_value, name)

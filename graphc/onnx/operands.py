@@ -10,7 +10,6 @@ import numpy as np
 
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ShapeError, UnsupportedError, located
-from graphc.graph.nodes import Value
 from graphc.graph.sizes import Size, max_size
 from graphc.ops.api import as_axes, as_axis, checked_index
 from graphc.ops.manipulation.arguments import Integer, as_integers, as_operand
@@ -18,6 +17,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, select
 from graphc.tracing.control_flow import cond
 from graphc.tracing.symbolic import as_size, symbolic_elements
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 # An attribute in older opsets, and an input in newer ones.
@@ -28,7 +28,7 @@ _MAX_BRANCHES = 128
 
 
 def is_constant(x: Tensor) -> bool:
-    return x.value.array is not None
+    return x.is_eager
 
 
 def known_elements(x: Tensor) -> list[Size] | None:
@@ -45,7 +45,7 @@ def folded(x: Tensor) -> Tensor:
     elements = known_elements(x) if x.dtype in (DType.int64, DType.bool) else None
     if elements is None or not all(isinstance(element, int) and abs(element) < 2**63 for element in elements):
         return x
-    return Tensor(Value.concrete(np.array(elements, x.dtype.numpy).reshape(x.shape))) if x.count else x
+    return Tensor(EagerValue(np.array(elements, x.dtype.numpy).reshape(x.shape))) if x.count else x
 
 
 def integers(given: Integers | None) -> list[Integer]:

@@ -8,10 +8,10 @@ from onnx import TensorProto
 
 from graphc.framework.scope import Scope
 from graphc.graph.graph import Program
-from graphc.graph.nodes import Value
 from graphc.graph.types import TensorType
 from graphc.onnx.tensors import dtype_of, read_array
 from graphc.tracing.random_bits import RNG_STATE
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 
@@ -23,7 +23,7 @@ class Weights:
         self._parameters: dict[int, tuple[TensorProto, Tensor]] = {}
 
     def constant(self, stored: TensorProto) -> Tensor:
-        return Tensor(Value.concrete(read_array(stored, self.folder)))
+        return Tensor(EagerValue(read_array(stored, self.folder)))
 
     def operand(self, stored: TensorProto) -> Tensor:
         """A float initializer as a parameter. A 0-d one is an exponent or an epsilon, and stays a literal."""

@@ -16,7 +16,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, Unsupport
 from graphc.graph.sizes import Size
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
-from graphc.tracing.bind import apply, current_frame, read
+from graphc.tracing.bind import apply, current_frame, in_dynamic_mode, read
 from graphc.tracing.composite import composite
 from graphc.tracing.symbolic import symbolic_elements, with_plain_sizes
 from graphc.tracing.tensor import Tensor
@@ -129,9 +129,9 @@ def _deliver(result: Any, given: Collection[Any], name: object, out: Any) -> Any
     if not isinstance(result, Tensor):
         return result
     # A result is a tensor of its own: naming it or assigning to it must not reach an argument.
-    if _is_among(result, given) or (result.value.block is None and current_frame() is not None):
+    if _is_among(result, given) or (result.block is None and current_frame() is not None):
         result = apply(prim.identity, result)
-    if result.value.block is not None:
+    if result.block is not None:
         result = with_plain_sizes(result)
     if name is not None:
         result.name = str(name)
@@ -190,7 +190,7 @@ def checked_index(index: Tensor, size: Size, what: str = "index", *, negative: b
     """`index` as int64 in [0, size). With `negative`, it may count from the end. Anything else raises when it runs."""
     if not index.dtype.is_integer:
         raise located(DTypeError, f"{what} must be an integer tensor, not {index.dtype.name}")
-    op = read(index).producer if index.value.block is not None else None
+    op = read(index).producer if index.block is not None and not in_dynamic_mode() else None
     while op is not None and op.kind is not prim.data and len(op.inputs) == 1:
         op = op.inputs[0].producer
     origin = f" (from the feed {op.attrs['name']!r})" if op is not None and op.kind is prim.data else ""

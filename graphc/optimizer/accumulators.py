@@ -31,7 +31,7 @@ class Accumulators:
 
     def label(self, parameter: Tensor) -> str:
         """The parameter's name when it was first seen, made distinct from those of the others."""
-        identity = parameter if parameter.value.array is not None else parameter.name
+        identity = parameter if parameter.is_eager else parameter.name
         if identity not in self._labels:
             taken = set(self._labels.values())
             candidates = itertools.chain([parameter.name], (f"{parameter.name}_{k}" for k in itertools.count(1)))

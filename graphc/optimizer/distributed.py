@@ -7,17 +7,18 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from graphc.framework.backward import frame_of
+from graphc.framework.defaults import defaults
 from graphc.framework.variables import Persistent
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ShapeError, located
 from graphc.graph.graph import Program
 from graphc.graph.nodes import Op
-from graphc.optimizer.optimizer import Optimizer, Pairs, is_eager, recording_settings
+from graphc.optimizer.optimizer import Optimizer, Pairs, is_eager, recording_updates
 from graphc.passes.program import data_parallel
 from graphc.tracing import core, random_bits, world
-from graphc.tracing.bind import apply, eagerly, recording
-from graphc.tracing.mode import in_dynamic_mode, mode, using
+from graphc.tracing.bind import apply, eagerly, in_dynamic_mode, recording
+from graphc.tracing.mode import mode, using
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import as_rows
 
@@ -65,11 +66,11 @@ class DistributedOptimizer:
         if not pairs or is_eager(pairs[0][1]):
             return self._eager_means(pairs)
         frame = frame_of(pairs[0][1])
-        with using(grad_enabled=False, training_only=True, **recording_settings(frame, startup)):
+        with recording_updates(frame, startup):
             if mode.static:
                 program = frame.program
                 variables = [variable for variable in program.list_vars() if isinstance(variable, Persistent)]
-                self._equalise(variables, mode.startup_program)
+                self._equalise(variables, defaults.startup)
                 data_parallel.separate_random_streams(program, self._job.rank)
             self._require_same([f"a {'sparse ' * bool(as_rows(g))}gradient of {p.type}" for p, g in pairs])
             counts = zip(*self._job.exchange("minimize", [_row_count(g) for _, g in pairs]), strict=True)
@@ -97,7 +98,7 @@ class DistributedOptimizer:
         """Start from rank 0's values: those that exist now, and those that the startup Program will make."""
         self._require_same([f"a variable of {v.type}" for v in variables], [v.name for v in variables])
         with eagerly():
-            data_parallel.copy_from_first_rank([v for v in variables if v.value.array is not None], self._job.size)
+            data_parallel.copy_from_first_rank([v for v in variables if v.is_eager], self._job.size)
         if startup is not None:
             with recording(startup):
                 data_parallel.copy_from_first_rank([v for v in variables if v.name in startup.updates], self._job.size)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 from graphc.framework.backward import append_backward, frame_of
+from graphc.framework.defaults import defaults, statically
 from graphc.framework.state import create_variable
 from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
@@ -19,8 +21,9 @@ from graphc.optimizer.lr import LRScheduler
 from graphc.optimizer.updates import Hyperparameter, round_master, working_dtype
 from graphc.regularizer import L2Decay, WeightDecayRegularizer
 from graphc.tracing import core
-from graphc.tracing.bind import Frame, current_frame, eagerly, rebind
-from graphc.tracing.mode import in_dynamic_mode, mode, using
+from graphc.tracing.bind import current_frame, eagerly, in_dynamic_mode, rebind
+from graphc.tracing.mode import mode, using
+from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
 
@@ -161,7 +164,7 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each trainable parameter that has a `.grad`."""
-        if mode.frame is not None or any(parameter.value.array is None for parameter in self._parameters()):
+        if mode.interpreter is not None or any(not parameter.is_eager for parameter in self._parameters()):
             raise located(UnsupportedError, "step works on eager tensors", "hint: in a Program, use minimize")
         with eagerly():
             self.apply_gradients(_eager_pairs(self._parameters()))
@@ -208,7 +211,7 @@ class Optimizer:
             return []
         frame = frame_of(pairs[0][1])
         start = len(frame.block.ops)
-        with using(grad_enabled=False, training_only=True, **recording_settings(frame, startup)):
+        with recording_updates(frame, startup):
             self._update_all(pairs, self._rate_variable(frame.program))
         return frame.block.ops[start:]
 
@@ -286,22 +289,22 @@ class Optimizer:
 
 
 def is_eager(x: object) -> bool:
-    return isinstance(x, Tensor) and x.value.block is None and (current_frame() is None or x.state_name is None)
+    return isinstance(x, Tensor) and x.block is None and (current_frame() is None or x.state_name is None)
 
 
 def _eager_pairs(parameters: Iterable[Tensor]) -> Pairs:
     return [(p, p.grad) for p in parameters if not p.stop_gradient and p.grad is not None]
 
 
-def recording_settings(frame: Frame, startup: Program | None) -> dict[str, Any]:
-    """The mode in which updates go into the frame's Program, and new variables into its startup Program."""
-    if mode.frame is not None and not mode.static:  # Under `to_static`, variables are eager tensors.
-        return {"frame": frame}
-    if startup is None and frame.program is not mode.main_program:
+@contextmanager
+def recording_updates(frame: Frame, startup: Program | None) -> Iterator[None]:
+    """Put updates into the frame's Program, and new variables into its startup Program."""
+    is_traced = mode.interpreter is not None and not mode.static  # Under `to_static`, variables are eager tensors.
+    if startup is None and frame.program is not defaults.main:
         startup = frame.program.startup
-    return {
-        "frame": frame,
-        "static": True,
-        "main_program": frame.program,
-        "startup_program": startup or mode.startup_program,
-    }
+    with (
+        using(interpreter=frame, grad_enabled=False, training_only=True),
+        nullcontext() if is_traced else statically(),
+        defaults.using(main=frame.program, startup=startup or defaults.startup),
+    ):
+        yield

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from graphc.graph.dtypes import DType
-from graphc.graph.nodes import Block, Op, Value
+from graphc.graph.nodes import Block, Literal, Op, Value
 from graphc.graph.types import TensorType
 from graphc.tracing import core
-from graphc.tracing.bind import REFERENCE, bind, current_frame, rebind
+from graphc.tracing.bind import bind, current_frame, rebind
 from graphc.tracing.composite import Composite, composite
+from graphc.tracing.reference import REFERENCE
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import as_rows, merge_rows, scatter_in_place
 
@@ -84,7 +85,8 @@ def _evaluate(body: Block, operands: Sequence[Tensor]) -> list[Tensor]:
     arrays = {param: x.array for param, x in zip(body.params, operands, strict=True)}
     with np.errstate(all="ignore"):
         for op, dead in _steps(body):
-            arrays[op.results[0]] = REFERENCE[op.kind](*[arrays.get(v, v.array) for v in op.inputs], **op.attrs)
+            inputs = [value.array if isinstance(value, Literal) else arrays[value] for value in op.inputs]
+            arrays[op.results[0]] = REFERENCE[op.kind](*inputs, **op.attrs)
             for value in dead:
                 del arrays[value]
     return [core.constant(np.asarray(arrays[value], value.type.dtype.numpy)) for value in body.results]

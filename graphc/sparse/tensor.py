@@ -206,7 +206,7 @@ class SparseTensor(abc.ABC):
             f"Tensor(shape={self.shape}, dtype={self.dtype}, place={self.place}, stop_gradient={self.stop_gradient}"
         ]
         for name, part in zip((*self._index_names, "values"), self.components, strict=False):
-            array, prefix = part.value.array, f"       {name}="
+            array, prefix = part.array if part.is_eager else None, f"       {name}="
             lines.append(
                 prefix + (str(part.type) if array is None else np.array2string(array, separator=", ", prefix=prefix))
             )

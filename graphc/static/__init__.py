@@ -3,6 +3,7 @@
 # ruff: noqa: F403
 
 from graphc.framework.backward import append_backward, gradients
+from graphc.framework.defaults import default_main_program, default_startup_program, program_guard
 from graphc.framework.scope import Scope, global_scope, scope_guard
 from graphc.graph.graph import Program
 from graphc.static import helpers, input_spec, io, nn
@@ -10,7 +11,7 @@ from graphc.static.executor import Executor
 from graphc.static.helpers import *
 from graphc.static.input_spec import *
 from graphc.static.io import *
-from graphc.static.program import data, default_main_program, default_startup_program, program_guard
+from graphc.static.program import data
 from graphc.tracing.tensor import Tensor as Variable
 
 __all__ = [

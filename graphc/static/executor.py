@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from graphc.framework.defaults import defaults
 from graphc.framework.scope import Scope, current
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
@@ -15,9 +16,9 @@ from graphc.graph.graph import Program
 from graphc.graph.liveness import live_ops
 from graphc.graph.nodes import Value
 from graphc.runtime.execution.feeds import conform_feeds
-from graphc.tracing.bind import describe
-from graphc.tracing.mode import mode
+from graphc.tracing.interpreter import describe
 from graphc.tracing.places import CPUPlace, require_cpu
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -124,7 +125,7 @@ def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False
     from graphc.runtime.compiler import Options  # The compiler is loaded on first use.
     from graphc.runtime.execution.runner import Runner
 
-    program = mode.main_program if program is None else program
+    program = defaults.main if program is None else program
     if not isinstance(program, Program):
         raise located(DTypeError, f"program must be a Program, not {type(program).__name__}")
     items = flattened(fetch_list)
@@ -155,7 +156,7 @@ def _reason_to_compile(program: Program, fetches: list[Value]) -> str:
 
 
 def _is_symbolic(item: object) -> bool:
-    return isinstance(item, Tensor) and not hasattr(item, "components") and item.value.array is None
+    return isinstance(item, Tensor) and not hasattr(item, "components") and not item.is_eager
 
 
 def resolve_fetch(program: Program, item: object) -> Value:
@@ -165,10 +166,10 @@ def resolve_fetch(program: Program, item: object) -> Value:
     name = item if isinstance(item, str) else item.state_name
     if name in program.updates:
         return program.updates[name]
-    value = program.find(name) if name is not None else program.find(item.value)  # type: ignore[union-attr]
+    value = program.find(name) if name is not None else item.value_in(program)  # type: ignore[union-attr]
     variable = program.variables.get(name or "")
     if value is None and variable is not None:
-        from graphc.tracing.bind import Frame
+        from graphc.tracing.recorder import Frame
 
         return Frame(program, program.block).read(variable)
     if value is None:
@@ -194,7 +195,7 @@ def _as_asked(items: list[Any], arrays: list[Any], return_numpy: bool) -> list[A
     remaining, results = iter(arrays), []
     for item in items:
         if hasattr(item, "components"):  # A sparse tensor comes back as an eager one.
-            results.append(item.with_components([Tensor(Value.concrete(next(remaining))) for _ in item.components]))
+            results.append(item.with_components([Tensor(EagerValue(next(remaining))) for _ in item.components]))
         else:
-            results.append(next(remaining) if return_numpy else Tensor(Value.concrete(next(remaining))))
+            results.append(next(remaining) if return_numpy else Tensor(EagerValue(next(remaining))))
     return results

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from graphc.graph import primitives as prim
-from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.graph import Program
 from graphc.graph.liveness import live_ops
-from graphc.graph.nodes import Op, Value
-from graphc.tracing import core
+from graphc.graph.nodes import Literal, Op, Value
 from graphc.tracing.bind import recording
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
@@ -26,8 +26,7 @@ def for_inference(
     copy = program.clone()
     copy.updates = {name: value for name, value in copy.updates.items() if keep_assignments or name == RNG_STATE}
     with recording(copy) as frame:
-        results = [frame.read(fetch) for fetch in fetches]
-        copy.block.results = [value if value.block else frame.emit(prim.identity, [value], {})[0] for value in results]
+        copy.block.results = [frame.read_as_result(fetch) for fetch in fetches]
     copy = copy.clone(for_test=True)
     listed = [_as_feed(copy, feed) for feed in feeds]
     _drop_unused_keys(copy)
@@ -45,7 +44,7 @@ def for_inference(
 
 def _as_feed(program: Program, tensor: Tensor) -> Op:
     """The `data` op of a feed. A value that the Program computes gets one, which cuts off what came before."""
-    value = program.find(tensor.value)
+    value = tensor.value_in(program)
     if value is None or value.producer is None:
         raise located(ArgumentError, f"the feed {tensor.name!r} is not a value of the Program")
     producer, ops = value.producer, program.block.ops
@@ -62,7 +61,7 @@ def _as_feed(program: Program, tensor: Tensor) -> Op:
 
 def _drop_unused_keys(program: Program) -> None:
     """Dropout draws nothing in test mode. Without its key the Program writes no state, so threads can share it."""
-    unused = core.scalar(0, DType.uint64).value
+    unused = Literal(np.zeros((), np.uint64))
     for op in program.block.ops:
         if op.attrs.get("training") is False:
             op.inputs = [unused if value.type == unused.type else value for value in op.inputs]

@@ -10,6 +10,7 @@ from graphc.files import pairs
 from graphc.files.disk import PathLike
 from graphc.files.objects import check_options, check_protocol
 from graphc.files.trees import Stored
+from graphc.framework.defaults import defaults
 from graphc.framework.program_state import (
     is_extra,
     kept_variables,
@@ -25,7 +26,6 @@ from graphc.graph.errors import ArgumentError, DTypeError, located, warn_at_user
 from graphc.graph.graph import Program
 from graphc.static.inference import for_inference
 from graphc.tracing import world
-from graphc.tracing.mode import mode
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
 
@@ -95,8 +95,8 @@ def save_inference_model(
     if not fetches:
         raise located(ArgumentError, "fetch_vars is empty")
     if program is None:
-        block = fetches[0].value.block
-        program = block.owner if block and isinstance(block.owner, Program) else mode.main_program
+        block = fetches[0].block
+        program = block.owner if block and isinstance(block.owner, Program) else defaults.main
     served, names = for_inference(require_program(program), feeds, fetches)
     added = names[len({feed.value for feed in feeds}) :]
     if added:

@@ -16,8 +16,8 @@ from graphc.nn import functional as F
 from graphc.nn.layer.activation import activation_named
 from graphc.ops.api import as_axis
 from graphc.tracing import control_flow, core
-from graphc.tracing.bind import snapshot
-from graphc.tracing.mode import in_dynamic_mode, mode
+from graphc.tracing.bind import in_dynamic_mode, snapshot
+from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Tensor
 from graphc.utils import nests, unique_name
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DTypeLike, as_dtype
@@ -13,29 +12,8 @@ from graphc.graph.sizes import Size
 from graphc.graph.types import TensorType
 from graphc.ops.api import as_int
 from graphc.tracing.bind import apply, current_frame, recording
-from graphc.tracing.mode import mode, using
+from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Tensor
-
-
-def default_main_program() -> Program:
-    """The Program that ops are recorded into."""
-    return mode.main_program
-
-
-def default_startup_program() -> Program:
-    """The Program that initialises the parameters of the default main Program."""
-    return mode.startup_program
-
-
-@contextmanager
-def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
-    """Change this thread's default Programs inside a `with` block."""
-    startup = mode.startup_program if startup_program is None else startup_program
-    for program in (main_program, startup):
-        if not isinstance(program, Program):
-            raise located(DTypeError, f"program_guard takes Programs, not {type(program).__name__}")
-    with using(main_program=main_program, startup_program=startup, frame=None):
-        yield
 
 
 def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None, lod_level: int = 0) -> Tensor:
@@ -59,7 +37,7 @@ def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None,
     sizes: list[Size] = [program.fresh_symbol() if size == -1 else size for size in declared]
     with recording(program):
         placeholder = apply(prim.data, name=name, type=TensorType(element, tuple(sizes)))
-    program.set_name(placeholder.value, name, exact=True)
+    program.set_name(placeholder.graph_value, name, exact=True)
     return placeholder
 
 

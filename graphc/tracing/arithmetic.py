@@ -13,8 +13,9 @@ from graphc.graph.errors import DTypeError, located
 from graphc.graph.nodes import OpKind
 from graphc.graph.sizes import Expr
 from graphc.tracing import core
-from graphc.tracing.bind import apply, describe
+from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
+from graphc.tracing.interpreter import describe
 from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Operand, Tensor
 
@@ -165,7 +166,7 @@ def select(condition: Tensor, x: Operand, y: Operand) -> Tensor:
 
 
 def _nonzero_divisor(y: Tensor) -> Tensor:
-    if y.state_name is None and y.value.array is not None and y.value.array.all():
+    if y.state_name is None and y.is_eager and y.array.all():
         return y
     return core.check(y, core.reduce(equal(y, 0), "max"), "zero", "an integer divisor is zero")
 

@@ -11,8 +11,9 @@ from graphc.graph.dtypes import Array, DType
 from graphc.graph.nodes import OpKind
 from graphc.tracing import core, world
 from graphc.tracing.arithmetic import select
-from graphc.tracing.bind import REFERENCE, apply
+from graphc.tracing.bind import apply
 from graphc.tracing.composite import VJP
+from graphc.tracing.reference import REFERENCE
 from graphc.tracing.tensor import Tensor
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from graphc.graph.dtypes import DType
@@ -11,7 +13,8 @@ from graphc.graph.errors import CompilerError
 from graphc.graph.graph import Program
 from graphc.graph.nodes import Block, OpKind
 from graphc.graph.types import Constraints, TensorType
-from graphc.tracing.bind import bind, current_frame, read, recording, taped
+from graphc.tracing.bind import current_interpreter, read, recording
+from graphc.tracing.eager import taped
 from graphc.tracing.mode import mode, using
 from graphc.tracing.replay import CALLER
 from graphc.tracing.tensor import Tensor
@@ -23,8 +26,6 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 # The derivative of each primitive, and of the composites that bring their own. See `graphc.transforms.derivatives`.
 VJP: dict[OpKind, Callable[..., Any]] = {}
 
-_BODIES: dict[tuple[OpKind, tuple[TensorType, ...], str], Block] = {}
-_MAX_BODIES = 512
 _SCRATCH_PROGRAMS = itertools.count()
 
 
@@ -42,7 +43,7 @@ class Composite(OpKind, Generic[P, R]):
 
     def __call__(self, *operands: P.args, **attrs: P.kwargs) -> R:
         tensors, named = cast(Sequence[Tensor], operands), cast(dict[str, Any], attrs)
-        results = self.evaluate(tensors, named) if current_frame() is None else bind(self, *tensors, **named)
+        results = current_interpreter().bind(self, tensors, named)
         return cast(R, results[0] if len(results) == 1 else tuple(results))
 
     def vjp(self, rule: Rule) -> Rule:
@@ -63,21 +64,7 @@ class Composite(OpKind, Generic[P, R]):
 
     def body(self, inputs: Sequence[TensorType], attrs: dict[str, Any]) -> Block:
         """The function traced on these types. Repeated layers share one trace."""
-        key = (self, tuple(inputs), repr(attrs))  # As text, since 1 == 1.0 and 0.0 == -0.0.
-        block = _BODIES.get(key)
-        if block is None:
-            scratch = Program()
-            scratch.symbol_prefix = f"t{next(_SCRATCH_PROGRAMS)}_"
-            block = scratch.block
-            with recording(scratch), using(grad_enabled=True, location=CALLER, training_only=False):
-                params = [Tensor(block.add_param(type, type.dtype is DType.bool)) for type in inputs]
-                block.results = [read(result) for result in self.expand(params, attrs)]
-            if scratch.variables:
-                raise CompilerError(f"the composite {self.name} touches the state {list(scratch.variables)}")
-            if len(_BODIES) >= _MAX_BODIES:
-                _BODIES.clear()
-            _BODIES[key] = block
-        return block
+        return _trace(self, tuple(inputs), _Attributes(repr(attrs), attrs))
 
     def infer(
         self, sizes: Constraints, inputs: Sequence[TensorType], attrs: dict[str, Any], blocks: Sequence[Block]
@@ -86,6 +73,25 @@ class Composite(OpKind, Generic[P, R]):
 
     def passes_gradient(self, inputs: Sequence[TensorType], attrs: dict[str, Any], index: int) -> bool:
         return self in VJP or not self.body(inputs, attrs).results[index].stop_gradient
+
+
+@dataclass(frozen=True)
+class _Attributes:
+    text: str  # They are compared as text, since 1 == 1.0 and 0.0 == -0.0.
+    items: dict[str, Any] = field(compare=False)
+
+
+@functools.lru_cache(maxsize=512)
+def _trace(kind: Composite[..., Any], inputs: tuple[TensorType, ...], attrs: _Attributes) -> Block:
+    scratch = Program()
+    scratch.symbol_prefix = f"t{next(_SCRATCH_PROGRAMS)}_"
+    block = scratch.block
+    with recording(scratch), using(grad_enabled=True, location=CALLER, training_only=False):
+        params = [Tensor(block.add_param(type, type.dtype is DType.bool)) for type in inputs]
+        block.results = [read(result) for result in kind.expand(params, attrs.items)]
+    if scratch.variables:
+        raise CompilerError(f"the composite {kind.name} touches the state {list(scratch.variables)}")
+    return block
 
 
 def composite(function: Callable[P, R]) -> Composite[P, R]:

@@ -12,7 +12,8 @@ from graphc.graph.nodes import Block
 from graphc.graph.sizes import Call, Size, Symbol, as_atom
 from graphc.graph.types import TensorType
 from graphc.tracing import core
-from graphc.tracing.bind import Frame, bind, current_frame, read, rebind, recording
+from graphc.tracing.bind import bind, current_frame, read, rebind, recording
+from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
 
 Tensors = list[Tensor]

@@ -14,11 +14,11 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, located
-from graphc.graph.nodes import Value
 from graphc.graph.sizes import Expr, Size, product, repeats
 from graphc.graph.types import TensorType
 from graphc.tracing.bind import apply, current_frame
 from graphc.tracing.composite import composite
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor, UnknownSize
 
 _rounded = np.errstate(over="ignore")(np.array)  # A number beyond a float type's range is infinite.
@@ -29,7 +29,7 @@ _FEW_PLACES = 1 << 14
 
 def constant(array: Array) -> Tensor:
     """A tensor that takes ownership of `array`."""
-    return Tensor(Value.concrete(array)) if current_frame() is None else apply(prim.constant, value=array)
+    return Tensor(EagerValue(array)) if current_frame() is None else apply(prim.constant, value=array)
 
 
 def scalar(number: Any, dtype: DType) -> Tensor:
@@ -40,7 +40,7 @@ def scalar(number: Any, dtype: DType) -> Tensor:
         array = _rounded(number, dtype.numpy)
     except (OverflowError, ValueError, TypeError):
         raise located(ArgumentError, f"{number!r} does not fit in {dtype.name}") from None
-    return Tensor(Value(TensorType(dtype, array.shape), None, array))
+    return Tensor(EagerValue(array, TensorType(dtype, array.shape)))
 
 
 def integer_range(dtype: DType) -> tuple[int, int]:

@@ -10,8 +10,9 @@ from graphc.graph.errors import DTypeError, ShapeError, located
 from graphc.graph.sizes import Size
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
-from graphc.tracing.bind import apply, describe
+from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
+from graphc.tracing.interpreter import describe
 from graphc.tracing.tensor import Tensor
 
 

@@ -1,4 +1,4 @@
-"""Per-thread settings: eager or static, the default Programs, whether gradients are tracked."""
+"""Per-thread settings: which interpreter gets ops, and whether gradients are tracked."""
 
 from __future__ import annotations
 
@@ -9,19 +9,31 @@ from typing import TYPE_CHECKING, Any
 
 from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import DTypeError, Location, located
-from graphc.graph.graph import Program
 
 if TYPE_CHECKING:
-    from graphc.tracing.bind import Frame
+    from graphc.tracing.interpreter import Interpreter
 
 
-class Mode(threading.local):
+class Settings(threading.local):
     """The class attributes are the process's defaults; a thread's assignments shadow them for that thread alone."""
 
-    static = False
-    main_program = Program()
-    startup_program = Program()
-    frame: Frame | None = None  # The Block being recorded, where that is not simply the main Program's.
+    @contextmanager
+    def using(self, **settings: Any) -> Iterator[None]:
+        """Change this thread's settings for the length of a `with` block."""
+        own = vars(self)
+        saved = {key: own[key] for key in settings if key in own}
+        own.update(settings)
+        try:
+            yield
+        finally:
+            for key in settings:
+                own.pop(key, None)
+            own.update(saved)
+
+
+class Mode(Settings):
+    static: Interpreter | None = None  # In static mode, what records into the default main Program.
+    interpreter: Interpreter | None = None  # What gets the ops for now, instead of the mode's own interpreter.
     grad_enabled = True
     location: Location | None = None  # Where new ops say they come from, instead of the call stack.
     training_only = False
@@ -29,44 +41,14 @@ class Mode(threading.local):
 
 
 mode = Mode()
+using = mode.using
 
 
-@contextmanager
-def using(**settings: Any) -> Iterator[None]:
-    """Change attributes of this thread's mode for the length of a `with` block."""
-    own = vars(mode)
-    saved = {key: own[key] for key in settings if key in own}
-    own.update(settings)
-    try:
-        yield
-    finally:
-        for key in settings:
-            own.pop(key, None)
-        own.update(saved)
-
-
-def _switch(static: bool) -> None:
-    mode.static = static
+def set_static(recorder: Interpreter | None) -> None:
+    """Enter static mode, or with None leave it. Other threads follow the main thread until they choose."""
+    mode.static = recorder
     if threading.current_thread() is threading.main_thread():
-        Mode.static = static
-
-
-def enable_static() -> None:
-    """Record ops into the default main Program from now on. Other threads follow the main thread until they choose."""
-    _switch(True)
-
-
-def disable_static(place: object = None) -> None:
-    """Evaluate ops at once from now on. `place` may only be the CPU."""
-    from graphc.tracing.places import require_cpu
-
-    require_cpu(place)
-    _switch(False)
-
-
-def in_dynamic_mode() -> bool:
-    """Whether ops are evaluated at once rather than recorded."""
-    return mode.frame is None and not mode.static
+        Mode.static = recorder
 
 
 def get_default_dtype() -> str:

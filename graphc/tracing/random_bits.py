@@ -11,19 +11,19 @@ import os
 import numpy as np
 
 from graphc.graph.dtypes import Array, DType
-from graphc.graph.nodes import Value
 from graphc.graph.sizes import Shape, product
 from graphc.tracing import core
 from graphc.tracing.bind import eagerly, rebind, snapshot
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import using
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 RNG_STATE = "@rng"
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 
 # Eager mode's generator. A Scope starts its own from it, whenever it has none or `seed` was called since.
-generator = Tensor(Value.concrete(np.array(int.from_bytes(os.urandom(8)), np.uint64)))
+generator = Tensor(EagerValue(np.array(int.from_bytes(os.urandom(8)), np.uint64)))
 generator.state_name = RNG_STATE
 seeding = [object()]  # Its item is replaced by each call of `seed`.
 

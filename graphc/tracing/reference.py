@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,36 +11,15 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import CHECK_ERRORS, located
-from graphc.graph.graph import Program
-from graphc.graph.liveness import live_ops
-from graphc.graph.nodes import Block, Op, Value
-from graphc.tracing.bind import REFERENCE, eagerly
-from graphc.tracing.mode import mode, using
-from graphc.tracing.replay import replay
-from graphc.tracing.tensor import Tensor
+from graphc.graph.nodes import OpKind
+from graphc.tracing.mode import mode
+
+# `REFERENCE[primitive](*arrays, **attrs)`
+REFERENCE: dict[OpKind, Callable[..., Any]] = {}
 
 LONGEST_FLOAT32_CHAIN = 1 << 17  # So many equal terms, added in turn, can be 0.2% off.
 _LONGEST_PLAIN_SUM = 1024
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-
-
-def interpret(
-    program: Program, feed: Mapping[str, Array], fetches: Sequence[Value], state: dict[str, Array] | None = None
-) -> list[Array]:
-    """Run a Program in NumPy. Its updates are written to `state`."""
-    state = {} if state is None else state
-    pruned = Block()
-    pruned.results = [*fetches, *program.updates.values()]
-    pruned.ops = live_ops(program.block, pruned.results)
-
-    def source(op: Op) -> Tensor:
-        array = (feed if op.kind is prim.data else state)[op.attrs["name"]]
-        return Tensor(Value.concrete(np.asarray(array)))
-
-    with eagerly(), using(grad_enabled=False):
-        results = [np.array(result.array) for result in replay(pruned, (), source=source)]
-    state.update(zip(program.updates, results[len(fetches) :], strict=True))
-    return results[: len(fetches)]
 
 
 def neutral(combiner: str, dtype: DType) -> Any:

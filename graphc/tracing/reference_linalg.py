@@ -12,7 +12,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.nodes import OpKind
 from graphc.graph.types import Constraints, TensorType
-from graphc.tracing.bind import REFERENCE
+from graphc.tracing.reference import REFERENCE
 
 
 def _each_matrix(x: Array) -> Iterator[tuple[int, ...]]:

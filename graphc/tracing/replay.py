@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array
 from graphc.graph.errors import Location, ShapeError, located
-from graphc.graph.nodes import Block, Op, Primitive, Value
+from graphc.graph.graph import Program
+from graphc.graph.liveness import live_ops
+from graphc.graph.nodes import Block, Literal, Op, Value
 from graphc.graph.sizes import Atom, Shape, Size, as_symbol, substitute
 from graphc.graph.types import TensorType, map_sizes
-from graphc.tracing.bind import apply, bind, current_frame, read, recording
+from graphc.tracing.bind import apply, bind, current_frame, eagerly, read, recording
 from graphc.tracing.mode import mode, using
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 # The location of the ops inside a composite, which take that of whoever uses it.
@@ -37,8 +41,7 @@ def replay(
     tensors = dict(zip(block.params, arguments, strict=True))
 
     def operands(values: Sequence[Value]) -> list[Tensor]:
-        # A literal is made anew, since `to_static` takes data that is older than its trace for a variable.
-        return [tensors[value] if value.block else Tensor(Value(value.type, array=value.array)) for value in values]
+        return [Tensor(value) if isinstance(value, Literal) else tensors[value] for value in values]
 
     for op in block.ops:
         if source is not None and op.kind in (prim.data, prim.state):
@@ -51,6 +54,25 @@ def replay(
             stopped_by_user = old.stop_gradient and not op.stops_gradient(index, old.type.dtype)
             tensors[old] = apply(prim.detach, new) if stopped_by_user else new
     return operands(block.results)
+
+
+def interpret(
+    program: Program, feed: Mapping[str, Array], fetches: Sequence[Value], state: dict[str, Array] | None = None
+) -> list[Array]:
+    """Run a Program in NumPy. Its updates are written to `state`."""
+    state = {} if state is None else state
+    pruned = Block()
+    pruned.results = [*fetches, *program.updates.values()]
+    pruned.ops = live_ops(program.block, pruned.results)
+
+    def source(op: Op) -> Tensor:
+        array = (feed if op.kind is prim.data else state)[op.attrs["name"]]
+        return Tensor(EagerValue(np.asarray(array)))
+
+    with eagerly(), using(grad_enabled=False):
+        results = [np.array(result.array) for result in replay(pruned, (), source=source)]
+    state.update(zip(program.updates, results[len(fetches) :], strict=True))
+    return results[: len(fetches)]
 
 
 def _resized(item: Any, sizes: Sizes) -> Any:
@@ -71,9 +93,7 @@ def _replay_op(op: Op, inputs: list[Tensor], sizes: Sizes) -> list[Tensor]:
     if frame is None:
         if op.kind in _EAGER_CONTROL:
             return _EAGER_CONTROL[op.kind](op, inputs, sizes)
-        if isinstance(op.kind, Primitive):
-            return bind(op.kind, *inputs, **_resized(op.attrs, sizes))
-        return op.kind.evaluate(inputs, _resized(op.attrs, sizes))  # type: ignore[attr-defined,no-any-return]
+        return bind(op.kind, *inputs, **_resized(op.attrs, sizes))
     for symbol in filter(None, map(as_symbol, defines)):
         sizes[symbol] = frame.program.fresh_symbol()
     blocks = []
@@ -114,14 +134,14 @@ def _scan(op: Op, inputs: list[Tensor], sizes: Sizes) -> list[Tensor]:
     carries, order = inputs[:count], -1 if op.attrs["reverse"] else 1
     rows: list[list[Tensor]] = []
     for step in range(_resized(op.attrs["length"], sizes))[::order]:
-        index = Tensor(Value.concrete(np.array(step, np.int64)))
+        index = Tensor(EagerValue(np.array(step, np.int64)))
         items = [apply(prim.gather, sequence, index) for sequence in inputs[count:end]]
         results = replay(op.blocks[0], carries + items + inputs[end:], sizes)
         carries = results[:count]
         rows.append([apply(prim.reshape, y, shape=(1, *y.sizes)) for y in results[count:]])
     if not rows:
         types = [_resized(result.type, sizes) for result in op.results[count:]]
-        return carries + [Tensor(Value.concrete(np.empty(type.shape, type.dtype.numpy))) for type in types]
+        return carries + [Tensor(EagerValue(np.empty(type.shape, type.dtype.numpy))) for type in types]
     return carries + [apply(prim.concat, *column, axis=0) for column in zip(*rows[::order], strict=True)]
 
 

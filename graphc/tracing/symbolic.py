@@ -11,13 +11,14 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import DTypeError, ShapeError, located
-from graphc.graph.nodes import Value
+from graphc.graph.nodes import Literal, Value
 from graphc.graph.sizes import Expr, Size, calls_in, floor_div, is_nonnegative, max_size, min_size, product, total
 from graphc.graph.types import symbols_in
 from graphc.tracing import core
-from graphc.tracing.bind import REFERENCE, bind, current_frame, read
+from graphc.tracing.bind import bind, current_frame, snapshot
 from graphc.tracing.composite import Composite
 from graphc.tracing.mode import mode
+from graphc.tracing.reference import REFERENCE
 from graphc.tracing.tensor import Tensor, UnknownSize
 
 _MAX_ELEMENTS = 64
@@ -55,7 +56,11 @@ def symbolic_elements(x: Tensor) -> list[Size | None]:
     """The elements of a small integer tensor, flattened: a Size where it follows from shapes and constants."""
     if not isinstance(x.count, int):
         raise located(ShapeError, f"a tensor that stands for sizes or axes needs a fixed shape, not {x.type}")
-    elements = _evaluate(read(x), {}, 0)
+    value = snapshot(x).value
+    if isinstance(value, Value):
+        elements = _evaluate(value, {}, 0)
+    else:
+        elements = None if x.dtype.is_inexact else value.array.astype(object)
     return [None] * x.count if elements is None else list(elements.flat)
 
 
@@ -63,7 +68,7 @@ def _evaluate(value: Value, seen: dict[Value, Array | None], depth: int) -> Arra
     """An object array of Size or None."""
     if value not in seen:
         count, elements = value.type.numel, None
-        if value.array is not None and not value.type.dtype.is_inexact:
+        if isinstance(value, Literal) and not value.type.dtype.is_inexact:
             elements = value.array.astype(object)
         elif not symbols_in(value.type) and isinstance(count, int) and count <= _MAX_ELEMENTS and depth < _MAX_DEPTH:
             elements = None if value.type.dtype.is_inexact else _produce(value, seen, depth)

@@ -1,4 +1,4 @@
-"""`Tensor`: a rebindable handle to an immutable Value."""
+"""`Tensor`: a rebindable handle to an immutable value."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import DTypeError, located
 from graphc.graph.graph import Program
-from graphc.graph.nodes import Value
+from graphc.graph.nodes import Block, Literal, Value
 from graphc.graph.sizes import Expr, Shape, Size
 from graphc.graph.types import TensorType
 from graphc.tracing.mode import mode
+from graphc.tracing.tape import EagerValue
 
 Number: TypeAlias = "bool | int | float | complex"
 Operand: TypeAlias = "Tensor | Number | Expr"
@@ -63,7 +64,34 @@ class Tensor:
     _name: str | None = None
 
     def __init__(self, *data: Any) -> None:
-        self.value: Value = data[0] if data and isinstance(data[0], Value) else self._value_of(*data)
+        value = data[0] if data else None
+        if not isinstance(value, EagerValue):
+            if isinstance(value, Literal):
+                value = EagerValue(value.array, value.type)
+            elif not isinstance(value, Value):
+                value = self._value_of(*data)
+        # A variable whose elements are in a Scope has a Value of no Block, for its type and its `stop_gradient`.
+        self.value: EagerValue | Value = value
+
+    @property
+    def is_eager(self) -> bool:
+        """Whether the tensor holds its own elements."""
+        return isinstance(self.value, EagerValue)
+
+    @property
+    def block(self) -> Block | None:
+        """The Block that computes the tensor, if it is a value of a graph."""
+        return None if isinstance(self.value, EagerValue) else self.value.block
+
+    @property
+    def graph_value(self) -> Value:
+        """The Value of a tensor that is known to be a value of a graph."""
+        assert isinstance(self.value, Value)
+        return self.value
+
+    def value_in(self, graph: Program) -> Value | None:
+        """The top-level Value of `graph` that the tensor stands for, there or in the graph that it was copied from."""
+        return graph.find(self.value) if isinstance(self.value, Value) else None
 
     @property
     def type(self) -> TensorType:
@@ -81,7 +109,7 @@ class Tensor:
     @property
     def shape(self) -> list[int]:
         """The shape, with -1 for a size that is known only at run time."""
-        wrap: Callable[[Expr], Any] = mode.frame.show_size if mode.frame else UnknownSize
+        wrap = mode.interpreter.show_size if mode.interpreter else UnknownSize
         return [size if isinstance(size, int) else wrap(size) for size in self.value.type.shape]
 
     @property
@@ -100,41 +128,41 @@ class Tensor:
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
         self.value.stop_gradient = bool(stop)
-        if self.value.block is None and self.value.producer is None:
-            self.value.watcher = weakref.ref(self)
+        if isinstance(self.value, EagerValue) and self.value.producer is None:
+            self.value.leaf = weakref.ref(self)
 
     @property
     def name(self) -> str:
         if self.state_name is not None:
             return self.state_name
-        block = self.value.block
-        if block is not None and isinstance(block.owner, Program):
-            block.owner.name_values()
-        return self.value.name or self._name or f"generated_tensor_{self.value.identity}"
+        value = self.value
+        if isinstance(value, Value) and value.block is not None and isinstance(value.block.owner, Program):
+            value.block.owner.name_values()
+        return (value.name if isinstance(value, Value) else None) or self._name or f"generated_tensor_{value.identity}"
 
     @name.setter
     def name(self, name: str) -> None:
-        block = self.value.block
+        value = self.value
         if self.state_name is not None:
             self.state_name = name
-        elif block is None:
+        elif isinstance(value, EagerValue) or value.block is None:
             self._name = name
-        elif isinstance(block.owner, Program):
-            block.owner.set_name(self.value, name)
+        elif isinstance(value.block.owner, Program):
+            value.block.owner.set_name(value, name)
         else:
-            self.value.name = name
+            value.name = name
 
     @property
     def array(self) -> Array:
         """The data of an eager tensor. It is shared, so it must not be written to."""
-        array = self.value.array
-        if array is None:
+        value = self.value
+        if not isinstance(value, EagerValue):
             raise located(
                 DTypeError,
                 f"this {self.type} is a value of a Program, and has no data until the Program runs",
                 "hint: fetch it with Executor.run; to branch or loop on it, use static.nn.cond or static.nn.while_loop",
             )
-        return array
+        return value.array
 
     def __hash__(self) -> int:
         return id(self)

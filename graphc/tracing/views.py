@@ -15,13 +15,14 @@ from graphc.graph.nodes import Value
 from graphc.tracing import core
 from graphc.tracing.bind import apply, current_frame, rebind
 from graphc.tracing.mode import mode, using
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 Step = Callable[[Tensor], Tensor]
 
 
 class _Storage:
-    def __init__(self, whole: Value) -> None:
+    def __init__(self, whole: EagerValue | Value) -> None:
         self.whole = whole
         self.views: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
@@ -29,7 +30,7 @@ class _Storage:
 class _View(NamedTuple):
     storage: _Storage
     steps: tuple[Step, ...]
-    value: Value  # What the tensor stood for when it was last read from the storage.
+    value: EagerValue | Value  # What the tensor stood for when it was last read from the storage.
 
     def read(self, whole: Tensor) -> Tensor:
         for step in self.steps:

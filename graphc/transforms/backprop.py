@@ -1,9 +1,9 @@
-"""Reverse-mode differentiation. One walk serves the eager tape and Programs, since both are graphs of Ops."""
+"""Reverse-mode differentiation. One walk serves the eager tape and Programs, since they have the same form."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
@@ -11,16 +11,21 @@ from graphc.graph.errors import ArgumentError, UnsupportedError, located
 from graphc.graph.nodes import Block, Op, OpKind, Value
 from graphc.graph.types import TensorType
 from graphc.tracing import core
-from graphc.tracing.bind import apply, taped
+from graphc.tracing.bind import apply
 from graphc.tracing.composite import VJP, Composite
+from graphc.tracing.eager import taped
 from graphc.tracing.mode import mode, using
 from graphc.tracing.replay import CALLER, replay
+from graphc.tracing.tape import EagerValue, TapeEntry
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import add_gradients
 
+Node: TypeAlias = Value | EagerValue
+Step: TypeAlias = Op | TapeEntry
 
-def _key(value: Value) -> Hashable:
-    # The tape holds twins of its results, so a result is known by its place rather than by its object.
+
+def _key(value: Node) -> Hashable:
+    # The tape makes its results anew, so a result is known by its place rather than by its object.
     return value if value.producer is None else (value.producer, value.index)
 
 
@@ -45,12 +50,12 @@ def tape_step(operands: Sequence[Tensor], arrays: Sequence[Array], backward: Bac
 
 
 def backpropagate(
-    outputs: Sequence[Value],
+    outputs: Sequence[Node],
     seeds: Sequence[Tensor],
-    wanted: Sequence[Value] | None = None,
+    wanted: Sequence[Node] | None = None,
     *,
-    stop_at: Sequence[Value] = (),
-    on_gradient: Callable[[Value, Tensor], Tensor] | None = None,
+    stop_at: Sequence[Node] = (),
+    on_gradient: Callable[[Node, Tensor], Tensor] | None = None,
     free_tape: bool = False,
 ) -> list[Tensor | None]:
     """Carry the `seeds` back from the `outputs`, and return the gradient of each of `wanted` that they reach.
@@ -58,10 +63,10 @@ def backpropagate(
     With `wanted=None` they go to every leaf. `on_gradient` sees each Value's finished gradient, and may replace it.
     """
     ops, needed = _path(outputs, wanted, {_key(value) for value in stop_at})
-    pending: dict[Hashable, tuple[Value, Tensor]] = {}
+    pending: dict[Hashable, tuple[Node, Tensor]] = {}
     finished: dict[Hashable, Tensor | None] = dict.fromkeys(map(_key, wanted or ()))
 
-    def contribute(value: Value, gradient: Tensor) -> None:
+    def contribute(value: Node, gradient: Tensor) -> None:
         if gradient.dtype.is_complex and not value.type.dtype.is_complex:
             gradient = apply(prim.real, gradient)
         gradient = core.cast(core.sum_to(gradient, value.type.shape), value.type.dtype)
@@ -83,25 +88,26 @@ def backpropagate(
     for op in ops:
         gradients = [finish((op, index)) for index in range(len(op.results))]
         if any(gradient is not None for gradient in gradients):
-            needs = [not value.stop_gradient and _key(value) in needed for value in op.inputs]
-            with using(location=mode.location if op.location is CALLER else op.location):
-                for value, need, entry in zip(op.inputs, needs, _differentiate(op, gradients, needs), strict=False):
+            inputs: Sequence[Node] = op.inputs
+            needs = [not value.stop_gradient and _key(value) in needed for value in inputs]
+            with using(location=op.location if isinstance(op, Op) and op.location is not CALLER else mode.location):
+                for value, need, entry in zip(inputs, needs, _differentiate(op, gradients, needs), strict=False):
                     if need and entry is not None:
                         contribute(value, entry if isinstance(entry, Tensor) else entry())
-        if free_tape:
-            op.inputs, op.results, op.attrs = (), (), {}
+        if free_tape and isinstance(op, TapeEntry):
+            op.free()
     for key in list(pending):
         finish(key)
     return [finished[_key(value)] for value in wanted or ()]
 
 
 def _path(
-    outputs: Sequence[Value], wanted: Sequence[Value] | None, stopped: set[Hashable]
-) -> tuple[list[Op], set[Hashable]]:
+    outputs: Sequence[Node], wanted: Sequence[Node] | None, stopped: set[Hashable]
+) -> tuple[list[Step], set[Hashable]]:
     """The ops between `wanted` and `outputs`, last first, and the Values on the way."""
     earliest = min((v.producer.serial if v.producer else -1 for v in wanted or ()), default=-1)
     reached: set[Hashable] = set()
-    ops: set[Op] = set()
+    ops: set[Step] = set()
     stack = list(outputs)
     while stack:
         value = stack.pop()
@@ -125,29 +131,20 @@ def _path(
     return [op for op in reversed(ordered) if op.inputs], reached
 
 
-def _differentiate(op: Op, gradients: list[Tensor | None], needs: list[bool]) -> Sequence[Any]:
+def _differentiate(op: Step, gradients: list[Tensor | None], needs: list[bool]) -> Sequence[Any]:
     if op.kind is _OPAQUE:
         return op.attrs["backward"](gradients, needs)  # type: ignore[no-any-return]
     inputs = [Tensor(value) for value in op.inputs]
-    if op.blocks:
+    if isinstance(op, Op) and op.blocks:
         return VJP[op.kind](op, gradients, inputs, needs)  # type: ignore[no-any-return]
     if op.kind not in VJP:
         if not isinstance(op.kind, Composite):
             raise located(UnsupportedError, f"{op.kind.name} has no derivative")
         return block_vjp(op.kind.body([x.type for x in inputs], op.attrs), inputs, gradients, needs)
-    results = [Tensor(_linked(op, index)) for index in range(len(op.results))]
+    results = [Tensor(value) for value in (op.results if isinstance(op, Op) else op.outputs())]
     filled = [core.zeros_like(out) if grad is None else grad for grad, out in zip(gradients, results, strict=True)]
     grad, out = (filled[0], results[0]) if len(results) == 1 else (filled, results)
     return VJP[op.kind](grad, out, *inputs, **op.attrs)  # type: ignore[no-any-return]
-
-
-def _linked(op: Op, index: int) -> Value:
-    """A result that leads back to `op`, so that a derivative that uses it can be differentiated in turn."""
-    result = op.results[index]
-    if result.producer is None:
-        result = Value(result.type, array=result.array)
-        result.producer, result.index, result.stop_gradient = op, index, op.stops_gradient(index, result.type.dtype)
-    return result
 
 
 def block_vjp(

@@ -20,28 +20,30 @@ from graphc.tracing import core
 from graphc.tracing.bind import apply, current_frame, eagerly
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import mode
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 
-class _EagerRows(Value):
-    """A concrete Value whose dense array is built when it is first read."""
+class _EagerRows(EagerValue):
+    """A value whose dense array is built when it is first read."""
 
     __slots__ = ("_dense", "ids", "rows")
 
     def __init__(self, ids: Array, rows: Array, type: TensorType) -> None:
-        super().__init__(type)
+        super().__init__(rows, type)
         self.ids, self.rows = ids, rows
+        self._dense: Array | None = None
 
     @property
-    def array(self) -> Array | None:
+    def array(self) -> Array:
         if self._dense is None:
             with eagerly():
                 dense = _from_rows(core.constant(self.ids), core.constant(self.rows), height=self.type.shape[0])
-            self._dense: Array | None = dense.array
+            self._dense = dense.array
         return self._dense
 
     @array.setter
-    def array(self, array: Array | None) -> None:
+    def array(self, array: Array) -> None:
         self._dense = array
 
 
@@ -61,8 +63,8 @@ def as_rows(gradient: Tensor) -> tuple[Tensor, Tensor] | None:
     """The ids and rows that `from_rows` made `gradient` of, or None if it is dense."""
     value = gradient.value
     if isinstance(value, _EagerRows):
-        return Tensor(Value.concrete(value.ids)), Tensor(Value.concrete(value.rows))
-    while value.block is not None and value.producer is not None:
+        return Tensor(EagerValue(value.ids)), Tensor(EagerValue(value.rows))
+    while isinstance(value, Value) and value.producer is not None:
         op = value.producer
         if op.kind is _from_rows:
             return Tensor(op.inputs[0]), Tensor(op.inputs[1])
@@ -115,10 +117,10 @@ def coalesce(gradient: Tensor) -> Tensor:
 def scatter_in_place(table: Tensor, rows: Tensor, ids: Tensor, *, add: bool) -> None:
     """Add to or replace rows of an eager tensor. The table is copied only if something else can see its array."""
     # Each count is that of the owner's reference plus the argument's. A view of the array holds one too.
-    unshared = sys.getrefcount(table.value) == 2 and sys.getrefcount(table.value.array) == 2
+    unshared = sys.getrefcount(table.value) == 2 and sys.getrefcount(table.array) == 2
     if not (unshared and table.array.flags.owndata and table.array.flags.writeable) or as_rows(table):
-        old, table.value = table.value, Value.concrete(np.array(table.array))
-        table.value.stop_gradient, table.value.watcher = old.stop_gradient, old.watcher
+        stop, table.value = table.stop_gradient, EagerValue(np.array(table.array))
+        table.stop_gradient = stop
     with np.errstate(all="ignore"):
         if add:
             np.add.at(table.array, ids.array, rows.array)

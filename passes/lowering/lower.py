@@ -13,7 +13,7 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.graph import Program
-from graphc.graph.nodes import Block, Op, Primitive, Value
+from graphc.graph.nodes import Block, Literal, Op, Primitive, Value
 from graphc.graph.sizes import Shape, Size, Symbol, as_symbol, product, symbols_of
 from graphc.graph.types import TensorType
 from graphc.passes.cpu.panels import lower_contraction
@@ -94,7 +94,7 @@ class _BlockLowering:
         known, uses = dict(zip(block.params, arguments, strict=True)), _count_uses(block, outputs)
 
         def field(value: Value) -> Field:
-            if value.array is None:
+            if not isinstance(value, Literal):
                 return known[value]
             return fields.uniform(scalars.constant(value.array, value.type.dtype), value.type)
 

@@ -40,7 +40,7 @@ from graphc.graph.types import Constraints, TensorType, map_sizes, symbols_in
 from graphc.passes.optimize.long_sums import accurate_sum, may_be_long_sum
 from graphc.passes.rewrite import copy_op, rewrite
 from graphc.tracing import core
-from graphc.tracing.bind import bind, current_frame, recording
+from graphc.tracing.bind import bind, current_frame, read, recording
 from graphc.tracing.control_flow import Tensors
 from graphc.tracing.mode import mode
 from graphc.tracing.reference import check_message
@@ -203,7 +203,7 @@ class _Inference:
         accurate = accurate_sum(op, inputs, self.exceeds) if may_be_long_sum(op) else None
         results = bind(op.kind, *inputs, **op.attrs) if accurate is None else [accurate]
         for new, old in zip(results, op.results, strict=True):
-            new.value.name = old.name
+            read(new).name = old.name
         return [core.reshape(new, old.type.shape) for new, old in zip(results, op.results, strict=True)]
 
     def exceeds(self, size: Size, limit: int) -> bool | None:
@@ -239,7 +239,7 @@ class _Inference:
         for constraint in found:
             if constraint not in late:
                 self.require(*constraint, inputs)
-        results = copy_op(op, [x.value for x in inputs], frame, self.settle, self.resolve)
+        results = copy_op(op, list(map(frame.read, inputs)), frame, self.settle, self.resolve)
         with recording(frame.program, frame.block.ops[-1].blocks[-1], frame):  # What only the body's end can tell.
             for constraint in late:
                 self.require(*constraint, ())

@@ -16,13 +16,15 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.graph import Program
 from graphc.graph.liveness import is_effectful
-from graphc.graph.nodes import Block, Op, OpKind, Primitive, Value
+from graphc.graph.nodes import Block, Literal, Op, OpKind, Primitive, Value
 from graphc.graph.types import symbols_in
 from graphc.passes.rewrite import copy_op, inline, rewrite
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
-from graphc.tracing.bind import REFERENCE, apply, bind, current_frame, eagerly
+from graphc.tracing.bind import apply, bind, current_frame, eagerly
 from graphc.tracing.control_flow import Tensors
+from graphc.tracing.reference import REFERENCE
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 SMALL_CONSTANT = 64  # Up to this many elements, a constant is folded and stored in the code.
@@ -35,8 +37,10 @@ def fold_constants(program: Program) -> Program:
 
 
 def _constant(x: Tensor) -> Array | None:
+    if x.is_eager:
+        return x.array
     op = x.value.producer
-    return op.attrs["value"] if op is not None and op.kind is prim.constant else x.value.array
+    return op.attrs["value"] if op is not None and op.kind is prim.constant else None
 
 
 def _fold(op: Op, inputs: Tensors) -> Tensors | None:
@@ -58,7 +62,7 @@ def _fold(op: Op, inputs: Tensors) -> Tensors | None:
 
 
 def _uniform(x: Tensor) -> Tensor:
-    return core.broadcast(Tensor(Value.concrete(x.array.reshape(()))), x.sizes)
+    return core.broadcast(Tensor(EagerValue(x.array.reshape(()))), x.sizes)
 
 
 def simplify(program: Program) -> Program:
@@ -103,7 +107,7 @@ def _is_uniform(x: Tensor) -> bool:
 
 
 def _fold_literals(op: Op, operands: Tensors) -> Tensor | None:
-    if any(x.value.array is None for x in operands):
+    if not all(x.is_eager for x in operands):
         return None
     with eagerly():
         return apply(op.kind, *operands, **op.attrs)
@@ -111,7 +115,7 @@ def _fold_literals(op: Op, operands: Tensors) -> Tensor | None:
 
 def _number(x: Tensor) -> Any:
     """The value of a real literal."""
-    return None if x.value.array is None or x.dtype.is_complex else x.value.array.item()
+    return x.array.item() if x.is_eager and not x.dtype.is_complex else None
 
 
 def _add(x: Tensor, y: Tensor) -> Tensor | None:
@@ -188,11 +192,11 @@ def merge_common_ops(program: Program) -> Program:
         frame = current_frame()
         if frame is None or op.blocks or (is_effectful(op) and op.kind is not prim.fail_if):
             return None
-        operands = tuple(x.value if x.value.array is None else (x.dtype, x.array.tobytes()) for x in inputs)
+        operands = tuple((x.dtype, x.array.tobytes()) if x.is_eager else x.value for x in inputs)
         attrs = (op.results[0].type, op.attrs["value"].tobytes()) if op.kind is prim.constant else repr(op.attrs)
         key = (frame.block, (op.kind, operands, attrs))
         if key not in seen:
-            seen[key] = [Tensor(value) for value in copy_op(op, [x.value for x in inputs], frame, rule)]
+            seen[key] = [Tensor(value) for value in copy_op(op, list(map(frame.read, inputs)), frame, rule)]
         return seen[key]
 
     return rewrite(program, rule)
@@ -229,7 +233,7 @@ def _sourceless(matrix: Value, value: Value) -> list[Op] | None:
     while pending:
         operand = pending.pop()
         op = operand.producer
-        if operand.array is None and op not in ops:
+        if not isinstance(operand, Literal) and op not in ops:
             if op is None or op.blocks or op.kind in (prim.data, prim.state) or len(ops) > 32:
                 return None
             if not symbols_in(op.attrs) <= symbols_in(matrix.type):

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from graphc.graph import primitives as prim
 from graphc.graph.nodes import Value
 from graphc.tracing import core
-from graphc.tracing.bind import Frame
 from graphc.tracing.mode import using
+from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.backprop import backpropagate
 from graphc.transforms.row_gradient import add_gradients
@@ -25,14 +25,14 @@ def append_gradients(
     # A variable that the Program assigns to has one Value for each version; its gradient is the sum of theirs.
     versions: dict[str, list[Value]] = {}
     for op in frame.block.ops:
-        if op.kind is prim.state or (op.kind is prim.detach and op.results[0].watcher):
-            versions.setdefault(op.results[0].watcher or op.attrs["name"], []).append(op.results[0])
+        if op.kind is prim.state or (op.kind is prim.detach and op.results[0].variable):
+            versions.setdefault(op.results[0].variable or op.attrs["name"], []).append(op.results[0])
 
     def values_of(x: Tensor) -> list[Value]:
         return versions.get(x.state_name, []) if x.state_name and frame.parent is None else [frame.read(x)]
 
     groups = [values_of(x) for x in inputs]
-    with using(frame=frame, grad_enabled=True):
+    with using(interpreter=frame, grad_enabled=True):
         ones = [
             core.full(y.sizes, 1, y.dtype) if seed is None else seed for y, seed in zip(targets, seeds, strict=True)
         ]

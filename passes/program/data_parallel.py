@@ -15,7 +15,7 @@ from graphc.graph.sizes import Size
 from graphc.graph.types import TensorType
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
-from graphc.tracing.bind import rebind, recording
+from graphc.tracing.bind import read, rebind, recording
 from graphc.tracing.collectives import gathered, summed, taken_from, widened
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import using
@@ -118,7 +118,7 @@ def separate_random_streams(program: Program, rank: int) -> None:
     """
     ops = program.block.ops
     start = max((position + 1 for position, op in enumerate(ops) if op.kind is shift_stream), default=0)
-    first = next((k for k in range(start, len(ops)) if any(v.watcher == RNG_STATE for v in ops[k].results)), None)
+    first = next((k for k in range(start, len(ops)) if any(v.variable == RNG_STATE for v in ops[k].results)), None)
     if first is None:
         return
     (shared,), generator, end = ops[first].results, program.variables[RNG_STATE], len(ops)
@@ -127,7 +127,7 @@ def separate_random_streams(program: Program, rank: int) -> None:
     variable = Tensor(Value(TensorType(DType.int64, ())))
     variable.state_name = RANK
     with recording(program), using(grad_enabled=False, training_only=False):
-        own = shift_stream(Tensor(shared), variable).value
+        own = read(shift_stream(Tensor(shared), variable))
         added = ops[end:]
         for op in ops[first + 1 : end]:
             op.inputs = [own if value is shared else value for value in op.inputs]

@@ -43,7 +43,7 @@ class Runner:
         ]
         self.draws = random_bits.RNG_STATE in reads
         # A Layer that was made in eager mode has no startup Program: its values enter a Scope that lacks them.
-        eager = {name: variable for name, variable in program.variables.items() if variable.value.array is not None}
+        eager = {name: variable for name, variable in program.variables.items() if variable.is_eager}
         self.eager = {name: eager[name] for name in reads if name in eager and name != random_bits.RNG_STATE}
         self.needs_set_up = bool(self.supplied or self.draws or self.eager)
         self.variants: dict[tuple[Guard, ...] | None, Executable] = {}  # By what they assume; None is the usual.

@@ -14,7 +14,7 @@ import graphc
 from graphc import ir, static
 from graphc.graph.nodes import OpKind
 from graphc.tracing.composite import Composite
-from graphc.tracing.reference import interpret
+from graphc.tracing.replay import interpret
 
 FILES = Path(__file__).parent / "version1"
 TEXT = (FILES / "composites.ir").read_text()

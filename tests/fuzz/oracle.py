@@ -13,8 +13,8 @@ import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.passes.lowering.builder import LONGEST_FLOAT32_SUM
-from graphc.tracing.bind import REFERENCE
-from graphc.tracing.reference import interpret
+from graphc.tracing.reference import REFERENCE
+from graphc.tracing.replay import interpret
 
 APPROXIMATE = [prim.exp, prim.expm1, prim.log, prim.log1p, prim.sin, prim.cos, prim.tanh, prim.erf, prim.pow_]
 APPROXIMATE += [prim.atan2]

@@ -10,7 +10,7 @@ from fuzz.shrink import shrink
 from fuzz.steps import generate
 from graphc.graph import primitives as prim
 from graphc.ir import parse
-from graphc.tracing.bind import REFERENCE
+from graphc.tracing.reference import REFERENCE
 
 
 @settings(max_examples=10, derandomize=True, deadline=None, database=None, phases=["generate"])

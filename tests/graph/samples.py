@@ -4,13 +4,13 @@ import numpy as np
 
 import graphc
 from graphc import nn, static
-from graphc.tracing.mode import using
+from graphc.framework.defaults import statically
 
 
 def built(function):
     """The main and startup Programs that `function` records, and what it returns."""
     main, startup = static.Program(), static.Program()
-    with using(static=True), static.program_guard(main, startup), graphc.utils.unique_name.guard():
+    with statically(), static.program_guard(main, startup), graphc.utils.unique_name.guard():
         return main, startup, function()
 
 

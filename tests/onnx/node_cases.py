@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 
 import graphc
-from graphc.tracing.reference import interpret
+from graphc.tracing.replay import interpret
 
 REQUIRED_PASSES = 1200
 

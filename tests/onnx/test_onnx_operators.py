@@ -7,7 +7,7 @@ from onnx_graphs import model_of, with_random_weights
 from scipy.special import ndtr
 
 import graphc
-from graphc.tracing.reference import interpret
+from graphc.tracing.replay import interpret
 
 onnxruntime.set_default_logger_severity(3)
 

@@ -7,9 +7,9 @@ from graphc.passes.lowering.lower import _BlockLowering
 from graphc.passes.optimize.legalize.complex_numbers import from_parts, to_parts
 from graphc.runtime.cpu.extern.routine import ROUTINES
 from graphc.runtime.loops.elementwise import LOWERINGS
-from graphc.tracing.bind import REFERENCE
+from graphc.tracing.composite import VJP
+from graphc.tracing.reference import REFERENCE
 from graphc.tracing.replay import _EAGER_CONTROL
-from graphc.transforms.backprop import VJP
 
 PRIMITIVES = {getattr(prim, name) for name in prim.__all__}
 

@@ -13,11 +13,11 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import Location
 from graphc.graph.graph import Program
-from graphc.graph.nodes import Block, Op, OpKind, Value
+from graphc.graph.nodes import MAX_NESTING, Block, Literal, Op, OpKind, Value
 from graphc.graph.text.scanner import Scanner
 from graphc.graph.text.syntax import FORMAT_VERSION, digest, implied_attributes, reference
 from graphc.graph.types import TensorType
-from graphc.graph.verifier import MAX_NESTING, VerificationError, type_problem, verify
+from graphc.graph.verifier import VerificationError, type_problem, verify
 
 
 def parse(text: str, filename: str = "<text>", *, pool: Mapping[str, Array] | None = None) -> Program:
@@ -81,7 +81,7 @@ class _Parser(Scanner):
                 result.stop_gradient = op.stops_gradient(index, result.type.dtype) if stop is None else stop
             if op.kind is prim.state:
                 name, value = op.attrs["name"], op.results[0]
-                value.watcher = name
+                value.variable = name
                 program.variables[name] = Program.make_variable(name, value.type, name in self.parameters)
                 program.variables[name].stop_gradient = value.stop_gradient
         for name, value in program.updates.items():
@@ -152,7 +152,7 @@ class _Parser(Scanner):
         number = self.number()
         if not self.accept(":"):
             raise self.expected("':' and the number's dtype, as in 1.0:f32")
-        return Value.concrete(self.array([number], self.dtype()).reshape(()))
+        return Literal(self.array([number], self.dtype()).reshape(()))
 
     def argument(self, op: Op, results: list[Value]) -> Value | None:
         """An operand, or None after an attribute, which goes straight into `op`."""
@@ -206,7 +206,7 @@ class _Parser(Scanner):
             if self.accept("supplied"):
                 self.program.before_run[name] = self.elements(op.results[0].type).copy
         elif op.results and self.accept("rereads"):
-            op.results[0].watcher = self.string()
+            op.results[0].variable = self.string()
 
     def block(self, depth: int, training: bool) -> Block:
         if depth > MAX_NESTING:

@@ -15,7 +15,7 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import CompilerError
-from graphc.graph.nodes import Block, Op, Value
+from graphc.graph.nodes import Block, Literal, Op, Value
 from graphc.graph.sizes import Expr
 from graphc.graph.text.syntax import FORMAT_VERSION, digest, element_text, implied_attributes, quoted, reference
 from graphc.graph.types import TensorType
@@ -109,7 +109,7 @@ class _Printer:
         return f"{self.references[value]}: {value.type}{flag}"
 
     def operand(self, value: Value) -> str:
-        if value.array is not None and not value.type.rank:
+        if isinstance(value, Literal) and not value.type.rank:
             return f"{element_text(value.array.tobytes(), value.type.dtype)}:{value.type.dtype.short}"
         return self.references.get(value, "%<undefined>")  # The dump of a broken Program is the one most wanted.
 
@@ -131,8 +131,8 @@ class _Printer:
                 flags.append("parameter")
             if name in self.supplied:
                 flags.append(f"supplied {self.supplied[name]}")
-        elif op.results and isinstance(op.results[0].watcher, str):
-            flags.append(f"rereads {quoted(op.results[0].watcher)}")
+        elif op.results and op.results[0].variable is not None:
+            flags.append(f"rereads {quoted(op.results[0].variable)}")
         return flags
 
 

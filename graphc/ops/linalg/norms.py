@@ -18,8 +18,9 @@ from graphc.graph.sizes import is_nonnegative, product
 from graphc.ops.api import as_axes, public
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select, sign
-from graphc.tracing.bind import apply, bind, describe
+from graphc.tracing.bind import apply, bind
 from graphc.tracing.composite import composite
+from graphc.tracing.interpreter import describe
 from graphc.tracing.matrices import widened
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients

@@ -13,8 +13,8 @@ from graphc.ops.api import as_axes, as_axis, as_int, public
 from graphc.ops.linalg.contraction import Label, multiplied, stacked
 from graphc.tracing import core
 from graphc.tracing.arithmetic import promote, select
-from graphc.tracing.bind import describe
 from graphc.tracing.composite import composite
+from graphc.tracing.interpreter import describe
 from graphc.tracing.matrices import widened, with_sizes
 from graphc.tracing.tensor import Tensor
 

@@ -14,7 +14,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, Unsupport
 from graphc.graph.sizes import Expr
 from graphc.ops.api import public
 from graphc.tracing import core
-from graphc.tracing.bind import read
+from graphc.tracing.bind import snapshot
 from graphc.tracing.mode import mode
 from graphc.tracing.places import require_cpu
 from graphc.tracing.tensor import Tensor, UnknownSize
@@ -77,8 +77,8 @@ def working_dtype(dtype: DType) -> DType:
 
 def known(*scalars: Tensor) -> list[Any] | None:
     """The values of 0-d tensors as Python numbers, unless one of them is computed by a Program."""
-    arrays = [array for array in (read(scalar).array for scalar in scalars) if array is not None]
-    return [array.item() for array in arrays] if len(arrays) == len(scalars) else None
+    current = [snapshot(scalar) for scalar in scalars]
+    return [scalar.array.item() for scalar in current] if all(scalar.is_eager for scalar in current) else None
 
 
 def widened(x: Tensor) -> Tensor:

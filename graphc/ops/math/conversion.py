@@ -12,10 +12,11 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, Unsupport
 from graphc.graph.sizes import Shape
 from graphc.ops.api import public
 from graphc.tracing import core, views
-from graphc.tracing.bind import REFERENCE, apply, current_frame
+from graphc.tracing.bind import apply, current_frame
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import mode, using
 from graphc.tracing.places import require_cpu
+from graphc.tracing.reference import REFERENCE
 from graphc.tracing.tensor import Tensor, UnknownSize
 
 # fmt: off

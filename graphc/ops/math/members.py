@@ -18,6 +18,7 @@ from graphc.tracing import core
 from graphc.tracing.bind import rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.places import CPUPlace, require_cpu
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor, UnknownSize
 from graphc.tracing.views import assign
 
@@ -33,14 +34,14 @@ def overwrite(x: Tensor, new: Tensor) -> Tensor:
 
 def _restore(cls: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
     tensor = cls.__new__(cls)
-    tensor.value = Value.concrete(array)
+    tensor.value = EagerValue(array)
     tensor.stop_gradient = stop_gradient
     return tensor
 
 
 @tensor_members
 class _Data(Tensor):
-    def _value_of(self, *data: Any) -> Value:
+    def _value_of(self, *data: Any) -> EagerValue | Value:
         """`Tensor(array)` keeps the array's dtype, `Tensor(list)` has the default one, and `Tensor(2, 3)` is zeros."""
         if all(isinstance(size, int) for size in data):
             return core.full(data or (0,), 0, mode.default_dtype).value
@@ -97,7 +98,7 @@ class _Data(Tensor):
         return length if isinstance(length, int) and not mode.static else len(self.array)
 
     def __format__(self, spec: str) -> str:
-        if self.value.array is not None and (spec or not self.ndim):
+        if self.is_eager and (spec or not self.ndim):
             return format(self.item(), spec)
         return format(str(self), spec)
 
@@ -109,7 +110,7 @@ class _Data(Tensor):
         return copy.deepcopy(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        if self.value.array is None:  # A value of a Program is immutable, and belongs to that Program alone.
+        if not self.is_eager:  # A value of a Program is immutable, and belongs to that Program alone.
             return self if self.state_name else Tensor(self.value)
         _, arguments, attributes = self.__reduce__()
         twin = memo[id(self)] = _restore(*arguments)

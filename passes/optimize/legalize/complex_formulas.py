@@ -141,7 +141,7 @@ def _multiplied_out(x: Parts, exponent: int) -> Parts:
 
 def _pow(x: Parts, y: Parts) -> Parts:
     one = Parts(core.scalar(1, x.real.dtype), core.scalar(0, x.real.dtype))
-    is_literal = y.real.value.array is not None and y.imag.value.array is not None
+    is_literal = y.real.is_eager and y.imag.is_eager
     if is_literal and y.imag.array == 0 and abs(float(y.real.array)) in range(1, _LONGEST_PRODUCT + 1):
         power = _multiplied_out(x, abs(int(y.real.array)))
         power = power if y.real.array > 0 else _divide(one, power)

@@ -14,14 +14,16 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import Location, ShapeError
 from graphc.graph.graph import Program
-from graphc.graph.nodes import Block, Op, Value, primitive
+from graphc.graph.nodes import Block, Literal, Op, Value, primitive
 from graphc.graph.primitives.elementwise import common_dtype
 from graphc.graph.types import Constraints, TensorType
 from graphc.passes.optimize.legalize.complex_formulas import FORMULAS, Parts, multiply
 from graphc.passes.rewrite import rewrite
 from graphc.tracing import core
-from graphc.tracing.bind import REFERENCE, apply
+from graphc.tracing.bind import apply
 from graphc.tracing.control_flow import while_loop
+from graphc.tracing.reference import REFERENCE
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 # These treat the two parts alike and apart. So does `reduce` or `cumulate`, unless it multiplies.
@@ -71,7 +73,7 @@ def _without_literals(block: Block, values: Sequence[Value]) -> list[Value]:
     """Replace each complex literal by a `constant` op at the start of the Block."""
     values = list(values)
     for index, value in enumerate(values):
-        if value.array is not None and value.type.dtype.is_complex:
+        if isinstance(value, Literal) and value.type.dtype.is_complex:
             op = Op(prim.constant, (), {"value": value.array}, (), Location("<literal>", 0, ""))
             (values[index],) = block.append(op, [value.type])
             block.ops.insert(0, block.ops.pop())
@@ -80,7 +82,7 @@ def _without_literals(block: Block, values: Sequence[Value]) -> list[Value]:
 
 class _Splitting:
     def __init__(self) -> None:
-        self.known: dict[Value, Parts] = {}
+        self.known: dict[Value | EagerValue, Parts] = {}
 
     def replace(self, op: Op, inputs: list[Tensor]) -> Tensor | None:
         if op.kind not in _REPLACED or not any(value.type.dtype.is_complex for value in (*op.inputs, *op.results)):
@@ -113,7 +115,7 @@ class _Splitting:
         return Parts(*(apply(op.kind, *alike, **op.attrs) for alike in zip(*operands, strict=True)))
 
     def parts(self, x: Tensor) -> Parts:
-        if x.value.array is not None:
+        if x.is_eager:
             return Parts(core.scalar(x.array.real, x.dtype.real), core.scalar(x.array.imag, x.dtype.real))
         if x.value not in self.known:
             pairs = apply(to_parts, x)

@@ -18,6 +18,7 @@ from graphc.passes.rewrite import rewrite
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.bind import apply
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 _MOVING = {prim.identity, prim.detach, prim.select}
@@ -36,7 +37,9 @@ def widen_halves(program: Program) -> Program:
 
 class _Widening:
     def __init__(self) -> None:
-        self.twins: dict[Value, Tensor] = {}  # The same numbers in float32, so that a chain of ops never packs them.
+        self.twins: dict[
+            Value | EagerValue, Tensor
+        ] = {}  # The same numbers in float32, so that a chain of ops never packs them.
 
     def replace(self, op: Op, inputs: list[Tensor]) -> Tensor | None:
         if not _computes(op) or not any(value.type.dtype.is_half for value in (*op.inputs, *op.results)):
@@ -59,8 +62,8 @@ class _Widening:
         return result
 
     def widened(self, x: Tensor) -> Tensor:
-        if x.value.array is not None:
-            return Tensor(Value.concrete(x.array.astype(np.float32)))
+        if x.is_eager:
+            return Tensor(EagerValue(x.array.astype(np.float32)))
         if x.value not in self.twins:
             bits = core.cast(core.bitcast(x, DType.uint16), DType.int32)
             self.twins[x.value] = _from_float16(bits) if x.dtype is DType.float16 else _as_float(bits << 16)

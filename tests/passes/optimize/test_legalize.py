@@ -9,13 +9,13 @@ from harness import build, normal
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.liveness import live_ops
-from graphc.graph.nodes import Value
+from graphc.graph.nodes import Literal
 from graphc.passes.optimize.legalize import from_parts, legalize, to_parts
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply
 from graphc.tracing.control_flow import cond, while_loop
-from graphc.tracing.reference import interpret
+from graphc.tracing.replay import interpret
 
 BOUNDARIES = {prim.data, prim.constant, prim.cond, prim.while_}
 MOVES = {prim.select, prim.reshape, prim.transpose, prim.slice_, prim.pad, prim.concat, prim.gather, prim.identity}
@@ -27,7 +27,7 @@ def assert_legal(program):
     for op in program.block.walk():
         values = [*op.inputs, *op.results, *(value for block in op.blocks for value in block.results)]
         dtypes = {value.type.dtype for value in values}
-        assert not any(value.array is not None and value.type.dtype.is_complex for value in values)
+        assert not any(isinstance(value, Literal) and value.type.dtype.is_complex for value in values)
         if any(dtype.is_complex for dtype in dtypes):
             assert op.kind in {*BOUNDARIES, to_parts, from_parts, prim.solve}, op
         if any(dtype.is_half for dtype in dtypes) and op.kind not in BOUNDARIES | MOVES:
@@ -174,7 +174,7 @@ def test_control_flow_and_literals_at_boundaries(dtype):
 
 def test_a_literal_update_becomes_an_op():
     program = traced(lambda x: x, normal(2))
-    program.updates["z"] = Value.concrete(np.array(1j))
+    program.updates["z"] = Literal(np.array(1j))
     assert legalize(program).updates["z"].producer.kind is prim.constant
 
 

@@ -11,7 +11,7 @@ from graphc.graph.dtypes import DType, as_dtype
 from graphc.graph.nodes import Primitive
 from graphc.runtime.loops.elementwise import LOWERINGS
 from graphc.runtime.loops.lir import const, load, loop, store
-from graphc.tracing.bind import REFERENCE
+from graphc.tracing.reference import REFERENCE
 
 DTYPES = ["bool", "uint8", "int8", "int32", "uint64", "int64", "float32", "float64"]
 ORDERING = [prim.max_, prim.min_, prim.eq, prim.lt, prim.le]

@@ -1,0 +1,106 @@
+"""The interpreter of eager mode: it computes each op in NumPy, and puts it on the tape."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import weakref
+from collections.abc import Sequence
+from typing import Any, Protocol, cast
+
+import numpy as np
+
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array
+from graphc.graph.errors import GraphcError
+from graphc.graph.nodes import Block, OpKind, Primitive
+from graphc.graph.types import TensorType
+from graphc.tracing.interpreter import Interpreter, at_users_line, infer_types
+from graphc.tracing.mode import mode, using
+from graphc.tracing.reference import REFERENCE
+from graphc.tracing.tape import EagerValue, TapeEntry
+from graphc.tracing.tensor import Tensor
+
+_stops_gradient = operator.attrgetter("stop_gradient")
+
+
+class _Compound(Protocol):
+    """An op that is no primitive, and so computes itself."""
+
+    def evaluate(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]: ...
+
+
+class NumpyInterpreter(Interpreter):
+    def bind(
+        self, kind: OpKind, operands: Sequence[Tensor], attrs: dict[str, Any], blocks: Sequence[Block] = ()
+    ) -> list[Tensor]:
+        if not isinstance(kind, Primitive):
+            return cast(_Compound, kind).evaluate(operands, attrs)
+        arrays, inputs = [x.array for x in operands], _values(operands)
+        try:
+            if inputs:
+                types = _known_types(kind, tuple(attrs.items()), *[value.type for value in inputs])
+            else:  # A source's attribute may be an array, which is no key.
+                types = infer_types(kind, (), attrs)
+        except GraphcError as error:
+            raise at_users_line(error, inputs) from None
+        with np.errstate(all="ignore"):  # Not as a decorator, whose frame errors would take for the user's.
+            outputs = REFERENCE[kind](*arrays, **attrs)
+            if isinstance(outputs, list):
+                results = [EagerValue(np.asarray(a, t.dtype.numpy), t) for a, t in zip(outputs, types, strict=True)]
+            else:
+                results = [EagerValue(np.asarray(outputs, types[0].dtype.numpy), types[0])]
+        return _with_history(kind, inputs, attrs, results)
+
+    def rebind(self, tensor: Tensor, new: Tensor) -> None:
+        if tensor.origin is not None:
+            self._write_through(tensor, new)
+        if tensor.state_name is None and new.value.producer is not None:
+            tensor.value = new.value
+        elif tensor.state_name is None and mode.grad_enabled and not new.stop_gradient:
+            self.rebind(tensor, *self.bind(prim.identity, [new], {}))
+        else:
+            value = EagerValue(new.array)
+            value.stop_gradient = (tensor if tensor.state_name or not mode.grad_enabled else new).stop_gradient
+            tensor.value, value.leaf = value, weakref.ref(tensor)
+
+    def _write_through(self, detached: Tensor, new: Tensor) -> None:
+        """Let `w.detach()[i] = v` and `w.data.add_(v)` reach the leaf `w`, as long as they hold the same elements."""
+        origin = detached.origin() if detached.origin else None
+        if origin is None or origin.value.producer is not None or origin.type != new.type:
+            return
+        if origin.is_eager and detached.is_eager and origin.array is detached.array:
+            with using(grad_enabled=False):
+                self.rebind(origin, Tensor(EagerValue(new.array)))
+
+
+NUMPY = NumpyInterpreter()
+
+
+@functools.lru_cache(maxsize=4096)
+def _known_types(kind: OpKind, attrs: tuple[tuple[str, Any], ...], *inputs: TensorType) -> Sequence[TensorType]:
+    """A type rule costs more than a small op's arithmetic, and a training loop asks it the same things every step."""
+    return infer_types(kind, inputs, dict(attrs))
+
+
+def _values(operands: Sequence[Tensor]) -> list[EagerValue]:
+    return [x.value if isinstance(x.value, EagerValue) else _copied_from_scope(x) for x in operands]
+
+
+def _copied_from_scope(variable: Tensor) -> EagerValue:
+    value = EagerValue(variable.array)
+    value.stop_gradient, value.leaf = variable.stop_gradient, weakref.ref(variable)
+    return value
+
+
+def taped(kind: OpKind, operands: Sequence[Tensor], attrs: dict[str, Any], arrays: Sequence[Array]) -> list[Tensor]:
+    """Wrap eager results, remembering how they were made if a gradient may be asked for."""
+    return _with_history(kind, _values(operands), attrs, [EagerValue(array) for array in arrays])
+
+
+def _with_history(
+    kind: OpKind, inputs: list[EagerValue], attrs: dict[str, Any], results: list[EagerValue]
+) -> list[Tensor]:
+    if mode.grad_enabled and not all(map(_stops_gradient, inputs)):
+        TapeEntry(kind, inputs, attrs, results)
+    return list(map(Tensor, results))
