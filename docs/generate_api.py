@@ -16,7 +16,7 @@ MODULES = """
 # What the compiler's layers share through public classes, and users may not rely on.
 INTERNAL = {
     "Tensor": "array block count graph_value is_eager sizes type value_in",
-    "Program": "empty_like find fresh_symbol make_variable name_values named set_name touch",
+    "Program": "copy empty_like find fresh_symbol name_values named reindex set_name touch",
     "DType": "complex real",
     "Scope": "exclusive leave read reset_lock wait_for_readers write",
     "SparseTensor": "components entries from_entries sample with_components",

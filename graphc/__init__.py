@@ -6,7 +6,7 @@ import importlib
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
-from graphc import autograd, device, framework, ir, linalg, sparse, utils
+from graphc import autograd, device, framework, linalg, sparse, utils
 from graphc.autograd import toplevel as _autograd
 from graphc.autograd.toplevel import *
 from graphc.device import *
@@ -23,7 +23,6 @@ from graphc.graph.errors import (
     ShapeError,
     UnsupportedError,
 )
-from graphc.graph.nodes import OpKind as _OpKind
 from graphc.ops import linalg as _linalg
 from graphc.ops import manipulation as _manipulation
 from graphc.ops import math as _math
@@ -38,7 +37,7 @@ from graphc.tracing.random_bits import seed
 from graphc.tracing.tensor import Tensor
 
 if TYPE_CHECKING:
-    from graphc import io, jit, metric, nn, optimizer, regularizer, static
+    from graphc import io, ir, jit, metric, nn, optimizer, regularizer, static
     from graphc.files import FileFormatError, load, save
 
 __version__ = "0.1.0"
@@ -65,12 +64,11 @@ for _group in (_autograd, device, framework, _linalg, _manipulation, _math):
 # These load on first use, so that `import graphc` stays quick and needs none of the extras.
 # fmt: off
 _LAZY_MODULES = (
-    "debug", "distributed", "files", "fluid", "io", "jit", "metric", "nn", "onnx", "optimizer", "passes",
+    "debug", "distributed", "files", "fluid", "io", "ir", "jit", "metric", "nn", "onnx", "optimizer", "passes",
     "regularizer", "static", "tensor",
 )
 # fmt: on
 _FROM_FILES = ("FileFormatError", "load", "save")
-_OpKind.providers = ("graphc.nn", "graphc.optimizer", "graphc.metric")
 
 
 def __getattr__(name: str) -> Any:

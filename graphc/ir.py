@@ -1,7 +1,36 @@
-"""The intermediate representation: types, sizes, Programs and the primitives, with their text and their verifier."""
+"""The intermediate representation as text: reading it back, and verifying it."""
 
-from graphc.graph.text.parser import parse
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from graphc.framework.program import Program
+from graphc.framework.variables import declared_variable
+from graphc.graph.dtypes import Array
+from graphc.graph.nodes import OpKind
+from graphc.graph.text.parser import parse_into
 from graphc.graph.text.scanner import ParseError
 from graphc.graph.verifier import VerificationError, verify
 
 __all__ = ["ParseError", "VerificationError", "parse", "verify"]
+
+
+def parse(text: str, filename: str = "<text>", *, pool: Mapping[str, Array] | None = None) -> Program:
+    """Read what `str(program)` or `program.to_text()` gives, or text edited by hand, and verify it.
+
+    Errors name `filename`, and `pool` holds the constants that the text names by digest.
+    """
+    if not isinstance(text, str):
+        raise TypeError(f"parse takes IR text as a str, not {type(text).__name__}")
+    program = Program()
+    for name, declared in parse_into(program, text, str(filename), pool or {}, _find_op).items():
+        program.variables[name] = declared_variable(name, declared.type, declared.is_parameter)
+        program.variables[name].stop_gradient = declared.stop_gradient
+    return program
+
+
+def _find_op(name: str) -> OpKind | None:
+    if name not in OpKind.by_name:  # These packages load on first use, and define composites of their own.
+        from graphc import metric, nn, optimizer  # noqa: F401
+        from graphc.passes.program import data_parallel  # noqa: F401
+    return OpKind.by_name.get(name)

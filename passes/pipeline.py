@@ -1,18 +1,15 @@
-"""The passes, in order."""
+"""The passes that all back ends share, in order, and the loop that runs passes."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from graphc.graph.errors import CompilerError, GraphcError
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.sizes import Atom
-from graphc.graph.verifier import VerificationError, verify
-from graphc.passes.cpu.contraction import shape_contractions
-from graphc.passes.cpu.partition import partition_kernels
 from graphc.passes.fusion.group import group_nests
 from graphc.passes.fusion.hoist import hoist_invariants
 from graphc.passes.fusion.in_place import remove_copies
@@ -25,6 +22,9 @@ from graphc.passes.optimize.simplify import fold_constants, merge_common_ops, sh
 from graphc.passes.plan.steps import Plan
 from graphc.passes.target import Target
 
+if TYPE_CHECKING:
+    from graphc.passes.plan.verify import Dependencies
+
 
 @dataclass
 class Context:
@@ -33,50 +33,56 @@ class Context:
     target: Target
     sample: Mapping[Atom, int] | None = None  # Feed sizes for which the default assumptions failed.
     guards: list[Guard] = field(default_factory=list)
-    observe: Callable[[str, Program | Plan, float], None] | None = None  # Called after each pass, with its seconds.
-    verifies: bool = False  # Whether each Program that a pass gives is verified.
+    observe: Callable[[str, Graph | Plan, float], None] | None = None  # Called after each pass, with its seconds.
+    verifies: bool = False  # Whether what each pass gives is verified.
 
 
 class Pass(NamedTuple):
     name: str
-    run: Callable[..., Program | Plan | None]  # Of the Program or Plan, and the Context. A Plan is changed in place.
+    run: Callable[..., Graph | Plan | None]  # Of the Program or Plan, and the Context. A Plan is changed in place.
     optional: bool = True
+    is_custom: bool = False  # A user's.
 
 
-def _infer_shapes(program: Program, context: Context) -> Program:
-    program, guards = infer_shapes(program, context.sample)
+def _infer_shapes(program: Graph, context: Context) -> Graph:
+    program, guards = infer_shapes(program, context.sample, context.target.accuracy)
     context.guards += [guard for guard in guards if guard not in context.guards]
     return program
 
 
-def _plain(function: Callable[..., Program | None], optional: bool = True, name: str | None = None) -> Pass:
+def plain_pass(function: Callable[..., Graph | None], optional: bool = True, name: str | None = None) -> Pass:
     return Pass(name or function.__name__, lambda subject, context: function(subject), optional)
 
 
-PIPELINE: tuple[Pass, ...] = (
-    _plain(decompose, optional=False),
+GRAPH_PASSES: tuple[Pass, ...] = (
+    plain_pass(decompose, optional=False),
     # Before any check becomes a statement, and any constraint a guard: what is not needed must not fail.
-    _plain(remove_dead_code, optional=False, name="prune"),
+    plain_pass(remove_dead_code, optional=False, name="prune"),
     Pass("infer_shapes", _infer_shapes, optional=False),
-    _plain(lower_scans, optional=False),
-    _plain(detach_checks, optional=False),
-    _plain(fold_constants),
-    _plain(simplify),
-    _plain(merge_common_ops),
-    _plain(share_factorizations),  # After merging, which makes the two matrices one value.
-    _plain(legalize, optional=False),  # After folding, which would make complex literals again.
-    _plain(shape_contractions, optional=False),
-    _plain(remove_dead_code),  # Lowering counts uses, so it must not see dead ones.
+    plain_pass(lower_scans, optional=False),
+    plain_pass(detach_checks, optional=False),
+    plain_pass(fold_constants),
+    plain_pass(simplify),
+    plain_pass(merge_common_ops),
+    plain_pass(share_factorizations),  # After merging, which makes the two matrices one value.
+    plain_pass(legalize, optional=False),  # After folding, which would make complex literals again.
+)
+LOWERING: tuple[Pass, ...] = (
+    plain_pass(remove_dead_code),  # Lowering counts uses, so it must not see dead ones.
     Pass("lower", lambda program, context: lower(program, context.target), optional=False),
-    _plain(remove_copies),
-    _plain(hoist_invariants),  # After that, which tells the buffers that are only filled from those that are changed.
-    _plain(group_nests),
-    Pass("partition_kernels", lambda plan, context: partition_kernels(plan, context.target), optional=False),
+)
+FUSION: tuple[Pass, ...] = (
+    plain_pass(remove_copies),
+    plain_pass(
+        hoist_invariants
+    ),  # After that, which tells the buffers that are only filled from those that are changed.
+    plain_pass(group_nests),
 )
 
 
-def run_passes(subject: Program | Plan, passes: tuple[Pass, ...], context: Context) -> Program | Plan:
-    given, is_private = subject, context.observe is None and set(passes) <= set(PIPELINE)
+def run_passes(subject: Graph | Plan, passes: tuple[Pass, ...], context: Context) -> Graph | Plan:
+    given, is_private = subject, context.observe is None and not any(each.is_custom for each in passes)
+    dependencies = None
     for each in passes:
         start, before = time.perf_counter(), subject
         try:
@@ -85,17 +91,25 @@ def run_passes(subject: Program | Plan, passes: tuple[Pass, ...], context: Conte
             raise
         except Exception as error:
             raise CompilerError(f"the pass {each.name} failed: {error!r}") from error
-        if is_private and isinstance(before, Program) and before is not given and before is not subject:
+        if is_private and isinstance(before, Graph) and before is not given and before is not subject:
             before.block.dismantle()
         if context.observe:
             context.observe(each.name, subject, time.perf_counter() - start)
-        if context.verifies and isinstance(subject, Program):
-            verify_after(each.name, subject)
+        if context.verifies:
+            dependencies = verify_after(each.name, subject, dependencies)
     return subject
 
 
-def verify_after(name: str, program: Program) -> None:
+def verify_after(name: str, subject: Graph | Plan, before: Dependencies | None = None) -> Dependencies | None:
+    """A Plan must also keep the dependencies from `before` the pass, and its new ones are returned."""
+    from graphc.graph.verifier import VerificationError, verify  # Ordinary compilations need neither verifier.
+    from graphc.passes.plan.verify import PlanError, verify_plan
+
     try:
-        verify(program)
-    except VerificationError as error:
-        raise CompilerError(f"the pass {name} gave an invalid Program: {error}") from error
+        if isinstance(subject, Plan):
+            return verify_plan(subject, before)
+        verify(subject)
+    except (VerificationError, PlanError) as error:
+        what = "Plan" if isinstance(subject, Plan) else "Program"
+        raise CompilerError(f"the pass {name} gave an invalid {what}: {error}") from error
+    return None

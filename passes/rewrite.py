@@ -6,10 +6,11 @@ Inside the compiler a Program's fetches are its Block's `results`.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
+from graphc.graph import edit
 from graphc.graph.errors import CompilerError
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import Block, Op, Value
 from graphc.graph.sizes import Expr, Size
 from graphc.graph.types import map_sizes
@@ -23,9 +24,10 @@ from graphc.tracing.tensor import Tensor
 # returns its results, or returns None to keep the op.
 Rule: TypeAlias = "Callable[[Op, list[Tensor]], Tensor | Sequence[Tensor] | None]"
 Resize: TypeAlias = "Callable[[Expr], Size] | None"
+GraphT = TypeVar("GraphT", bound=Graph)
 
 
-def rewrite(program: Program, rule: Rule, resize: Resize = None) -> Program:
+def rewrite(program: GraphT, rule: Rule, resize: Resize = None) -> GraphT:
     """Rebuild a Program op by op, inner Blocks included. New ops take the source location of the op they replace.
 
     `resize` is applied to every symbolic size before the rule sees it.
@@ -72,10 +74,8 @@ def _rewrite_ops(block: Block, params: Sequence[Value], frame: Frame, rule: Rule
 
 
 def _resized(op: Op, resize: Callable[[Expr], Size]) -> Op:
-    twin = Op(op.kind, op.inputs, map_sizes(op.attrs, resize), op.blocks, op.location)
-    for old, new in zip(op.results, Block().append(twin, [map_sizes(v.type, resize) for v in op.results]), strict=True):
-        new.name = old.name
-    return twin
+    types = [map_sizes(value.type, resize) for value in op.results]
+    return edit.append_like(Block(), op, op.inputs, op.blocks, attrs=map_sizes(op.attrs, resize), types=types)
 
 
 def copy_op(op: Op, inputs: Sequence[Value], frame: Frame, rule: Rule, resize: Resize = None) -> Sequence[Value]:
@@ -85,8 +85,4 @@ def copy_op(op: Op, inputs: Sequence[Value], frame: Frame, rule: Rule, resize: R
         with recording(frame.program, Block(), frame) as inner:
             rewrite_block(block, inner, rule, resize)
         blocks.append(inner.block)
-    copy = Op(op.kind, inputs, op.attrs, blocks, mode.location or op.location)
-    results = frame.block.append(copy, [value.type for value in op.results])
-    for old, new in zip(op.results, results, strict=True):
-        new.name = old.name
-    return results
+    return edit.append_like(frame.block, op, inputs, blocks, location=mode.location).results

@@ -1,37 +1,29 @@
-"""What the compiler needs to know about the processor."""
+"""What the passes and the loop IR need to know about a machine. A back end fills it in."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
+from graphc.graph.accuracy import AccuracyLimits
 from graphc.graph.dtypes import DType
+from graphc.passes.tuning import Tuning
 
-CACHE_LINE = 64
 
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """All of it is in the key of cached code."""
 
-class Target(NamedTuple):
     triple: str
-    cpu: str
-    features: str  # In LLVM's notation: "+avx2,-avx512f,...".
-
-    def has(self, feature: str) -> bool:
-        return f"+{feature}," in self.features + ","
-
-    @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
-
-    @property
-    def has_fma(self) -> bool:
-        return not self.is_x86 or self.has("fma")
-
-    @property
-    def vector_bytes(self) -> int:
-        return 64 if self.has("avx512f") else 32 if self.has("avx2") else 16
-
-    @property
-    def vector_registers(self) -> int:
-        return 16 if self.is_x86 and not self.has("avx512f") else 32
+    processor: str
+    features: str  # In LLVM's notation: "+one,-other".
+    vector_bytes: int
+    vector_registers: int
+    has_fma: bool = False
+    has_nan_extrema: bool = False  # Whether one instruction gives a minimum or maximum in which NaN wins.
+    folds_masked_loads: bool = False  # Whether LLVM may make a masked load the operand of another instruction.
+    spin_hint: tuple[str, tuple[int, ...]] | None = None  # LLVM's function for a spin loop, and its arguments.
+    tuning: Tuning
+    accuracy: AccuracyLimits = field(default_factory=AccuracyLimits)
 
     def lanes(self, dtype: DType) -> int:
         """How many elements fill one vector register."""

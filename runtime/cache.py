@@ -17,6 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from graphc.passes.target import Target
 from graphc.runtime import jit
 
 SIZE_LIMIT = 512 << 20
@@ -60,8 +61,8 @@ def _own_code() -> str:
     return repr(sorted(sources))
 
 
-def cached(key: tuple[object, ...], compile: Callable[[], Entry]) -> Entry:
-    setting = (key, jit.host_target(), jit.llvm_version(), sys.implementation.cache_tag, _own_code())
+def cached(key: tuple[object, ...], target: Target, compile: Callable[[], Entry]) -> Entry:
+    setting = (key, target, jit.llvm_version(), sys.implementation.cache_tag, _own_code())
     path = directory() / (hashlib.sha256(repr(setting).encode()).hexdigest()[:40] + _SUFFIX)
     entry = _read(path)
     if entry is None:

@@ -13,9 +13,6 @@ from typing import Any
 
 from graphc.passes.target import Target
 
-# What GRAPHC_CPU may name instead of the host's own instruction set.
-BASELINES = {"x86-64": "", "x86-64-v3": "+avx2,+fma"}
-
 # Where outside functions come from, by the prefix of their symbol. The rest are libc's, libm's and Python's.
 RESOLVERS: dict[str, Callable[[str], int]] = {}
 
@@ -37,35 +34,27 @@ def llvm_version() -> str:
     return ".".join(map(str, _llvm().llvm_version_info))
 
 
-def host_target() -> Target:
-    return _host_target(os.environ.get("GRAPHC_CPU"))
-
-
 @functools.cache
-def _host_target(baseline: str | None) -> Target:
+def host_processor() -> tuple[str, str, str]:
+    """The triple, name and features of the processor that runs this process."""
     llvm = _llvm()
-    if not baseline:
-        return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-    host = _host_target(None)
-    if (
-        not host.is_x86
-        or baseline not in BASELINES
-        or not all(host.has(f[1:]) for f in BASELINES[baseline].split(",") if f)
-    ):
-        raise ValueError(f"GRAPHC_CPU={baseline} is not one of {', '.join(BASELINES)} that this processor can run")
-    return Target(host.triple, baseline, BASELINES[baseline])
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
-def _new_machine(target: Target) -> Any:
+def _new_machine(triple: str, processor: str, features: str) -> Any:
     llvm = _llvm()
-    if target.triple != llvm.get_process_triple():
+    if triple != llvm.get_process_triple():
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-    family = llvm.Target.from_triple(target.triple)
-    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small")
+    family = llvm.Target.from_triple(triple)
+    return family.create_target_machine(cpu=processor, features=features, opt=2, reloc="pic", codemodel="small")
 
 
-_machine = functools.cache(_new_machine)
+_shared_machine = functools.cache(_new_machine)
+
+
+def _machine(target: Target) -> Any:
+    return _shared_machine(target.triple, target.processor, target.features)
 
 
 @contextmanager
@@ -107,7 +96,7 @@ def _address(symbol: str) -> int:
 
 @functools.cache
 def _linker() -> Any:
-    return _llvm().create_lljit_compiler(_new_machine(_host_target(None)), use_jit_link=True)
+    return _llvm().create_lljit_compiler(_new_machine(*host_processor()), use_jit_link=True)
 
 
 def link(code: bytes, imports: Sequence[str], exports: Sequence[str]) -> Any:

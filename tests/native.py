@@ -4,13 +4,14 @@ import ctypes
 
 from graphc.graph.dtypes import as_dtype
 from graphc.runtime import jit
+from graphc.runtime.cpu.machine import host_target
 from graphc.runtime.loops.lir import I64, Module, pointer
 from graphc.runtime.loops.llvm import emit_module
 
 
 def compile_native(body, *dtypes, target=None):
     """Compile `body(count, *pointers)`, and return `run(count, *arrays)`."""
-    target = target or jit.host_target()
+    target = target or host_target()
     module = Module(target)
     with module.function("test", [I64, *(pointer(as_dtype(dtype)) for dtype in dtypes)]) as params:
         body(*params)

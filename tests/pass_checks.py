@@ -6,7 +6,7 @@ from fuzz.case import Case
 from fuzz.oracle import outcome
 from harness import assert_close
 
-from graphc.graph.text.printer import print_program
+from graphc.graph.text.printer import print_graph
 from graphc.ir import parse, verify
 
 
@@ -16,7 +16,7 @@ def program_of(text):
 
 def _text(program):
     """Passes run after autodiff, so which values take gradients is of no interest."""
-    return print_program(program, renumber=True).replace(" nograd", "")
+    return print_graph(program, renumber=True).replace(" nograd", "")
 
 
 def check_pass(function, before, after=None, runs=({},)):

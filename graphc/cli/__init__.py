@@ -15,13 +15,14 @@ import numpy as np
 from graphc import __version__, passes, static
 from graphc.cli.models import Model, load_model, read_arrays, write_arrays
 from graphc.debug.nans import find_nans
+from graphc.framework.program import Program
 from graphc.framework.program_state import write_state
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import CompilerError, GraphcError, user_location
-from graphc.graph.graph import Program
-from graphc.passes.pipeline import PIPELINE, Context, run_passes
-from graphc.runtime import cache, jit
+from graphc.passes.pipeline import Context, run_passes
+from graphc.runtime import cache
+from graphc.runtime.compiler import Options
 
 _REPORTS: dict[str, Callable[[Any], object]] = {
     "llvm": lambda compilation: compilation.llvm,
@@ -29,7 +30,7 @@ _REPORTS: dict[str, Callable[[Any], object]] = {
     "kernels": lambda compilation: compilation,
     "memory": lambda compilation: compilation.memory,
 }
-_PROGRAM_PASSES = {each.name: each for each in PIPELINE[: passes.names().index("lower")]}
+_PROGRAM_PASSES = passes.names()[: passes.names().index("lower")]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -135,8 +136,9 @@ def _opt(arguments: argparse.Namespace) -> None:
             raise ValueError(f"{name!r} is not one of {', '.join(_PROGRAM_PASSES)}{hint}")
     program, fetches = load_model(arguments.model, arguments.fetch)
     program.block.results = [fetch.graph_value for fetch in fetches.values()]
-    chosen = tuple(_PROGRAM_PASSES[name] for name in arguments.passes)
-    result = run_passes(program, chosen, Context(jit.host_target(), verifies=True))
+    backend = Options().backend
+    chosen = tuple(each for name in arguments.passes for each in backend.passes if each.name == name)
+    result = run_passes(program, chosen, Context(backend.target, verifies=True))
     assert isinstance(result, Program)
     print(_text(result, arguments.lossless))
 

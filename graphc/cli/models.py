@@ -17,9 +17,9 @@ from graphc.files import disk
 from graphc.files.disk import FileFormatError
 from graphc.files.objects import MODEL_WEIGHTS
 from graphc.files.pairs import MODEL_GRAPH
+from graphc.framework.program import Program
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
-from graphc.graph.graph import Program
 from graphc.graph.nodes import Value
 from graphc.ir import parse
 from graphc.static.executor import resolve_fetch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import re
 import time
@@ -18,17 +19,18 @@ from graphc.debug.viewer import page
 from graphc.files.disk import PathLike
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, located
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.sizes import Atom
-from graphc.graph.text.printer import print_program
-from graphc.passes.plan.steps import Kernel, Opaque, Plan
+from graphc.graph.text.printer import print_graph
+from graphc.passes.plan.steps import ExternCall, Kernel, Plan
 from graphc.passes.plan.text import PlanPrinter, plan_text
+from graphc.passes.target import Target
 from graphc.runtime import jit
 from graphc.runtime.compiler import Lowered, lower_source
 from graphc.runtime.execution.executable import Executable
 from graphc.runtime.execution.feeds import feed_sizes
 from graphc.runtime.execution.runner import Runner
-from graphc.runtime.execution.store import Store
+from graphc.runtime.execution.store import VariableStore
 from graphc.runtime.loops.text import module_text
 
 
@@ -40,10 +42,10 @@ class Compilation:
         runner: Runner,
         sample: Mapping[Atom, int] | None = None,
         arrays: tuple[Array, ...] | None = None,
-        store: Store | None = None,
+        store: VariableStore | None = None,
     ) -> None:
         self._runner, self._sample, self._arrays, self._store = runner, sample, arrays, store
-        self._source, self._target = runner.source, jit.host_target()
+        self._source, self._target = runner.source, runner.options.backend.target
         self._sizes = {} if arrays is None else feed_sizes(self._source, arrays)
         self._texts: dict[str, str] = {}
         self._seconds: dict[str, float] = {}
@@ -51,16 +53,16 @@ class Compilation:
 
     @cached_property
     def _lowered(self) -> Lowered:
-        self._texts["source"] = print_program(self._source.program, renumber=True) + "\n"
+        self._texts["source"] = print_graph(self._source.program, renumber=True) + "\n"
         last = time.perf_counter()
 
-        def observe(name: str, subject: Program | Plan, seconds: float) -> None:
+        def observe(name: str, subject: Graph | Plan, seconds: float) -> None:
             nonlocal last
-            text = plan_text(subject) if isinstance(subject, Plan) else print_program(subject, renumber=True) + "\n"
+            text = plan_text(subject) if isinstance(subject, Plan) else print_graph(subject, renumber=True) + "\n"
             self._texts[name], self._seconds[name], last = text, seconds, time.perf_counter()
 
-        options = self._runner.options._replace(verifies=True)
-        lowered = lower_source(self._source, options, self._target, self._sample, observe)
+        options = dataclasses.replace(self._runner.options, verifies=True)
+        lowered = lower_source(self._source, options, self._sample, observe)
         self._seconds["loop_ir"] = time.perf_counter() - last
         self._texts["loop_ir"] = module_text(lowered.generated.module)
         list(self._printer.steps(lowered.plan.steps, ""))  # So that buffers and kernels are named as in the last plan.
@@ -102,7 +104,7 @@ class Compilation:
                 kernels.traffic(step, self._sizes),
             )
             for step, function in self._lowered.generated.functions.items()
-            if isinstance(step, Kernel | Opaque)
+            if isinstance(step, Kernel | ExternCall)
         ]
 
     @cached_property
@@ -117,13 +119,13 @@ class Compilation:
         if runs < 1:
             raise located(ArgumentError, f"runs must be at least 1, not {runs}")
         self._runner.set_up(self._store)
-        copy = Store()
+        copy = VariableStore()
         copy.write(self._store.read(name for name in self._source.reads if name in self._store.arrays))
         return measure(self._timed, self.kernels, self._arrays, copy, runs)
 
     @cached_property
     def _timed(self) -> Executable:
-        return Executable(self._source, self._runner.options._replace(timed=True), self._sample)
+        return Executable(self._source, dataclasses.replace(self._runner.options, timed=True), self._sample)
 
     def to_html(self, path: PathLike | None = None) -> str:
         """One self-contained page with the graph, the kernels and every stage, also written to `path` if given."""
@@ -150,12 +152,21 @@ class Compilation:
         write("kernels.txt", repr(self))
         write("memory.txt", str(self.memory))
         write("times.txt", table(["stage", ">ms"], [[k, f"{v * 1e3:.2f}"] for k, v in self.pass_times.items()]))
+        write("target.txt", _described(self._target))
         write("viewer.html", self.to_html())
         return place
 
     def __repr__(self) -> str:
         rows = [[k.name, k.function, k.flops or "-", k.bytes or "-", k.where, k.summary] for k in self.kernels]
         return table(["kernel", "function", ">flops", ">bytes", "source", "ops"], rows)
+
+
+def _described(target: Target) -> str:
+    """A line for each field, those of its tuning and its accuracy included."""
+    rows: list[tuple[str, object]] = []
+    for name, item in dataclasses.asdict(target).items():
+        rows += [(f"{name}.{key}", part) for key, part in item.items()] if isinstance(item, dict) else [(name, item)]
+    return table(["field", "value"], rows)
 
 
 def _new_folder(parent: Path) -> Path:

@@ -10,10 +10,10 @@ from graphc.graph.text.printer import value_names
 from graphc.graph.text.syntax import reference
 
 if TYPE_CHECKING:
-    from graphc.graph.graph import Program
+    from graphc.graph.graph import Graph
 
 
-def edges_of(program: Program) -> Iterator[tuple[Op, Op, int, Value]]:
+def edges_of(program: Graph) -> Iterator[tuple[Op, Op, int, Value]]:
     """(producer, consumer, operand position, value). A Block's parameters come from the op that holds it."""
     holders: dict[Block | None, Op] = {}
     for op in program.block.walk():
@@ -23,7 +23,7 @@ def edges_of(program: Program) -> Iterator[tuple[Op, Op, int, Value]]:
                 yield value.producer or holders[value.block], op, position, value
 
 
-def to_networkx(program: Program) -> Any:
+def to_networkx(program: Graph) -> Any:
     import networkx
 
     names, graph = value_names(program), networkx.MultiDiGraph()
@@ -38,7 +38,7 @@ def to_networkx(program: Program) -> Any:
     return graph
 
 
-def to_dot(program: Program) -> str:
+def to_dot(program: Graph) -> str:
     names = value_names(program)
     numbers = {op: number for number, op in enumerate(program.block.walk())}
 

@@ -8,18 +8,18 @@ from graphc.debug.kernels import KernelInfo
 from graphc.debug.picture import Box, Member
 from graphc.graph.text.syntax import quoted
 from graphc.graph.types import TensorType
-from graphc.passes.plan.scalars import Buffer
-from graphc.passes.plan.steps import Control, Copy, Kernel, Opaque, Plan, Step
+from graphc.passes.plan.scalars import Buffer, Role
+from graphc.passes.plan.steps import Control, Copy, ExternCall, Form, Kernel, Plan, Step
 from graphc.passes.program.extract import Source
 
 _SHOWN_OPS = 12
-_PLACES = {"loop": "in a loop", "branch": "in a branch", "prepare": "prepared"}
+_PLACES = {Form.LOOP: "in a loop", Form.BRANCH: "in a branch", Form.PREPARE: "prepared"}
 
 
 class KernelGraph:
     def __init__(self, source: Source, plan: Plan, kernels: Mapping[Step, KernelInfo]) -> None:
         self.kernels, self.ops = kernels, list(source.program.block.walk())
-        self.types: dict[str, Mapping[str, TensorType]] = {"feed": dict(source.feeds), "state": source.reads}
+        self.types: dict[Role, Mapping[str, TensorType]] = {Role.FEED: dict(source.feeds), Role.STATE: source.reads}
         self.boxes: list[Box] = []
         self.edges: dict[tuple[int, int], None] = {}
         self.box_of: dict[str, int] = {}  # By the kernel's name.
@@ -28,7 +28,7 @@ class KernelGraph:
         self.steps(plan.steps, "")
         for position, (buffer, type) in enumerate(plan.fetches):
             self.add(Box(f"fetch {position}", str(type), "output"), self.read([buffer]))
-        states = {buffer.source: buffer for buffer in self.writers if buffer.role == "state"}
+        states = {buffer.source: buffer for buffer in self.writers if buffer.role is Role.STATE}
         for name, value in source.program.updates.items():
             if name in states:
                 self.add(Box(f"update {quoted(name)}", str(value.type), "output"), self.writers[states[name]])
@@ -42,7 +42,7 @@ class KernelGraph:
         roots = dict.fromkeys(buffer.root for buffer in buffers)
         for root in roots:
             if root not in self.writers and root.source in self.types.get(root.role, ()):
-                type, style = self.types[root.role][root.source], "input" if root.role == "feed" else "variable"
+                type, style = self.types[root.role][root.source], "input" if root.role is Role.FEED else "variable"
                 self.writers[root] = [self.add(Box(root.source, str(type), style))]
         self.consumed.update(roots)
         return [box for root in roots for box in self.writers.get(root, ())]
@@ -60,7 +60,7 @@ class KernelGraph:
                     self.steps(body, _PLACES.get(step.form, place))
             elif isinstance(step, Copy):
                 self.write(step.writes, self.read(step.reads))
-            elif isinstance(step, Kernel | Opaque):
+            elif isinstance(step, Kernel | ExternCall):
                 kernel = self.kernels[step]
                 box = Box(f"{kernel.name} {place}".strip(), kernel.where, _style(step), self.members(kernel))
                 self.box_of[kernel.name] = self.add(box, self.read(step.reads))
@@ -77,9 +77,9 @@ class KernelGraph:
         return [*members, Member(f"and {more} more", "")] if more else members or [Member("copy", "")]
 
 
-def _style(step: Kernel | Opaque) -> str:
-    if isinstance(step, Opaque):
+def _style(step: Kernel | ExternCall) -> str:
+    if isinstance(step, ExternCall):
         return "library"
-    if any(nest.product for nest in step.nests):
+    if any(nest.matmul for nest in step.nests):
         return "product"
     return "reduction" if any(store.combine for nest in step.nests for store in nest.stores) else "elementwise"

@@ -11,8 +11,8 @@ from graphc.graph import primitives as prim
 from graphc.graph.errors import Location
 from graphc.graph.nodes import Op
 from graphc.graph.sizes import Atom, Size, substitute, total
-from graphc.passes.plan.scalars import Buffer
-from graphc.passes.plan.steps import Kernel, Nest, Opaque
+from graphc.passes.plan.scalars import Buffer, Leaf
+from graphc.passes.plan.steps import ExternCall, Kernel, Nest
 
 _NOT_ARITHMETIC = (prim.select, prim.cast)
 _SHOWN_OPS = 6
@@ -66,9 +66,9 @@ class KernelInfo(NamedTuple):
         return shown + ",..." * (len(self.lines) > _SHOWN_OPS)
 
 
-def source_ops(step: Kernel | Opaque, ops: Sequence[Op]) -> list[SourceOp]:
+def source_ops(step: Kernel | ExternCall, ops: Sequence[Op]) -> list[SourceOp]:
     locations: list[Location] = (
-        [step.location] if isinstance(step, Opaque) else [where for nest in step.nests for _, where in nest.origins]
+        [step.location] if isinstance(step, ExternCall) else [where for nest in step.nests for _, where in nest.origins]
     )
     found = [(position, ops[position]) for position in sorted({where.origin for where in locations} - {-1})]
     return [
@@ -77,31 +77,31 @@ def source_ops(step: Kernel | Opaque, ops: Sequence[Op]) -> list[SourceOp]:
     ]
 
 
-def flops(step: Kernel | Opaque, sizes: Mapping[Atom, int]) -> int | None:
+def flops(step: Kernel | ExternCall, sizes: Mapping[Atom, int]) -> int | None:
     """A multiply-add counts as two, and any other floating-point op, even `exp`, as one."""
-    if isinstance(step, Opaque):
+    if isinstance(step, ExternCall):
         return None
     return _known(total(nest.points * _flops_per_point(nest) for nest in step.nests), sizes)
 
 
 def _flops_per_point(nest: Nest) -> Size:
-    nodes = [node for node in nest.nodes if not isinstance(node.op, str) and node.op not in _NOT_ARITHMETIC]
+    nodes = [node for node in nest.nodes if not isinstance(node.op, Leaf) and node.op not in _NOT_ARITHMETIC]
     count = sum(node.dtype.is_float for node in nodes)
     count += sum(store.combine is not None and store.value.dtype.is_float for store in nest.stores)
-    return count + (2 * nest.product.depth.extent if nest.product else 0)
+    return count + (2 * nest.matmul.depth if nest.matmul else 0)
 
 
-def traffic(step: Kernel | Opaque, sizes: Mapping[Atom, int]) -> int | None:
+def traffic(step: Kernel | ExternCall, sizes: Mapping[Atom, int]) -> int | None:
     """The bytes that must be moved: each buffer read once and written once, or the part that a lookup touches."""
     moved = 0
     for direction in ("reads", "writes"):
         touched: dict[Buffer, Size] = {}
-        for part in [step] if isinstance(step, Opaque) else step.nests:
+        for part in [step] if isinstance(step, ExternCall) else step.nests:
             for buffer in getattr(part, direction):
-                most = part.points if isinstance(part, Nest) and not part.product else buffer.count
+                most = part.points if isinstance(part, Nest) and not part.matmul else buffer.count
                 touched[buffer.root] = touched.get(buffer.root, 0) + most
         for buffer, accesses in touched.items():
-            if isinstance(step, Opaque) or buffer not in step.local:
+            if isinstance(step, ExternCall) or buffer not in step.local:
                 count, most = _known(buffer.count, sizes), _known(accesses, sizes)
                 if count is None or most is None:
                     return None

@@ -67,7 +67,7 @@ def _ranks(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:
 
 
 def _centres(layers: list[list[int]], widths: list[float], links: list[tuple[int, int]]) -> list[float]:
-    """Sweep down and up, moving each box towards the mean of its neighbours in the layer before."""
+    """Vectorizer down and up, moving each box towards the mean of its neighbours in the layer before."""
     above: list[list[int]] = [[] for _ in widths]
     below: list[list[int]] = [[] for _ in widths]
     for source, target in links:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from graphc.debug.tables import table
 from graphc.graph.sizes import Atom, Size, substitute, total
-from graphc.passes.fusion.memory import MemoryPlan
 from graphc.passes.plan.scalars import Buffer
+from graphc.passes.plan.slots import MemoryPlan
 
 
 class PlannedBuffer(NamedTuple):

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import GraphcError, located
@@ -52,7 +53,7 @@ def search(source: Source, arrays: Sequence[Array], state: Mapping[str, Array]) 
     """Raise a `NonFiniteError` if a run on these feeds and variables would go wrong."""
     feeds = {name: array for (name, _), array in zip(source.feeds, arrays, strict=True)}
     program, copies, tracker = source.program, dict[Value, Value](), _Tracker()
-    block = program.block.copy_into(Block(), copies)
+    block = edit.copy_block(program.block, Block(), copies)
     block.results += [copies.get(value, value) for value in program.updates.values()]
     _instrument(block, tracker, source.pooled)
 
@@ -65,15 +66,16 @@ def search(source: Source, arrays: Sequence[Array], state: Mapping[str, Array]) 
 
 def _instrument(block: Block, tracker: _Tracker, pooled: Sequence[Array]) -> None:
     """Follow each op with one that shows its operands and results to the tracker."""
-    ops, block.ops = block.ops, []
-    for op in ops:
+    for op in block.ops:
         if op.kind is prim.pooled:
-            op.kind, op.attrs = prim.constant, {"value": pooled[op.attrs["index"]]}
+            edit.redefine(op, {"value": pooled[op.attrs["index"]]}, prim.constant)
         for inner in op.blocks:
             _instrument(inner, tracker, pooled)
         for result in op.results:
             result.stop_gradient = False  # Or the replay would detach it.
-        block.ops += [op, Op(tracker, [*op.inputs, *op.results], {"op": op}, (), op.location)]
+    edit.insert_after(
+        block, {op: [Op(tracker, [*op.inputs, *op.results], {"op": op}, (), op.location)] for op in block.ops}
+    )
 
 
 class _Tracker(OpKind):

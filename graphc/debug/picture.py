@@ -13,7 +13,7 @@ from graphc.graph.text.printer import value_names
 from graphc.graph.text.syntax import reference
 
 if TYPE_CHECKING:
-    from graphc.graph.graph import Program
+    from graphc.graph.graph import Graph
 
 _CHARACTER, _ROW, _PADDING, _INDENT = 7.25, 22, 10, 14
 _LONGEST_TEXT = 44
@@ -55,7 +55,7 @@ class Box(NamedTuple):
     members: Sequence[Member] = ()
 
 
-def program_graph(program: Program, renumber: bool = False) -> tuple[list[Box], list[tuple[int, int]]]:
+def program_graph(program: Graph, renumber: bool = False) -> tuple[list[Box], list[tuple[int, int]]]:
     """A box for each op, in the order of the text, and the edges between them."""
     names, numbers, boxes = value_names(program, renumber), {}, []
     for number, op in enumerate(program.block.walk()):

@@ -16,7 +16,7 @@ from graphc.debug.tables import table
 from graphc.files.disk import PathLike
 from graphc.graph.dtypes import Array
 from graphc.runtime.execution.executable import Executable
-from graphc.runtime.execution.store import Store
+from graphc.runtime.execution.store import VariableStore
 
 # A kernel's cells: nanoseconds and launches so far, and when it last began and ended.
 _CELLS = 4
@@ -87,7 +87,7 @@ class Profile:
 
 
 def measure(
-    timed: Executable, kernels: Sequence[KernelInfo], arrays: tuple[Array, ...], store: Store, runs: int
+    timed: Executable, kernels: Sequence[KernelInfo], arrays: tuple[Array, ...], store: VariableStore, runs: int
 ) -> Profile:
     places = np.zeros((len(kernels), _CELLS), np.intp)
     for cell, kind, *details in timed.code.plan["cells"]:

@@ -14,13 +14,13 @@ from graphc.files import container, disk, objects, trees
 from graphc.files.disk import FileFormatError, PathLike
 from graphc.files.objects import MODEL_WEIGHTS
 from graphc.files.trees import Stored
+from graphc.framework.program import Program
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
-from graphc.graph.graph import Program
-from graphc.graph.text.parser import parse
 from graphc.graph.text.printer import lossless_text
 from graphc.graph.types import TensorType
 from graphc.graph.verifier import verify
+from graphc.ir import parse
 from graphc.tracing.random_bits import RNG_STATE
 
 PARAMETERS, OTHER_STATE, MODEL_GRAPH = ".pdparams", ".pdopt", ".pdmodel"
@@ -130,7 +130,7 @@ def read_model(path: PathLike) -> Model:
 def _require_complete(model: Model) -> None:
     types = {weight.name: TensorType.of(weight.array) for weight in model.weights.values()}
     for name, variable in model.program.variables.items():
-        if name != RNG_STATE and name not in model.program.before_run and types.get(name) != variable.type:
+        if name != RNG_STATE and name not in model.program.supplied and types.get(name) != variable.type:
             raise ValueError(f"it has no {variable.type} for the variable {name!r}")
     if set(model.feeds) != {op.attrs["name"] for op in model.program.block.ops if op.kind is prim.data}:
         raise ValueError("its list of feeds is not that of the graph")

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphc.framework.program import Program
 from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import DTypeError, located
-from graphc.graph.graph import Program
-from graphc.graph.text.parser import parse
 from graphc.graph.text.printer import lossless_text
+from graphc.ir import parse
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 

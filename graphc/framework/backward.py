@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from graphc.framework.program import Program, program_of
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located, warn_at_user
-from graphc.graph.graph import Program
 from graphc.passes.program.autodiff import append_gradients
 from graphc.tracing.bind import apply, current_frame
 from graphc.tracing.mode import using
@@ -38,7 +38,7 @@ def _resolved(frame: Frame, items: Collection[Tensor | str] | None) -> list[Tens
             value = frame.program.find(item)
             if value is None:
                 raise located(ArgumentError, f"the Program has no value named {item!r}")
-            item = frame.program.variables.get(item, Tensor(value))
+            item = program_of(frame.program).var(item)
         if not isinstance(item, Tensor):
             raise located(DTypeError, f"expected a Tensor or a name, not {type(item).__name__}")
         tensors.append(item)
@@ -96,7 +96,9 @@ def append_backward(
         if given is not None:
             raise located(UnsupportedError, f"{name} is not supported")
     frame = frame_of(loss)
-    candidates = frame.program.all_parameters() if parameter_list is None else _resolved(frame, parameter_list)
+    candidates = (
+        program_of(frame.program).all_parameters() if parameter_list is None else _resolved(frame, parameter_list)
+    )
     parameters = [parameter for parameter in candidates if not parameter.stop_gradient]
     with using(training_only=True):
         found = append_gradients(frame, [loss], parameters, [None], _resolved(frame, no_grad_set))

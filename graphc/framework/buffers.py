@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from graphc.framework.program import Program
 from graphc.framework.variables import Persistent
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, located
-from graphc.graph.graph import Program
-from graphc.graph.liveness import live_ops
-from graphc.graph.nodes import Block, Op
+from graphc.graph.liveness import live_part
+from graphc.graph.nodes import Op
 from graphc.tracing import core
 from graphc.tracing.bind import current_frame, rebind
 from graphc.tracing.random_bits import RNG_STATE, next_key, random_bits
@@ -23,8 +23,7 @@ def recipe_for(tensor: Tensor) -> Callable[[], Tensor]:
     if block is None:
         array = tensor.array.copy()
         return lambda: core.constant(array.copy())
-    program, recipe = block.owner, Block()
-    recipe.ops, recipe.results = live_ops(block, [tensor.graph_value]), [tensor.graph_value]
+    program, recipe = block.owner, live_part(block, [tensor.graph_value])
     if not isinstance(program, Program) or any(op.kind is prim.data for op in recipe.ops):
         raise located(
             ArgumentError, "a starting value is needed before any run, so it cannot depend on a feed or on a loop"

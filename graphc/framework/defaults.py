@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from graphc.framework.program import Program
 from graphc.graph.errors import DTypeError, located
-from graphc.graph.graph import Program
 from graphc.graph.nodes import Block, OpKind
 from graphc.tracing.interpreter import Interpreter
 from graphc.tracing.mode import Settings, set_static, using

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from graphc.graph.dtypes import Array
-from graphc.runtime.execution.store import Store
+from graphc.runtime.execution.store import VariableStore
 from graphc.tracing.places import require_cpu
 
 
-class Scope(Store):
+class Scope(VariableStore):
     """Parameters, optimizer state and the random number generator's position, by name."""
 
     def find_var(self, name: str) -> ScopeVariable | None:

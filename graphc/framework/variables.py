@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from graphc.framework.defaults import defaults, statically
-from graphc.framework.state import create_variable
+from graphc.framework.program import Program
+from graphc.framework.scope import Scope, global_scope
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.graph.graph import Program
 from graphc.graph.nodes import Value
 from graphc.graph.types import TensorType
 from graphc.tracing import core
@@ -23,14 +23,25 @@ from graphc.tracing.tensor import Tensor
 from graphc.tracing.views import assign
 from graphc.utils import unique_name
 
-if TYPE_CHECKING:
-    from graphc.framework.scope import Scope
+TensorT = TypeVar("TensorT", bound=Tensor)
 
 
-def _global_scope() -> Scope:
-    from graphc.framework.scope import global_scope  # That package imports this one.
-
-    return global_scope()
+def create_variable(
+    cls: Callable[[Value], TensorT], name: str, type: TensorType, initial: Callable[[], Tensor]
+) -> TensorT:
+    """A variable that starts as `initial()`: computed now in eager mode, and by the startup Program in static mode."""
+    variable = cls(Value(type))
+    variable.state_name = name
+    if not mode.static:  # Eager code, whether or not it is being traced.
+        with eagerly(), using(grad_enabled=False):
+            rebind(variable, initial())
+        return variable
+    if name not in defaults.startup.updates:
+        with recording(defaults.startup), using(grad_enabled=False, training_only=False):
+            rebind(variable, initial())
+    defaults.main.startup = defaults.startup
+    defaults.main.variables.setdefault(name, variable)
+    return variable
 
 
 class Persistent(Tensor):
@@ -56,7 +67,7 @@ class Persistent(Tensor):
     def array(self) -> Array:
         if self._startup is None:
             return super().array
-        return self._read(_global_scope())
+        return self._read(global_scope())
 
     def _read(self, scope: Scope) -> Array:
         if self.state_name not in scope.arrays:
@@ -99,7 +110,7 @@ class Persistent(Tensor):
         if self._startup is None and scope is None:
             self.restart_as(lambda: core.constant(array))
             return
-        scope = scope or _global_scope()
+        scope = scope or global_scope()
         if self._startup is not None and self.state_name not in scope.arrays:
             self.restart_as(lambda: core.constant(array))
         scope.write({self.state_name: array})
@@ -114,8 +125,8 @@ class Persistent(Tensor):
         else:
             initial, self.value = self._startup[1], Value(TensorType(dtype, self.sizes))
             self.restart_as(lambda: core.cast(initial(), dtype))
-            if self.state_name in _global_scope().arrays:
-                _global_scope().write({self.state_name: self.array.astype(dtype.numpy)})
+            if self.state_name in global_scope().arrays:
+                global_scope().write({self.state_name: self.array.astype(dtype.numpy)})
         self.stop_gradient = stop
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -153,12 +164,9 @@ class Parameter(Persistent):
         self.stop_gradient = not trainable
 
 
-def _make_variable(name: str, type: TensorType, is_parameter: bool) -> Tensor:
-    """A variable of a parsed Program, whose startup Program is not known."""
+def declared_variable(name: str, type: TensorType, is_parameter: bool) -> Tensor:
+    """A variable of a loaded Program, whose startup Program is not known."""
     variable = (Parameter if is_parameter else Persistent)(Value(type))
     variable.state_name = name
     variable._startup = Program(), lambda: core.full(type.shape, 0, type.dtype)  # So that its data is the Scope's.
     return variable
-
-
-Program.make_variable = _make_variable  # The parser is below Tensors, so it cannot import this.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import linecache
 import os
 import sys
@@ -71,12 +72,20 @@ class CompilerError(RuntimeError):
     """A bug in graphc itself, never in the user's Program."""
 
 
-# The names by which a `check` op says what it raises.
+class CheckError(enum.StrEnum):
+    """The names by which a `check` op says what it raises."""
+
+    INDEX = enum.auto()
+    VALUE = enum.auto()
+    SHAPE = enum.auto()
+    ZERO = enum.auto()
+
+
 CHECK_ERRORS: dict[str, type[GraphcError]] = {
-    "index": OutOfRangeError,
-    "value": ArgumentError,
-    "shape": ShapeError,
-    "zero": DivisionByZeroError,
+    CheckError.INDEX: OutOfRangeError,
+    CheckError.VALUE: ArgumentError,
+    CheckError.SHAPE: ShapeError,
+    CheckError.ZERO: DivisionByZeroError,
 }
 
 

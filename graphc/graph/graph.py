@@ -1,37 +1,41 @@
-"""A Program: one top-level Block, with its feeds and the state that it reads and writes."""
+"""A Graph: one top-level Block, with its feeds and the variables that it reads and writes."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, Protocol, Self
 
+from graphc.graph import edit
 from graphc.graph.nodes import Block, Value
 from graphc.graph.sizes import Expr, symbol
 from graphc.graph.text import printer
 from graphc.graph.types import TensorType
 
 _VERSIONS = itertools.count()
-_MAX_DRAWN_OPS = 2000
 
 
-class Program:
-    """A static computation graph. Build it under `program_guard` and run it with an `Executor`."""
+class Declaration(Protocol):
+    """What the IR says of a variable."""
 
-    # Makes the Tensor for a state name, type and whether it is a parameter. The layer that knows Tensors sets it.
-    make_variable: ClassVar[Callable[[str, TensorType, bool], Any]]
+    @property
+    def type(self) -> TensorType: ...
+
+    @property
+    def is_parameter(self) -> bool: ...
+
+
+class Graph:
+    """What passes work on, and what IR text holds. Users have it as a `Program`."""
 
     def __init__(self) -> None:
         self.block = Block(self)
-        self.updates: dict[str, Value] = {}  # State that a run writes at its end, by name.
-        self.variables: dict[str, Any] = {}  # The Tensor behind each state name, where there is one.
-        self.reads: dict[str, Value] = {}  # What the next op that uses a state name will see.
-        self.before_run: dict[str, Callable[[], Any]] = {}  # State that Python supplies, like a learning rate.
-        self.version = next(_VERSIONS)  # Unique in the process; renewed by every change.
-        self.compiled: dict[Any, Any] = {}  # The Executor's code for the current version.
-        self.startup: Program | None = None  # The Program that initialises this one's variables.
-        self.passes: tuple[Any, ...] | None = None  # Those chosen through `graphc.passes`, if not the usual ones.
+        self.variables: dict[str, Declaration] = {}
+        self.updates: dict[str, Value] = {}  # What a run leaves in each variable that it writes.
+        self.supplied: dict[str, Callable[[], Any]] = {}  # The variables that Python sets before each run.
+        self.reads: dict[str, Value] = {}  # What the next op that uses a variable will see.
         self.named_sizes: dict[tuple[Block, Expr], Expr] = {}  # The symbols that stand for intricate sizes.
+        self.version = next(_VERSIONS)  # Unique in the process; renewed by every change.
         self.symbol_count = 0
         self.symbol_prefix = "n"
         self._names: dict[str, Value] = {}
@@ -40,9 +44,15 @@ class Program:
         self._next_number = 0
 
     def touch(self) -> None:
-        """Note a change, so that code compiled for the Program so far is not used again."""
+        """Note a change."""
         self.version = next(_VERSIONS)
-        self.compiled = {}
+
+    def reindex(self) -> None:
+        """Note that ops were moved or removed, and not just appended."""
+        remaining = set(self.block.values())
+        self._names = {name: value for name, value in self._names.items() if value in remaining}
+        self._identities, self._indexed_ops = {}, 0
+        self.touch()
 
     def fresh_symbol(self) -> Expr:
         self.symbol_count += 1
@@ -63,8 +73,7 @@ class Program:
 
     def name_values(self) -> None:
         """Number the Values that have no name yet. Numbers follow the order of the text and never change."""
-        fresh = Block()
-        fresh.ops = self.block.ops[self._indexed_ops :]
+        fresh = edit.excerpt(self.block.ops[self._indexed_ops :])
         self._indexed_ops = len(self.block.ops)
         values = list(fresh.values())
         for value in values:
@@ -82,107 +91,32 @@ class Program:
         return self._names.get(name)
 
     def find(self, wanted: str | Value) -> Value | None:
-        """The top-level Value with this name, or this Program's copy of a Value of the Program it shares it with."""
+        """The top-level Value with this name, or this graph's copy of a Value of its original."""
         if isinstance(wanted, Value) and wanted.block is self.block:
             return wanted
         self.name_values()
         value = self._names.get(wanted) if isinstance(wanted, str) else self._identities.get(wanted.identity)
         return value if value is not None and value.block is self.block else None
 
-    def empty_like(self) -> Program:
-        """A Program without ops whose fresh symbols do not collide with this one's."""
-        program = type(self)()
-        program.symbol_count, program.symbol_prefix = self.symbol_count, self.symbol_prefix
-        program.variables, program.before_run = dict(self.variables), dict(self.before_run)
-        program.startup, program.passes = self.startup, self.passes
-        return program
+    def empty_like(self) -> Self:
+        """A graph without ops whose fresh symbols do not collide with this one's."""
+        graph = type(self)()
+        graph.symbol_count, graph.symbol_prefix = self.symbol_count, self.symbol_prefix
+        graph.variables, graph.supplied = dict(self.variables), dict(self.supplied)
+        return graph
 
-    def clone(self, for_test: bool = False) -> Program:
-        """Copy the Program. The copy shares parameters by name, and this Program's values can be fetched from it.
-
-        With `for_test`, what optimizers added is left out, dropout is off, and batch normalisation uses its running
-        statistics without updating them.
-        """
+    def copy(self) -> Self:
+        """The same ops and names. `find` leads from this graph's Values to the copy's."""
         self.name_values()
-        program = self.empty_like()
-        copies: dict[Value, Value] = {}
-        self.block.copy_into(program.block, copies)
-        program.updates = {name: copies.get(value, value) for name, value in self.updates.items()}
-        if for_test:
-            program._leave_training()
-        program.name_values()
-        return program
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Program:
-        return self.clone()
-
-    def _leave_training(self) -> None:
-        for op in self.block.walk():
-            if op.attrs.get("training") is True:
-                op.attrs = op.attrs | {"training": False}
-        before: dict[Value, Value] = {}  # What a result stands for once its op no longer trains.
-        for op in self.block.ops:
-            op.inputs = [before.get(value, value) for value in op.inputs]
-            if "training" in op.attrs:
-                # By convention, such an op's last `updated` results are new values of its last `updated` inputs.
-                count = op.attrs.get("updated", 0)
-                before.update(zip(op.results[::-1][:count], op.inputs[::-1][:count], strict=True))
-        self.block.results = [before.get(value, value) for value in self.block.results]
-        updates = {name: before.get(value, value) for name, value in self.updates.items()}
-        self.updates = {
-            name: value
-            for name, value in updates.items()
-            if value.producer is None or (value.producer.kind.name, value.producer.attrs.get("name")) != ("state", name)
-        }
-        needed = {*self.updates.values(), *self.block.results}
-        kept = []
-        for op in reversed(self.block.ops):
-            if not op.training_only or not needed.isdisjoint(op.results):
-                kept.append(op)
-                needed.update(op.inputs)
-        self.block.ops = kept[::-1]
-
-    def all_parameters(self) -> list[Any]:
-        """The parameters that the Program uses, in the order of their first use."""
-        return [variable for variable in self.variables.values() if variable.is_parameter]
-
-    def global_block(self) -> Program:
-        """Paddle keeps variables on a block; here the Program answers for it."""
-        return self
-
-    def list_vars(self) -> list[Any]:
-        """The parameters, buffers and optimizer state that the Program uses."""
-        return list(self.variables.values())
+        graph, copies = self.empty_like(), dict[Value, Value]()
+        edit.copy_block(self.block, graph.block, copies)
+        graph.updates = {name: copies.get(value, value) for name, value in self.updates.items()}
+        graph.name_values()
+        return graph
 
     def to_text(self) -> str:
         """The Program as versioned IR text that leaves nothing out. `graphc.ir.parse` reads it back."""
         return printer.lossless_text(self)
 
-    def to_networkx(self) -> Any:
-        """A `networkx.MultiDiGraph` with a node for each op, numbered as in the text, and an edge for each operand.
-
-        A node has `op`, `results` (name to type), `location` and `parent` (the op whose block it is in, or None).
-        An edge has the value's `name` and `type`, and its key is the operand's position.
-        """
-        from graphc.debug import drawing
-
-        return drawing.to_networkx(self)
-
-    def to_dot(self) -> str:
-        """The graph of the ops in Graphviz's DOT language."""
-        from graphc.debug import drawing
-
-        return drawing.to_dot(self)
-
-    def _repr_svg_(self) -> str | None:
-        """How a notebook shows the Program, unless it is too large to take in."""
-        from graphc.debug.picture import program_graph, to_svg
-
-        return to_svg(*program_graph(self)) if sum(1 for _ in self.block.walk()) <= _MAX_DRAWN_OPS else None
-
-    def _repr_pretty_(self, output: Any, cycle: bool) -> None:
-        """How IPython shows it where there is no picture."""
-        output.text(str(self))
-
     def __str__(self) -> str:
-        return printer.print_program(self)
+        return printer.print_graph(self)

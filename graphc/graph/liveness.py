@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphc.graph import primitives as prim
+from graphc.graph.edit import excerpt
 from graphc.graph.nodes import Block, Op, Primitive, Value
 from graphc.graph.sizes import Symbol, as_symbol
 from graphc.graph.types import symbols_in
@@ -49,3 +50,8 @@ def live_ops(block: Block, results: Sequence[Value]) -> list[Op]:
             live.add(op)
             fed.update(defined_symbols(op))
     return [op for op in block.ops if op in live]
+
+
+def live_part(block: Block, results: Sequence[Value]) -> Block:
+    """`live_ops` as a Block with these results, for reading."""
+    return excerpt(live_ops(block, results), results)

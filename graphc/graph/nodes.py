@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import importlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import Location
 from graphc.graph.types import Constraints, TensorType
+
+if TYPE_CHECKING:
+    from graphc.graph.graph import Graph
 
 TypeRule = Callable[..., "TensorType | Sequence[TensorType]"]
 
@@ -21,19 +23,11 @@ class OpKind:
     """What an Op does: a primitive, or a composite of primitives."""
 
     by_name: ClassVar[dict[str, OpKind]] = {}
-    providers: ClassVar[tuple[str, ...]] = ()  # The modules that define further ops once they are imported.
 
     def __init__(self, name: str) -> None:
         if OpKind.by_name.setdefault(name, self) is not self:
             raise ValueError(f"there is already an op named {name!r}")
         self.name = name
-
-    @staticmethod
-    def named(name: str) -> OpKind | None:
-        """The op that text calls by this name, even if the process has not used it yet."""
-        for module in () if name in OpKind.by_name else OpKind.providers:
-            importlib.import_module(module)
-        return OpKind.by_name.get(name)
 
     def infer(
         self, sizes: Constraints, inputs: Sequence[TensorType], attrs: dict[str, Any], blocks: Sequence[Block]
@@ -163,8 +157,8 @@ class Op:
 class Block:
     """A closed list of Ops: it sees outer Values only through its parameters, and outer size symbols directly."""
 
-    def __init__(self, owner: object = None) -> None:
-        self.owner = owner  # The Program, for a top-level Block.
+    def __init__(self, owner: Graph | None = None) -> None:
+        self.owner = owner  # The graph, for a top-level Block.
         self.params: list[Value] = []
         self.ops: list[Op] = []
         self.results: list[Value] = []
@@ -204,21 +198,3 @@ class Block:
             yield from op.results
             for block in op.blocks:
                 yield from block.values()
-
-    def copy_into(self, target: Block, copies: dict[Value, Value]) -> Block:
-        """Fill `target` with a copy that keeps names and identities, and record each Value's copy."""
-
-        def twin(old: Value, new: Value) -> None:
-            new.name, new.identity, new.stop_gradient = old.name, old.identity, old.stop_gradient
-            new.variable, copies[old] = old.variable, new
-
-        for param in self.params:
-            twin(param, target.add_param(param.type))
-        for op in self.ops:
-            blocks = [block.copy_into(Block(), copies) for block in op.blocks]
-            copy = Op(op.kind, [copies.get(value, value) for value in op.inputs], op.attrs, blocks, op.location)
-            copy.training_only = op.training_only
-            for old, new in zip(op.results, target.append(copy, [value.type for value in op.results]), strict=True):
-                twin(old, new)
-        target.results = [copies.get(value, value) for value in self.results]
-        return target

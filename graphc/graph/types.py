@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -32,6 +33,12 @@ class TensorType(NamedTuple):
         return f"{self.dtype.short}[{','.join(map(str, self.shape))}]"
 
 
+class Relation(enum.StrEnum):
+    EQUAL = enum.auto()
+    AT_MOST = enum.auto()
+    FILLS = enum.auto()  # Equal, or else the first is 1.
+
+
 class Constraints:
     """What a type rule needs of its sizes. This base class refuses only what is provably false.
 
@@ -44,14 +51,14 @@ class Constraints:
         if a != b:
             if isinstance(a - b, int):
                 raise ShapeError(message.format(a, b))
-            self.undecided("equal", a, b, message)
+            self.undecided(Relation.EQUAL, a, b, message)
         return b if isinstance(b, int) else a
 
     def at_most(self, a: Size, b: Size, message: str) -> None:
         if not is_nonnegative(b - a):
             if is_nonnegative(a - b - 1):
                 raise ShapeError(message.format(a, b))
-            self.undecided("at_most", a, b, message)
+            self.undecided(Relation.AT_MOST, a, b, message)
 
     def fills(self, part: Size, whole: Size) -> None:
         """Require that `part` broadcasts to `whole`."""
@@ -60,7 +67,7 @@ class Constraints:
             if isinstance(part, int):
                 self.equal(part, whole, message)
             else:
-                self.undecided("fills", part, whole, message)
+                self.undecided(Relation.FILLS, part, whole, message)
 
     def broadcast(self, shapes: Sequence[Shape]) -> Shape:
         distinct = set(shapes) - {()}
@@ -74,7 +81,7 @@ class Constraints:
                 self.fills(size, result[-1])
         return tuple(result)
 
-    def undecided(self, relation: str, a: Size, b: Size, message: str) -> None:
+    def undecided(self, relation: Relation, a: Size, b: Size, message: str) -> None:
         """Called for a constraint that only the run-time sizes can settle."""
 
 

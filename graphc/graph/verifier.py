@@ -13,7 +13,7 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import GraphcError
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import MAX_NESTING, Block, Literal, Op, Primitive, Value
 from graphc.graph.sizes import Call, Expr, Symbol, as_symbol, atoms_of, terms_of
 from graphc.graph.types import MAX_RANK, Constraints, TensorType, symbols_in
@@ -34,7 +34,7 @@ class _Composite(Protocol):
     def body(self, inputs: Sequence[TensorType], attrs: dict[str, Any]) -> Block: ...
 
 
-def verify(program: Program) -> None:
+def verify(program: Graph) -> None:
     """Raise a `VerificationError` unless values and sizes are defined before use and every op has its rule's types."""
     verifier = _Verifier()
     visible = verifier.block(program.block, 0)

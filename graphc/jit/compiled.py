@@ -7,10 +7,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from graphc.framework.program import Program
 from graphc.framework.scope import Scope
+from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
-from graphc.graph.graph import Program
 from graphc.graph.liveness import live_ops
 from graphc.graph.nodes import Op, Value
 from graphc.graph.types import TensorType
@@ -67,10 +68,10 @@ class CompiledFunction:
     @functools.cached_property
     def _stateless(self) -> Program:
         program = self.program.clone()
-        program.updates, program.variables, program.before_run = {}, {}, {}
+        program.updates, program.variables, program.supplied = {}, {}, {}
         for op in program.block.ops:
             if op.kind is prim.state:
-                op.kind = prim.data
+                edit.turn_into_feed(op.results[0])
         return program
 
     @functools.cached_property
@@ -121,7 +122,6 @@ class _Pullback:
         inputs = [*forward.inputs, *(feed for feed, _ in feeds)]
         if residuals:
             inputs += _feed_instead(program, [frame.read(x) for x in residuals])
-            program = program.clone()  # Its index of names and values does not expect ops to move.
         self.function = CompiledFunction(program, inputs, outputs)
 
     def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor | None]:
@@ -152,8 +152,6 @@ def _feed_instead(program: Program, values: Collection[Value]) -> list[Tensor]:
             feeds.append(feed)
             stand_ins[value] = stand_in.graph_value
             inserted.setdefault(value.producer, []).extend(block.ops[start:])
-    for op in original:
-        op.inputs = [stand_ins.get(value, value) for value in op.inputs]
-    # Right after the Value's own op, all the sizes in its type are defined.
-    block.ops = [placed for op in original for placed in (op, *inserted.get(op, ()))]
+    edit.replace_operands(original, stand_ins)
+    edit.insert_after(block, inserted)  # Right after the Value's own op, all the sizes in its type are defined.
     return feeds

@@ -12,11 +12,12 @@ from graphc.files import pairs
 from graphc.files.disk import PathLike
 from graphc.files.objects import check_options
 from graphc.files.trees import Stored, map_leaves
+from graphc.framework.program import Program
 from graphc.framework.variables import Parameter, Persistent
+from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.errors import DTypeError, ShapeError, UnsupportedError, located
-from graphc.graph.graph import Program
-from graphc.graph.nodes import Block, Op
+from graphc.graph.nodes import Op
 from graphc.jit.static_function import to_static
 from graphc.jit.trace import trace_for_export
 from graphc.nn.layer.layers import Layer
@@ -29,7 +30,7 @@ from graphc.tracing.replay import replay
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
-from graphc.utils.nests import Slot, fill
+from graphc.utils.structures import Slot, fill
 
 __all__ = ["TranslatedLayer", "load", "save"]
 
@@ -156,8 +157,7 @@ class TranslatedLayer(Layer):
         def source(op: Op) -> Tensor:
             return feeds[op.attrs["name"]] if op.kind is prim.data else snapshot(self._variable(op.attrs["name"]))
 
-        whole = Block()
-        whole.ops, whole.results = program.block.ops, [*program.block.results, *program.updates.values()]
+        whole = edit.excerpt(program.block.ops, [*program.block.results, *program.updates.values()])
         results = replay(whole, [], source=source)
         for name, value in zip(program.updates, results[len(program.block.results) :], strict=True):
             rebind(self._variable(name), value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from graphc.utils.nests import parts_of
+from graphc.utils.structures import parts_of
 
 
 class _Identity:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from graphc.framework.program import Program
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located, warn_at_user
-from graphc.graph.graph import Program
 from graphc.jit.keys import as_key
 from graphc.jit.trace import Trace, as_spec
 from graphc.nn.layer.layers import Layer
@@ -20,7 +20,7 @@ from graphc.tracing import core
 from graphc.tracing.bind import in_dynamic_mode
 from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Tensor
-from graphc.utils.nests import Slot, extract, fill, parts_of
+from graphc.utils.structures import Slot, extract, fill, parts_of
 
 MAX_TRACES = 64  # For each function, so that an argument that changes in every call cannot fill the memory.
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from graphc.framework.program import Program
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, located
-from graphc.graph.graph import Program
 from graphc.jit.compiled import CompiledFunction
 from graphc.jit.surroundings import Surroundings
 from graphc.nn.layer.layers import Layer, call_observer
@@ -20,7 +20,7 @@ from graphc.tracing import core
 from graphc.tracing.bind import apply, rebind, recording
 from graphc.tracing.mode import using
 from graphc.tracing.tensor import Tensor
-from graphc.utils.nests import Slot, extract, fill
+from graphc.utils.structures import Slot, extract, fill
 
 
 class Trace:
@@ -68,7 +68,7 @@ class Trace:
         return fill(self.structure, results)
 
     def _variable(self, name: str) -> Tensor:
-        supply = self.program.before_run.get(name)
+        supply = self.program.supplied.get(name)
         if supply is None:
             return self.surroundings.current(name)
         return core.constant(np.asarray(supply(), self.program.variables[name].dtype.numpy))
@@ -95,7 +95,7 @@ def as_spec(item: InputSpec | Tensor | np.ndarray[Any, Any]) -> InputSpec:
 def trace_for_export(
     layer_or_function: Callable[..., Any], input_spec: Sequence[Any] | None
 ) -> tuple[Program, list[Tensor], list[Tensor], Any]:
-    """The Program, its feeds, its outputs, and the structure that `nests.fill` puts the outputs into.
+    """The Program, its feeds, its outputs, and the structure that `structures.fill` puts the outputs into.
 
     Without `input_spec`, the inputs are those that `to_static` was given, or else those of the latest call.
     """

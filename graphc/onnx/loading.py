@@ -11,10 +11,11 @@ from onnx import GraphProto, ModelProto, ValueInfoProto, load_model_from_string
 
 from graphc.files import disk
 from graphc.files.disk import FileFormatError, PathLike
+from graphc.framework.program import Program
 from graphc.framework.scope import global_scope
+from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.errors import DTypeError, UnsupportedError, located, user_location
-from graphc.graph.graph import Program
 from graphc.graph.liveness import live_ops
 from graphc.graph.sizes import Size
 from graphc.graph.types import TensorType
@@ -72,7 +73,7 @@ def _convert(model: ModelProto, folder: str | None) -> list[Any]:
         fetches = [apply(prim.identity, namespace.output(info.name)) for info in graph.output]
     # Shape arithmetic has become sizes, and its ops would only clutter the dumps.
     live = set(live_ops(program.block, [fetch.graph_value for fetch in fetches]))
-    program.block.ops = [op for op in program.block.ops if op in live or op.kind in (prim.data, prim.state)]
+    edit.keep_only(program.block, live.union(op for op in program.block.ops if op.kind in (prim.data, prim.state)))
     _name_values(program, graph, namespace, fetches)
     weights.store(program)
     return [program, list(feeds), fetches]

@@ -6,8 +6,9 @@ import itertools
 
 from onnx import TensorProto
 
+from graphc.framework.program import Program
 from graphc.framework.scope import Scope
-from graphc.graph.graph import Program
+from graphc.framework.variables import declared_variable
 from graphc.graph.types import TensorType
 from graphc.onnx.tensors import dtype_of, read_array
 from graphc.tracing.random_bits import RNG_STATE
@@ -34,8 +35,8 @@ class Weights:
             names = itertools.chain([stored.name], (f"{stored.name}_{k}" for k in itertools.count(1)))
             name = next(name for name in names if name not in self._taken)
             self._taken.add(name)
-            parameter = Program.make_variable(name, TensorType(dtype, tuple(stored.dims)), True)
-            parameter.trainable = True
+            parameter = declared_variable(name, TensorType(dtype, tuple(stored.dims)), True)
+            parameter.stop_gradient = False
             self._parameters[id(stored)] = stored, parameter
         return self._parameters[id(stored)][1]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.framework.state import create_variable
+from graphc.framework.variables import create_variable
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.types import TensorType
 from graphc.tracing import core

@@ -8,11 +8,11 @@ from typing import Any
 
 from graphc.framework.backward import frame_of
 from graphc.framework.defaults import defaults
+from graphc.framework.program import Program, program_of
 from graphc.framework.variables import Persistent
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ShapeError, located
-from graphc.graph.graph import Program
 from graphc.graph.nodes import Op
 from graphc.optimizer.optimizer import Optimizer, Pairs, is_eager, recording_updates
 from graphc.passes.program import data_parallel
@@ -68,7 +68,7 @@ class DistributedOptimizer:
         frame = frame_of(pairs[0][1])
         with recording_updates(frame, startup):
             if mode.static:
-                program = frame.program
+                program = program_of(frame.program)
                 variables = [variable for variable in program.list_vars() if isinstance(variable, Persistent)]
                 self._equalise(variables, defaults.startup)
                 data_parallel.separate_random_streams(program, self._job.rank)

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 from graphc.framework.backward import append_backward, frame_of
 from graphc.framework.defaults import defaults, statically
-from graphc.framework.state import create_variable
+from graphc.framework.program import Program, program_of
+from graphc.framework.variables import create_variable
 from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
-from graphc.graph.graph import Program
 from graphc.graph.nodes import Op
 from graphc.graph.types import TensorType
 from graphc.nn.clip import ClipGradBase
@@ -212,13 +212,13 @@ class Optimizer:
         frame = frame_of(pairs[0][1])
         start = len(frame.block.ops)
         with recording_updates(frame, startup):
-            self._update_all(pairs, self._rate_variable(frame.program))
+            self._update_all(pairs, self._rate_variable(program_of(frame.program)))
         return frame.block.ops[start:]
 
     def _rate_variable(self, program: Program) -> Tensor:
         """The rate as state that Python supplies before each run, so that changing it compiles nothing."""
         self._rate_name = self._rate_name or unique_name.generate("learning_rate")
-        program.before_run[self._rate_name] = self.get_lr
+        program.supplied[self._rate_name] = self.get_lr
         type = TensorType(DType.float64, ())
         return create_variable(Tensor, self._rate_name, type, lambda: core.full((), self.get_lr(), DType.float64))
 
@@ -301,7 +301,7 @@ def recording_updates(frame: Frame, startup: Program | None) -> Iterator[None]:
     """Put updates into the frame's Program, and new variables into its startup Program."""
     is_traced = mode.interpreter is not None and not mode.static  # Under `to_static`, variables are eager tensors.
     if startup is None and frame.program is not defaults.main:
-        startup = frame.program.startup
+        startup = program_of(frame.program).startup
     with (
         using(interpreter=frame, grad_enabled=False, training_only=True),
         nullcontext() if is_traced else statically(),

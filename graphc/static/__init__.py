@@ -4,8 +4,8 @@
 
 from graphc.framework.backward import append_backward, gradients
 from graphc.framework.defaults import default_main_program, default_startup_program, program_guard
+from graphc.framework.program import Program
 from graphc.framework.scope import Scope, global_scope, scope_guard
-from graphc.graph.graph import Program
 from graphc.static import helpers, input_spec, io, nn
 from graphc.static.executor import Executor
 from graphc.static.helpers import *

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import logging
 import operator
+import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphc.framework.defaults import defaults
+from graphc.framework.program import Program
 from graphc.framework.scope import Scope, current
 from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
-from graphc.graph.graph import Program
 from graphc.graph.liveness import live_ops
 from graphc.graph.nodes import Value
+from graphc.graph.sizes import Atom
 from graphc.runtime.execution.feeds import conform_feeds
+from graphc.runtime.execution.store import VariableStore
 from graphc.tracing.interpreter import describe
 from graphc.tracing.places import CPUPlace, require_cpu
+from graphc.tracing.recorder import Frame
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
@@ -59,7 +64,7 @@ class Executor:
         store = scope or current.scope
         try:  # A run like an earlier one is a lookup and one native call.
             items = fetch_list if type(fetch_list) in _SEQUENCES else (fetch_list,)  # Iterating a Tensor records ops.
-            runner = program.compiled[tuple(map(_value_of, items))]  # type: ignore[union-attr]
+            runner = program.runners[tuple(map(_value_of, items))]  # type: ignore[union-attr]
             arrays = runner.take(feed)
             usual = return_numpy and not use_prune and runner.declared.issuperset(feed or ())
         except (AttributeError, KeyError, TypeError):
@@ -130,17 +135,36 @@ def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False
         raise located(DTypeError, f"program must be a Program, not {type(program).__name__}")
     items = flattened(fetch_list)
     fetches = [resolve_fetch(program, part) for item in items for part in getattr(item, "components", [item])]
-    compiled, key = program.compiled, (use_prune, *fetches)
+    compiled, key = program.runners, (use_prune, *fetches)
     if key not in compiled:
         logging.getLogger("graphc").info("compiling %s", _reason_to_compile(program, fetches))
         _LAST_COMPILED[program] = (program.version, len(program.block.ops))
         updates = _updates_behind(program, fetches) if use_prune else program.updates
-        compiled[key] = Runner(program, fetches, updates, Options.from_environment(program.passes))
+        eager = {name: variable for name, variable in program.variables.items() if variable.is_eager}
+        options = Options.from_environment(program.passes)
+        compiled[key] = Runner(program, fetches, updates, options, eager, _DebuggingTools())
     fetch_list = [fetch_list] if isinstance(fetch_list, Tensor) else fetch_list
     is_flat = isinstance(fetch_list, list | tuple) and all(type(item) is not list for item in fetch_list)
     if is_flat and not use_prune and len(fetches) == len(fetch_list) and all(_is_symbolic(item) for item in fetch_list):
         compiled[tuple(map(_value_of, items))] = compiled[key]
-    return compiled[key]  # type: ignore[no-any-return]
+    return compiled[key]
+
+
+class _DebuggingTools:
+    """Loads a tool only once it is switched on."""
+
+    def before_compiling(self, runner: Runner, sample: Mapping[Atom, int] | None) -> None:
+        if folder := os.environ.get("GRAPHC_DUMP"):
+            from graphc.debug.compilation import Compilation
+
+            Compilation(runner, sample).dump(folder)
+
+    def before_running(self, runner: Runner, arrays: Sequence[Array], store: VariableStore) -> None:
+        if runner.finds_nans and runner.source.reads.keys() <= store.arrays.keys():
+            from graphc.debug.nans import search
+
+            runner.sample_for(arrays)  # Sizes that do not fit are reported as in any other run.
+            search(runner.source, arrays, store.read(runner.source.reads))
 
 
 def _reason_to_compile(program: Program, fetches: list[Value]) -> str:
@@ -169,8 +193,6 @@ def resolve_fetch(program: Program, item: object) -> Value:
     value = program.find(name) if name is not None else item.value_in(program)  # type: ignore[union-attr]
     variable = program.variables.get(name or "")
     if value is None and variable is not None:
-        from graphc.tracing.recorder import Frame
-
         return Frame(program, program.block).read(variable)
     if value is None:
         what = repr(name) if name is not None else f"{item.name!r}, {describe(item.value)},"  # type: ignore[union-attr]

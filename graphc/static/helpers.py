@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from graphc.framework.parameter import create_parameter
+from graphc.framework.program import Program
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
-from graphc.graph.graph import Program
 from graphc.tracing.places import CPUPlace
 
 __all__ = ["CompiledProgram", "cpu_places", "create_parameter", "name_scope"]

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphc.framework.program import Program
+from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, located
-from graphc.graph.graph import Program
 from graphc.graph.liveness import live_ops
-from graphc.graph.nodes import Literal, Op, Value
+from graphc.graph.nodes import Literal, Op
 from graphc.tracing.bind import recording
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
@@ -34,10 +35,10 @@ def for_inference(
     if not any(op.kind is prim.state and op.attrs["name"] == RNG_STATE for op in live):
         copy.updates.pop(RNG_STATE, None)
     live = {*listed, *live_ops(copy.block, [*copy.block.results, *copy.updates.values()])}
-    copy.block.ops = [op for op in copy.block.ops if op in live]
+    edit.keep_only(copy.block, live)
     used = [op.attrs["name"] for op in copy.block.ops if op.kind is prim.state]
     copy.variables = {name: copy.variables[name] for name in [*used, *copy.updates]}
-    copy.before_run = {name: supply for name, supply in copy.before_run.items() if name in copy.variables}
+    copy.supplied = {name: supply for name, supply in copy.supplied.items() if name in copy.variables}
     names = [op.attrs["name"] for op in [*listed, *copy.block.ops] if op.kind is prim.data]
     return copy, list(dict.fromkeys(names))
 
@@ -47,16 +48,7 @@ def _as_feed(program: Program, tensor: Tensor) -> Op:
     value = tensor.value_in(program)
     if value is None or value.producer is None:
         raise located(ArgumentError, f"the feed {tensor.name!r} is not a value of the Program")
-    producer, ops = value.producer, program.block.ops
-    if producer.kind is prim.data:
-        return producer
-    stand_in = Value(value.type, program.block)
-    stand_in.producer, stand_in.index = producer, value.index
-    producer.results = [stand_in if result is value else result for result in producer.results]
-    feed = Op(prim.data, [], {"name": value.name, "type": value.type}, [], producer.location)
-    feed.results, value.producer, value.index = [value], feed, 0
-    ops.insert(ops.index(producer) + 1, feed)
-    return feed
+    return edit.turn_into_feed(value)
 
 
 def _drop_unused_keys(program: Program) -> None:
@@ -64,4 +56,4 @@ def _drop_unused_keys(program: Program) -> None:
     unused = Literal(np.zeros((), np.uint64))
     for op in program.block.ops:
         if op.attrs.get("training") is False:
-            op.inputs = [unused if value.type == unused.type else value for value in op.inputs]
+            edit.replace_operands([op], {value: unused for value in op.inputs if value.type == unused.type})

@@ -11,19 +11,11 @@ from graphc.files.disk import PathLike
 from graphc.files.objects import check_options, check_protocol
 from graphc.files.trees import Stored
 from graphc.framework.defaults import defaults
-from graphc.framework.program_state import (
-    is_extra,
-    kept_variables,
-    listed_names,
-    read_state,
-    require_program,
-    set_state_dict,
-    write_state,
-)
+from graphc.framework.program import Program, require_program
+from graphc.framework.program_state import is_extra, kept_variables, listed_names, read_state, write_state
 from graphc.framework.scope import global_scope
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, DTypeError, located, warn_at_user
-from graphc.graph.graph import Program
 from graphc.static.inference import for_inference
 from graphc.tracing import world
 from graphc.tracing.random_bits import RNG_STATE
@@ -72,7 +64,7 @@ def load_program_state(model_path: PathLike, var_list: Sequence[Tensor] | None =
 
 def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
     """Set those of the Program's variables that `state_dict` names, in the global Scope."""
-    set_state_dict(require_program(program), state_dict)
+    require_program(program).set_state_dict(state_dict)
 
 
 def save_inference_model(

@@ -19,7 +19,7 @@ from graphc.tracing import control_flow, core
 from graphc.tracing.bind import in_dynamic_mode, snapshot
 from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Tensor
-from graphc.utils import nests, unique_name
+from graphc.utils import structures, unique_name
 
 __all__ = ["case", "cond", "fc", "switch_case", "while_loop"]
 
@@ -42,10 +42,10 @@ def _as_tensor(leaf: Any, dtype: DType | None = None) -> Tensor:
 
 def _matching(first: Any, second: Any, message: str) -> list[Any]:
     """The data of `second`, which must have the structure of `first`, in the order of `first`."""
-    outlines = [nests.outline(nest, _DATA) for nest in (first, second)]
+    outlines = [structures.outline(structure, _DATA) for structure in (first, second)]
     if outlines[0] != outlines[1]:
         raise located(ShapeError, message.format(*outlines))
-    return nests.leaves_like(first, second, _DATA)
+    return structures.leaves_like(first, second, _DATA)
 
 
 def _require_callable(**functions: object) -> None:
@@ -60,10 +60,10 @@ def _predicate(pred: object) -> Tensor:
     return control_flow.as_predicate(_as_tensor(pred))
 
 
-def _rebuilt(nest: Any, tensors: Sequence[Tensor], name: str | None = None) -> Any:
+def _rebuilt(structure: Any, tensors: Sequence[Tensor], name: str | None = None) -> Any:
     for tensor in tensors if name is not None else ():
         tensor.name = str(name)
-    return nests.fill(nests.extract(nest, _DATA)[1], tensors)
+    return structures.fill(structures.extract(structure, _DATA)[1], tensors)
 
 
 def cond(
@@ -118,7 +118,7 @@ def while_loop(
 
     def advance(variables: list[Any]) -> list[Any]:
         returned = body(*variables)
-        is_bare = nests.outline([returned], _DATA) == nests.outline(variables, _DATA)
+        is_bare = structures.outline([returned], _DATA) == structures.outline(variables, _DATA)
         return [returned] if is_bare or not isinstance(returned, list | tuple) else list(returned)
 
     start = list(loop_vars)
@@ -137,12 +137,12 @@ def while_loop(
     def test(carries: list[Tensor]) -> Tensor:
         return _predicate(cond(*_rebuilt(start, carries)))
 
-    initial = [_as_tensor(leaf) for leaf in nests.extract(start, _DATA)[0]]
+    initial = [_as_tensor(leaf) for leaf in structures.extract(start, _DATA)[0]]
     return _rebuilt(start, control_flow.while_loop(test, step, initial), name)
 
 
 def _first_true(pairs: Sequence[tuple[Tensor, Branch]], default: Branch, name: str | None = None) -> Any:
-    """A balanced tree of branches, so that many cases do not nest deeply."""
+    """A balanced tree of branches, so that many cases do not structure deeply."""
     if len(pairs) <= 1:
         return cond(*pairs[0], default, name) if pairs else default()
     front, back = pairs[: len(pairs) // 2], pairs[len(pairs) // 2 :]

@@ -1,4 +1,4 @@
-"""Building Programs: the defaults, the guard that changes them, and placeholders."""
+"""Placeholders."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.graph.graph import Program
 from graphc.graph.sizes import Size
 from graphc.graph.types import TensorType
 from graphc.ops.api import as_int
@@ -39,24 +38,3 @@ def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None,
         placeholder = apply(prim.data, name=name, type=TensorType(element, tuple(sizes)))
     program.set_name(placeholder.graph_value, name, exact=True)
     return placeholder
-
-
-def has_var(self: Program, name: str) -> bool:
-    """Whether the Program has a variable or a value of this name."""
-    return name in self.variables or self.find(name) is not None
-
-
-def var(self: Program, name: str) -> Tensor:
-    """The parameter, buffer, feed or value of this name."""
-    if name in self.variables:
-        variable: Tensor = self.variables[name]
-        return variable
-    value = self.find(name)
-    if value is None:
-        raise located(ArgumentError, f"the Program has nothing named {name!r}")
-    return Tensor(value)
-
-
-# The IR is below Tensors, so these are attached here.
-for _method in (has_var, var):
-    setattr(Program, _method.__name__, _method)

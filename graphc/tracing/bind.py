@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from graphc.graph.errors import ShapeError, located
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import Block, OpKind, Value
 from graphc.tracing.eager import NUMPY
 from graphc.tracing.interpreter import Interpreter
@@ -37,7 +37,7 @@ def eagerly() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def recording(program: Program, block: Block | None = None, parent: Frame | None = None) -> Iterator[Frame]:
+def recording(program: Graph, block: Block | None = None, parent: Frame | None = None) -> Iterator[Frame]:
     """Record ops into a graph, or one of its Blocks, inside a `with` block, whatever the mode."""
     frame = Frame(program, block or program.block, parent)
     with using(interpreter=frame):

@@ -10,7 +10,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import CompilerError
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import Block, OpKind
 from graphc.graph.types import Constraints, TensorType
 from graphc.tracing.bind import current_interpreter, read, recording
@@ -83,7 +83,7 @@ class _Attributes:
 
 @functools.lru_cache(maxsize=512)
 def _trace(kind: Composite[..., Any], inputs: tuple[TensorType, ...], attrs: _Attributes) -> Block:
-    scratch = Program()
+    scratch = Graph()
     scratch.symbol_prefix = f"t{next(_SCRATCH_PROGRAMS)}_"
     block = scratch.block
     with recording(scratch), using(grad_enabled=True, location=CALLER, training_only=False):

@@ -62,7 +62,7 @@ def cond(
 ) -> Tensors:
     frame, predicate = current_frame(), as_predicate(predicate)
     if frame is None:
-        return list(if_true() if predicate else if_false())
+        return list(if_true() if predicate.array else if_false())
     branches = [trace(frame, lambda _: if_true(), ()), trace(frame, lambda _: if_false(), ())]
     assigned, captured = close(branches, 0)
     blocks = [branch.block for branch in branches]
@@ -107,7 +107,7 @@ def while_loop(
 ) -> Tensors:
     frame = current_frame()
     if frame is None:
-        while as_predicate(test(init)):
+        while as_predicate(test(init)).array:
             init = list(step(init))
         return init
     types = [x.type for x in init]

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, GraphcError, ShapeError, located, user_location
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import MAX_NESTING, Block, Literal, Op, OpKind, Value
 from graphc.graph.sizes import Expr
 from graphc.tracing.interpreter import Interpreter, at_users_line, describe, infer_types
@@ -23,7 +23,7 @@ class Frame(Interpreter):
     Tensors, so that the op which owns the Block can carry them out.
     """
 
-    def __init__(self, program: Program, block: Block, parent: Frame | None = None) -> None:
+    def __init__(self, program: Graph, block: Block, parent: Frame | None = None) -> None:
         self.program, self.block, self.parent = program, block, parent
         self.depth: int = parent.depth + 1 if parent else 0
         self.wrap_size: Callable[[Expr], Any] = parent.wrap_size if parent else UnknownSize

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphc.graph import primitives as prim
+from graphc.graph.accuracy import AccuracyLimits
 from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import CHECK_ERRORS, located
 from graphc.graph.nodes import OpKind
@@ -17,8 +18,7 @@ from graphc.tracing.mode import mode
 # `REFERENCE[primitive](*arrays, **attrs)`
 REFERENCE: dict[OpKind, Callable[..., Any]] = {}
 
-LONGEST_FLOAT32_CHAIN = 1 << 17  # So many equal terms, added in turn, can be 0.2% off.
-_LONGEST_PLAIN_SUM = 1024
+_ACCURACY = AccuracyLimits()
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -105,7 +105,7 @@ def _clamped(x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
 
 
 def _scatter(x: Array, updates: Array, *indices: Array, mode: str) -> Array:
-    is_long = mode == "add" and x.dtype == np.float32 and np.broadcast(*indices).size > LONGEST_FLOAT32_CHAIN
+    is_long = mode == "add" and x.dtype == np.float32 and np.broadcast(*indices).size > _ACCURACY.longest_chain
     result = np.array(x, np.float64 if is_long else x.dtype)
     if mode == "set":
         result[_clamped(x, indices)] = np.array(updates, order="C")
@@ -118,7 +118,7 @@ def _reduce(x: Array, *, mode: str, axes: tuple[int, ...]) -> Any:
     # NumPy sums pairwise along the last axis only, so the others need a wider accumulator, or to become the last.
     wide = np.result_type(x.dtype, np.float64) if mode == "add" and x.dtype.kind in "fc" else x.dtype
     count = math.prod(x.shape[axis] for axis in axes)
-    if mode == "add" and x.dtype.kind in "fc" and wide == x.dtype and count > _LONGEST_PLAIN_SUM:
+    if mode == "add" and x.dtype.kind in "fc" and wide == x.dtype and count > _ACCURACY.longest_sum:
         rows = np.moveaxis(x, axes, range(-len(axes), 0))
         return np.ascontiguousarray(rows).reshape(*rows.shape[: -len(axes)], count).sum(-1)
     return _COMBINE[mode].reduce(x, axes, wide, initial=neutral(mode, as_dtype(x.dtype)))
@@ -131,7 +131,7 @@ def _cumulate(x: Array, *, mode: str, axis: int) -> Any:
 def _contract(x: Array, y: Array, *, batch: int, depth: int) -> Any:
     outer, rows, columns = x.shape[:batch], x.shape[batch : x.ndim - depth], y.shape[batch + depth :]
     m, k, n = map(math.prod, (rows, y.shape[batch : batch + depth], columns))
-    if k > LONGEST_FLOAT32_CHAIN and x.dtype == np.float32:
+    if k > _ACCURACY.longest_chain and x.dtype == np.float32:
         x, y = x.astype(np.float64), y.astype(np.float64)
     if k == 1:  # BLAS would add each product to 0.0, which loses the sign of a zero.
         return (x.reshape(*outer, m, 1) * y.reshape(*outer, 1, n)).reshape(outer + rows + columns)

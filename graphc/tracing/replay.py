@@ -10,8 +10,8 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import Location, ShapeError, located
-from graphc.graph.graph import Program
-from graphc.graph.liveness import live_ops
+from graphc.graph.graph import Graph
+from graphc.graph.liveness import live_part
 from graphc.graph.nodes import Block, Literal, Op, Value
 from graphc.graph.sizes import Atom, Shape, Size, as_symbol, substitute
 from graphc.graph.types import TensorType, map_sizes
@@ -57,13 +57,11 @@ def replay(
 
 
 def interpret(
-    program: Program, feed: Mapping[str, Array], fetches: Sequence[Value], state: dict[str, Array] | None = None
+    program: Graph, feed: Mapping[str, Array], fetches: Sequence[Value], state: dict[str, Array] | None = None
 ) -> list[Array]:
     """Run a Program in NumPy. Its updates are written to `state`."""
     state = {} if state is None else state
-    pruned = Block()
-    pruned.results = [*fetches, *program.updates.values()]
-    pruned.ops = live_ops(program.block, pruned.results)
+    pruned = live_part(program.block, [*fetches, *program.updates.values()])
 
     def source(op: Op) -> Tensor:
         array = (feed if op.kind is prim.data else state)[op.attrs["name"]]
@@ -114,7 +112,7 @@ def _read_size(op: Op, inputs: list[Tensor], sizes: Sizes) -> list[Tensor]:
 
 
 def _cond(op: Op, inputs: list[Tensor], sizes: Sizes) -> list[Tensor]:
-    results = replay(op.blocks[0 if inputs[0] else 1], inputs[1:], sizes)
+    results = replay(op.blocks[0 if inputs[0].array else 1], inputs[1:], sizes)
     _learn_sizes(sizes, op.attrs["types"], results, op.attrs.get("defines", ()))
     return results
 
@@ -124,7 +122,7 @@ def _while(op: Op, inputs: list[Tensor], sizes: Sizes) -> list[Tensor]:
     carries, captures = inputs[: len(op.results)], inputs[len(op.results) :]
     while True:
         _learn_sizes(sizes, [param.type for param in body.params], carries, op.attrs.get("defines", ()))
-        if not replay(test, carries + captures, sizes)[0]:
+        if not replay(test, carries + captures, sizes)[0].array:
             return carries
         carries = replay(body, carries + captures, sizes)
 

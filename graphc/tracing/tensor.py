@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import DTypeError, located
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import Block, Literal, Value
 from graphc.graph.sizes import Expr, Shape, Size
 from graphc.graph.types import TensorType
@@ -89,7 +89,7 @@ class Tensor:
         assert isinstance(self.value, Value)
         return self.value
 
-    def value_in(self, graph: Program) -> Value | None:
+    def value_in(self, graph: Graph) -> Value | None:
         """The top-level Value of `graph` that the tensor stands for, there or in the graph that it was copied from."""
         return graph.find(self.value) if isinstance(self.value, Value) else None
 
@@ -136,7 +136,7 @@ class Tensor:
         if self.state_name is not None:
             return self.state_name
         value = self.value
-        if isinstance(value, Value) and value.block is not None and isinstance(value.block.owner, Program):
+        if isinstance(value, Value) and value.block is not None and value.block.owner is not None:
             value.block.owner.name_values()
         return (value.name if isinstance(value, Value) else None) or self._name or f"generated_tensor_{value.identity}"
 
@@ -147,7 +147,7 @@ class Tensor:
             self.state_name = name
         elif isinstance(value, EagerValue) or value.block is None:
             self._name = name
-        elif isinstance(value.block.owner, Program):
+        elif value.block.owner is not None:
             value.block.owner.set_name(value, name)
         else:
             value.name = name

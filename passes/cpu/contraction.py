@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 from graphc.graph import primitives as prim
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import Op
 from graphc.graph.sizes import product
+from graphc.passes.cpu.target import as_cpu
+from graphc.passes.cpu.tuning import CpuTuning
 from graphc.passes.plan.indexing import estimate
 from graphc.passes.rewrite import rewrite
+from graphc.passes.target import Target
 from graphc.tracing import core
 from graphc.tracing.control_flow import Tensors
 from graphc.tracing.tensor import Tensor
 
-_FEW_RESULTS = 8192  # Below this, a product has too few tiles to keep the threads busy.
-_SHORTEST_SPLIT = 128
 
-
-def shape_contractions(program: Program) -> Program:
+def shape_contractions(program: Graph, target: Target) -> Graph:
     def rule(op: Op, inputs: Tensors) -> Tensor | None:
         if op.kind is not prim.contract:
             return None
-        result = _reshaped(*inputs, **op.attrs, fixed=_is_fixed(op, program))
+        result = _reshaped(*inputs, **op.attrs, fixed=_is_fixed(op, program), tuning=as_cpu(target).tuning)
         return None if result is None else core.reshape(result, op.results[0].type.shape)
 
     return rewrite(program, rule)
 
 
-def _is_fixed(op: Op, program: Program) -> bool:
+def _is_fixed(op: Op, program: Graph) -> bool:
     """Whether the right operand is a view of something that outlives the op, so that packing it is paid for once."""
     value = op.inputs[1]
     while value.producer is not None and value.producer.kind in (prim.transpose, prim.reshape):
@@ -37,7 +37,7 @@ def _is_fixed(op: Op, program: Program) -> bool:
     return source.kind is prim.pooled or (source.kind is prim.state and source.attrs["name"] not in program.updates)
 
 
-def _reshaped(x: Tensor, y: Tensor, *, batch: int, depth: int, fixed: bool) -> Tensor | None:
+def _reshaped(x: Tensor, y: Tensor, *, batch: int, depth: int, fixed: bool, tuning: CpuTuning) -> Tensor | None:
     outer, rows, summed = x.sizes[:batch], x.sizes[batch : x.ndim - depth], x.sizes[x.ndim - depth :]
     columns = y.sizes[batch + depth :]
     m, k, n = (estimate(product(sizes)) for sizes in (rows, summed, columns))
@@ -47,14 +47,14 @@ def _reshaped(x: Tensor, y: Tensor, *, batch: int, depth: int, fixed: bool) -> T
         left = core.reshape(x, outer + rows + summed + (1,) * len(columns))
         right = core.reshape(y, outer + (1,) * len(rows) + summed + columns)
         return core.reduce(left * right, "add", range(x.ndim - depth, x.ndim))
-    if estimate(product(outer)) * m * n > _FEW_RESULTS or k < 16 * _SHORTEST_SPLIT:
+    if estimate(product(outer)) * m * n > tuning.few_results or k < 16 * tuning.shortest_split:
         return None
     if depth == 1 and isinstance(summed[0], int):
         pieces = next((count for count in (16, 10, 8, 5, 4, 2) if summed[0] % count == 0), 1)
         summed = (pieces, summed[0] // pieces)
         x, y = core.reshape(x, outer + rows + summed), core.reshape(y, outer + summed + columns)
     rest = estimate(product(summed[1:]))
-    if summed[0] == 1 or rest < _SHORTEST_SPLIT or 2 * m * n > rest * (m + n):
+    if summed[0] == 1 or rest < tuning.shortest_split or 2 * m * n > rest * (m + n):
         return None
     partial = core.contract(core.move_axes(x, [batch + len(rows)], [batch]), y, batch + 1, len(summed) - 1)
     return core.reduce(partial, "add", [batch])

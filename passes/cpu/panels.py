@@ -1,16 +1,19 @@
-"""Lowering a contraction to a Product: the left operand is read where it lies, the right one through panels."""
+"""Turning each Contraction into nests: the left operand is read where it lies, the right one through panels."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Shape, Size, atoms_of, ceil_div, product, stride_of, substitute
 from graphc.graph.types import TensorType
+from graphc.passes.cpu.target import as_cpu
+from graphc.passes.cpu.tuning import CACHE_LINE, PAGE, CpuTuning
 from graphc.passes.lowering import fields
 from graphc.passes.lowering.builder import Builder, point_of, provisional_axes
-from graphc.passes.lowering.fields import Field
+from graphc.passes.lowering.fields import Field, Point
 from graphc.passes.plan import scalars
 from graphc.passes.plan.indexing import (
     collapse_axes,
@@ -23,13 +26,78 @@ from graphc.passes.plan.indexing import (
     split_axes,
     unflatten,
 )
-from graphc.passes.plan.scalars import Buffer
-from graphc.passes.plan.steps import Access, Axis, Nest, Product, Store, axis
+from graphc.passes.plan.scalars import Buffer, Leaf, Role
+from graphc.passes.plan.steps import (
+    Access,
+    Axis,
+    Contraction,
+    Control,
+    Factor,
+    Form,
+    Matmul,
+    Nest,
+    Plan,
+    Step,
+    Store,
+    axis,
+    new_lineage,
+)
 from graphc.passes.target import Target
 
-DEPTH_BLOCK = 320  # Steps of K at a time: so much of a panel stays in L1 while the rows pass by.
-_PAGE = 4096
-_L2_PAGES = 128
+
+@dataclass(frozen=True)
+class TiledMatmul(Matmul):
+    """K is a number of segments, each a run of steps. The left operand may have any layout that is linear within a run.
+
+    The right one is read in panels a few vectors wide, and is linear in `step`, which counts through all runs.
+    """
+
+    panel: Axis
+    step: Axis
+    lane: Axis
+
+    @property
+    def segment(self) -> Axis:
+        return self.summed[0]
+
+    @property
+    def run(self) -> Axis:
+        return self.summed[1]
+
+    @property
+    def width(self) -> int:
+        """Of a panel: column = panel * width + lane."""
+        assert isinstance(self.lane.extent, int)
+        return self.lane.extent
+
+
+def tiled(nest: Nest) -> TiledMatmul:
+    assert isinstance(nest.matmul, TiledMatmul)
+    return nest.matmul
+
+
+def pack_panels(plan: Plan) -> None:
+    updated = {buffer for step in plan.steps for buffer in step.writes}
+    _pack_all(plan, plan.steps, lambda buffer: buffer.role in (Role.POOLED, Role.STATE) and buffer not in updated)
+
+
+def _pack_all(plan: Plan, steps: list[Step], is_invariant: Callable[[Buffer], bool]) -> None:
+    """`is_invariant` tells whether work on a Buffer alone will be hoisted out of these steps."""
+    builder = Builder(plan.target)
+    for step in steps:
+        if isinstance(step, Contraction):
+            _lower(builder, step, is_invariant)
+            continue
+        if isinstance(step, Control):
+            for body in step.bodies:
+                _pack_all(plan, body, _invariants_of(step))
+        builder.steps.append(step)
+    steps[:] = builder.steps
+
+
+def _invariants_of(step: Control) -> Callable[[Buffer], bool]:
+    written = set(step.writes)
+    return lambda buffer: step.form is Form.LOOP and buffer not in written
 
 
 def panel_width(target: Target, dtype: DType, columns: Size) -> int:
@@ -41,19 +109,29 @@ def panel_width(target: Target, dtype: DType, columns: Size) -> int:
     return lanes * min(slowness, key=lambda vectors: -(-columns // (vectors * lanes)) * vectors * slowness[vectors])
 
 
-def tile_rows(target: Target, of: Product) -> int:
+def tile_rows(target: Target, of: TiledMatmul) -> int:
     """Enough sums to cover the latency of two FMA units, leaving registers for a panel's row and one element."""
     vectors = of.width // target.lanes(of.dtype)
     return 8 if vectors == 1 else min(6, (target.vector_registers - vectors - 1) // vectors)
 
 
-def lower_contraction(builder: Builder, type: TensorType, x: Field, y: Field, batch: int, depth: int) -> Field:
-    outer, rows, summed = type.shape[:batch], x.shape[batch : x.type.rank - depth], x.shape[x.type.rank - depth :]
-    columns = y.shape[batch + depth :]
+def _as_field(factor: Factor, axes: tuple[Axis, ...]) -> Field:
+    def at(point: Point) -> scalars.Scalar:
+        return scalars.rebuild([factor.value], dict(zip(axes, point, strict=True)))[0]
+
+    return Field(TensorType(factor.value.dtype, tuple(a.extent for a in axes)), at, origins=factor.origins)
+
+
+def _lower(builder: Builder, step: Contraction, is_invariant: Callable[[Buffer], bool]) -> None:
+    dtype, tuning = step.result.dtype, as_cpu(builder.target).tuning
+    x = _as_field(step.left, step.batch + step.rows + step.summed)
+    y = _as_field(step.right, step.batch + step.summed + step.columns)
+    groups = (step.batch, step.rows, step.summed, step.columns)
+    outer, rows, summed, columns = (tuple(a.extent for a in group) for group in groups)
     axes = (axis(0, product(outer)), axis(1, product(rows)), axis(2, product(columns)))
     left = _left_operand(x, outer, rows, summed) or _left_operand(builder.realized(x), outer, rows, summed)
     assert left is not None
-    if _thrashes(left[0], left[2], x, estimate(axes[2].extent)):
+    if _thrashes(left[0], left[2], x, estimate(axes[2].extent), tuning):
         left = _left_operand(fields.stored(builder.dense(x), x.type), outer, rows, summed) or left
     access, segment, run, order = left
     mapping = {axis(0, product(outer), "b"): axes[0].size, axis(0, product(rows), "m"): axes[1].size}
@@ -63,36 +141,33 @@ def lower_contraction(builder: Builder, type: TensorType, x: Field, y: Field, ba
         k = substitute(order, {segment: at_segment, run: at_run})
         return y.at([*unflatten(entry, outer), *unflatten(k, summed), *unflatten(column, columns)])
 
-    width = panel_width(builder.target, type.dtype, axes[2].extent)
+    width = panel_width(builder.target, dtype, axes[2].extent)
     panel, steps = axis(0, ceil_div(axes[2].extent, width), "panel"), axis(0, segment.extent * run.extent, "depth")
     lane = axis(0, width, "lane")
     source = element(axes[0].size, segment.size, run.size, axes[2].size)
-    if _usable_in_place(builder, source, axes, segment, run, width):
+    if _usable_in_place(source, axes, segment, run, width, is_invariant, tuning):
         start = substitute(source.offset, {segment: 0, run: steps.size, axes[2]: panel.size * width + lane.size})
         right = Access(source.detail, start)
     else:
         layout = (axes[0], panel, steps, lane)
-        right = Access(builder.temporary(type.dtype, product(a.extent for a in layout)), flat_index(layout))
+        right = Access(builder.temporary(dtype, product(a.extent for a in layout)), flat_index(layout))
         shape = (axes[0].extent, segment.extent, run.extent, axes[2].extent)
         _pack(
             builder,
-            y._replace(type=TensorType(type.dtype, shape), at=lambda point: element(*point)),
+            y._replace(type=TensorType(dtype, shape), at=lambda point: element(*point)),
             right.buffer,
             width,
         )
-    result = builder.temporary(type.dtype, type.numel)
-    store = Store(result, flat_index(axes), scalars.node("product", type.dtype, offset=flat_index(axes)))
-    builder.steps.append(
-        Nest(axes, (store,), x.origins, Product(type.dtype, access, right, segment, run, panel, steps, lane))
-    )
-    return fields.stored(result, type)
+    store = Store(step.result, flat_index(axes), scalars.node(Leaf.MATMUL, dtype, offset=flat_index(axes)))
+    matmul = TiledMatmul(dtype, access, right, (segment, run), panel, steps, lane)
+    builder.steps.append(Nest(axes, (store,), x.origins, matmul, lineage=step.lineage))
 
 
 def _left_operand(x: Field, outer: Shape, rows: Shape, summed: Shape) -> tuple[Access, Axis, Axis, Size] | None:
     """How to read `x` in place, if one can: the access, the axes of K, and the position that they stand for."""
     entry, row, ks = axis(0, product(outer), "b"), axis(0, product(rows), "m"), provisional_axes(summed)
     value = x.at([*unflatten(entry.size, outer), *unflatten(row.size, rows), *point_of(ks)])
-    if value.op != "load" or value.args:
+    if value.op is not Leaf.LOAD or value.args:
         return None
     # The second store only carries the logical position along through the loop transformations.
     probe = Nest(tuple(ks), (Store(value.detail, 0, value), Store(value.detail, flat_index(ks), value)), frozenset())
@@ -115,24 +190,30 @@ def _left_operand(x: Field, outer: Shape, rows: Shape, summed: Shape) -> tuple[A
 
 def _places_in_page(step: int, dtype: DType) -> int:
     """Lines that lie at the same place in their pages compete for the same few cache sets."""
-    return _PAGE // max(math.gcd(step * dtype.itemsize, _PAGE), 64)
+    return PAGE // max(math.gcd(step * dtype.itemsize, PAGE), CACHE_LINE)
 
 
-def _thrashes(left: Access, run: Axis, x: Field, columns: int) -> bool:
+def _thrashes(left: Access, run: Axis, x: Field, columns: int, tuning: CpuTuning) -> bool:
     """Whether a transposed left operand would be evicted between panels, so often that copying it is cheaper."""
     step = stride_of(left.offset, run)
     if not isinstance(step, int) or step == 0 or estimate(x.type.numel) > estimate(left.buffer.count):
         return False
     places = _places_in_page(step, x.type.dtype)
-    return columns >= 64 * places and min(estimate(run.extent), DEPTH_BLOCK) >= places * _L2_PAGES // 2
+    return columns >= 64 * places and min(estimate(run.extent), tuning.depth_block) >= places * tuning.resident_pages
 
 
 def _usable_in_place(
-    builder: Builder, source: scalars.Scalar, axes: Sequence[Axis], segment: Axis, run: Axis, width: int
+    source: scalars.Scalar,
+    axes: Sequence[Axis],
+    segment: Axis,
+    run: Axis,
+    width: int,
+    is_invariant: Callable[[Buffer], bool],
+    tuning: CpuTuning,
 ) -> bool:
     """Whether the right operand already has whole panels, which will stay in the cache without being packed."""
     columns = axes[2].extent
-    if source.op != "load" or source.args or not isinstance(columns, int) or columns % width:
+    if source.op is not Leaf.LOAD or source.args or not isinstance(columns, int) or columns % width:
         return False
     offset, step = source.offset, stride_of(source.offset, run)
     if not all(is_linear(offset, a) for a in (segment, run, axes[2])) or stride_of(offset, axes[2]) != 1:
@@ -141,10 +222,10 @@ def _usable_in_place(
         return False
     if columns == width == step:
         return True
-    if builder.is_invariant(source.detail):
+    if is_invariant(source.detail):
         return False
     places = _places_in_page(step, source.dtype)
-    resident = min(estimate(segment.extent * run.extent), DEPTH_BLOCK) <= places * _L2_PAGES // 2
+    resident = min(estimate(segment.extent * run.extent), tuning.depth_block) <= places * tuning.resident_pages
     return estimate(axes[1].extent) <= 24 or (resident and estimate(axes[1].extent) <= 512)
 
 
@@ -157,6 +238,5 @@ def _pack(builder: Builder, matrix: Field, packed: Buffer, width: int) -> None:
     order = [axes[0], *memory_order(axes[1:-1], [item.offset for item in scalars.in_order([value])]), axes[-1]]
     filled = None if exact_quotient(columns, width) is not None else columns - panel * width
     loops, store = tuple(a for a in order if a.extent != 1), Store(packed, flat_index(axes), value)
-    builder.steps.append(
-        collapse_axes(split_axes(Nest(loops, (store,), matrix.origins, packs=True, filled_lanes=filled)))
-    )
+    nest = Nest(loops, (store,), matrix.origins, feeds_matmul=True, padded_from=filled, lineage=new_lineage())
+    builder.steps.append(collapse_axes(split_axes(nest)))

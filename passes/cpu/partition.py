@@ -10,31 +10,22 @@ import dataclasses
 from collections import Counter
 from typing import NamedTuple
 
-from graphc.graph.sizes import Size, Symbol, ceil_div, max_size, min_size, product, stride_of, symbols_of, total
-from graphc.passes.cpu.panels import tile_rows
-from graphc.passes.fusion.merge import accesses, stays_in_row
-from graphc.passes.lowering.builder import LONGEST_FLOAT32_SUM
+from graphc.graph.sizes import Size, ceil_div, max_size, min_size, product, stride_of, symbols_of, total
+from graphc.passes.cpu.panels import tile_rows, tiled
+from graphc.passes.cpu.target import CpuTarget, as_cpu
+from graphc.passes.cpu.tuning import CpuTuning
 from graphc.passes.plan.indexing import estimate, outer_terms
-from graphc.passes.plan.scalars import Buffer, load
-from graphc.passes.plan.steps import Control, Kernel, Nest, Plan, Step, Store, axis
-from graphc.passes.target import Target
-
-THREADS = Symbol("threads")
-TASK = Symbol("task")
-
-TASK_WORK = 1 << 16  # In instructions for one lane: some microseconds, against a fraction of one to claim a task.
-_CHUNK_POINTS = 4096
-_MOST_TASKS = 64
-_MOST_ROWS = 120  # That a product collects at a time: a multiple of every tile's height.
-_GROUP_BYTES = 512  # Of a row of results that a product collects before its epilogue runs.
+from graphc.passes.plan.rows import accesses, stays_in_row
+from graphc.passes.plan.scalars import Buffer, Role, load
+from graphc.passes.plan.steps import TASK, THREADS, Control, Kernel, Nest, Plan, Step, Store, axis
 
 
-def partition_kernels(plan: Plan, target: Target) -> None:
+def partition_kernels(plan: Plan) -> None:
     mentions = Counter(buffer.root for step in plan.steps for buffer in (*step.reads, *step.writes))
-    _partition_all(plan.steps, mentions, target)
+    _partition_all(plan.steps, mentions, as_cpu(plan.target))
 
 
-def _partition_all(steps: list[Step], mentions: Counter[Buffer], target: Target) -> None:
+def _partition_all(steps: list[Step], mentions: Counter[Buffer], target: CpuTarget) -> None:
     result: list[Step] = []
     for step in steps:
         for body in step.bodies if isinstance(step, Control) else ():
@@ -48,38 +39,41 @@ def work_of(kernel: Kernel) -> Size:
     return total(nest.points * nest.cost for nest in kernel.nests)
 
 
-def _partition(kernel: Kernel, mentions: Counter[Buffer], target: Target) -> list[Step]:
-    if len(kernel.nests) == 1 and kernel.nests[0].product:
-        blocks = product_blocks(kernel.nests[0], target)
-        kernel.rows, kernel.tasks = None, kernel.nests[0].axes[0].extent * blocks.down * blocks.across
+def _partition(kernel: Kernel, mentions: Counter[Buffer], target: CpuTarget) -> list[Step]:
+    tuning = target.tuning
+    if len(kernel.nests) == 1 and kernel.nests[0].matmul:
+        grid = task_grid(kernel.nests[0], target)
+        kernel.rows, kernel.tasks = None, kernel.nests[0].axes[0].extent * grid.down * grid.across
         return [kernel]
-    rows = kernel.rows = _own_rows(kernel.nests[0]) if len(kernel.nests) == 1 or kernel.rows is None else kernel.rows
+    rows = kernel.rows = (
+        _own_rows(kernel.nests[0], tuning) if len(kernel.nests) == 1 or kernel.rows is None else kernel.rows
+    )
     own = Counter(buffer.root for nest in kernel.nests for buffer in (*nest.reads, *nest.writes))
     spilling = {a.buffer.root for nest in kernel.nests for a in accesses(nest) if not stays_in_row(nest, a, rows)}
-    kernel.local = [b for b in own if b.role == "temporary" and own[b] == mentions[b] and b not in spilling]
+    kernel.local = [b for b in own if b.role is Role.TEMPORARY and own[b] == mentions[b] and b not in spilling]
     crossing = [(n, s) for n in kernel.nests for s in n.stores if is_partial(n, s, rows)]
 
     widest = max((nest.points // rows for nest in kernel.nests), key=estimate)
-    chunk = max_size(_CHUNK_POINTS // max_size(widest, 1), 16 if any(map(_turns_rows, kernel.nests)) else 1)
+    chunk = max_size(tuning.chunk_points // max_size(widest, 1), 16 if any(map(_turns_rows, kernel.nests)) else 1)
     kernel.chunk = min_size(chunk // 8 * 8 if isinstance(chunk, int) and chunk > 8 else chunk, max_size(rows, 1))
     chunks = ceil_div(rows, kernel.chunk)
-    tasks = min_size(min_size(chunks, work_of(kernel) // TASK_WORK), _MOST_TASKS)
+    tasks = min_size(min_size(chunks, work_of(kernel) // tuning.task_work), tuning.most_tasks)
     for _, store in crossing:  # Adding up the tasks' parts must stay a small share of the work.
         terms = widest * rows // max_size(store.buffer.count, 1)
         tasks = min_size(tasks, max_size(terms // 64, min_size(terms // 8, 2)))
     for nest, store in crossing:
         in_turn = max_size(nest.axes[0].extent, outer_terms(nest, store)) if nest.axes[1:] else chunks
-        tasks = max_size(tasks, min_size(in_turn // LONGEST_FLOAT32_SUM, chunks))
+        tasks = max_size(tasks, min_size(in_turn // target.accuracy.longest_sum, chunks))
     kernel.tasks = max_size(tasks, 1)
     if not crossing or kernel.tasks == 1:
         return [kernel]
-    return [kernel, *(_split_sum(kernel, store) for _, store in crossing)]
+    return [kernel, *(_split_sum(kernel, store, tuning) for _, store in crossing)]
 
 
 def _turns_rows(nest: Nest) -> bool:
     """Whether neighbouring rows are neighbours in some large buffer, so that a chunk should span its cache lines."""
     large = (access for access in accesses(nest) if access.buffer.count == nest.points)
-    return len(nest.axes) > 1 and not nest.product and any(stride_of(a.offset, nest.axes[0]) == 1 for a in large)
+    return len(nest.axes) > 1 and not nest.matmul and any(stride_of(a.offset, nest.axes[0]) == 1 for a in large)
 
 
 def is_partial(nest: Nest, store: Store, rows: Size) -> bool:
@@ -89,12 +83,14 @@ def is_partial(nest: Nest, store: Store, rows: Size) -> bool:
     return TASK in symbols_of(store.offset) or not stays_in_row(nest, store, rows)
 
 
-def _own_rows(nest: Nest) -> Size:
+def _own_rows(nest: Nest, tuning: CpuTuning) -> Size:
     """For a nest on its own: its outer axes, until a row is small."""
-    if nest.scatters or not nest.axes[nest.filled_lanes is not None :]:
+    if nest.scatters or not nest.axes[nest.padded_from is not None :]:
         return 1
     count = 1
-    while count < len(nest.axes) - 1 and estimate(product(a.extent for a in nest.axes[count:])) > 4 * _CHUNK_POINTS:
+    while (
+        count < len(nest.axes) - 1 and estimate(product(a.extent for a in nest.axes[count:])) > 4 * tuning.chunk_points
+    ):
         kept = [[a in symbols_of(store.offset) for a in nest.axes[: count + 1]] for store in nest.stores]
         if any(len(set(flags)) > 1 for flags in kept):
             break
@@ -102,7 +98,7 @@ def _own_rows(nest: Nest) -> Size:
     return product(a.extent for a in nest.axes[:count])
 
 
-def _split_sum(kernel: Kernel, store: Store) -> Kernel:
+def _split_sum(kernel: Kernel, store: Store, tuning: CpuTuning) -> Kernel:
     """Redirect a store to one part for each task, and return the kernel that combines the parts."""
     count = store.buffer.count
     spacing = ceil_div(count, 16) * 16 if count != 1 else 1  # Tasks do not share cache lines that they write often.
@@ -115,12 +111,13 @@ def _split_sum(kernel: Kernel, store: Store) -> Kernel:
     )
     element, task = axis(0, count), axis(1, kernel.tasks)
     combined = Store(store.buffer, element.size, load(parts, task.size * spacing + element.size), store.combine)
-    tasks = min_size(max_size(parts.count // _CHUNK_POINTS // 16, 1), _MOST_TASKS)
+    tasks = min_size(max_size(parts.count // tuning.chunk_points // 16, 1), tuning.most_tasks)
     chunk = min_size(max_size(count, 1), 256)
-    return Kernel([Nest((element, task) if count != 1 else (task,), (combined,), nest.origins)], count, chunk, tasks)
+    axes = (element, task) if count != 1 else (task,)
+    return Kernel([Nest(axes, (combined,), nest.origins, lineage=nest.lineage)], count, chunk, tasks)
 
 
-class Blocks(NamedTuple):
+class TaskGrid(NamedTuple):
     """A product's result has `tiles` by `panels` register tiles, shared evenly by `down` by `across` tasks."""
 
     down: Size
@@ -129,25 +126,25 @@ class Blocks(NamedTuple):
     panels: Size
 
 
-def product_limits(nest: Nest, target: Target) -> tuple[int, int]:
-    """The most rows and columns that are collected at a time."""
-    assert nest.product is not None
-    rows, width = _MOST_ROWS, nest.product.width
-    columns = max(_GROUP_BYTES // nest.product.dtype.itemsize // width, 1) * width
+def block_limits(nest: Nest, tuning: CpuTuning) -> tuple[int, int]:
+    """The most rows and columns of a matrix product that are collected at a time."""
+    rows, width = tuning.most_rows, tiled(nest).width
+    columns = max(tuning.group_bytes // tiled(nest).dtype.itemsize // width, 1) * width
     m, n = (a.extent for a in nest.axes[1:])
-    return min(rows, m) if isinstance(m, int) else rows, min(columns, -(-n // width) * width) if isinstance(
-        n, int
-    ) else columns
+    return (
+        min(rows, m) if isinstance(m, int) else rows,
+        min(columns, -(-n // width) * width) if isinstance(n, int) else columns,
+    )
 
 
-def product_blocks(nest: Nest, target: Target) -> Blocks:
+def task_grid(nest: Nest, target: CpuTarget) -> TaskGrid:
     """Tall blocks, since each streams its columns of the right operand once; and enough of them for the threads."""
-    assert nest.product is not None
+    tuning, matmul = target.tuning, tiled(nest)
     entries, rows = nest.axes[0].extent, nest.axes[1].extent
-    tile, panels = tile_rows(target, nest.product), max_size(nest.product.panel.extent, 1)
+    tile, panels = tile_rows(target, matmul), max_size(matmul.panel.extent, 1)
     tiles = max_size(ceil_div(rows, tile), 1)
-    worthwhile = max_size(nest.points * nest.cost // TASK_WORK, 1)
+    worthwhile = max_size(nest.points * nest.cost // tuning.task_work, 1)
     wanted = ceil_div(min_size(8 * THREADS.size, worthwhile), max_size(entries, 1))
-    down = max_size(ceil_div(tiles, _MOST_ROWS // tile), min_size(ceil_div(wanted, panels), tiles))
+    down = max_size(ceil_div(tiles, tuning.most_rows // tile), min_size(ceil_div(wanted, panels), tiles))
     across = min_size(ceil_div(wanted, down), panels)
-    return Blocks(down, across, tiles, panels)
+    return TaskGrid(down, across, tiles, panels)

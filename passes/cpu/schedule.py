@@ -7,25 +7,25 @@ from typing import NamedTuple
 
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Size, stride_of, symbols_of
-from graphc.passes.lowering.builder import LONGEST_FLOAT32_SUM
+from graphc.passes.cpu.target import CpuTarget
+from graphc.passes.cpu.tuning import CpuTuning
 from graphc.passes.plan.indexing import estimate, is_linear, may_exceed
+from graphc.passes.plan.scalars import Leaf
 from graphc.passes.plan.steps import Axis, Nest, Store, cost_of
-from graphc.passes.target import Target
 
 SHUFFLED_STRIDES = (2, 3, 4)  # Up to here it is cheaper to load whole vectors and pick from them.
-_LARGEST_TRANSPOSED = 10  # The body is repeated for each row of a square.
-_FEWEST_TRANSPOSED = 2048
-_NARROW = 64
-_ONE_PASS = 8  # Registers that one column sum may take.
-_WIDEST_HELD = 512
-_CACHED_POINTS = 1 << 16  # So many can be gone through column by column.
 
 
 class Schedule(NamedTuple):
-    order: list[Axis]  # The last is the vector axis.
+    lengths: dict[Axis, Size]  # Of one pass over each loop, outermost first. The last is the vector axis.
     lanes: int
     sums_columns: bool = False  # The last loop but one runs inside each vector step, with its sums in registers.
     transposes: bool = False  # The last two axes are taken a square at a time, which is turned in registers.
+
+    def __str__(self) -> str:
+        loops = ", ".join(f"{length} of {axis}" for axis, length in self.lengths.items()) or "once"
+        notes = [f" in {self.lanes} lanes" * (self.lanes > 1), ", summing columns" * self.sums_columns]
+        return "".join([loops, *notes, ", turning squares" * self.transposes])
 
 
 def reduces(store: Store, axis: Axis) -> bool:
@@ -37,19 +37,19 @@ def step_along(offset: Size, axis: Axis) -> Size | None:
     return stride_of(offset, axis) if is_linear(offset, axis) else None
 
 
-def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: Target) -> Schedule:
+def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget) -> Schedule:
     """`lengths` has the axes to loop over, outermost first, each with the length of one pass over it."""
     axes = list(lengths)
     if not axes:
-        return Schedule([], 1)
-    if nest.filled_lanes is not None:
-        return Schedule(axes, estimate(axes[-1].extent))
+        return Schedule({}, 1)
+    if nest.padded_from is not None:
+        return Schedule(dict(lengths), estimate(axes[-1].extent))
     square = _transposition(nest, lengths, target)
     if square is not None:
         return square
     options = [(_cost(nest, axes[-1], lengths[axes[-1]], 1), axes[-1], 1)]
     for axis in reversed(axes):
-        if _may_vectorize(nest, axis, axes[-1]):
+        if _may_vectorize(nest, axis, axes[-1], target):
             lanes = _register_lanes(nest, axis, target)
             # Reordering loops has a price in locality that the count of instructions does not show.
             options.append((_cost(nest, axis, lengths[axis], lanes) * (1 if axis is axes[-1] else 1.2), axis, lanes))
@@ -57,46 +57,57 @@ def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: Target) ->
     if lanes > 1:
         lanes *= _interleaving(nest, axis, lengths[axis], lanes)
     order = [*(other for other in axes if other is not axis), axis]
-    sums_columns, width = lanes > 1 and _is_narrow_sum(nest, order, lengths), estimate(lengths[axis])
-    if sums_columns and len(nest.stores) == 1 and width <= _ONE_PASS * _register_lanes(nest, axis, target):
+    sums_columns, width = lanes > 1 and _is_narrow_sum(nest, order, lengths, target.tuning), estimate(lengths[axis])
+    if (
+        sums_columns
+        and len(nest.stores) == 1
+        and width <= target.tuning.column_registers * _register_lanes(nest, axis, target)
+    ):
         lanes = max(lanes, 1 << (width - 1).bit_length())  # All columns in one pass down the rows.
-    return Schedule(order, lanes, sums_columns)
+    return Schedule({a: lengths[a] for a in order}, lanes, sums_columns)
 
 
-def _is_narrow_sum(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size]) -> bool:
+def _is_narrow_sum(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size], tuning: CpuTuning) -> bool:
     """Whether rows are so short that summing them in memory would wait for each store before the next load."""
     width = lengths[order[-1]]
     if len(order) < 2 or nest.scatters or not isinstance(width, int):
         return False
-    if width > _NARROW and (width > _WIDEST_HELD or may_exceed(width * lengths[order[-2]], _CACHED_POINTS)):
+    is_cached = width <= tuning.widest_held and not may_exceed(width * lengths[order[-2]], tuning.cached_points)
+    if width > tuning.narrow_row and not is_cached:
         return False
     kinds = {(reduces(store, order[-2]), reduces(store, order[-1])) for store in nest.stores if store.combine}
     return (True, False) in kinds and (False, True) not in kinds
 
 
-def _transposition(nest: Nest, lengths: Mapping[Axis, Size], target: Target) -> Schedule | None:
+def _transposition(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget) -> Schedule | None:
     """For a light nest that is loaded along one axis and stored along another."""
-    if nest.scatters or any(store.combine for store in nest.stores) or len(nest.nodes) > _LARGEST_TRANSPOSED:
+    if (
+        nest.scatters
+        or any(store.combine for store in nest.stores)
+        or len(nest.nodes) > target.tuning.largest_transposed
+    ):
         return None
     stored = [a for a in lengths if all(step_along(store.offset, a) == 1 for store in nest.stores)]
-    if not stored or any(node.op == "index" or (node.op == "load" and node.args) for node in nest.nodes):
+    if not stored or any(node.op is Leaf.INDEX or (node.op is Leaf.LOAD and node.args) for node in nest.nodes):
         return None
-    turned = [node for node in nest.nodes if node.op == "load" and step_along(node.offset, stored[0]) not in (0, 1)]
+    turned = [node for node in nest.nodes if node.op is Leaf.LOAD and step_along(node.offset, stored[0]) not in (0, 1)]
     loaded = [a for a in lengths if turned and all(step_along(node.offset, a) == 1 for node in turned)]
     lanes = min(_register_lanes(nest, stored[0], target), 8)
     if not loaded or any(step_along(node.offset, stored[0]) is None for node in turned):
         return None
-    if min(estimate(lengths[a]) for a in (loaded[0], stored[0])) < lanes or estimate(nest.points) < _FEWEST_TRANSPOSED:
+    if (
+        min(estimate(lengths[a]) for a in (loaded[0], stored[0])) < lanes
+        or estimate(nest.points) < target.tuning.fewest_transposed
+    ):
         return None
-    return Schedule(
-        [*(a for a in lengths if a not in (loaded[0], stored[0])), loaded[0], stored[0]], lanes, transposes=True
-    )
+    order = [*(a for a in lengths if a not in (loaded[0], stored[0])), loaded[0], stored[0]]
+    return Schedule({a: lengths[a] for a in order}, lanes, transposes=True)
 
 
-def _may_vectorize(nest: Nest, axis: Axis, innermost: Axis) -> bool:
+def _may_vectorize(nest: Nest, axis: Axis, innermost: Axis, target: CpuTarget) -> bool:
     if nest.scatters:  # Lanes must hit different elements, and the order of the hits must stay.
         return axis is innermost and step_along(nest.stores[0].offset, axis) == 1
-    is_long = not isinstance(innermost.extent, int) or innermost.extent > LONGEST_FLOAT32_SUM
+    is_long = not isinstance(innermost.extent, int) or innermost.extent > target.accuracy.longest_sum
     return not any(
         (is_long and reduces(store, innermost) and not reduces(store, axis))
         or (store.combine and step_along(store.offset, axis) is None)
@@ -104,7 +115,7 @@ def _may_vectorize(nest: Nest, axis: Axis, innermost: Axis) -> bool:
     )
 
 
-def _register_lanes(nest: Nest, axis: Axis, target: Target) -> int:
+def _register_lanes(nest: Nest, axis: Axis, target: CpuTarget) -> int:
     dtypes = [node.dtype for node in nest.nodes if axis in node.symbols] + [s.value.dtype for s in nest.stores]
     floats = [dtype for dtype in dtypes if dtype.is_float]
     widest = min(floats, key=lambda d: d.itemsize) if floats else max(dtypes, key=lambda d: d.itemsize)
@@ -123,7 +134,7 @@ def _cost(nest: Nest, axis: Axis, length: Size, lanes: int) -> float:
         return 2.0 * estimate(step) if step in SHUFFLED_STRIDES and not is_store else lanes * (2 if is_store else 1.5)
 
     varying = [node for node in nest.nodes if axis in node.symbols]
-    each = 1 + sum(access(node.offset, False) if node.op == "load" else cost_of(node.op) for node in varying)
+    each = 1 + sum(access(node.offset, False) if node.op is Leaf.LOAD else cost_of(node.op) for node in varying)
     each += sum(access(s.offset, True) * (2 if s.combine and not reduces(s, axis) else 1) for s in nest.stores)
     count = max(estimate(length), 1)
     once = 2 + sum(cost_of(node.op) for node in nest.nodes if node.symbols and axis not in node.symbols) / 2
@@ -133,7 +144,7 @@ def _cost(nest: Nest, axis: Axis, length: Size, lanes: int) -> float:
 
 def _interleaving(nest: Nest, axis: Axis, length: Size, lanes: int) -> int:
     """How many registers to work on side by side, so that the processor has independent chains to overlap."""
-    offsets = [node.offset for node in nest.nodes if node.op == "load"] + [store.offset for store in nest.stores]
+    offsets = [node.offset for node in nest.nodes if node.op is Leaf.LOAD] + [store.offset for store in nest.stores]
     if any(step_along(offset, axis) not in (0, 1) for offset in offsets):
         return 1
     cost = sum(cost_of(node.op) for node in nest.nodes if axis in node.symbols)

@@ -12,17 +12,12 @@ import math
 from collections import Counter, defaultdict
 
 from graphc.graph.sizes import Size
-from graphc.passes.fusion.merge import accesses, merged, row_choices, stays_in_row
+from graphc.passes.fusion.merge import merged, row_choices
 from graphc.passes.plan.indexing import estimate
-from graphc.passes.plan.scalars import Buffer
+from graphc.passes.plan.rows import accesses, stays_in_row
+from graphc.passes.plan.scalars import Buffer, Role
 from graphc.passes.plan.steps import Control, Kernel, Nest, Plan, Step, is_barrier, walk
-
-_MOST_NESTS = 24
-_MOST_BUFFERS = 96  # Their addresses are all live at once, which is slow to allocate registers for.
-_MOST_PULLED = 24
-_MOST_CANDIDATES = 4
-_SMALLEST_STREAM = 128
-_LARGEST_SLAB = 256 << 10  # Half of a small L2 cache.
+from graphc.passes.tuning import Tuning
 
 
 def group_nests(plan: Plan) -> None:
@@ -32,15 +27,15 @@ def group_nests(plan: Plan) -> None:
 
 def _group(plan: Plan, steps: list[Step]) -> None:
     schedule = _Schedule(plan)
-    waiting: list[Nest] = []  # A pack goes where its product goes, if it can.
+    waiting: list[Nest] = []  # What lays out an operand goes where its matrix product goes, if it can.
     for step in steps:
         for body in step.bodies if isinstance(step, Control) else ():
             _group(plan, body)
-        if waiting and not (isinstance(step, Nest) and step.product and schedule.add_together(waiting[0], step)):
+        if waiting and not (isinstance(step, Nest) and step.matmul and schedule.add_together(waiting[0], step)):
             schedule.add(waiting.pop())
         if waiting:
             waiting.clear()
-        elif isinstance(step, Nest) and step.packs and step is not steps[-1]:
+        elif isinstance(step, Nest) and step.feeds_matmul and step is not steps[-1]:
             waiting.append(step)
         else:
             schedule.add(step)
@@ -49,7 +44,7 @@ def _group(plan: Plan, steps: list[Step]) -> None:
 
 class _Schedule:
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+        self.plan, self.tuning = plan, plan.target.tuning
         self.place: dict[Step, tuple[float, ...]] = {}  # Sorts in order, and has room before any step.
         self.needs: dict[Step, set[Step]] = {}
         self.writers: dict[Buffer, Step] = {}
@@ -59,22 +54,22 @@ class _Schedule:
         self.counter = itertools.count()
 
     def add(self, step: Step) -> None:
-        home = self.find_home([step]) if isinstance(step, Nest) and not step.packs else None
+        home = self.find_home([step]) if isinstance(step, Nest) and not step.feeds_matmul else None
         self.record(step, home or (Kernel([step]) if isinstance(step, Nest) else step))
 
-    def add_together(self, pack: Nest, product: Nest) -> bool:
-        """Put both in one kernel, so that each batch entry's panels are packed into the cache that will use them."""
-        assert product.product is not None
-        _, rows, columns = (estimate(a.extent) for a in product.axes)
-        if rows * max(columns, estimate(product.product.depth.extent)) * product.product.dtype.itemsize > _LARGEST_SLAB:
+    def add_together(self, feeder: Nest, user: Nest) -> bool:
+        """Put both in one kernel, so that each batch entry's operand is laid out by the thread that will use it."""
+        assert user.matmul is not None
+        _, rows, columns = (estimate(a.extent) for a in user.axes)
+        if rows * max(columns, estimate(user.matmul.depth)) * user.matmul.dtype.itemsize > self.tuning.largest_slab:
             return False  # The product does better in bands, beside the nests that make or use its large matrix.
-        home = self.find_home([pack, product])
+        home = self.find_home([feeder, user])
         if home is None:
-            home = Kernel([pack])
-            if not _admit(home, product):
+            home = Kernel([feeder])
+            if not _admit(home, user, self.tuning):
                 return False
-        self.record(pack, home)
-        self.record(product, home)
+        self.record(feeder, home)
+        self.record(user, home)
         return True
 
     def dependencies(self, step: Step) -> tuple[set[Step], set[Step]]:
@@ -83,7 +78,7 @@ class _Schedule:
         needs = {self.writers[buffer] for buffer in reads + writes if buffer in self.writers}
         needs.update(other for buffer in writes for other in self.readers[buffer])
         # State is written only once nothing can fail any more.
-        after = set(self.failures if any(buffer.role == "state" for buffer in writes) else ())
+        after = set(self.failures if any(buffer.role is Role.STATE for buffer in writes) else ())
         return needs, after.union([self.barrier] if self.barrier else ())
 
     def record(self, step: Step, home: Step) -> None:
@@ -107,13 +102,13 @@ class _Schedule:
             for buffer in dict.fromkeys(buffer.root for buffer in (*nest.reads, *nest.writes)):
                 if buffer in self.writers:
                     shared[self.writers[buffer]] += 2 * estimate(buffer.bytes)
-                if _is_streamed(buffer, nest) and not nests[-1].product:
+                if _is_streamed(buffer, nest, self.tuning) and not nests[-1].matmul:
                     for other in itertools.islice(reversed(self.readers[buffer]), 2):
                         shared[other] += estimate(buffer.bytes)
-        for kernel, _ in shared.most_common(_MOST_CANDIDATES):
-            if isinstance(kernel, Kernel) and kernel not in after and (kernel in needs or not kernel.nests[0].product):
+        for kernel, _ in shared.most_common(self.tuning.most_candidates):
+            if isinstance(kernel, Kernel) and kernel not in after and (kernel in needs or not kernel.nests[0].matmul):
                 pulled, trial = self.to_pull(kernel, needs | after), Kernel(list(kernel.nests), kernel.rows)
-                if pulled is not None and all(_admit(trial, nest) for nest in nests):
+                if pulled is not None and all(_admit(trial, nest, self.tuning) for nest in nests):
                     kernel.nests, kernel.rows = trial.nests, trial.rows
                     for step in pulled:
                         self.place[step] = (*self.place[kernel][:-1], next(self.counter), math.inf)
@@ -126,7 +121,7 @@ class _Schedule:
         found = set(pending)
         while pending:
             step = pending.pop()
-            if kernel in self.needs[step] or is_barrier(step) or len(found) > _MOST_PULLED:
+            if kernel in self.needs[step] or is_barrier(step) or len(found) > self.tuning.most_pulled:
                 return None
             later = [other for other in self.needs[step] - found if self.place[other] > self.place[kernel]]
             found.update(later)
@@ -134,9 +129,9 @@ class _Schedule:
         return sorted(found, key=self.place.__getitem__)
 
 
-def _is_streamed(buffer: Buffer, nest: Nest) -> bool:
+def _is_streamed(buffer: Buffer, nest: Nest, tuning: Tuning) -> bool:
     """Whether reading the buffer is a good part of the nest's work, and so worth sharing with another reader."""
-    return 2 * estimate(buffer.count) >= max(estimate(nest.points), _SMALLEST_STREAM)
+    return 2 * estimate(buffer.count) >= max(estimate(nest.points), tuning.smallest_stream)
 
 
 def _conflicts(a: Nest, b: Nest) -> set[Buffer]:
@@ -145,41 +140,41 @@ def _conflicts(a: Nest, b: Nest) -> set[Buffer]:
     return (a_writes & (b_reads | b_writes)) | (b_writes & a_reads)
 
 
-def _admit(kernel: Kernel, nest: Nest) -> bool:
-    """Add the nest to the kernel, if that is valid and keeps shared data in registers or in the cache."""
+def _admit(kernel: Kernel, nest: Nest, tuning: Tuning) -> bool:
+    """Add the nest to the kernel, if that is valid and keeps shared data in registers or within a row."""
     buffers = {buffer for member in (*kernel.nests, nest) for buffer in (*member.reads, *member.writes)}
-    if len(buffers) > _MOST_BUFFERS:
+    if len(buffers) > tuning.most_buffers:
         return False
     conflicts = [_conflicts(member, nest) for member in kernel.nests]
     last = max((position for position, found in enumerate(conflicts) if found), default=0)
-    inputs = {buffer.root for buffer in nest.reads if _is_streamed(buffer, nest)}
+    inputs = {buffer.root for buffer in nest.reads if _is_streamed(buffer, nest, tuning)}
     for position in range(last, len(kernel.nests)):
         host = kernel.nests[position]
         if conflicts[position] or not inputs.isdisjoint(buffer.root for buffer in host.reads):
-            both = merged(host, nest)
+            both = merged(host, nest, tuning)
             if both is not None:
                 nests = [*kernel.nests[:position], both, *kernel.nests[position + 1 :]]
-                if len(nests) == 1 or _adopt(kernel, nests, both):
+                if len(nests) == 1 or _adopt(kernel, nests, both, tuning):
                     kernel.nests = nests
                     return True
-    if len(kernel.nests) < _MOST_NESTS and _adopt(kernel, [*kernel.nests, nest], nest):
+    if len(kernel.nests) < tuning.most_nests and _adopt(kernel, [*kernel.nests, nest], nest, tuning):
         kernel.nests.append(nest)
         return True
     return False
 
 
-def _adopt(kernel: Kernel, nests: list[Nest], new: Nest) -> bool:
+def _adopt(kernel: Kernel, nests: list[Nest], new: Nest, tuning: Tuning) -> bool:
     """Find rows within which all the nests keep to the data that they share."""
     touches = Counter(root for nest in nests for root in {access.buffer.root for access in accesses(nest)})
     shared = {buffer.root for nest in nests for buffer in nest.writes if touches[buffer.root] > 1}
     own = [estimate(access.buffer.bytes) for access in accesses(new) if access.buffer.root in shared]
 
     def fits(rows: Size) -> bool:
-        if rows != kernel.rows and max(own, default=4 * estimate(new.points)) > _LARGEST_SLAB * estimate(rows):
+        if rows != kernel.rows and max(own, default=4 * estimate(new.points)) > tuning.largest_slab * estimate(rows):
             return False
         return all(stays_in_row(n, a, rows) for n in nests for a in accesses(n) if a.buffer.root in shared)
 
-    rows = next(filter(fits, row_choices(nests, kernel.rows)), None)
+    rows = next(filter(fits, row_choices(nests, kernel.rows, tuning)), None)
     kernel.rows = kernel.rows if rows is None else rows
     return rows is not None
 
@@ -192,7 +187,9 @@ def _remove_unread_stores(plan: Plan) -> None:
         if isinstance(kernel, Kernel):
             nests = []
             for nest in reversed(kernel.nests):
-                stores = tuple(s for s in nest.stores if s.buffer.root.role != "temporary" or readers[s.buffer.root])
+                stores = tuple(
+                    s for s in nest.stores if s.buffer.root.role is not Role.TEMPORARY or readers[s.buffer.root]
+                )
                 if len(stores) < len(nest.stores):
                     readers.subtract(buffer.root for buffer in nest.reads)
                     nest = dataclasses.replace(nest, stores=stores)

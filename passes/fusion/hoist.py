@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 
+from graphc.graph.errors import CheckError
 from graphc.graph.sizes import Symbol, symbols_of
 from graphc.passes.plan.indexing import offsets_of
-from graphc.passes.plan.scalars import Buffer, Lookup
-from graphc.passes.plan.steps import Axis, Control, Copy, Fail, Nest, Plan, SetSizes, Step, walk
+from graphc.passes.plan.scalars import Buffer, Lookup, Role
+from graphc.passes.plan.steps import Axis, Control, Copy, Fail, Form, Nest, Plan, SetSizes, Step, walk
 
 
 def hoist_invariants(plan: Plan) -> None:
@@ -22,11 +23,11 @@ def hoist_invariants(plan: Plan) -> None:
     _out_of_loops(plan.steps, writers)
 
     def is_fixed(buffer: Buffer) -> bool:
-        return buffer.role in ("state", "pooled", "constant") and not writers[buffer]
+        return buffer.role in (Role.STATE, Role.POOLED, Role.CONSTANT) and not writers[buffer]
 
     prepared = _extract(plan.steps, writers, is_fixed, lambda symbols: not symbols)
     if prepared:
-        plan.steps.insert(0, Control("prepare", [prepared]))
+        plan.steps.insert(0, Control(Form.PREPARE, [prepared]))
 
 
 def _out_of_loops(steps: list[Step], writers: dict[Buffer, list[Step]]) -> None:
@@ -35,7 +36,7 @@ def _out_of_loops(steps: list[Step], writers: dict[Buffer, list[Step]]) -> None:
         if isinstance(step, Control):
             for body in step.bodies:
                 _out_of_loops(body, writers)
-            if step.form == "loop":
+            if step.form is Form.LOOP:
                 result += _loop_invariants(step.bodies[0], writers)
         result.append(step)
     steps[:] = result
@@ -45,7 +46,7 @@ def _loop_invariants(body: list[Step], writers: dict[Buffer, list[Step]]) -> lis
     written = {buffer.root for step in body for buffer in step.writes}
     varying = {symbol for step in walk(body) if isinstance(step, SetSizes) for symbol in step.values}
     # A nest cannot fault, but one with run-time sizes may be valid only behind a check of those sizes.
-    checked = any(isinstance(step, Fail) and step.error == "shape" for step in body)
+    checked = any(isinstance(step, Fail) and step.error is CheckError.SHAPE for step in body)
     return _extract(
         body, writers, lambda buffer: buffer not in written, lambda s: not s or (not checked and s.isdisjoint(varying))
     )
@@ -72,7 +73,7 @@ def _extract(
         seen_unfinished.update(buffer.root for buffer in step.reads if buffer.root not in done)
         if isinstance(step, Nest | Copy) and all(b.root in done or is_given(b.root) for b in step.reads):
             target = step.writes[0].root
-            if target.role == "temporary" and has_stable_sizes(_size_symbols(step)):
+            if target.role is Role.TEMPORARY and has_stable_sizes(_size_symbols(step)):
                 able.add(step)
                 if step is writers[target][-1] and able.issuperset(writers[target]) and target not in seen_unfinished:
                     done.add(target)

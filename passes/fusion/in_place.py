@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 from collections import Counter, defaultdict
 
-from graphc.passes.plan.scalars import Buffer
+from graphc.passes.plan.scalars import Buffer, Role
 from graphc.passes.plan.steps import Control, Copy, Nest, Plan, Step
 
 
@@ -42,17 +42,17 @@ class _Region:
         self.steps[:] = [s for s in self.steps if not (isinstance(s, Copy) and s.source.root is s.target.root)]
 
     def is_private(self, buffer: Buffer) -> bool:
-        return buffer.role == "temporary" and len(self.touches[buffer]) == self.mentions[buffer]
+        return buffer.role is Role.TEMPORARY and len(self.touches[buffer]) == self.mentions[buffer]
 
     def may_move(self, source: Buffer, target: Buffer) -> bool:
-        if target.role == "fetch" and (target.count == 0 or self.plan.is_late(target.count)):
+        if target.role is Role.FETCH and (target.count == 0 or self.plan.is_late(target.count)):
             return False  # Its array is made at the copy, when its shape is final.
         return source is not target and self.is_private(source) and source.count == target.count
 
     def target_is_free(self, source: Buffer, target: Buffer, position: int) -> bool:
         """Whether `source` can be computed where `target` is, without anyone missing the old content."""
         first, others = self.touches[source][0], self.touches[target]
-        if target.role == "state" and first <= self.last_failure:
+        if target.role is Role.STATE and first <= self.last_failure:
             return False
         if self.touches[source][-1] > position and not self.stays_equal(source, target, position):
             return False

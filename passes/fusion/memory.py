@@ -2,33 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from graphc.graph.sizes import Size, ceil_div, max_size
 from graphc.passes.plan.indexing import estimate, may_exceed
-from graphc.passes.plan.scalars import Buffer
-from graphc.passes.plan.steps import Control, Kernel, Plan, Step, is_barrier
-from graphc.passes.target import CACHE_LINE
-
-_RECENT_SLOTS = 32
-_SIZES_PER_SLOT = 8
-# Large tensors tend to be a power of two apart, which would put their elements at one position into one cache set.
-_SKEW, _SKEWED_FROM = 9 * CACHE_LINE, 32 << 10
-
-
-class Layout(NamedTuple):
-    """Slots, one after the other: the fixed-size ones first, so that their offsets are constants."""
-
-    slots: list[Size]  # In bytes.
-    slot_of: dict[Buffer, int]
-
-
-class MemoryPlan(NamedTuple):
-    arena: Layout  # Sized on entry.
-    kept: Layout  # What the "prepare" step leaves for later runs.
-    late: Layout  # Each slot is an allocation of its own, which grows as soon as a buffer's size is known.
+from graphc.passes.plan.scalars import Buffer, Role
+from graphc.passes.plan.slots import MemoryPlan, Slots
+from graphc.passes.plan.steps import Control, Form, Kernel, Plan, Step, is_barrier
+from graphc.passes.tuning import Tuning
 
 
 def plan_memory(plan: Plan, *, separately: bool = False) -> MemoryPlan:
@@ -40,28 +23,27 @@ def plan_memory(plan: Plan, *, separately: bool = False) -> MemoryPlan:
 
     spans = _lifetimes(plan, is_late)
     first = plan.steps[0] if plan.steps else None
-    prepared = {b.root for b in first.writes} if isinstance(first, Control) and first.form == "prepare" else set()
+    prepared = {b.root for b in first.writes} if isinstance(first, Control) and first.form is Form.PREPARE else set()
     kept = prepared.intersection(buffer.root for step in plan.steps[1:] for buffer in step.reads)
     late = {b: span for b, span in spans.items() if separately or is_late(b)}
+    slots = functools.partial(assign_slots, size_of=_bytes, tuning=plan.target.tuning)
     if separately:
-        return MemoryPlan(
-            Layout([], {}), Layout([], {}), assign_slots(dict.fromkeys(late, (0, 0)), _bytes, grows_by_itself=True)
-        )
+        return MemoryPlan(Slots([], {}), Slots([], {}), slots(dict.fromkeys(late, (0, 0)), grows_by_itself=True))
     return MemoryPlan(
-        assign_slots({b: span for b, span in spans.items() if b not in kept and b not in late}, _bytes),
-        assign_slots({b: (0, 0) for b in spans if b in kept}, _bytes),
-        assign_slots(late, _bytes, grows_by_itself=True),
+        slots({b: span for b, span in spans.items() if b not in kept and b not in late}),
+        slots({b: (0, 0) for b in spans if b in kept}),
+        slots(late, grows_by_itself=True),
     )
 
 
-def plan_scratch(kernel: Kernel) -> Layout:
+def plan_scratch(kernel: Kernel, tuning: Tuning) -> Slots:
     """Where in a thread's scratch the kernel keeps one chunk of each local buffer."""
     spans: dict[Buffer, tuple[int, int]] = {}
     for position, nest in enumerate(kernel.nests):
         for buffer in (buffer.root for buffer in (*nest.reads, *nest.writes) if buffer.root in kernel.local):
             spans[buffer] = (spans.get(buffer, (position,))[0], position)
     rows = 1 if kernel.rows is None else kernel.rows
-    return assign_slots(spans, lambda buffer: buffer.count // rows * kernel.chunk * buffer.dtype.itemsize)
+    return assign_slots(spans, lambda buffer: buffer.count // rows * kernel.chunk * buffer.dtype.itemsize, tuning)
 
 
 def _bytes(buffer: Buffer) -> Size:
@@ -76,7 +58,7 @@ def _lifetimes(plan: Plan, is_late: Callable[[Buffer], bool]) -> dict[Buffer, tu
         reserved = now + 1  # When the late buffers that come next get their memory.
         for step in body:
             start, now = now + 1, now + 1
-            touched = [b.root for b in (*step.reads, *step.writes) if b.root.role == "temporary"]
+            touched = [b.root for b in (*step.reads, *step.writes) if b.root.role is Role.TEMPORARY]
             if isinstance(step, Control):
                 touched = [buffer for buffer in touched if buffer in spans]
                 for inner in step.bodies:
@@ -91,9 +73,13 @@ def _lifetimes(plan: Plan, is_late: Callable[[Buffer], bool]) -> dict[Buffer, tu
 
 
 def assign_slots(
-    spans: Mapping[Buffer, tuple[int, int]], size_of: Callable[[Buffer], Size], *, grows_by_itself: bool = False
-) -> Layout:
-    """Give each buffer the free slot that is nearest in size, and of those the one used last, which is still cached."""
+    spans: Mapping[Buffer, tuple[int, int]],
+    size_of: Callable[[Buffer], Size],
+    tuning: Tuning,
+    *,
+    grows_by_itself: bool = False,
+) -> Slots:
+    """Give each buffer the free slot that is nearest in size, and of those the one used last, which is still warm."""
     slots: list[Size] = []
     slot_of: dict[Buffer, int] = {}
     free: list[int] = []
@@ -103,15 +89,15 @@ def assign_slots(
     for buffer, (start, end) in sorted(spans.items(), key=lambda item: item[1][0]):
         for moment in range(now, start):
             free += [slot_of[done] for done in ending.pop(moment, ())]
-        now, size = start, ceil_div(size_of(buffer), CACHE_LINE) * CACHE_LINE
+        now, size = start, ceil_div(size_of(buffer), tuning.alignment) * tuning.alignment
 
         def misfit(slot: int, size: Size = size) -> float:
-            if size not in held[slot] and len(held[slot]) >= _SIZES_PER_SLOT:
+            if size not in held[slot] and len(held[slot]) >= tuning.sizes_per_slot:
                 return float("inf")
             ratio = max(estimate(slots[slot]), 1) / max(estimate(size), 1)
             return max(ratio, 1 / ratio) if isinstance(slots[slot], int) == isinstance(size, int) else float("inf")
 
-        slot = min(reversed(free[-_RECENT_SLOTS:]), key=misfit, default=None)
+        slot = min(reversed(free[-tuning.recent_slots :]), key=misfit, default=None)
         if slot is None or misfit(slot) > 8:
             slot = len(slots)
             slots.append(size)
@@ -122,7 +108,8 @@ def assign_slots(
         held[slot].update(() if isinstance(size, int) else [size])
         slot_of[buffer] = slot
         ending[end].append(buffer)
-    slots = [size + _SKEW if may_exceed(size, _SKEWED_FROM) and not grows_by_itself else size for size in slots]
+    if not grows_by_itself:
+        slots = [size + tuning.slot_skew if may_exceed(size, tuning.skewed_from) else size for size in slots]
     order = sorted(range(len(slots)), key=lambda slot: not isinstance(slots[slot], int))
     renumbered = {old: new for new, old in enumerate(order)}
-    return Layout([slots[slot] for slot in order], {buffer: renumbered[slot] for buffer, slot in slot_of.items()})
+    return Slots([slots[slot] for slot in order], {buffer: renumbered[slot] for buffer, slot in slot_of.items()})

@@ -20,11 +20,9 @@ from graphc.passes.plan.indexing import (
     row_major,
     split_axes,
 )
-from graphc.passes.plan.scalars import Buffer, Scalar, in_order, node, storage
-from graphc.passes.plan.steps import Axis, Nest, Step, Store, Strided, axis
+from graphc.passes.plan.scalars import Buffer, Leaf, Scalar, in_order, node, storage
+from graphc.passes.plan.steps import Axis, Combine, Contraction, Factor, Nest, Step, Store, Strided, axis, new_lineage
 from graphc.passes.target import Target
-
-LONGEST_FLOAT32_SUM = 1024  # Of additions one after the other; more would lose digits.
 
 
 def provisional_axes(shape: Shape, family: str = "p") -> list[Axis]:
@@ -42,27 +40,23 @@ def strides_in(order: Sequence[Axis], axes: Sequence[Axis]) -> Shape:
 
 
 def _load_offsets(value: Scalar) -> list[Size]:
-    return [item.offset for item in in_order([value]) if item.op == "load"]
+    return [item.offset for item in in_order([value]) if item.op is Leaf.LOAD]
 
 
 def _nest(axes: Sequence[Axis], store: Store, x: Field, scatters: bool = False) -> Nest:
-    nest = Nest(tuple(a for a in axes if a.extent != 1), (store,), x.origins, scatters=scatters)
+    nest = Nest(tuple(a for a in axes if a.extent != 1), (store,), x.origins, scatters=scatters, lineage=new_lineage())
     return collapse_axes(split_axes(nest))
 
 
 class Builder:
     """Collects the steps of one Block."""
 
-    def __init__(self, target: Target, is_invariant: Callable[[Buffer], bool]) -> None:
+    def __init__(self, target: Target) -> None:
         self.target = target
-        self.is_invariant = is_invariant  # Whether work on this Buffer alone will be hoisted out of here.
         self.steps: list[Step] = []
-        self.made: set[Buffer] = set()
 
     def temporary(self, dtype: DType, count: Size) -> Buffer:
-        buffer = Buffer(storage(dtype), count)
-        self.made.add(buffer)
-        return buffer
+        return Buffer(storage(dtype), count)
 
     def add_nest(self, axes: Sequence[Axis], store: Store, x: Field, scatters: bool = False) -> None:
         self.steps.append(_nest(axes, store, x, scatters))
@@ -97,7 +91,7 @@ class Builder:
         """A buffer that holds exactly `x`, in row-major order."""
         axes = provisional_axes(x.shape)
         value = x.at(point_of(axes)) if 0 not in x.shape else None
-        if value and value.op == "load" and value.offset == flat_index(axes) and value.detail.count == x.type.numel:
+        if value and value.op is Leaf.LOAD and value.offset == flat_index(axes) and value.detail.count == x.type.numel:
             return value.detail  # type: ignore[no-any-return]
         buffer = self.temporary(x.type.dtype, x.type.numel)
         self.write(x, buffer, lambda point: linear(point, row_major(x.shape)))
@@ -106,12 +100,12 @@ class Builder:
     def strided(self, x: Field) -> Strided:
         axes = provisional_axes(x.shape)
         value = x.at(point_of(axes)) if 0 not in x.shape else None
-        if value and value.op == "load" and not value.args and all(is_linear(value.offset, a) for a in axes):
+        if value and value.op is Leaf.LOAD and not value.args and all(is_linear(value.offset, a) for a in axes):
             start = substitute(value.offset, dict.fromkeys(axes, 0))
             return Strided(value.detail, x.type, start, tuple(stride_of(value.offset, a) for a in axes))
         return Strided(self.dense(x), x.type, 0, row_major(x.shape))
 
-    def reduced(self, type: TensorType, x: Field, mode: str, dropped: Sequence[int]) -> Field:
+    def reduced(self, type: TensorType, x: Field, mode: Combine, dropped: Sequence[int]) -> Field:
         axes = provisional_axes(x.shape)
         value = x.at(point_of(axes))
         order = memory_order(axes, _load_offsets(value))
@@ -125,11 +119,21 @@ class Builder:
         in_memory = product(a.extent for a in loops[first:last] if a not in kept)
         buffer = self.temporary(value.dtype, type.numel)
         nest = _nest(order, Store(buffer, flat_index(layout), value, mode), x)
-        is_short = isinstance(in_memory, int) and in_memory <= LONGEST_FLOAT32_SUM
+        is_short = isinstance(in_memory, int) and in_memory <= self.target.accuracy.longest_sum
         is_short = is_short and not (nest.axes and has_unbounded_sum(nest, nest.axes[0].extent))
-        if mode == "add" and type.dtype is DType.float32 and not is_short:
+        if mode is Combine.ADD and type.dtype is DType.float32 and not is_short:
             value, buffer = node(prim.cast, DType.float64, (value,)), self.temporary(DType.float64, type.numel)
             nest = _nest(order, Store(buffer, flat_index(layout), value, mode), x)
         self.steps.append(nest)
         result = fields.stored(buffer, TensorType(value.dtype, type.shape), strides_in(layout, kept))
         return result if value.dtype is type.dtype else fields.elementwise(prim.cast, type, [result], {})
+
+    def contracted(self, type: TensorType, x: Field, y: Field, batch: int, depth: int) -> Field:
+        split = x.type.rank - depth
+        shapes = (type.shape[:batch], x.shape[batch:split], x.shape[split:], y.shape[batch + depth :])
+        outer, rows, summed, columns = (tuple(provisional_axes(*pair)) for pair in zip(shapes, "bmkc", strict=True))
+        left = Factor(x.at(point_of(outer + rows + summed)), x.origins)
+        right = Factor(y.at(point_of(outer + summed + columns)), y.origins)
+        result = self.temporary(type.dtype, type.numel)
+        self.steps.append(Contraction(result, outer, rows, summed, columns, left, right, new_lineage()))
+        return fields.stored(result, type)

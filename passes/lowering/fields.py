@@ -13,8 +13,8 @@ from graphc.graph.sizes import Shape, Size, is_below, product
 from graphc.graph.types import TensorType
 from graphc.passes.plan import scalars
 from graphc.passes.plan.indexing import estimate, linear, row_major, unflatten
-from graphc.passes.plan.scalars import Buffer, Scalar, node, storage
-from graphc.passes.plan.steps import cost_of
+from graphc.passes.plan.scalars import Buffer, Leaf, Scalar, node, storage
+from graphc.passes.plan.steps import Combine, cost_of
 
 Point: TypeAlias = Sequence[Size]
 
@@ -123,7 +123,7 @@ def indexed_point(shape: Shape, indices: Sequence[Field], point: Point) -> Point
 
 
 def _clamped(position: Scalar, extent: Size) -> Size:
-    known = position.offset if position.op == "index" else position.detail if position.op == "constant" else -1
+    known = position.offset if position.op is Leaf.INDEX else position.detail if position.op is Leaf.CONSTANT else -1
     if extent == 1 or is_below(known, extent):
         return known if extent != 1 else 0
     if position.dtype is not DType.int64:
@@ -137,10 +137,7 @@ def gathered(type: TensorType, x: Field, indices: Sequence[Field]) -> Field:
     return field._replace(indirect=True)
 
 
-COMBINERS = {"add": prim.add, "mul": prim.mul, "max": prim.max_, "min": prim.min_}
-
-
-def unrolled_reduction(type: TensorType, x: Field, mode: str, axes: Sequence[int], count: int) -> Field:
+def unrolled_reduction(type: TensorType, x: Field, mode: Combine, axes: Sequence[int], count: int) -> Field:
     """A reduction of a few elements as an elementwise expression, which can then be vectorized along any other axis."""
 
     def at(point: Point) -> Scalar:
@@ -150,7 +147,7 @@ def unrolled_reduction(type: TensorType, x: Field, mode: str, axes: Sequence[int
             terms.append(x.at([next(dropped if axis in axes else kept) for axis in range(x.type.rank)]))
         result = terms[0]
         for term in terms[1:]:
-            result = node(COMBINERS[mode], result.dtype, (result, term))
+            result = node(mode.primitive, result.dtype, (result, term))
         return result
 
     return derived(type, at, [x], count - 1, copies=count)

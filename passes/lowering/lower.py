@@ -12,46 +12,51 @@ import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
-from graphc.graph.graph import Program
+from graphc.graph.errors import CheckError
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import Block, Literal, Op, Primitive, Value
 from graphc.graph.sizes import Shape, Size, Symbol, as_symbol, product, symbols_of
 from graphc.graph.types import TensorType
-from graphc.passes.cpu.panels import lower_contraction
 from graphc.passes.lowering import fields
 from graphc.passes.lowering.builder import Builder, point_of, provisional_axes
 from graphc.passes.lowering.fields import VIEWS, Field
 from graphc.passes.optimize.legalize import from_parts, to_parts
 from graphc.passes.plan import scalars
 from graphc.passes.plan.indexing import estimate, linear, row_major
-from graphc.passes.plan.scalars import Buffer, storage
-from graphc.passes.plan.steps import Control, Copy, Fail, Leave, Opaque, Plan, SetSizes, Store, Strided
+from graphc.passes.plan.scalars import Buffer, Role, storage
+from graphc.passes.plan.steps import (
+    Combine,
+    Control,
+    Copy,
+    ExternCall,
+    Fail,
+    Form,
+    Leave,
+    Plan,
+    SetSizes,
+    Store,
+    Strided,
+)
 from graphc.passes.target import Target
+from graphc.passes.tuning import Tuning
 from graphc.tracing.reference import neutral
 
-_CHEAP = 6  # An expression up to this cost is computed again rather than stored.
-_LARGEST_EXPRESSION = 160
-_DEEPEST_EXPRESSION = 48
-_LONGEST_UNROLLED = 9
-_FEWEST_CHANNELS = 8
-_SMALLEST_BORDERED = 1 << 15
 _REPEATED = 1000  # The use count of a value whose elements are each used many times, or which has to be in memory.
 
 
-def lower(program: Program, target: Target) -> Plan:
+def lower(program: Graph, target: Target) -> Plan:
     states: dict[str, Buffer] = {}
     for name, value in program.updates.items():
-        states[name] = _buffer(value.type, "state", name)
+        states[name] = _buffer(value.type, Role.STATE, name)
 
-    def is_fixed(buffer: Buffer) -> bool:
-        return buffer.role == "pooled" or (buffer.role == "state" and buffer.source not in program.updates)
-
-    top = _BlockLowering(Builder(target, is_fixed), states)
+    top = _BlockLowering(Builder(target), states)
     outputs = [*program.block.results, *program.updates.values()]
     results = top.run(program.block, [], outputs)
-    fetches = [(_buffer(v.type, "fetch", k), v.type) for k, v in enumerate(program.block.results)]
+    fetches = [(_buffer(v.type, Role.FETCH, k), v.type) for k, v in enumerate(program.block.results)]
     top.deliver(results, [buffer for buffer, _ in fetches] + [states[name] for name in program.updates])
     feeds = [op.attrs["type"] for op in program.block.ops if op.kind is prim.data]
-    return Plan(top.builder.steps, fetches, frozenset().union(*(symbols_of(s) for type in feeds for s in type.shape)))
+    fed = frozenset().union(*(symbols_of(size) for type in feeds for size in type.shape))
+    return Plan(top.builder.steps, fetches, fed, target)
 
 
 def _real(type: TensorType) -> TensorType:
@@ -59,7 +64,7 @@ def _real(type: TensorType) -> TensorType:
     return TensorType(type.dtype.real, (*type.shape, 2)) if type.dtype.is_complex else type
 
 
-def _buffer(type: TensorType, role: str = "temporary", source: object = None) -> Buffer:
+def _buffer(type: TensorType, role: Role = Role.TEMPORARY, source: object = None) -> Buffer:
     return Buffer(storage(type.dtype.real), _real(type).numel, role, source)
 
 
@@ -87,7 +92,7 @@ def _count_uses(block: Block, outputs: Sequence[Value]) -> Counter[Value]:
 
 class _BlockLowering:
     def __init__(self, builder: Builder, states: dict[str, Buffer]) -> None:
-        self.builder, self.states = builder, states
+        self.builder, self.states, self.tuning = builder, states, builder.target.tuning
         self.feeds_windows = False  # Whether the op being lowered does.
 
     def run(self, block: Block, arguments: Sequence[Field], outputs: Sequence[Value]) -> list[Field]:
@@ -106,13 +111,14 @@ class _BlockLowering:
                 known[value] = self.builder.realized(result) if self.worth_storing(op, result, uses[value]) else result
         return [field(value) for value in outputs]
 
-    @staticmethod
-    def worth_storing(op: Op, x: Field, uses: int) -> bool:
-        if x.depth > _DEEPEST_EXPRESSION or x.cost > _LARGEST_EXPRESSION:
+    def worth_storing(self, op: Op, x: Field, uses: int) -> bool:
+        if x.depth > self.tuning.deepest_expression or x.cost > self.tuning.largest_expression:
             return True
         if op.kind in VIEWS or uses <= 1 or not x.origins:
             return False
-        return x.cost > _CHEAP or (x.type.rank > 0 and (x.streams > 1 or (uses >= _REPEATED and x.streams > 0)))
+        return x.cost > self.tuning.cheap_cost or (
+            x.type.rank > 0 and (x.streams > 1 or (uses >= _REPEATED and x.streams > 0))
+        )
 
     def lower_op(self, op: Op, inputs: list[Field]) -> Sequence[Field]:
         origin = frozenset([(op.kind.name, op.location)])
@@ -130,7 +136,7 @@ class _BlockLowering:
             return self.branch(op, inputs) if op.kind is prim.cond else self.loop(op, inputs)
         method = getattr(self, f"lower_{op.kind.name}", None)
         if method is None:
-            return self.opaque(op, inputs)
+            return self.extern_call(op, inputs)
         if not op.results:
             return method(op, *inputs) or []
         type = _real(op.results[0].type)
@@ -139,16 +145,16 @@ class _BlockLowering:
         return [method(type, *(x._replace(origins=x.origins | origin) for x in inputs), **op.attrs)]
 
     def lower_data(self, real: TensorType, *, name: str, type: TensorType) -> Field:
-        return fields.stored(_buffer(real, "feed", name), real)
+        return fields.stored(_buffer(real, Role.FEED, name), real)
 
     def lower_state(self, real: TensorType, *, name: str, type: TensorType) -> Field:
-        return fields.stored(self.states.setdefault(name, _buffer(real, "state", name)), real)
+        return fields.stored(self.states.setdefault(name, _buffer(real, Role.STATE, name)), real)
 
     def lower_pooled(self, real: TensorType, *, index: int, type: TensorType) -> Field:
-        return fields.stored(_buffer(real, "pooled", index), real)
+        return fields.stored(_buffer(real, Role.POOLED, index), real)
 
     def lower_constant(self, real: TensorType, *, value: np.ndarray) -> Field:
-        return fields.stored(_buffer(real, "constant", value.tobytes()), real)
+        return fields.stored(_buffer(real, Role.CONSTANT, value.tobytes()), real)
 
     def lower_size(self, type: TensorType, *, value: Size) -> Field:
         return fields.uniform(scalars.index(value), type)
@@ -162,22 +168,29 @@ class _BlockLowering:
     def lower_read_size(self, op: Op, x: Field) -> None:
         (symbol,), size = _defined(op), x.at(())
         negative = scalars.node(prim.lt, DType.bool, (size, scalars.index(0)))
-        self.builder.steps.append(Fail(negative, [size], "shape", "a size must be at least 0, not {}", op.location))
+        self.builder.steps.append(
+            Fail(negative, [size], CheckError.SHAPE, "a size must be at least 0, not {}", op.location)
+        )
         self.builder.steps.append(SetSizes({symbol: size}))
 
     def lower_fail_if(self, op: Op, failed: Field, *culprits: Field) -> None:
-        self.builder.steps.append(Fail(failed.at(()), [x.at(()) for x in culprits], location=op.location, **op.attrs))
+        error, numbers = CheckError(op.attrs["error"]), [x.at(()) for x in culprits]
+        self.builder.steps.append(Fail(failed.at(()), numbers, error, op.attrs["message"], op.location))
 
     def lower_reduce(self, type: TensorType, x: Field, *, mode: str, axes: tuple[int, ...]) -> Field:
         count = product(x.shape[axis] for axis in axes)
         if count == 0:
             return _filled(type, neutral(mode, type.dtype))
-        if isinstance(count, int) and count <= _LONGEST_UNROLLED and count * x.cost <= _LARGEST_EXPRESSION:
-            return fields.unrolled_reduction(type, x, mode, axes, count)
-        return self.builder.reduced(type, x, mode, axes)
+        if (
+            isinstance(count, int)
+            and count <= self.tuning.longest_unrolled
+            and count * x.cost <= self.tuning.largest_expression
+        ):
+            return fields.unrolled_reduction(type, x, Combine(mode), axes, count)
+        return self.builder.reduced(type, x, Combine(mode), axes)
 
     def lower_contract(self, type: TensorType, x: Field, y: Field, *, batch: int, depth: int) -> Field:
-        return _filled(type, 0) if 0 in x.shape else lower_contraction(self.builder, type, x, y, batch, depth)
+        return _filled(type, 0) if 0 in x.shape else self.builder.contracted(type, x, y, batch, depth)
 
     def assembled(self, type: TensorType, order: Sequence[int]) -> tuple[Buffer, Shape]:
         """A buffer for parts to be written into, and its strides."""
@@ -189,10 +202,10 @@ class _BlockLowering:
     ) -> Field:
         order = self.builder.layout_order(x)
         whole = [axis for axis in order[1:] if x.shape[axis] == shape[axis]]
-        if self.feeds_windows and estimate(product(shape[axis] for axis in whole)) >= _FEWEST_CHANNELS:
+        if self.feeds_windows and estimate(product(shape[axis] for axis in whole)) >= self.tuning.fewest_channels:
             order = [axis for axis in order if axis not in whole] + whole  # A row of a window is then one run.
         buffer, strides = self.assembled(type, order)
-        for part, offset, spacing in _padding(x.shape, starts, shape, steps, strides):
+        for part, offset, spacing in _padding(x.shape, starts, shape, steps, strides, self.tuning):
             filling = fields.view(prim.broadcast, TensorType(type.dtype, part), fill, {"shape": part})
             self.builder.write(filling, buffer, lambda point, at=offset, by=spacing: at + linear(point, by))  # type: ignore[misc]
         self.builder.write(x, buffer, lambda point: linear(fields.lattice_point(point, starts, steps), strides))
@@ -214,11 +227,11 @@ class _BlockLowering:
         buffer, axes = self.builder.temporary(type.dtype, type.numel), provisional_axes(updates.shape)
         self.builder.steps.append(Copy(buffer, self.builder.dense(x)))
         offset = linear(fields.indexed_point(type.shape, indices, point_of(axes)), row_major(type.shape))
-        store = Store(buffer, offset, updates.at(point_of(axes)), None if mode == "set" else mode)
+        store = Store(buffer, offset, updates.at(point_of(axes)), None if mode == "set" else Combine(mode))
         self.builder.add_nest(axes, store, updates, scatters=True)
         return fields.stored(buffer, type)
 
-    def opaque(self, op: Op, inputs: list[Field]) -> list[Field]:
+    def extern_call(self, op: Op, inputs: list[Field]) -> list[Field]:
         def whole(buffer: Buffer, type: TensorType) -> Strided:
             return Strided(buffer, type, 0, row_major(type.shape))
 
@@ -227,7 +240,7 @@ class _BlockLowering:
             for value, x in zip(op.inputs, inputs, strict=True)
         ]
         outputs = [whole(self.builder.temporary(v.type.dtype.real, _real(v.type).numel), v.type) for v in op.results]
-        self.builder.steps.append(Opaque(op.kind, op.attrs, operands, outputs, op.location))
+        self.builder.steps.append(ExternCall(op.kind, op.attrs, operands, outputs, op.location))
         return [fields.stored(output.buffer, _real(output.type)) for output in outputs]
 
     def deliver(
@@ -245,30 +258,27 @@ class _BlockLowering:
 
     def branch(self, op: Op, inputs: list[Field]) -> list[Field]:
         targets, bodies = [_buffer(result.type) for result in op.results], []
-        self.builder.made.update(targets)
         for block in op.blocks:
-            inner = _BlockLowering(Builder(self.builder.target, lambda buffer: False), self.states)
+            inner = _BlockLowering(Builder(self.builder.target), self.states)
             results = inner.run(block, inputs[1:], block.results)
             inner.deliver(results, targets, _sizes_taken(op, results))
             bodies.append(inner.builder.steps)
-        self.builder.steps.append(Control("branch", bodies, inputs[0].at(())))
+        self.builder.steps.append(Control(Form.BRANCH, bodies, inputs[0].at(())))
         return [fields.stored(buffer, _real(result.type)) for buffer, result in zip(targets, op.results, strict=True)]
 
     def loop(self, op: Op, inputs: list[Field]) -> list[Field]:
         (test, body), targets = op.blocks, [_buffer(result.type) for result in op.results]
-        self.builder.made.update(targets)
         self.deliver(inputs[: len(targets)], targets, _sizes_taken(op, inputs))
         carries = [
             fields.stored(buffer, _real(result.type)) for buffer, result in zip(targets, op.results, strict=True)
         ]
-        builder = Builder(self.builder.target, lambda buffer: buffer not in builder.made)
-        builder.made.update(targets)
+        builder = Builder(self.builder.target)
         inner, arguments = _BlockLowering(builder, self.states), carries + inputs[len(targets) :]
         condition = inner.run(test, arguments, test.results)[0].at(())
         builder.steps.append(Leave(condition))
         results = inner.run(body, arguments, body.results)
         inner.deliver(results, targets, _sizes_taken(op, results))
-        self.builder.steps.append(Control("loop", [builder.steps]))
+        self.builder.steps.append(Control(Form.LOOP, [builder.steps]))
         return carries
 
 
@@ -277,10 +287,10 @@ def _filled(type: TensorType, number: float) -> Field:
 
 
 def _padding(
-    inner: Shape, starts: Shape, outer: Shape, steps: Sequence[int], strides: Shape
+    inner: Shape, starts: Shape, outer: Shape, steps: Sequence[int], strides: Shape, tuning: Tuning
 ) -> Iterator[tuple[Shape, Size, Shape]]:
     """The shape, offset and strides of each part that must be filled: the borders if they are thin, else everything."""
-    if set(steps) != {1} or estimate(product(inner)) < max(estimate(product(outer)) * 3 // 4, _SMALLEST_BORDERED):
+    if set(steps) != {1} or estimate(product(inner)) < max(estimate(product(outer)) * 3 // 4, tuning.smallest_bordered):
         yield (product(outer),), 0, (1,)
         return
     for axis, (size, start, whole) in enumerate(zip(inner, starts, outer, strict=True)):

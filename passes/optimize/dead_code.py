@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from graphc.graph import edit
 from graphc.graph import primitives as prim
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.liveness import defined_symbols, is_effectful
 from graphc.graph.nodes import Block, Op, Value
 from graphc.graph.sizes import Symbol
@@ -21,7 +22,7 @@ class _Kept(NamedTuple):
     blocks: Sequence[tuple[Sequence[int], Sequence[int]]] = ()
 
 
-def remove_dead_code(program: Program) -> Program:
+def remove_dead_code(program: Graph) -> Graph:
     """Keep what the fetches and the updates depend on. Feeds stay, since their sizes may be needed."""
     kept: dict[Op, _Kept] = {}
     _mark(program.block, [*program.block.results, *program.updates.values()], kept, set())
@@ -84,11 +85,9 @@ def _sweep(
             keep = kept[op]
             blocks = [_sweep(b, Block(), *io, kept, values) for b, io in zip(op.blocks, keep.blocks, strict=True)]
             inputs = [values.get(op.inputs[index], op.inputs[index]) for index in keep.inputs]
-            copy = Op(op.kind, inputs, _narrowed_attrs(op, keep) if blocks else op.attrs, blocks, op.location)
-            for index, new in zip(
-                keep.results, target.append(copy, [op.results[i].type for i in keep.results]), strict=True
-            ):
-                values[op.results[index]], new.name = new, op.results[index].name
+            attrs, originals = _narrowed_attrs(op, keep) if blocks else op.attrs, [op.results[i] for i in keep.results]
+            copy = edit.append_like(target, op, inputs, blocks, attrs=attrs, results=originals)
+            values.update(zip(originals, copy.results, strict=True))
     target.results = [values.get(block.results[index], block.results[index]) for index in results]
     return target
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import Op
 from graphc.graph.sizes import Expr, Size, as_symbol, substitute
 from graphc.passes.rewrite import inline, rewrite
@@ -16,7 +16,7 @@ from graphc.tracing.replay import Sizes
 from graphc.tracing.tensor import Tensor
 
 
-def decompose(program: Program) -> Program:
+def decompose(program: Graph) -> Graph:
     """Expand composites into primitives, and drop the ops that only matter to autodiff."""
     return rewrite(program, _expand)
 
@@ -38,7 +38,7 @@ def _expand(op: Op, inputs: Tensors) -> Tensors | None:
     return inline(body, inputs, _expand, renamed if fresh else None)
 
 
-def lower_scans(program: Program) -> Program:
+def lower_scans(program: Graph) -> Graph:
     """Turn each `scan` into a `while` that gathers its input rows and scatters its output rows, in place."""
     if not any(op.kind is prim.scan for op in program.block.walk()):
         return program
@@ -67,7 +67,7 @@ def _scan_as_while(op: Op, inputs: Tensors) -> Tensors | None:
     return while_loop(lambda carries: carries[0] < length, step, [core.scalar(0, DType.int64), *init, *stacks])[1:]
 
 
-def detach_checks(program: Program) -> Program:
+def detach_checks(program: Graph) -> Graph:
     """Make each `check` that survived dead code removal a statement, so that it stands in no fusion's way."""
 
     if not any(op.kind is prim.check for op in program.block.walk()):

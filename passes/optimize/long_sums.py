@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphc.graph import primitives as prim
+from graphc.graph.accuracy import AccuracyLimits
 from graphc.graph.dtypes import DType
 from graphc.graph.nodes import Op
 from graphc.graph.sizes import Shape, Size, max_size, min_size, product
 from graphc.tracing import core
 from graphc.tracing.bind import apply
 from graphc.tracing.control_flow import Tensors
-from graphc.tracing.reference import LONGEST_FLOAT32_CHAIN
 from graphc.tracing.tensor import Tensor
-
-_DEEPEST_PRODUCT = 1 << 20  # The matrix kernel adds up blocks of a few hundred terms, so it lasts longer.
 
 
 def may_be_long_sum(op: Op) -> bool:
@@ -22,19 +20,22 @@ def may_be_long_sum(op: Op) -> bool:
     return adds and op.results[0].type.dtype is DType.float32
 
 
-def accurate_sum(op: Op, inputs: Tensors, exceeds: Callable[[Size, int], bool | None]) -> Tensor | None:
+def accurate_sum(
+    op: Op, inputs: Tensors, exceeds: Callable[[Size, int], bool | None], accuracy: AccuracyLimits
+) -> Tensor | None:
     """The op in a form for very many terms, or None if it has few. `exceeds` gives None where only the run can tell."""
     if op.kind is prim.contract:
         x, y = inputs
-        is_long = exceeds(y.sizes[op.attrs["batch"]], _DEEPEST_PRODUCT)
-        return _contract_in_pieces(x, y, **op.attrs) if is_long else None
-    is_long = exceeds(product(_index_shape(*inputs)), LONGEST_FLOAT32_CHAIN)
-    return _scatter_either_way(*inputs) if is_long is None else _scatter_in_float64(*inputs) if is_long else None
+        is_long = exceeds(y.sizes[op.attrs["batch"]], accuracy.deepest_product)
+        return _contract_in_pieces(x, y, accuracy.deepest_product // 4, **op.attrs) if is_long else None
+    is_long = exceeds(product(_index_shape(*inputs)), accuracy.longest_chain)
+    if is_long is None:
+        return _scatter_either_way(*inputs, longest=accuracy.longest_chain)
+    return _scatter_in_float64(*inputs) if is_long else None
 
 
-def _contract_in_pieces(x: Tensor, y: Tensor, *, batch: int, depth: int) -> Tensor:
-    length, axis = _DEEPEST_PRODUCT // 4, x.ndim - depth
-    count = y.sizes[batch] // length
+def _contract_in_pieces(x: Tensor, y: Tensor, length: int, *, batch: int, depth: int) -> Tensor:
+    axis, count = x.ndim - depth, y.sizes[batch] // length
 
     def pieces(z: Tensor, axis: int) -> Tensor:
         shape = (*z.sizes[:axis], count, length, *z.sizes[axis + 1 :])
@@ -61,10 +62,10 @@ def _scatter_in_float64(x: Tensor, updates: Tensor, *indices: Tensor, needed: Si
     return apply(prim.scatter, x, core.reshape(core.cast(sums, x.dtype), updates.sizes), *indices, mode="add")
 
 
-def _scatter_either_way(x: Tensor, updates: Tensor, *indices: Tensor) -> Tensor:
+def _scatter_either_way(x: Tensor, updates: Tensor, *indices: Tensor, longest: int) -> Tensor:
     """Both forms, of which one gets no updates. Unlike a branch, that leaves `x` to be updated in place."""
     shape = _index_shape(x, updates, *indices)
-    is_long = min_size(max_size(product(shape) - LONGEST_FLOAT32_CHAIN, 0), 1)
+    is_long = min_size(max_size(product(shape) - longest, 0), 1)
 
     def first(count: Size) -> Tensors:
         return [core.slice_axis(z, 0, 0, count) for z in (updates, *(core.broadcast(i, shape) for i in indices))]

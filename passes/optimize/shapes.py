@@ -14,10 +14,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from graphc.graph import edit
 from graphc.graph import primitives as prim
+from graphc.graph.accuracy import AccuracyLimits
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ShapeError, located
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.liveness import defined_symbols
 from graphc.graph.nodes import Block, Op, Primitive
 from graphc.graph.sizes import (
@@ -36,7 +38,7 @@ from graphc.graph.sizes import (
     substitute,
     symbols_of,
 )
-from graphc.graph.types import Constraints, TensorType, map_sizes, symbols_in
+from graphc.graph.types import Constraints, Relation, TensorType, map_sizes, symbols_in
 from graphc.passes.optimize.long_sums import accurate_sum, may_be_long_sum
 from graphc.passes.rewrite import copy_op, rewrite
 from graphc.tracing import core
@@ -48,29 +50,31 @@ from graphc.tracing.tensor import Tensor
 
 
 class Guard(NamedTuple):
-    relation: str  # "equal" or "at_most"
+    relation: Relation
     left: Size
     right: Size
 
 
 class _Recorded(Constraints):
     def __init__(self) -> None:
-        self.open: list[tuple[str, Size, Size, str]] = []
+        self.open: list[tuple[Relation, Size, Size, str]] = []
 
-    def undecided(self, relation: str, a: Size, b: Size, message: str) -> None:
+    def undecided(self, relation: Relation, a: Size, b: Size, message: str) -> None:
         self.open.append((relation, a, b, message))
 
 
-def infer_shapes(program: Program, sample: Mapping[Atom, int] | None = None) -> tuple[Program, list[Guard]]:
+def infer_shapes(
+    program: Graph, sample: Mapping[Atom, int] | None = None, accuracy: AccuracyLimits | None = None
+) -> tuple[Graph, list[Guard]]:
     """Return the Program with unified sizes, and the guards under which it means the same."""
-    inference = _Inference(program, sample)
+    inference = _Inference(program, sample, accuracy or AccuracyLimits())
     inference.unify_block(program.block)
     return rewrite(program, inference.settle, inference.resolve), list(inference.guards)
 
 
 class _Inference:
-    def __init__(self, program: Program, sample: Mapping[Atom, int] | None) -> None:
-        self.sample = sample
+    def __init__(self, program: Graph, sample: Mapping[Atom, int] | None, accuracy: AccuracyLimits) -> None:
+        self.sample, self.accuracy = sample, accuracy
         self.feeds = {op.attrs["name"]: op.attrs["type"] for op in program.block.ops if op.kind is prim.data}
         self.fed = frozenset().union(*(symbols_of(size) for type in self.feeds.values() for size in type.shape))
         self.equals: dict[Expr, Size] = {}
@@ -105,16 +109,16 @@ class _Inference:
     def on_entry(self, *sizes: Size) -> bool:
         return all(symbols_of(size) <= self.fed for size in sizes)
 
-    def holds(self, relation: str, a: Size, b: Size) -> bool:
+    def holds(self, relation: Relation, a: Size, b: Size) -> bool:
         if self.sample is None:
             return True
-        return self.value(a) <= self.value(b) if relation == "at_most" else self.value(a) == self.value(b)
+        return self.value(a) <= self.value(b) if relation is Relation.AT_MOST else self.value(a) == self.value(b)
 
     def assume_equal(self, a: Size, b: Size) -> None:
         a, b = self.resolve(a), self.resolve(b)
-        if isinstance(a - b, int) or not self.on_entry(a, b) or not self.holds("equal", a, b):
+        if isinstance(a - b, int) or not self.on_entry(a, b) or not self.holds(Relation.EQUAL, a, b):
             return
-        self.guards[Guard("equal", a, b)] = None
+        self.guards[Guard(Relation.EQUAL, a, b)] = None
         # The replacement has fewer symbols or is simpler, so that resolving terminates.
         for old, new in ((b, a), (a, b)):
             if isinstance(old, Expr) and as_symbol(old) and as_symbol(old) not in symbols_of(new):
@@ -148,9 +152,9 @@ class _Inference:
             except ShapeError:
                 continue  # `settle` meets it again.
             for relation, a, b, _ in found:
-                if relation == "equal":
+                if relation is Relation.EQUAL:
                     self.assume_equal(a, b)
-                elif relation == "fills":
+                elif relation is Relation.FILLS:
                     self.unify_broadcast(a, b)
 
     def signature(self, block: Block) -> Block:
@@ -188,7 +192,7 @@ class _Inference:
         try:
             found = self.constraints(op, [x.type for x in inputs], [self.signature(inner) for inner in op.blocks]).open
         except ShapeError as error:
-            self.require("equal", 0, 1, str(error), inputs)
+            self.require(Relation.EQUAL, 0, 1, str(error), inputs)
             return self.placeholders(op)
         if op.blocks:
             return self.settle_control(op, inputs, found)
@@ -200,7 +204,7 @@ class _Inference:
             first = 0 if op.kind.elementwise else 1 + (op.kind is prim.scatter)
             shape = Constraints().broadcast([x.sizes for x in inputs[first:]])
             inputs = inputs[:first] + [_stretched(x, shape) for x in inputs[first:]]
-        accurate = accurate_sum(op, inputs, self.exceeds) if may_be_long_sum(op) else None
+        accurate = accurate_sum(op, inputs, self.exceeds, self.accuracy) if may_be_long_sum(op) else None
         results = bind(op.kind, *inputs, **op.attrs) if accurate is None else [accurate]
         for new, old in zip(results, op.results, strict=True):
             read(new).name = old.name
@@ -212,8 +216,10 @@ class _Inference:
             return size > limit
         if not self.on_entry(size):
             return None
-        is_within = self.holds("at_most", size, limit)
-        self.guards[Guard("at_most", size, limit) if is_within else Guard("at_most", limit + 1, size)] = None
+        is_within = self.holds(Relation.AT_MOST, size, limit)
+        self.guards[Guard(Relation.AT_MOST, size, limit) if is_within else Guard(Relation.AT_MOST, limit + 1, size)] = (
+            None
+        )
         return not is_within
 
     def placeholders(self, op: Op) -> Tensors:
@@ -228,11 +234,11 @@ class _Inference:
         """The symbols that the op still defines, now that some have turned out to be other sizes."""
         return tuple(size for size in op.attrs.get("defines", ()) if self.definers.get(size) is op.blocks)
 
-    def settle_control(self, op: Op, inputs: Tensors, found: list[tuple[str, Size, Size, str]]) -> Tensors:
+    def settle_control(self, op: Op, inputs: Tensors, found: list[tuple[Relation, Size, Size, str]]) -> Tensors:
         frame, defines = current_frame(), self.defined(op)
         assert frame is not None
-        op.attrs = {key: item for key, item in op.attrs.items() if key != "defines"}
-        op.attrs |= {"defines": defines} if defines else {}
+        others = {key: item for key, item in op.attrs.items() if key != "defines"}
+        edit.redefine(op, others | ({"defines": defines} if defines else {}))
         inside = {symbol for block in op.blocks for inner in block.walk() for symbol in defined_symbols(inner)}
         inside.update(defined_symbols(op))
         late = [c for c in found if not inside.isdisjoint(symbols_of(c[1]) | symbols_of(c[2]))]
@@ -245,22 +251,22 @@ class _Inference:
                 self.require(*constraint, ())
         return [Tensor(result) for result in results]
 
-    def require(self, relation: str, a: Size, b: Size, message: str, operands: Sequence[Tensor]) -> None:
+    def require(self, relation: Relation, a: Size, b: Size, message: str, operands: Sequence[Tensor]) -> None:
         frame = current_frame()
         assert frame is not None
         if self.on_entry(a, b):
-            if relation == "fills" and self.sample is not None and self.value(a) == 1:
-                self.guards[Guard("equal", a, 1)] = None
+            if relation is Relation.FILLS and self.sample is not None and self.value(a) == 1:
+                self.guards[Guard(Relation.EQUAL, a, 1)] = None
                 return
             if self.holds(relation, a, b):
-                self.guards[Guard("at_most" if relation == "at_most" else "equal", a, b)] = None
+                self.guards[Guard(Relation.AT_MOST if relation is Relation.AT_MOST else Relation.EQUAL, a, b)] = None
                 return
             self.leaves_errors_to_run |= frame.parent is None and any(map(_has_checked_shape, operands))
             if frame.parent is None and not self.leaves_errors_to_run:
                 raise self.mismatch(check_message(message, [self.value(a), self.value(b)]), operands)
         left, right = core.scalar(a, DType.int64), core.scalar(b, DType.int64)
-        failed = left > right if relation == "at_most" else left != right
-        failed = failed & (left != 1) if relation == "fills" else failed
+        failed = left > right if relation is Relation.AT_MOST else left != right
+        failed = failed & (left != 1) if relation is Relation.FILLS else failed
         bind(prim.fail_if, failed, left, right, error="shape", message=message)
 
     def mismatch(self, message: str, operands: Sequence[Tensor]) -> Exception:

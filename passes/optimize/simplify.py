@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.liveness import is_effectful
 from graphc.graph.nodes import Block, Literal, Op, OpKind, Primitive, Value
 from graphc.graph.types import symbols_in
@@ -31,7 +32,7 @@ SMALL_CONSTANT = 64  # Up to this many elements, a constant is folded and stored
 _LARGEST_PRODUCT = 8
 
 
-def fold_constants(program: Program) -> Program:
+def fold_constants(program: Graph) -> Graph:
     """Evaluate the ops whose operands are all small constants, and take the branches that are already decided."""
     return rewrite(program, _fold)
 
@@ -65,7 +66,7 @@ def _uniform(x: Tensor) -> Tensor:
     return core.broadcast(Tensor(EagerValue(x.array.reshape(()))), x.sizes)
 
 
-def simplify(program: Program) -> Program:
+def simplify(program: Graph) -> Graph:
     """Apply the algebraic identities below, in one sweep."""
     return rewrite(program, _simplify)
 
@@ -184,7 +185,7 @@ _IDENTITIES: dict[OpKind, Callable[..., Tensor | None]] = {
 }
 
 
-def merge_common_ops(program: Program) -> Program:
+def merge_common_ops(program: Graph) -> Graph:
     """Compute equal ops of one Block once. Random ops differ in their key operand, so they need no exception."""
     seen: dict[tuple[Block, Hashable], Tensors] = {}
 
@@ -202,7 +203,7 @@ def merge_common_ops(program: Program) -> Program:
     return rewrite(program, rule)
 
 
-def share_factorizations(program: Program) -> Program:
+def share_factorizations(program: Graph) -> Graph:
     """Take a determinant's pivots from another `solve` with the same matrix, if its right-hand side is a constant."""
     inverted = {
         op.inputs[0]: op
@@ -218,8 +219,7 @@ def share_factorizations(program: Program) -> Program:
         if partner is None or not (op is partner or op.inputs[1].type.shape[-1] == 0):
             return None
         if partner not in shared:
-            recipe = Block()
-            recipe.ops, recipe.results = _sourceless(*partner.inputs) or [], [partner.inputs[1]]
+            recipe = edit.excerpt(_sourceless(*partner.inputs) or [], [partner.inputs[1]])
             shared[partner] = bind(prim.solve, inputs[0], *inline(recipe, [], lambda *_: None))
         return shared[partner] if op is partner else [inputs[1], shared[partner][1]]
 

@@ -23,7 +23,7 @@ from graphc.graph.sizes import (
     total,
 )
 from graphc.passes.plan.scalars import Scalar, rebuild
-from graphc.passes.plan.steps import Axis, Nest, Store, axis
+from graphc.passes.plan.steps import Axis, Combine, Nest, Store, axis
 
 _TYPICAL_SIZE = 128  # What cost models take an unknown size to be.
 
@@ -90,7 +90,7 @@ def is_linear(offset: Size, counter: Axis) -> bool:
 
 def offsets_of(nest: Nest) -> list[Size]:
     offsets = [store.offset for store in nest.stores] + [node.offset for node in nest.nodes if node.offset != 0]
-    return offsets if nest.filled_lanes is None else [*offsets, nest.filled_lanes]
+    return offsets if nest.padded_from is None else [*offsets, nest.padded_from]
 
 
 def reindexed(
@@ -105,8 +105,8 @@ def reindexed(
         Store(store.buffer, substitute(store.offset, changes), value, store.combine)
         for store, value in zip(nest.stores, values, strict=True)
     ]
-    filled = None if nest.filled_lanes is None else substitute(nest.filled_lanes, changes)
-    return dataclasses.replace(nest, axes=tuple(axes), stores=tuple(stores), filled_lanes=filled)
+    filled = None if nest.padded_from is None else substitute(nest.padded_from, changes)
+    return dataclasses.replace(nest, axes=tuple(axes), stores=tuple(stores), padded_from=filled)
 
 
 def regrouped(nest: Nest, groups: Sequence[tuple[Sequence[Axis], Sequence[Size]]]) -> Nest:
@@ -145,7 +145,7 @@ def split_axes(nest: Nest) -> Nest:
     """Split each axis that an offset divides evenly, which makes the offset linear again."""
     while True:
         for atom in (atom for offset in offsets_of(nest) for atom in atoms_of(offset)):
-            split = _even_split(atom, nest.axes if nest.filled_lanes is None else nest.axes[:-1])
+            split = _even_split(atom, nest.axes if nest.padded_from is None else nest.axes[:-1])
             if split is not None:
                 nest = regrouped(nest, [([a], split[1] if a is split[0] else [a.extent]) for a in nest.axes])
                 break
@@ -172,7 +172,7 @@ def collapse_axes(nest: Nest) -> Nest:
     offsets = offsets_of(nest)
     groups: list[list[Axis]] = []
     for inner in nest.axes:
-        outer = groups[-1][-1] if groups and (nest.filled_lanes is None or inner is not nest.axes[-1]) else None
+        outer = groups[-1][-1] if groups and (nest.padded_from is None or inner is not nest.axes[-1]) else None
         if outer is not None and all(
             is_linear(offset, outer)
             and is_linear(offset, inner)
@@ -188,7 +188,7 @@ def collapse_axes(nest: Nest) -> Nest:
 def outer_terms(nest: Nest, store: Store) -> Size:
     """How many terms a float32 sum gets from the loops outside all that it keeps. Only tasks cut those short."""
     kept = [a in symbols_of(store.offset) for a in nest.axes]
-    if store.combine != "add" or store.buffer.dtype is not DType.float32 or nest.scatters or not any(kept):
+    if store.combine is not Combine.ADD or store.buffer.dtype is not DType.float32 or nest.scatters or not any(kept):
         return 1
     return product(a.extent for a in nest.axes[: kept.index(True)])
 

@@ -6,9 +6,8 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from graphc.graph.sizes import Atom, Size, from_terms, substitute, symbol, symbols_of, terms_of
-from graphc.passes.cpu.partition import TASK
-from graphc.passes.plan.scalars import Buffer, Lookup, Scalar, is_plain_number
-from graphc.passes.plan.steps import Access, Axis, Kernel, Nest, Opaque
+from graphc.passes.plan.scalars import Buffer, Leaf, Lookup, Role, Scalar, is_plain_number
+from graphc.passes.plan.steps import TASK, Access, Axis, ExternCall, Kernel, Nest
 
 
 class Outline(NamedTuple):
@@ -17,11 +16,17 @@ class Outline(NamedTuple):
     origins: dict[Buffer, Size]  # The element of each buffer from which `shape` counts its offsets.
 
 
-def outline(step: Kernel | Opaque) -> Outline:
-    if isinstance(step, Opaque):
+def outline_of(step: Kernel | ExternCall) -> Outline:
+    if isinstance(step, ExternCall):
         tracer = _Tracer(set())
         operands = tuple((tracer.buffer(tensor.buffer), *tensor[1:]) for tensor in (*step.inputs, *step.outputs))
         return Outline((step.kind, repr(step.attrs), operands), list(tracer.parts), {})
+    if step.outline is None:
+        step.outline = _kernel_outline(step)
+    return step.outline
+
+
+def _kernel_outline(step: Kernel) -> Outline:
     sums = (store.buffer.root for nest in step.nests for store in nest.stores if store.combine and not nest.scatters)
     tracer = _Tracer({*step.local, *sums})
     nests = tuple(map(tracer.nest, step.nests))
@@ -50,13 +55,13 @@ class _Tracer:
 
     def buffer(self, buffer: Buffer) -> Hashable:
         root = buffer.root
-        return self.part(root), buffer.dtype, buffer.count, root.source if root.role == "constant" else None
+        return self.part(root), buffer.dtype, buffer.count, root.source if root.role is Role.CONSTANT else None
 
     def access(self, buffer: Buffer, offset: Size) -> Hashable:
         """Offsets count from the first access, so that the steps of an unrolled loop look alike."""
         root = buffer.root
         if root not in self.origins:
-            self.origins[root] = 0 if root in self.whole or root.role == "constant" else _fixed_part(offset)
+            self.origins[root] = 0 if root in self.whole or root.role is Role.CONSTANT else _fixed_part(offset)
         return self.buffer(buffer), self.offset(offset - self.origins[root])
 
     def offset(self, offset: Size) -> Hashable:
@@ -67,19 +72,19 @@ class _Tracer:
         return substitute(offset, names), frozenset((names[lookup], lookup.extent) for lookup in lookups)
 
     def node(self, node: Scalar) -> Hashable:
-        if node.op == "constant":
+        if node.op is Leaf.CONSTANT:
             return None  # Its users tell whether its value matters.
-        detail = self.access(node.detail, node.offset) if node.op == "load" else self.offset(node.offset)
+        detail = self.access(node.detail, node.offset) if node.op is Leaf.LOAD else self.offset(node.offset)
         args = tuple(("number", self.part(arg)) if is_plain_number(node, arg) else self.use(arg) for arg in node.args)
         return node.op, node.dtype, detail, args
 
     def use(self, node: Scalar) -> Hashable:
-        return (node.dtype, repr(node.detail)) if node.op == "constant" else self.nodes[node]
+        return (node.dtype, repr(node.detail)) if node.op is Leaf.CONSTANT else self.nodes[node]
 
     def nest(self, nest: Nest) -> Hashable:
         self.nodes = {node: position for position, node in enumerate(nest.nodes)}
         stores = tuple((self.access(s.buffer, s.offset), self.use(s.value), s.combine) for s in nest.stores)
-        product = nest.product and tuple(
-            self.access(*field) if isinstance(field, Access) else field for field in nest.product
+        matmul = nest.matmul and tuple(
+            self.access(*field) if isinstance(field, Access) else field for field in vars(nest.matmul).values()
         )
-        return nest.axes, tuple(map(self.node, nest.nodes)), stores, product, nest.scatters, nest.filled_lanes
+        return nest.axes, tuple(map(self.node, nest.nodes)), stores, matmul, nest.scatters, nest.padded_from

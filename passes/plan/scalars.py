@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 import threading
 import weakref
@@ -18,10 +19,30 @@ from graphc.graph.sizes import Atom, Size, Symbol, interned, substitute, symbols
 _SERIALS = itertools.count()
 
 
-class Buffer:
-    """A flat array. Its role is "feed", "state", "pooled", "constant", "fetch" or "temporary"."""
+class Role(enum.StrEnum):
+    """Where a Buffer's memory comes from."""
 
-    def __init__(self, dtype: DType, count: Size, role: str = "temporary", source: Any = None) -> None:
+    FEED = enum.auto()
+    STATE = enum.auto()  # A variable of the Scope.
+    POOLED = enum.auto()  # A large constant, which the code gets by pointer.
+    CONSTANT = enum.auto()  # A small one, which is part of the code.
+    FETCH = enum.auto()
+    TEMPORARY = enum.auto()
+
+
+class Leaf(enum.StrEnum):
+    """What a Scalar is that no primitive computes."""
+
+    CONSTANT = enum.auto()  # Its `detail` is a Python number.
+    INDEX = enum.auto()  # Its `offset`, as an int64.
+    LOAD = enum.auto()  # Of the Buffer `detail`, at `offset`.
+    MATMUL = enum.auto()  # The element that the nest's matrix product gives here.
+
+
+class Buffer:
+    """A flat array."""
+
+    def __init__(self, dtype: DType, count: Size, role: Role = Role.TEMPORARY, source: Any = None) -> None:
         self.dtype, self.count, self.role = dtype, count, role
         self.source = source  # Which feed, variable or fetch it is, or a constant's bytes.
         self.home: Buffer | None = None  # Set once it is decided that this buffer lives in another's memory.
@@ -39,15 +60,11 @@ class Buffer:
 
 
 class Scalar:
-    """A node of an expression. Equal expressions are one object.
-
-    `op` is an elementwise primitive, or: "constant" (`detail` is a Python number), "index" (`offset` as an int64),
-    "load" (of the Buffer `detail`, at `offset`), or "product" (the element that the nest's matrix product gives here).
-    """
+    """A node of an expression: an elementwise primitive or a Leaf. Equal expressions are one object."""
 
     __slots__ = ("__weakref__", "args", "detail", "dtype", "offset", "op", "serial", "symbols")
 
-    def __init__(self, op: OpKind | str, dtype: DType, args: tuple[Scalar, ...], detail: Any, offset: Size) -> None:
+    def __init__(self, op: OpKind | Leaf, dtype: DType, args: tuple[Scalar, ...], detail: Any, offset: Size) -> None:
         self.op, self.dtype, self.detail, self.offset = op, dtype, detail, offset
         own = symbols_of(offset)
         lookups = [symbol.index for symbol in own if isinstance(symbol, Lookup)]
@@ -60,8 +77,10 @@ _NODES: weakref.WeakValueDictionary[Hashable, Scalar] = weakref.WeakValueDiction
 _NODES_LOCK = threading.RLock()
 
 
-def node(op: OpKind | str, dtype: DType, args: tuple[Scalar, ...] = (), detail: Any = None, offset: Size = 0) -> Scalar:
-    key = (op, dtype, args, repr(detail) if op == "constant" else detail, offset)  # By text, since 0.0 == -0.0.
+def node(
+    op: OpKind | Leaf, dtype: DType, args: tuple[Scalar, ...] = (), detail: Any = None, offset: Size = 0
+) -> Scalar:
+    key = (op, dtype, args, repr(detail) if op is Leaf.CONSTANT else detail, offset)  # By text, since 0.0 == -0.0.
     with _NODES_LOCK:
         found = _NODES.get(key)
         if found is None:
@@ -75,15 +94,15 @@ def storage(dtype: DType) -> DType:
 
 
 def constant(number: Array | float, dtype: DType) -> Scalar:
-    return node("constant", storage(dtype), detail=np.asarray(number, dtype.numpy).view(storage(dtype).numpy).item())
+    return node(Leaf.CONSTANT, storage(dtype), detail=np.asarray(number, dtype.numpy).view(storage(dtype).numpy).item())
 
 
 def index(size: Size) -> Scalar:
-    return constant(size, DType.int64) if isinstance(size, int) else node("index", DType.int64, offset=size)
+    return constant(size, DType.int64) if isinstance(size, int) else node(Leaf.INDEX, DType.int64, offset=size)
 
 
 def load(buffer: Buffer, offset: Size, dtype: DType | None = None) -> Scalar:
-    return node("load", storage(dtype or buffer.dtype), detail=buffer, offset=offset)
+    return node(Leaf.LOAD, storage(dtype or buffer.dtype), detail=buffer, offset=offset)
 
 
 class Lookup(Symbol):
@@ -129,13 +148,13 @@ def rebuild(
             continue
         if old.symbols.isdisjoint(changed) and all(new[arg] is arg for arg in old.args):
             new[old] = old
-        elif isinstance(old.op, str):
+        elif isinstance(old.op, Leaf):
             atoms = dict(mapping)
             for symbol in symbols_of(old.offset):
                 if isinstance(symbol, Lookup):
                     atoms[symbol] = lookup(new[symbol.index], symbol.extent)
             offset = substitute(old.offset, atoms)
-            new[old] = index(offset) if old.op == "index" else node(old.op, old.dtype, (), old.detail, offset)
+            new[old] = index(offset) if old.op is Leaf.INDEX else node(old.op, old.dtype, (), old.detail, offset)
         else:
             new[old] = node(old.op, old.dtype, tuple(new[arg] for arg in old.args), old.detail)
     return [new[root] for root in roots]
@@ -143,4 +162,4 @@ def rebuild(
 
 def is_plain_number(node: Scalar, arg: Scalar) -> bool:
     """Whether `node` compiles to the same code for any value of this operand."""
-    return arg.op == "constant" and arg.dtype.is_float and node.op in (prim.add, prim.sub, prim.mul, prim.div)
+    return arg.op is Leaf.CONSTANT and arg.dtype.is_float and node.op in (prim.add, prim.sub, prim.mul, prim.div)

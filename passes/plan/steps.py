@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
-from graphc.graph.errors import Location
-from graphc.graph.nodes import OpKind, Primitive
+from graphc.graph.errors import CheckError, Location
+from graphc.graph.nodes import SERIALS, OpKind, Primitive
 from graphc.graph.sizes import Expr, Shape, Size, Symbol, interned, product, symbols_of
 from graphc.graph.types import TensorType
-from graphc.passes.plan.scalars import Buffer, Lookup, Scalar, in_order
+from graphc.passes.plan.scalars import Buffer, Leaf, Lookup, Role, Scalar, in_order
+from graphc.passes.target import Target
+
+if TYPE_CHECKING:
+    from graphc.passes.plan.outline import Outline
 
 # Roughly the instructions that an op takes for one vector; the others take one.
-_COSTS: dict[OpKind | str, int] = {"constant": 0, prim.div: 4, prim.sqrt: 5, prim.pow_: 50, prim.atan2: 30}
+_COSTS: dict[OpKind | Leaf, int] = {Leaf.CONSTANT: 0, prim.div: 4, prim.sqrt: 5, prim.pow_: 50, prim.atan2: 30}
 _COSTS |= dict.fromkeys([prim.floordiv, prim.mod], 40)
 _COSTS |= dict.fromkeys([prim.exp, prim.expm1, prim.log, prim.log1p, prim.sin, prim.cos, prim.tanh, prim.erf], 16)
-_HUGE_BYTES = 256 << 20
+
+THREADS = Symbol("threads")  # How many tasks can run at once, each with scratch of its own.
+TASK = Symbol("task")  # Inside a kernel: which of its tasks this is.
 
 
-def cost_of(op: OpKind | str) -> int:
+def cost_of(op: OpKind | Leaf) -> int:
     return _COSTS.get(op, 1)
 
 
@@ -46,36 +53,45 @@ class Access(NamedTuple):
     offset: Size
 
 
+class Combine(enum.StrEnum):
+    ADD = enum.auto()
+    MUL = enum.auto()
+    MAX = enum.auto()
+    MIN = enum.auto()
+
+    @property
+    def primitive(self) -> Primitive:
+        return {Combine.ADD: prim.add, Combine.MUL: prim.mul, Combine.MAX: prim.max_, Combine.MIN: prim.min_}[self]
+
+
 class Store(NamedTuple):
     """`buffer[offset] = value`. With `combine`, a reduction over the axes that the offset leaves out."""
 
     buffer: Buffer
     offset: Size
     value: Scalar
-    combine: str | None = None
+    combine: Combine | None = None
 
 
-class Product(NamedTuple):
-    """sum over k of left[batch, row, k] * right[batch, k, column], for a nest whose axes are (batch, row, column).
+@dataclass(frozen=True)
+class Matmul:
+    """The sum over `summed` of `left * right`, for a nest whose axes are (batch, row, column).
 
-    K is a number of segments, each a run of steps. The left operand may have any layout that is linear within a run.
-    The right one is read in panels a few vectors wide, and is linear in `depth`, which counts through all runs.
+    A back end's subclass may count through the operands in further axes of its own.
     """
 
     dtype: DType
-    left: Access  # In terms of batch, row, `segment` and `run`.
-    right: Access  # In terms of batch, `panel`, `depth` and `lane`.
-    segment: Axis
-    run: Axis
-    panel: Axis
-    depth: Axis
-    lane: Axis
+    left: Access
+    right: Access
+    summed: tuple[Axis, ...]
 
     @property
-    def width(self) -> int:
-        """Of a panel: column = panel * width + lane."""
-        assert isinstance(self.lane.extent, int)
-        return self.lane.extent
+    def depth(self) -> Size:
+        return product(axis.extent for axis in self.summed)
+
+
+def new_lineage() -> frozenset[int]:
+    return frozenset([next(SERIALS)])
 
 
 @dataclass(eq=False, frozen=True)
@@ -85,11 +101,11 @@ class Nest:
     axes: tuple[Axis, ...]
     stores: tuple[Store, ...]
     origins: frozenset[tuple[str, Location]]  # The ops that it computes.
-    product: Product | None = None
+    matmul: Matmul | None = None
     scatters: bool = False  # Its store combines with what is there, and may hit an element twice: order matters.
-    packs: bool = False  # It lays out the right operand of the product that follows it.
-    # For a last panel that the data does not fill: so many points of the last axis are computed, and the rest are zero.
-    filled_lanes: Size | None = None
+    feeds_matmul: bool = False  # It lays out an operand for the matrix product in the nest that follows it.
+    padded_from: Size | None = None  # From this point of the last axis on, it evaluates nothing and stores zeros.
+    lineage: frozenset[int] = frozenset()  # A number for each first nest whose work it does, for the verifier.
 
     @cached_property
     def nodes(self) -> list[Scalar]:
@@ -98,8 +114,8 @@ class Nest:
 
     @cached_property
     def loads(self) -> list[Access]:
-        operands = [self.product.left, self.product.right] if self.product else []
-        return operands + [Access(node.detail, node.offset) for node in self.nodes if node.op == "load"]
+        operands = [self.matmul.left, self.matmul.right] if self.matmul else []
+        return operands + [Access(node.detail, node.offset) for node in self.nodes if node.op is Leaf.LOAD]
 
     @cached_property
     def points(self) -> Size:
@@ -108,7 +124,7 @@ class Nest:
     @cached_property
     def cost(self) -> Size:
         """Roughly the instructions that one point takes, if it had a vector to itself."""
-        depth = self.product.depth.extent if self.product else 0
+        depth = self.matmul.depth if self.matmul else 0
         return depth + sum(cost_of(node.op) for node in self.nodes) + len(self.stores) * (4 if self.scatters else 1)
 
     @cached_property
@@ -122,13 +138,15 @@ class Nest:
 
 @dataclass(eq=False)
 class Kernel:
-    """Nests that share a division into `rows`: a thread takes a few rows through all of them, in its cache."""
+    """Nests that share a division into `rows`: a thread takes a few rows through all of them at a time."""
 
     nests: list[Nest]
     rows: Size | None = None  # None until a nest needs another's rows, or the kernel is partitioned.
     chunk: Size = 1  # Rows at a time.
     tasks: Size = 1
     local: list[Buffer] = field(default_factory=list)  # Those that exist only for the chunk at hand.
+    schedules: Sequence[object] = ()  # For each nest, how the back end will run its loops. `str` says it.
+    outline: Outline | None = None  # Once the nests are final, `outline_of` keeps its answer here.
 
     @property
     def reads(self) -> list[Buffer]:
@@ -137,6 +155,40 @@ class Kernel:
     @property
     def writes(self) -> list[Buffer]:
         return [buffer for nest in self.nests for buffer in nest.writes if buffer.root not in self.local]
+
+
+class Factor(NamedTuple):
+    value: Scalar
+    origins: frozenset[tuple[str, Location]]
+
+
+@dataclass(eq=False)
+class Contraction:
+    """`result[batch, rows, columns]` is the sum over `summed` of `left * right`, with `result` dense.
+
+    This is how lowering leaves every matrix product. A pass of the back end turns it into steps that suit the machine.
+    """
+
+    result: Buffer
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    summed: tuple[Axis, ...]
+    columns: tuple[Axis, ...]
+    left: Factor  # In terms of batch, rows and summed.
+    right: Factor  # In terms of batch, summed and columns.
+    lineage: frozenset[int]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return _loaded([self.left.value, self.right.value])
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.result]
+
+
+def _loaded(roots: Sequence[Scalar]) -> list[Buffer]:
+    return [node.detail for node in in_order(roots) if node.op is Leaf.LOAD]
 
 
 class Strided(NamedTuple):
@@ -149,7 +201,7 @@ class Strided(NamedTuple):
 
 
 @dataclass(eq=False)
-class Opaque:
+class ExternCall:
     """A primitive with a kernel of its own."""
 
     kind: OpKind
@@ -197,14 +249,14 @@ class _Statement:
 
     @property
     def reads(self) -> list[Buffer]:
-        return [node.detail for node in in_order(self.scalars()) if node.op == "load"]
+        return _loaded(self.scalars())
 
 
 @dataclass(eq=False)
 class Fail(_Statement):
     failed: Scalar
     culprits: list[Scalar]
-    error: str
+    error: CheckError
     message: str
     location: Location
 
@@ -232,25 +284,32 @@ class Leave(_Statement):
         return [self.condition]
 
 
+class Form(enum.StrEnum):
+    LOOP = enum.auto()  # Repeat one body until it leaves.
+    BRANCH = enum.auto()  # Take the first body if the condition holds, else the second.
+    PREPARE = enum.auto()  # Take one body only if a variable has changed since the last run.
+
+
 @dataclass(eq=False)
 class Control:
-    """A "loop" of one body; a "branch" between two; or "prepare", whose body runs only after the state changed."""
-
-    form: str
+    form: Form
     bodies: list[list[Step]]
     condition: Scalar | None = None
 
     @property
+    def tested(self) -> list[Buffer]:
+        return _loaded([self.condition] if self.condition else [])
+
+    @property
     def reads(self) -> list[Buffer]:
-        own = [node.detail for node in in_order([self.condition] if self.condition else []) if node.op == "load"]
-        return own + [buffer for body in self.bodies for step in body for buffer in step.reads]
+        return self.tested + [buffer for body in self.bodies for step in body for buffer in step.reads]
 
     @property
     def writes(self) -> list[Buffer]:
         return [buffer for body in self.bodies for step in body for buffer in step.writes]
 
 
-Step: TypeAlias = Nest | Kernel | Opaque | Copy | Fail | SetSizes | Leave | Control
+Step: TypeAlias = Nest | Kernel | Contraction | ExternCall | Copy | Fail | SetSizes | Leave | Control
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
@@ -265,6 +324,7 @@ class Plan:
     steps: list[Step]
     fetches: list[tuple[Buffer, TensorType]]
     fed: frozenset[Symbol]  # The symbols that are known on entry.
+    target: Target
 
     def is_late(self, size: Size) -> bool:
         """Whether a size becomes known only during the run."""
@@ -276,22 +336,24 @@ class Plan:
         Temporaries of a late size get their memory right after the barrier before them, and a fetch at its copy.
         """
         if self.has_late_sizes and (
-            is_barrier(step) or any(self.is_late(b.count) for b in step.writes if b.role == "fetch")
+            is_barrier(step) or any(self.is_late(b.count) for b in step.writes if b.role is Role.FETCH)
         ):
             return True
         if isinstance(step, Control):
             inside = (inner for body in step.bodies for inner in body)
             return (
-                step.form == "loop" or not self.conditional.isdisjoint(step.writes) or any(map(self.can_fail, inside))
+                step.form is Form.LOOP
+                or not self.conditional.isdisjoint(step.writes)
+                or any(map(self.can_fail, inside))
             )
         return isinstance(step, Fail)
 
     @cached_property
     def conditional(self) -> frozenset[Buffer]:
         """What branches fill that may be huge. It gets its memory once it is reached: the condition may guard it."""
-        branches = (step for step in walk(self.steps) if isinstance(step, Control) and step.form == "branch")
+        branches = (step for step in walk(self.steps) if isinstance(step, Control) and step.form is Form.BRANCH)
         written = (buffer for step in branches for buffer in step.writes)
-        return frozenset(b for b in written if not isinstance(b.bytes, int) or b.bytes > _HUGE_BYTES)
+        return frozenset(b for b in written if not isinstance(b.bytes, int) or b.bytes > self.target.tuning.huge_bytes)
 
     @cached_property
     def has_late_sizes(self) -> bool:
@@ -300,9 +362,9 @@ class Plan:
 
 def is_barrier(step: Step) -> bool:
     """Whether later steps may rely on this one in a way that no Buffer shows: for a size, or for its being valid."""
-    if isinstance(step, Opaque):
+    if isinstance(step, ExternCall):
         return step.is_effectful
-    return isinstance(step, SetSizes | Leave | Control) or (isinstance(step, Fail) and step.error == "shape")
+    return isinstance(step, SetSizes | Leave | Control) or (isinstance(step, Fail) and step.error is CheckError.SHAPE)
 
 
 def stretches(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:

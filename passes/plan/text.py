@@ -2,15 +2,34 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from graphc.graph.sizes import Size, Symbol, substitute, symbols_of
-from graphc.passes.plan.scalars import Buffer, Lookup, Scalar, in_order
-from graphc.passes.plan.steps import Control, Copy, Fail, Kernel, Leave, Nest, Opaque, Plan, SetSizes, Step
+from graphc.passes.plan.indexing import flat_index
+from graphc.passes.plan.scalars import Buffer, Leaf, Lookup, Role, Scalar, in_order
+from graphc.passes.plan.steps import (
+    Axis,
+    Contraction,
+    Control,
+    Copy,
+    ExternCall,
+    Fail,
+    Kernel,
+    Leave,
+    Nest,
+    Plan,
+    SetSizes,
+    Step,
+)
 
 
 def plan_text(plan: Plan) -> str:
     return "\n".join(["plan:", *PlanPrinter().steps(plan.steps, "  ")]) + "\n"
+
+
+def _ranges(axes: Sequence[Axis]) -> str:
+    return ", ".join(f"{axis} < {axis.extent}" for axis in axes)
 
 
 class PlanPrinter:
@@ -25,7 +44,7 @@ class PlanPrinter:
     def buffer(self, buffer: Buffer) -> str:
         root = buffer.root
         if root not in self.buffers:
-            is_named = root.role not in ("temporary", "constant")
+            is_named = root.role not in (Role.TEMPORARY, Role.CONSTANT)
             self.buffers[root] = f"{root.role}({root.source!r})" if is_named else f"{root.role[0]}{len(self.buffers)}"
         return self.buffers[root]
 
@@ -36,27 +55,38 @@ class PlanPrinter:
     def expressions(self, nodes: Sequence[Scalar], indent: str) -> Iterator[str]:
         self.names = {}
         for item in nodes:
-            if item.op in ("constant", "index", "product"):
-                self.names[item] = {"constant": str(item.detail), "index": f"({self.offset(item.offset)})"}.get(
-                    str(item.op), "product"
-                )
-            elif item.op == "load":
+            if item.op is Leaf.CONSTANT:
+                self.names[item] = str(item.detail)
+            elif item.op is Leaf.INDEX:
+                self.names[item] = f"({self.offset(item.offset)})"
+            elif item.op is Leaf.MATMUL:
+                self.names[item] = "matmul"
+            elif item.op is Leaf.LOAD:
                 self.names[item] = f"{self.buffer(item.detail)}[{self.offset(item.offset)}]"
             else:
                 text = f"{item.op}({', '.join(self.names[arg] for arg in item.args)})"
                 self.names[item] = f"e{len(self.names)}"
                 yield f"{indent}{self.names[item]}: {item.dtype.short} = {text}"
 
-    def nest(self, nest: Nest, indent: str) -> Iterator[str]:
-        yield f"{indent}for {', '.join(f'{a} < {a.extent}' for a in nest.axes) or 'once'}{' in order' * nest.scatters}:"
-        if nest.product:
-            left, right = (f"{self.buffer(a.buffer)}[{a.offset}]" for a in (nest.product.left, nest.product.right))
-            summed = ", ".join(f"{a} < {a.extent}" for a in (nest.product.segment, nest.product.run))
-            yield f"{indent}  product = sum({left} * {right} for {summed})"
+    def nest(self, nest: Nest, indent: str, schedule: object = None) -> Iterator[str]:
+        padding = "" if nest.padded_from is None else f", zero from {nest.axes[-1]} = {nest.padded_from} on"
+        yield f"{indent}for {_ranges(nest.axes) or 'once'}{' in order' * nest.scatters}{padding}:"
+        if schedule is not None:
+            yield f"{indent}  schedule: {schedule}"
+        if nest.matmul:
+            left, right = (f"{self.buffer(a.buffer)}[{a.offset}]" for a in (nest.matmul.left, nest.matmul.right))
+            yield f"{indent}  matmul = sum({left} * {right} for {_ranges(nest.matmul.summed)})"
         yield from self.expressions(nest.nodes, indent + "  ")
         for store in nest.stores:
             place = f"{self.buffer(store.buffer)}[{self.offset(store.offset)}]"
             yield f"{indent}  {place} {store.combine or ''}= {self.names[store.value]}"
+
+    def contraction(self, step: Contraction, indent: str) -> Iterator[str]:
+        kept = (*step.batch, *step.rows, *step.columns)
+        yield f"{indent}contract {_ranges(kept) or 'once'} over {_ranges(step.summed) or 'nothing'}:"
+        yield from self.expressions(in_order([step.left.value, step.right.value]), indent + "  ")
+        place = f"{self.buffer(step.result)}[{flat_index(kept)}]"
+        yield f"{indent}  {place} add= {self.names[step.left.value]} * {self.names[step.right.value]}"
 
     def steps(self, steps: Sequence[Step], indent: str) -> Iterator[str]:
         for step in steps:
@@ -64,10 +94,14 @@ class PlanPrinter:
                 yield from self.nest(step, indent)
             elif isinstance(step, Kernel):
                 details = [] if step.rows is None else [f"rows={step.rows}", f"chunk={step.chunk}"]
+                details += [f"tasks={step.tasks}"] * (step.tasks != 1)
                 details += [f"local={self.buffer(buffer)}" for buffer in step.local]
                 yield f"{indent}kernel {self.kernel(step)}({', '.join(details)}):"
-                yield from self.steps(step.nests, indent + "  ")
-            elif isinstance(step, Opaque):
+                for nest, schedule in itertools.zip_longest(step.nests, step.schedules):
+                    yield from self.nest(nest, indent + "  ", schedule)
+            elif isinstance(step, Contraction):
+                yield from self.contraction(step, indent)
+            elif isinstance(step, ExternCall):
                 outputs, inputs = (", ".join(map(self.buffer, buffers)) for buffers in (step.writes, step.reads))
                 yield f"{indent}kernel {self.kernel(step)}: {outputs} = {step.kind}({inputs})"
             elif isinstance(step, Copy):

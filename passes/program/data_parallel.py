@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from graphc.graph import edit
 from graphc.graph.dtypes import DType
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import Value
 from graphc.graph.sizes import Size
 from graphc.graph.types import TensorType
@@ -19,7 +20,7 @@ from graphc.tracing.bind import read, rebind, recording
 from graphc.tracing.collectives import gathered, summed, taken_from, widened
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import using
-from graphc.tracing.random_bits import RNG_STATE
+from graphc.tracing.random_bits import RNG_STATE, generator
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import as_rows, from_rows
@@ -110,7 +111,7 @@ def shift_stream(state: Tensor, rank: Tensor) -> Tensor:
     return state + core.cast(rank, DType.uint64) * _STREAM_SPACING
 
 
-def separate_random_streams(program: Program, rank: int) -> None:
+def separate_random_streams(program: Graph, rank: int) -> None:
     """Make the random ops that the Program has so far draw other numbers on each rank.
 
     The generator is shifted before them and back after them. So the state in the Scope, and in a checkpoint, belongs
@@ -121,16 +122,13 @@ def separate_random_streams(program: Program, rank: int) -> None:
     first = next((k for k in range(start, len(ops)) if any(v.variable == RNG_STATE for v in ops[k].results)), None)
     if first is None:
         return
-    (shared,), generator, end = ops[first].results, program.variables[RNG_STATE], len(ops)
+    (shared,), end = ops[first].results, len(ops)
     # Python supplies the rank, so that all ranks have the same IR and share their compiled code.
-    program.before_run[RANK] = lambda: rank
+    program.supplied[RANK] = lambda: rank
     variable = Tensor(Value(TensorType(DType.int64, ())))
     variable.state_name = RANK
     with recording(program), using(grad_enabled=False, training_only=False):
         own = read(shift_stream(Tensor(shared), variable))
-        added = ops[end:]
-        for op in ops[first + 1 : end]:
-            op.inputs = [own if value is shared else value for value in op.inputs]
-        program.name_values()  # It finds new ops at the end only.
-        ops[first + 1 :] = added + ops[first + 1 : end]
+        edit.replace_operands(ops[first + 1 : end], {shared: own})
+        edit.insert_after(program.block, {ops[first]: ops[end:]})
         rebind(generator, shift_stream(generator, -variable))

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import Location
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.liveness import live_ops
-from graphc.graph.nodes import Block, Value
+from graphc.graph.nodes import Value
 from graphc.graph.types import TensorType
 from graphc.passes.optimize.simplify import SMALL_CONSTANT
 
@@ -20,7 +21,7 @@ from graphc.passes.optimize.simplify import SMALL_CONSTANT
 class Source(NamedTuple):
     """What is compiled. The code depends on `program` alone, so it can be cached; the rest is bound when it is run."""
 
-    program: Program  # Its Block's results are the fetches.
+    program: Graph  # Its Block's results are the fetches.
     pooled: list[Array]
     locations: list[Location]  # Indexed by each op's `Location.origin`.
 
@@ -33,13 +34,12 @@ class Source(NamedTuple):
         return {op.attrs["name"]: op.attrs["type"] for op in self.program.block.ops if op.kind is prim.state}
 
 
-def extract(program: Program, fetches: Sequence[Value], updates: dict[str, Value]) -> Source:
-    needed = Block()
-    needed.ops, needed.results = live_ops(program.block, [*fetches, *updates.values()]), list(fetches)
+def extract(program: Graph, fetches: Sequence[Value], updates: dict[str, Value]) -> Source:
+    needed = edit.excerpt(live_ops(program.block, [*fetches, *updates.values()]), fetches)
     source, copies = Source(program.empty_like(), [], []), dict[Value, Value]()
-    needed.copy_into(source.program.block, copies)
+    edit.copy_block(needed, source.program.block, copies)
     source.program.updates = {name: copies.get(value, value) for name, value in updates.items()}
-    source.program.variables, source.program.before_run = {}, {}
+    source.program.variables, source.program.supplied = {}, {}
     places: dict[int, int] = {}
     for op in source.program.block.walk():
         op.location = op.location._replace(origin=len(source.locations))
@@ -48,5 +48,5 @@ def extract(program: Program, fetches: Sequence[Value], updates: dict[str, Value
             array = op.attrs["value"]
             if places.setdefault(id(array), len(source.pooled)) == len(source.pooled):
                 source.pooled.append(np.require(array, requirements=["C", "A"]))
-            op.kind, op.attrs = prim.pooled, {"index": places[id(array)], "type": op.results[0].type}
+            edit.redefine(op, {"index": places[id(array)], "type": op.results[0].type}, prim.pooled)
     return source

@@ -6,57 +6,51 @@ import contextlib
 import itertools
 import math
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import cast
 
 from graphc.graph.sizes import Size, ceil_div, is_below, stride_of, symbols_of, total
-from graphc.passes.cpu.panels import tile_rows
-from graphc.passes.cpu.partition import TASK, is_partial, product_blocks, work_of
+from graphc.passes.cpu.panels import tile_rows, tiled
+from graphc.passes.cpu.partition import is_partial, task_grid, work_of
+from graphc.passes.cpu.schedule import Schedule
+from graphc.passes.cpu.target import CpuTarget, as_cpu
+from graphc.passes.cpu.vectorize import by_rows
 from graphc.passes.fusion.memory import plan_scratch
-from graphc.passes.plan.indexing import estimate, exact_quotient, flat_index, flatten_leading, leading_axes, may_exceed
+from graphc.passes.plan.indexing import estimate, exact_quotient, flat_index, may_exceed
 from graphc.passes.plan.scalars import Lookup
-from graphc.passes.plan.steps import Access, Kernel, Nest, Opaque, Store, Strided
-from graphc.runtime.cpu.extern.routine import ROUTINES, Call, Operand
-from graphc.runtime.cpu.matmul import emit_product
-from graphc.runtime.cpu.vectorizer import Span, Sweep, identity_of
-from graphc.runtime.host.arguments import KernelPlaces
+from graphc.passes.plan.steps import TASK, Access, ExternCall, Kernel, Nest, Store, Strided
+from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, StridedArray, Task
+from graphc.runtime.cpu.matmul import emit_matmul
+from graphc.runtime.cpu.vectorizer import Span, Vectorizer, identity_of
+from graphc.runtime.host.arguments import KernelArguments
+from graphc.runtime.host.backend import Launch
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.evaluator import Evaluator, floor_divide
 from graphc.runtime.loops.lir import Val
 
-_PREFETCHED_BYTES = 1 << 20  # Smaller buffers are taken to be cached.
 
-
-class Launch(NamedTuple):
-    """What the entry point needs to know to run a kernel."""
-
-    tasks: Size
-    work: Size
-    scratch_bytes: Size
-    brings_threads: Size = 0
-
-
-def emit_kernel(step: Kernel | Opaque, places: KernelPlaces) -> Launch:
-    if isinstance(step, Opaque):
-        return _emit_opaque(step, places)
+def emit_kernel(step: Kernel | ExternCall, arguments: KernelArguments, target: CpuTarget) -> Launch:
+    if isinstance(step, ExternCall):
+        return _emit_extern_call(step, arguments, target)
     if step.rows is None:
-        _emit_lone_product(step.nests[0], places)
+        _emit_lone_matmul(step.nests[0], _schedules(step)[0], arguments, target)
         return Launch(step.tasks, work_of(step), 0)
-    return Launch(step.tasks, work_of(step), _emit_rows(step, step.rows, places))
+    return Launch(step.tasks, work_of(step), _emit_rows(step, step.rows, arguments, target))
 
 
-def _emit_opaque(step: Opaque, places: KernelPlaces) -> Launch:
-    at = Evaluator(places)
+def _emit_extern_call(step: ExternCall, arguments: KernelArguments, target: CpuTarget) -> Launch:
+    at = Evaluator(arguments)
     types = ([operand.type for operand in operands] for operands in (step.inputs, step.outputs))
-    routine = ROUTINES[step.kind](lir.current_module().target, *types, **step.attrs)
+    extern = EXTERN_KERNELS[step.kind](target, *types, **step.attrs)
 
-    def operand(tensor: Strided) -> Operand:
-        address = places.address(tensor.buffer).view(tensor.type.dtype) + at.size(tensor.offset)
-        return Operand(address, list(map(at.size, tensor.type.shape)), list(map(at.size, tensor.strides)))
+    def operand(tensor: Strided) -> StridedArray:
+        address = arguments.address(tensor.buffer).view(tensor.type.dtype) + at.size(tensor.offset)
+        return StridedArray(address, list(map(at.size, tensor.type.shape)), list(map(at.size, tensor.strides)))
 
     with lir.when(at.size(total(tensor.type.numel for tensor in step.outputs) + step.is_effectful) > 0):
         inputs, outputs = (list(map(operand, operands)) for operands in (step.inputs, step.outputs))
-        routine.body(Call(inputs, outputs, places.task, places.scratch(), lambda size: at.inner().size(size)))
-    return Launch(routine.tasks, routine.work * 8, routine.scratch_bytes, routine.brings_threads)
+        extern.body(Task(inputs, outputs, arguments.task, arguments.scratch(), lambda size: at.inner().size(size)))
+    return Launch(extern.tasks, extern.work * 8, extern.scratch_bytes, extern.brings_threads)
 
 
 def _share(count: Val, part: Val, parts: Val) -> tuple[Val, Val]:
@@ -64,31 +58,29 @@ def _share(count: Val, part: Val, parts: Val) -> tuple[Val, Val]:
     return floor_divide(count * part, parts), floor_divide(count * (part + 1), parts)
 
 
-def _emit_lone_product(nest: Nest, places: KernelPlaces) -> None:
-    assert nest.product is not None
-    at, target = Evaluator(places), lir.current_module().target
-    down, across, tiles, panels = map(at.size, product_blocks(nest, target))
-    block_row, height = floor_divide(places.task, across), tile_rows(target, nest.product)
+def _schedules(kernel: Kernel) -> Sequence[Schedule]:
+    return cast("Sequence[Schedule]", kernel.schedules)
+
+
+def _emit_lone_matmul(nest: Nest, schedule: Schedule, arguments: KernelArguments, target: CpuTarget) -> None:
+    at = Evaluator(arguments)
+    down, across, tiles, panels = map(at.size, task_grid(nest, target))
+    block_row, height = floor_divide(arguments.task, across), tile_rows(target, tiled(nest))
     entry = floor_divide(block_row, down)
     top, bottom = _share(tiles, block_row - entry * down, down)
     rows = top * height, lir.minimum(bottom * height, at.size(nest.axes[1].extent))
-    first, last = _share(panels, places.task - block_row * across, across)
-    emit_product(
-        nest,
-        at.inner({nest.axes[0]: entry}),
-        places,
-        rows,
-        (first, lir.minimum(last, at.size(nest.product.panel.extent))),
-    )
+    first, last = _share(panels, arguments.task - block_row * across, across)
+    panel_range = first, lir.minimum(last, at.size(tiled(nest).panel.extent))
+    emit_matmul(nest, schedule, at.inner({nest.axes[0]: entry}), arguments, rows, panel_range)
 
 
-def _emit_rows(kernel: Kernel, rows: Size, places: KernelPlaces) -> Size:
+def _emit_rows(kernel: Kernel, rows: Size, arguments: KernelArguments, target: CpuTarget) -> Size:
     """Take this task's chunks through all the nests. Returns the bytes of scratch that a thread needs for it."""
-    at, layout = Evaluator(places), plan_scratch(kernel)
+    at, layout = Evaluator(arguments), plan_scratch(kernel, target.tuning)
     slots = [
-        places.scratch() + at.size(start) for start in itertools.accumulate([0, *layout.slots[:-1]]) if layout.slots
+        arguments.scratch() + at.size(start) for start in itertools.accumulate([0, *layout.slots[:-1]]) if layout.slots
     ]
-    task = lir.lift(0) if kernel.tasks == 1 else places.task
+    task = lir.lift(0) if kernel.tasks == 1 else arguments.task
     for nest in kernel.nests:
         for store in nest.stores:
             if is_partial(nest, store, rows):
@@ -100,35 +92,37 @@ def _emit_rows(kernel: Kernel, rows: Size, places: KernelPlaces) -> Size:
         is_even = kernel.chunk == 1 or exact_quotient(rows, kernel.chunk) is not None
         stop = start + chunk if is_even else lir.minimum(start + chunk, row_count)
         for buffer, slot in layout.slot_of.items():  # Shifted, so that the nests' offsets need no change.
-            places.override(
+            arguments.override(
                 buffer, slots[slot].view(buffer.dtype) + (0 - start * at.inner().size(buffer.count // rows))
             )
-        for nest in kernel.nests:
-            if nest.product:
-                _emit_product_rows(nest, at.inner(), places, rows, start, stop)
+        for nest, schedule in zip(kernel.nests, _schedules(kernel), strict=True):
+            if nest.matmul:
+                _emit_matmul_rows(nest, schedule, at.inner(), arguments, rows, start, stop)
             else:
-                _emit_nest_rows(nest, at.inner(), kernel, rows, start, stop)
+                _emit_nest_rows(nest, schedule, at.inner(), kernel, rows, start, stop)
     return total(layout.slots)
 
 
-def _emit_nest_rows(original: Nest, at: Evaluator, kernel: Kernel, rows: Size, start: Val, stop: Val) -> None:
-    nest = flatten_leading(original, leading_axes(original, rows) or 0)
+def _emit_nest_rows(
+    original: Nest, schedule: Schedule, at: Evaluator, kernel: Kernel, rows: Size, start: Val, stop: Val
+) -> None:
+    nest = by_rows(original, rows)
     spans = {}
     if rows != 1:
         each = nest.axes[0].extent // rows
         known = [size for size in (kernel.chunk * each, rows * each) if isinstance(size, int)]
         multiple = math.gcd(*known) if len(known) == 2 else each if isinstance(each, int) else 1
         spans[nest.axes[0]] = Span(start * at.size(each), stop * at.size(each), kernel.chunk * each, multiple)
-    sweep, started, is_guarded = Sweep(nest, spans), set(), _may_gather_from_nothing(nest)
+    vectorizer, started, is_guarded = Vectorizer(nest, schedule, spans), set(), _may_gather_from_nothing(nest)
     for before, store in zip(original.stores, nest.stores, strict=True):
         if is_partial(original, before, rows):
             started.add(store)
-        elif store in sweep.held_from and (is_guarded or sweep.adds_to_memory(store)):
+        elif store in vectorizer.held_from and (is_guarded or vectorizer.adds_to_memory(store)):
             slab = at.size(store.buffer.count // rows)
             _fill(store, at.pointer(store.buffer, 0) + start * slab, (stop - start) * slab)
             started.add(store)
     with lir.when(at.size(nest.points) > 0) if is_guarded else contextlib.nullcontext():
-        sweep.emit(at, frozenset(started), _prefetches(kernel, original, nest, rows))
+        vectorizer.emit(at, frozenset(started), _prefetches(kernel, original, nest, rows))
 
 
 def _may_gather_from_nothing(nest: Nest) -> bool:
@@ -139,13 +133,14 @@ def _may_gather_from_nothing(nest: Nest) -> bool:
 
 def _prefetches(kernel: Kernel, original: Nest, nest: Nest, rows: Size) -> list[Access]:
     """While a nest works on cached data, have the memory fetch what the other nests would wait for."""
+    large = as_cpu(lir.current_module().target).tuning.prefetched_bytes
     first_users = {buffer.root: other for other in reversed(kernel.nests) for buffer in (*other.reads, *other.writes)}
     streams = {
         buffer: user
         for buffer, user in first_users.items()
-        if buffer.count == nest.points and buffer not in kernel.local and may_exceed(buffer.bytes, _PREFETCHED_BYTES)
+        if buffer.count == nest.points and buffer not in kernel.local and may_exceed(buffer.bytes, large)
     }
-    peers = [other for other in kernel.nests if other.points == nest.points and not other.product]
+    peers = [other for other in kernel.nests if other.points == nest.points and not other.matmul]
     loads = Counter(streams.values())
     if rows == 1 or original is not max(peers, key=lambda other: estimate(other.cost) / (1 + loads[other])):
         return []
@@ -156,15 +151,16 @@ def _prefetches(kernel: Kernel, original: Nest, nest: Nest, rows: Size) -> list[
     ][:3]
 
 
-def _emit_product_rows(nest: Nest, at: Evaluator, places: KernelPlaces, rows: Size, start: Val, stop: Val) -> None:
-    assert nest.product is not None
+def _emit_matmul_rows(
+    nest: Nest, schedule: Schedule, at: Evaluator, arguments: KernelArguments, rows: Size, start: Val, stop: Val
+) -> None:
     batch, row, _ = nest.axes
-    height, panels = at.size(row.extent), (lir.lift(0), at.size(nest.product.panel.extent))
+    height, panels = at.size(row.extent), (lir.lift(0), at.size(tiled(nest).panel.extent))
     each = at.size(batch.extent * row.extent // rows)
     low, high = start * each, stop * each
     for entry in lir.loop(floor_divide(low, height), floor_divide(high + height - 1, height)):
         span = lir.maximum(low - entry * height, 0), lir.minimum(high - entry * height, height)
-        emit_product(nest, at.inner({batch: entry}), places, span, panels)
+        emit_matmul(nest, schedule, at.inner({batch: entry}), arguments, span, panels)
 
 
 def _fill(store: Store, address: Val, count: Val) -> None:

@@ -11,14 +11,13 @@ import itertools
 from typing import NamedTuple
 
 from graphc.graph.dtypes import DType
-from graphc.passes.target import CACHE_LINE
+from graphc.passes.cpu.target import as_cpu
+from graphc.passes.cpu.tuning import CACHE_LINE
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val
 
-_MOST_PREFETCHED = 16  # Lines of the next panel, for each tile. More at once would stall.
 
-
-class Block(NamedTuple):
+class TileArguments(NamedTuple):
     """results[row, column] (+)= sum of left[rows[row] + segments[s] + k * step] * right[panel, s * run + k, lane]"""
 
     left: Val
@@ -40,14 +39,14 @@ class Block(NamedTuple):
     upcoming: Val  # Where the epilogue will touch each row's first column. They are prefetched, a tile at a time.
 
 
-def multiply(block: Block, height: int, width: int) -> None:
+def multiply(block: TileArguments, height: int, width: int) -> None:
     """Build a call of the kernel for tiles of `height` by `width`."""
     record = lir.scratch(DType.int64, len(block))
     for position, field in enumerate(block):
         record[position] = field.view(lir.I64)
 
-    def unpacked(record: Val) -> Block:
-        return Block(*(record[position].view(field.type) for position, field in enumerate(block)))
+    def unpacked(record: Val) -> TileArguments:
+        return TileArguments(*(record[position].view(field.type) for position, field in enumerate(block)))
 
     def tiles(size: int, record: Val, panel: Val, first: Val, count: Val) -> None:
         _tiles(unpacked(record), size, width, panel, first, count)
@@ -69,7 +68,7 @@ def multiply(block: Block, height: int, width: int) -> None:
     lir.subroutine(f"multiply_{dtype.short}_{height}x{width}", panels, None, record)
 
 
-def _accumulate(block: Block, right: Val, rows: list[Val], sums: list[list[lir.Var]]) -> None:
+def _accumulate(block: TileArguments, right: Val, rows: list[Val], sums: list[list[lir.Var]]) -> None:
     """The inner loop, which is at the machine's limit when it does nothing but two FMAs a cycle."""
     lanes, across = sums[0][0].type.lanes, lir.Var(right)
     for segment in lir.loop(block.segments):
@@ -84,16 +83,16 @@ def _accumulate(block: Block, right: Val, rows: list[Val], sums: list[list[lir.V
             across.value += block.depth_stride
 
 
-def _tiles(block: Block, height: int, width: int, panel: Val, first_row: Val, count: Val) -> None:
-    dtype = block.left.type.dtype
-    lanes, line = lir.current_module().target.lanes(dtype), CACHE_LINE // dtype.itemsize
-    right = block.right + panel * block.panel_stride
+def _tiles(block: TileArguments, height: int, width: int, panel: Val, first_row: Val, count: Val) -> None:
+    dtype, target = block.left.type.dtype, as_cpu(lir.current_module().target)
+    lanes, line = target.lanes(dtype), CACHE_LINE // dtype.itemsize
+    right, ahead = block.right + panel * block.panel_stride, target.tuning.most_prefetched
     for tile in lir.loop(count):
         top = first_row + tile * height
         for k in lir.loop(top * block.streams, (top + height) * block.streams):
             for column in range(0, width, line):
                 lir.prefetch(block.upcoming[k].view(block.left.type) + (panel * width + column))
-        for k in lir.loop(tile * _MOST_PREFETCHED, lir.minimum((tile + 1) * _MOST_PREFETCHED, block.ahead)):
+        for k in lir.loop(tile * ahead, lir.minimum((tile + 1) * ahead, block.ahead)):
             for column in range(0, width, line):
                 lir.prefetch(right + (block.panel_stride + k * block.depth_stride + column))
         rows = [block.left + block.row_offsets[top + row] for row in range(height)]

@@ -9,9 +9,8 @@ from __future__ import annotations
 
 from graphc.graph.dtypes import DType
 from graphc.runtime.loops import lir
-from graphc.runtime.loops.lir import Val
+from graphc.runtime.loops.lir import WORDS, Val
 
-WORDS = lir.pointer(DType.int64)
 _LINE = 16  # Words between things that different threads write.
 
 # The pool is an array of int64 words. GATE is 1 while a job may be joined, plus 2 for each worker inside it.

@@ -9,51 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from graphc.graph.dtypes import Array, DType
+from graphc.graph.dtypes import Array
 from graphc.runtime import cache, jit
+from graphc.runtime.arrays import aligned_empty
 from graphc.runtime.cpu import pool
-from graphc.runtime.cpu.pool import WORDS
-from graphc.runtime.execution.store import aligned_empty
+from graphc.runtime.cpu.machine import host_target
+from graphc.runtime.host.python_calls import PYTHON_CALLS, define_python_calls
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.llvm import emit_module
 
-_EXPORTS = ("graphc_parallel", "graphc_invoke", "graphc_accepts")
+_EXPORTS = ("graphc_parallel", *PYTHON_CALLS)
 _MOST_THREADS = 1024
-
-# Positions, in words, of the fields of a Python object and of a NumPy array. They are part of the stable ABIs.
-OBJECT_TYPE, ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_DTYPE, ARRAY_FLAGS = 1, 2, 3, 4, 7, 8
-_CONTIGUOUS_AND_ALIGNED = 0x101
-
-
-def _define_python_calls(module: lir.Module) -> None:
-    with module.function("graphc_invoke", [lir.I64, WORDS, lir.I64], WORDS) as (function, numbers, count):
-        # Call a Python function on a tuple of ints, whether or not this thread holds the GIL. Null is an exception.
-        gil, result = lir.call("PyGILState_Ensure", lir.I32), lir.Var(lir.const(0, WORDS))
-        items = lir.call("PyTuple_New", WORDS, count)
-        with lir.when(items.view(lir.I64) != 0):
-            for k in lir.loop(count):
-                lir.call("PyTuple_SetItem", lir.I32, items, k, lir.call("PyLong_FromLongLong", WORDS, numbers[k]))
-            result.value = lir.call("PyObject_CallOneArg", WORDS, function.view(WORDS), items)
-            lir.call("Py_DecRef", None, items)
-        lir.call("PyGILState_Release", None, gil)
-        lir.give(result.value)
-    with module.function("graphc_accepts", [WORDS, lir.I64, lir.I64, lir.I64], lir.I64) as (
-        array,
-        ndarray,
-        dtype,
-        rank,
-    ):
-        with lir.when(array[OBJECT_TYPE] != ndarray):
-            lir.give(0)
-        flags, own_rank = ((array + field).view(DType.int32)[0].to(DType.int64) for field in (ARRAY_FLAGS, ARRAY_RANK))
-        is_dense = (flags & _CONTIGUOUS_AND_ALIGNED) == _CONTIGUOUS_AND_ALIGNED
-        lir.give((is_dense & (own_rank == rank) & (array[ARRAY_DTYPE] == dtype)).to(DType.int64))
 
 
 def _compile() -> cache.Entry:
-    module = lir.Module(jit.host_target())
+    module = lir.Module(host_target())
     pool.define_pool(module)
-    _define_python_calls(module)
+    define_python_calls(module)
     text = emit_module(module, _EXPORTS)
     return cache.Entry({"imports": jit.outside_symbols(text)}, jit.object_code(text, module.target))
 
@@ -66,7 +38,7 @@ def _immortal(item: Any) -> Any:
 
 @functools.cache
 def library() -> Any:
-    entry = cache.cached(("support",), _compile)
+    entry = cache.cached(("support",), host_target(), _compile)
     return _immortal(jit.link(entry.code, entry.plan["imports"], _EXPORTS))
 
 

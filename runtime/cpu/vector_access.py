@@ -7,6 +7,7 @@ from functools import cached_property
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Call, Size
 from graphc.passes.cpu.schedule import SHUFFLED_STRIDES, step_along
+from graphc.passes.cpu.target import as_cpu
 from graphc.passes.plan.scalars import Buffer
 from graphc.passes.plan.steps import Axis
 from graphc.runtime.loops import lir
@@ -58,7 +59,7 @@ class VectorStep:
         step, count = step_along(offset, self.axis), self.count.literal
         if self.lanes == 1 or step == 0 or (count == 1 and step is not None):
             return lir.lift(lir.load(self.first.pointer(buffer, offset)), lir.Type(buffer.dtype, self.lanes))
-        has_masks = lir.current_module().target.has("avx2") and buffer.dtype.itemsize >= 4
+        has_masks = as_cpu(lir.current_module().target).has_masked_loads and buffer.dtype.itemsize >= 4
         if step == 1 and (
             count is None or count == self.lanes or (has_masks and not reloaded and count.bit_count() > 1)
         ):

@@ -8,21 +8,18 @@ from typing import NamedTuple
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Call, Size, Symbol, atoms_of, product, substitute
-from graphc.passes.cpu.schedule import choose_schedule, reduces, step_along
-from graphc.passes.lowering.builder import LONGEST_FLOAT32_SUM
-from graphc.passes.lowering.fields import COMBINERS
+from graphc.passes.cpu.schedule import Schedule, reduces, step_along
+from graphc.passes.cpu.target import as_cpu
+from graphc.passes.cpu.tuning import CACHE_LINE
 from graphc.passes.plan.indexing import offsets_of
-from graphc.passes.plan.scalars import Scalar
-from graphc.passes.plan.steps import Access, Axis, Nest, Store
-from graphc.passes.target import CACHE_LINE
+from graphc.passes.plan.scalars import Leaf, Scalar
+from graphc.passes.plan.steps import Access, Axis, Combine, Nest, Store
 from graphc.runtime.cpu.vector_access import VectorStep, transposed
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.elementwise import LOWERINGS
 from graphc.runtime.loops.evaluator import Evaluator
 from graphc.runtime.loops.lir import Val
 from graphc.tracing.reference import neutral
-
-_BLOCK_STEPS = 128  # A long sum starts afresh after so many vectors, and the blocks' sums are added up.
 
 
 class Span(NamedTuple):
@@ -41,27 +38,20 @@ def identity_of(store: Store, lanes: int = 1) -> Val:
 
 def _combine(store: Store, a: Val, b: Val) -> Val:
     assert store.combine is not None
-    return LOWERINGS[COMBINERS[store.combine]](*lir.unify(a, b))
+    return LOWERINGS[store.combine.primitive](*lir.unify(a, b))
 
 
-class Sweep:
-    """Loops over the nest's axes, or over their `spans`, leaving out those in `bound`, which the caller has set."""
+class Vectorizer:
+    """Builds the loops of a nest's Schedule, each over its whole axis or over its span. The caller sets other axes."""
 
-    def __init__(
-        self, nest: Nest, spans: Mapping[Axis, Span], bound: tuple[Axis, ...] = (), widest: int | None = None
-    ) -> None:
-        self.nest, self.spans = nest, spans
-        axes = [a for a in nest.axes if a not in bound and a.extent != 1]
-        lengths = {a: spans[a].length if a in spans else a.extent for a in axes}
-        self.order, self.lanes, self.sums_columns, self.transposes = choose_schedule(
-            nest, lengths, lir.current_module().target
-        )
-        self.lanes = min(self.lanes, widest or self.lanes)
+    def __init__(self, nest: Nest, schedule: Schedule, spans: Mapping[Axis, Span]) -> None:
+        self.nest, self.spans, self.target = nest, spans, as_cpu(lir.current_module().target)
+        self.lengths, self.lanes, self.sums_columns, self.transposes = schedule
+        self.order = list(self.lengths)
         # A reduction stays in registers across the innermost loops that its offset does not depend on.
         self.held_from = {store: self._held_from(store) for store in nest.stores if store.combine and not nest.scatters}
         self.sums: dict[Store, lir.Var] = {}
         self.blocks: dict[Store, lir.Var] = {}
-        self.lengths = lengths
 
     def _held_from(self, store: Store) -> int:
         return next(
@@ -101,8 +91,8 @@ class Sweep:
         for store in opened:
             self.sums[store] = lir.Var(identity_of(store, self.lanes))
             count = product(self.lengths[a] for a in self.order[depth:])
-            is_short = isinstance(count, int) and count <= LONGEST_FLOAT32_SUM * self.lanes // 4
-            if store.combine == "add" and store.buffer.dtype.is_float and not is_short:
+            is_short = isinstance(count, int) and count <= self.target.accuracy.longest_sum * self.lanes // 4
+            if store.combine is Combine.ADD and store.buffer.dtype.is_float and not is_short:
                 self.blocks[store] = lir.Var(identity_of(store, self.lanes))
         if depth == len(self.order):
             self._body(VectorStep(at, Axis("none", 1), lir.lift(0), 1))
@@ -139,7 +129,7 @@ class Sweep:
         columns = self._span(along, at)
         rest = self._rest(columns)
         done, whole = rows.stop - self._rest(rows), columns.stop - rest
-        turned = [n for n in self.nest.nodes if n.op == "load" and step_along(n.offset, along) not in (0, 1)]
+        turned = [n for n in self.nest.nodes if n.op is Leaf.LOAD and step_along(n.offset, along) not in (0, 1)]
         for top in lir.loop(rows.start, done, lanes):
             lines = [at.inner({across: top + row}) for row in range(lanes)]
             for line in lines:
@@ -164,7 +154,7 @@ class Sweep:
         return done
 
     def _panel(self, at: Evaluator, filled: Size) -> None:
-        """One row of a panel that may be the last."""
+        """One row of a panel, of which the last may be padded."""
         count = lir.minimum(at.size(filled), self.lanes) if not isinstance(filled, int) else lir.lift(filled)
         if count.literal is None:
             with lir.when(count == self.lanes):
@@ -177,8 +167,8 @@ class Sweep:
 
     def _innermost(self, at: Evaluator) -> None:
         axis, lanes = self.order[-1], 1 if self.transposes else self.lanes
-        if self.nest.filled_lanes is not None:
-            return self._panel(at, self.nest.filled_lanes)
+        if self.nest.padded_from is not None:
+            return self._panel(at, self.nest.padded_from)
         span = self._span(axis, at)
         rest = self._rest(span) if lanes > 1 else lir.lift(0)
         whole = span.stop - rest
@@ -190,8 +180,9 @@ class Sweep:
                 body(VectorStep(at, axis, position, lanes))
 
         if self.blocks:
-            for block in lir.loop(span.start, whole, _BLOCK_STEPS * lanes):
-                steps(block, lir.minimum(block + _BLOCK_STEPS * lanes, whole))
+            length = self.target.tuning.sum_block_steps * lanes
+            for block in lir.loop(span.start, whole, length):
+                steps(block, lir.minimum(block + length, whole))
                 self._end_block()
         elif not isinstance(span.length, int) or span.length >= lanes:
             steps(span.start, whole)
@@ -227,9 +218,9 @@ class Sweep:
 
     def _compute(self, step: VectorStep, nodes: Container[Scalar]) -> None:
         for node in (node for node in self.nest.nodes if node in nodes):
-            if node.op == "load":
+            if node.op is Leaf.LOAD:
                 step.first.values[node] = step.load(node.detail, node.offset)
-            elif node.op == "index":
+            elif node.op is Leaf.INDEX:
                 step.first.values[node] = step.each.size(node.offset)
             else:
                 step.first.compute(node)
@@ -252,13 +243,18 @@ class Sweep:
                     store.offset,
                     self._accumulated(store, step.load(store.buffer, store.offset, reloaded=True), at),
                 )
-            elif self.nest.filled_lanes is not None and step.mask is not None:
+            elif self.nest.padded_from is not None and step.mask is not None:
                 lir.store(at.pointer(store.buffer, store.offset), lir.select(step.mask, at.values[store.value], 0))
             else:
                 step.store(store.buffer, store.offset, at.values[store.value])
 
     def _accumulated(self, store: Store, old: Val, at: Evaluator) -> Val:
         term = store.value
-        if store.combine == "add" and term.op is prim.mul and term.dtype is not DType.bool and not self.nest.scatters:
+        if (
+            store.combine is Combine.ADD
+            and term.op is prim.mul
+            and term.dtype is not DType.bool
+            and not self.nest.scatters
+        ):
             return lir.fma(at.operand(term, term.args[0]), at.operand(term, term.args[1]), old)
         return _combine(store, old, at.values[term])

@@ -1,4 +1,4 @@
-"""Compiled code, linked into this process, and the runs that it makes on a Store."""
+"""Compiled code, linked into this process, and the runs that it makes on a VariableStore."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from graphc.graph.sizes import Atom
 from graphc.graph.types import TensorType
 from graphc.passes.program.extract import Source
 from graphc.runtime import jit
+from graphc.runtime.arrays import aligned_empty
 from graphc.runtime.compiler import Options, compile_source
 from graphc.runtime.execution import collector
-from graphc.runtime.execution.store import Store, aligned_empty
-from graphc.runtime.execution.workspace import Workspace, fenced_copy
+from graphc.runtime.execution.store import VariableStore
+from graphc.runtime.execution.workspace import Workspace
 from graphc.runtime.host.entry import ENTRY
 
 _METH_O = 8
@@ -38,8 +39,9 @@ class Code:
             entry = compile_source(source, options, sample)
         library = jit.link(entry.code, entry.plan["imports"], [ENTRY])
         self.plan, self.pooled, self.locations, self.fence = entry.plan, source.pooled, source.locations, options.fence
+        self.backend = options.backend
         if self.fence:
-            self.pooled = [fenced_copy(array, self.fence) for array in self.pooled]
+            self.pooled = [self.backend.fenced_copy(array, self.fence) for array in self.pooled]
         self.definition = _MethodDef(b"graphc_entry", library[ENTRY], _METH_O, None)
         self.pin = (library, self.definition, self.pooled)
 
@@ -56,7 +58,7 @@ class Executable:
         self.reads, self.writes = source.reads, {name: value.type for name, value in source.program.updates.items()}
         self.idle: list[Workspace] = []
 
-    def run(self, arrays: tuple[Any, ...], store: Store) -> list[Array] | None:
+    def run(self, arrays: tuple[Any, ...], store: VariableStore) -> list[Array] | None:
         """One native call. Returns None, having done nothing, if the arrays are not what the code expects."""
         try:
             workspace = self.idle.pop()
@@ -77,7 +79,7 @@ class Executable:
         finally:
             self.idle.append(workspace)
 
-    def _reading_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: Store) -> list[Array] | None:
+    def _reading_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: VariableStore) -> list[Array] | None:
         try:
             with store.lock:
                 if workspace.layout is not store.layout:
@@ -90,8 +92,8 @@ class Executable:
         finally:
             store.leave(workspace)
 
-    def _first_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: Store) -> list[Array] | None:
-        """A run that may create variables. They appear in the Store only if it succeeds."""
+    def _first_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: VariableStore) -> list[Array] | None:
+        """A run that may create variables. They appear in the VariableStore only if it succeeds."""
         fresh = {
             name: aligned_empty(type.shape, type.dtype.numpy)  # type: ignore[arg-type]
             for name, type in self.writes.items()

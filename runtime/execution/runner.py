@@ -3,48 +3,64 @@
 from __future__ import annotations
 
 import operator
-import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import CompilerError, warn_at_user
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import Value
 from graphc.graph.sizes import Atom, substitute
+from graphc.graph.types import Relation
 from graphc.passes.optimize.shapes import Guard
 from graphc.passes.program.extract import extract
 from graphc.runtime.cache import logger
 from graphc.runtime.compiler import Options, guards_for, is_on
 from graphc.runtime.execution.executable import Executable
 from graphc.runtime.execution.feeds import conform_feeds, feed_sizes
-from graphc.runtime.execution.store import Store
-from graphc.runtime.execution.workspace import fenced_copy
+from graphc.runtime.execution.store import VariableStore
 from graphc.tracing import random_bits
+from graphc.tracing.tensor import Tensor
+
+
+class Observer(Protocol):
+    """How a debugging tool sees what a Runner is about to do."""
+
+    def before_compiling(self, runner: Runner, sample: Mapping[Atom, int] | None) -> None: ...
+
+    def before_running(self, runner: Runner, arrays: Sequence[Array], store: VariableStore) -> None:
+        """Called on the slow path only. It may raise, and then the run changes nothing."""
 
 
 class Runner:
     living: ClassVar[weakref.WeakSet[Runner]] = weakref.WeakSet()
     finds_nans: ClassVar[bool] = is_on("GRAPHC_FIND_NANS")
 
-    def __init__(self, program: Program, fetches: Sequence[Value], updates: dict[str, Value], options: Options) -> None:
-        self.source, self.options = extract(program, fetches, updates), options
+    def __init__(
+        self,
+        program: Graph,
+        fetches: Sequence[Value],
+        updates: dict[str, Value],
+        options: Options,
+        eager: Mapping[str, Tensor] | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        """`eager` has the variables that no startup Program makes: their values enter a store that lacks them."""
+        self.source, self.options, self.observer = extract(program, fetches, updates), options, observer
         names, reads = [name for name, _ in self.source.feeds], self.source.reads
         self.take: Callable[[Any], tuple[Any, ...]] = (
             operator.itemgetter(*names) if len(names) > 1 else lambda feed: (feed[names[0]],) if names else ()
         )
         self.declared = {op.attrs["name"] for op in program.block.ops if op.kind is prim.data}
         self.supplied = [
-            (name, supply, reads[name].dtype.numpy.type) for name, supply in program.before_run.items() if name in reads
+            (name, supply, reads[name].dtype.numpy.type) for name, supply in program.supplied.items() if name in reads
         ]
         self.draws = random_bits.RNG_STATE in reads
-        # A Layer that was made in eager mode has no startup Program: its values enter a Scope that lacks them.
-        eager = {name: variable for name, variable in program.variables.items() if variable.is_eager}
-        self.eager = {name: eager[name] for name in reads if name in eager and name != random_bits.RNG_STATE}
+        self.eager = {name: x for name, x in (eager or {}).items() if name in reads and name != random_bits.RNG_STATE}
         self.needs_set_up = bool(self.supplied or self.draws or self.eager)
         self.variants: dict[tuple[Guard, ...] | None, Executable] = {}  # By what they assume; None is the usual.
         self.latest: Executable | None = None  # The variant that took the last feed as it came.
@@ -63,10 +79,8 @@ class Runner:
         if key not in self.variants:
             if sample is not None:
                 logger.info("compiling a variant, since what was assumed of the sizes does not hold: %s", sample)
-            if folder := os.environ.get("GRAPHC_DUMP"):
-                from graphc.debug.compilation import Compilation
-
-                Compilation(self, sample).dump(folder)
+            if self.observer:
+                self.observer.before_compiling(self, sample)
             self.variants[key] = Executable(self.source, self.options, sample)
         return self.variants[key]
 
@@ -75,12 +89,12 @@ class Runner:
         sizes = feed_sizes(self.source, arrays)
         for relation, left, right in guards_for(self.source, self.options, None):
             excess = substitute(left - right, sizes)
-            if not isinstance(excess, int) or excess > 0 or (excess < 0 and relation == "equal"):
+            if not isinstance(excess, int) or excess > 0 or (excess < 0 and relation is Relation.EQUAL):
                 return sizes
         return None
 
-    def set_up(self, store: Store) -> None:
-        """Bring into the Store the state that Python provides."""
+    def set_up(self, store: VariableStore) -> None:
+        """Bring into the VariableStore the state that Python provides."""
         for name, supply, number in self.supplied:
             held, value = store.arrays.get(name), number(supply())
             if held is None or held.item() != value:
@@ -91,7 +105,7 @@ class Runner:
         if self.eager and not self.eager.keys() <= store.arrays.keys():
             store.write({name: variable.array for name, variable in self.eager.items() if name not in store.arrays})
 
-    def run_slowly(self, feed: Mapping[str, Any], store: Store) -> list[Array]:
+    def run_slowly(self, feed: Mapping[str, Any], store: VariableStore) -> list[Array]:
         """A run whose feed needs converting, or code that does not exist yet."""
         unknown = [name for name in feed if name not in self.declared]
         if unknown:
@@ -99,12 +113,9 @@ class Runner:
             warn_at_user(f"the Program has no feed named {unknown}")
         arrays = conform_feeds(self.source, feed)
         if self.options.fence:
-            arrays = tuple(fenced_copy(array, self.options.fence) for array in arrays)
-        if Runner.finds_nans and self.source.reads.keys() <= store.arrays.keys():
-            from graphc.debug.nans import search
-
-            self.sample_for(arrays)  # Sizes that do not fit are reported as in any other run.
-            search(self.source, arrays, store.read(self.source.reads))
+            arrays = tuple(self.options.backend.fenced_copy(array, self.options.fence) for array in arrays)
+        if self.observer:
+            self.observer.before_running(self, arrays, store)
         self.variant()
         results = self._try_variants(arrays, store)
         if results is None:
@@ -115,7 +126,7 @@ class Runner:
             raise CompilerError(f"the code compiled for the sizes {sample} refuses them")
         return results
 
-    def _try_variants(self, arrays: tuple[Array, ...], store: Store) -> list[Array] | None:
+    def _try_variants(self, arrays: tuple[Array, ...], store: VariableStore) -> list[Array] | None:
         for variant in list(self.variants.values()):
             results = variant.run(arrays, store)
             if results is not None:

@@ -8,20 +8,11 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-import numpy as np
-
 from graphc.graph.dtypes import Array, as_dtype
-from graphc.passes.target import CACHE_LINE
+from graphc.runtime.arrays import aligned_empty
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
-    """An array that starts on a cache line, so that no vector access straddles two."""
-    size = int(np.prod(shape, dtype=object)) * dtype.itemsize
-    raw = np.empty(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
-
-
-class Store:
+class VariableStore:
     """Named arrays. A run that writes any holds `lock` throughout; runs that only read share it."""
 
     def __init__(self) -> None:
@@ -79,7 +70,7 @@ class Store:
             self.writes += 1
 
 
-_STORES: weakref.WeakSet[Store] = weakref.WeakSet()
+_STORES: weakref.WeakSet[VariableStore] = weakref.WeakSet()
 
 
 def _after_fork() -> None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import math
-import mmap
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -14,34 +12,15 @@ import numpy as np
 
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import CHECK_ERRORS, located
-from graphc.passes.target import CACHE_LINE
-from graphc.runtime.cpu import pool, support
+from graphc.passes.plan.scalars import Role
+from graphc.runtime.arrays import ALIGNMENT
 from graphc.runtime.execution import collector
-from graphc.runtime.execution.store import aligned_empty
 from graphc.tracing.reference import check_message
 
 if TYPE_CHECKING:
     from graphc.runtime.execution.executable import Code
 
 _BYTE = np.dtype(np.uint8)
-
-
-def fenced_empty(shape: tuple[int, ...], dtype: np.dtype[Any], fence: str) -> Array:
-    """An array with an inaccessible page right "before" or "after" it, so that a stray access crashes a test."""
-    size = math.prod(shape) * dtype.itemsize
-    pages = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, pages + 2 * mmap.PAGESIZE, mmap.MAP_PRIVATE), _BYTE)
-    memory[:] = 0xFF  # NaN, for what is read before it is written.
-    for start in (0, pages + mmap.PAGESIZE):
-        ctypes.pythonapi.mprotect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(mmap.PAGESIZE), 0)
-    start = mmap.PAGESIZE + (pages - size if fence == "after" else 0)
-    return memory[start : start + size].view(dtype).reshape(shape)
-
-
-def fenced_copy(array: Array, fence: str) -> Array:
-    copy = fenced_empty(array.shape, array.dtype, fence)
-    copy[...] = array
-    return copy
 
 
 class _Recycler:
@@ -52,14 +31,14 @@ class _Recycler:
         self.blocks: list[tuple[Array, int]] = []
 
     def __call__(self, shape: tuple[int, ...]) -> Array:
-        size = math.prod(shape) * self.dtype.itemsize + CACHE_LINE
+        size = math.prod(shape) * self.dtype.itemsize + ALIGNMENT
         for block in self.blocks:
             # Only the tuple and this call refer to a free block: every view of it has it as its base.
             if sys.getrefcount(block[0]) == 2 and size <= len(block[0]) <= 2 * size:
                 return np.ndarray(shape, self.dtype, *block)
         memory = np.empty(size, _BYTE)
         collector.note_buffer(size)
-        self.blocks = [(memory, -memory.ctypes.data % CACHE_LINE), *self.blocks[:1]]
+        self.blocks = [(memory, -memory.ctypes.data % ALIGNMENT), *self.blocks[:1]]
         return np.ndarray(shape, self.dtype, *self.blocks[0])
 
 
@@ -67,7 +46,7 @@ class _Regions:
     def __init__(self, cells: Array, code: Code) -> None:
         numbers = {tuple(key): number for number, *key in code.plan["cells"]}
         self.address_cells = {n: numbers["region", key[1]] for key, n in numbers.items() if key[0] == "capacity"}
-        self.cells, self.fence = cells, code.fence
+        self.cells, self.backend, self.fence = cells, code.backend, code.fence
         self.arrays: dict[int, Array] = {}
 
     def grow(self, request: tuple[int, int]) -> None:
@@ -76,7 +55,7 @@ class _Regions:
             raise MemoryError("the run needs a tensor that is too large for any memory")
         self.cells[cell], had_memory = 0, self.arrays.pop(cell, None) is not None
         size += size // 4 if had_memory and not self.fence else 0  # What grew once tends to grow again.
-        array = fenced_empty((size,), _BYTE, self.fence) if self.fence else aligned_empty((size,), _BYTE)
+        array = self.backend.empty((size,), _BYTE, self.fence)
         self.arrays[cell] = array
         collector.note_buffer(size)
         self.cells[self.address_cells[cell]], self.cells[cell] = array.ctypes.data, size
@@ -96,12 +75,12 @@ class Workspace:
     def __init__(self, code: Code) -> None:
         self.cells = np.zeros(code.plan["cell count"], np.int64)
         self.states: dict[str, int] = {}
-        self.layout: object = None  # The Store's, when the addresses of its arrays were taken.
+        self.layout: object = None  # The VariableStore's, when the addresses of its arrays were taken.
         self.bound: list[Array] = []
-        self.writes = -1  # The Store's, when what is derived from its arrays was prepared.
+        self.writes = -1  # The VariableStore's, when what is derived from its arrays was prepared.
         self.stale: int | None = None
         self.held: list[object] = [code.pin]
-        threads = support.thread_pool()
+        resources = code.backend.resources()
         objects: dict[str, Callable[..., object]] = {
             "none": lambda: None,
             "ndarray": lambda: np.ndarray,
@@ -114,17 +93,17 @@ class Workspace:
         }
         if code.fence:
             objects["empty"] = objects["recycled"] = lambda position, name: functools.partial(
-                fenced_empty, dtype=DType[name].numpy, fence=code.fence
+                code.backend.empty, dtype=DType[name].numpy, fence=code.fence
             )
         for number, kind, *details in code.plan["cells"]:
             if kind in objects:
                 self.held.append(objects[kind](*details))
                 self.cells[number] = id(self.held[-1])
-            elif kind in ("pool", "pooled"):
-                self.cells[number] = (threads if kind == "pool" else code.pooled[details[0]]).ctypes.data
-            elif kind == "threads":
-                self.cells[number] = threads[pool.THREADS]
-            elif kind == "state":
+            elif kind in resources:
+                self.cells[number] = resources[kind]
+            elif kind == Role.POOLED:
+                self.cells[number] = code.pooled[details[0]].ctypes.data
+            elif kind == Role.STATE:
                 self.states[details[0]] = number
             elif kind == "stale":
                 self.stale, self.cells[number] = number, 1

@@ -5,17 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 
 from graphc.graph.sizes import Size, ceil_div, total
-from graphc.passes.cpu.partition import THREADS
-from graphc.passes.plan.scalars import Buffer
-from graphc.passes.plan.steps import Plan
-from graphc.passes.target import CACHE_LINE
-from graphc.runtime.cpu.support import ARRAY_DATA
+from graphc.passes.plan.scalars import Buffer, Role
+from graphc.passes.plan.steps import THREADS, Plan
 from graphc.runtime.host.cells import Cells
 from graphc.runtime.host.overflow import LARGEST_SIZE, exceeds, risky_parts
+from graphc.runtime.host.python_calls import ARRAY_DATA
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.evaluator import Evaluator
 
-_LARGE_FETCH = 128 << 10  # From here on, malloc would map fresh pages for each run.
 _LARGEST_BUFFER = 2**48  # Beyond any address space, and small enough that the sum of all slots does not overflow.
 
 
@@ -54,7 +51,7 @@ class Allocator:
         self.reserve(self.memory.late.slot_of[buffer], buffer.bytes)
 
     def is_late_fetch(self, buffer: Buffer) -> bool:
-        return buffer.role == "fetch" and any(map(self.plan.is_late, self.plan.fetches[buffer.source][1].shape))
+        return buffer.role is Role.FETCH and any(map(self.plan.is_late, self.plan.fetches[buffer.source][1].shape))
 
     def refuse_overflow(self, size: Size, limit: int = _LARGEST_BUFFER) -> None:
         if not isinstance(size, int) or size > limit:
@@ -68,9 +65,9 @@ class Allocator:
     def make_fetch(self, position: int) -> None:
         (buffer, type), cells = self.plan.fetches[position], self.cells
         small, large = (cells.get(name, position, type.dtype.name) for name in ("empty", "recycled"))
-        maker = lir.select(cells.size(buffer.bytes) < _LARGE_FETCH, small, large)
+        maker = lir.select(cells.size(buffer.bytes) < cells.tuning.large_fetch, small, large)
         array = cells.call_back(maker, *map(cells.size, type.shape))
-        cells.at("fetch", position)[0] = array[ARRAY_DATA]
+        cells.at(Role.FETCH, position)[0] = array[ARRAY_DATA]
         gil = lir.call("PyGILState_Ensure", lir.I32) if self.is_late_fetch(buffer) else None
         lir.call("PyList_SetItem", lir.I32, cells.get("results").view(lir.BYTES), position, array)
         if gil is not None:
@@ -86,6 +83,7 @@ class Allocator:
 
     def reserve_scratch(self, size: Size) -> None:
         if size != 0:
-            self.reserve("scratch", ceil_div(size, CACHE_LINE) * CACHE_LINE * THREADS.size)
+            alignment = self.cells.tuning.alignment
+            self.reserve("scratch", ceil_div(size, alignment) * alignment * THREADS.size)
             each = self.cells.get("capacity", "scratch") // self.cells.size(THREADS.size)
-            self.cells.at("scratch spacing")[0] = each & -CACHE_LINE
+            self.cells.at("scratch spacing")[0] = each & -alignment

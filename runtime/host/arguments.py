@@ -13,15 +13,15 @@ import numpy as np
 
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Atom, Symbol
-from graphc.passes.cpu.partition import TASK
-from graphc.passes.plan.scalars import Buffer, Scalar
+from graphc.passes.plan.scalars import Buffer, Role, Scalar
+from graphc.passes.plan.steps import TASK
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val
 
 KERNEL_SIGNATURE = (lir.pointer(DType.int64), lir.pointer(DType.int64), lir.I64, lir.I64)  # Cells, table, task, thread.
 
 
-class KernelPlaces:
+class KernelArguments:
     def __init__(self, params: list[Val], known_on_entry: frozenset[Symbol]) -> None:
         self.cells, self.table, self.task, self.thread = params
         self.known_on_entry = known_on_entry
@@ -50,7 +50,7 @@ class KernelPlaces:
         root = buffer.root
         if root in self.overrides:
             return self.overrides[root]
-        return lir.table(root.source, root.dtype) if root.role == "constant" else self.argument(root)
+        return lir.table(root.source, root.dtype) if root.role is Role.CONSTANT else self.argument(root)
 
     def provided(self, atom: Atom) -> Val | None:
         if atom is TASK:

@@ -12,17 +12,16 @@ from typing import Any, TypeVar
 
 from graphc.graph.sizes import Atom, Call, Size, Symbol
 from graphc.graph.types import MAX_RANK
-from graphc.passes.cpu.partition import THREADS
-from graphc.passes.fusion.memory import MemoryPlan
-from graphc.passes.plan.scalars import Buffer, Scalar
-from graphc.runtime.cpu.pool import WORDS
+from graphc.passes.plan.scalars import Buffer, Role, Scalar
+from graphc.passes.plan.slots import MemoryPlan
+from graphc.passes.plan.steps import THREADS
+from graphc.passes.tuning import Tuning
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.evaluator import Evaluator
-from graphc.runtime.loops.lir import Val
+from graphc.runtime.loops.lir import WORDS, Val
 
 Item = TypeVar("Item")
 
-_ITEMS_PER_FUNCTION = 64  # LLVM's time grows faster than the length of a function.
 _ALIASES: dict[Hashable, tuple[str, ...]] = {THREADS: ("threads",), "scratch": ("region", "scratch")}
 
 
@@ -31,7 +30,8 @@ class Cells:
 
     base: Val
 
-    def __init__(self, memory: MemoryPlan, fed: frozenset[Symbol]) -> None:
+    def __init__(self, memory: MemoryPlan, fed: frozenset[Symbol], tuning: Tuning) -> None:
+        self.tuning = tuning
         self.memory, self.known_on_entry = memory, fed | {THREADS}
         self.numbers: dict[tuple[Hashable, ...], int] = {("argument", k): k for k in range(MAX_RANK)}
         self.starts = {
@@ -50,13 +50,13 @@ class Cells:
 
     def for_each(self, items: Iterable[Item], build: Callable[[Item], None]) -> None:
         """Build code for each of perhaps thousands of items: the first few in place, the rest in further functions."""
-        listed = list(items)
-        for item in listed[:_ITEMS_PER_FUNCTION]:
+        listed, most = list(items), self.tuning.items_per_function
+        for item in listed[:most]:
             build(item)
-        for first in range(_ITEMS_PER_FUNCTION, len(listed), _ITEMS_PER_FUNCTION):
+        for first in range(most, len(listed), most):
             name = f"part{len(lir.current_module().functions)}"
             with self.function(name):
-                for item in listed[first : first + _ITEMS_PER_FUNCTION]:
+                for item in listed[first : first + most]:
                     build(item)
             with lir.when(lir.call(name, lir.I64, self.base) == 0, rarely=True):
                 lir.give(0)
@@ -81,7 +81,7 @@ class Cells:
         """The cell that holds a size or a base address, and the offset from that address."""
         if not isinstance(item, Buffer):
             return self.index(*_ALIASES.get(item, (item,))), 0
-        if item.role != "temporary":
+        if item.role is not Role.TEMPORARY:
             return self.index(item.role, item.source), 0
         if item in self.memory.late.slot_of:
             return self.index("region", self.memory.late.slot_of[item]), 0
@@ -91,7 +91,7 @@ class Cells:
         return (self.index("region", name), start) if isinstance(start, int) else (self.index("slot", slot), 0)
 
     def address(self, buffer: Buffer) -> Val:
-        if buffer.root.role == "constant":
+        if buffer.root.role is Role.CONSTANT:
             return lir.table(buffer.root.source, buffer.dtype)
         cell, offset = self.locate(buffer.root)
         return self.base[cell].view(lir.BYTES) + offset

@@ -10,15 +10,28 @@ from time import CLOCK_MONOTONIC
 from typing import Any, NamedTuple
 
 from graphc.graph.dtypes import DType
+from graphc.graph.errors import CheckError
 from graphc.graph.sizes import Size, total
 from graphc.graph.types import TensorType
-from graphc.passes.cpu.partition import TASK_WORK
-from graphc.passes.fusion.memory import MemoryPlan
 from graphc.passes.optimize.shapes import Guard
-from graphc.passes.plan.scalars import in_order
-from graphc.passes.plan.steps import Control, Copy, Fail, Kernel, Leave, Opaque, Plan, SetSizes, Step, stretches, walk
-from graphc.passes.target import Target
+from graphc.passes.plan.scalars import Leaf, in_order
+from graphc.passes.plan.slots import MemoryPlan
+from graphc.passes.plan.steps import (
+    Control,
+    Copy,
+    ExternCall,
+    Fail,
+    Form,
+    Kernel,
+    Leave,
+    Plan,
+    SetSizes,
+    Step,
+    stretches,
+    walk,
+)
 from graphc.runtime.host.allocation import Allocator
+from graphc.runtime.host.backend import Backend
 from graphc.runtime.host.cells import Cells
 from graphc.runtime.host.entry import define_entry
 from graphc.runtime.host.launches import Defined, define_kernels, start
@@ -27,10 +40,7 @@ from graphc.runtime.loops import lir
 from graphc.runtime.loops.evaluator import Evaluator
 from graphc.runtime.loops.lir import Val
 
-_WORK_WITHOUT_GIL = 16 * TASK_WORK
-_WORK_BETWEEN_CLOCKS = 1 << 20
 _NANOSECONDS_BETWEEN_POLLS = 50_000_000  # Taking the GIL from a busy thread costs 5 ms.
-_WORK_OF_A_STEP = 256
 
 
 class Generated(NamedTuple):
@@ -44,21 +54,22 @@ def generate(
     memory: MemoryPlan,
     feeds: Sequence[tuple[str, TensorType]],
     guards: Sequence[Guard],
-    target: Target,
+    backend: Backend,
     *,
     timed: bool = False,
 ) -> Generated:
     """With `timed`, each kernel adds to its cells: its nanoseconds, its launches, and when it last began and ended."""
-    module, cells = lir.Module(target), Cells(memory, plan.fed)
-    kernels = define_kernels(plan, module, cells)
-    driver = _Driver(plan, cells, kernels, timed)
+    module, cells = lir.Module(plan.target), Cells(memory, plan.fed, plan.target.tuning)
+    kernels = define_kernels(plan, module, cells, backend)
+    driver = _Driver(plan, cells, kernels, backend, timed)
     define_entry(module, cells, feeds, guards, len(plan.fetches), lambda: driver.run(guards))
     description = {"cell count": len(cells.numbers), "cells": cells.described(), "faults": driver.faults}
     return Generated(module, description, {step: kernel.function for step, kernel in kernels.items()})
 
 
 class _Driver:
-    def __init__(self, plan: Plan, cells: Cells, kernels: dict[Step, Defined], timed: bool) -> None:
+    def __init__(self, plan: Plan, cells: Cells, kernels: dict[Step, Defined], backend: Backend, timed: bool) -> None:
+        self.backend, self.tuning = backend, plan.target.tuning
         self.plan, self.cells, self.kernels, self.timed = plan, cells, kernels, timed
         self.allocator = Allocator(plan, cells)
         self.faults: list[Any] = []
@@ -68,17 +79,16 @@ class _Driver:
         self.allocator.refuse_overflows([*early, *(side for guard in guards for side in (guard.left, guard.right))])
         self.allocator.on_entry(kernel.launch.scratch_bytes for kernel in self.kernels.values())
         work = self.work(self.plan.steps)
-        loops = any(isinstance(step, Control) and step.form == "loop" for step in walk(self.plan.steps))
-        with lir.when(
-            self.cells.size(_WORK_WITHOUT_GIL if loops or self.plan.is_late(work) else work) >= _WORK_WITHOUT_GIL
-        ):
+        loops = any(isinstance(step, Control) and step.form is Form.LOOP for step in walk(self.plan.steps))
+        enough = self.tuning.work_without_gil
+        with lir.when(self.cells.size(enough if loops or self.plan.is_late(work) else work) >= enough):
             self.cells.at("thread state")[0] = lir.call("PyEval_SaveThread", lir.I64)
         self.steps(self.plan.steps)
 
     def work(self, steps: Sequence[Step]) -> Size:
         launches = [self.kernels[step].launch.work for step in walk(steps) if step in self.kernels]
         copies = [step.target.count for step in walk(steps) if isinstance(step, Copy)]
-        return total(launches + copies) + _WORK_OF_A_STEP * (len(steps) + 1)
+        return total(launches + copies) + self.tuning.work_of_a_step * (len(steps) + 1)
 
     def steps(self, steps: Sequence[Step]) -> None:
         items: list[Step | Sequence[Step]] = [item for stretch in stretches(steps) for item in (stretch, *stretch)]
@@ -94,7 +104,7 @@ class _Driver:
 
     def step(self, step: Step) -> None:
         cells = self.cells
-        if isinstance(step, Kernel | Opaque):
+        if isinstance(step, Kernel | ExternCall):
             self.launch(self.kernels[step])
         elif isinstance(step, Copy):
             if self.allocator.is_late_fetch(step.target):
@@ -114,25 +124,27 @@ class _Driver:
     def check(self, step: Fail) -> None:
         at, origin = Evaluator(self.cells), step.location.origin
         failed = at.scalars([step.failed])[0]
-        sizes = (node.offset for node in in_order([step.failed]) if node.op == "index" and step.error == "shape")
+        sizes = (
+            node.offset for node in in_order([step.failed]) if node.op is Leaf.INDEX and step.error is CheckError.SHAPE
+        )
         if overflows := [exceeds(at, size) for size in risky_parts(sizes)]:
             with lir.when(functools.reduce(operator.or_, overflows), rarely=True):
                 self.cells.call_back("fail", len(self.faults))
-            self.faults.append(["shape", "the sizes are so large that they overflow 64 bits", origin, []])
+            self.faults.append([CheckError.SHAPE, "the sizes are so large that they overflow 64 bits", origin, []])
         with lir.when(failed, rarely=True):
             self.cells.call_back("fail", len(self.faults), *(x.view(DType.int64) for x in at.scalars(step.culprits)))
         self.faults.append([step.error, step.message, origin, [c.dtype.name for c in step.culprits]])
 
     def launch(self, kernel: Defined) -> None:
         cells, began = self.cells, _clock() if self.timed else None
-        start(kernel, cells)
+        start(kernel, cells, self.backend)
         if began is not None:
             ended = _clock()
             spent, count, first, last = (cells.at("time", kernel.number, field) for field in range(4))
             spent[0], count[0], first[0], last[0] = spent[0] + (ended - began), count[0] + 1, began, ended
 
     def control(self, step: Control) -> None:
-        if step.form == "prepare":
+        if step.form is Form.PREPARE:
             with lir.when(self.cells.get("stale") != 0):
                 self.steps(step.bodies[0])
                 self.cells.at("stale")[0] = 0
@@ -150,7 +162,7 @@ class _Driver:
         """Let Python handle signals, such as Ctrl-C, every so often."""
         done = self.cells.at("work since poll")
         done[0] = done[0] + self.cells.size(work)
-        with lir.when(done[0].view(DType.uint64) > _WORK_BETWEEN_CLOCKS, rarely=True):
+        with lir.when(done[0].view(DType.uint64) > self.tuning.work_between_clocks, rarely=True):
             done[0], now, last = 0, _clock(), self.cells.at("last poll")
             with lir.when(now - last[0] > _NANOSECONDS_BETWEEN_POLLS):
                 last[0] = now

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from graphc.graph.sizes import Atom, Call, Size, Symbol, as_symbol, symbols_of
-from graphc.graph.types import TensorType
+from graphc.graph.types import Relation, TensorType
 from graphc.passes.optimize.shapes import Guard
-from graphc.runtime.cpu.pool import WORDS
-from graphc.runtime.cpu.support import ARRAY_DATA, ARRAY_SHAPE
+from graphc.passes.plan.scalars import Role
 from graphc.runtime.host.cells import Cells
+from graphc.runtime.host.python_calls import ARRAY_DATA, ARRAY_SHAPE
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.evaluator import Evaluator
-from graphc.runtime.loops.lir import Val
+from graphc.runtime.loops.lir import WORDS, Val
 
 ENTRY = "entry"
 
@@ -71,7 +71,7 @@ def _take_feeds(cells: Cells, arrays: Val, feeds: Sequence[tuple[str, TensorType
         (name, type), array = feeds[position], array_at(position)
         wanted = (cells.get("ndarray"), cells.get("dtype", type.dtype.name), type.rank)
         require(lir.call("graphc_accepts", lir.I64, array, *wanted) != 0)
-        cells.at("feed", name)[0] = array[ARRAY_DATA]
+        cells.at(Role.FEED, name)[0] = array[ARRAY_DATA]
         for axis, size in enumerate(type.shape):
             actual, symbol = array[ARRAY_SHAPE].view(WORDS)[axis], as_symbol(size)
             if symbols_of(size) <= known:
@@ -84,7 +84,7 @@ def _take_feeds(cells: Cells, arrays: Val, feeds: Sequence[tuple[str, TensorType
 
     def check(guard: Guard) -> None:
         left, right = cells.size(guard.left), cells.size(guard.right)
-        require(left == right if guard.relation == "equal" else left <= right)
+        require(left == right if guard.relation is Relation.EQUAL else left <= right)
 
     def derive(atom: Call) -> None:
         cells.at(atom)[0] = Evaluator(cells).atom(atom)

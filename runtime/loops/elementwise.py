@@ -39,7 +39,7 @@ def _known(x: Val) -> Any:
 def _extremum(name: str, pick: Callable[[Val, Val], Val], a: Val, b: Val) -> Val:
     if not a.type.dtype.is_float:
         return pick(a, b)
-    if not current_module().target.is_x86:
+    if current_module().target.has_nan_extrema:
         return intrinsic(name, a, b)
     # `pick` passes on a NaN in its second operand only.
     for first, second in ((a, b), (b, a)):

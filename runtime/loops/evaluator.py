@@ -9,7 +9,7 @@ from typing import Protocol
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Atom, Call, Size
-from graphc.passes.plan.scalars import Buffer, Lookup, Scalar, in_order, is_plain_number
+from graphc.passes.plan.scalars import Buffer, Leaf, Lookup, Scalar, in_order, is_plain_number
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.elementwise import LOWERINGS
 from graphc.runtime.loops.lir import Val
@@ -62,14 +62,14 @@ class Evaluator:
 
     def compute(self, node: Scalar) -> Val:
         """A node whose operands are known, for one point."""
-        if node.op == "constant":
+        if node.op is Leaf.CONSTANT:
             value = lir.const(node.detail, lir.Type(node.dtype))
-        elif node.op == "index":
+        elif node.op is Leaf.INDEX:
             value = self.size(node.offset)
-        elif node.op == "load":
+        elif node.op is Leaf.LOAD:
             value = lir.load(self.pointer(node.detail, node.offset))
         else:
-            assert not isinstance(node.op, str)
+            assert not isinstance(node.op, Leaf)
             operands = [self.operand(node, arg) for arg in node.args]
             wide = lir.Type(DType.bool, max(operand.type.lanes for operand in operands))
             attrs = {"dtype": node.dtype} if node.op in (prim.cast, prim.bitcast) else {}

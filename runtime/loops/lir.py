@@ -38,7 +38,7 @@ def pointer(dtype: DType) -> Type:
 
 
 BOOL, I32, I64, F32, F64 = map(Type, (DType.bool, DType.int32, DType.int64, DType.float32, DType.float64))
-BYTES = pointer(DType.uint8)
+BYTES, WORDS = pointer(DType.uint8), pointer(DType.int64)
 
 ValLike: TypeAlias = "Val | int | float"
 
@@ -280,7 +280,7 @@ def store(address: Val, item: ValLike, mask: Val | None = None) -> None:
 
 
 def scratch(dtype: DType, count: int) -> Val:
-    """An uninitialised, cache-line aligned array on the stack."""
+    """An uninitialised, vector-aligned array on the stack."""
     function = _building.function
     address = function.fresh(pointer(dtype))
     function.stack.append(Instruction("scratch", address, (), max(count, 1) * dtype.itemsize))

@@ -227,7 +227,7 @@ class _FunctionEmitter:
             return f"load {_type(type)}, {_typed(address)}, align {type.dtype.itemsize}"
         args = [*self._pairs([address, mask]), (_type(type), "zeroinitializer")]
         loaded = self._call(f"llvm.masked.load.{_suffix(type)}.p0", _type(type), args)
-        return self._fenced(self._temporary(loaded), type) if self.function.module.target.has("avx512f") else loaded
+        return self._fenced(self._temporary(loaded), type) if self.function.module.target.folds_masked_loads else loaded
 
     def _fenced(self, vector: str, type: Type) -> str:
         """The same vector, which no instruction can take straight from memory.
@@ -278,10 +278,9 @@ class _FunctionEmitter:
     def _emit_prefetch(self, instruction: Instruction, address: Val) -> str:
         return self._call("llvm.prefetch.p0", "void", [*self._pairs([address]), *(("i32", n) for n in "031")])
 
-    def _emit_pause(self, instruction: Instruction) -> str:
-        if self.function.module.target.is_x86:
-            return self._call("llvm.x86.sse2.pause", "void", [])
-        return self._call("llvm.aarch64.hint", "void", [("i32", "1")])
+    def _emit_pause(self, instruction: Instruction) -> str | None:
+        hint = self.function.module.target.spin_hint
+        return hint and self._call(hint[0], "void", [("i32", str(number)) for number in hint[1]])
 
     def _emit_return(self, instruction: Instruction, item: Val | None = None) -> None:
         self._line("ret void" if item is None else f"ret {_typed(item)}")

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import graphc
-from graphc.runtime import jit
+from graphc.runtime.cpu.machine import host_target
 from graphc.runtime.loops import lir
 
 sys.path.append(str(Path(__file__).parents[1]))
@@ -23,7 +23,7 @@ CHAINS = 12
 
 def peak_gflops():
     """Of one core in float32: independent chains of FMAs, and nothing else."""
-    lanes = jit.host_target().lanes(graphc.float32)
+    lanes = host_target().lanes(graphc.float32)
 
     def body(count, memory):
         factor = lir.load(memory, lanes)

@@ -22,7 +22,7 @@ def test_stages_run_from_the_source_to_the_loop_ir(trainer):
     assert "= matmul(" in compiled.stages["source"]
     assert "= matmul(" not in compiled.stages["decompose"]
     for kernel in compiled.kernels:
-        assert kernel.plan in compiled.stages["partition_kernels"].replace("\n  ", "\n")
+        assert kernel.plan in compiled.stages["vectorize"].replace("\n  ", "\n")
         assert f"function {kernel.function}(" in compiled.stages["loop_ir"]
         assert f"@{kernel.function}(" in compiled.llvm
         assert f"{kernel.function}:" in compiled.assembly
@@ -145,9 +145,19 @@ def test_graphc_dump_writes_numbered_files_for_an_unchanged_script(tmp_path):
     first, second = ({f.name: f.read_text() for f in (tmp_path / "dump" / n).iterdir()} for n in ("000", "001"))
     names = sorted(first)
     assert names[:2] == ["00-source.ir", "01-decompose.ir"]
-    ends = ["loop_ir.ir", "llvm.ll", "assembly.s", "kernels.txt", "memory.txt", "times.txt", "viewer.html"]
-    assert [name[3:] for name in names[-7:]] == ends
-    assert [first[name] for name in names[:-2]] == [second[name] for name in names[:-2]]
+    ends = [
+        "loop_ir.ir",
+        "llvm.ll",
+        "assembly.s",
+        "kernels.txt",
+        "memory.txt",
+        "times.txt",
+        "target.txt",
+        "viewer.html",
+    ]
+    assert [name[3:] for name in names[-8:]] == ends
+    assert "tuning.caches" in first[names[-2]] and "tuning.depth_block" in first[names[-2]]
+    assert [first[name] for name in names[:-3]] == [second[name] for name in names[:-3]]
 
 
 def test_a_dump_keeps_the_stages_before_a_pass_that_fails(tmp_path, monkeypatch):

@@ -6,9 +6,9 @@ import random
 import numpy as np
 
 from fuzz.case import random_array
+from graphc.framework.program import Program
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
-from graphc.graph.graph import Program
 from graphc.graph.nodes import Value
 from graphc.graph.sizes import as_symbol, substitute, symbols_of
 from graphc.graph.types import TensorType

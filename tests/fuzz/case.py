@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphc.framework.program import Program
 from graphc.graph import primitives as prim
-from graphc.graph.graph import Program
 from graphc.graph.sizes import as_symbol, substitute, symbol
 
 SPECIAL = [np.nan, np.inf, -np.inf, -0.0, 0.0, 1e-40, 3e38, -1e30, 65504.0]

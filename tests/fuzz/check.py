@@ -11,36 +11,29 @@ from graphc import static
 from graphc.graph.errors import GraphcError
 from graphc.ir import verify
 from graphc.passes.optimize.dead_code import remove_dead_code
-from graphc.passes.pipeline import PIPELINE
-from graphc.runtime.compiler import Options
-from graphc.runtime.cpu import support
 from graphc.runtime.execution.runner import Runner
-from graphc.runtime.execution.workspace import fenced_copy
 
 
 class Mismatch(AssertionError):
     pass
 
 
-def compiled_outcomes(case, setting, threads):
+def compiled_outcomes(case, runner):
     """For each run, the state before it, and its fetches and updates or its error."""
-    program, scope = case.program, static.Scope()
-    passes = tuple(each for each in PIPELINE if each.name not in setting.without)
+    program, scope, options = case.program, static.Scope(), runner.options
     outcomes = []
-    with setting.applied(), mock.patch.dict(os.environ, GRAPHC_NUM_THREADS=str(threads)):
-        runner = Runner(program, program.block.results, program.updates, Options(passes, fence=setting.fence))
-        scope.write(case.initial_state())
-        if setting.fence:
-            scope.arrays = {name: fenced_copy(array, setting.fence) for name, array in scope.arrays.items()}
-        for run in range(len(case.runs)):
-            before, feed = scope.read(scope.arrays), case.feed(run)
-            try:
-                result = runner.run_slowly(feed, scope) + list(scope.read(program.updates).values())
-            except GraphcError as error:
-                result = error
-                _require_same_bits("a failed run changed", scope.read(before), before)
-            _require_same_bits("the run changed the feed", feed, case.feed(run))
-            outcomes.append((before, result))
+    scope.write(case.initial_state())
+    if options.fence:
+        scope.arrays = {name: options.backend.fenced_copy(array, options.fence) for name, array in scope.arrays.items()}
+    for run in range(len(case.runs)):
+        before, feed = scope.read(scope.arrays), case.feed(run)
+        try:
+            result = runner.run_slowly(feed, scope) + list(scope.read(program.updates).values())
+        except GraphcError as error:
+            result = error
+            _require_same_bits("a failed run changed", scope.read(before), before)
+        _require_same_bits("the run changed the feed", feed, case.feed(run))
+        outcomes.append((before, result))
     return outcomes
 
 
@@ -92,8 +85,14 @@ def _complaint(got, want, noisy):
 def check(case, setting=Setting()):  # noqa: B008
     """Compiled code agrees with the interpreter, and gives the same bits on one thread as on three."""
     verify(case.program)
-    support.library()  # All Programs share it, so it must be compiled with no setting.
-    alone, shared = compiled_outcomes(case, setting, 1), compiled_outcomes(case, setting, 3)
+    program, outcomes = case.program, []
+    runner = Runner(program, program.block.results, program.updates, setting.options())
+    for threads in (1, 3):
+        with mock.patch.dict(os.environ, GRAPHC_NUM_THREADS=str(threads)):
+            outcomes.append(compiled_outcomes(case, runner))
+        for variant in runner.variants.values():
+            variant.idle.clear()  # A workspace keeps the pool that it was made with.
+    alone, shared = outcomes
     for run, ((state, got), (_, threaded)) in enumerate(zip(alone, shared, strict=True)):
         try:
             _compare(case.program, case.feed(run), state, got)

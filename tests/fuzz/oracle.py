@@ -12,7 +12,7 @@ import itertools
 import numpy as np
 
 from graphc.graph import primitives as prim
-from graphc.passes.lowering.builder import LONGEST_FLOAT32_SUM
+from graphc.graph.accuracy import AccuracyLimits
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.replay import interpret
 
@@ -48,7 +48,9 @@ def _error_scale(kind, reference, result, operands, attrs):
         bound = reference(*(np.abs(widened(x)) if is_inexact(x) else x for x in operands), **attrs)
         is_exact = (bound < 2**15) & all(_is_coarse(x) for x in operands)
         terms = reference(*(np.ones(x.shape) if is_inexact(x) else x for x in operands), **attrs)
-        in_turn = terms if kind is prim.scatter else np.minimum(terms, LONGEST_FLOAT32_SUM)  # Equal terms drift.
+        in_turn = (
+            terms if kind is prim.scatter else np.minimum(terms, AccuracyLimits().longest_sum)
+        )  # Equal terms drift.
         bound = bound * (1 + in_turn / 256)
         return np.where(is_exact | (np.isnan(magnitude) & (finite == 0)), 0, np.where(bound < 1e38, bound, np.inf))
     if kind in COMBINING:  # A product may overflow in one order and not in another.
@@ -103,7 +105,7 @@ def _unless_misdirected(reference, draw, earlier, calls, x, updates, *indices, m
 def _wide_contract(*operands, narrow=REFERENCE[prim.contract], **attrs):
     """BLAS's long sums are less accurate than compiled ones."""
     y, first = operands[1], attrs["batch"]
-    if y.dtype == np.float64 and np.prod(y.shape[first : first + attrs["depth"]]) > 4 * LONGEST_FLOAT32_SUM:
+    if y.dtype == np.float64 and np.prod(y.shape[first : first + attrs["depth"]]) > 4 * AccuracyLimits().longest_sum:
         return narrow(*(x.astype(np.longdouble) for x in operands), **attrs).astype(np.float64)
     return narrow(*(widened(x) if is_inexact(x) else x for x in operands), **attrs)
 

@@ -7,7 +7,7 @@ from graph.samples import SAMPLES, built, feed_for, training
 
 import graphc
 from graphc import ir, static
-from graphc.graph.text.printer import fingerprint, print_program
+from graphc.graph.text.printer import fingerprint, print_graph
 
 SMALL = """\
 program:
@@ -127,9 +127,9 @@ def test_fingerprint_ignores_names_printing_and_the_learning_rate():
     first, second = built(training)[0], built(training)[0]
     str(second)
     second.set_name(second.block.ops[-1].results[0], "renamed")
-    second.before_run = dict.fromkeys(second.before_run, lambda: 123.0)
+    second.supplied = dict.fromkeys(second.supplied, lambda: 123.0)
     assert fingerprint(first) == fingerprint(second) != fingerprint(first.clone(for_test=True))
-    assert print_program(ir.parse(SMALL.replace("%1", "%flat")), renumber=True) == SMALL
+    assert print_graph(ir.parse(SMALL.replace("%1", "%flat")), renumber=True) == SMALL
 
 
 def test_work_grows_linearly():

@@ -10,7 +10,7 @@ from graphc.jit import to_static
 from graphc.jit.trace import trace_for_export
 from graphc.static import InputSpec
 from graphc.transforms.row_gradient import as_rows
-from graphc.utils.nests import fill
+from graphc.utils.structures import fill
 
 
 def leaf(*shape, seed=0):

@@ -3,8 +3,8 @@ import pytest
 
 import graphc
 from graphc import passes, static
-from graphc.passes.pipeline import PIPELINE
-from graphc.runtime import compiler
+from graphc.passes.cpu.pipeline import PIPELINE
+from graphc.runtime.cpu.backend import CpuBackend
 
 pytestmark = pytest.mark.usefixtures("static_mode")
 
@@ -85,7 +85,7 @@ def test_graphc_verify_checks_the_usual_passes_even_if_the_code_is_cached(progra
     y = static.data("x", [1, 3]).tanh().exp()
     static.Executor().run(program, FEED, [y])
     broken = (PIPELINE[0]._replace(run=lambda program, context: drop_an_op(program)), *PIPELINE[1:])
-    monkeypatch.setattr(compiler, "PIPELINE", broken)
+    monkeypatch.setattr(CpuBackend, "passes", broken)
     monkeypatch.setenv("GRAPHC_VERIFY", "1")
     with pytest.raises(graphc.CompilerError, match="the pass decompose gave an invalid Program"):
         static.Executor().run(program.clone(), FEED, [y])

@@ -5,7 +5,7 @@ from graphc.graph.nodes import OpKind, Primitive
 from graphc.passes.lowering.fields import VIEWS
 from graphc.passes.lowering.lower import _BlockLowering
 from graphc.passes.optimize.legalize.complex_numbers import from_parts, to_parts
-from graphc.runtime.cpu.extern.routine import ROUTINES
+from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS
 from graphc.runtime.loops.elementwise import LOWERINGS
 from graphc.tracing.composite import VJP
 from graphc.tracing.reference import REFERENCE
@@ -32,4 +32,4 @@ def test_derivatives():
 def test_lowerings():
     as_loops = {kind for kind in PRIMITIVES if hasattr(_BlockLowering, f"lower_{kind.name}")} | {prim.cond, prim.while_}
     removed_by_passes = {prim.scan, prim.check, prim.custom_gradient, prim.real, prim.imag, prim.complex_}
-    assert PRIMITIVES - {*LOWERINGS, *VIEWS, *ROUTINES, *as_loops} == removed_by_passes
+    assert PRIMITIVES - {*LOWERINGS, *VIEWS, *EXTERN_KERNELS, *as_loops} == removed_by_passes

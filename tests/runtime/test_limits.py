@@ -7,20 +7,11 @@ import numpy as np
 import pytest
 from fuzz.steps import generate
 from runs import Model, forked, memory, ones, parameter
+from targets import AARCH64, AVX512, lowered_for
 
 import graphc
 from graphc import static
-from graphc.passes.program.extract import extract
-from graphc.passes.target import Target
 from graphc.runtime import jit
-from graphc.runtime.compiler import Options, lower_source
-
-AVX512 = Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx2,+fma,+avx512f,+avx512vl,+avx512bw,+avx512dq")
-AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
-
-
-def llvm_for(target, program, fetches):
-    return lower_source(extract(program, fetches, program.updates), Options(), target).llvm
 
 
 @pytest.mark.parametrize(("target", "register"), [(AVX512, "%zmm"), (AARCH64, ".4s")], ids=["avx512", "aarch64"])
@@ -31,7 +22,7 @@ def test_a_training_step_compiles_for_another_processor(target, register):
         return loss
 
     model = Model(build, x=([-1, 37], "float16"), label=([-1], "int64"))
-    assert register in jit.assembly(llvm_for(target, model.main, [model.fetches.value]), target)
+    assert register in jit.assembly(lowered_for(target, model.main, [model.fetches.value]).llvm, target)
 
 
 @pytest.mark.slow
@@ -40,7 +31,7 @@ def test_a_training_step_compiles_for_another_processor(target, register):
 def test_random_programs_compile_for_another_processor(target):
     for seed in range(100):
         program = generate(seed).program
-        assert jit.object_code(llvm_for(target, program, program.block.results), target)
+        assert jit.object_code(lowered_for(target, program, program.block.results).llvm, target)
 
 
 @pytest.mark.slow

@@ -10,16 +10,17 @@ from runs import Model, forked, in_threads, ones
 import graphc
 from graphc import static
 from graphc.ir import parse
-from graphc.passes.pipeline import PIPELINE, Context, run_passes
+from graphc.passes.cpu.pipeline import PIPELINE
+from graphc.passes.pipeline import Context, run_passes
 from graphc.passes.program.extract import extract
-from graphc.runtime import jit
 from graphc.runtime.compiler import Options, lower_source
+from graphc.runtime.cpu.machine import host_target
 from graphc.runtime.execution import collector
 
 
 def functions_of(model):
     fetches = [x.value for x in (model.fetches if isinstance(model.fetches, list) else [model.fetches])]
-    llvm = lower_source(extract(model.main, fetches, {}), Options(), jit.host_target()).llvm
+    llvm = lower_source(extract(model.main, fetches, {}), Options(verifies=True)).llvm
     return llvm.split("\ndefine ")[1:]
 
 
@@ -100,7 +101,7 @@ def test_passes_leave_the_program_that_they_were_given_whole():
     model = Model(lambda x: (x + 1).sum(), x=[-1])
     source = extract(model.main, [model.fetches.value], {})
     text = str(source.program)
-    run_passes(source.program, PIPELINE, Context(jit.host_target()))
+    run_passes(source.program, PIPELINE, Context(host_target()))
     assert str(source.program) == text
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import base64
 import math
-from collections.abc import Mapping
-from typing import cast
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import Location
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import MAX_NESTING, Block, Literal, Op, OpKind, Value
 from graphc.graph.text.scanner import Scanner
 from graphc.graph.text.syntax import FORMAT_VERSION, digest, implied_attributes, reference
@@ -20,26 +20,33 @@ from graphc.graph.types import TensorType
 from graphc.graph.verifier import VerificationError, type_problem, verify
 
 
-def parse(text: str, filename: str = "<text>", *, pool: Mapping[str, Array] | None = None) -> Program:
-    """Read what `str(program)` or `program.to_text()` gives, or text edited by hand, and verify it.
+class Declared(NamedTuple):
+    """A variable of a parsed graph."""
 
-    Errors name `filename`, and `pool` holds the constants that the text names by digest.
-    """
-    if not isinstance(text, str):
-        raise TypeError(f"parse takes IR text as a str, not {type(text).__name__}")
-    return _Parser(text, str(filename), pool or {}).run()
+    type: TensorType
+    is_parameter: bool
+    stop_gradient: bool
+
+
+def parse_into(
+    graph: Graph, text: str, filename: str, pool: Mapping[str, Array], find_op: Callable[[str], OpKind | None]
+) -> dict[str, Declared]:
+    """Fill an empty graph from text, verify it, and return its variables. `pool` has the constants named by digest."""
+    return _Parser(graph, text, filename, pool, find_op).run()
 
 
 class _Parser(Scanner):
-    def __init__(self, text: str, filename: str, pool: Mapping[str, Array]) -> None:
+    def __init__(
+        self, graph: Graph, text: str, filename: str, pool: Mapping[str, Array], find_op: Callable[[str], OpKind | None]
+    ) -> None:
         super().__init__(text, filename)
-        self.pool, self.program = pool, Program()
+        self.pool, self.program, self.find_op = pool, graph, find_op
         self.values: dict[str, Value] = {}  # Those of the Block that is being read.
         self.starts: dict[Op | str | None, int] = {}  # Where each op and each update is, for the verifier's errors.
         self.stops: dict[Value, bool] = {}  # Where `stop_gradient` is not the default.
         self.parameters: set[str] = set()
 
-    def run(self) -> Program:
+    def run(self) -> dict[str, Declared]:
         program = self.program
         self.header()
         self.ops(program.block, 0, False)
@@ -53,8 +60,7 @@ class _Parser(Scanner):
             verify(program)
         except VerificationError as error:
             raise self.error(error.reason, self.starts.get(error.culprit, 0)) from None
-        self.finish()
-        return program
+        return self.finish()
 
     def header(self) -> None:
         self.skip_lines()
@@ -72,9 +78,9 @@ class _Parser(Scanner):
         self.expect(":")
         self.end_line()
 
-    def finish(self) -> None:
+    def finish(self) -> dict[str, Declared]:
         """Fill in what follows from a verified Program."""
-        program = self.program
+        program, variables = self.program, {}
         for op in program.block.walk():
             for index, result in enumerate(op.results):
                 stop = self.stops.get(result)
@@ -82,16 +88,16 @@ class _Parser(Scanner):
             if op.kind is prim.state:
                 name, value = op.attrs["name"], op.results[0]
                 value.variable = name
-                program.variables[name] = Program.make_variable(name, value.type, name in self.parameters)
-                program.variables[name].stop_gradient = value.stop_gradient
+                variables[name] = Declared(value.type, name in self.parameters, value.stop_gradient)
         for name, value in program.updates.items():
-            if name not in program.variables:
-                program.variables[name] = Program.make_variable(name, value.type, False)
+            variables.setdefault(name, Declared(value.type, False, True))
+        program.variables.update(variables)
         numbers = (name.removeprefix(program.symbol_prefix) for name in self.symbols)
         program.symbol_count = 1 + max((int(text) for text in numbers if text.isdigit() and len(text) < 30), default=-1)
         for value in self.values.values():  # Top-level Values first: a Block may use one of their names again.
             program.set_name(value, cast(str, value.name))
         program.name_values()
+        return variables
 
     def ops(self, block: Block, depth: int, training: bool) -> None:
         while self.token not in ("return", "update", "block", ""):
@@ -120,7 +126,7 @@ class _Parser(Scanner):
         block.ops.append(op)
 
     def kind(self) -> OpKind:
-        kind = OpKind.named(self.token)
+        kind = self.find_op(self.token)
         if kind is prim.pooled:
             raise self.error("a pooled op belongs to one compilation, and cannot be read from text")
         if kind is None:
@@ -204,7 +210,7 @@ class _Parser(Scanner):
                 self.parameters.add(name)
                 self.stops.setdefault(op.results[0], False)
             if self.accept("supplied"):
-                self.program.before_run[name] = self.elements(op.results[0].type).copy
+                self.program.supplied[name] = self.elements(op.results[0].type).copy
         elif op.results and self.accept("rereads"):
             op.results[0].variable = self.string()
 

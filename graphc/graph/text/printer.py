@@ -21,7 +21,7 @@ from graphc.graph.text.syntax import FORMAT_VERSION, digest, element_text, impli
 from graphc.graph.types import TensorType
 
 if TYPE_CHECKING:
-    from graphc.graph.graph import Program
+    from graphc.graph.graph import Graph
 
 MAX_LISTED_ELEMENTS = 64
 _WIDTH = 120
@@ -30,12 +30,12 @@ _PHRASES = re.compile(rf'(?:{_STRING}|(?!, | = )[^"])*+(?:, | = )?')
 _ITEMS = re.compile(rf'(?:{_STRING}|[^",])*+(?:, ?)?')
 
 
-def print_program(program: Program, *, renumber: bool = False) -> str:
+def print_graph(program: Graph, *, renumber: bool = False) -> str:
     """The compact text, without large constants. With `renumber`, only feeds and state keep their names."""
     return "\n".join(_Printer(program, lambda array: "value=...", renumber).lines())
 
 
-def lossless_text(program: Program, pool: dict[str, Array] | None = None) -> str:
+def lossless_text(program: Graph, pool: dict[str, Array] | None = None) -> str:
     """The versioned text. Large constants are written out, or put in `pool` under their digests."""
 
     def large(array: Array) -> str:
@@ -48,14 +48,14 @@ def lossless_text(program: Program, pool: dict[str, Array] | None = None) -> str
     return "\n".join([f"graphc {FORMAT_VERSION}", *_Printer(program, large).lines(), ""])
 
 
-def fingerprint(program: Program) -> str:
+def fingerprint(program: Graph) -> str:
     """A digest of what the Program computes, which its values' names and its current learning rate are no part of."""
     printer = _Printer(program, digest, renumber=True)
     printer.supplied = dict.fromkeys(printer.supplied, "")
     return hashlib.sha256("\n".join(printer.lines()).encode()).hexdigest()
 
 
-def value_names(program: Program, renumber: bool = False) -> dict[Value, str]:
+def value_names(program: Graph, renumber: bool = False) -> dict[Value, str]:
     """A distinct name for every Value, even in a Program that a pass has edited in place."""
     program.name_values()
     values, holders = list(program.block.values()), dict[str, Value]()
@@ -69,13 +69,13 @@ def value_names(program: Program, renumber: bool = False) -> dict[Value, str]:
 
 
 class _Printer:
-    def __init__(self, program: Program, large: Callable[[Array], str], renumber: bool = False) -> None:
+    def __init__(self, program: Graph, large: Callable[[Array], str], renumber: bool = False) -> None:
         self.program, self.large = program, large
         self.names = value_names(program, renumber)
         self.references = {value: reference(name) for value, name in self.names.items()}
         self.supplied = {
-            name: _elements(np.asarray(supply(), program.variables[name].dtype.numpy))
-            for name, supply in program.before_run.items()
+            name: _elements(np.asarray(supply(), program.variables[name].type.dtype.numpy))
+            for name, supply in program.supplied.items()
         }
 
     def lines(self) -> Iterator[str]:

@@ -16,7 +16,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.control_flow import scan
 from graphc.tracing.tensor import Tensor
-from graphc.utils import nests
+from graphc.utils import structures
 
 __all__ = ["GRU", "LSTM", "RNN", "BiRNN", "SimpleRNN"]
 
@@ -47,29 +47,31 @@ def _run_cell(
     sequence_length: Tensor | None,
     kwargs: dict[str, Any],
 ) -> tuple[Any, Any]:
-    found, input_structure = nests.extract(inputs, Tensor)
+    found, input_structure = structures.extract(inputs, Tensor)
     sequences = [_swap_leading(x, not time_major) for x in found]
     if initial_states is None:
         initial_states = cell.get_initial_states(sequences[0], batch_dim_idx=1)
-    initial, state_structure = nests.extract(initial_states, Tensor)
+    initial, state_structure = structures.extract(initial_states, Tensor)
     masks = [] if sequence_length is None else [_within_length(sequence_length, sequences[0])]
     advance: Callable[..., Any] = cell
     is_hooked = cell._forward_pre_hooks or cell._forward_post_hooks
     if type(cell).forward is GatedCell.forward and not is_hooked:
         advance, sequences = cell.step, [cell.project(x) for x in sequences]
-    structures: list[Any] = []
+    output_structures: list[Any] = []
 
     def step(states: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        output, new = advance(nests.fill(input_structure, rows), nests.fill(state_structure, states), **kwargs)
-        (outputs, output_structure), (stepped, new_structure) = (nests.extract(x, Tensor) for x in (output, new))
-        structures[:] = output_structure, new_structure
+        output, new = advance(
+            structures.fill(input_structure, rows), structures.fill(state_structure, states), **kwargs
+        )
+        (outputs, output_structure), (stepped, new_structure) = (structures.extract(x, Tensor) for x in (output, new))
+        output_structures[:] = output_structure, new_structure
         if masks:
             stepped = [_choose(rows[-1], after, before) for after, before in zip(stepped, states, strict=True)]
         return stepped, outputs
 
     final, outputs = scan(step, initial, sequences + masks, reverse=reverse)
     outputs = [_swap_leading(y, not time_major) for y in outputs]
-    return nests.fill(structures[0], outputs), nests.fill(structures[1], final)
+    return structures.fill(output_structures[0], outputs), structures.fill(output_structures[1], final)
 
 
 class RNN(Layer):
@@ -105,9 +107,9 @@ class BiRNN(Layer):
             _run_cell(cell, reverse, self.time_major, inputs, state, sequence_length, kwargs)
             for cell, reverse, state in ((self.cell_fw, False, states[0]), (self.cell_bw, True, states[1]))
         )
-        (firsts, structure), (seconds, _) = nests.extract(ahead, Tensor), nests.extract(back, Tensor)
+        (firsts, structure), (seconds, _) = structures.extract(ahead, Tensor), structures.extract(back, Tensor)
         joined = [core.concat([a, b], a.ndim - 1) for a, b in zip(firsts, seconds, strict=True)]
-        return nests.fill(structure, joined), (state_fw, state_bw)
+        return structures.fill(structure, joined), (state_fw, state_bw)
 
 
 class _Stacked(LayerList):
@@ -139,14 +141,14 @@ class _Stacked(LayerList):
 
     def _states_by_cell(self, states: Any) -> list[Any]:
         count = self.num_layers * self.num_directions
-        for state in nests.extract(states, Tensor)[0]:
+        for state in structures.extract(states, Tensor)[0]:
             if state.ndim != 3 or state.shape[0] not in (-1, count):
                 raise located(ShapeError, f"an initial state must be [{count}, batch, size], not {state.type}")
 
         def row(index: int, state: Tensor | None) -> Tensor | None:
             return None if state is None else core.reshape(core.slice_axis(state, 0, index, 1), state.sizes[1:])
 
-        return [nests.map_leaves(functools.partial(row, index), states) for index in range(count)]
+        return [structures.map_leaves(functools.partial(row, index), states) for index in range(count)]
 
     def forward(
         self, inputs: Tensor, initial_states: Any = None, sequence_length: Tensor | None = None
@@ -163,7 +165,7 @@ class _Stacked(LayerList):
             states = initial[depth] if self.num_directions == 1 else initial[2 * depth : 2 * depth + 2]
             x, final = layer(x, states, sequence_length)
             finals += [final] if self.num_directions == 1 else final
-        columns = zip(*(nests.extract(final, Tensor)[0] for final in finals), strict=True)
+        columns = zip(*(structures.extract(final, Tensor)[0] for final in finals), strict=True)
         stacked = tuple(core.concat([core.insert_axes(state, [0]) for state in column], 0) for column in columns)
         x = x if mask is None else _choose(mask, x, 0)
         return _swap_leading(x, not self.time_major), stacked[0] if len(stacked) == 1 else stacked

@@ -16,7 +16,7 @@ from graphc.tracing import core
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Tensor
-from graphc.utils import nests
+from graphc.utils import structures
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
 
@@ -28,7 +28,7 @@ class RNNCellBase(Layer):
         self, batch_ref: Any, shape: Any = None, dtype: Any = None, init_value: float = 0.0, batch_dim_idx: int = 0
     ) -> Any:
         """States full of `init_value`, for the batch of `batch_ref`. `shape` and `dtype` may be nested."""
-        reference = nests.extract(batch_ref, Tensor)[0][0]
+        reference = structures.extract(batch_ref, Tensor)[0][0]
 
         def filled(shape: Any, dtype: Any) -> Any:
             if not all(isinstance(size, int) for size in shape):

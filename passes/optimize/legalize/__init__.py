@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from graphc.graph.dtypes import DType
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.passes.optimize.legalize.complex_numbers import from_parts, split_complex, to_parts
 from graphc.passes.optimize.legalize.half import widen_halves
 
 __all__ = ["from_parts", "legalize", "to_parts"]
 
 
-def legalize(program: Program) -> Program:
+def legalize(program: Graph) -> Graph:
     """Rewrite a Program of primitives into float32, float64 and integer arithmetic. It leaves dead code behind."""
     dtypes = _dtypes(program)
     if any(dtype.is_complex for dtype in dtypes):
@@ -20,7 +20,7 @@ def legalize(program: Program) -> Program:
     return program
 
 
-def _dtypes(program: Program) -> set[DType]:
+def _dtypes(program: Graph) -> set[DType]:
     values = [*program.block.results, *program.updates.values()]
     for op in program.block.walk():
         values += (*op.inputs, *op.results)

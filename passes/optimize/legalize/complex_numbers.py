@@ -10,10 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import Location, ShapeError
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import Block, Literal, Op, Value, primitive
 from graphc.graph.primitives.elementwise import common_dtype
 from graphc.graph.types import Constraints, TensorType
@@ -58,26 +59,26 @@ REFERENCE[to_parts] = lambda x: np.stack([x.real, x.imag], -1)
 REFERENCE[from_parts] = _joined
 
 
-def split_complex(program: Program) -> Program:
+def split_complex(program: Graph) -> Graph:
     result = rewrite(program, _Splitting().replace)
-    for block in (result.block, *(inner for op in result.block.walk() for inner in op.blocks)):
-        for op in list(block.ops):
-            op.inputs = _without_literals(block, op.inputs)
-        block.results = _without_literals(block, block.results)
-    updated = _without_literals(result.block, list(result.updates.values()))
-    result.updates = dict(zip(result.updates, updated, strict=True))
+    _name_literals(result.block, list(result.updates.values()))
+    for op in result.block.walk():
+        for block in op.blocks:
+            _name_literals(block)
     return result
 
 
-def _without_literals(block: Block, values: Sequence[Value]) -> list[Value]:
+def _name_literals(block: Block, updates: Sequence[Value] = ()) -> None:
     """Replace each complex literal by a `constant` op at the start of the Block."""
-    values = list(values)
-    for index, value in enumerate(values):
-        if isinstance(value, Literal) and value.type.dtype.is_complex:
-            op = Op(prim.constant, (), {"value": value.array}, (), Location("<literal>", 0, ""))
-            (values[index],) = block.append(op, [value.type])
-            block.ops.insert(0, block.ops.pop())
-    return values
+    used = dict.fromkeys([*(value for op in block.ops for value in op.inputs), *block.results, *updates])
+    constants = {
+        value: Op(prim.constant, (), {"value": value.array}, (), Location("<literal>", 0, ""))
+        for value in used
+        if isinstance(value, Literal) and value.type.dtype.is_complex
+    }
+    if constants:
+        edit.replace_uses(block, {value: block.append(op, [value.type])[0] for value, op in constants.items()})
+        edit.insert_after(block, {None: list(constants.values())})
 
 
 class _Splitting:

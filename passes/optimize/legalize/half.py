@@ -12,7 +12,7 @@ import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
-from graphc.graph.graph import Program
+from graphc.graph.graph import Graph
 from graphc.graph.nodes import Op, Value
 from graphc.passes.rewrite import rewrite
 from graphc.tracing import core
@@ -31,7 +31,7 @@ _REBIAS = (127 - 15) << 23  # From float16's exponent to float32's.
 _DROPPED_BITS = 23 - 10
 
 
-def widen_halves(program: Program) -> Program:
+def widen_halves(program: Graph) -> Graph:
     return rewrite(program, _Widening().replace)
 
 

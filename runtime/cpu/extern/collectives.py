@@ -18,11 +18,11 @@ from graphc.graph.dtypes import DType
 from graphc.graph.nodes import OpKind
 from graphc.graph.primitives.collectives import SENDABLE
 from graphc.graph.types import TensorType
-from graphc.passes.cpu.partition import TASK_WORK
-from graphc.passes.target import Target
+from graphc.passes.cpu.target import CpuTarget
 from graphc.runtime import jit
+from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, StridedArray, Task
 from graphc.runtime.cpu.extern.lapack import batch_offset
-from graphc.runtime.cpu.extern.routine import ROUTINES, Call, Operand, Routine
+from graphc.runtime.cpu.machine import host_target
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val
 from graphc.runtime.loops.llvm import emit_module
@@ -31,12 +31,11 @@ from graphc.tracing.collectives import action_of
 
 _HANDLES: tuple[str | DType, ...] = ("world", "rank", "in place", "sum", "max", *SENDABLE)
 _HANDLE_SYMBOL = "mpi_handle_in_job_of_"  # The number of ranks follows, so that linking checks it.
-_WORK_OF_WAITING = 16 * TASK_WORK  # Enough that the run lets go of the GIL.
 
 
 @functools.cache
 def _handle_library() -> Any:
-    job, module = world.join(), lir.Module(jit.host_target())
+    job, module = world.join(), lir.Module(host_target())
     mpi = job.mpi
     named = [job.comm.handle, job.rank, int(mpi.IN_PLACE), mpi.SUM.handle, mpi.MAX.handle]
     handles = named + [mpi.Datatype.fromcode(dtype.numpy.char).handle for dtype in SENDABLE]
@@ -101,7 +100,7 @@ def _roll_call(ranks: int, action: str, shape: Sequence[Val] = ()) -> None:
         lir.call("mpi_out_of_step", None, lir.table(action.encode() + b"\0", DType.uint8), sizes, len(shape))
 
 
-def _copy_densely(target: Val, x: Operand, count: Val) -> None:
+def _copy_densely(target: Val, x: StridedArray, count: Val) -> None:
     is_dense, expected = lir.const(True, lir.BOOL), lir.lift(1)
     for size, stride in zip(x.shape[::-1], x.strides[::-1], strict=True):
         is_dense, expected = is_dense & ((size == 1) | (stride == expected)), expected * size
@@ -114,16 +113,16 @@ def _copy_densely(target: Val, x: Operand, count: Val) -> None:
 
 def _exchange(
     kind: OpKind,
-    target: Target,
+    target: CpuTarget,
     inputs: Sequence[TensorType],
     outputs: Sequence[TensorType],
     *,
     ranks: int,
     source: int | None = None,
-) -> Routine:
+) -> ExternKernel:
     (type,) = inputs
 
-    def body(job: Call) -> None:
+    def body(job: Task) -> None:
         x, result, count = job.inputs[0], job.outputs[0].address, job.size(type.numel)
         _copy_densely(result + (count * _handle(ranks, "rank") if kind is prim.all_gather else 0), x, count)
         _roll_call(ranks, action_of(kind, type.dtype, source), x.shape)
@@ -135,12 +134,17 @@ def _exchange(
         else:
             _all_reduce(ranks, result, count, "sum")
 
-    return Routine(body, 1, _WORK_OF_WAITING + outputs[0].numel)
+    # While it waits for other ranks, the run must let go of the GIL.
+    return ExternKernel(body, 1, target.tuning.work_without_gil + outputs[0].numel)
 
 
-def _barrier(target: Target, inputs: Sequence[TensorType], outputs: Sequence[TensorType], *, ranks: int) -> Routine:
-    return Routine(lambda job: _roll_call(ranks, prim.barrier.name), 1, _WORK_OF_WAITING)
+def _barrier(
+    target: CpuTarget, inputs: Sequence[TensorType], outputs: Sequence[TensorType], *, ranks: int
+) -> ExternKernel:
+    return ExternKernel(lambda job: _roll_call(ranks, prim.barrier.name), 1, target.tuning.work_without_gil)
 
 
-ROUTINES.update({k: functools.partial(_exchange, k) for k in (prim.all_reduce, prim.all_gather, prim.broadcast_from)})
-ROUTINES[prim.barrier] = _barrier
+EXTERN_KERNELS.update(
+    {k: functools.partial(_exchange, k) for k in (prim.all_reduce, prim.all_gather, prim.broadcast_from)}
+)
+EXTERN_KERNELS[prim.barrier] = _barrier

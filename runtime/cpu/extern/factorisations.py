@@ -11,9 +11,9 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import max_size, min_size
 from graphc.graph.types import TensorType
-from graphc.passes.target import Target
+from graphc.passes.cpu.target import CpuTarget
+from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel
 from graphc.runtime.cpu.extern.lapack import Matrix, Space, lapack, per_matrix, trsm
-from graphc.runtime.cpu.extern.routine import ROUTINES, Routine
 from graphc.runtime.cpu.extern.solve import fits_in_lanes, solve_in_lanes
 from graphc.runtime.loops.lir import BOOL, Type, Val, Var, const, leave_if, loop, minimum, otherwise, select, when
 
@@ -77,8 +77,8 @@ def _invert(lu: Matrix, swaps: Matrix, x: Matrix, order: Matrix, solution: Matri
     solution.fill(lambda i, j: x(i, columns[j]))
 
 
-def _solve(target: Target, inputs: Types, outputs: Types) -> Routine:
-    if fits_in_lanes(*inputs):
+def _solve(target: CpuTarget, inputs: Types, outputs: Types) -> ExternKernel:
+    if fits_in_lanes(target, *inputs):
         return solve_in_lanes(target, *inputs)
     dtype, (n, m) = inputs[1].dtype, inputs[1].shape[-2:]
 
@@ -96,28 +96,28 @@ def _solve(target: Target, inputs: Types, outputs: Types) -> Routine:
             solution.fill(x)
 
     spaces = Space(dtype, n, n), Space(dtype, n, m), Space(DType.int32, n), Space(DType.int64, n)
-    return per_matrix(body, inputs, outputs, *spaces)
+    return per_matrix(target.tuning, body, inputs, outputs, *spaces)
 
 
-def _solve_lower(target: Target, inputs: Types, outputs: Types) -> Routine:
+def _solve_lower(target: CpuTarget, inputs: Types, outputs: Types) -> ExternKernel:
     def body(a: Matrix, b: Matrix, solution: Matrix, triangle: Matrix, x: Matrix) -> None:
         triangle.fill(a)
         x.fill(b)
         trsm(triangle, x, upper=False)
         solution.fill(x)
 
-    return per_matrix(body, inputs, outputs, *(Space(x.dtype, *x.shape[-2:]) for x in inputs))
+    return per_matrix(target.tuning, body, inputs, outputs, *(Space(x.dtype, *x.shape[-2:]) for x in inputs))
 
 
-def _potrf(target: Target, inputs: Types, outputs: Types) -> Routine:
+def _potrf(target: CpuTarget, inputs: Types, outputs: Types) -> ExternKernel:
     def body(a: Matrix, result: Matrix, factor: Matrix) -> None:
         factor.fill(a)
         _deliver(result, _lower(factor), lapack(a.dtype, "potrf", "L", a.rows, factor))
 
-    return per_matrix(body, inputs, outputs, Space(inputs[0].dtype, *inputs[0].shape[-2:]))
+    return per_matrix(target.tuning, body, inputs, outputs, Space(inputs[0].dtype, *inputs[0].shape[-2:]))
 
 
-def _geqrf(target: Target, inputs: Types, outputs: Types, *, full: bool) -> Routine:
+def _geqrf(target: CpuTarget, inputs: Types, outputs: Types, *, full: bool) -> ExternKernel:
     dtype, (m, n) = inputs[0].dtype, inputs[0].shape[-2:]
 
     def body(a: Matrix, q: Matrix, r: Matrix, packed: Matrix, scales: Matrix, work: Matrix) -> None:
@@ -130,10 +130,10 @@ def _geqrf(target: Target, inputs: Types, outputs: Types, *, full: bool) -> Rout
 
     width = max_size(m, n) if full else n
     spaces = Space(dtype, m, width), Space(dtype, min_size(m, n)), Space(dtype, _BLOCK * (width + 1))
-    return per_matrix(body, inputs, outputs, *spaces)
+    return per_matrix(target.tuning, body, inputs, outputs, *spaces)
 
 
-def _gesdd(target: Target, inputs: Types, outputs: Types, *, full: bool) -> Routine:
+def _gesdd(target: CpuTarget, inputs: Types, outputs: Types, *, full: bool) -> ExternKernel:
     dtype, (m, n) = inputs[0].dtype, inputs[0].shape[-2:]
     k = min_size(m, n)
 
@@ -153,10 +153,10 @@ def _gesdd(target: Target, inputs: Types, outputs: Types, *, full: bool) -> Rout
     matrices = [Space(dtype, *x.shape[-2:]) for x in (inputs[0], outputs[0], outputs[2])]
     work = Space(dtype, 4 * k * k + 7 * k + _BLOCK * (m + n + 1))
     reals = Space(dtype.real, (5 * k + 7 + 2 * max_size(m, n)) * k * dtype.is_complex)
-    return per_matrix(body, inputs, outputs, *matrices, work, reals, Space(DType.int32, 8 * k))
+    return per_matrix(target.tuning, body, inputs, outputs, *matrices, work, reals, Space(DType.int32, 8 * k))
 
 
-def _heevd(target: Target, inputs: Types, outputs: Types) -> Routine:
+def _heevd(target: CpuTarget, inputs: Types, outputs: Types) -> ExternKernel:
     dtype, n = inputs[0].dtype, inputs[0].shape[-1]
 
     def body(a: Matrix, values: Matrix, vectors: Matrix, copy: Matrix, *spaces: Matrix) -> None:
@@ -169,8 +169,10 @@ def _heevd(target: Target, inputs: Types, outputs: Types) -> Routine:
 
     work = Space(dtype, 2 * n * n + (6 + _BLOCK) * (n + _BLOCK))
     reals = [Space(dtype.real, 2 * n * n + 5 * n + 1)] * dtype.is_complex
-    return per_matrix(body, inputs, outputs, Space(dtype, n, n), work, *reals, Space(DType.int32, 5 * n + 3))
+    return per_matrix(
+        target.tuning, body, inputs, outputs, Space(dtype, n, n), work, *reals, Space(DType.int32, 5 * n + 3)
+    )
 
 
-ROUTINES[prim.solve], ROUTINES[prim.solve_lower], ROUTINES[prim.potrf] = _solve, _solve_lower, _potrf
-ROUTINES[prim.geqrf], ROUTINES[prim.gesdd], ROUTINES[prim.heevd] = _geqrf, _gesdd, _heevd
+EXTERN_KERNELS[prim.solve], EXTERN_KERNELS[prim.solve_lower], EXTERN_KERNELS[prim.potrf] = _solve, _solve_lower, _potrf
+EXTERN_KERNELS[prim.geqrf], EXTERN_KERNELS[prim.gesdd], EXTERN_KERNELS[prim.heevd] = _geqrf, _gesdd, _heevd

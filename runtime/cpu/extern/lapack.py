@@ -13,14 +13,12 @@ from typing import Any, NamedTuple
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Size, ceil_div, max_size, product
 from graphc.graph.types import TensorType
-from graphc.passes.target import CACHE_LINE
+from graphc.passes.cpu.tuning import CACHE_LINE, CpuTuning
 from graphc.runtime import jit
-from graphc.runtime.cpu.extern.routine import Call, Operand, Routine
+from graphc.runtime.cpu.extern.kernel import ExternKernel, StridedArray, Task
 from graphc.runtime.loops.lir import Val, ValLike, call, lift, loop, maximum, minimum, scratch, table
 
 _PREFIXES = {DType.float32: "s", DType.float64: "d", DType.complex64: "c", DType.complex128: "z"}
-_THREADED_ORDER = 96  # OpenBLAS keeps smaller factorisations on the calling thread.
-_WORK_PER_TASK = 1 << 14
 _BAND = 8  # Rows that are copied together, so that a transposing copy uses whole cache lines on both sides.
 
 
@@ -124,7 +122,7 @@ def trsm(a: Matrix, b: Matrix, *, upper: bool, unit: bool = False) -> None:
 
 
 class Space(NamedTuple):
-    """A column-major matrix, or a vector, in a Routine's scratch memory."""
+    """A column-major matrix, or a vector, in an ExternKernel's scratch memory."""
 
     dtype: DType
     rows: Size
@@ -137,7 +135,7 @@ class Space(NamedTuple):
         return (self.rows + line - 1) // (2 * line) * (2 * line) + line
 
 
-def batch_offset(operand: Operand, batch_axes: int, index: Val) -> Val:
+def batch_offset(operand: StridedArray, batch_axes: int, index: Val) -> Val:
     """Where the element at a flat `index` of the leading axes starts."""
     offset = lift(0)
     for axis in reversed(range(1, batch_axes)):
@@ -146,25 +144,29 @@ def batch_offset(operand: Operand, batch_axes: int, index: Val) -> Val:
     return offset + index * operand.strides[0] if batch_axes else offset
 
 
-def _matrix(operand: Operand, dtype: DType, batch_axes: int, index: Val) -> Matrix:
+def _matrix(operand: StridedArray, dtype: DType, batch_axes: int, index: Val) -> Matrix:
     shape, strides = [*operand.shape[batch_axes:], lift(1)], [*operand.strides[batch_axes:], lift(0)]
     start = operand.address.view(dtype.real) + batch_offset(operand, batch_axes, index) * (1 + dtype.is_complex)
     return Matrix(dtype, start, shape[0], shape[1], strides[0], strides[1])
 
 
 def per_matrix(
-    body: Callable[..., None], inputs: Sequence[TensorType], outputs: Sequence[TensorType], *spaces: Space
-) -> Routine:
-    """A Routine that runs `body(*inputs, *outputs, *spaces)`, each a Matrix, for every index of the batch."""
+    tuning: CpuTuning,
+    body: Callable[..., None],
+    inputs: Sequence[TensorType],
+    outputs: Sequence[TensorType],
+    *spaces: Space,
+) -> ExternKernel:
+    """A ExternKernel that runs `body(*inputs, *outputs, *spaces)`, each a Matrix, for every index of the batch."""
     batch_axes = inputs[0].rank - 2
     count, sides = product(inputs[0].shape[:-2]), [size for type in inputs for size in type.shape[-2:]]
     work = sides[0] * sides[1] * (sides[0] + sides[-1]) + 256
-    per_task = _WORK_PER_TASK // work + 1 if isinstance(work, int) else 1
+    per_task = tuning.lapack_task_work // work + 1 if isinstance(work, int) else 1
     starts: list[Size] = [0]
     for space in spaces:
         starts.append(starts[-1] + space.leading_dimension * space.columns * space.dtype.itemsize)
 
-    def task(job: Call) -> None:
+    def task(job: Task) -> None:
         held = [
             Matrix(
                 space.dtype,
@@ -178,5 +180,5 @@ def per_matrix(
         for index in loop(first, minimum(first + per_task, job.size(count))):
             body(*(_matrix(operand, type.dtype, batch_axes, index) for operand, type in operands), *held)
 
-    large = max_size(functools.reduce(max_size, sides) - _THREADED_ORDER, 0)
-    return Routine(task, ceil_div(count, per_task), count * work, starts[-1], large)
+    large = max_size(functools.reduce(max_size, sides) - tuning.threaded_order, 0)
+    return ExternKernel(task, ceil_div(count, per_task), count * work, starts[-1], large)

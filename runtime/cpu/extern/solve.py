@@ -7,9 +7,9 @@ from typing import Any
 
 from graphc.graph.sizes import ceil_div, product
 from graphc.graph.types import TensorType
-from graphc.passes.target import Target
+from graphc.passes.cpu.target import CpuTarget
+from graphc.runtime.cpu.extern.kernel import ExternKernel, StridedArray, Task
 from graphc.runtime.cpu.extern.lapack import batch_offset
-from graphc.runtime.cpu.extern.routine import Call, Operand, Routine
 from graphc.runtime.loops.lir import (
     Type,
     Val,
@@ -28,10 +28,7 @@ from graphc.runtime.loops.lir import (
     vector,
 )
 
-_MAX_SIDE = 16
 _MAX_LANES = 8  # Wider vectors would cost more in transposing than they save in arithmetic.
-_MAX_UNROLLED_WORK = 6 * 6 * 12  # Up to the inverse of a 6 x 6 matrix, everything is straight-line code.
-_WORK_PER_TASK = 1 << 16
 
 
 class _Cells:
@@ -149,24 +146,28 @@ def _substitute_back(a: _Cells, b: _Cells) -> None:
                 b[i, j] = fma(factor, b[k, j], b[i, j])
 
 
-def fits_in_lanes(a: TensorType, b: TensorType) -> bool:
+def fits_in_lanes(target: CpuTarget, a: TensorType, b: TensorType) -> bool:
     sides = (*a.shape[-2:], *b.shape[-2:])
-    return a.dtype.is_float and all(isinstance(side, int) and side <= _MAX_SIDE for side in sides)
+    return a.dtype.is_float and all(
+        isinstance(side, int) and side <= target.tuning.largest_lane_system for side in sides
+    )
 
 
-def solve_in_lanes(target: Target, a: TensorType, b: TensorType) -> Routine:
+def solve_in_lanes(target: CpuTarget, a: TensorType, b: TensorType) -> ExternKernel:
     n, m = b.shape[-2:]
     assert isinstance(n, int) and isinstance(m, int)
     type, batch_axes = Type(a.dtype, min(target.lanes(a.dtype), _MAX_LANES)), a.rank - 2
     count, work = product(a.shape[:-2]), n * n * (n + m)
-    per_task = type.lanes * (_WORK_PER_TASK // (type.lanes * (work + 32)) + 1)
+    per_task = type.lanes * (target.tuning.task_work // (type.lanes * (work + 32)) + 1)
 
-    def solve_group(job: Call, indices: list[Val]) -> None:
-        def starts(operand: Operand) -> list[Val]:
+    def solve_group(job: Task, indices: list[Val]) -> None:
+        def starts(operand: StridedArray) -> list[Val]:
             return [operand.address + batch_offset(operand, batch_axes, index) for index in indices]
 
         shapes = ((n, n), (n, m), (1, n))
-        matrix, solution, pivots = (_Cells(type, *shape, work <= _MAX_UNROLLED_WORK) for shape in shapes)
+        matrix, solution, pivots = (
+            _Cells(type, *shape, work <= target.tuning.unrolled_system_work) for shape in shapes
+        )
         for cells, operand in zip((matrix, solution), job.inputs, strict=True):
             shared = all(stride.literal == 0 for stride in operand.strides[:batch_axes])
             cells.read([operand.address] if shared else starts(operand), *operand.strides[batch_axes:])
@@ -175,10 +176,10 @@ def solve_in_lanes(target: Target, a: TensorType, b: TensorType) -> Routine:
         for cells, operand in zip((solution, pivots), job.outputs, strict=True):
             cells.write([operand.address + index * cells.count for index in indices])
 
-    def task(job: Call) -> None:
+    def task(job: Task) -> None:
         first, total = job.task * per_task, job.size(count)
         for group in loop(first, minimum(first + per_task, total), type.lanes):
             # Lanes past the end repeat the last system, and store the same results in the same place.
             solve_group(job, [minimum(group + lane, total - 1) for lane in range(type.lanes)])
 
-    return Routine(task, ceil_div(count, per_task), count * work)
+    return ExternKernel(task, ceil_div(count, per_task), count * work)

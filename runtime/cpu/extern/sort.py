@@ -8,9 +8,10 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import ceil_div, floor_div, max_size, product
 from graphc.graph.types import TensorType
-from graphc.passes.target import Target
+from graphc.passes.cpu.target import CpuTarget
+from graphc.passes.cpu.tuning import CpuTuning
+from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, Task
 from graphc.runtime.cpu.extern.lapack import batch_offset
-from graphc.runtime.cpu.extern.routine import ROUTINES, Call, Routine
 from graphc.runtime.loops.lir import (
     BOOL,
     Type,
@@ -27,10 +28,7 @@ from graphc.runtime.loops.lir import (
     when,
 )
 
-_SHORT_ROW = 384  # Up to here, comparing all pairs without a branch is the fastest way.
-_LONG_ROW = 2048  # From here on, fewer passes are worth more counters.
 _NARROW_DIGIT, _WIDE_DIGIT = 8, 11
-_ELEMENTS_PER_TASK = 2048
 
 
 def _key(x: Val, dtype: DType) -> Val:
@@ -42,10 +40,10 @@ def _key(x: Val, dtype: DType) -> Val:
     return x.to(dtype) ^ (1 << sign_bit) if x.type.dtype.kind == "u" else x.to(dtype)
 
 
-def _sort_by_rank(keys: Val, count: Val, order: Val, lanes: int) -> None:
+def _sort_by_rank(keys: Val, count: Val, order: Val, lanes: int, longest: int) -> None:
     """An element's place is the number of smaller keys, plus that of the equal ones before it."""
     dtype = keys.type.dtype
-    ranks, taken = scratch(dtype, _SHORT_ROW), scratch(dtype, _SHORT_ROW)
+    ranks, taken = scratch(dtype, longest), scratch(dtype, longest)
     for i in loop(0, count, lanes):
         own, smaller = load(keys + i, lanes), Var(const(0, Type(dtype, lanes)))
         for j in loop(count):
@@ -78,7 +76,7 @@ def _counting_pass(keys: Val, order: Val, count: Val, shift: Val, radix: Val, *,
         counter[0], new_keys[place], new_order[place] = place + 1, key, order[i]
 
 
-def _sort_by_radix(keys: Val, count: Val, order: Val, spare_keys: Val, spare_order: Val) -> None:
+def _sort_by_radix(keys: Val, count: Val, order: Val, spare_keys: Val, spare_order: Val, tuning: CpuTuning) -> None:
     """Least significant digit first, skipping the digits that all keys share once the smallest is subtracted."""
     lowest, is_unsorted = Var(keys[0]), Var(const(False, BOOL))
     for i in loop(1, count):
@@ -90,7 +88,7 @@ def _sort_by_radix(keys: Val, count: Val, order: Val, spare_keys: Val, spare_ord
         key = keys[i] - lowest.value
         keys[i], order[i] = key, i
         varying.value |= key.view(unsigned).to(DType.int64)
-    width, in_spare = select(count < _LONG_ROW, _NARROW_DIGIT, _WIDE_DIGIT), Var(const(False, BOOL))
+    width, in_spare = select(count < tuning.wide_digit_row, _NARROW_DIGIT, _WIDE_DIGIT), Var(const(False, BOOL))
     for shift in loop(0, 8 * unsigned.itemsize, width):
         with when(is_unsorted.value & ((varying.value >> shift) & ((1 << width) - 1) != 0)):
             old_keys, new_keys = _swapped_if(in_spare.value, keys.view(unsigned), spare_keys.view(unsigned))
@@ -105,14 +103,14 @@ def _swapped_if(condition: Val, a: Val, b: Val) -> tuple[Val, Val]:
     return select(condition, b, a), select(condition, a, b)
 
 
-def _argsort(target: Target, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Routine:
-    *batch, length = inputs[0].shape
+def _argsort(target: CpuTarget, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> ExternKernel:
+    (*batch, length), tuning = inputs[0].shape, target.tuning
     dtype = DType.int64 if inputs[0].dtype.itemsize == 8 else DType.int32
-    rows, per_task = product(batch), max_size(floor_div(_ELEMENTS_PER_TASK, length), 1)
+    rows, per_task = product(batch), max_size(floor_div(tuning.sorted_per_task, length), 1)
     lanes = 2 * target.lanes(dtype)
     padded = ceil_div(length, lanes) * lanes
 
-    def task(job: Call) -> None:
+    def task(job: Task) -> None:
         (x,), (out,) = job.inputs, job.outputs
         count, first = job.size(length), job.task * job.size(per_task)
         keys, spare_keys = (job.scratch.view(dtype) + job.size(start) for start in (0, padded))
@@ -121,15 +119,15 @@ def _argsort(target: Target, inputs: Sequence[TensorType], outputs: Sequence[Ten
             source, order = x.address + batch_offset(x, len(batch), row), out.address + row * count
             for i in loop(count):
                 keys[i] = _key(source[i * x.strides[-1]], dtype)
-            is_short = count <= _SHORT_ROW
-            if count.literal is None or count.literal <= _SHORT_ROW:
+            is_short = count <= tuning.ranked_row
+            if count.literal is None or count.literal <= tuning.ranked_row:
                 with when(is_short):
-                    _sort_by_rank(keys, count, order, lanes)
-            if count.literal is None or count.literal > _SHORT_ROW:
+                    _sort_by_rank(keys, count, order, lanes, tuning.ranked_row)
+            if count.literal is None or count.literal > tuning.ranked_row:
                 with when(~is_short):
-                    _sort_by_radix(keys, count, order, spare_keys, spare_order)
+                    _sort_by_radix(keys, count, order, spare_keys, spare_order, tuning)
 
-    return Routine(task, ceil_div(rows, per_task), 64 * rows * length, padded * (2 * dtype.itemsize + 8))
+    return ExternKernel(task, ceil_div(rows, per_task), 64 * rows * length, padded * (2 * dtype.itemsize + 8))
 
 
-ROUTINES[prim.argsort] = _argsort
+EXTERN_KERNELS[prim.argsort] = _argsort

@@ -27,7 +27,7 @@ def _split_normal(x: Val) -> tuple[Val, Val]:
     gap = round((2 - math.sqrt(2)) * unit)  # From the bits of sqrt(1/2) to those of 1.
     pattern = x.view(unsigned) + gap
     fraction = from_bits((pattern & (unit - 1)) + (form.bias * unit - gap)) - 1.0
-    # AVX2 cannot convert an int64, so the exponent becomes the last bits of 2**mantissa instead.
+    # Few processors convert a vector of int64, so the exponent becomes the last bits of 2**mantissa instead.
     biased = from_bits((pattern >> form.mantissa) | (form.bias + form.mantissa) * unit)
     return fraction, biased - float(unit + form.bias)
 

@@ -9,16 +9,16 @@ from graphc import nn, static
 from graphc.graph.sizes import symbol
 from graphc.nn import functional as F
 from graphc.passes.fusion.memory import assign_slots
-from graphc.passes.plan.scalars import Buffer
-from graphc.passes.plan.steps import Control, Copy, Kernel, walk
+from graphc.passes.plan.scalars import Buffer, Role
+from graphc.passes.plan.steps import Control, Copy, Form, Kernel, walk
 from graphc.passes.program.extract import extract
-from graphc.runtime import jit
 from graphc.runtime.compiler import Options, lower_source
+from graphc.runtime.cpu.machine import host_target
 
 
 def lowered(program, outputs):
     source = extract(program, [output.value for output in outputs], program.updates)
-    return lower_source(source, Options(), jit.host_target())
+    return lower_source(source, Options(verifies=True))
 
 
 def checked(function, *arrays, unknown=()):
@@ -82,8 +82,8 @@ def test_attention_has_no_full_score_matrix(unknown):
         return F.softmax(graphc.matmul(q, k, transpose_y=True) * 0.25) @ v
 
     result = checked(attention, *(normal(3, 8, 37, 16, seed=k) for k in range(3)), unknown=unknown)
-    (kernel,) = [k for k in kernels(result.plan.steps) if any(nest.product for nest in k.nests)]
-    assert sum(bool(nest.product) for nest in kernel.nests) == 2 and len(kernel.local) >= 4
+    (kernel,) = [k for k in kernels(result.plan.steps) if any(nest.matmul for nest in k.nests)]
+    assert sum(bool(nest.matmul) for nest in kernel.nests) == 2 and len(kernel.local) >= 4
 
 
 def test_long_attention_takes_its_scores_in_bands():
@@ -111,7 +111,7 @@ def test_convolutions_carry_their_epilogues_and_store_no_patches():
     x = normal(2, 16, 46, 45)
     result = checked(block, x, normal(16, 16, 3, 3) * 0.1, normal(16))
     nests = [nest for kernel in kernels(result.plan.steps) for nest in kernel.nests if nest.points >= x.size]
-    assert [bool(nest.product) for nest in nests] == [False, True, True]  # The first pads the feed.
+    assert [bool(nest.matmul) for nest in nests] == [False, True, True]  # The first pads the feed.
     assert sum(result.memory.arena.slots) < 2.5 * x.nbytes
 
 
@@ -121,8 +121,8 @@ def test_adam_updates_weights_in_the_gradient_product_and_in_place():
     loss = F.cross_entropy(net(static.data("x", [-1, 40])), static.data("y", [-1], "int64"))
     graphc.optimizer.Adam().minimize(loss)
     steps = lowered(static.default_main_program(), [loss]).plan.steps
-    products = [nest for kernel in kernels(steps) for nest in kernel.nests if nest.product]
-    assert sorted(sum(buffer.root.role == "state" for buffer in nest.writes) for nest in products) == [0, 0, 0, 3, 3]
+    products = [nest for kernel in kernels(steps) for nest in kernel.nests if nest.matmul]
+    assert sorted(sum(buffer.root.role is Role.STATE for buffer in nest.writes) for nest in products) == [0, 0, 0, 3, 3]
     assert not any(isinstance(step, Copy) for step in steps)
 
 
@@ -141,7 +141,7 @@ def test_fixed_weights_are_packed_once_and_again_after_they_change():
     layer, x = nn.Linear(40, 50, bias_attr=False), normal(9, 40)
     y = layer(static.data("x", [9, 40]))
     prepare, product = lowered(static.default_main_program(), [y]).plan.steps
-    assert isinstance(prepare, Control) and prepare.form == "prepare" and product.nests[0].product
+    assert isinstance(prepare, Control) and prepare.form is Form.PREPARE and product.nests[0].matmul
     executor = static.Executor()
     executor.run(static.default_startup_program())
     for seed in range(2):
@@ -159,8 +159,8 @@ def test_a_loop_packs_outside_and_updates_its_carries_in_place():
         ]
 
     result = checked(recurrence, normal(7, 21), normal(21, 21))
-    (loop,) = [step for step in result.plan.steps if isinstance(step, Control) and step.form == "loop"]
-    assert not any(nest.packs for kernel in kernels(loop.bodies[0]) for nest in kernel.nests)
+    (loop,) = [step for step in result.plan.steps if isinstance(step, Control) and step.form is Form.LOOP]
+    assert not any(nest.feeds_matmul for kernel in kernels(loop.bodies[0]) for nest in kernel.nests)
     assert sum(isinstance(step, Copy) for step in loop.bodies[0]) <= 1
 
 
@@ -174,7 +174,9 @@ def test_a_scatter_is_not_hoisted_past_a_reader_of_its_operand():
 
 def test_a_slot_that_is_used_again_and_again_keeps_a_short_size():
     n, m = symbol("n"), symbol("m")
-    layout = assign_slots({Buffer(graphc.float32, (n, m)[k % 2]): (k, k) for k in range(2000)}, lambda b: b.bytes)
+    layout = assign_slots(
+        {Buffer(graphc.float32, (n, m)[k % 2]): (k, k) for k in range(2000)}, lambda b: b.bytes, host_target().tuning
+    )
     assert len(layout.slots) == 1 and len(str(layout.slots[0])) < 100
 
 

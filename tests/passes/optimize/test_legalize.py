@@ -15,6 +15,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply
 from graphc.tracing.control_flow import cond, while_loop
+from graphc.tracing.recorder import Frame
 from graphc.tracing.replay import interpret
 
 BOUNDARIES = {prim.data, prim.constant, prim.cond, prim.while_}
@@ -36,7 +37,7 @@ def assert_legal(program):
 
 def traced(function, *arrays, unknown=()):
     program, _, outputs = build(function, *arrays, unknown=unknown)
-    program.block.results = [output.value for output in outputs]
+    program.block.results = list(map(Frame(program, program.block).read, outputs))
     return program
 
 

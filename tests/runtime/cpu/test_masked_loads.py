@@ -3,22 +3,19 @@
 import re
 
 import pytest
+from targets import AVX512, ZEN4, lowered_for
 
 import graphc
 from graphc import static
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import GraphcError
 from graphc.graph.types import Constraints, TensorType
-from graphc.passes.program.extract import extract
-from graphc.passes.target import Target
 from graphc.runtime import jit
-from graphc.runtime.compiler import Options, lower_source
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.elementwise import LOWERINGS
 from graphc.runtime.loops.llvm import emit_module
 
-FEATURES = "+avx2,+fma,+avx512f,+avx512vl,+avx512bw,+avx512dq"
-TARGETS = [Target("x86_64-unknown-linux-gnu", cpu, FEATURES) for cpu in ("skylake-avx512", "znver4")]
+TARGETS = [AVX512, ZEN4]
 DTYPES = [dtype for dtype in DType if not dtype.is_half and not dtype.is_complex]
 MASKED_MOVE = re.compile(r"vmov\w+\s+\d*\(%rdi\), %[xyz]mm\d+ \{%k\d\} \{z\}")
 
@@ -40,7 +37,7 @@ def users(dtype):
         yield lambda x, y: lir.fma(y, y, x)
 
 
-@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.cpu)
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.processor)
 @pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: dtype.name)
 def test_only_masked_moves_read_the_tail(dtype, target):
     module, narrowest = lir.Module(target), target.lanes(DType.int64)
@@ -60,10 +57,10 @@ def test_only_masked_moves_read_the_tail(dtype, target):
     assert [line for line in reads if not MASKED_MOVE.fullmatch(line)] == []
 
 
-@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.cpu)
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.processor)
 def test_the_tail_of_a_scaled_sum_is_loaded_under_its_mask(target):
     graphc.enable_static()
     total = (static.data("x", [-1, -1]) * 0.5).sum(-1)
-    llvm = lower_source(extract(static.default_main_program(), [total.value], {}), Options(), target).llvm
+    llvm = lowered_for(target, static.default_main_program(), [total.value]).llvm
     masked = re.findall(r"^\s*(\w+)\s.*\(%.*\{%k", jit.assembly(llvm, target), re.MULTILINE)
     assert masked == ["vmovups"] * 2

@@ -1,4 +1,4 @@
-"""The argsort and cumulate Routines against NumPy, on strided operands with fixed and run-time sizes."""
+"""The argsort and cumulate extern kernels against NumPy, on strided operands with fixed and run-time sizes."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,8 @@ from native import compile_native
 from graphc.graph import primitives as prim
 from graphc.graph.sizes import as_symbol, substitute, symbol
 from graphc.graph.types import TensorType
-from graphc.runtime import jit
-from graphc.runtime.cpu.extern.routine import ROUTINES, Call, Operand
+from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, StridedArray, Task
+from graphc.runtime.cpu.machine import host_target
 from graphc.runtime.loops.lir import Var, lift, loop
 
 CANARY = 64
@@ -19,23 +19,25 @@ def compiled_routine(kind, x, dtype, fixed=True, **attrs):
     result, shape = np.empty(x.shape, dtype), x.shape if fixed else tuple(symbol(f"n{i}") for i in range(x.ndim))
     sizes = {} if fixed else dict(zip(map(as_symbol, shape), x.shape, strict=True))
     types = [[TensorType(TensorType.of(array).dtype, shape)] for array in (x, result)]
-    routine = ROUTINES[kind](jit.host_target(), *types, **attrs)
+    extern = EXTERN_KERNELS[kind](host_target(), *types, **attrs)
 
     def size(formula):
         return lift(formula) if isinstance(formula, int) else Var(substitute(formula, sizes)).value
 
     def operand(address, array):
-        return [Operand(address, [size(n) for n in shape], [lift(step // array.itemsize) for step in array.strides])]
+        return [
+            StridedArray(address, [size(n) for n in shape], [lift(step // array.itemsize) for step in array.strides])
+        ]
 
     def body(tasks, source, target, scratch):
         for task in loop(tasks):
-            routine.body(Call(operand(source, x), operand(target, result), task, scratch, size))
+            extern.body(Task(operand(source, x), operand(target, result), task, scratch, size))
 
     native = compile_native(body, x.dtype, dtype, "uint8")
-    scratch = np.full(substitute(routine.scratch_bytes, sizes) + CANARY, 7, "uint8")
+    scratch = np.full(substitute(extern.scratch_bytes, sizes) + CANARY, 7, "uint8")
 
     def run():
-        native(substitute(routine.tasks, sizes), x, result, scratch)
+        native(substitute(extern.tasks, sizes), x, result, scratch)
         assert (scratch[-CANARY:] == 7).all()
         return result
 

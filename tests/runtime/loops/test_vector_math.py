@@ -10,15 +10,14 @@ import pytest
 import scipy.special
 from native import compile_native
 
-from graphc.passes.target import Target
-from graphc.runtime import jit
+from graphc.runtime.cpu.machine import host_target, target_for
 from graphc.runtime.loops import vector_math
 from graphc.runtime.loops.lir import load, loop, store
 
 DTYPES = ["float32", "float64"]
-TARGETS = {"host": jit.host_target()}
+TARGETS = {"host": host_target()}
 if platform.machine() == "x86_64":
-    TARGETS["x86-64"] = Target(jit.host_target().triple, "x86-64", "")
+    TARGETS["x86-64"] = target_for("x86-64")
 
 
 def erf(x):

@@ -10,7 +10,7 @@ from graphc.graph.sizes import Size
 from graphc.runtime.loops.lir import Val
 
 
-class Operand(NamedTuple):
+class StridedArray(NamedTuple):
     """Element (i, j, ...) is at `address + i * strides[0] + j * strides[1] + ...`. A stride may be 0 or negative."""
 
     address: Val  # A pointer to the tensor's dtype. View a complex one as its real dtype, and double the offsets.
@@ -18,23 +18,23 @@ class Operand(NamedTuple):
     strides: list[Val]
 
 
-class Call(NamedTuple):
-    """What the body of a Routine works on. A size that is fixed arrives as a constant: see `Val.literal`."""
+class Task(NamedTuple):
+    """What the body of an ExternKernel works on. A size that is fixed arrives as a constant: see `Val.literal`."""
 
-    inputs: list[Operand]  # Read-only.
-    outputs: list[Operand]  # Dense, row-major and uninitialised; no input overlaps them.
-    task: Val  # Which of the Routine's tasks to do.
+    inputs: list[StridedArray]  # Read-only.
+    outputs: list[StridedArray]  # Dense, row-major and uninitialised; no input overlaps them.
+    task: Val  # Which of the ExternKernel's tasks to do.
     scratch: Val  # This thread's `scratch_bytes`, cache-line aligned.
     size: Callable[[Size], Val]
 
 
-class Routine(NamedTuple):
-    body: Callable[[Call], None]
+class ExternKernel(NamedTuple):
+    body: Callable[[Task], None]
     tasks: Size  # Independent pieces of work, each worth at least some microseconds.
     work: Size  # Roughly the number of operations, which decides whether threads are worth waking.
     scratch_bytes: Size = 0
     brings_threads: Size = 0  # If not 0, it calls a threaded library: the tasks run in turn, with the pool asleep.
 
 
-# `ROUTINES[primitive](target, input_types, output_types, **attrs)`. It is not run when all outputs are empty.
-ROUTINES: dict[OpKind, Callable[..., Routine]] = {}
+# `EXTERN_KERNELS[primitive](target, input_types, output_types, **attrs)`. It is not run when all outputs are empty.
+EXTERN_KERNELS: dict[OpKind, Callable[..., ExternKernel]] = {}

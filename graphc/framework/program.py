@@ -1,0 +1,141 @@
+"""A Program: a Graph as users hold it, with Tensors for its variables, its startup Program and its compiled code."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from graphc.framework.program_state import is_extra, kept_variables, listed_names, read_state, write_state
+from graphc.framework.scope import Scope, global_scope
+from graphc.graph.errors import ArgumentError, DTypeError, located, warn_at_user
+from graphc.graph.graph import Graph
+from graphc.passes.program.for_test import leave_training
+from graphc.passes.selection import PassSelection
+from graphc.tracing.random_bits import RNG_STATE
+from graphc.tracing.tape import EagerValue
+from graphc.tracing.tensor import Tensor
+
+if TYPE_CHECKING:
+    from graphc.runtime.execution.runner import Runner
+
+_MAX_DRAWN_OPS = 2000
+
+
+class Program(Graph):
+    """A static computation graph. Build it under `program_guard` and run it with an `Executor`."""
+
+    variables: dict[str, Tensor]  # type: ignore[assignment]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.startup: Program | None = None  # The Program that initialises this one's variables.
+        self.passes: PassSelection = ()
+        # The code for the current version. Held anywhere else, it could keep a dropped Program alive.
+        self.runners: dict[Hashable, Runner] = {}
+
+    def touch(self) -> None:
+        super().touch()
+        self.runners = {}
+
+    def empty_like(self) -> Self:
+        program = super().empty_like()
+        program.startup, program.passes = self.startup, self.passes
+        return program
+
+    def clone(self, for_test: bool = False) -> Program:
+        """Copy the Program. The copy shares parameters by name, and this Program's values can be fetched from it.
+
+        With `for_test`, what optimizers added is left out, dropout is off, and batch normalisation uses its running
+        statistics without updating them.
+        """
+        program = self.copy()
+        if for_test:
+            leave_training(program)
+        return program
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Program:
+        return self.clone()
+
+    def all_parameters(self) -> list[Tensor]:
+        """The parameters that the Program uses, in the order of their first use."""
+        return [variable for variable in self.variables.values() if variable.is_parameter]
+
+    def global_block(self) -> Program:
+        """Paddle keeps variables on a block; here the Program answers for it."""
+        return self
+
+    def list_vars(self) -> list[Tensor]:
+        """The parameters, buffers and optimizer state that the Program uses."""
+        return list(self.variables.values())
+
+    def has_var(self, name: str) -> bool:
+        """Whether the Program has a variable or a value of this name."""
+        return name in self.variables or self.find(name) is not None
+
+    def var(self, name: str) -> Tensor:
+        """The parameter, buffer, feed or value of this name."""
+        if name in self.variables:
+            return self.variables[name]
+        value = self.find(name)
+        if value is None:
+            raise located(ArgumentError, f"the Program has nothing named {name!r}")
+        return Tensor(value)
+
+    def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:
+        """Copies of the values that the variables have in the Scope: the parameters ("param"), the rest ("opt") or
+        both."""
+        if mode not in ("param", "opt", "all"):
+            raise located(ArgumentError, f"mode must be 'param', 'opt' or 'all', not {mode!r}")
+        kept = kept_variables(self).items()
+        chosen = {name: tensor for name, tensor in kept if mode in ("all", "opt" if is_extra(tensor) else "param")}
+        state = {name: Tensor(EagerValue(array)) for name, array in read_state(chosen, scope or global_scope()).items()}
+        for name, tensor in state.items():
+            tensor.name = name
+        return state
+
+    def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:
+        """Copy values into the Scope, by the variables' names. A name that the Program does not use gives a warning."""
+        if not isinstance(state_dict, Mapping):
+            raise located(DTypeError, f"the state must be a dict, not {type(state_dict).__name__}")
+        write_state(kept_variables(self), state_dict, scope or global_scope(), "the dict")
+        unused = [name for name in state_dict if name not in self.variables and name != RNG_STATE]
+        if unused:
+            warn_at_user(f"the Program has no variable named {listed_names(unused)}, so that state is not set")
+
+    def to_networkx(self) -> Any:
+        """A `networkx.MultiDiGraph` with a node for each op, numbered as in the text, and an edge for each operand.
+
+        A node has `op`, `results` (name to type), `location` and `parent` (the op whose block it is in, or None).
+        An edge has the value's `name` and `type`, and its key is the operand's position.
+        """
+        from graphc.debug import drawing
+
+        return drawing.to_networkx(self)
+
+    def to_dot(self) -> str:
+        """The graph of the ops in Graphviz's DOT language."""
+        from graphc.debug import drawing
+
+        return drawing.to_dot(self)
+
+    def _repr_svg_(self) -> str | None:
+        """How a notebook shows the Program, unless it is too large to take in."""
+        from graphc.debug.picture import program_graph, to_svg
+
+        return to_svg(*program_graph(self)) if sum(1 for _ in self.block.walk()) <= _MAX_DRAWN_OPS else None
+
+    def _repr_pretty_(self, output: Any, cycle: bool) -> None:
+        """How IPython shows it where there is no picture."""
+        output.text(str(self))
+
+
+def require_program(program: object) -> Program:
+    if not isinstance(program, Program):
+        raise located(DTypeError, f"expected a Program, not {type(program).__name__}")
+    return program
+
+
+def program_of(graph: Graph) -> Program:
+    """The graph that a user's op is being recorded into. Only the body of a composite is no Program."""
+    assert isinstance(graph, Program)
+    return graph

@@ -1,0 +1,80 @@
+"""The CPU's thresholds. Those that depend on the size of a cache are derived from it here, and nowhere else."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphc.passes.tuning import Tuning
+
+CACHE_LINE = 64
+PAGE = 4096
+
+
+class Caches(NamedTuple):
+    """The bytes of one core's data caches."""
+
+    l1: int = 32 << 10
+    l2: int = 512 << 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class CpuTuning(Tuning):
+    caches: Caches
+
+    # Matrix products.
+    few_results: int = 8192  # Below this, a product has too few tiles to keep the threads busy.
+    shortest_split: int = 128  # Steps of K in one piece, where such a product is split along K.
+    depth_block: int  # Steps of K at a time: so much of a panel stays in L1 while the rows pass by.
+    resident_pages: int  # That an operand may touch and still stay in L2.
+    most_rows: int = 120  # That a product collects at a time: a multiple of every tile's height.
+    group_bytes: int = 512  # Of a row of results that it collects before its epilogue runs.
+    bytes_beside_matmul: int  # A buffer up to this size stays in L2 while a product runs.
+    most_streams: int = 4  # Buffers that a product prefetches for its epilogue.
+    most_prefetched: int = 16  # Lines of the next panel, for each tile. More at once would stall.
+
+    # Threads.
+    task_work: int = 1 << 16  # Some microseconds, against a fraction of one to claim a task.
+    work_for_threads: int = 1 << 17
+    most_tasks: int = 64
+    chunk_points: int  # That go through all of a kernel's nests together.
+
+    # Vectors.
+    prefetched_bytes: int  # Smaller buffers are taken to be cached.
+    largest_transposed: int = 10  # Nodes of a nest that is turned in registers, which repeats them for each row.
+    fewest_transposed: int = 2048  # Its points.
+    narrow_row: int = 64  # Up to here, sums down the columns are always held in registers,
+    widest_held: int = 512  # and up to here, if there are no more than `cached_points`.
+    cached_points: int
+    column_registers: int = 8  # That one such sum may take.
+    sum_block_steps: int = 128  # A long sum starts afresh after so many vectors, and the blocks' sums are added up.
+
+    # Extern kernels.
+    ranked_row: int = 384  # Up to here, comparing all pairs without a branch is the fastest sort.
+    wide_digit_row: int = 2048  # From here on, fewer passes of a radix sort are worth more counters.
+    sorted_per_task: int = 2048
+    cumulated_columns: int  # Running totals that advance together. They stay in L1.
+    cumulated_per_task: int = 8192
+    largest_lane_system: int = 16  # The order up to which linear systems are solved one in each lane.
+    unrolled_system_work: int = 6 * 6 * 12  # Up to the inverse of a 6 x 6 matrix, that is straight-line code.
+    lapack_task_work: int = 1 << 14
+    threaded_order: int = 96  # OpenBLAS keeps smaller factorisations on the calling thread.
+
+
+def tuning_for(caches: Caches) -> CpuTuning:
+    l1, l2 = (1 << (size.bit_length() - 1) for size in caches)  # What is left over holds everything else.
+    return CpuTuning(
+        caches=caches,
+        alignment=CACHE_LINE,
+        # Large tensors tend to be a power of two apart, which would put equal positions into one cache set.
+        slot_skew=9 * CACHE_LINE,
+        skewed_from=l1,
+        depth_block=l1 * 5 // 8 // CACHE_LINE,
+        chunk_points=l1 // 8,
+        cumulated_columns=l1 // 64,
+        largest_slab=l2 // 2,
+        resident_pages=l2 // 2 // PAGE,
+        bytes_beside_matmul=l2 // 4,
+        cached_points=l2 // 8,
+        prefetched_bytes=2 * l2,
+    )

@@ -1,0 +1,80 @@
+"""Giving each nest of each kernel its Schedule.
+
+A schedule is for the loops that one task runs at a time: a chunk of rows, or a block of a matrix product's results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from graphc.graph.sizes import Call, Size, Symbol, atoms_of
+from graphc.passes.cpu.panels import tile_rows, tiled
+from graphc.passes.cpu.partition import block_limits
+from graphc.passes.cpu.schedule import Schedule, choose_schedule, step_along
+from graphc.passes.cpu.target import CpuTarget, as_cpu
+from graphc.passes.plan.indexing import flatten_leading, leading_axes, offsets_of, reindexed
+from graphc.passes.plan.outline import outline_of
+from graphc.passes.plan.scalars import Buffer, Leaf, load
+from graphc.passes.plan.steps import Kernel, Nest, Plan, walk
+
+IMAGE = Symbol("image")
+
+
+def vectorize(plan: Plan) -> None:
+    target, known = as_cpu(plan.target), dict[Hashable, list[Schedule]]()
+    for kernel in (step for step in walk(plan.steps) if isinstance(step, Kernel)):
+        shape = outline_of(kernel).shape  # The steps of an unrolled loop are alike, and there may be thousands.
+        if shape not in known:
+            known[shape] = [
+                _matmul_schedule(nest, target) if nest.matmul else _rows_schedule(nest, kernel, target)
+                for nest in kernel.nests
+            ]
+        kernel.schedules = known[shape]
+
+
+def by_rows(nest: Nest, rows: Size) -> Nest:
+    """The nest with the axes that number its rows as one, so that a chunk of rows is a range of the first axis."""
+    return flatten_leading(nest, leading_axes(nest, rows) or 0)
+
+
+def _rows_schedule(original: Nest, kernel: Kernel, target: CpuTarget) -> Schedule:
+    assert kernel.rows is not None
+    nest = by_rows(original, kernel.rows)
+    chunk = {} if kernel.rows == 1 else {nest.axes[0]: kernel.chunk * (nest.axes[0].extent // kernel.rows)}
+    return choose_schedule(nest, {a: chunk.get(a, a.extent) for a in nest.axes if a.extent != 1}, target)
+
+
+class Epilogue(NamedTuple):
+    """The stores of a matrix product's nest, as a nest that reads the results from a `block` of scratch."""
+
+    nest: Nest
+    block: Buffer
+    rows: int
+    columns: int
+    # A result that is stored channels first is linear only within an image. Then this is the number of a row's image,
+    image: Call | None
+    within_image: Nest  # and this nest, which runs an image at a time, has IMAGE in its place.
+
+
+def epilogue_of(nest: Nest, target: CpuTarget) -> Epilogue:
+    _, row, column = nest.axes
+    (rows, columns), height = block_limits(nest, target.tuning), tile_rows(target, tiled(nest))
+    block = Buffer(tiled(nest).dtype, -(-rows // height) * height * columns)
+    leaves = {node: load(block, row.size * columns + column.size) for node in nest.nodes if node.op is Leaf.MATMUL}
+    stores = reindexed(Nest(nest.axes, nest.stores, nest.origins), nest.axes, {}, leaves)
+    divisions = {atom for offset in offsets_of(stores) for atom in atoms_of(offset) if row in atom.symbols} - {row}
+    image = divisions.pop() if len(divisions) == 1 else None
+    is_turned = any(step_along(store.offset, column) != 1 for store in stores.stores)
+    if is_turned and isinstance(image, Call) and image.function == "div" and image.args[0] == row.size:
+        return Epilogue(stores, block, rows, columns, image, reindexed(stores, stores.axes, {image: IMAGE.size}))
+    return Epilogue(stores, block, rows, columns, None, stores)
+
+
+def _matmul_schedule(nest: Nest, target: CpuTarget) -> Schedule:
+    (_, row, column), matmul, epilogue = nest.axes, tiled(nest), epilogue_of(nest, target)
+    lengths = {row: epilogue.rows, column: column.extent if matmul.panel.extent == 1 else epilogue.columns}
+    schedule = choose_schedule(epilogue.within_image, {a: n for a, n in lengths.items() if a.extent != 1}, target)
+    if isinstance(column.extent, int) and column.extent % matmul.width == 0:  # Then no vector need be masked.
+        return schedule._replace(lanes=min(schedule.lanes, matmul.width & -matmul.width))
+    return schedule

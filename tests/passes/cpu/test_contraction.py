@@ -1,0 +1,49 @@
+from pass_checks import check_pass
+from targets import AVX2
+
+from graphc.passes.cpu import contraction
+from graphc.passes.optimize.dead_code import remove_dead_code
+
+
+def shape_contractions(program):
+    return contraction.shape_contractions(program, AVX2)
+
+
+def product(m, k, n):
+    return f"""
+        %x: f32[{m},{k}] = data()
+        %y: f32[{k},{n}] = data()
+        %0: f32[{m},{n}] = contract(%x, %y, batch=0, depth=1)
+        return %0
+    """
+
+
+def test_an_ordinary_product_stays():
+    check_pass(shape_contractions, product(20, 30, 40))
+
+
+def test_a_narrow_product_becomes_a_reduction():
+    after = """
+        %x: f32[20,30] = data()
+        %y: f32[30,2] = data()
+        %0: f32[20,30,1] = reshape(%x)
+        %1: f32[1,30,2] = reshape(%y)
+        %2: f32[20,30,2] = mul(%0, %1)
+        %3: f32[20,2] = reduce(%2, mode="add", axes=[1])
+        return %3
+    """
+    check_pass(shape_contractions, product(20, 30, 2), after)
+
+
+def test_a_deep_product_with_few_results_is_split():
+    after = """
+        %x: f32[8,4096] = data()
+        %y: f32[4096,8] = data()
+        %0: f32[8,16,256] = reshape(%x)
+        %1: f32[16,256,8] = reshape(%y)
+        %2: f32[16,8,256] = transpose(%0, perm=[1,0,2])
+        %3: f32[16,8,8] = contract(%2, %1, batch=1, depth=1)
+        %4: f32[8,8] = reduce(%3, mode="add", axes=[0])
+        return %4
+    """
+    check_pass(lambda program: remove_dead_code(shape_contractions(program)), product(8, 4096, 8), after)

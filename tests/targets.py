@@ -1,0 +1,17 @@
+"""Processors other than the host, for which tests compile without running."""
+
+from graphc.passes.cpu.target import cpu_target
+from graphc.passes.cpu.tuning import Caches
+from graphc.passes.program.extract import extract
+from graphc.runtime.compiler import Options, lower_source
+from graphc.runtime.cpu.backend import CpuBackend
+
+X86, AVX512_FEATURES = "x86_64-unknown-linux-gnu", "+avx2,+fma,+avx512f,+avx512vl,+avx512bw,+avx512dq"
+AVX2 = cpu_target(X86, "x86-64-v3", "+avx2,+fma", Caches())
+AVX512 = cpu_target(X86, "skylake-avx512", AVX512_FEATURES, Caches())
+ZEN4 = cpu_target(X86, "znver4", AVX512_FEATURES, Caches())
+AARCH64 = cpu_target("aarch64-unknown-linux-gnu", "generic", "+neon", Caches())
+
+
+def lowered_for(target, program, fetches):
+    return lower_source(extract(program, fetches, program.updates), Options(CpuBackend(target), verifies=True))
