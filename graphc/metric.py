@@ -20,7 +20,7 @@ from graphc.tracing.tensor import Tensor
 __all__ = ["Accuracy", "Auc", "Metric", "accuracy"]
 
 
-@composite
+@composite("label_rank")
 def _label_rank(scores: Tensor, label: Tensor) -> Tensor:
     """[..., 1]: how many classes come before the label's, found without sorting, or -1 if it is no class.
 

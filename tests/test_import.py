@@ -16,7 +16,8 @@ def output_of(source, given=""):
 def test_importing_loads_no_heavy_package():
     loaded = set(output_of("import sys, graphc; print(*sys.modules)").split())
     assert loaded.isdisjoint({"llvmlite", "scipy", "networkx", "onnx", "ml_dtypes", "safetensors", "mpi4py"})
-    assert loaded.isdisjoint({"graphc.nn", "graphc.static", "graphc.optimizer", "graphc.runtime"})
+    assert loaded.isdisjoint({"graphc.nn", "graphc.static", "graphc.optimizer", "graphc.debug"})
+    assert loaded.isdisjoint({"graphc.passes.pipeline", "graphc.runtime.compiler", "graphc.graph.text.parser"})
 
 
 def test_tensors_have_all_their_methods_from_the_start():

@@ -47,7 +47,8 @@ def load_model(path: str, fetch_names: Sequence[str]) -> Model:
         values = program.block.results
     else:
         content = sys.stdin.buffer.read() if path == "-" else disk.read(path)
-        program = parse(content.decode("utf-8-sig", "replace"), "<stdin>" if path == "-" else path)
+        name = "<stdin>" if path == "-" else path
+        program = parse(disk.as_text(content, name), name)
         values = program.block.results or _unused(program)
     if fetch_names:
         return Model(program, {name: Tensor(resolve_fetch(program, name)) for name in fetch_names})
@@ -86,11 +87,8 @@ def read_arrays(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Arr
 def _read_numpy(path: str) -> Array | dict[str, Array]:
     file = io.BytesIO(disk.read(path))
     try:
-        if zipfile.is_zipfile(file):
-            with zipfile.ZipFile(file) as archive:
-                return {n.removesuffix(".npy"): np.lib.format.read_array(archive.open(n)) for n in archive.namelist()}
-        file.seek(0)
-        return np.lib.format.read_array(file)
+        content = np.load(file)
+        return content if isinstance(content, np.ndarray) else dict(content)
     except Exception as error:  # Damaged headers and archives fail in many ways.
         raise FileFormatError(f"cannot load {path} as .npy or .npz: {error}") from None
 

@@ -10,7 +10,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, located
 from graphc.ops.api import as_int
 from graphc.tracing import core, world
 from graphc.tracing.bind import bind, rebind
-from graphc.tracing.collectives import gathered, summed, taken_from, widened
+from graphc.tracing.collectives import gathered, summable, summed, taken_from
 from graphc.tracing.mode import mode, using
 from graphc.tracing.tensor import Tensor
 
@@ -61,9 +61,9 @@ def all_reduce(tensor: Tensor, op: int = ReduceOp.SUM, group: Group | None = Non
     if op == ReduceOp.AVG and not tensor.dtype.is_inexact:
         raise located(DTypeError, f"ReduceOp.AVG needs floating-point or complex numbers, not {tensor.dtype.name}")
     if op in _COMBINERS:
-        result = core.reduce(gathered(widened(tensor), ranks), _COMBINERS[ReduceOp(op)], [0])
+        result = core.reduce(gathered(summable(tensor), ranks), _COMBINERS[ReduceOp(op)], [0])
     else:
-        result = summed(widened(tensor), ranks)
+        result = summed(summable(tensor), ranks)
     return _assign(tensor, core.cast(result / ranks if op == ReduceOp.AVG else result, tensor.dtype))
 
 

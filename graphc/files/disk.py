@@ -107,3 +107,10 @@ def _rename(source: str, target: str) -> None:
     os.replace(source, target)
     with _folder_of(target) as folder:
         os.fsync(folder)
+
+
+def as_text(content: bytes, name: str) -> str:
+    try:
+        return content.decode()
+    except UnicodeDecodeError as error:
+        raise FileFormatError(f"cannot load {name}: it is not UTF-8 text ({error})") from None

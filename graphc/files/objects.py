@@ -15,6 +15,7 @@ from graphc.files.paddle_pickles import NAME_TABLE, is_pickle, unpickle
 from graphc.files.trees import Stored
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, UnsupportedError, located
+from graphc.utils.structures import map_leaves
 
 MODEL_WEIGHTS = ".pdiparams"
 
@@ -95,12 +96,12 @@ def load(
     if keep_name_table and isinstance(item, dict):
         item[NAME_TABLE] = {key: part.name for key, part in item.items() if isinstance(part, Stored)}
     if return_numpy:
-        return trees.map_leaves(item, lambda leaf: leaf.array if isinstance(leaf, Stored) else leaf)
+        return map_leaves(item, lambda leaf: leaf.array if isinstance(leaf, Stored) else leaf)
     kinds: set[type] = set()
-    trees.map_leaves(item, lambda leaf: kinds.add(type(leaf)))
+    map_leaves(item, lambda leaf: kinds.add(type(leaf)))
     if Stored not in kinds:
-        item = trees.map_leaves(item, lambda leaf: Stored(leaf) if isinstance(leaf, np.ndarray) else leaf)
-    return trees.map_leaves(item, lambda leaf: leaf.tensor() if isinstance(leaf, Stored) else leaf)
+        item = map_leaves(item, lambda leaf: Stored(leaf) if isinstance(leaf, np.ndarray) else leaf)
+    return map_leaves(item, lambda leaf: leaf.tensor() if isinstance(leaf, Stored) else leaf)
 
 
 def _stream(file: IO[bytes], method: str) -> IO[bytes]:

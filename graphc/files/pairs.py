@@ -117,7 +117,7 @@ def read_model(path: PathLike) -> Model:
     if "model" not in found.manifest:
         raise FileFormatError(f"cannot load {head}: it is not the weights of a model that graphc exported")
     with container.decoding(tail):
-        program = parse((disk.read(tail) if text is None else text).decode(errors="replace"), tail, pool=found.arrays)
+        program = parse(disk.as_text(disk.read(tail) if text is None else text, tail), tail, pool=found.arrays)
     if not together:  # Only now, since the parser has more to say about a newer version or a broken line.
         raise _mismatch(head, tail)
     with container.decoding(head):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +21,11 @@ _SEQUENCES: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset
 _MAPPINGS: dict[str, Any] = {"ordered": OrderedDict, "dict": dict}
 
 
-class Stored(NamedTuple):
+class Stored:
     """The data of a Tensor that is on its way into or out of a file."""
 
-    array: Array
-    name: str | None = None
+    def __init__(self, array: Array, name: str | None = None) -> None:
+        self.array, self.name = array, name
 
     def tensor(self) -> Tensor:
         tensor = Tensor(EagerValue(self.array))
@@ -96,13 +96,3 @@ def decode(node: Any, arrays: Mapping[str, Array], filename: str) -> Any:
         "program": lambda: parse(body, filename, pool=arrays),
     }
     return leaves[tag]()
-
-
-def map_leaves(item: Any, function: Callable[[Any], Any]) -> Any:
-    """A copy of nested lists, tuples and dicts with `function` applied to everything else in them."""
-    if isinstance(item, dict):
-        kind = OrderedDict if isinstance(item, OrderedDict) else dict
-        return kind((key, map_leaves(part, function)) for key, part in item.items())
-    if isinstance(item, list | tuple) and not isinstance(item, Stored):
-        return (list if isinstance(item, list) else tuple)(map_leaves(part, function) for part in item)
-    return function(item)

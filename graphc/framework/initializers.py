@@ -108,7 +108,7 @@ class Normal(Initializer):
         return _normal(shape, dtype, self._mean, self._std_dev)
 
 
-@composite
+@composite("inverse_erf")
 def _inverse_erf(y: Tensor) -> Tensor:
     # Winitzki's approximation is within 0.2%, and each Newton step doubles the correct digits.
     log = apply(prim.log, (1 - y) * (1 + y))

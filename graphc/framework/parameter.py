@@ -12,6 +12,7 @@ from graphc.graph.dtypes import DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.types import TensorType
 from graphc.ops.api import as_int
+from graphc.regularizer import WeightDecayRegularizer
 from graphc.tracing.mode import mode
 from graphc.utils import unique_name
 
@@ -50,7 +51,7 @@ def _as_attr(attr: Any) -> ParamAttr:
         return ParamAttr(name=attr)
     if isinstance(attr, Initializer):
         return ParamAttr(initializer=attr)
-    if type(attr).__module__ == "graphc.regularizer":
+    if isinstance(attr, WeightDecayRegularizer):
         return ParamAttr(regularizer=attr)
     raise located(DTypeError, f"expected a ParamAttr, a name, an initializer or a regularizer, not {attr!r}")
 

@@ -11,7 +11,7 @@ import numpy as np
 from graphc.files import pairs
 from graphc.files.disk import PathLike
 from graphc.files.objects import check_options
-from graphc.files.trees import Stored, map_leaves
+from graphc.files.trees import Stored
 from graphc.framework.program import Program
 from graphc.framework.variables import Parameter, Persistent
 from graphc.graph import edit
@@ -30,7 +30,7 @@ from graphc.tracing.replay import replay
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
-from graphc.utils.structures import Slot, fill
+from graphc.utils.structures import Slot, fill, map_leaves
 
 __all__ = ["TranslatedLayer", "load", "save"]
 

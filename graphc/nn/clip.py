@@ -54,7 +54,7 @@ class ClipGradByValue(ClipGradBase):
         return f"Clip Gradient By Value, min = {self.min:f}, max={self.max:f}"
 
 
-@composite
+@composite("squared_norm")
 def _squared_norm(x: Tensor) -> Tensor:
     # In float64, because the gradients that most need clipping are those whose squares overflow float32.
     wide = core.cast(abs(x) if x.dtype.is_complex else x, DType.float64)

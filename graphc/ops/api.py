@@ -197,7 +197,7 @@ def checked_index(index: Tensor, size: Size, what: str = "index", *, negative: b
     return _check_index(index, size=size, negative=negative, what=f"{what} {{}}{origin}")
 
 
-@composite
+@composite("check_index")
 def _check_index(index: Tensor, *, size: Size, negative: bool, what: str) -> Tensor:
     index = core.detach(core.cast(index, DType.int64))
     lowest = -size if negative else 0

@@ -20,7 +20,7 @@ def sigmoid(x: Tensor) -> Tensor:
     return _sigmoid(inexact(x))
 
 
-@composite
+@composite("sigmoid")
 @widened
 def _sigmoid(x: Tensor) -> Tensor:
     return 1 / (1 + apply(prim.exp, -x))
@@ -53,7 +53,7 @@ def softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None) -> Tensor
     return _softmax(_logits(x, dtype), axis=as_axis(axis, x.ndim))
 
 
-@composite
+@composite("softmax")
 @widened
 def _softmax(x: Tensor, *, axis: int) -> Tensor:
     _, exponentials, total = shifted_exponentials(x, axis)
@@ -72,7 +72,7 @@ def log_softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None) -> Te
     return _log_softmax(_logits(x, dtype), axis=as_axis(axis, x.ndim))
 
 
-@composite
+@composite("log_softmax")
 @widened
 def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
     shifted, _, total = shifted_exponentials(x, axis)

@@ -11,10 +11,11 @@ from graphc.graph.errors import DTypeError, located
 from graphc.nn.clip import ClipGradBase
 from graphc.optimizer.lr import LRScheduler
 from graphc.optimizer.optimizer import Optimizer, Options, Parameters, WeightDecay, require_within
-from graphc.optimizer.updates import Hyperparameter, UpdateRule, squared, working_dtype
+from graphc.optimizer.updates import Hyperparameter, UpdateRule, squared, update_rule
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum
 from graphc.tracing.bind import apply
+from graphc.tracing.precision import working_dtype
 from graphc.tracing.tensor import Tensor
 
 
@@ -33,12 +34,12 @@ def _adam(
     return [weight, first, second, *largest, power1 * beta1, power2 * beta2]
 
 
-@UpdateRule
+@update_rule("adam_update")
 def _adam_update(*operands: Tensor) -> list[Tensor]:
     return _adam(*operands)
 
 
-@UpdateRule
+@update_rule("adamw_update")
 def _adamw_update(
     gradient: Tensor, rate: Tensor, beta1: Tensor, beta2: Tensor, epsilon: Tensor, decay: Tensor, *state: Tensor
 ) -> list[Tensor]:

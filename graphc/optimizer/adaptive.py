@@ -8,12 +8,12 @@ from graphc.graph import primitives as prim
 from graphc.nn.clip import ClipGradBase
 from graphc.optimizer.lr import LRScheduler
 from graphc.optimizer.optimizer import Optimizer, Options, Parameters, WeightDecay, require_within
-from graphc.optimizer.updates import Hyperparameter, UpdateRule, squared
+from graphc.optimizer.updates import Hyperparameter, squared, update_rule
 from graphc.tracing.bind import apply
 from graphc.tracing.tensor import Tensor
 
 
-@UpdateRule
+@update_rule("adagrad_update")
 def _adagrad_update(gradient: Tensor, rate: Tensor, epsilon: Tensor, weight: Tensor, moment: Tensor) -> list[Tensor]:
     moment = moment + squared(gradient)
     return [weight - rate * gradient / (apply(prim.sqrt, moment) + epsilon), moment]
@@ -42,7 +42,7 @@ class Adagrad(Optimizer):
         _adagrad_update(gradient, [rate, options["epsilon"]], [parameter, moment], lazy=True)
 
 
-@UpdateRule
+@update_rule("rmsprop_update")
 def _rmsprop_update(
     gradient: Tensor, rate: Tensor, rho: Tensor, epsilon: Tensor, momentum: Tensor, *state: Tensor
 ) -> list[Tensor]:
@@ -83,7 +83,7 @@ class RMSProp(Optimizer):
         _rmsprop_update(gradient, hyperparameters, [parameter, *state[: 3 if options["centered"] else 2]])
 
 
-@UpdateRule
+@update_rule("adadelta_update")
 def _adadelta_update(gradient: Tensor, rate: Tensor, rho: Tensor, epsilon: Tensor, *state: Tensor) -> list[Tensor]:
     weight, gradient_square, step_square = state
     gradient_square = rho * gradient_square + (1 - rho) * squared(gradient)

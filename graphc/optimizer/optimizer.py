@@ -18,11 +18,12 @@ from graphc.graph.types import TensorType
 from graphc.nn.clip import ClipGradBase
 from graphc.optimizer.accumulators import MASTER, Accumulators
 from graphc.optimizer.lr import LRScheduler
-from graphc.optimizer.updates import Hyperparameter, round_master, working_dtype
+from graphc.optimizer.updates import Hyperparameter, round_master
 from graphc.regularizer import L2Decay, WeightDecayRegularizer
 from graphc.tracing import core
 from graphc.tracing.bind import current_frame, eagerly, in_dynamic_mode, rebind
 from graphc.tracing.mode import mode, using
+from graphc.tracing.precision import working_dtype
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name

@@ -7,13 +7,14 @@ import math
 from graphc.nn.clip import ClipGradBase
 from graphc.optimizer.lr import LRScheduler
 from graphc.optimizer.optimizer import Optimizer, Options, Parameters, WeightDecay, require_within
-from graphc.optimizer.updates import Hyperparameter, UpdateRule, as_scalar, working_dtype, write_rows
+from graphc.optimizer.updates import Hyperparameter, as_scalar, update_rule, write_rows
 from graphc.tracing import core
+from graphc.tracing.precision import working_dtype
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import as_rows, map_rows
 
 
-@UpdateRule
+@update_rule("sgd_update")
 def _sgd_update(gradient: Tensor, rate: Tensor, weight: Tensor) -> list[Tensor]:
     return [weight - rate * gradient]
 
@@ -42,7 +43,7 @@ class SGD(Optimizer):
             write_rows(weight, sparse[0], -as_scalar(rate, wide) * core.cast(sparse[1], wide), add=True)
 
 
-@UpdateRule
+@update_rule("momentum_update")
 def _momentum_update(
     gradient: Tensor, rate: Tensor, momentum: Tensor, weight: Tensor, velocity: Tensor, *, nesterov: bool
 ) -> list[Tensor]:

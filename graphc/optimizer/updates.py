@@ -14,6 +14,7 @@ from graphc.graph.types import TensorType
 from graphc.tracing import core
 from graphc.tracing.bind import bind, current_frame, rebind
 from graphc.tracing.composite import Composite, composite
+from graphc.tracing.precision import working_dtype
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import as_rows, merge_rows, scatter_in_place
@@ -21,19 +22,14 @@ from graphc.transforms.row_gradient import as_rows, merge_rows, scatter_in_place
 Hyperparameter = Tensor | float
 
 
-def working_dtype(dtype: DType) -> DType:
-    """What an update computes in, and keeps its accumulators in."""
-    return DType.float32 if dtype.is_half else dtype
-
-
 class UpdateRule:
-    """Decorates `function(gradient, *hyperparameters, *state, **attrs) -> new state`, and makes it one op.
+    """A `function(gradient, *hyperparameters, *state, **attrs) -> new state` as one op.
 
     The function uses primitives only. The first of the state is the parameter. Hyperparameters are 0-d operands, so
     that they may vary between runs.
     """
 
-    def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
+    def __init__(self, function: Callable[..., Sequence[Tensor]], name: str) -> None:
         def update(*operands: Tensor, training: bool, updated: int, **attrs: Any) -> Sequence[Tensor]:
             state = operands[-updated:]
             if not training:
@@ -42,7 +38,7 @@ class UpdateRule:
             return [core.cast(new, old.dtype) for new, old in zip(results, state, strict=True)]
 
         update.__doc__ = function.__doc__
-        self._op: Composite[..., Any] = Composite(update, function.__name__.strip("_"))
+        self._op: Composite[..., Any] = Composite(update, name)
 
     def __call__(
         self,
@@ -80,6 +76,11 @@ class UpdateRule:
                 rebind(variable, value)
 
 
+def update_rule(name: str) -> Callable[[Callable[..., Sequence[Tensor]]], UpdateRule]:
+    """Make a function the UpdateRule whose composite has this name."""
+    return lambda function: UpdateRule(function, name)
+
+
 def _evaluate(body: Block, operands: Sequence[Tensor]) -> list[Tensor]:
     """Run a rule straight on arrays. Dispatching each op would cost many times a small parameter's arithmetic."""
     arrays = {param: x.array for param, x in zip(body.params, operands, strict=True)}
@@ -112,12 +113,12 @@ def write_rows(table: Tensor, ids: Tensor, rows: Tensor, *, add: bool) -> None:
         rebind(table, _row_update(ids, rows, table, mode="add" if add else "set", training=True, updated=1))
 
 
-@composite
+@composite("row_update")
 def _row_update(ids: Tensor, rows: Tensor, table: Tensor, *, mode: str, training: bool, updated: int) -> Tensor:
     return core.scatter(table, rows, ids, mode=mode) if training else table
 
 
-@composite
+@composite("round_master")
 def round_master(master: Tensor, parameter: Tensor, *, training: bool, updated: int) -> Tensor:
     """A half-precision parameter's new value, from its float32 copy."""
     return core.cast(master, parameter.dtype) if training else parameter

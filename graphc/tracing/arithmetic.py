@@ -102,16 +102,14 @@ def _outranges_float16(x: Operand, y: Operand) -> bool:
     return 0 < abs(number) < 2**-14 or 65504 < abs(number) < np.inf
 
 
-def _in_float32(kind: OpKind, x: Operand, y: Operand) -> Tensor:
-    wide = (core.cast(v, DType.float32) if isinstance(v, Tensor) else v for v in (x, y))
-    return core.cast(apply(kind, *promote(*wide)), DType.float16)
-
-
 def _binary(kind: OpKind, for_bool: OpKind | None = None) -> Callable[[Operand, Operand], Tensor]:
     def function(x: Operand, y: Operand) -> Tensor:
         a, b = promote(x, y)
         if a.dtype is DType.float16 and _outranges_float16(x, y):
-            return _in_float32(kind, x, y)
+            wide = (core.cast(v, DType.float32) if isinstance(v, Tensor) else v for v in (x, y))
+            return core.cast(apply(kind, *promote(*wide)), DType.float16)
+        if kind is prim.div:
+            a, b = inexact(a), inexact(b)
         return apply(for_bool if for_bool and a.dtype is DType.bool else kind, a, b)
 
     return function
@@ -139,6 +137,7 @@ def _comparison(kind: OpKind) -> Callable[[Operand, Operand], Tensor]:
 add = _binary(prim.add, prim.or_)
 subtract = _binary(prim.sub)
 multiply = _binary(prim.mul, prim.and_)
+_quotient = _binary(prim.div)
 maximum = _binary(prim.max_)
 minimum = _binary(prim.min_)
 bitwise_and = _binary(prim.and_)
@@ -156,9 +155,7 @@ def not_equal(x: Operand, y: Operand) -> Tensor:
 def divide(x: Operand, y: Operand) -> Tensor:
     if not (isinstance(x, Tensor) and isinstance(y, Tensor)):  # `bytes / 256` is fine, although 256 is no uint8.
         x, y = (float(v) if type(v) is int else v for v in map(_plain, (x, y)))
-        if _outranges_float16(x, y):
-            return _in_float32(prim.div, x, y)
-    return apply(prim.div, *map(inexact, promote(x, y)))
+    return _quotient(x, y)
 
 
 def select(condition: Tensor, x: Operand, y: Operand) -> Tensor:
@@ -176,7 +173,7 @@ def floor_divide(x: Operand, y: Operand) -> Tensor:
     return _floor_divide_floats(a, b) if a.dtype.is_float else apply(prim.floordiv, a, _nonzero_divisor(b))
 
 
-@composite
+@composite("floor_divide_floats")
 def _floor_divide_floats(x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.is_half:
         return core.cast(core.cast(x, DType.float32) // core.cast(y, DType.float32), x.dtype)

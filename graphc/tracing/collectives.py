@@ -13,6 +13,7 @@ from graphc.tracing import core, world
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import VJP
+from graphc.tracing.precision import working_dtype
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.tensor import Tensor
 
@@ -80,14 +81,14 @@ VJP.update(
 )
 
 
-def widened(x: Tensor) -> Tensor:
+def summable(x: Tensor) -> Tensor:
     """The same numbers in a dtype that MPI can add."""
-    return core.cast(x, DType.float32 if x.dtype.is_half else DType.int32 if x.dtype is DType.bool else x.dtype)
+    return core.cast(x, DType.int32 if x.dtype is DType.bool else working_dtype(x.dtype))
 
 
 def _sent(x: Tensor, collective: Callable[[Tensor], Tensor]) -> Tensor:
     if not x.dtype.is_complex:
-        return core.cast(collective(widened(x)), x.dtype)
+        return core.cast(collective(summable(x)), x.dtype)
     parts = [core.insert_axes(apply(part, x), [x.ndim]) for part in (prim.real, prim.imag)]
     pairs = collective(core.concat(parts, x.ndim))
     parts = [core.reshape(core.slice_axis(pairs, pairs.ndim - 1, k, 1), pairs.sizes[:-1]) for k in (0, 1)]

@@ -94,6 +94,6 @@ def _trace(kind: Composite[..., Any], inputs: tuple[TensorType, ...], attrs: _At
     return block
 
 
-def composite(function: Callable[P, R]) -> Composite[P, R]:
-    """Make a function a composite, named as the function is without its outer underscores."""
-    return Composite(function, function.__name__.strip("_"))
+def composite(name: str) -> Callable[[Callable[P, R]], Composite[P, R]]:
+    """Make a function the composite that IR text and saved models call by this name, which must never change."""
+    return lambda function: Composite(function, name)

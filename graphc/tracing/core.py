@@ -23,9 +23,6 @@ from graphc.tracing.tensor import Tensor, UnknownSize
 
 _rounded = np.errstate(over="ignore")(np.array)  # A number beyond a float type's range is infinite.
 
-_FEW_UPDATES = 4096
-_FEW_PLACES = 1 << 14
-
 
 def constant(array: Array) -> Tensor:
     """A tensor that takes ownership of `array`."""
@@ -152,17 +149,7 @@ def gather(x: Tensor, *indices: Tensor) -> Tensor:
 
 
 def scatter(x: Tensor, updates: Tensor, *indices: Tensor, mode: str) -> Tensor:
-    if mode == "add" and x.dtype is DType.float32 and _is_crowded(x.count, updates.count):
-        wide = apply(prim.scatter, cast(x, DType.float64), cast(updates, DType.float64), *indices, mode=mode)
-        return cast(wide, x.dtype)
     return apply(prim.scatter, x, updates, *indices, mode=mode)
-
-
-def _is_crowded(places: Size, updates: Size) -> bool:
-    """Whether so many updates may meet that adding them in turn would lose digits, and a wide copy costs little."""
-    if not isinstance(places, int):
-        return False
-    return updates >= max(4 * places, _FEW_UPDATES) if isinstance(updates, int) else places <= _FEW_PLACES
 
 
 def reduce(x: Tensor, mode: str, axes: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
@@ -192,7 +179,7 @@ def sum_to(x: Tensor, shape: Sequence[Size]) -> Tensor:
     return x if x.sizes == tuple(shape) else _sum_to(x, shape=tuple(shape))
 
 
-@composite
+@composite("sum_to")
 def _sum_to(x: Tensor, *, shape: tuple[Size, ...]) -> Tensor:
     # Whether a run-time size was broadcast is not known yet. So each axis is seen as (repeats, size), and shape
     # inference later finds that one of the two is 1.

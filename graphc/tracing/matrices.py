@@ -13,12 +13,8 @@ from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
 from graphc.tracing.interpreter import describe
+from graphc.tracing.precision import widen
 from graphc.tracing.tensor import Tensor
-
-
-def widened(x: Tensor) -> Tensor:
-    """Half precision as float32, in which several steps round only once."""
-    return core.cast(x, DType.float32) if x.dtype.is_half else x
 
 
 def with_sizes(x: Tensor, shape: Sequence[Size], message: str) -> Tensor:
@@ -31,7 +27,7 @@ def with_sizes(x: Tensor, shape: Sequence[Size], message: str) -> Tensor:
     return x
 
 
-@composite
+@composite("check_size")
 def _check_size(x: Tensor, *, wanted: Size, found: Size, message: str) -> Tensor:
     return core.check(x, core.scalar(wanted - found, DType.int64) != 0, "shape", message, wanted, found)
 
@@ -45,7 +41,7 @@ def as_matrices(x: Tensor, *, square: bool = False) -> Tensor:
     if square:
         wanted = [*x.sizes[:-1], x.sizes[-2]]
         x = with_sizes(x, wanted, "the matrix must be square, but its sides are {} and {}")
-    return widened(x)
+    return widen(x)
 
 
 def transposed(x: Tensor) -> Tensor:

@@ -15,8 +15,13 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+def working_dtype(dtype: DType) -> DType:
+    """What several steps compute in, so that half precision rounds only once."""
+    return DType.float32 if dtype.is_half else dtype
+
+
 def widen(x: Tensor) -> Tensor:
-    return core.cast(x, DType.float32) if x.dtype.is_half else x
+    return core.cast(x, working_dtype(x.dtype))
 
 
 def widened(function: Callable[P, R]) -> Callable[P, R]:

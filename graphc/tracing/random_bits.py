@@ -54,14 +54,14 @@ def _mix(bits: Tensor) -> Tensor:
     return bits ^ (bits >> 31)
 
 
-@composite
+@composite("random_bits")
 def random_bits(key: Tensor, *, shape: Shape) -> Tensor:
     """Independent, uniform uint64."""
     counter = core.cast(core.reshape(core.iota(product(shape)), shape), DType.uint64)
     return _mix(_mix(key) + counter * _GOLDEN_GAMMA)
 
 
-@composite
+@composite("random_unit")
 def random_unit(key: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
     """Independent, uniform numbers in [0, 1), with as many random bits as the dtype's significand has."""
     precision = {DType.float64: 53, DType.float32: 24, DType.float16: 11, DType.bfloat16: 8}[dtype]

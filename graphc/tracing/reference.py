@@ -42,7 +42,7 @@ def _wide(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype.itemsize == 2 and x.dtype.kind not in "iu" else x
 
 
-def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
+def _in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
     def compute(*arrays: Array, **attrs: Any) -> Any:
         for x in arrays:
             if x.itemsize == 2:
@@ -105,8 +105,8 @@ def _clamped(x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
 
 
 def _scatter(x: Array, updates: Array, *indices: Array, mode: str) -> Array:
-    is_long = mode == "add" and x.dtype == np.float32 and np.broadcast(*indices).size > _ACCURACY.longest_chain
-    result = np.array(x, np.float64 if is_long else x.dtype)
+    is_long = np.broadcast(*indices).size > _ACCURACY.longest_chain or _ACCURACY.is_crowded(x.size, updates.size)
+    result = np.array(x, np.float64 if is_long and mode == "add" and x.dtype == np.float32 else x.dtype)
     if mode == "set":
         result[_clamped(x, indices)] = np.array(updates, order="C")
     else:
@@ -195,7 +195,7 @@ _COMPUTING: dict[Any, Callable[..., Any]] = {
     prim.contract: _contract,
 }
 
-REFERENCE.update({primitive: _widened(function) for primitive, function in _COMPUTING.items()})
+REFERENCE.update({primitive: _in_float32(function) for primitive, function in _COMPUTING.items()})
 REFERENCE.update(
     {
         prim.constant: lambda *, value: value,

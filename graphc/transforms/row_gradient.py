@@ -47,7 +47,7 @@ class _EagerRows(EagerValue):
         self._dense = array
 
 
-@composite
+@composite("from_rows")
 def _from_rows(ids: Tensor, rows: Tensor, *, height: Size) -> Tensor:
     return core.scatter(core.full((height, *rows.sizes[1:]), 0, rows.dtype), rows, ids, mode="add")
 
@@ -90,7 +90,7 @@ def map_rows(gradient: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
     return from_rows(sparse[0], function(sparse[1]), gradient.sizes[0]) if sparse else function(gradient)
 
 
-@composite
+@composite("merge_rows")
 def merge_rows(ids: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The ids in order, for each the sum of all rows with that id, and whether it is the first of its kind.
 

@@ -39,11 +39,11 @@ def with_parts(structure: Any, parts: dict[Any, Any]) -> Any:
     return twin
 
 
-def map_leaves(function: Callable[[Any], Any], structure: Any) -> Any:
+def map_leaves(structure: Any, function: Callable[[Any], Any]) -> Any:
     parts = parts_of(structure)
     if parts is None:
         return function(structure)
-    return with_parts(structure, {key: map_leaves(function, part) for key, part in parts.items()})
+    return with_parts(structure, {key: map_leaves(part, function) for key, part in parts.items()})
 
 
 def extract(structure: Any, kind: Any) -> tuple[list[Any], Any]:
@@ -56,12 +56,12 @@ def extract(structure: Any, kind: Any) -> tuple[list[Any], Any]:
         found.append(leaf)
         return Slot(len(found) - 1)
 
-    return found, map_leaves(take, structure)
+    return found, map_leaves(structure, take)
 
 
 def fill(structure: Any, items: Sequence[Any]) -> Any:
     """The inverse of `extract`."""
-    return map_leaves(lambda leaf: items[leaf.index] if isinstance(leaf, Slot) else leaf, structure)
+    return map_leaves(structure, lambda leaf: items[leaf.index] if isinstance(leaf, Slot) else leaf)
 
 
 def outline(structure: Any, kind: Any) -> Any:

@@ -10,7 +10,6 @@ from graphc.graph.dtypes import DType
 from graphc.graph.nodes import Op
 from graphc.graph.sizes import Shape, Size, max_size, min_size, product
 from graphc.tracing import core
-from graphc.tracing.bind import apply
 from graphc.tracing.control_flow import Tensors
 from graphc.tracing.tensor import Tensor
 
@@ -28,6 +27,10 @@ def accurate_sum(
         x, y = inputs
         is_long = exceeds(y.sizes[op.attrs["batch"]], accuracy.deepest_product)
         return _contract_in_pieces(x, y, accuracy.deepest_product // 4, **op.attrs) if is_long else None
+    x, updates, *indices = inputs
+    if accuracy.is_crowded(x.count, updates.count):
+        wide = core.scatter(core.cast(x, DType.float64), core.cast(updates, DType.float64), *indices, mode="add")
+        return core.cast(wide, x.dtype)
     is_long = exceeds(product(_index_shape(*inputs)), accuracy.longest_chain)
     if is_long is None:
         return _scatter_either_way(*inputs, longest=accuracy.longest_chain)
@@ -59,7 +62,7 @@ def _scatter_in_float64(x: Tensor, updates: Tensor, *indices: Tensor, needed: Si
     last = core.scatter(places, core.reshape(core.iota(product(shape)), shape), *indices, mode="set")
     nothing = core.full((product(shape), *row), -0.0, DType.float64)
     sums = core.scatter(nothing, core.cast(updates, DType.float64), core.gather(last, *indices), mode="add")
-    return apply(prim.scatter, x, core.reshape(core.cast(sums, x.dtype), updates.sizes), *indices, mode="add")
+    return core.scatter(x, core.reshape(core.cast(sums, x.dtype), updates.sizes), *indices, mode="add")
 
 
 def _scatter_either_way(x: Tensor, updates: Tensor, *indices: Tensor, longest: int) -> Tensor:
@@ -70,5 +73,5 @@ def _scatter_either_way(x: Tensor, updates: Tensor, *indices: Tensor, longest: i
     def first(count: Size) -> Tensors:
         return [core.slice_axis(z, 0, 0, count) for z in (updates, *(core.broadcast(i, shape) for i in indices))]
 
-    x = apply(prim.scatter, x, *first(max_size(1 - is_long, 0) * shape[0]), mode="add")
+    x = core.scatter(x, *first(max_size(1 - is_long, 0) * shape[0]), mode="add")
     return _scatter_in_float64(x, *first(is_long * shape[0]), needed=is_long)

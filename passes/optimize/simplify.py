@@ -10,8 +10,6 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import numpy as np
-
 from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
@@ -19,9 +17,9 @@ from graphc.graph.graph import Graph
 from graphc.graph.liveness import is_effectful
 from graphc.graph.nodes import Block, Literal, Op, OpKind, Primitive, Value
 from graphc.graph.types import symbols_in
+from graphc.passes.optimize.powers import expand_power
 from graphc.passes.rewrite import copy_op, inline, rewrite
 from graphc.tracing import core
-from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply, bind, current_frame, eagerly
 from graphc.tracing.control_flow import Tensors
 from graphc.tracing.reference import REFERENCE
@@ -29,7 +27,6 @@ from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 SMALL_CONSTANT = 64  # Up to this many elements, a constant is folded and stored in the code.
-_LARGEST_PRODUCT = 8
 
 
 def fold_constants(program: Graph) -> Graph:
@@ -133,28 +130,6 @@ def _divide(x: Tensor, y: Tensor) -> Tensor | None:
     return x if divisor == 1 else x * (1 / divisor)  # The reciprocal of a power of two is exact.
 
 
-def _power(x: Tensor, y: Tensor) -> Tensor | None:
-    exponent = _number(y)
-    if exponent is None or (x.dtype.is_half and exponent > 2):
-        return None
-    if not math.isfinite(exponent) or abs(exponent) > _LARGEST_PRODUCT or 2 * exponent % 1:
-        return None
-    if exponent < 0 and (not x.dtype.is_float or x.dtype.is_half):
-        return None
-    whole = int(abs(exponent))
-    factors = []
-    if abs(exponent) != whole:  # Unlike the square root, a power is positive at -0.0 and at -inf.
-        if not x.dtype.is_float or (x.dtype.is_half and whole):
-            return None
-        factors, x = [select(x == -np.inf, np.inf, abs(apply(prim.sqrt, x)))], abs(x)
-    if whole:
-        factors.append(x)
-        for bit in f"{whole:b}"[1:]:
-            factors[-1] = factors[-1] * factors[-1] * x if bit == "1" else factors[-1] * factors[-1]
-    result = math.prod(factors[1:], start=factors[0]) if factors else core.scalar(1, x.dtype)
-    return 1 / result if exponent < 0 else result
-
-
 def _select(condition: Tensor, x: Tensor, y: Tensor) -> Tensor | None:
     if x.value is y.value or _number(condition) is not None:
         return x if _number(condition) else y
@@ -176,7 +151,7 @@ _IDENTITIES: dict[OpKind, Callable[..., Tensor | None]] = {
     prim.sub: lambda x, y: x if _number(y) == 0 and math.copysign(1, _number(y)) > 0 else None,
     prim.mul: lambda x, y: x if _number(y) == 1 else y if _number(x) == 1 else None,
     prim.div: _divide,
-    prim.pow_: _power,
+    prim.pow_: expand_power,
     prim.neg: lambda x: next(iter(_before(x, prim.neg)), None),
     prim.not_: lambda x: next(iter(_before(x, prim.not_)), None),
     prim.and_: _with_constant(True),

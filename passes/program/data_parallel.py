@@ -17,7 +17,7 @@ from graphc.graph.types import TensorType
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import read, rebind, recording
-from graphc.tracing.collectives import gathered, summed, taken_from, widened
+from graphc.tracing.collectives import gathered, summable, summed, taken_from
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import using
 from graphc.tracing.random_bits import RNG_STATE, generator
@@ -67,11 +67,11 @@ def _buckets(positions: Sequence[int], types: Sequence[TensorType]) -> list[list
     return buckets
 
 
-@composite
+@composite("all_reduce_mean")
 def _all_reduce_mean(*gradients: Tensor, ranks: int) -> Tensor | tuple[Tensor, ...]:
     if ranks == 1:
         return gradients
-    total = summed(core.concat([core.reshape(widened(g), [g.count]) for g in gradients], 0), ranks)
+    total = summed(core.concat([core.reshape(summable(g), [g.count]) for g in gradients], 0), ranks)
     means: list[Tensor] = []
     start: Size = 0
     for gradient in gradients:
@@ -81,13 +81,13 @@ def _all_reduce_mean(*gradients: Tensor, ranks: int) -> Tensor | tuple[Tensor, .
     return tuple(means)
 
 
-@composite
+@composite("most_rows")
 def _most_rows(ids: Tensor, *, ranks: int) -> Tensor:
     count = core.scalar(ids.sizes[0], DType.int64)
     return count if ranks == 1 else core.reduce(gathered(count, ranks), "max")
 
 
-@composite
+@composite("all_gather_rows")
 def _all_gather_rows(ids: Tensor, rows: Tensor, *, length: Size, ranks: int) -> tuple[Tensor, Tensor]:
     """All ranks' ids and their share of the mean. A rank with fewer than `length` pads with rows of zeros."""
     ids, rows = core.pad_axis(ids, 0, 0, length, fill=-1), core.pad_axis(rows, 0, 0, length)
@@ -105,7 +105,7 @@ def copy_from_first_rank(variables: Iterable[Tensor], ranks: int) -> None:
             rebind(variable, taken_from(variable, 0, ranks))
 
 
-@composite
+@composite("shift_stream")
 def shift_stream(state: Tensor, rank: Tensor) -> Tensor:
     """The state of the random generator that is `rank` streams further on."""
     return state + core.cast(rank, DType.uint64) * _STREAM_SPACING

@@ -74,16 +74,7 @@ def _mod(a: Val, b: Val) -> Val:
     return select(remainder == 0.0, intrinsic("copysign", 0.0, b), shifted)
 
 
-def _multiplied_out(x: Val, exponent: int) -> Val:
-    if exponent <= 1:
-        return x if exponent else const(1, x.type)
-    root = _multiplied_out(x, exponent // 2)
-    return root * root * x if exponent % 2 else root * root
-
-
 def _integer_pow(x: Val, y: Val) -> Val:
-    if _known(y) is not None and _known(y) >= 0:
-        return _multiplied_out(x, int(_known(y)))
     power, square, bits = Var(const(1, x.type)), Var(x), Var(select(y < 0, y & 1, y))
     with forever():
         leave_if(~any_lane(bits.value != 0))
@@ -94,16 +85,7 @@ def _integer_pow(x: Val, y: Val) -> Val:
 
 
 def _pow(x: Val, y: Val) -> Val:
-    if x.type.dtype.is_integer:
-        return _integer_pow(x, y)
-    exponent = _known(y)
-    if exponent in (-2, -1, 0, 1, 2, 3, 4):  # Longer products would lose more than the general method does.
-        return _multiplied_out(1.0 / x if exponent < 0 else x, abs(int(exponent)))
-    if exponent in (-0.5, 0.5, 1.5):
-        base = select(x == -math.inf, math.inf, x + 0.0)  # Unlike sqrt, pow takes -inf and -0 as positive.
-        root = intrinsic("sqrt", base)
-        return 1.0 / root if exponent < 0 else root if exponent < 1 else base * root
-    return vector_math.power(x, y)
+    return _integer_pow(x, y) if x.type.dtype.is_integer else vector_math.power(x, y)
 
 
 def _cast(x: Val, *, dtype: DType) -> Val:

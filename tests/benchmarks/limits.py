@@ -1,8 +1,10 @@
-"""The machine's FMA peak, and how compile time and memory grow with the number of ops."""
+"""The machine's FMA peak, how soon Ctrl-C ends a loop, and how compile time and memory grow with the number of ops."""
 
+import contextlib
 import json
 import os
 import resource
+import signal
 import subprocess
 import sys
 import tempfile
@@ -40,6 +42,25 @@ def peak_gflops():
         run(steps, np.zeros(lanes + CHAINS, "float32"))
         times.append(time.perf_counter() - start)
     return 2 * lanes * CHAINS * steps / min(times) / 1e9
+
+
+def interrupt_seconds():
+    """The longest that an endless loop goes on after a signal, over bodies from one addition to a large sort."""
+    graphc.enable_static()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    delays = []
+    for shape, step in (([], lambda x: x + 1), ([300, 300], lambda x: graphc.tanh(x @ x)), ([10**5], graphc.sort)):
+        with graphc.static.program_guard(graphc.static.Program()):
+            x, endless = graphc.static.data("x", shape), graphc.static.data("endless", [], "bool")
+            fetches = graphc.static.nn.while_loop(lambda _, on=endless: on, lambda x, step=step: [step(x)], [x])
+            feed = {"x": np.ones(shape, "float32"), "endless": False}
+            graphc.static.Executor().run(feed=feed, fetch_list=fetches)
+            sent = time.perf_counter() + 0.1
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            with contextlib.suppress(KeyboardInterrupt):
+                graphc.static.Executor().run(feed=feed | {"endless": True}, fetch_list=fetches)
+            delays.append(time.perf_counter() - sent)
+    return max(delays)
 
 
 def residual_step(x, ops):
@@ -108,7 +129,8 @@ def first_result_apart(name, ops):
 
 
 def main():
-    print(f"float32 peak of one core: {peak_gflops():.1f} GFLOP/s\n")
+    print(f"float32 peak of one core: {peak_gflops():.1f} GFLOP/s")
+    print(f"Ctrl-C ends a loop within {interrupt_seconds() * 1e3:.0f} ms\n")
     print("| Program | Ops | First result, s | Added MB | Growth of ops, time, memory |\n" + "| --- " * 5 + "|")
     for name in PROGRAMS:
         pairs = list(zip(first_result_apart(name, 2000), first_result_apart(name, 20000), strict=True))

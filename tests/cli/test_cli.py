@@ -97,7 +97,7 @@ def test_cache(cli, monkeypatch):
     ("line", "message"),
     [
         ("show bad.ir", "bad.ir:3:29: expected ',' or ')'"),
-        ("show junk", "junk:1:1: "),
+        ("show junk", "junk: it is not UTF-8 text"),
         ("show missing", "missing"),
         ("show .", "."),
         ("show a.ir --stage nothing", "there are: source, decompose"),

@@ -1,7 +1,8 @@
 """Other processors, the largest tensors, and what happens past a limit."""
 
+import cProfile
+import pstats
 import resource
-import time
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from targets import AARCH64, AVX512, lowered_for
 
 import graphc
 from graphc import static
+from graphc.passes.program.extract import extract
 from graphc.runtime import jit
+from graphc.runtime.compiler import Options, lower_source
 
 
 @pytest.mark.parametrize(("target", "register"), [(AVX512, "%zmm"), (AARCH64, ".4s")], ids=["avx512", "aarch64"])
@@ -128,9 +131,16 @@ def nested_loops(x, depth):
     return static.nn.while_loop(lambda i, x: i < 1, lambda i, x: [i + 1, nested_loops(x, depth - 1)], [start, x])[1]
 
 
+def test_compiling_nested_loops_is_not_exponential():
+    def calls(depth):
+        model, profile = Model(lambda x: nested_loops(x, depth), x=[1]), cProfile.Profile()
+        profile.runcall(lower_source, extract(model.main, [model.fetches.value], {}), Options())
+        return pstats.Stats(profile).total_calls
+
+    assert calls(16) < 8 * calls(8)
+
+
 def test_the_nesting_limit():
-    start = time.process_time()
     assert Model(lambda x: nested_loops(x, 32), x=[1])(x=ones(1)) == 2
-    assert time.process_time() - start < 20
     with pytest.raises(ValueError, match="more than 32 deep"):
         Model(lambda x: nested_loops(x, 33), x=[1])

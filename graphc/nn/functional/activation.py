@@ -26,7 +26,7 @@ def relu(x: Tensor) -> Tensor:
     return _relu(floating(x))
 
 
-@composite
+@composite("relu")
 def _relu(x: Tensor) -> Tensor:
     return maximum(x, 0)
 
@@ -47,7 +47,7 @@ def relu6(x: Tensor) -> Tensor:
     return _relu6(floating(x))
 
 
-@composite
+@composite("relu6")
 def _relu6(x: Tensor) -> Tensor:
     return _clamp(x, 6)
 
@@ -58,7 +58,7 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
     return _leaky_relu(floating(x), slope=as_float(negative_slope, "negative_slope"))
 
 
-@composite
+@composite("leaky_relu")
 @widened
 def _leaky_relu(x: Tensor, *, slope: float) -> Tensor:
     return select(x < 0, x * slope, x)
@@ -70,7 +70,7 @@ def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return _elu(floating(x), alpha=as_float(alpha, "alpha"))
 
 
-@composite
+@composite("elu")
 @widened
 def _elu(x: Tensor, *, alpha: float) -> Tensor:
     # The inner select keeps an overflow on the unused side out of the gradient.
@@ -83,7 +83,7 @@ def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5) -> Ten
     return _hardsigmoid(floating(x), slope=as_float(slope, "slope"), offset=as_float(offset, "offset"))
 
 
-@composite
+@composite("hardsigmoid")
 @widened
 def _hardsigmoid(x: Tensor, *, slope: float, offset: float) -> Tensor:
     return _clamp(x * slope + offset, 1)
@@ -95,7 +95,7 @@ def hardswish(x: Tensor) -> Tensor:
     return _hardswish(floating(x))
 
 
-@composite
+@composite("hardswish")
 @widened
 def _hardswish(x: Tensor) -> Tensor:
     return x * (_clamp(x + 3, 6) / 6)
@@ -114,7 +114,7 @@ def swish(x: Tensor) -> Tensor:
     return silu(x)
 
 
-@composite
+@composite("silu")
 @widened
 def _silu(x: Tensor) -> Tensor:
     return x * sigmoid(x)
@@ -133,7 +133,7 @@ def log_sigmoid(x: Tensor) -> Tensor:
     return _log_sigmoid(floating(x, or_complex=True))
 
 
-@composite
+@composite("log_sigmoid")
 @widened
 def _log_sigmoid(x: Tensor) -> Tensor:
     if x.dtype.is_complex:
@@ -155,7 +155,7 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     )
 
 
-@composite
+@composite("softplus")
 @widened
 def _softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
     return select(core.cast(x * beta, x.dtype.real) > threshold, x, _log_sigmoid(-(x * beta)) / -beta)
@@ -181,7 +181,7 @@ def _normal_cdf(x: Tensor, approximate: bool) -> Tensor:
     return 0.5 + 0.5 * apply(prim.erf, x * math.sqrt(0.5))
 
 
-@composite
+@composite("gelu")
 @widened
 def _gelu(x: Tensor, *, approximate: bool) -> Tensor:
     return x * _normal_cdf(x, approximate)

@@ -33,7 +33,7 @@ def _hard_labels(scores: Tensor, label: Tensor, axis: int, ignore_index: int) ->
     return shaped(label, shape, "label"), classes
 
 
-@composite
+@composite("clear_ignored")
 def _clear_ignored(label: Tensor, *, ignored: int) -> Tensor:
     return select(label == ignored, 0, label)
 
@@ -47,7 +47,7 @@ def _pick(scores: Tensor, classes: Tensor, axis: int) -> Tensor:
     return core.reduce(select(core.positions(scores.sizes, axis) == classes, scores, 0), "add", [axis], keepdim=True)
 
 
-@composite
+@composite("softmax_loss")
 def _softmax_loss(logits: Tensor, classes: Tensor, *, axis: int) -> Tensor:
     shifted, _, total = shifted_exponentials(logits, axis)
     return apply(prim.log, total) - _pick(shifted, classes, axis)
@@ -69,7 +69,7 @@ def _weighted(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
     return core.reduce(losses, "add") / select(total == 0, 1, total)
 
 
-@composite
+@composite("cross_entropy")
 @widened
 def _cross_entropy(
     scores: Tensor,
@@ -100,7 +100,7 @@ def _cross_entropy(
     return reduced(losses, reduction)
 
 
-@composite
+@composite("soft_cross_entropy")
 @widened
 def _soft_cross_entropy(scores: Tensor, label: Tensor, *weight: Tensor, axis: int, kind: str, reduction: str) -> Tensor:
     label = core.detach(core.cast(label, scores.dtype))

@@ -66,7 +66,7 @@ def _inference_scale(x: Tensor, p: Tensor, upscale: bool) -> Tensor:
     return x if upscale else x * core.cast(1 - p, x.dtype)
 
 
-@composite
+@composite("dropout")
 @widened
 def _dropout(x: Tensor, key: Tensor, p: Tensor, *, axes: tuple[int, ...], upscale: bool, training: bool) -> Tensor:
     if not training:

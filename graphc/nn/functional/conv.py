@@ -88,12 +88,12 @@ def _correlate(x: Tensor, filters: Tensor, kernel: Sequence[int], size: Shape, g
     return y if geometry["channel_last"] else core.move_axes(y, [y.ndim - 1], [1])
 
 
-@composite
+@composite("conv")
 def _conv(x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpack[Geometry]) -> Tensor:
     return _correlate(x, _filters(weight, geometry["groups"]), _kernel(weight), size, geometry)
 
 
-@composite
+@composite("conv_transpose")
 def _conv_transpose(x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpack[Geometry]) -> Tensor:
     """Spread `x` by the strides, and convolve it with the flipped weight, whose two channel axes change roles."""
     kernel, ones = _kernel(weight), (1,) * len(size)

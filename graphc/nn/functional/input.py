@@ -33,7 +33,7 @@ def one_hot(x: Tensor, num_classes: int | Tensor = -1) -> Tensor:
     return _one_hot(checked_index(x, count, "class", negative=False), count=count)
 
 
-@composite
+@composite("one_hot")
 def _one_hot(ids: Tensor, *, count: Size) -> Tensor:
     return core.cast(core.insert_axes(ids, [ids.ndim]) == core.iota(count), DType.float32)
 
@@ -74,7 +74,7 @@ def _without_padding(rows: Tensor, ids: Tensor, padding: Size | None) -> Tensor:
     return rows if padding is None else select(core.insert_axes(ids == padding, [ids.ndim]), 0, rows)
 
 
-@composite
+@composite("embedding")
 def _embedding(weight: Tensor, ids: Tensor, *, padding: Size | None, sparse: bool, by_frequency: bool) -> Tensor:
     return _without_padding(core.gather(weight, ids), ids, padding)
 
@@ -103,7 +103,7 @@ def embedding_renorm_(x: Tensor, weight: Tensor, max_norm: float, norm_type: flo
     return weight
 
 
-@composite
+@composite("embedding_renorm")
 def _embedding_renorm(weight: Tensor, ids: Tensor, *, max_norm: float, p: float) -> Tensor:
     # A repeated id writes the same row again, so the ids need not be made unique.
     return core.scatter(weight, _limit_norm(core.gather(weight, ids), max_norm=max_norm, p=p), ids, mode="set")

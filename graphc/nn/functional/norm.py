@@ -41,7 +41,7 @@ def _shrunk_variance(centered: Tensor, axes: Sequence[int], epsilon: float) -> t
     return mean(centered * (centered * shrink), axes, keepdim=True), shrink
 
 
-@composite
+@composite("inverse_deviation")
 def _inverse_deviation(centered: Tensor, *, axes: tuple[int, ...], epsilon: float) -> Tensor:
     variance, shrink = _shrunk_variance(centered, axes, epsilon)
     # If it overflows all the same, NaN is a better answer than a plausible 0.
@@ -55,7 +55,7 @@ def _inverse_deviation_vjp(
     return [(centered * out) * (grad * out * out / -product(centered.sizes[axis] for axis in axes))]
 
 
-@composite
+@composite("standardize")
 def _standardize(x: Tensor, *, axes: tuple[int, ...], epsilon: float) -> Tensor:
     centered = _centered(x, axes)
     return centered * _inverse_deviation(centered, axes=axes, epsilon=epsilon)
@@ -106,7 +106,7 @@ def layer_norm(
     return _layer_norm(x, *_affine_operands(weight, bias, shape, x), first=first, epsilon=as_float(epsilon, "epsilon"))
 
 
-@composite
+@composite("layer_norm")
 @widened
 def _layer_norm(x: Tensor, *affine: Tensor, first: int, epsilon: float) -> Tensor:
     return _scale_and_shift(_standardize(x, axes=tuple(range(first, x.ndim)), epsilon=epsilon), affine, first)
@@ -136,7 +136,7 @@ def group_norm(
     return _group_norm(x, *affine, axis=axis, groups=groups, epsilon=as_float(epsilon, "epsilon"))
 
 
-@composite
+@composite("group_norm")
 @widened
 def _group_norm(x: Tensor, *affine: Tensor, axis: int, groups: int, epsilon: float) -> Tensor:
     split = core.reshape(x, (*x.sizes[:axis], groups, x.sizes[axis] // groups, *x.sizes[axis + 1 :]))
@@ -184,7 +184,7 @@ def batch_norm(
     return result
 
 
-@composite
+@composite("batch_norm")
 def _batch_norm(
     x: Tensor, *operands: Tensor, axis: int, momentum: float, epsilon: float, training: bool, updated: int
 ) -> tuple[Tensor, ...]:
@@ -212,7 +212,7 @@ def normalize(x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, ou
     return _normalize(floating(x), p=p, axis=as_axis(axis, x.ndim), epsilon=epsilon)
 
 
-@composite
+@composite("normalize")
 @widened
 def _normalize(x: Tensor, *, p: float, axis: int, epsilon: float) -> Tensor:
     return x / maximum(norm(x, p, axis, keepdim=True) if x.ndim else abs(x), epsilon)
@@ -225,7 +225,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08)
     return _cosine_similarity(x1, x2, axis=as_axis(axis, max(x1.ndim, x2.ndim)), eps=as_float(eps, "eps"))
 
 
-@composite
+@composite("cosine_similarity")
 @widened
 def _cosine_similarity(x1: Tensor, x2: Tensor, *, axis: int, eps: float) -> Tensor:
     shape = (x1 * x2).sizes

@@ -71,13 +71,13 @@ def _spread(amounts: Sequence[Size], axes: Sequence[int], rank: int) -> tuple[Sh
     return tuple(before.get(axis, 0) for axis in range(rank)), tuple(after.get(axis, 0) for axis in range(rank))
 
 
-@composite
+@composite("pad_with_constant")
 def _pad_with_constant(x: Tensor, fill: Tensor, *, before: Shape, after: Shape) -> Tensor:
     sizes = [first + size + last for first, size, last in zip(before, x.sizes, after, strict=True)]
     return embed(x, range(x.ndim), before, sizes, [1] * x.ndim, fill)
 
 
-@composite
+@composite("pad_with_elements")
 def _pad_with_elements(x: Tensor, *, before: Shape, after: Shape, mode: str) -> Tensor:
     for axis, (first, size, last) in enumerate(zip(before, x.sizes, after, strict=True)):
         if (first, last) != (0, 0):

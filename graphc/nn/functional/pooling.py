@@ -76,7 +76,7 @@ def _first_position(x: Tensor, largest: Tensor, positions: Tensor, axes: Sequenc
     return core.reduce(select(found, positions, _NO_POSITION), "min", axes)
 
 
-@composite
+@composite("first_max")
 def _first_max(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
     """The maximum, whose gradient goes to the first element that has it rather than to all."""
     return core.reduce(x, "max", axes)
@@ -89,13 +89,13 @@ def _first_max_vjp(grad: Tensor, out: Tensor, x: Tensor, *, axes: tuple[int, ...
     return [select(positions == first, core.insert_axes(grad, axes), 0)]
 
 
-@composite
+@composite("max_pool")
 def _max_pool(x: Tensor, **pool: Unpack[Pool]) -> Tensor:
     spread, axes = _pool_windows(x, pool, -math.inf)
     return _first_max(spread, axes=axes)
 
 
-@composite
+@composite("max_pool_mask")
 def _max_pool_mask(x: Tensor, largest: Tensor, **pool: Unpack[Pool]) -> Tensor:
     spread, axes = _pool_windows(x, pool, -math.inf)
     positions, _ = _pool_windows(_numbered(x.sizes, spatial_axes(x, pool["channel_last"])), pool, _NO_POSITION)
@@ -142,7 +142,7 @@ def max_pool1d(
     return _maxima(*_read_pool(x, kernel_size, stride, padding, ceil_mode, False), return_mask)
 
 
-@composite
+@composite("avg_pool")
 @widened
 def _avg_pool(x: Tensor, *, exclusive: bool, **pool: Unpack[Pool]) -> Tensor:
     spread, axes = _pool_windows(x, pool, 0)
@@ -206,7 +206,7 @@ def _adaptive_mean(x: Tensor, axis: int, count: Size) -> Tensor:
     return cell_sums / along(core.cast(core.reshape(ends - starts, [count]), x.dtype), axis, x.ndim)
 
 
-@composite
+@composite("adaptive_avg_pool")
 @widened
 def adaptive_avg_pool(x: Tensor, *, size: Shape, channel_last: bool) -> Tensor:
     for axis, count in zip(spatial_axes(x, channel_last), size, strict=True):

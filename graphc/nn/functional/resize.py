@@ -129,7 +129,7 @@ def _scaled(sizes: Shape, scale_factor: Scales) -> tuple[Shape, list[Tensor]]:
     return tuple(counts), scales
 
 
-@composite
+@composite("interpolate")
 @widened
 def _interpolate(
     x: Tensor, *scales: Tensor, size: Shape, mode: str, align: str, antialias: bool, channel_last: bool

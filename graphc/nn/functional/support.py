@@ -39,7 +39,7 @@ def at_most(x: Tensor, size: Size, limit: Size, message: str) -> Tensor:
     return _check_at_most(x, size=size, limit=limit, message=message)
 
 
-@composite
+@composite("check_at_most")
 def _check_at_most(x: Tensor, *, size: Size, limit: Size, message: str) -> Tensor:
     return core.check(x, core.scalar(size - limit, DType.int64) > 0, "shape", message, size, limit)
 
@@ -51,7 +51,7 @@ def shaped(x: Tensor, shape: Sequence[Size], what: str) -> Tensor:
     return x if x.sizes == tuple(shape) else _check_shape(x, shape=tuple(shape), what=what)
 
 
-@composite
+@composite("check_shape")
 def _check_shape(x: Tensor, *, shape: Shape, what: str) -> Tensor:
     for given, wanted in zip(x.sizes, shape, strict=True):
         if given != wanted:

@@ -148,7 +148,7 @@ class _Stacked(LayerList):
         def row(index: int, state: Tensor | None) -> Tensor | None:
             return None if state is None else core.reshape(core.slice_axis(state, 0, index, 1), state.sizes[1:])
 
-        return [structures.map_leaves(functools.partial(row, index), states) for index in range(count)]
+        return [structures.map_leaves(states, functools.partial(row, index)) for index in range(count)]
 
     def forward(
         self, inputs: Tensor, initial_states: Any = None, sequence_length: Tensor | None = None

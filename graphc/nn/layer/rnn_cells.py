@@ -112,7 +112,7 @@ class SimpleRNNCell(GatedCell):
         return hidden, hidden
 
 
-@composite
+@composite("lstm_gates")
 def _lstm_gates(gates: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
     admit, keep, candidate, emit = _gates(gates, 4)
     memory = F.sigmoid(keep) * memory + F.sigmoid(admit) * F.tanh(candidate)
@@ -157,7 +157,7 @@ class LSTMCell(GatedCell):
         return hidden, (hidden, memory)
 
 
-@composite
+@composite("gru_gates")
 def _gru_gates(projected: Tensor, recurrent: Tensor, hidden: Tensor) -> Tensor:
     (x_reset, x_update, x_candidate), (h_reset, h_update, h_candidate) = _gates(projected, 3), _gates(recurrent, 3)
     candidate = F.tanh(x_candidate + F.sigmoid(x_reset + h_reset) * h_candidate)

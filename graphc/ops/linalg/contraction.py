@@ -127,7 +127,7 @@ def _spread(x: Labelled, labels: list[Label]) -> Tensor:
     return result
 
 
-@composite
+@composite("einsum")
 def _einsum(*operands: Tensor, equation: str) -> Tensor:
     inputs, output = _parse(equation, operands)
     terms = [_diagonal(x, labels) for x, labels in zip(operands, inputs, strict=True)]
@@ -175,7 +175,7 @@ def _paired_axes(axes: Any, x: Tensor, y: Tensor) -> tuple[list[int], list[int]]
     return (list(as_axes(first, x.ndim)), list(as_axes(second, y.ndim))) if first else ([], [])
 
 
-@composite
+@composite("tensordot")
 def _tensordot(x: Tensor, y: Tensor, *, x_axes: tuple[int, ...], y_axes: tuple[int, ...]) -> Tensor:
     left = [f"x{axis}" for axis in range(x.ndim)]
     shared = {y_axis: left[x_axis] for x_axis, y_axis in zip(x_axes, y_axes, strict=True)}

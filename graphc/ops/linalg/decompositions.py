@@ -94,7 +94,7 @@ def _spectrum(a: Tensor, rcond: Tensor, hermitian: bool) -> tuple[Tensor, Tensor
     return u, s, v, select(dropped, 0, 1 / select(dropped, 1, s))
 
 
-@composite
+@composite("pinv")
 def _pinv(a: Tensor, rcond: Tensor, *, hermitian: bool) -> Tensor:
     u, _, v, reciprocals = _spectrum(a, rcond, hermitian)
     return times(v * as_row(reciprocals), adjoint(u))

@@ -68,7 +68,7 @@ def det(x: Tensor) -> Tensor:
     return core.cast(_det(_factorisable(x)), x.dtype)
 
 
-@composite
+@composite("det")
 def _det(a: Tensor) -> Tensor:
     return core.cast(_product(_pivots(a)), a.dtype)
 
@@ -100,7 +100,7 @@ def slogdet(x: Tensor) -> Tensor:
     return core.cast(_slogdet(_factorisable(x)), x.dtype)
 
 
-@composite
+@composite("slogdet")
 def _slogdet(a: Tensor) -> Tensor:
     return core.concat([core.insert_axes(core.cast(part, a.dtype), [0]) for part in _sign_and_log(_pivots(a))], 0)
 

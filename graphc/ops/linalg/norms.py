@@ -21,7 +21,7 @@ from graphc.tracing.arithmetic import maximum, minimum, select, sign
 from graphc.tracing.bind import apply, bind
 from graphc.tracing.composite import composite
 from graphc.tracing.interpreter import describe
-from graphc.tracing.matrices import widened
+from graphc.tracing.precision import widen
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 
@@ -63,7 +63,7 @@ def _reduced(x: Tensor, p: float, axes: tuple[int, ...]) -> Tensor:
     return unit * (apply(prim.sqrt, powers) if p == 2 else powers ** (1 / p))
 
 
-@composite
+@composite("p_norm")
 def _p_norm(x: Tensor, *, p: float, axes: tuple[int, ...]) -> Tensor:
     """The norm of real vectors, with `axes` kept. That of no elements is 0 for every `p`."""
     result, count = _reduced(x, p, axes), product(x.sizes[axis] for axis in axes)
@@ -94,7 +94,7 @@ def _operand(x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
 
 
 def _real(x: Tensor) -> Tensor:
-    return abs(x) if x.dtype.is_complex else widened(x)
+    return abs(x) if x.dtype.is_complex else widen(x)
 
 
 def _finished(result: Tensor, x: Tensor, axes: Sequence[int], keepdim: bool) -> Tensor:
@@ -133,7 +133,7 @@ def matrix_norm(x: Tensor, p: float | str = "fro", axis: Sequence[int] = (-2, -1
         return vector_norm(x, 2, axes, keepdim)
     order = 1.0 if isinstance(p, str) else math.copysign(math.inf, p)
     if p in ("nuc", 2, -2):
-        values = bind(prim.gesdd, core.move_axes(widened(x), axes, [x.ndim - 2, x.ndim - 1]), full=False)[1]
+        values = bind(prim.gesdd, core.move_axes(widen(x), axes, [x.ndim - 2, x.ndim - 1]), full=False)[1]
         return _finished(_p_norm(values, p=order, axes=(x.ndim - 2,)), x, axes, keepdim)
     summed, compared = axes[::-1] if math.isinf(float(p)) else axes
     return _finished(_p_norm(_p_norm(_real(x), p=1.0, axes=(summed,)), p=order, axes=(compared,)), x, axes, keepdim)

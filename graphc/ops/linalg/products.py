@@ -15,7 +15,8 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import promote, select
 from graphc.tracing.composite import composite
 from graphc.tracing.interpreter import describe
-from graphc.tracing.matrices import widened, with_sizes
+from graphc.tracing.matrices import with_sizes
+from graphc.tracing.precision import widen
 from graphc.tracing.tensor import Tensor
 
 _FIRST_AXIS_OF_THREE = 9  # Paddle's way of saying that `cross` was given no axis.
@@ -30,7 +31,7 @@ def _require_ranks(x: Tensor, y: Tensor, *ranks: int) -> None:
         raise _refuse(f"takes tensors of ranks {ranks[0]} and {ranks[1]}, not {x.ndim} and {y.ndim}", x, y)
 
 
-@composite
+@composite("matmul")
 def _matmul(x: Tensor, y: Tensor, *, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     if y.ndim == 2 and not transpose_x:  # Nothing to broadcast or arrange, which in eager mode costs more than this.
         return core.contract(x, core.transpose(y, [1, 0]) if transpose_y else y, 0, 1)
@@ -84,18 +85,18 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
     return _dot(*promote(x, y))
 
 
-@composite
+@composite("dot")
 def _dot(x: Tensor, y: Tensor) -> Tensor:
     # As a reduction rather than a `contract`, it fuses with what produces its operands.
     y = with_sizes(y, x.sizes, "the operands have sizes {} and {}; they must be equal")
-    return core.cast(core.reduce(widened(x) * widened(y), "add", [x.ndim - 1]), x.dtype)
+    return core.cast(core.reduce(widen(x) * widen(y), "add", [x.ndim - 1]), x.dtype)
 
 
 @public()
 def vecdot(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
     """The sum of `conj(x) * y` along an axis. The operands broadcast."""
     x, y = promote(x, y)
-    products = core.conj(widened(x)) * widened(y)
+    products = core.conj(widen(x)) * widen(y)
     return core.cast(core.reduce(products, "add", as_axes(as_int(axis), products.ndim)), x.dtype)
 
 
@@ -120,7 +121,7 @@ def outer(x: Any, y: Any) -> Tensor:
 ger = outer
 
 
-@composite
+@composite("outer")
 def _outer(x: Tensor, y: Tensor) -> Tensor:
     return core.reshape(x, [x.count, 1]) * core.reshape(y, [1, y.count])
 
@@ -131,7 +132,7 @@ def kron(x: Tensor, y: Tensor) -> Tensor:
     return _kron(*promote(x, y))
 
 
-@composite
+@composite("kron")
 def _kron(x: Tensor, y: Tensor) -> Tensor:
     rank = max(x.ndim, y.ndim)
     x, y = (core.insert_axes(operand, range(rank - operand.ndim)) for operand in (x, y))
@@ -163,11 +164,11 @@ def cross(x: Tensor, y: Tensor, axis: int | None = _FIRST_AXIS_OF_THREE) -> Tens
     return _cross(*promote(x, y), axis=as_axis(axis, x.ndim))
 
 
-@composite
+@composite("cross")
 def _cross(x: Tensor, y: Tensor, *, axis: int) -> Tensor:
     def components(v: Tensor) -> list[Tensor]:
         v = with_sizes(v, [*v.sizes[:axis], 3, *v.sizes[axis + 1 :]], f"axis {axis} must have size {{}}, not {{}}")
-        return [core.slice_axis(widened(v), axis, i, 1) for i in range(3)]
+        return [core.slice_axis(widen(v), axis, i, 1) for i in range(3)]
 
     a, b = components(x), components(y)
     return core.cast(core.concat([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], axis), x.dtype)
@@ -183,7 +184,7 @@ def trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     return _trace(x, offset=as_int(offset, "offset"), axes=as_axes([axis1, axis2], x.ndim))
 
 
-@composite
+@composite("trace")
 def _trace(x: Tensor, *, offset: int, axes: tuple[int, ...]) -> Tensor:
     x, row, column = core.move_axes(x, axes, [0, 1]), max(-offset, 0), max(offset, 0)
     steps = core.iota(max_size(min_size(x.sizes[0] - row, x.sizes[1] - column), 0))

@@ -66,7 +66,7 @@ def _system(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, DType]:
     return as_matrices(x, square=True), as_matrices(y), x.dtype
 
 
-@composite
+@composite("invert")
 def invert(a: Tensor, *, check: bool) -> Tensor:
     """The inverse. Without `check`, a singular matrix gives infinities or NaN rather than an error."""
     return _solve_regular(a, identity_like(a)) if check else apply(prim.solve, a, identity_like(a))
@@ -105,7 +105,7 @@ def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
     return core.cast(core.reshape(solution, solution.sizes[:-1]) if vectors else solution, dtype)
 
 
-@composite
+@composite("linear_solve")
 def _linear_solve(a: Tensor, b: Tensor) -> Tensor:
     return _broadcasting(_solve_regular, a, b)
 
@@ -123,7 +123,7 @@ def triangular_solve(
     return core.cast(_triangular_solve(a, b, upper=bool(upper) != bool(transpose), unit=bool(unitriangular)), dtype)
 
 
-@composite
+@composite("triangular_solve")
 def _triangular_solve(a: Tensor, b: Tensor, *, upper: bool, unit: bool) -> Tensor:
     solver = solve_upper if upper else functools.partial(apply, prim.solve_lower)
     return _broadcasting(solver, select(on_diagonal(a), 1, a) if unit else a, b)
@@ -139,7 +139,7 @@ def cholesky(x: Tensor, upper: bool = False) -> Tensor:
     return core.cast(adjoint(_cholesky(adjoint(a))) if upper else _cholesky(a), x.dtype)
 
 
-@composite
+@composite("cholesky")
 def _cholesky(a: Tensor) -> Tensor:
     factor, given = apply(prim.potrf, a), lower(a)
     return _unless(any_in_matrix(factor != factor) & ~any_in_matrix(given != given), factor, "not positive definite")
@@ -160,7 +160,7 @@ def matrix_power(x: Tensor, n: int) -> Tensor:
     return core.cast(_matrix_power(as_matrices(x, square=True), n=as_int(n, "n")), x.dtype)
 
 
-@composite
+@composite("matrix_power")
 def _matrix_power(a: Tensor, *, n: int) -> Tensor:
     if n == 0:  # Selecting, rather than leaving `a` out, gives it a gradient of zero.
         return select(core.scalar(True, DType.bool), identity_like(a), a)

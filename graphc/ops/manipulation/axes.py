@@ -115,7 +115,7 @@ def roll(x: Tensor, shifts: Any, axis: int | Sequence[int] | None = None) -> Ten
     return core.reshape(_roll(flat(x), amounts[0], axes=(0,)), x.sizes)
 
 
-@composite
+@composite("roll")
 def _roll(x: Tensor, *shifts: Tensor, axes: tuple[int, ...]) -> Tensor:
     for shift, axis in zip(shifts, axes, strict=True):
         x = take_on_axis(x, apply(prim.mod, core.iota(x.sizes[axis]) - shift, as_operand(x.sizes[axis])), axis)
@@ -135,7 +135,7 @@ def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tens
     return _diagonal(x, offset=as_int(offset, "offset"), axes=as_axes([axis1, axis2], x.ndim))
 
 
-@composite
+@composite("diagonal")
 def _diagonal(x: Tensor, *, offset: int, axes: tuple[int, ...]) -> Tensor:
     matrices = core.move_axes(x, axes, [0, 1])
     row, column = max(-offset, 0), max(offset, 0)

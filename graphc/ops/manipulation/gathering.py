@@ -18,7 +18,7 @@ def take_on_axis(x: Tensor, index: Tensor, axis: int) -> Tensor:
     return core.gather(x, index) if axis == 0 else _index_select(x, index, axis=axis)
 
 
-@composite
+@composite("index_select")
 def _index_select(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
     taken = core.gather(core.move_axes(x, [axis], [0]), index)
     return core.move_axes(taken, range(index.ndim), range(axis, axis + index.ndim))
@@ -88,7 +88,7 @@ def along_axis(x: Tensor, index: Tensor, axis: int) -> list[Tensor]:
     return [index if other == axis else core.positions(x.sizes, other) for other in range(x.ndim)]
 
 
-@composite
+@composite("pick_along_axis")
 def pick_along_axis(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
     """`take_along_axis` for an index that is known to be in range."""
     return core.gather(x, *along_axis(x, index, axis))

@@ -40,7 +40,7 @@ def stack(x: Sequence[Tensor], axis: int = 0) -> Tensor:
     return _stack(*parts, axis=as_axis(axis, parts[0].ndim + 1))
 
 
-@composite
+@composite("stack")
 def _stack(*parts: Tensor, axis: int) -> Tensor:
     return core.concat([core.insert_axes(part, [min(axis, part.ndim)]) for part in parts], axis)
 
@@ -90,7 +90,7 @@ def split(x: Tensor, num_or_sections: int | Sequence[Any], axis: int | Tensor = 
     return _listed(_split(whole, axis=axis, sections=tuple(sections)))
 
 
-@composite
+@composite("split")
 def _split(x: Tensor, *, axis: int, sections: Shape) -> tuple[Tensor, ...]:
     start: Size = 0
     parts = []
@@ -128,7 +128,7 @@ def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
     return _listed(_unbind(x, axis=axis)) if count else []
 
 
-@composite
+@composite("unbind")
 def _unbind(x: Tensor, *, axis: int) -> tuple[Tensor, ...]:
     shape = x.sizes[:axis] + x.sizes[axis + 1 :]
     return tuple(core.reshape(core.slice_axis(x, axis, i, 1), shape) for i in range(x.shape[axis]))

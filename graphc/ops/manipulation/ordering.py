@@ -45,12 +45,12 @@ def _first_extreme(x: Tensor, mode: str, axis: int) -> Tensor:
     return core.reduce(select(hit, core.positions(x.sizes, axis), x.sizes[axis]), "min", [axis])
 
 
-@composite
+@composite("argmax")
 def _argmax(x: Tensor, *, axis: int) -> Tensor:
     return _first_extreme(x, "max", axis)
 
 
-@composite
+@composite("argmin")
 def _argmin(x: Tensor, *, axis: int) -> Tensor:
     return _first_extreme(x, "min", axis)
 
@@ -67,7 +67,7 @@ def argmin(x: Tensor, axis: int | None = None, keepdim: bool = False, dtype: DTy
     return _arg_extreme(x, "min", axis, keepdim, dtype)
 
 
-@composite
+@composite("sort_order")
 def _sort_order(x: Tensor, *, axis: int, descending: bool) -> Tensor:
     last = x.ndim - 1
     rows = core.move_axes(x, [axis], [last])
@@ -105,7 +105,7 @@ def topk(x: Tensor, k: int | Tensor, axis: int | None = None, largest: bool = Tr
     return TopK(values, indices) if x.ndim else TopK(core.reshape(values, ()), core.reshape(indices, ()))
 
 
-@composite
+@composite("topk")
 def _topk(x: Tensor, *, k: Size, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
     if k == 1 and largest:
         indices = core.insert_axes(_argmax(x, axis=axis), [axis])
@@ -140,7 +140,7 @@ def searchsorted(
     return core.cast(core.reshape(found, values.sizes), DType.int32 if out_int32 else DType.int64)
 
 
-@composite
+@composite("searchsorted")
 def _searchsorted(rows: Tensor, values: Tensor, *, right: bool) -> Tensor:
     # Sort both together, and count the elements of `rows` ahead of each value. Stability settles the ties.
     last, length, count = rows.ndim - 1, rows.sizes[-1], values.sizes[-1]

@@ -22,7 +22,7 @@ def true_positions(mask: Tensor) -> Tensor:
     return _true_positions(mask, count=as_size(core.reduce(core.cast(mask, DType.int64), "add")))
 
 
-@composite
+@composite("true_positions")
 def _true_positions(mask: Tensor, *, count: Size) -> Tensor:
     # Every false element goes to one spare slot at the end.
     slots = select(mask, core.cumulate(core.cast(mask, DType.int64), "add", 0) - 1, count)
@@ -35,7 +35,7 @@ def histogram(bins: Tensor, length: Size) -> Tensor:
     return core.scatter(core.full([length], 0, DType.int64), core.full(bins.sizes, 1, DType.int64), bins, mode="add")
 
 
-@composite
+@composite("run_numbers")
 def run_numbers(ends: Tensor, *, length: Size) -> Tensor:
     """For consecutive runs that end before these offsets, the run that each of `length` elements is in."""
     return core.cumulate(core.slice_axis(histogram(ends, length + 1), 0, 0, length), "add", 0)

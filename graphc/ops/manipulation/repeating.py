@@ -77,7 +77,7 @@ def tile(x: Tensor, repeat_times: Any) -> Tensor:
     return _tile(x, counts=(1,) * (x.ndim - len(counts)) + tuple(counts))
 
 
-@composite
+@composite("tile")
 def _tile(x: Tensor, *, counts: Shape) -> Tensor:
     spaced: list[Size] = []
     copies: list[Size] = []
@@ -116,7 +116,7 @@ def repeat_interleave(
     )
 
 
-@composite
+@composite("repeat_interleave")
 def _repeat_interleave(x: Tensor, *, count: Size, axis: int) -> Tensor:
     before, size, after = x.sizes[:axis], x.sizes[axis], x.sizes[axis + 1 :]
     if isinstance(count, int) and count < 0:

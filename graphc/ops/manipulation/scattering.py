@@ -111,7 +111,7 @@ def put_along_axis(
     return core.reshape(written, arr.sizes)
 
 
-@composite
+@composite("put_along_axis")
 def _put_along_axis(x: Tensor, index: Tensor, updates: Tensor, *, axis: int, reduce: str, include_self: bool) -> Tensor:
     mode, indices = _COMBINERS[reduce], along_axis(corner(x, index, axis), index, axis)
 
@@ -138,7 +138,7 @@ def _write_slices(x: Tensor, index: Tensor, axis: int, value: Any, mode: str) ->
     return core.reshape(_index_update(target, index, updates, axis=axis, mode=mode), x.sizes)
 
 
-@composite
+@composite("index_update")
 def _index_update(x: Tensor, index: Tensor, updates: Tensor, *, axis: int, mode: str) -> Tensor:
     leading = [core.positions(x.sizes[: axis + 1], other) for other in range(axis)]
     return combine_at(x, updates, *leading, index, mode=mode)

@@ -17,6 +17,7 @@ from graphc.tracing import core
 from graphc.tracing.bind import snapshot
 from graphc.tracing.mode import mode
 from graphc.tracing.places import require_cpu
+from graphc.tracing.precision import working_dtype
 from graphc.tracing.tensor import Tensor, UnknownSize
 
 Members = TypeVar("Members", bound=type[Tensor])
@@ -70,9 +71,9 @@ def dtype_or(dtype: DTypeLike | None, fallback: DType | None = None) -> DType:
     return (fallback or mode.default_dtype) if dtype is None else as_dtype(dtype)
 
 
-def working_dtype(dtype: DType) -> DType:
-    """Where a formula of several steps is evaluated, so that half precision rounds only once."""
-    return dtype if dtype.is_inexact and not dtype.is_half else DType.float32
+def formula_dtype(dtype: DType) -> DType:
+    """The working dtype of a formula that also takes integers and bools."""
+    return working_dtype(dtype) if dtype.is_inexact else DType.float32
 
 
 def known(*scalars: Tensor) -> list[Any] | None:
@@ -81,8 +82,8 @@ def known(*scalars: Tensor) -> list[Any] | None:
     return [scalar.array.item() for scalar in current] if all(scalar.is_eager for scalar in current) else None
 
 
-def widened(x: Tensor) -> Tensor:
-    return core.cast(x, working_dtype(x.dtype))
+def formula_operand(x: Tensor) -> Tensor:
+    return core.cast(x, formula_dtype(x.dtype))
 
 
 def as_scalar(number: Any, dtype: DType, what: str) -> Tensor:

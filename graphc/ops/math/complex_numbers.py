@@ -46,7 +46,7 @@ def angle(x: Tensor) -> Tensor:
     return _angle(inexact(x))
 
 
-@composite
+@composite("angle")
 def _angle(x: Tensor) -> Tensor:
     if x.dtype.is_complex:
         return apply(prim.atan2, apply(prim.imag, x), apply(prim.real, x))
@@ -61,7 +61,7 @@ def as_complex(x: Tensor) -> Tensor:
     return _as_complex(core.reshape(x, (*x.sizes[:-1], 2)))
 
 
-@composite
+@composite("as_complex")
 def _as_complex(x: Tensor) -> Tensor:
     return apply(prim.complex_, *(core.reshape(core.slice_axis(x, x.ndim - 1, k, 1), x.sizes[:-1]) for k in (0, 1)))
 

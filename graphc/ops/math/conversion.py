@@ -142,7 +142,7 @@ def shape(input: Tensor) -> Tensor:
     return _shape(sizes=input.sizes)
 
 
-@composite
+@composite("shape")
 def _shape(*, sizes: Shape) -> Tensor:
     if all(isinstance(size, int) for size in sizes):
         return core.constant(np.array(sizes, np.int64))

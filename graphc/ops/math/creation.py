@@ -116,7 +116,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: DTypeLike | No
     return _arange(first, stride, length=length, dtype=dtype_or(dtype, None if fractional else DType.int64))
 
 
-@composite
+@composite("arange")
 def _arange(start: Tensor, step: Tensor, *, length: Size, dtype: DType) -> Tensor:
     return core.detach(core.cast(start + core.cast(core.iota(length), step.dtype) * step, dtype))
 
@@ -128,7 +128,7 @@ def linspace(start: Any, stop: Any, num: Any, dtype: DTypeLike | None = None) ->
     return _linspace(*ends, length=as_size(num), dtype=dtype_or(dtype))
 
 
-@composite
+@composite("linspace")
 def _linspace(start: Tensor, stop: Tensor, *, length: Size, dtype: DType) -> Tensor:
     index, last = core.iota(length), max_size(length - 1, 1)
     points = start + core.cast(index, DType.float64) * ((stop - start) / last)
@@ -147,7 +147,7 @@ def eye(num_rows: Any, num_columns: Any = None, dtype: DTypeLike | None = None) 
     return _eye(rows=rows, columns=rows if num_columns is None else as_size(num_columns), dtype=dtype_or(dtype))
 
 
-@composite
+@composite("eye")
 def _eye(*, rows: Size, columns: Size, dtype: DType) -> Tensor:
     return core.cast(_diagonal_numbers(rows, columns) == 0, dtype)
 
@@ -160,7 +160,7 @@ def diag(x: Tensor, offset: int = 0, padding_value: float = 0) -> Tensor:
     return _diag(x, as_scalar(padding_value, x.dtype, "padding_value"), offset=as_int(offset, "offset"))
 
 
-@composite
+@composite("diag")
 def _diag(x: Tensor, padding: Tensor, *, offset: int) -> Tensor:
     top, left = max(-offset, 0), max(offset, 0)
     if x.ndim == 2:
@@ -183,7 +183,7 @@ def tril(x: Tensor, diagonal: int = 0) -> Tensor:
     return _tril(x, diagonal=as_size(diagonal))
 
 
-@composite
+@composite("tril")
 def _tril(x: Tensor, *, diagonal: Size) -> Tensor:
     return select(_triangle_numbers(x) <= diagonal, x, False)
 
@@ -194,7 +194,7 @@ def triu(x: Tensor, diagonal: int = 0) -> Tensor:
     return _triu(x, diagonal=as_size(diagonal))
 
 
-@composite
+@composite("triu")
 def _triu(x: Tensor, *, diagonal: Size) -> Tensor:
     return select(_triangle_numbers(x) >= diagonal, x, False)
 

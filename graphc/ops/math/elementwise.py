@@ -10,7 +10,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.ops.api import as_int, public
-from graphc.ops.math.common import as_scalar, widened
+from graphc.ops.math.common import as_scalar, formula_operand
 from graphc.ops.math.conversion import finfo
 from graphc.tracing import arithmetic, core
 from graphc.tracing.arithmetic import inexact, promote, select
@@ -115,7 +115,7 @@ def add_n(inputs: Tensor | Sequence[Tensor]) -> Tensor:
     for term in tensors:
         if term.ndim != first.ndim or any(-1 != a != b != -1 for a, b in zip(term.shape, first.shape, strict=True)):
             raise located(ShapeError, f"the tensors must have one shape, but there are {first.type} and {term.type}")
-    wide = [widened(term) if term.dtype.is_half else term for term in tensors]
+    wide = [formula_operand(term) if term.dtype.is_half else term for term in tensors]
     total = sum(wide[1:], wide[0])
     return core.cast(total, first.dtype) if all(term.dtype is first.dtype for term in tensors) else total
 
@@ -127,7 +127,7 @@ def scale(
     """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`. `act` is None, "relu", "sigmoid" or "tanh"."""
     if act is not None and act not in _ACTIVATIONS:
         raise located(UnsupportedError, f"act={act!r} is not supported; choose from {', '.join(_ACTIVATIONS)}")
-    wide = widened(x) if x.dtype.is_half else x
+    wide = formula_operand(x) if x.dtype.is_half else x
     factor, shift = as_scalar(scale, wide.dtype, "scale"), as_scalar(bias, wide.dtype, "bias")
     result = core.cast(wide * factor + shift if bias_after_scale else (wide + shift) * factor, x.dtype)
     if act == "relu":
@@ -149,7 +149,7 @@ def lerp(x: Tensor, y: Tensor, weight: Operand) -> Tensor:
     x, y = promote(x, y)
     if not x.dtype.is_half or (isinstance(weight, Tensor) and weight.ndim and weight.dtype is not x.dtype):
         return x + (y - x) * weight
-    return core.cast(widened(x) + (widened(y) - widened(x)) * weight, x.dtype)
+    return core.cast(formula_operand(x) + (formula_operand(y) - formula_operand(x)) * weight, x.dtype)
 
 
 @public(method=True, in_place=True)
@@ -202,7 +202,7 @@ def sign(x: Tensor) -> Tensor:
     return _sign(x) if x.dtype.is_float else arithmetic.sign(x)
 
 
-@composite
+@composite("sign")
 def _sign(x: Tensor) -> Tensor:
     return select(x == 0, 0, arithmetic.sign(x))
 
@@ -234,7 +234,7 @@ def ceil(x: Tensor) -> Tensor:
     return _ceil(x) if x.dtype.is_inexact else x
 
 
-@composite
+@composite("ceil")
 def _ceil(x: Tensor) -> Tensor:
     return -apply(prim.floor, -x)
 
@@ -251,13 +251,13 @@ def round(x: Tensor, decimals: int = 0) -> Tensor:
     return _round_to(x, decimals=as_int(decimals, "decimals")) if x.dtype.is_inexact else x
 
 
-@composite
+@composite("round_to")
 def _round_to(x: Tensor, *, decimals: int) -> Tensor:
     if x.dtype.is_complex:
         return apply(prim.complex_, *(_round_to(apply(part, x), decimals=decimals) for part in (prim.real, prim.imag)))
     if decimals == 0:
         return apply(prim.round_, x)
-    wide = widened(x)
+    wide = formula_operand(x)
     factor = 10.0 ** min(math.fabs(decimals), math.floor(math.log10(finfo(wide.dtype).max)))
     if decimals < 0:
         return core.cast(apply(prim.round_, wide / factor) * factor, x.dtype)

@@ -13,7 +13,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.nodes import OpKind
 from graphc.ops.api import public
-from graphc.ops.math.common import widened
+from graphc.ops.math.common import formula_operand
 from graphc.tracing import core
 from graphc.tracing.arithmetic import hypotenuse, inexact, promote, select
 from graphc.tracing.bind import apply
@@ -45,11 +45,18 @@ def _primitive(kind: OpKind, doc: str) -> Function:
 
 
 def _with_derivative(derivative: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Function], Function]:
-    """Make a formula a public composite whose derivative is `derivative(x, out)`. Both see at least float32."""
+    """Make a formula a public composite whose derivative is `derivative(x, out)`. Both see at least float32.
+
+    The composite has the public name, so neither can change.
+    """
 
     def decorate(formula: Function) -> Function:
-        op = Composite(lambda x: core.cast(formula(widened(x)), x.dtype), formula.__name__)
-        op.vjp(lambda grad, out, x: [widened(grad) * core.conj(derivative(widened(x), widened(out)))])
+        op = Composite(lambda x: core.cast(formula(formula_operand(x)), x.dtype), formula.__name__)
+        op.vjp(
+            lambda grad, out, x: [
+                formula_operand(grad) * core.conj(derivative(formula_operand(x), formula_operand(out)))
+            ]
+        )
         return _publish(formula.__name__, formula.__doc__, op)
 
     return decorate

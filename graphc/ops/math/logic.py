@@ -69,7 +69,7 @@ def equal_all(x: Tensor, y: Tensor) -> Tensor:
     return _equal_all(*promote(x, y))
 
 
-@composite
+@composite("equal_all")
 def _equal_all(x: Tensor, y: Tensor) -> Tensor:
     if x.ndim != y.ndim:
         return core.full((), False, DType.bool)
@@ -91,7 +91,7 @@ def isclose(x: Tensor, y: Tensor, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan:
     return _isclose(*promote(x, y), *tolerances, equal_nan=bool(equal_nan))
 
 
-@composite
+@composite("isclose")
 def _isclose(x: Tensor, y: Tensor, rtol: Tensor, atol: Tensor, *, equal_nan: bool) -> Tensor:
     a, b = (core.cast(v, DType.complex128 if v.dtype.is_complex else DType.float64) for v in (x, y))
     distance = abs(a - b)

@@ -10,7 +10,7 @@ from graphc.graph.dtypes import DType, DTypeLike
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.sizes import Size, is_nonnegative, product
 from graphc.ops.api import as_axes, as_axis, public
-from graphc.ops.math.common import dtype_or, widened
+from graphc.ops.math.common import dtype_or, formula_operand
 from graphc.tracing import core
 from graphc.tracing.arithmetic import inexact, maximum, select
 from graphc.tracing.bind import apply
@@ -59,10 +59,10 @@ def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: DTypeLike
     return _mean(core.cast(x, dtype_or(dtype, x.dtype)), axes=_axes(axis, x), keepdim=bool(keepdim))
 
 
-@composite
+@composite("mean")
 def _mean(x: Tensor, *, axes: Axes, keepdim: bool) -> Tensor:
     if not x.dtype.is_integer:
-        return core.cast(core.reduce(widened(x), "add", axes, keepdim) / _count(x, axes), x.dtype)
+        return core.cast(core.reduce(formula_operand(x), "add", axes, keepdim) / _count(x, axes), x.dtype)
     wide, count = core.cast(x, DType.int64), core.scalar(_count(x, axes), DType.int64)
     if x.dtype.itemsize < 8:
         whole, total = core.scalar(0, DType.int64), core.reduce(wide, "add", axes, keepdim)
@@ -145,9 +145,9 @@ def var(
     return _var(inexact(x), axes=_axes(axis, x), keepdim=bool(keepdim), correction=float(correction))
 
 
-@composite
+@composite("var")
 def _var(x: Tensor, *, axes: Axes, keepdim: bool, correction: float) -> Tensor:
-    return core.cast(_variance(widened(x), axes, keepdim, correction), x.dtype.real)
+    return core.cast(_variance(formula_operand(x), axes, keepdim, correction), x.dtype.real)
 
 
 @public(method=True)
@@ -156,7 +156,7 @@ def std(x: Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = Fals
     return _std(inexact(x), axes=_axes(axis, x), keepdim=bool(keepdim), correction=float(bool(unbiased)))
 
 
-@composite
+@composite("std")
 def _std(x: Tensor, *, axes: Axes, keepdim: bool, correction: float) -> Tensor:
     wide = DType.complex128 if x.dtype.is_complex else DType.float64  # No square of a float32 overflows in these.
     unit = core.scalar(1, DType.float64)
@@ -175,9 +175,9 @@ def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     return _logsumexp(inexact(x), axes=_axes(axis, x), keepdim=bool(keepdim))
 
 
-@composite
+@composite("logsumexp")
 def _logsumexp(x: Tensor, *, axes: Axes, keepdim: bool) -> Tensor:
-    wide = widened(x)
+    wide = formula_operand(x)
     largest = core.reduce(core.detach(wide), "max", axes)  # The shift cancels, so it needs no gradient.
     shift = select(abs(largest) < math.inf, largest, 0)
     total = core.reduce(apply(prim.exp, wide - core.insert_axes(shift, axes)), "add", axes)

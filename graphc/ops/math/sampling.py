@@ -11,7 +11,7 @@ from graphc.graph.dtypes import DType, DTypeLike
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape, Size, product
 from graphc.ops.api import as_int, public
-from graphc.ops.math.common import as_scalar, dtype_or, factory, known, tensor_members, widened, working_dtype
+from graphc.ops.math.common import as_scalar, dtype_or, factory, formula_dtype, formula_operand, known, tensor_members
 from graphc.ops.math.members import overwrite
 from graphc.tracing import core
 from graphc.tracing.arithmetic import inexact, minimum, promote, select
@@ -57,12 +57,12 @@ def _inexact_dtype(dtype: DTypeLike | None) -> DType:
 def uniform(shape: Any, dtype: DTypeLike | None = None, min: Any = 0.0, max: Any = 1.0, seed: int = 0) -> Tensor:
     """Uniform numbers in [min, max). A `seed` other than 0 gives the same numbers on every call."""
     chosen = _inexact_dtype(dtype)
-    low, high = (as_scalar(bound, working_dtype(chosen).real, "a bound") for bound in (min, max))
+    low, high = (as_scalar(bound, formula_dtype(chosen).real, "a bound") for bound in (min, max))
     key = core.scalar(as_int(seed, "seed") % 2**64, DType.uint64) if seed else next_key()
     return _uniform(key, low, high, shape=tuple(as_shape(shape)), dtype=chosen)
 
 
-@composite
+@composite("uniform")
 def _uniform(key: Tensor, low: Tensor, high: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
     def part(key: Tensor) -> Tensor:
         unit = random_unit(key, shape=shape, dtype=low.dtype)
@@ -90,10 +90,10 @@ def standard_normal(shape: Any, dtype: DTypeLike | None = None) -> Tensor:
     return _standard_normal(next_key(), shape=tuple(as_shape(shape)), dtype=_inexact_dtype(dtype))
 
 
-@composite
+@composite("standard_normal")
 def _standard_normal(key: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
     # The Box-Muller transform. A complex number spreads its variance over both parts.
-    u, v = (random_unit(k, shape=shape, dtype=working_dtype(dtype).real) for k in (key, ~key))
+    u, v = (random_unit(k, shape=shape, dtype=formula_dtype(dtype).real) for k in (key, ~key))
     radius = apply(prim.sqrt, apply(prim.log, 1 - u) * (-1 if dtype.is_complex else -2))
     angle = v * (2 * math.pi)
     real = radius * apply(prim.cos, angle)
@@ -140,7 +140,7 @@ def randint(low: int = 0, high: int | None = None, shape: Any = (1,), dtype: DTy
     return _randint(next_key(), first, end, shape=tuple(as_shape(shape)), dtype=dtype_or(dtype, DType.int64))
 
 
-@composite
+@composite("randint")
 def _randint(key: Tensor, low: Tensor, high: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
     offsets = apply(prim.mod, random_bits(key, shape=shape), core.cast(high - low, DType.uint64))
     return core.cast(low + core.cast(offsets, DType.int64), dtype)
@@ -165,9 +165,9 @@ def bernoulli(x: Tensor, p: float | None = None) -> Tensor:
     return _bernoulli(next_key(), x if p is None else core.full(x.sizes, p, x.dtype))
 
 
-@composite
+@composite("bernoulli")
 def _bernoulli(key: Tensor, x: Tensor) -> Tensor:
-    chance = widened(x)
+    chance = formula_operand(x)
     invalid = core.reduce(~((chance >= 0) & (chance <= 1)), "max")
     chance = core.check(chance, invalid, "index", "a probability must be between 0 and 1")
     return core.cast(random_unit(key, shape=x.sizes, dtype=chance.dtype) < chance, x.dtype)
@@ -184,7 +184,7 @@ def multinomial(x: Tensor, num_samples: int = 1, replacement: bool = False) -> T
     return _multinomial(next_key(), x, count=count, replacement=bool(replacement))
 
 
-@composite
+@composite("multinomial")
 def _multinomial(key: Tensor, x: Tensor, *, count: Size, replacement: bool) -> Tensor:
     weights = core.reshape(core.cast(core.detach(x), DType.float64), (product(x.sizes[:-1]), x.sizes[-1]))
     invalid = core.reduce(~((weights >= 0) & (weights < math.inf)), "max")

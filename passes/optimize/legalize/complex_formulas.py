@@ -12,6 +12,7 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.nodes import OpKind
+from graphc.passes.optimize.powers import multiplied_out
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.bind import apply
@@ -132,18 +133,11 @@ def _tanh(x: Parts) -> Parts:
     return Parts(tanh / divisor, sine * cosine / divisor)
 
 
-def _multiplied_out(x: Parts, exponent: int) -> Parts:
-    if exponent == 1:
-        return x
-    root = _multiplied_out(x, exponent // 2)
-    return multiply(multiply(root, root), x) if exponent % 2 else multiply(root, root)
-
-
 def _pow(x: Parts, y: Parts) -> Parts:
     one = Parts(core.scalar(1, x.real.dtype), core.scalar(0, x.real.dtype))
     is_literal = y.real.is_eager and y.imag.is_eager
     if is_literal and y.imag.array == 0 and abs(float(y.real.array)) in range(1, _LONGEST_PRODUCT + 1):
-        power = _multiplied_out(x, abs(int(y.real.array)))
+        power = multiplied_out(x, abs(int(y.real.array)), multiply)
         power = power if y.real.array > 0 else _divide(one, power)
     else:
         power = _exp(multiply(y, _log(x)))

@@ -14,6 +14,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Op, Value
+from graphc.passes.optimize.powers import expand_power
 from graphc.passes.rewrite import rewrite
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
@@ -47,11 +48,13 @@ class _Widening:
         dtype = op.results[0].type.dtype
         if op.kind is prim.bitcast:
             return core.bitcast(core.bitcast(inputs[0], DType.uint16), dtype)
-        operands = [self.widened(x) if x.dtype.is_half else x for x in inputs]
+        operands = [self.twin_of(x) if x.dtype.is_half else x for x in inputs]
         if op.kind is prim.cast and dtype is DType.float16 and operands[0].dtype is DType.float64:
             wide = _narrowed_to_odd(operands[0])
         elif op.kind is prim.cast:
             wide = core.cast(operands[0], DType.float32 if dtype.is_half else dtype)
+        elif op.kind is prim.pow_ and (power := expand_power(*operands)) is not None:
+            wide = core.broadcast(power, op.results[0].type.shape)
         else:
             wide = apply(op.kind, *operands, **op.attrs)
         if not dtype.is_half:
@@ -61,7 +64,7 @@ class _Widening:
         self.twins[result.value] = wide if op.kind in _EXACT else rounded
         return result
 
-    def widened(self, x: Tensor) -> Tensor:
+    def twin_of(self, x: Tensor) -> Tensor:
         if x.is_eager:
             return Tensor(EagerValue(x.array.astype(np.float32)))
         if x.value not in self.twins:

@@ -10,6 +10,7 @@ from graphc.graph.types import TensorType
 from graphc.passes.cpu.target import CpuTarget
 from graphc.runtime.cpu.extern.kernel import ExternKernel, StridedArray, Task
 from graphc.runtime.cpu.extern.lapack import batch_offset
+from graphc.runtime.cpu.vector_access import transposed
 from graphc.runtime.loops.lir import (
     Type,
     Val,
@@ -23,7 +24,6 @@ from graphc.runtime.loops.lir import (
     minimum,
     scratch,
     select,
-    shuffle,
     store,
     vector,
 )
@@ -68,7 +68,7 @@ class _Cells:
         """Load a matrix for each lane, or the same one for all if there is only one start."""
 
         def read_block(start: Any) -> None:
-            for step, value in enumerate(_transposed([load(at + start, self.type.lanes) for at in starts])):
+            for step, value in enumerate(transposed([load(at + start, self.type.lanes) for at in starts])):
                 self[0, start + step] = value
 
         if len(starts) > 1 and (row_stride.literal, column_stride.literal) == (self.columns, 1):
@@ -84,7 +84,7 @@ class _Cells:
         """Store each lane's matrix densely."""
 
         def write_block(start: Any) -> None:
-            rows = _transposed([self[0, start + step] for step in range(self.type.lanes)])
+            rows = transposed([self[0, start + step] for step in range(self.type.lanes)])
             for at, row in zip(starts, rows, strict=True):
                 store(at + start, row)
 
@@ -92,17 +92,6 @@ class _Cells:
             value = self[0, position]
             for lane, at in enumerate(starts):
                 at[position] = value[lane]
-
-
-def _transposed(rows: list[Val]) -> list[Val]:
-    """Transpose a square of vectors, by exchanging the off-diagonal blocks of each size in turn."""
-    lanes, rows = len(rows), list(rows)
-    for block in (1 << bit for bit in range(lanes.bit_length() - 1)):
-        first = [lanes + lane - block if lane & block else lane for lane in range(lanes)]
-        for i in (i for i in range(lanes) if not i & block):
-            pair = rows[i], rows[i + block]
-            rows[i], rows[i + block] = shuffle(*pair, first), shuffle(*pair, [lane + block for lane in first])
-    return rows
 
 
 def _eliminate(a: _Cells, b: _Cells, pivots: _Cells) -> None:
