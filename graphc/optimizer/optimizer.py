@@ -21,7 +21,7 @@ from graphc.optimizer.lr import LRScheduler
 from graphc.optimizer.updates import Hyperparameter, round_master
 from graphc.regularizer import L2Decay, WeightDecayRegularizer
 from graphc.tracing import core
-from graphc.tracing.bind import current_frame, eagerly, in_dynamic_mode, rebind
+from graphc.tracing.bind import current_frame, eagerly, in_dynamic_mode, is_tracing, rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.precision import working_dtype
 from graphc.tracing.recorder import Frame
@@ -165,7 +165,7 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each trainable parameter that has a `.grad`."""
-        if mode.interpreter is not None or any(not parameter.is_eager for parameter in self._parameters()):
+        if is_tracing() or any(not parameter.is_eager for parameter in self._parameters()):
             raise located(UnsupportedError, "step works on eager tensors", "hint: in a Program, use minimize")
         with eagerly():
             self.apply_gradients(_eager_pairs(self._parameters()))
@@ -300,7 +300,7 @@ def _eager_pairs(parameters: Iterable[Tensor]) -> Pairs:
 @contextmanager
 def recording_updates(frame: Frame, startup: Program | None) -> Iterator[None]:
     """Put updates into the frame's Program, and new variables into its startup Program."""
-    is_traced = mode.interpreter is not None and not mode.static  # Under `to_static`, variables are eager tensors.
+    is_traced = is_tracing() and not mode.static  # Under `to_static`, variables are eager tensors.
     if startup is None and frame.program is not defaults.main:
         startup = program_of(frame.program).startup
     with (

@@ -31,9 +31,14 @@ def in_dynamic_mode() -> bool:
     return current_frame() is None
 
 
+def is_tracing() -> bool:
+    """Whether ops are recorded by more than static mode: into a branch, a loop's body or a traced function."""
+    return mode.interpreter is not None and mode.interpreter.frame is not None
+
+
 def eagerly() -> AbstractContextManager[None]:
     """Evaluate ops at once inside a `with` block, whatever the mode."""
-    return using(interpreter=None, static=None)
+    return using(interpreter=None if is_tracing() else mode.interpreter, static=None)
 
 
 @contextmanager

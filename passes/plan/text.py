@@ -94,7 +94,8 @@ class PlanPrinter:
                 yield from self.nest(step, indent)
             elif isinstance(step, Kernel):
                 details = [] if step.rows is None else [f"rows={step.rows}", f"chunk={step.chunk}"]
-                details += [f"tasks={step.tasks}"] * (step.tasks != 1)
+                if isinstance(step.tasks, int) and step.tasks != 1:  # As a formula it would fill several lines.
+                    details.append(f"tasks={step.tasks}")
                 details += [f"local={self.buffer(buffer)}" for buffer in step.local]
                 yield f"{indent}kernel {self.kernel(step)}({', '.join(details)}):"
                 for nest, schedule in itertools.zip_longest(step.nests, step.schedules):

@@ -1,0 +1,69 @@
+from plan_checks import check_plan_pass
+
+
+def test_the_innermost_axis_is_the_vector_axis():
+    source = """
+        %x: f32[64,100] = data()
+        %0: f32[64] = reduce(%x, mode="max", axes=[1])
+        %1: f32[64,1] = reshape(%0)
+        %2: f32[64,100] = sub(%x, %1)
+        return %2
+    """
+    expected = """
+        kernel k0(rows=64, chunk=40, local=t0):
+          for i0 < 64, i1 < 100:
+            schedule: 40 of i0, 100 of i1 in 16 lanes
+            t0[i0] max= feed('x')[100*i0+i1]
+          for i0 < 64, i1 < 100:
+            schedule: 40 of i0, 100 of i1 in 16 lanes
+            e2: f32 = sub(feed('x')[100*i0+i1], t0[i0])
+            fetch(0)[100*i0+i1] = e2
+    """
+    check_plan_pass("vectorize", source, expected)
+
+
+def test_short_rows_are_summed_down_their_columns():
+    source = """
+        %x: f32[100,16] = data()
+        %0: f32[16] = reduce(%x, mode="add", axes=[0])
+        return %0
+    """
+    expected = """
+        kernel k0(rows=100, chunk=100):
+          for i0 < 100, i1 < 16:
+            schedule: 100 of i0, 16 of i1 in 16 lanes, summing columns
+            fetch(0)[i1] add= feed('x')[16*i0+i1]
+    """
+    check_plan_pass("vectorize", source, expected)
+
+
+def test_a_transposition_is_turned_in_registers():
+    source = """
+        %x: f32[64,64] = data()
+        %0: f32[64,64] = transpose(%x, perm=[1,0])
+        return %0
+    """
+    expected = """
+        kernel k0(rows=64, chunk=64):
+          for i0 < 64, i1 < 64:
+            schedule: 64 of i1, 64 of i0 in 8 lanes, turning squares
+            fetch(0)[i0+64*i1] = feed('x')[64*i0+i1]
+    """
+    check_plan_pass("vectorize", source, expected)
+
+
+def test_an_epilogue_is_scheduled_for_one_block_of_results():
+    source = """
+        %x: f32[200,20] = data()
+        %y: f32[20,256] = data()
+        %z: f32[200,256] = contract(%x, %y, batch=0, depth=1)
+        return %z
+    """
+    expected = """
+        kernel k0():
+          for i0 < 1, i1 < 200, i2 < 256:
+            schedule: 120 of i1, 128 of i2 in 16 lanes
+            matmul = sum(feed('x')[20*i1+run0] * feed('y')[256*depth0+lane0+16*panel0] for segment0 < 1, run0 < 20)
+            fetch(0)[256*i1+i2] = matmul
+    """
+    check_plan_pass("vectorize", source, expected)
