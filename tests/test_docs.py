@@ -42,7 +42,8 @@ def test_examples_run(page, tmp_path):
     assert run.returncode == 0, run.stderr
 
 
-def test_the_reference_and_the_snapshot_of_signatures_are_current():
-    for path, text in runpy.run_path(ROOT / "docs/generate_api.py")["render"]().items():
-        advice = f"if the change is meant, refresh {path.name} with `python docs/generate_api.py`"
+@pytest.mark.parametrize("script", ["docs/generate_api.py", "docs/generate_dumps.py"])
+def test_generated_pages_are_current(script):
+    for path, text in runpy.run_path(ROOT / script)["render"]().items():
+        advice = f"if the change is meant, refresh {path.name} with `python {script}`"
         assert path.read_text(encoding="utf-8").splitlines() == text.splitlines(), advice

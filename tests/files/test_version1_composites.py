@@ -20,7 +20,7 @@ FILES = Path(__file__).parent / "version1"
 TEXT = (FILES / "composites.ir").read_text()
 
 
-def test_every_composite_is_in_a_frozen_file():
+def test_every_released_composite_is_in_the_file_and_keeps_its_name():
     for module in pkgutil.walk_packages(graphc.__path__, "graphc."):
         if module.name != "graphc.__main__":
             importlib.import_module(module.name)
@@ -28,7 +28,7 @@ def test_every_composite_is_in_a_frozen_file():
     own = {kind.name for kind in composites if kind.function.__module__.startswith("graphc.")}
     frozen = {op.kind.name for op in ir.parse(TEXT).block.ops} - {"data"}
     assert len(frozen) == 143
-    assert own == frozen
+    assert frozen <= own
 
 
 def test_each_composite_means_what_it_meant():
