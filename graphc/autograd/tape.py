@@ -11,7 +11,7 @@ from graphc.passes.program.autodiff import append_gradients
 from graphc.tracing import core
 from graphc.tracing.bind import current_frame, eagerly
 from graphc.tracing.mode import using
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import Tensor, attach
 from graphc.transforms.backprop import backpropagate
 
 
@@ -131,4 +131,4 @@ def _backward_method(
     backward([self], [grad_tensor], retain_graph, dump_backward_graph_path=dump_backward_graph_path)
 
 
-Tensor.backward = _backward_method  # type: ignore[attr-defined]
+attach("backward", _backward_method)

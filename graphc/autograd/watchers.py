@@ -18,7 +18,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, Unsupport
 from graphc.tracing import core
 from graphc.tracing.bind import apply, eagerly
 from graphc.tracing.tape import EagerValue, TapeEntry, Watch
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import Tensor, attach
 from graphc.transforms.backprop import Node
 from graphc.transforms.row_gradient import add_gradients, as_rows, from_rows
 
@@ -130,4 +130,4 @@ def gradient(self: Tensor) -> Array | None:
 
 _METHODS: dict[str, Any] = {method.__name__: method for method in (register_hook, retain_grads, gradient)}
 for _name, _method in (_METHODS | {"clear_gradient": clear_gradient, "clear_grad": clear_gradient}).items():
-    setattr(Tensor, _name, _method)
+    attach(_name, _method)

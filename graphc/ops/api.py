@@ -19,7 +19,7 @@ from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply, current_frame, in_dynamic_mode, read
 from graphc.tracing.composite import composite
 from graphc.tracing.symbolic import symbolic_elements, with_plain_sizes
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import Tensor, attach
 from graphc.tracing.views import assign
 
 P = ParamSpec("P")
@@ -85,7 +85,7 @@ def public(
         op = functools.wraps(function)(_call)
         op.__signature__ = signature.replace(parameters=sorted(parameters + added, key=lambda p: p.kind))  # type: ignore[attr-defined]
         if method:
-            setattr(Tensor, function.__name__, op)
+            attach(function.__name__, op)
         if in_place:
             in_place_form(op)
         return op
@@ -117,7 +117,7 @@ def in_place_form(
     _call.__name__ = _call.__qualname__ = f"{op.__name__}_"
     _call.__code__ = _call.__code__.replace(co_name=_call.__name__)
     _call.__doc__ = f"`{op.__name__}`, with the result assigned to `x`."
-    setattr(Tensor, _call.__name__, _call)
+    attach(_call.__name__, _call)
     return _call
 
 

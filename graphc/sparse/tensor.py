@@ -22,7 +22,7 @@ from graphc.tracing import core
 from graphc.tracing.bind import apply, eagerly
 from graphc.tracing.places import CPUPlace
 from graphc.tracing.symbolic import as_shape
-from graphc.tracing.tensor import Tensor, UnknownSize
+from graphc.tracing.tensor import Tensor, UnknownSize, attach
 
 Result = TypeVar("Result", bound="Tensor | SparseTensor")
 
@@ -316,4 +316,4 @@ _DENSE_METHODS: dict[str, Any] = {
     **dict.fromkeys(("is_sparse", "is_sparse_coo", "is_sparse_csr"), lambda self: False),
 }
 for _name, _method in _DENSE_METHODS.items():
-    setattr(Tensor, _name, _method)
+    attach(_name, _method)

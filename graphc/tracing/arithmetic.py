@@ -17,7 +17,7 @@ from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
 from graphc.tracing.interpreter import describe
 from graphc.tracing.mode import mode
-from graphc.tracing.tensor import Operand, Tensor
+from graphc.tracing.tensor import Operand, Tensor, attach
 
 _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 _OPERAND = (Tensor, int, float, complex, Expr, np.ndarray, np.generic)
@@ -241,7 +241,7 @@ def _attach_operators() -> None:
     del operators[""]
     for name, method in operators.items():
         method.__code__ = method.__code__.replace(co_name=f"__{name}__")  # Errors name the op after its frame.
-        setattr(Tensor, f"__{name}__", method)
+        attach(f"__{name}__", method)
 
 
 _attach_operators()

@@ -201,3 +201,10 @@ class Tensor:
         def __eq__(self, other: Operand) -> Tensor: ...  # type: ignore[override]
         def __ne__(self, other: Operand) -> Tensor: ...  # type: ignore[override]
         # fmt: on
+
+
+def attach(name: str, member: object) -> None:
+    """Give Tensor a method or a property. It never replaces one, or the order of imports would choose between them."""
+    if name in vars(Tensor):
+        raise AttributeError(f"Tensor already has a member named {name!r}")
+    setattr(Tensor, name, member)

@@ -17,7 +17,7 @@ from graphc.tracing.composite import composite
 from graphc.tracing.interpreter import describe
 from graphc.tracing.matrices import with_sizes
 from graphc.tracing.precision import widen
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import Tensor, attach
 
 _FIRST_AXIS_OF_THREE = 9  # Paddle's way of saying that `cross` was given no axis.
 
@@ -198,4 +198,4 @@ def _matmul_operator(x: Any, y: Any) -> Any:
 
 
 for _name, _method in {"matmul": _matmul_operator, "rmatmul": lambda y, x: _matmul_operator(x, y)}.items():
-    setattr(Tensor, f"__{_name}__", _method)
+    attach(f"__{_name}__", _method)

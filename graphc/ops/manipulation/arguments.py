@@ -13,7 +13,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Expr, Size
 from graphc.tracing import core
 from graphc.tracing.symbolic import as_size, symbolic_elements
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import Tensor, attach
 
 # An integer that may be negative: a Size where it follows from shapes and constants, else a 0-d int64 tensor.
 Integer: TypeAlias = "Size | Tensor"
@@ -99,7 +99,7 @@ def call_form(adapt: Op) -> Callable[[Op], Op]:
         def _call(*args: Any, **kwargs: Any) -> Any:
             return adapt(op, *args, **kwargs)
 
-        setattr(Tensor, op.__name__, _call)
+        attach(op.__name__, _call)
         return _call
 
     return decorate

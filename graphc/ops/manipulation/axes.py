@@ -14,7 +14,7 @@ from graphc.ops.manipulation.gathering import take_on_axis
 from graphc.tracing import core
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import Tensor, attach
 from graphc.tracing.views import viewed
 
 
@@ -144,4 +144,4 @@ def _diagonal(x: Tensor, *, offset: int, axes: tuple[int, ...]) -> Tensor:
 
 
 for _name, _getter in {"T": _reverse_axes, "mT": matrix_transpose}.items():
-    setattr(Tensor, _name, property(_getter))
+    attach(_name, property(_getter))

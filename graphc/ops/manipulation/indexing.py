@@ -22,7 +22,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply
 from graphc.tracing.symbolic import as_size, with_plain_sizes
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import Tensor, attach
 from graphc.tracing.views import assign, viewed
 
 
@@ -182,7 +182,7 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
 
 
 for _method in (__getitem__, __setitem__, __iter__):
-    setattr(Tensor, _method.__name__, _method)
+    attach(_method.__name__, _method)
 
 
 @public(method=True)

@@ -18,7 +18,7 @@ from graphc.tracing.bind import snapshot
 from graphc.tracing.mode import mode
 from graphc.tracing.places import require_cpu
 from graphc.tracing.precision import working_dtype
-from graphc.tracing.tensor import Tensor, UnknownSize
+from graphc.tracing.tensor import Tensor, UnknownSize, attach
 
 Members = TypeVar("Members", bound=type[Tensor])
 
@@ -62,7 +62,7 @@ def tensor_members(members: Members) -> Members:
     """Move the methods and properties of a subclass to `Tensor` itself."""
     for name, member in vars(members).items():
         if callable(member) or isinstance(member, property):
-            setattr(Tensor, name, member)
+            attach(name, member)
     return members
 
 

@@ -19,7 +19,7 @@ from graphc.tracing.bind import rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.places import CPUPlace, require_cpu
 from graphc.tracing.tape import EagerValue
-from graphc.tracing.tensor import Tensor, UnknownSize
+from graphc.tracing.tensor import Tensor, UnknownSize, attach
 from graphc.tracing.views import assign
 
 _DLPACK_CPU = (1, 0)
@@ -233,4 +233,4 @@ def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
 
 _C_NAMES = {"half": "float16", "float": "float32", "double": "float64", "int": "int32", "long": "int64"}
 for _name in (*_C_NAMES, *DType.__members__.keys() - {"uint16", "uint32", "uint64"}):
-    setattr(Tensor, _name, _conversion(DType[_C_NAMES.get(_name, _name)]))
+    attach(_name, _conversion(DType[_C_NAMES.get(_name, _name)]))
