@@ -1,10 +1,10 @@
 """graphc: a static-graph tensor compiler for the CPU, with PaddlePaddle's API."""
 
-# ruff: noqa: F403
+# ruff: noqa: F403, F405
 
 import importlib
 from math import e, inf, nan, pi
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphc import autograd, device, framework, linalg, sparse, utils
 from graphc.autograd import toplevel as _autograd
@@ -35,10 +35,6 @@ from graphc.tracing.mode import get_default_dtype, set_default_dtype
 from graphc.tracing.places import CPUPlace
 from graphc.tracing.random_bits import seed
 from graphc.tracing.tensor import Tensor
-
-if TYPE_CHECKING:
-    from graphc import io, ir, jit, metric, nn, optimizer, regularizer, static
-    from graphc.files import FileFormatError, load, save
 
 __version__ = "0.1.0"
 

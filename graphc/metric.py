@@ -45,7 +45,14 @@ def _rank(scores: Tensor, label: Tensor) -> Tensor:
 
 @public()
 def accuracy(
-    input: Tensor, label: Tensor, k: int = 1, correct: Tensor | None = None, total: Tensor | None = None
+    input: Tensor,
+    label: Tensor,
+    k: int = 1,
+    correct: Tensor | None = None,
+    total: Tensor | None = None,
+    name: str | None = None,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The fraction of rows whose label is among the `k` highest scores. `correct` and `total` receive the counts."""
     rank = _rank(input, label)

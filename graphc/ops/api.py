@@ -84,6 +84,7 @@ def public(
         _call.__code__ = _call.__code__.replace(co_name=function.__name__)  # Errors name the op after its frame.
         op = functools.wraps(function)(_call)
         op.__signature__ = signature.replace(parameters=sorted(parameters + added, key=lambda p: p.kind))  # type: ignore[attr-defined]
+        vars(op)["aliases"] = renames  # For docs/generate_stubs.py.
         if method:
             attach(function.__name__, op)
         if in_place:
@@ -117,6 +118,7 @@ def in_place_form(
     _call.__name__ = _call.__qualname__ = f"{op.__name__}_"
     _call.__code__ = _call.__code__.replace(co_name=_call.__name__)
     _call.__doc__ = f"`{op.__name__}`, with the result assigned to `x`."
+    vars(_call)["in_place_of"] = op  # For docs/generate_stubs.py.
     attach(_call.__name__, _call)
     return _call
 

@@ -17,7 +17,7 @@ from graphc.tracing.arithmetic import maximum, select
 from graphc.tracing.bind import current_frame
 from graphc.tracing.places import require_cpu
 from graphc.tracing.symbolic import as_shape, as_size
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import IntsLike, Tensor
 
 
 def _as_index(given: Any, rank: int, what: str) -> Tensor:
@@ -68,7 +68,7 @@ def _check_range(checked: Tensor, index: Tensor, size: Size, axis: int) -> Tenso
 def sparse_coo_tensor(
     indices: Any,
     values: Any,
-    shape: Any = None,
+    shape: IntsLike | None = None,
     dtype: DTypeLike | None = None,
     place: object = None,
     stop_gradient: bool = True,
@@ -113,7 +113,7 @@ def sparse_csr_tensor(
     crows: Any,
     cols: Any,
     values: Any,
-    shape: Any = None,
+    shape: IntsLike | None = None,
     dtype: DTypeLike | None = None,
     place: object = None,
     stop_gradient: bool = True,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 from graphc.graph.errors import UnsupportedError, located
 from graphc.graph.sizes import product
@@ -18,6 +17,7 @@ from graphc.ops.manipulation.spans import Span, resolve_slice
 from graphc.sparse.entries import Entries
 from graphc.sparse.tensor import CsrTensor, SparseTensor, named, require_sparse
 from graphc.tracing import core
+from graphc.tracing.tensor import IntsLike
 
 
 def coalesce(x: SparseTensor, name: str | None = None) -> SparseTensor:
@@ -26,7 +26,9 @@ def coalesce(x: SparseTensor, name: str | None = None) -> SparseTensor:
     return named(x.from_entries(x.entries().coalesce()), name)
 
 
-def slice(x: SparseTensor, axes: Sequence[int], starts: Any, ends: Any, name: str | None = None) -> SparseTensor:
+def slice(
+    x: SparseTensor, axes: Sequence[int], starts: IntsLike, ends: IntsLike, name: str | None = None
+) -> SparseTensor:
     """`x[start:end]` along each of `axes`. The entries that remain keep their order."""
     require_sparse(x)
     key = slice_key(x.ndim, axes, starts, ends)
@@ -63,7 +65,7 @@ def transpose(x: SparseTensor, perm: Sequence[int], name: str | None = None) -> 
     return named(x.from_entries(transposed(x.entries(), as_permutation(perm, x.ndim))), name)
 
 
-def reshape(x: SparseTensor, shape: Any, name: str | None = None) -> SparseTensor:
+def reshape(x: SparseTensor, shape: IntsLike, name: str | None = None) -> SparseTensor:
     """The same elements in another shape, as in `graphc.reshape`. Dense axes stay dense if they stay as they are."""
     require_sparse(x)
     sizes, count = tuple(resolve_shape(x.sizes, shape)), product(x.sizes)

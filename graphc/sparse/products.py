@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import overload
 
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import DTypeError, ShapeError, located
@@ -47,7 +47,13 @@ def _times_sparse(x: Entries, y: Entries) -> Entries:
     return Entries([*left.indices[:-1], right.indices[-1]], left.values * right.values, (*x.shape[:-1], y.shape[-1]))
 
 
-def matmul(x: SparseTensor | Tensor, y: SparseTensor | Tensor, name: str | None = None) -> Any:
+@overload
+def matmul(x: SparseTensor, y: SparseTensor, name: str | None = None) -> SparseTensor: ...
+@overload
+def matmul(x: SparseTensor | Tensor, y: Tensor, name: str | None = None) -> Tensor: ...
+@overload
+def matmul(x: Tensor, y: SparseTensor, name: str | None = None) -> Tensor: ...
+def matmul(x: SparseTensor | Tensor, y: SparseTensor | Tensor, name: str | None = None) -> SparseTensor | Tensor:
     """The product of two matrices, or of two equal batches of them, of which at least one is sparse.
 
     Two sparse operands give a sparse result in the layout of `x`; otherwise it is dense. A dense operand may also be

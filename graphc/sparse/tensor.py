@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import copy
 from collections.abc import Sequence
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from graphc.tracing import core
 from graphc.tracing.bind import apply, eagerly
 from graphc.tracing.places import CPUPlace
 from graphc.tracing.symbolic import as_shape
-from graphc.tracing.tensor import Tensor, UnknownSize, attach
+from graphc.tracing.tensor import RarelyNone, Tensor, UnknownSize, attach
 
 Result = TypeVar("Result", bound="Tensor | SparseTensor")
 
@@ -103,7 +103,7 @@ class SparseTensor(abc.ABC):
         self._values.stop_gradient = stop
 
     @property
-    def grad(self) -> Self | None:
+    def grad(self) -> Self | RarelyNone:
         """What `backward` has accumulated, on this tensor's entries."""
         return None if self._values.grad is None else self.with_values(self._values.grad)
 
@@ -212,6 +212,25 @@ class SparseTensor(abc.ABC):
             )
         return ",\n".join(lines) + ")"
 
+    if TYPE_CHECKING:
+        # `graphc.sparse` attaches these.
+        def coalesce(self, name: str | None = None) -> Self: ...
+        def __neg__(self) -> Self: ...
+        def __add__(self, y: SparseTensor | Tensor) -> Self: ...
+        def __sub__(self, y: SparseTensor) -> Self: ...
+        def __mul__(self, y: SparseTensor | Tensor | float) -> Self: ...
+        def __rmul__(self, y: Tensor | float) -> Self: ...
+        @overload
+        def __matmul__(self, y: Tensor) -> Tensor: ...
+        @overload
+        def __matmul__(self, y: SparseTensor) -> Self: ...
+        def __matmul__(self, y: SparseTensor | Tensor) -> Self | Tensor: ...
+
+        # Each of these belongs to one layout, and the layout of a result is known only at run time.
+        def indices(self) -> Tensor: ...
+        def crows(self) -> Tensor: ...
+        def cols(self) -> Tensor: ...
+
 
 class CooTensor(SparseTensor):
     """The coordinate layout: a column of `indices` for each entry. Trailing axes may be dense."""
@@ -306,14 +325,34 @@ def to_sparse_csr(self: Tensor) -> CsrTensor:
     return CsrTensor.from_entries(Entries.of_dense(self, self.ndim))
 
 
+def _to_dense(self: Tensor) -> Tensor:
+    return self
+
+
+def _dense_dim(self: Tensor) -> int:
+    return self.ndim
+
+
+def _sparse_dim(self: Tensor) -> int:
+    return 0
+
+
+def _always(self: Tensor) -> bool:
+    return True
+
+
+def _never(self: Tensor) -> bool:
+    return False
+
+
 _DENSE_METHODS: dict[str, Any] = {
     "to_sparse_coo": to_sparse_coo,
     "to_sparse_csr": to_sparse_csr,
-    "to_dense": lambda self: self,
-    "is_dense": lambda self: True,
-    "sparse_dim": lambda self: 0,
-    "dense_dim": lambda self: self.ndim,
-    **dict.fromkeys(("is_sparse", "is_sparse_coo", "is_sparse_csr"), lambda self: False),
+    "to_dense": _to_dense,
+    "is_dense": _always,
+    "sparse_dim": _sparse_dim,
+    "dense_dim": _dense_dim,
+    **dict.fromkeys(("is_sparse", "is_sparse_coo", "is_sparse_csr"), _never),
 }
 for _name, _method in _DENSE_METHODS.items():
     attach(_name, _method)

@@ -207,11 +207,18 @@ def sign(x: Tensor) -> Tensor:
     return select(x > 0, 1, negative)
 
 
-def _operator(function: Callable[[Any, Any], Tensor], reflected: bool) -> Callable[[Tensor, Any], Any]:
-    def operator(self: Tensor, other: Any) -> Any:
+def _operator(function: Callable[[Any, Any], Tensor], reflected: bool) -> Callable[[Tensor, Operand], Tensor]:
+    def operator(self: Tensor, other: Operand) -> Tensor:
         if not isinstance(other, _OPERAND):
             return NotImplemented
         return function(other, self) if reflected else function(self, other)
+
+    return operator
+
+
+def _unary_operator(kind: OpKind) -> Callable[[Tensor], Tensor]:
+    def operator(self: Tensor) -> Tensor:
+        return apply(kind, self)
 
     return operator
 
@@ -237,7 +244,7 @@ def _attach_operators() -> None:
     for name, reflected_name, function in pairs:
         operators |= {name: _operator(function, False), reflected_name: _operator(function, True)}
     for name, kind in {"neg": prim.neg, "abs": prim.abs_, "invert": prim.not_, "pos": prim.identity}.items():
-        operators[name] = lambda self, kind=kind: apply(kind, self)
+        operators[name] = _unary_operator(kind)
     del operators[""]
     for name, method in operators.items():
         method.__code__ = method.__code__.replace(co_name=f"__{name}__")  # Errors name the op after its frame.

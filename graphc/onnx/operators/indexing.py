@@ -102,7 +102,7 @@ def top_k(x: Tensor, k: Tensor | int, *, axis: int, largest: int = 1, sorted: in
 @converts("Unique")
 def unique(x: Tensor, *, sorted: int, axis: int | None = None) -> list[Tensor]:
     x, axis = (flat(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
-    distinct, first, inverse, counts = manipulation.unique(x, True, True, True, axis)  # type: ignore[attr-defined]
+    distinct, first, inverse, counts = manipulation.unique(x, True, True, True, axis)
     if sorted:
         return [distinct, first, inverse, counts]
     order = manipulation.argsort(first)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from graphc.graph.dtypes import DType
+from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import join, max_size, min_size
 from graphc.ops.api import as_axes, as_axis, as_int, public
@@ -18,6 +16,8 @@ from graphc.tracing.interpreter import describe
 from graphc.tracing.matrices import with_sizes
 from graphc.tracing.precision import widen
 from graphc.tracing.tensor import Tensor, attach
+
+UncheckedTensor = Tensor  # `public` leaves it to the op to refuse anything else.
 
 _FIRST_AXIS_OF_THREE = 9  # Paddle's way of saying that `cross` was given no axis.
 
@@ -108,7 +108,7 @@ def inner(x: Tensor, y: Tensor) -> Tensor:
 
 
 @public(method=True, aliases={"vec2": "y"})
-def outer(x: Any, y: Any) -> Tensor:
+def outer(x: UncheckedTensor, y: UncheckedTensor) -> Tensor:
     """The matrix of products `x[i] * y[j]`, with both operands flattened."""
     for position, (key, operand) in enumerate((("x", x), ("y", y))):
         if not isinstance(operand, Tensor):  # Paddle's wording and class, which callers match on.
@@ -191,11 +191,15 @@ def _trace(x: Tensor, *, offset: int, axes: tuple[int, ...]) -> Tensor:
     return core.reduce(core.gather(x, steps + row, steps + column), "add", [0])
 
 
-def _matmul_operator(x: Any, y: Any) -> Any:
+def _matmul_operator(x: Tensor | Array, y: Tensor | Array) -> Tensor:
     if all(isinstance(operand, Tensor | np.ndarray) for operand in (x, y)):
         return matmul(x, y) if isinstance(x, Tensor) and isinstance(y, Tensor) else matmul(*promote(x, y))
-    return NotImplemented
+    return NotImplemented  # type: ignore[no-any-return]
 
 
-for _name, _method in {"matmul": _matmul_operator, "rmatmul": lambda y, x: _matmul_operator(x, y)}.items():
-    attach(f"__{_name}__", _method)
+def _reflected_matmul_operator(y: Tensor, x: Tensor | Array) -> Tensor:
+    return _matmul_operator(x, y)
+
+
+attach("__matmul__", _matmul_operator)
+attach("__rmatmul__", _reflected_matmul_operator)

@@ -99,6 +99,7 @@ def call_form(adapt: Op) -> Callable[[Op], Op]:
         def _call(*args: Any, **kwargs: Any) -> Any:
             return adapt(op, *args, **kwargs)
 
+        vars(_call)["adapter"] = adapt  # For docs/generate_stubs.py, which lists the form that each adapter reads.
         attach(op.__name__, _call)
         return _call
 

@@ -14,7 +14,7 @@ from graphc.ops.manipulation.gathering import take_on_axis
 from graphc.tracing import core
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
-from graphc.tracing.tensor import Tensor, attach
+from graphc.tracing.tensor import IntsLike, Tensor, attach
 from graphc.tracing.views import viewed
 
 
@@ -104,7 +104,7 @@ def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
 
 
 @public(method=True, aliases={"dims": "axis"})
-def roll(x: Tensor, shifts: Any, axis: int | Sequence[int] | None = None) -> Tensor:
+def roll(x: Tensor, shifts: IntsLike, axis: int | Sequence[int] | None = None) -> Tensor:
     """Shift the elements cyclically along each given axis, or through the flattened tensor if there is none."""
     amounts = [as_operand(shift) for shift in as_integers(shifts)]
     axes = tuple(as_axis(one, x.ndim) for one in as_integers([] if axis is None else axis))

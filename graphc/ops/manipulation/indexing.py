@@ -22,7 +22,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply
 from graphc.tracing.symbolic import as_size, with_plain_sizes
-from graphc.tracing.tensor import Tensor, attach
+from graphc.tracing.tensor import IntsLike, Tensor, attach
 from graphc.tracing.views import assign, viewed
 
 
@@ -192,13 +192,13 @@ def index_put(x: Tensor, indices: Sequence[Tensor], value: Tensor, accumulate: b
 
 
 @public(method=True)
-def strided_slice(x: Tensor, axes: Sequence[int], starts: Any, ends: Any, strides: Any) -> Tensor:
+def strided_slice(x: Tensor, axes: Sequence[int], starts: IntsLike, ends: IntsLike, strides: IntsLike) -> Tensor:
     """`x[start:end:stride]` along each of `axes`."""
     return x[slice_key(x.ndim, axes, starts, ends, strides)]
 
 
 @public(method=True)
-def slice(input: Tensor, axes: Sequence[int], starts: Any, ends: Any) -> Tensor:
+def slice(input: Tensor, axes: Sequence[int], starts: IntsLike, ends: IntsLike) -> Tensor:
     """`input[start:end]` along each of `axes`."""
     return input[slice_key(input.ndim, axes, starts, ends)]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
@@ -17,12 +16,12 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.composite import composite
 from graphc.tracing.symbolic import as_shape, as_size
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import IntsLike, Tensor
 
 
 @spread_integers
 @public(aliases={"size": "shape"})
-def expand(x: Tensor, shape: Any) -> Tensor:
+def expand(x: Tensor, shape: IntsLike) -> Tensor:
     """Broadcast `x` to `shape`, in which -1 keeps the size that `x` has."""
     asked = as_integers(shape)
     for axis in range(-min(x.ndim, len(asked)), 0):
@@ -35,7 +34,7 @@ def expand(x: Tensor, shape: Any) -> Tensor:
 
 
 @public(method=True, aliases={"size": "shape"})
-def broadcast_to(x: Tensor, shape: Any) -> Tensor:
+def broadcast_to(x: Tensor, shape: IntsLike) -> Tensor:
     """The same as `expand`."""
     expanded: Tensor = expand(x, shape)
     return expanded
@@ -70,7 +69,7 @@ def broadcast_shape(x_shape: Sequence[int], y_shape: Sequence[int]) -> list[int]
 
 @spread_integers
 @public(aliases={"dims": "repeat_times"})
-def tile(x: Tensor, repeat_times: Any) -> Tensor:
+def tile(x: Tensor, repeat_times: IntsLike) -> Tensor:
     """Repeat the whole of `x` along each axis. The counts line up with the last axes."""
     counts = as_shape(repeat_times)
     x = core.insert_axes(x, range(len(counts) - x.ndim))
@@ -90,7 +89,7 @@ def _tile(x: Tensor, *, counts: Shape) -> Tensor:
 
 @spread_integers
 @public()
-def repeat(input: Tensor, repeats: Any) -> Tensor:
+def repeat(input: Tensor, repeats: IntsLike) -> Tensor:
     """`tile`, as the method `Tensor.repeat`."""
     tiled: Tensor = tile(input, repeats)
     return tiled

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc.graph import primitives as prim
-from graphc.graph.dtypes import DType, as_dtype
+from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import ShapeError, UnsupportedError, located
 from graphc.graph.sizes import Size, floor_div, product
 from graphc.ops.api import as_axis, public
@@ -17,7 +17,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply
 from graphc.tracing.symbolic import as_size
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import IntsLike, Tensor
 from graphc.tracing.views import viewed
 
 
@@ -63,14 +63,14 @@ def _reshaped(x: Tensor, sizes: Sequence[Size]) -> Tensor:
 
 @spread_integers
 @public()
-def reshape(x: Tensor, shape: Any) -> Tensor:
+def reshape(x: Tensor, shape: IntsLike) -> Tensor:
     """The same elements in another shape. One size may be -1, to be inferred, and a 0 copies that size of `x`."""
     return _reshaped(x, resolve_shape(x.sizes, shape))
 
 
 @spread_integers
 @public(aliases={"size": "shape_or_dtype", "dtype": "shape_or_dtype"})
-def view(x: Tensor, shape_or_dtype: Any) -> Tensor:
+def view(x: Tensor, shape_or_dtype: IntsLike | DTypeLike) -> Tensor:
     """`x` in another shape, or its bits as another dtype of the same width."""
     if not isinstance(shape_or_dtype, str | DType | np.dtype | type):
         return _reshaped(x, resolve_shape(x.sizes, shape_or_dtype))
@@ -103,14 +103,14 @@ def ravel(input: Tensor) -> Tensor:
 
 
 @public(method=True, aliases={"sizes": "shape"})
-def unflatten(x: Tensor, axis: int, shape: Any) -> Tensor:
+def unflatten(x: Tensor, axis: int, shape: IntsLike) -> Tensor:
     """Split one axis into axes of the sizes in `shape`, of which one may be -1."""
     axis, sizes = as_axis(axis, x.ndim), at_least_1d(x).sizes
     return _reshaped(x, (*sizes[:axis], *resolve_shape([sizes[axis]], shape), *sizes[axis + 1 :]))
 
 
 @public(method=True)
-def squeeze(x: Tensor, axis: Any = None) -> Tensor:
+def squeeze(x: Tensor, axis: IntsLike | None = None) -> Tensor:
     """Drop those of the given axes (by default, of all) that have size 1.
 
     A size that is known only at run time is kept by default; if its axis is named, it must be 1.
@@ -124,7 +124,7 @@ def squeeze(x: Tensor, axis: Any = None) -> Tensor:
 
 
 @public(method=True)
-def unsqueeze(x: Tensor, axis: Any) -> Tensor:
+def unsqueeze(x: Tensor, axis: IntsLike) -> Tensor:
     """Insert an axis of size 1 at each given position, one after the other."""
     sizes = list(x.sizes)
     for one in as_integers(axis):

@@ -13,7 +13,7 @@ from graphc.tracing import core
 from graphc.tracing.composite import composite
 from graphc.tracing.reference import neutral
 from graphc.tracing.symbolic import as_shape
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import IntsLike, Tensor
 
 _COMBINERS = {
     "assign": "set",
@@ -76,7 +76,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
 
 
 @public()
-def scatter_nd(index: Tensor, updates: Tensor, shape: Any) -> Tensor:
+def scatter_nd(index: Tensor, updates: Tensor, shape: IntsLike) -> Tensor:
     """`scatter_nd_add` into zeros of the given shape."""
     return scatter_nd_add(core.full(as_shape(shape), 0, updates.dtype), index, updates)
 

@@ -53,6 +53,7 @@ def factory(*, loose_sizes: bool = False, **aliases: str) -> Callable[[Callable[
         _call.__code__ = _call.__code__.replace(co_name=function.__name__)  # Errors name the op after its frame.
         made, signature = functools.wraps(op)(_call), inspect.signature(op)
         made.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *_OPTIONS])  # type: ignore[attr-defined]
+        vars(made)["loose_sizes"] = loose_sizes  # For docs/generate_stubs.py.
         return made
 
     return decorate

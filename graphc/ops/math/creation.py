@@ -18,7 +18,7 @@ from graphc.tracing.arithmetic import maximum, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
 from graphc.tracing.symbolic import as_shape, as_size
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import IntLike, IntsLike, Operand, Tensor
 
 # fmt: off
 __all__ = [
@@ -36,32 +36,32 @@ def _filled(shape: Any, fill_value: Any, dtype: DType) -> Tensor:
 
 
 @factory(size="shape")
-def full(shape: Any, fill_value: Any, dtype: DTypeLike | None = None) -> Tensor:
+def full(shape: IntsLike, fill_value: Operand, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor whose elements are all `fill_value`. Unless that is a bool or complex, the dtype is the default one."""
     implied = DType.complex128 if isinstance(fill_value, complex | np.complexfloating) else None
     return _filled(shape, fill_value, dtype_or(dtype, DType.bool if isinstance(fill_value, bool) else implied))
 
 
 @factory(loose_sizes=True, size="shape")
-def zeros(shape: Any, dtype: DTypeLike | None = None) -> Tensor:
+def zeros(shape: IntsLike, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor of zeros."""
     return _filled(shape, 0, dtype_or(dtype))
 
 
 @factory(loose_sizes=True, size="shape")
-def ones(shape: Any, dtype: DTypeLike | None = None) -> Tensor:
+def ones(shape: IntsLike, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor of ones."""
     return _filled(shape, 1, dtype_or(dtype))
 
 
 @factory(loose_sizes=True, size="shape")
-def empty(shape: Any, dtype: DTypeLike | None = None) -> Tensor:
+def empty(shape: IntsLike, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor to be filled later. It holds zeros, never stale memory."""
     return _filled(shape, 0, dtype_or(dtype))
 
 
 @factory()
-def full_like(x: Tensor, fill_value: Any, dtype: DTypeLike | None = None) -> Tensor:
+def full_like(x: Tensor, fill_value: Operand, dtype: DTypeLike | None = None) -> Tensor:
     """`fill_value` in the shape and, by default, the dtype of `x`."""
     return _filled(x.sizes, fill_value, dtype_or(dtype, x.dtype))
 
@@ -103,7 +103,7 @@ def _steps_between(start: Tensor, end: Tensor, step: Tensor) -> Size:
 
 
 @factory()
-def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: DTypeLike | None = None) -> Tensor:
+def arange(start: Operand = 0, end: Operand | None = None, step: Operand = 1, dtype: DTypeLike | None = None) -> Tensor:
     """The numbers from `start` up to but excluding `end`, `step` apart; with one argument, from 0 up to it.
 
     The dtype is int64 if all three are integers, else the default one.
@@ -122,7 +122,7 @@ def _arange(start: Tensor, step: Tensor, *, length: Size, dtype: DType) -> Tenso
 
 
 @factory(end="stop", steps="num")
-def linspace(start: Any, stop: Any, num: Any, dtype: DTypeLike | None = None) -> Tensor:
+def linspace(start: Operand, stop: Operand, num: IntLike, dtype: DTypeLike | None = None) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`, both included."""
     ends = as_scalar(start, DType.float64, "start"), as_scalar(stop, DType.float64, "stop")
     return _linspace(*ends, length=as_size(num), dtype=dtype_or(dtype))
@@ -141,7 +141,7 @@ def _diagonal_numbers(rows: Size, columns: Size) -> Tensor:
 
 
 @factory(n="num_rows", m="num_columns")
-def eye(num_rows: Any, num_columns: Any = None, dtype: DTypeLike | None = None) -> Tensor:
+def eye(num_rows: IntLike, num_columns: IntLike | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """A matrix with ones on its main diagonal and zeros elsewhere. It is square unless `num_columns` is given."""
     rows = as_size(num_rows)
     return _eye(rows=rows, columns=rows if num_columns is None else as_size(num_columns), dtype=dtype_or(dtype))

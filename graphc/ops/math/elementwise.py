@@ -122,7 +122,7 @@ def add_n(inputs: Tensor | Sequence[Tensor]) -> Tensor:
 
 @public(method=True, in_place=True)
 def scale(
-    x: Tensor, scale: Any = 1.0, bias: float = 0.0, bias_after_scale: bool = True, act: str | None = None
+    x: Tensor, scale: Operand = 1.0, bias: float = 0.0, bias_after_scale: bool = True, act: str | None = None
 ) -> Tensor:
     """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`. `act` is None, "relu", "sigmoid" or "tanh"."""
     if act is not None and act not in _ACTIVATIONS:
@@ -153,7 +153,7 @@ def lerp(x: Tensor, y: Tensor, weight: Operand) -> Tensor:
 
 
 @public(method=True, in_place=True)
-def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`x` limited to [min, max]; NaN stays. The gradient passes wherever `x` is kept, the bounds included."""
     if isinstance(min, int | float) and isinstance(max, int | float) and min > max:
         raise located(ArgumentError, f"min is {min} and max is {max}; min must not be greater")

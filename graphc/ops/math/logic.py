@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
@@ -85,7 +84,7 @@ def _equal_all(x: Tensor, y: Tensor) -> Tensor:
 
 
 @public(method=True)
-def isclose(x: Tensor, y: Tensor, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
+def isclose(x: Tensor, y: Tensor, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself."""
     tolerances = as_scalar(rtol, DType.float64, "rtol"), as_scalar(atol, DType.float64, "atol")
     return _isclose(*promote(x, y), *tolerances, equal_nan=bool(equal_nan))
@@ -100,7 +99,7 @@ def _isclose(x: Tensor, y: Tensor, rtol: Tensor, atol: Tensor, *, equal_nan: boo
 
 
 @public(method=True)
-def allclose(x: Tensor, y: Tensor, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
+def allclose(x: Tensor, y: Tensor, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether `isclose` holds for every element of two tensors of one shape, as a 0-d tensor."""
     if x.count != y.count and -1 not in x.shape + y.shape:
         raise located(ShapeError, f"x is {x.type} and y is {y.type}; they must have one shape")
@@ -184,7 +183,7 @@ def bitwise_not(x: Tensor, out: Tensor | None = None) -> Tensor:
 
 
 @public(method=True)
-def where(condition: Tensor, x: Operand | None = None, y: Operand | None = None) -> Any:
+def where(condition: Tensor, x: Operand | None = None, y: Operand | None = None) -> Tensor | tuple[Tensor, ...]:
     """`x` where `condition` holds, else `y`. Without them: the indices at which it holds, one tensor for each axis."""
     if x is None and y is None:
         return nonzero(condition, as_tuple=True)

@@ -39,6 +39,10 @@ def _restore(cls: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
     return tensor
 
 
+def _set_data(self: Tensor, value: Any) -> None:
+    self.set_value(value)  # Looked up on each call, since a Parameter has its own.
+
+
 @tensor_members
 class _Data(Tensor):
     def _value_of(self, *data: Any) -> EagerValue | Value:
@@ -146,7 +150,13 @@ class _Assignment(Tensor):
         self.stop_gradient = not requires_grad
         return self
 
-    requires_grad = property(lambda self: not self.stop_gradient, lambda self, on: self.requires_grad_(on))
+    @property
+    def requires_grad(self) -> bool:
+        return not self.stop_gradient
+
+    @requires_grad.setter
+    def requires_grad(self, on: bool) -> None:
+        self.requires_grad_(on)
 
     def detach(self) -> Tensor:
         """The same elements without their history. In eager mode, writing to the result changes a leaf tensor too."""
@@ -159,7 +169,7 @@ class _Assignment(Tensor):
         rebind(self, core.detach(self)).stop_gradient = True
         return self
 
-    data = property(detach, lambda self, value: self.set_value(value))
+    data = property(detach, _set_data)
 
 
 @tensor_members

@@ -15,7 +15,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import inexact, maximum, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import IntLike, IntsLike, Tensor
 
 # fmt: off
 __all__ = [
@@ -36,7 +36,7 @@ def _count(x: Tensor, axes: Axes) -> Size:
 
 
 @public(method=True)
-def sum(x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False) -> Tensor:
+def sum(x: Tensor, axis: IntsLike | None = None, dtype: DTypeLike | None = None, keepdim: bool = False) -> Tensor:
     """The sum, after conversion to `dtype`. By default bool and int32 are summed as int64."""
     if isinstance(dtype, bool):  # `sum(x, axis, keepdim)`, in the order of the other reductions.
         dtype, keepdim = None, dtype
@@ -46,7 +46,11 @@ def sum(x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bo
 
 @public(method=True)
 def prod(
-    x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike | None = None, out: Tensor | None = None
+    x: Tensor,
+    axis: IntsLike | None = None,
+    keepdim: bool = False,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The product, after conversion to `dtype`."""
     x = core.cast(x, dtype_or(dtype, x.dtype))
@@ -54,7 +58,7 @@ def prod(
 
 
 @public(method=True)
-def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: DTypeLike | None = None) -> Tensor:
+def mean(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False, *, dtype: DTypeLike | None = None) -> Tensor:
     """The arithmetic mean, after conversion to `dtype`. That of integers is truncated."""
     return _mean(core.cast(x, dtype_or(dtype, x.dtype)), axes=_axes(axis, x), keepdim=bool(keepdim))
 
@@ -85,43 +89,43 @@ def _extreme(x: Tensor, mode: str, axis: Any, keepdim: bool) -> Tensor:
 
 
 @public(method=True, usual_aliases=False)
-def max(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+def max(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False) -> Tensor:
     """The largest element, or NaN if there is one. Elements that tie share the gradient evenly."""
     return _extreme(x, "max", axis, keepdim)
 
 
 @public(method=True, usual_aliases=False)
-def min(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+def min(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False) -> Tensor:
     """The smallest element, or NaN if there is one. Elements that tie share the gradient evenly."""
     return _extreme(x, "min", axis, keepdim)
 
 
 @public(method=True)
-def amax(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+def amax(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False) -> Tensor:
     """The same as `max`."""
     return max(x, axis, keepdim)
 
 
 @public(method=True)
-def amin(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+def amin(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False) -> Tensor:
     """The same as `min`."""
     return min(x, axis, keepdim)
 
 
 @public(method=True)
-def all(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+def all(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False) -> Tensor:
     """Whether every element is true or non-zero."""
     return core.reduce(core.cast(x, DType.bool), "min", _axes(axis, x), keepdim)
 
 
 @public(method=True)
-def any(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+def any(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False) -> Tensor:
     """Whether some element is true or non-zero."""
     return core.reduce(core.cast(x, DType.bool), "max", _axes(axis, x), keepdim)
 
 
 @public(method=True)
-def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+def count_nonzero(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False) -> Tensor:
     """How many elements are not zero."""
     return sum(core.cast(x, DType.bool), axis, keepdim=keepdim)
 
@@ -136,7 +140,12 @@ def _variance(x: Tensor, axes: Axes, keepdim: bool, correction: float) -> Tensor
 
 @public(method=True)
 def var(
-    x: Tensor, axis: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float = 1
+    x: Tensor,
+    axis: IntsLike | None = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float = 1,
 ) -> Tensor:
     """The variance: squared deviations over `n - correction`. `unbiased=False` means a correction of 0."""
     if unbiased is not None and correction != 1:
@@ -151,7 +160,7 @@ def _var(x: Tensor, *, axes: Axes, keepdim: bool, correction: float) -> Tensor:
 
 
 @public(method=True)
-def std(x: Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
+def std(x: Tensor, axis: IntsLike | None = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
     """The standard deviation, which divides by `n - 1` if `unbiased`. Where it is 0, so is its gradient."""
     return _std(inexact(x), axes=_axes(axis, x), keepdim=bool(keepdim), correction=float(bool(unbiased)))
 
@@ -170,7 +179,7 @@ def _std(x: Tensor, *, axes: Axes, keepdim: bool, correction: float) -> Tensor:
 
 
 @public(method=True)
-def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+def logsumexp(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
     return _logsumexp(inexact(x), axes=_axes(axis, x), keepdim=bool(keepdim))
 
@@ -194,12 +203,12 @@ def _running(x: Tensor, mode: str, axis: Any) -> Tensor:
 
 
 @public(method=True, in_place=True)
-def cumsum(x: Tensor, axis: Any = None, dtype: DTypeLike | None = None) -> Tensor:
+def cumsum(x: Tensor, axis: IntLike | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """The running sum along `axis`, or of the flattened tensor. By default integers are summed as int64."""
     return _running(core.cast(x, dtype_or(dtype, x.dtype if x.dtype.is_inexact else DType.int64)), "add", axis)
 
 
 @public(method=True, in_place=True)
-def cumprod(x: Tensor, dim: Any = None, *, dtype: DTypeLike | None = None) -> Tensor:
+def cumprod(x: Tensor, dim: IntLike | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
     """The running product along `dim`, or of the flattened tensor."""
     return _running(core.cast(x, dtype_or(dtype, x.dtype)), "mul", dim)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType, DTypeLike
@@ -20,7 +19,7 @@ from graphc.tracing.composite import composite
 from graphc.tracing.places import require_cpu
 from graphc.tracing.random_bits import generator, next_key, random_bits, random_unit, restart
 from graphc.tracing.symbolic import as_shape, as_size
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import IntsLike, Operand, Tensor
 
 # fmt: off
 __all__ = [
@@ -54,7 +53,9 @@ def _inexact_dtype(dtype: DTypeLike | None) -> DType:
 
 
 @factory(size="shape")
-def uniform(shape: Any, dtype: DTypeLike | None = None, min: Any = 0.0, max: Any = 1.0, seed: int = 0) -> Tensor:
+def uniform(
+    shape: IntsLike, dtype: DTypeLike | None = None, min: Operand = 0.0, max: Operand = 1.0, seed: int = 0
+) -> Tensor:
     """Uniform numbers in [min, max). A `seed` other than 0 gives the same numbers on every call."""
     chosen = _inexact_dtype(dtype)
     low, high = (as_scalar(bound, formula_dtype(chosen).real, "a bound") for bound in (min, max))
@@ -73,7 +74,7 @@ def _uniform(key: Tensor, low: Tensor, high: Tensor, *, shape: Shape, dtype: DTy
 
 
 @factory(loose_sizes=True, size="shape")
-def rand(shape: Any, dtype: DTypeLike | None = None) -> Tensor:
+def rand(shape: IntsLike, dtype: DTypeLike | None = None) -> Tensor:
     """Uniform numbers in [0, 1)."""
     return uniform(shape, dtype)
 
@@ -85,7 +86,7 @@ def rand_like(input: Tensor, *, dtype: DTypeLike | None = None) -> Tensor:
 
 
 @factory(size="shape")
-def standard_normal(shape: Any, dtype: DTypeLike | None = None) -> Tensor:
+def standard_normal(shape: IntsLike, dtype: DTypeLike | None = None) -> Tensor:
     """Normal numbers of mean 0 and variance 1."""
     return _standard_normal(next_key(), shape=tuple(as_shape(shape)), dtype=_inexact_dtype(dtype))
 
@@ -101,7 +102,7 @@ def _standard_normal(key: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
 
 
 @factory(loose_sizes=True, size="shape")
-def randn(shape: Any, dtype: DTypeLike | None = None) -> Tensor:
+def randn(shape: IntsLike, dtype: DTypeLike | None = None) -> Tensor:
     """The same as `standard_normal`."""
     return standard_normal(shape, dtype)
 
@@ -113,22 +114,22 @@ def randn_like(x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
 
 
 @public(aliases={"size": "shape"})
-def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None) -> Tensor:
+def normal(mean: Operand = 0.0, std: Operand = 1.0, shape: IntsLike | None = None) -> Tensor:
     """Normal numbers. If `mean` or `std` is a tensor, it gives the shape and each element's parameter."""
     tensors = [parameter for parameter in (mean, std) if isinstance(parameter, Tensor)]
     if tensors:
         like = inexact(tensors[0])
         if isinstance(std, Tensor):
             std = core.cast(core.reshape(std, like.sizes) if std.count == like.count else std, like.dtype.real)
-        return mean + std * standard_normal(like.sizes, like.dtype)  # type: ignore[no-any-return]
+        return mean + std * standard_normal(like.sizes, like.dtype)  # type: ignore[return-value]
     if shape is None:
         raise located(DTypeError, "needs a shape when mean and std are both numbers")
     dtype = dtype_or(None).complex if isinstance(mean, complex) else dtype_or(None)
-    return standard_normal(shape, dtype) * std + mean  # type: ignore[no-any-return]
+    return standard_normal(shape, dtype) * std + mean
 
 
 @public(aliases={"size": "shape"})
-def randint(low: int = 0, high: int | None = None, shape: Any = (1,), dtype: DTypeLike | None = None) -> Tensor:
+def randint(low: int = 0, high: int | None = None, shape: IntsLike = (1,), dtype: DTypeLike | None = None) -> Tensor:
     """Uniform integers in [low, high), or in [0, low) if `high` is left out."""
     low, high = (0, low) if high is None else (low, high)
     first, end = as_scalar(low, DType.int64, "low"), as_scalar(high, DType.int64, "high")
