@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import overload
+
 from graphc.tracing.places import CPUPlace, require_cpu
 from graphc.tracing.tensor import Tensor
 
@@ -14,6 +16,10 @@ def set_device(device: str | CPUPlace) -> CPUPlace:
     return CPUPlace()
 
 
+@overload
+def get_device(input: None = None) -> str: ...
+@overload
+def get_device(input: Tensor) -> int: ...
 def get_device(input: Tensor | None = None) -> str | int:
     """The name of the device that ops run on; or, for a tensor, the number of its device, which for the CPU is -1."""
     return "cpu" if input is None else -1

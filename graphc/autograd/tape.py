@@ -11,7 +11,7 @@ from graphc.passes.program.autodiff import append_gradients
 from graphc.tracing import core
 from graphc.tracing.bind import current_frame, eagerly
 from graphc.tracing.mode import using
-from graphc.tracing.tensor import Tensor, attach
+from graphc.tracing.tensor import RarelyNone, Tensor, attach
 from graphc.transforms.backprop import backpropagate
 
 
@@ -83,7 +83,7 @@ def grad(
     no_grad_vars: Tensor | Collection[Tensor] | None = None,
     *,
     dump_backward_graph_path: str | None = None,
-) -> list[Tensor | None]:
+) -> list[Tensor | RarelyNone]:
     """The gradient of the `outputs`' sum, weighted by `grad_outputs`, for each input. No `.grad` changes.
 
     With `create_graph` the results can be differentiated in turn; in a Program they always can. An input that the

@@ -12,7 +12,7 @@ from graphc.passes.program.autodiff import append_gradients
 from graphc.tracing.bind import apply, current_frame
 from graphc.tracing.mode import using
 from graphc.tracing.recorder import Frame
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import RarelyNone, Tensor
 
 
 def _listed(items: Any) -> list[Any]:
@@ -60,7 +60,7 @@ def gradients(
     inputs: Tensor | Sequence[Tensor],
     target_gradients: Tensor | Sequence[Tensor | None] | None = None,
     no_grad_set: Collection[Tensor | str] | None = None,
-) -> list[Tensor | None]:
+) -> list[Tensor | RarelyNone]:
     """Append the gradient of the targets' sum for each input, or None for an input that they do not depend on.
 
     A target that is not a scalar is weighted by its `target_gradients` entry, by default ones.

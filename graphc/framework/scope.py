@@ -12,12 +12,13 @@ import numpy as np
 from graphc.graph.dtypes import Array
 from graphc.runtime.execution.store import VariableStore
 from graphc.tracing.places import require_cpu
+from graphc.tracing.tensor import RarelyNone
 
 
 class Scope(VariableStore):
     """Parameters, optimizer state and the random number generator's position, by name."""
 
-    def find_var(self, name: str) -> ScopeVariable | None:
+    def find_var(self, name: str) -> ScopeVariable | RarelyNone:
         """The variable with this name, or None."""
         return ScopeVariable(self, name) if name in self.arrays else None
 

@@ -26,5 +26,14 @@ __all__ = [
     "layer",
     "loss",
 ]
-for _group in (activation, common, container, conv, loss, norm, pooling, rnn, rnn_cells, transformer):
-    __all__ += _group.__all__
+# Type checkers follow `__all__` only in this spelling.
+__all__ += activation.__all__
+__all__ += common.__all__
+__all__ += container.__all__
+__all__ += conv.__all__
+__all__ += loss.__all__
+__all__ += norm.__all__
+__all__ += pooling.__all__
+__all__ += rnn.__all__
+__all__ += rnn_cells.__all__
+__all__ += transformer.__all__

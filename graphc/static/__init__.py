@@ -29,4 +29,7 @@ __all__ = [
     "program_guard",
     "scope_guard",
 ]
-__all__ += helpers.__all__ + input_spec.__all__ + io.__all__
+# Type checkers follow `__all__` only in this spelling.
+__all__ += helpers.__all__
+__all__ += input_spec.__all__
+__all__ += io.__all__

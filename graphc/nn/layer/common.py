@@ -119,7 +119,7 @@ class Dropout(FunctionLayer):
     ) -> None:
         super().__init__(F.dropout, p=p, axis=axis, mode=mode, inplace=inplace, name=name)
 
-    def forward(self, input: Tensor) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
         return self._apply(input, training=self.training)
 
 
@@ -130,7 +130,7 @@ class Flatten(Layer):
         super().__init__()
         self.start_axis, self.stop_axis = start_axis, stop_axis
 
-    def forward(self, input: Tensor) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
         return input.flatten(self.start_axis, self.stop_axis)
 
 

@@ -27,13 +27,14 @@ class FunctionLayer(Layer):
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._setting_names}
 
-    def _apply(self, *inputs: Any, **more: Any) -> Any:
-        return self._function(*inputs, **self._settings(), **more)
+    def _apply(self, *inputs: Any, **more: Any) -> Tensor:
+        result: Tensor = self._function(*inputs, **self._settings(), **more)
+        return result
 
-    def _forward_one(self, x: Any) -> Any:
+    def _forward_one(self, x: Any) -> Tensor:
         return self._apply(x)
 
-    forward: Callable[..., Any] = _forward_one
+    forward: Callable[..., Tensor] = _forward_one
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self._settings().items() if value is not None)

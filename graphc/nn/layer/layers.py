@@ -7,7 +7,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeVar, overload
 
 from graphc.framework.initializers import Initializer
 from graphc.framework.parameter import Attr, new_parameter
@@ -20,6 +20,8 @@ from graphc.tracing.places import require_cpu
 from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
 
+Output_co = TypeVar("Output_co", covariant=True)
+
 _HOOK_KEYS = itertools.count()
 
 # Tells to_static which Layers a function calls.
@@ -30,6 +32,13 @@ class _Hook(NamedTuple):
     function: Callable[..., Any]
     with_kwargs: bool
     always_call: bool = False
+
+
+class _Forwarding(Protocol[Output_co]):
+    """Tells a type checker that calling a Layer returns what its `forward` does."""
+
+    @property
+    def forward(self) -> Callable[..., Output_co]: ...
 
 
 class HookHandle:
@@ -83,6 +92,10 @@ class Layer(LayerTree):
 
     forward: Callable[..., Any] = _forward_missing  # Typed as an attribute, since each subclass has its own signature.
 
+    @overload
+    def __call__(self: _Forwarding[Output_co], *inputs: Any, **kwargs: Any) -> Output_co: ...
+    @overload
+    def __call__(self, *inputs: Any, **kwargs: Any) -> Any: ...
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
         if observe := call_observer.get():
             observe(self)

@@ -30,7 +30,7 @@ class _Loss(FunctionLayer):
             raise located(ArgumentError, f"reduction must be one of {self._REDUCTIONS}, not {settings['reduction']!r}")
         super().__init__(function, **settings)
 
-    def forward(self, input: Tensor, label: Tensor) -> Any:
+    def forward(self, input: Tensor, label: Tensor) -> Tensor:
         return self._apply(input, label)
 
 
@@ -123,5 +123,5 @@ class BCEWithLogitsLoss(_Loss):
             F.binary_cross_entropy_with_logits, weight=weight, reduction=reduction, pos_weight=pos_weight, name=name
         )
 
-    def forward(self, logit: Tensor, label: Tensor) -> Any:
+    def forward(self, logit: Tensor, label: Tensor) -> Tensor:
         return self._apply(logit, label)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from graphc.nn import functional as F
@@ -15,6 +15,8 @@ Sizes: TypeAlias = "int | Sequence[int]"
 
 class MaxPool1D(FunctionLayer):
     """The largest element of each window along the last axis of [N, C, L]."""
+
+    forward: Callable[..., Any]  # A pair with `return_mask`.
 
     def __init__(
         self,
@@ -31,6 +33,8 @@ class MaxPool1D(FunctionLayer):
 
 class MaxPool2D(FunctionLayer):
     """The largest element of each window, and with `return_mask` its position."""
+
+    forward: Callable[..., Any]  # A pair with `return_mask`.
 
     def __init__(
         self,
