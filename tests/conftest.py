@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import tempfile
 from types import SimpleNamespace
@@ -7,6 +8,7 @@ import pytest
 
 import graphc
 from graphc import nn, static
+from graphc.runtime import compiler
 
 # One cache for the whole run, which starts empty and is never the user's own.
 _cache = tempfile.TemporaryDirectory(prefix="graphc-tests-")
@@ -22,6 +24,17 @@ def fresh_defaults():
     with static.program_guard(static.Program(), static.Program()), static.scope_guard(static.Scope()):
         yield
     graphc.disable_static()
+
+
+@pytest.fixture(autouse=True)
+def verified_passes(monkeypatch):
+    """Whatever a test compiles is verified after each pass. GRAPHC_VERIFY would do that, but bypass the cache."""
+    lower = compiler.lower_source
+
+    def verified(source, options, *rest):
+        return lower(source, dataclasses.replace(options, verifies=True), *rest)
+
+    monkeypatch.setattr(compiler, "lower_source", verified)
 
 
 @pytest.fixture

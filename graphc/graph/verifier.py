@@ -37,6 +37,9 @@ class _Composite(Protocol):
 def verify(program: Graph) -> None:
     """Raise a `VerificationError` unless values and sizes are defined before use and every op has its rule's types."""
     verifier = _Verifier()
+    feeds = (value for op in program.block.ops if op.kind is prim.data for value in op.results)
+    # All are known on entry, and unifying sizes may give a feed a formula in those of a later one.
+    verifier.symbols = dict.fromkeys(filter(None, (as_symbol(size) for feed in feeds for size in feed.type.shape)))
     visible = verifier.block(program.block, 0)
     for name, value in program.updates.items():
         if not _is_available(value, visible):
@@ -188,6 +191,8 @@ class _Verifier:
         sizes = [size for result in op.results for size in result.type.shape]
         for size in op.attrs.get("defines", ()):
             symbol = as_symbol(size)
+            if symbol in self.symbols and self.symbols[symbol] is None:
+                raise _Invalid(f"the size {symbol} is computed by the Program, so a feed cannot have it")
             if symbol is None or symbol in self.symbols:
                 raise _Invalid(f"expected a new size symbol to define, but found {size}")
             if sizes.count(size) > 1:

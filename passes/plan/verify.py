@@ -56,7 +56,7 @@ def verify_plan(plan: Plan, before: Dependencies | None = None) -> Dependencies:
     _verify_locals(plan)
     writers: defaultdict[tuple[Hashable, Buffer], set[Hashable]] = defaultdict(set)
     for read in reads_of(plan):
-        if not read.writers and read.buffer.count != 0:
+        if not read.writers and not _may_start_empty(plan, read.buffer):
             raise _error(plan, read.step, "{} is read before it is written", read.buffer)
         keys = [(name, read.buffer) for name in read.names]
         expected = set().union(*(before.writers.get(key, ()) for key in keys)) if before else set()
@@ -68,6 +68,11 @@ def verify_plan(plan: Plan, before: Dependencies | None = None) -> Dependencies:
     if before and effects != before.effects:
         raise PlanError("steps with effects were dropped or changed places")
     return Dependencies(writers, effects)
+
+
+def _may_start_empty(plan: Plan, buffer: Buffer) -> bool:
+    """Nothing is stored for an empty tensor, such as the first value of a carry that grows."""
+    return buffer.count == 0 or not symbols_of(buffer.count) <= {*plan.fed, THREADS}
 
 
 def _verify_steps(plan: Plan, steps: Sequence[Step], known: set[Symbol], *, in_loop: bool) -> None:

@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 from graph.samples import SAMPLES, built
 
-from graphc import ir
+from graphc import ir, static
 
 BRANCHES = """
 %y: f32[{0}], %z: f32[{1}] = cond(true:bool, %x, defines=[m])
@@ -19,7 +20,8 @@ BRANCHES = """
     [
         ("%y: i64[m] = iota(length=m)", "the size m is not defined"),
         ("%y: f32[2*m] = data()", "the size m is not defined"),
-        ("read_size(1:i64, defines=[n0])", "expected a new size symbol"),
+        ("read_size(1:i64, defines=[n0])", "a feed cannot have it"),
+        ("read_size(1:i64, defines=[m])\n" * 2, "expected a new size symbol"),
         ("read_size(1:i64, defines=[3])", "expected a new size symbol"),
         ("read_size(1:i64, defines=[m])\n%y: f32[m] = data()", "a feed cannot have it"),
         (BRANCHES.format("m", "m"), "one axis of one result"),
@@ -62,3 +64,9 @@ def test_ops_out_of_order_are_refused(sample):
     main.block.ops.append(main.block.ops.pop(0))
     with pytest.raises(ir.VerificationError, match=r"not defined[\s\S]*samples\.py"):
         ir.verify(main)
+
+
+def test_a_feed_may_have_a_formula_in_the_sizes_of_a_later_one():
+    program = ir.parse("program:\n%x: f32[2*m] = data()\n%y: f32[m] = data()\n%z: f32[2*m] = neg(%x)")
+    feed = {"x": np.ones(4, "float32"), "y": np.ones(2, "float32")}
+    assert static.Executor().run(program, feed, ["z"])[0].tolist() == [-1] * 4

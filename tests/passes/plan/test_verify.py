@@ -199,3 +199,23 @@ def test_the_pass_that_breaks_a_plan_is_named():
 def test_verifying_changes_no_plan():
     plan = plan_after("lower", LOOP)
     assert set(vars(plan)) == {field.name for field in dataclasses.fields(plan)}
+
+
+def test_a_carry_may_start_empty():
+    plan = plan_after(
+        NAMES[-1],
+        """
+        %x: f32[2] = data()
+        %none: f32[0] = slice(%x, starts=[0], steps=[1])
+        %i: i64[], %y: f32[m] = while(0:i64, %none, %x, defines=[m])
+          block(%0: i64[], %1: f32[m], %2: f32[2]):
+            %3: bool[] = lt(%0, 5:i64)
+            return %3
+          block(%4: i64[], %5: f32[m], %6: f32[2]):
+            %7: i64[] = add(%4, 1:i64)
+            %8: f32[m+2] = concat(%5, %6, axis=0)
+            return %7, %8
+        return %y
+        """,
+    )
+    assert set() in verify_plan(plan).writers.values()
