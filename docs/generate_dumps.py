@@ -8,9 +8,9 @@ import graphc
 from graphc.debug import Compilation
 from graphc.passes.cpu.target import cpu_target
 from graphc.passes.cpu.tuning import Caches
-from graphc.runtime.compiler import Options
 from graphc.runtime.cpu.backend import CpuBackend
 from graphc.runtime.execution.runner import Runner
+from graphc.runtime.options import Options
 
 PAGE = Path(__file__).with_name("architecture.md")
 # The same on every machine that makes the page.

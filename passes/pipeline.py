@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from graphc.passes.plan.verify import Dependencies
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Context:
     """What one compilation knows beside its Program."""
 

@@ -9,7 +9,7 @@ from graphc.graph.dtypes import DType
 from graphc.passes.tuning import Tuning
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)  # A back end's subclass has those.
 class Target:
     """All of it is in the key of cached code."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)  # A back end's subclass has those.
 class Tuning:
     """Costs and work count instructions for one lane. A back end adds its own fields, and sets the required ones."""
 

@@ -53,7 +53,8 @@ def files() -> list[os.DirEntry[str]]:
 def _own_code() -> str:
     """Changes whenever graphc's source does."""
     sources = []
-    for folder, _, names in os.walk(Path(__file__).parents[1], followlinks=True):
+    for folder, subfolders, names in os.walk(Path(__file__).parents[1], followlinks=True):
+        subfolders[:] = set(subfolders) - {"__pycache__"}
         for name in names:
             if name.endswith(".py"):
                 status = os.stat(os.path.join(folder, name))

@@ -41,20 +41,20 @@ def host_processor() -> tuple[str, str, str]:
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
-def _new_machine(triple: str, processor: str, features: str) -> Any:
+def _new_machine(triple: str, processor: str, features: str, level: int = 2) -> Any:
     llvm = _llvm()
     if triple != llvm.get_process_triple():
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     family = llvm.Target.from_triple(triple)
-    return family.create_target_machine(cpu=processor, features=features, opt=2, reloc="pic", codemodel="small")
+    return family.create_target_machine(cpu=processor, features=features, opt=level, reloc="pic", codemodel="small")
 
 
 _shared_machine = functools.cache(_new_machine)
 
 
-def _machine(target: Target) -> Any:
-    return _shared_machine(target.triple, target.processor, target.features)
+def _machine(target: Target, level: int = 2) -> Any:
+    return _shared_machine(target.triple, target.processor, target.features, level)
 
 
 @contextmanager
@@ -71,9 +71,10 @@ def _optimised(text: str, target: Target) -> Iterator[Any]:
         yield module
 
 
-def object_code(text: str, target: Target) -> bytes:
+def object_code(text: str, target: Target, level: int = 2) -> bytes:
+    """At `level` 0, LLVM selects instructions several times as fast, and keeps values on the stack."""
     with _optimised(text, target) as module:
-        return bytes(_machine(target).emit_object(module))
+        return bytes(_machine(target, level).emit_object(module))
 
 
 def assembly(text: str, target: Target) -> str:

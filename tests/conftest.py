@@ -8,7 +8,7 @@ import pytest
 
 import graphc
 from graphc import nn, static
-from graphc.runtime import compiler
+from graphc.runtime import stages
 
 # One cache for the whole run, which starts empty and is never the user's own.
 _cache = tempfile.TemporaryDirectory(prefix="graphc-tests-")
@@ -29,12 +29,12 @@ def fresh_defaults():
 @pytest.fixture(autouse=True)
 def verified_passes(monkeypatch):
     """Whatever a test compiles is verified after each pass. GRAPHC_VERIFY would do that, but bypass the cache."""
-    lower = compiler.lower_source
+    lower = stages.lower_source
 
     def verified(source, options, *rest):
         return lower(source, dataclasses.replace(options, verifies=True), *rest)
 
-    monkeypatch.setattr(compiler, "lower_source", verified)
+    monkeypatch.setattr(stages, "lower_source", verified)
 
 
 @pytest.fixture

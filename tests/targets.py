@@ -3,8 +3,9 @@
 from graphc.passes.cpu.target import cpu_target
 from graphc.passes.cpu.tuning import Caches
 from graphc.passes.program.extract import extract
-from graphc.runtime.compiler import Options, lower_source
 from graphc.runtime.cpu.backend import CpuBackend
+from graphc.runtime.options import Options
+from graphc.runtime.stages import lower_source
 
 X86, AVX512_FEATURES = "x86_64-unknown-linux-gnu", "+avx2,+fma,+avx512f,+avx512vl,+avx512bw,+avx512dq"
 AVX2 = cpu_target(X86, "x86-64-v3", "+avx2,+fma", Caches())

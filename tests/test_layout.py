@@ -53,7 +53,7 @@ from graphc.graph.dtypes import DType
 from graphc.graph.graph import Graph
 from graphc.graph.types import TensorType
 from graphc.passes.program.autodiff import append_gradients
-from graphc.runtime.compiler import Options
+from graphc.runtime.options import Options
 from graphc.runtime.execution.runner import Runner
 from graphc.runtime.execution.store import VariableStore
 from graphc.tracing.bind import apply, recording

@@ -22,7 +22,7 @@ from graphc.graph.dtypes import Array
 from graphc.graph.errors import CompilerError, GraphcError, user_location
 from graphc.passes.pipeline import Context, run_passes
 from graphc.runtime import cache
-from graphc.runtime.compiler import Options
+from graphc.runtime.options import Options
 
 _REPORTS: dict[str, Callable[[Any], object]] = {
     "llvm": lambda compilation: compilation.llvm,

@@ -26,12 +26,12 @@ from graphc.passes.plan.steps import ExternCall, Kernel, Plan
 from graphc.passes.plan.text import PlanPrinter, plan_text
 from graphc.passes.target import Target
 from graphc.runtime import jit
-from graphc.runtime.compiler import Lowered, lower_source
 from graphc.runtime.execution.executable import Executable
 from graphc.runtime.execution.feeds import feed_sizes
 from graphc.runtime.execution.runner import Runner
 from graphc.runtime.execution.store import VariableStore
 from graphc.runtime.loops.text import module_text
+from graphc.runtime.stages import Lowered, lower_source
 
 
 class Compilation:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from graphc.debug.kernel_graph import KernelGraph
 from graphc.debug.picture import program_graph, to_svg
 from graphc.passes.program.extract import Source
-from graphc.runtime.compiler import Lowered
 from graphc.runtime.loops.text import function_text
+from graphc.runtime.stages import Lowered
 
 if TYPE_CHECKING:
     from graphc.debug.compilation import Compilation

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from graphc.graph.sizes import Size
 
 
-@dataclass(frozen=True)
-class AccuracyLimits:
+class AccuracyLimits(NamedTuple):
     longest_sum: int = 1024  # Additions one after the other in a reduction.
     longest_chain: int = 1 << 17  # In a scatter-add. So many equal terms can be 0.2% off.
     deepest_product: int = 1 << 20  # A matrix product adds up blocks of a few hundred terms, so it lasts longer.

@@ -9,7 +9,6 @@ from typing import Any, Protocol, Self
 from graphc.graph import edit
 from graphc.graph.nodes import Block, Value
 from graphc.graph.sizes import Expr, symbol
-from graphc.graph.text import printer
 from graphc.graph.types import TensorType
 
 _VERSIONS = itertools.count()
@@ -116,7 +115,11 @@ class Graph:
 
     def to_text(self) -> str:
         """The Program as versioned IR text that leaves nothing out. `graphc.ir.parse` reads it back."""
-        return printer.lossless_text(self)
+        from graphc.graph.text.printer import lossless_text  # Eager code never needs the printer.
+
+        return lossless_text(self)
 
     def __str__(self) -> str:
-        return printer.print_graph(self)
+        from graphc.graph.text.printer import print_graph
+
+        return print_graph(self)

@@ -127,8 +127,8 @@ def flattened(items: Any) -> list[Any]:
 
 
 def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False) -> Runner:
-    from graphc.runtime.compiler import Options  # The compiler is loaded on first use.
     from graphc.runtime.execution.runner import Runner
+    from graphc.runtime.options import Options  # The compiler is loaded on first use.
 
     program = defaults.main if program is None else program
     if not isinstance(program, Program):

@@ -4,12 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from graphc.files import pairs
-from graphc.files.disk import PathLike
-from graphc.files.objects import check_options, check_protocol
-from graphc.files.trees import Stored
 from graphc.framework.defaults import defaults
 from graphc.framework.program import Program, require_program
 from graphc.framework.program_state import is_extra, kept_variables, listed_names, read_state, write_state
@@ -21,6 +17,9 @@ from graphc.tracing import world
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
 
+if TYPE_CHECKING:  # The file formats are loaded on first use.
+    from graphc.files.disk import PathLike
+
 __all__ = ["load", "load_inference_model", "load_program_state", "save", "save_inference_model", "set_program_state"]
 
 
@@ -31,8 +30,10 @@ def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: A
     to `model_path.pdopt`. The two replace an earlier checkpoint as one. In a distributed job only rank 0 writes, and
     no rank waits for another.
     """
-    check_protocol(protocol, configs)
-    check_options(configs)
+    from graphc.files import objects, pairs
+
+    objects.check_protocol(protocol, configs)
+    objects.check_options(configs)
     variables = kept_variables(require_program(program))
     state = read_state(variables, global_scope())
     extras = {name: state.pop(name) for name, variable in variables.items() if is_extra(variable)}
@@ -48,6 +49,8 @@ def load(
 
     No startup run and no `executor` is needed. After an error, the Scope is as it was.
     """
+    from graphc.files import pairs
+
     variables = kept_variables(require_program(program)) if var_list is None else _by_name(var_list)
     state = pairs.read_checkpoint(model_path)
     _require_names([name for name in variables if name != RNG_STATE], state, model_path)
@@ -56,6 +59,8 @@ def load(
 
 def load_program_state(model_path: PathLike, var_list: Sequence[Tensor] | None = None) -> dict[str, Array]:
     """The arrays in a checkpoint by name: all of them, or those of the variables in `var_list`."""
+    from graphc.files import pairs
+
     state = pairs.read_checkpoint(model_path)
     names = list(state if var_list is None else _by_name(var_list))
     _require_names(names, state, model_path)
@@ -81,8 +86,10 @@ def save_inference_model(
     The graph goes to `path_prefix.pdmodel` and the weights to `path_prefix.pdiparams`; the two replace an earlier
     export as one. `program` is by default the one that the first fetch belongs to. `executor` is not needed.
     """
+    from graphc.files import objects, pairs, trees
+
     kwargs.pop("clip_extra", None)  # The text has no extra attributes to leave out.
-    check_options(kwargs, legacy_format=False, skip_prune_program=False, separate_parameters=False)
+    objects.check_options(kwargs, legacy_format=False, skip_prune_program=False, separate_parameters=False)
     feeds, fetches = _tensors(feed_vars, "feed_vars"), _tensors(fetch_vars, "fetch_vars")
     if not fetches:
         raise located(ArgumentError, "fetch_vars is empty")
@@ -94,7 +101,7 @@ def save_inference_model(
     if added:
         warn_at_user(f"the fetches also need {listed_names(added)}, which is not in feed_vars; the model takes it too")
     variables = {name: variable for name, variable in kept_variables(served).items() if name != RNG_STATE}
-    weights = {name: Stored(array, name) for name, array in read_state(variables, global_scope()).items()}
+    weights = {name: trees.Stored(array, name) for name, array in read_state(variables, global_scope()).items()}
     outputs = list(range(len(fetches))) if len(fetches) > 1 else 0
     pairs.write_model(path_prefix, pairs.Model(served, names, weights, outputs))
 
@@ -104,7 +111,9 @@ def load_inference_model(path_prefix: PathLike, executor: object, **kwargs: Any)
 
     Models whose parameters have the same names need a `scope_guard` each. `executor` is not needed.
     """
-    check_options(kwargs, model_filename=None, params_filename=None)
+    from graphc.files import objects, pairs
+
+    objects.check_options(kwargs, model_filename=None, params_filename=None)
     model = pairs.read_model(path_prefix)
     global_scope().write({str(weight.name): weight.array for weight in model.weights.values()})
     return [model.program, model.feeds, [Tensor(value) for value in model.program.block.results]]

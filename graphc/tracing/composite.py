@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from graphc.graph.dtypes import DType
@@ -64,7 +63,9 @@ class Composite(OpKind, Generic[P, R]):
 
     def body(self, inputs: Sequence[TensorType], attrs: dict[str, Any]) -> Block:
         """The function traced on these types. Repeated layers share one trace."""
-        return _trace(self, tuple(inputs), _Attributes(repr(attrs), attrs))
+        key = _Attributes(attrs)
+        key.items = attrs
+        return _trace(self, tuple(inputs), key)
 
     def infer(
         self, sizes: Constraints, inputs: Sequence[TensorType], attrs: dict[str, Any], blocks: Sequence[Block]
@@ -75,10 +76,10 @@ class Composite(OpKind, Generic[P, R]):
         return self in VJP or not self.body(inputs, attrs).results[index].stop_gradient
 
 
-@dataclass(frozen=True)
-class _Attributes:
-    text: str  # They are compared as text, since 1 == 1.0 and 0.0 == -0.0.
-    items: dict[str, Any] = field(compare=False)
+class _Attributes(str):
+    """They are compared as text, since 1 == 1.0 and 0.0 == -0.0."""
+
+    items: dict[str, Any]
 
 
 @functools.lru_cache(maxsize=512)

@@ -45,7 +45,7 @@ from graphc.passes.plan.steps import (
 from graphc.passes.target import Target
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False, frozen=True)
 class TiledMatmul(Matmul):
     """K is a number of segments, each a run of steps. The left operand may have any layout that is linear within a run.
 

@@ -9,8 +9,10 @@ from graphc.passes.cpu.tuning import Caches, CpuTuning, tuning_for
 from graphc.passes.target import Target
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class CpuTarget(Target):
+    """With what only the CPU's passes and emitters ask."""
+
     tuning: CpuTuning
     has_masked_loads: bool = False
 

@@ -18,8 +18,10 @@ class Caches(NamedTuple):
     l2: int = 512 << 10
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class CpuTuning(Tuning):
+    """The fields without a default come from `tuning_for`."""
+
     caches: Caches
 
     # Matrix products.

@@ -73,7 +73,7 @@ class Store(NamedTuple):
     combine: Combine | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False, frozen=True)
 class Matmul:
     """The sum over `summed` of `left * right`, for a nest whose axes are (batch, row, column).
 
@@ -94,7 +94,7 @@ def new_lineage() -> frozenset[int]:
     return frozenset([next(SERIALS)])
 
 
-@dataclass(eq=False, frozen=True)
+@dataclass(eq=False, repr=False, frozen=True)
 class Nest:
     """For each point of `axes`, outermost first: evaluate all stores' values, then store them."""
 
@@ -136,7 +136,7 @@ class Nest:
         return [store.buffer for store in self.stores]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Kernel:
     """Nests that share a division into `rows`: a thread takes a few rows through all of them at a time."""
 
@@ -162,7 +162,7 @@ class Factor(NamedTuple):
     origins: frozenset[tuple[str, Location]]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Contraction:
     """`result[batch, rows, columns]` is the sum over `summed` of `left * right`, with `result` dense.
 
@@ -200,7 +200,7 @@ class Strided(NamedTuple):
     strides: Shape
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class ExternCall:
     """A primitive with a kernel of its own."""
 
@@ -223,7 +223,7 @@ class ExternCall:
         return [operand.buffer for operand in self.outputs]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Copy:
     """Fill all of `target` from the start of `source`."""
 
@@ -252,8 +252,10 @@ class _Statement:
         return _loaded(self.scalars())
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Fail(_Statement):
+    """Ends the run with an error, if `failed`."""
+
     failed: Scalar
     culprits: list[Scalar]
     error: CheckError
@@ -264,7 +266,7 @@ class Fail(_Statement):
         return [self.failed, *self.culprits]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class SetSizes(_Statement):
     """Assign to size symbols, all at once."""
 
@@ -274,7 +276,7 @@ class SetSizes(_Statement):
         return list(self.values.values())
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Leave(_Statement):
     """Leave the enclosing Loop unless the condition holds."""
 
@@ -290,8 +292,10 @@ class Form(enum.StrEnum):
     PREPARE = enum.auto()  # Take one body only if a variable has changed since the last run.
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Control:
+    """Steps that run on a condition, repeatedly, or once for many runs."""
+
     form: Form
     bodies: list[list[Step]]
     condition: Scalar | None = None
@@ -319,8 +323,10 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
             yield from walk(body)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Plan:
+    """All that one run does, in order."""
+
     steps: list[Step]
     fetches: list[tuple[Buffer, TensorType]]
     fed: frozenset[Symbol]  # The symbols that are known on entry.

@@ -3,37 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphc.graph.dtypes import Array, DType
-from graphc.passes.cpu.pipeline import PIPELINE
 from graphc.passes.cpu.target import CpuTarget
-from graphc.passes.pipeline import Pass
-from graphc.passes.plan.steps import ExternCall, Kernel
 from graphc.runtime.arrays import aligned_empty
-from graphc.runtime.cpu import kernels, pool, support
+from graphc.runtime.cpu import pool, support
 from graphc.runtime.cpu.fences import fenced_empty
 from graphc.runtime.cpu.machine import host_target
-from graphc.runtime.host.arguments import KernelArguments
 from graphc.runtime.host.backend import Backend, Launch
-from graphc.runtime.host.cells import Cells
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import WORDS, Val
 
+if TYPE_CHECKING:
+    from graphc.passes.pipeline import Pass
+    from graphc.passes.plan.steps import ExternCall, Kernel
+    from graphc.runtime.host.arguments import KernelArguments
+    from graphc.runtime.host.cells import Cells
 
-@dataclass(frozen=True)
+
 class CpuBackend(Backend):
     target: CpuTarget
 
     @property
     def passes(self) -> tuple[Pass, ...]:
+        from graphc.passes.cpu.pipeline import PIPELINE  # Cached code needs neither passes nor emitters.
+
         return PIPELINE
 
     def emit_kernel(self, step: Kernel | ExternCall, arguments: KernelArguments) -> Launch:
-        return kernels.emit_kernel(step, arguments, self.target)
+        from graphc.runtime.cpu.kernels import emit_kernel
+
+        return emit_kernel(step, arguments, self.target)
 
     def emit_launch(self, function: str, table: Val, launch: Launch, cells: Cells) -> None:
         """All but one call is shared between a function's uses, which may be thousands."""

@@ -19,7 +19,6 @@ from graphc.passes.fusion.memory import plan_scratch
 from graphc.passes.plan.indexing import estimate, exact_quotient, flat_index, may_exceed
 from graphc.passes.plan.scalars import Lookup
 from graphc.passes.plan.steps import TASK, Access, ExternCall, Kernel, Nest, Store, Strided
-from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, StridedArray, Task
 from graphc.runtime.cpu.matmul import emit_matmul
 from graphc.runtime.cpu.vectorizer import Span, Vectorizer, identity_of
 from graphc.runtime.host.arguments import KernelArguments
@@ -39,6 +38,8 @@ def emit_kernel(step: Kernel | ExternCall, arguments: KernelArguments, target: C
 
 
 def _emit_extern_call(step: ExternCall, arguments: KernelArguments, target: CpuTarget) -> Launch:
+    from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, StridedArray, Task  # Most Programs have none.
+
     at = Evaluator(arguments)
     types = ([operand.type for operand in operands] for operands in (step.inputs, step.outputs))
     extern = EXTERN_KERNELS[step.kind](target, *types, **step.attrs)

@@ -27,7 +27,8 @@ def _compile() -> cache.Entry:
     pool.define_pool(module)
     define_python_calls(module)
     text = emit_module(module, _EXPORTS)
-    return cache.Entry({"imports": jit.outside_symbols(text)}, jit.object_code(text, module.target))
+    code = jit.object_code(text, module.target, level=0)  # Its time goes into atomics and calls at any level.
+    return cache.Entry({"imports": jit.outside_symbols(text)}, code)
 
 
 def _immortal(item: Any) -> Any:
@@ -42,7 +43,14 @@ def library() -> Any:
     return _immortal(jit.link(entry.code, entry.plan["imports"], _EXPORTS))
 
 
+def _extern_address(symbol: str) -> int:
+    from graphc.runtime.cpu.extern import collectives, lapack  # Most Programs need neither.
+
+    return collectives.address_of(symbol) if symbol.lower().startswith("mpi_") else lapack.address_of(symbol)
+
+
 jit.RESOLVERS["graphc_"] = lambda symbol: int(library()[symbol])
+jit.RESOLVERS.update(dict.fromkeys(("lapack_", "blas_", "MPI_", "mpi_"), _extern_address))
 
 
 def thread_count() -> int:

@@ -13,11 +13,12 @@ from graphc.graph.types import TensorType
 from graphc.passes.program.extract import Source
 from graphc.runtime import jit
 from graphc.runtime.arrays import aligned_empty
-from graphc.runtime.compiler import Options, compile_source
+from graphc.runtime.compiler import compile_source
 from graphc.runtime.execution import collector
 from graphc.runtime.execution.store import VariableStore
 from graphc.runtime.execution.workspace import Workspace
-from graphc.runtime.host.entry import ENTRY
+from graphc.runtime.host.python_calls import ENTRY
+from graphc.runtime.options import Options
 
 _METH_O = 8
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -16,15 +16,18 @@ from graphc.graph.graph import Graph
 from graphc.graph.nodes import Value
 from graphc.graph.sizes import Atom, substitute
 from graphc.graph.types import Relation
-from graphc.passes.optimize.shapes import Guard
 from graphc.passes.program.extract import extract
 from graphc.runtime.cache import logger
-from graphc.runtime.compiler import Options, guards_for, is_on
+from graphc.runtime.compiler import guards_for
 from graphc.runtime.execution.executable import Executable
 from graphc.runtime.execution.feeds import conform_feeds, feed_sizes
 from graphc.runtime.execution.store import VariableStore
+from graphc.runtime.options import Options, is_on
 from graphc.tracing import random_bits
 from graphc.tracing.tensor import Tensor
+
+if TYPE_CHECKING:
+    from graphc.passes.optimize.shapes import Guard
 
 
 class Observer(Protocol):

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from graphc.graph.dtypes import Array
 from graphc.graph.sizes import Size
-from graphc.passes.pipeline import Pass
-from graphc.passes.plan.steps import ExternCall, Kernel
 from graphc.passes.target import Target
-from graphc.runtime.host.arguments import KernelArguments
-from graphc.runtime.host.cells import Cells
-from graphc.runtime.loops.lir import Val
+
+if TYPE_CHECKING:
+    from graphc.passes.pipeline import Pass
+    from graphc.passes.plan.steps import ExternCall, Kernel
+    from graphc.runtime.host.arguments import KernelArguments
+    from graphc.runtime.host.cells import Cells
+    from graphc.runtime.loops.lir import Val
 
 
 class Launch(NamedTuple):
@@ -28,9 +29,9 @@ class Launch(NamedTuple):
     brings_threads: Size = 0  # If not 0, the kernel calls a library that has threads of its own.
 
 
-@dataclass(frozen=True)
 class Backend(ABC):
-    target: Target
+    def __init__(self, target: Target) -> None:
+        self.target = target
 
     @property
     @abstractmethod

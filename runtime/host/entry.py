@@ -13,12 +13,10 @@ from graphc.graph.types import Relation, TensorType
 from graphc.passes.optimize.shapes import Guard
 from graphc.passes.plan.scalars import Role
 from graphc.runtime.host.cells import Cells
-from graphc.runtime.host.python_calls import ARRAY_DATA, ARRAY_SHAPE
+from graphc.runtime.host.python_calls import ARRAY_DATA, ARRAY_SHAPE, ENTRY
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.evaluator import Evaluator
 from graphc.runtime.loops.lir import WORDS, Val
-
-ENTRY = "entry"
 
 
 def define_entry(

@@ -6,6 +6,7 @@ from graphc.graph.dtypes import DType
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import WORDS
 
+ENTRY = "entry"  # The function that Python calls.
 PYTHON_CALLS = ("graphc_invoke", "graphc_accepts")
 
 # Positions, in words, of the fields of a Python object and of a NumPy array. They are part of the stable ABIs.

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from graphc.passes.cpu.pipeline import PIPELINE
 from graphc.passes.selection import Disabled
-from graphc.runtime.compiler import Options
 from graphc.runtime.cpu.backend import CpuBackend
 from graphc.runtime.cpu.machine import target_for
+from graphc.runtime.options import Options
 
 # Values that take a small Program down the paths of a large one: for fields of Tuning, and of AccuracyLimits.
 TUNING = {
@@ -59,7 +59,7 @@ class Setting(NamedTuple):
         target = dataclasses.replace(
             usual,
             tuning=dataclasses.replace(usual.tuning, **dict(self.tuning)),
-            accuracy=dataclasses.replace(usual.accuracy, **dict(self.accuracy)),
+            accuracy=usual.accuracy._replace(**dict(self.accuracy)),
             **REGISTERS.get(self.cpu, {}),
         )
         return Options(CpuBackend(target), (Disabled(self.without),), fence=self.fence, verifies=True)

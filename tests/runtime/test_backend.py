@@ -9,10 +9,10 @@ from runs import Model
 from graphc import static
 from graphc.passes.cpu.tuning import Caches, tuning_for
 from graphc.runtime import cache
-from graphc.runtime.compiler import Options
 from graphc.runtime.cpu.backend import CpuBackend, host_backend
 from graphc.runtime.execution.runner import Runner
 from graphc.runtime.host.backend import Backend
+from graphc.runtime.options import Options
 
 X = np.arange(12, dtype="float32").reshape(3, 4)
 

@@ -14,7 +14,8 @@ import graphc
 from graphc import static
 from graphc.passes.program.extract import extract
 from graphc.runtime import jit
-from graphc.runtime.compiler import Options, lower_source
+from graphc.runtime.options import Options
+from graphc.runtime.stages import lower_source
 
 
 @pytest.mark.parametrize(("target", "register"), [(AVX512, "%zmm"), (AARCH64, ".4s")], ids=["avx512", "aarch64"])

@@ -13,9 +13,10 @@ from graphc.ir import parse
 from graphc.passes.cpu.pipeline import PIPELINE
 from graphc.passes.pipeline import Context, run_passes
 from graphc.passes.program.extract import extract
-from graphc.runtime.compiler import Options, lower_source
 from graphc.runtime.cpu.machine import host_target
 from graphc.runtime.execution import collector
+from graphc.runtime.options import Options
+from graphc.runtime.stages import lower_source
 
 
 def functions_of(model):

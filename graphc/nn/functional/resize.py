@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -124,6 +123,8 @@ def _scaled(sizes: Shape, scale_factor: Scales) -> tuple[Shape, list[Tensor]]:
         if isinstance(factor, Tensor):
             counts.append(as_size(core.cast(core.cast(factor, DType.float32) * size, DType.int64)))
         else:  # A fraction keeps the size an expression, and 10 * 0.7 at 7.
+            from fractions import Fraction  # Slow to import.
+
             ratio = Fraction(float(factor)).limit_denominator(1_000_000)
             counts.append(size * ratio.numerator // ratio.denominator)
     return tuple(counts), scales

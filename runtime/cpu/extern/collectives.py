@@ -44,11 +44,6 @@ def _handle_library() -> Any:
     return jit.link(jit.object_code(emit_module(module, ["handle"]), module.target), [], ["handle"])
 
 
-def _resolve_handles(symbol: str) -> int:
-    world.join().require_size(int(symbol.removeprefix(_HANDLE_SYMBOL)))
-    return int(_handle_library()["handle"])
-
-
 def _out_of_step(action: bytes, shape: Any, rank: int) -> None:
     world.join().abort(*world.join().disagreement(action.decode(), shape[:rank]))
 
@@ -56,18 +51,13 @@ def _out_of_step(action: bytes, shape: Any, rank: int) -> None:
 _OUT_OF_STEP = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64)(_out_of_step)
 
 
-def _address(function: Any) -> int:
+def address_of(symbol: str) -> int:
+    if symbol.startswith(_HANDLE_SYMBOL):
+        world.join().require_size(int(symbol.removeprefix(_HANDLE_SYMBOL)))
+        return int(_handle_library()["handle"])
+    # Looked up through mpi4py's extension, a symbol is that of the very library that mpi4py initialised.
+    function = _OUT_OF_STEP if symbol == "mpi_out_of_step" else ctypes.CDLL(world.join().mpi.__file__)[symbol]
     return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-jit.RESOLVERS.update(
-    {
-        # Looked up through mpi4py's extension, a symbol is that of the very library that mpi4py initialised.
-        "MPI_": lambda symbol: _address(ctypes.CDLL(world.join().mpi.__file__)[symbol]),
-        _HANDLE_SYMBOL: _resolve_handles,
-        "mpi_out_of_step": lambda symbol: _address(_OUT_OF_STEP),
-    }
-)
 
 
 def _handle(ranks: int, name: str | DType) -> Val:

@@ -14,7 +14,6 @@ from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Size, ceil_div, max_size, product
 from graphc.graph.types import TensorType
 from graphc.passes.cpu.tuning import CACHE_LINE, CpuTuning
-from graphc.runtime import jit
 from graphc.runtime.cpu.extern.kernel import ExternKernel, StridedArray, Task
 from graphc.runtime.loops.lir import Val, ValLike, call, lift, loop, maximum, minimum, scratch, table
 
@@ -41,15 +40,12 @@ def _capsules(library: str) -> Any:
     return module.__pyx_capi__
 
 
-def _resolve(symbol: str) -> int:
+def address_of(symbol: str) -> int:
     library, _, name = symbol.partition("_")
     capsule = _capsules(library)[name]
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, get_name(capsule)))
-
-
-jit.RESOLVERS.update(lapack_=_resolve, blas_=_resolve)
 
 
 @dataclass(frozen=True)

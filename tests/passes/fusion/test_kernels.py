@@ -12,8 +12,9 @@ from graphc.passes.fusion.memory import assign_slots
 from graphc.passes.plan.scalars import Buffer, Role
 from graphc.passes.plan.steps import Control, Copy, Form, Kernel, walk
 from graphc.passes.program.extract import extract
-from graphc.runtime.compiler import Options, lower_source
 from graphc.runtime.cpu.machine import host_target
+from graphc.runtime.options import Options
+from graphc.runtime.stages import lower_source
 
 
 def lowered(program, outputs):

@@ -1,0 +1,49 @@
+"""The choices for one compilation: the back end, its passes, and the test modes."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from graphc.passes.selection import Added, Disabled, PassSelection, selected
+from graphc.runtime.cpu.backend import host_backend
+from graphc.runtime.host.backend import Backend
+
+if TYPE_CHECKING:
+    from graphc.passes.pipeline import Pass
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """All that a compilation depends on, beside its Source."""
+
+    backend: Backend = field(default_factory=host_backend)
+    selection: PassSelection = ()
+    timed: bool = False
+    fence: str = ""  # "before" or "after": a test mode, with an inaccessible page at that end of every buffer.
+    verifies: bool = False
+
+    @cached_property
+    def passes(self) -> tuple[Pass, ...]:
+        return selected(self.selection, self.backend.passes)
+
+    @property
+    def has_custom_passes(self) -> bool:
+        return any(isinstance(change, Added) for change in self.selection)
+
+    @staticmethod
+    def from_environment(selection: PassSelection = ()) -> Options:
+        fence = os.environ.get("GRAPHC_FENCE", "")
+        if fence not in ("", "before", "after"):
+            raise ValueError(f"GRAPHC_FENCE must be 'before' or 'after', not {fence!r}")
+        unwanted = Disabled(tuple(os.environ.get("GRAPHC_DISABLE_PASSES", "").replace(",", " ").split()))
+        options = Options(selection=(*selection, unwanted), fence=fence)
+        if unwanted.names:
+            selected(options.selection, options.backend.passes)  # A wrong name raises here, before it is kept.
+        return replace(options, verifies=is_on("GRAPHC_VERIFY") or options.has_custom_passes)
+
+
+def is_on(variable: str) -> bool:
+    return os.environ.get(variable, "") not in ("", "0")

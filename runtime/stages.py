@@ -1,0 +1,53 @@
+"""From a Source to LLVM text: the passes, the memory plan and the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from graphc.graph.errors import CompilerError
+from graphc.graph.graph import Graph
+from graphc.graph.sizes import Atom
+from graphc.passes.fusion.memory import plan_memory
+from graphc.passes.pipeline import Context, run_passes
+from graphc.passes.plan.slots import MemoryPlan
+from graphc.passes.plan.steps import Plan
+from graphc.passes.program.extract import Source
+from graphc.runtime.host.driver import Generated, generate
+from graphc.runtime.host.python_calls import ENTRY
+from graphc.runtime.loops.llvm import emit_module
+from graphc.runtime.options import Options
+
+
+class Lowered(NamedTuple):
+    """Everything short of machine code."""
+
+    plan: Plan
+    memory: MemoryPlan
+    generated: Generated
+    llvm: str
+
+
+def lower_source(
+    source: Source,
+    options: Options,
+    sample: Mapping[Atom, int] | None = None,
+    observe: Callable[[str, Graph | Plan, float], None] | None = None,
+) -> Lowered:
+    context = Context(options.backend.target, sample, observe=observe, verifies=options.verifies)
+    plan = run_passes(source.program, options.passes, context)
+    assert isinstance(plan, Plan)
+    memory = plan_memory(plan, separately=bool(options.fence))
+    if options.verifies:
+        _verify_memory(plan, memory)
+    generated = generate(plan, memory, source.feeds, context.guards, options.backend, timed=options.timed)
+    return Lowered(plan, memory, generated, emit_module(generated.module, [ENTRY]))
+
+
+def _verify_memory(plan: Plan, memory: MemoryPlan) -> None:
+    from graphc.passes.plan.verify import PlanError, verify_memory  # Ordinary compilations do not need it.
+
+    try:
+        verify_memory(plan, memory)
+    except PlanError as error:
+        raise CompilerError(f"the memory plan is invalid: {error}") from error
