@@ -26,7 +26,7 @@ def test_fusion_follows_the_size_of_the_cache(l2, kernels):
 
 def test_a_cache_counts_as_the_power_of_two_that_it_holds():
     odd, even = tuning_for(Caches(48 << 10, 1280 << 10)), tuning_for(Caches(32 << 10, 1 << 20))
-    assert dataclasses.replace(odd, caches=even.caches) == even
+    assert vars(odd) | {"caches": even.caches} == vars(even)
 
 
 def test_tuning_is_frozen():
