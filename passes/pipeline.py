@@ -20,6 +20,8 @@ from graphc.passes.optimize.legalize import legalize
 from graphc.passes.optimize.shapes import Guard, infer_shapes
 from graphc.passes.optimize.simplify import fold_constants, merge_common_ops, share_factorizations, simplify
 from graphc.passes.plan.steps import Plan
+from graphc.passes.program.autodiff import autodiff
+from graphc.passes.program.extract import Inputs
 from graphc.passes.target import Target
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ class Context:
     target: Target
     sample: Mapping[Atom, int] | None = None  # Feed sizes for which the default assumptions failed.
     guards: list[Guard] = field(default_factory=list)
+    needed: Inputs | None = None  # Known after `autodiff`: a gradient may need less than its target does.
     observe: Callable[[str, Graph | Plan, float], None] | None = None  # Called after each pass, with its seconds.
     verifies: bool = False  # Whether what each pass gives is verified.
 
@@ -42,6 +45,12 @@ class Pass(NamedTuple):
     run: Callable[..., Graph | Plan | None]  # Of the Program or Plan, and the Context. A Plan is changed in place.
     optional: bool = True
     is_custom: bool = False  # A user's.
+
+
+def _autodiff(program: Graph, context: Context) -> Graph:
+    program = autodiff(program)
+    context.needed = context.needed or Inputs.of(program)
+    return program
 
 
 def _infer_shapes(program: Graph, context: Context) -> Graph:
@@ -55,6 +64,7 @@ def plain_pass(function: Callable[..., Graph | None], optional: bool = True, nam
 
 
 GRAPH_PASSES: tuple[Pass, ...] = (
+    Pass("autodiff", _autodiff, optional=False),
     plain_pass(decompose, optional=False),
     # Before any check becomes a statement, and any constraint a guard: what is not needed must not fail.
     plain_pass(remove_dead_code, optional=False, name="prune"),
@@ -78,6 +88,10 @@ FUSION: tuple[Pass, ...] = (
     ),  # After that, which tells the buffers that are only filled from those that are changed.
     plain_pass(group_nests),
 )
+
+
+def up_to(name: str, passes: tuple[Pass, ...]) -> tuple[Pass, ...]:
+    return passes[: [each.name for each in passes].index(name) + 1]
 
 
 def run_passes(subject: Graph | Plan, passes: tuple[Pass, ...], context: Context) -> Graph | Plan:

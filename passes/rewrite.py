@@ -33,7 +33,7 @@ def rewrite(program: GraphT, rule: Rule, resize: Resize = None) -> GraphT:
     `resize` is applied to every symbolic size before the rule sees it.
     """
     result = program.empty_like()
-    with recording(result) as frame, using(grad_enabled=False, location=None, training_only=False):
+    with recording(result) as frame, using(grad_enabled=False, location=None, group=0):
         values = rewrite_block(program.block, frame, rule, resize)
     result.updates = {name: values.get(value, value) for name, value in program.updates.items()}
     return result

@@ -94,7 +94,8 @@ def add(
     """Compile this Program, and clones made from now on, with a pass of your own, by default named as its function.
 
     The function gets a copy of the Program, whose Block's results are the fetches, and returns a Program. It runs
-    `after` a pass that precedes `legalize`, or else first, where it sees ops such as `softmax` whole.
+    first, where it sees ops such as `softmax` whole, and gradients and exports follow what it changes. One that runs
+    `after` "autodiff", or a later pass that precedes `legalize`, is an optimisation: exports leave it out.
     """
     _choose(program, (*program.passes, Added(name or function.__name__, function, after)))
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from graphc.graph.graph import Graph
 from graphc.graph.sizes import Atom
 from graphc.graph.text.printer import fingerprint
 from graphc.passes.program.extract import Source
@@ -19,12 +20,20 @@ if TYPE_CHECKING:
 
 def guards_for(source: Source, options: Options, sample: Mapping[Atom, int] | None) -> list[Guard]:
     """What a variant for these feed sizes may assume. Raises at the user's line if the Program cannot take them."""
-    from graphc.passes.pipeline import Context, run_passes
+    from graphc.passes.pipeline import Context, run_passes, up_to
 
     context = Context(options.backend.target, sample)
-    names = [each.name for each in options.passes]
-    run_passes(source.program, options.passes[: names.index("infer_shapes") + 1], context)
+    run_passes(source.program, up_to("infer_shapes", options.passes), context)
     return context.guards
+
+
+def differentiated(program: Graph, options: Options) -> Graph:
+    """What the Program means: it after the user's passes and `autodiff`, before anything is optimised."""
+    from graphc.passes.pipeline import Context, run_passes, up_to
+
+    result = run_passes(program, up_to("autodiff", options.passes), Context(options.backend.target))
+    assert isinstance(result, Graph)
+    return result
 
 
 def compile_source(source: Source, options: Options, sample: Mapping[Atom, int] | None = None) -> cache.Entry:
@@ -38,7 +47,8 @@ def compile_source(source: Source, options: Options, sample: Mapping[Atom, int] 
         code = jit.object_code(lowered.llvm, target)
         count, seconds = len(lowered.generated.functions), time.perf_counter() - start
         cache.logger.info("no cached code could be used: compiled %d kernels in %.2f s", count, seconds)
-        return cache.Entry(lowered.generated.plan | {"imports": jit.outside_symbols(lowered.llvm)}, code)
+        linking = {"imports": jit.outside_symbols(lowered.llvm), "inputs": lowered.inputs.names()}
+        return cache.Entry(lowered.generated.plan | linking, code)
 
     # Nothing tells when the code of a user's own pass changes, and only passes that run can be verified.
     if options.verifies or options.has_custom_passes:

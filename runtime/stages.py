@@ -12,7 +12,7 @@ from graphc.passes.fusion.memory import plan_memory
 from graphc.passes.pipeline import Context, run_passes
 from graphc.passes.plan.slots import MemoryPlan
 from graphc.passes.plan.steps import Plan
-from graphc.passes.program.extract import Source
+from graphc.passes.program.extract import Inputs, Source
 from graphc.runtime.host.driver import Generated, generate
 from graphc.runtime.host.python_calls import ENTRY
 from graphc.runtime.loops.llvm import emit_module
@@ -26,6 +26,7 @@ class Lowered(NamedTuple):
     memory: MemoryPlan
     generated: Generated
     llvm: str
+    inputs: Inputs
 
 
 def lower_source(
@@ -36,12 +37,13 @@ def lower_source(
 ) -> Lowered:
     context = Context(options.backend.target, sample, observe=observe, verifies=options.verifies)
     plan = run_passes(source.program, options.passes, context)
-    assert isinstance(plan, Plan)
+    assert isinstance(plan, Plan) and context.needed is not None
+    inputs = Inputs.of(source.program).only(*context.needed.names())
     memory = plan_memory(plan, separately=bool(options.fence))
     if options.verifies:
         _verify_memory(plan, memory)
-    generated = generate(plan, memory, source.feeds, context.guards, options.backend, timed=options.timed)
-    return Lowered(plan, memory, generated, emit_module(generated.module, [ENTRY]))
+    generated = generate(plan, memory, inputs.feeds, context.guards, options.backend, timed=options.timed)
+    return Lowered(plan, memory, generated, emit_module(generated.module, [ENTRY]), inputs)
 
 
 def _verify_memory(plan: Plan, memory: MemoryPlan) -> None:

@@ -52,7 +52,8 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.graph import Graph
 from graphc.graph.types import TensorType
-from graphc.passes.program.autodiff import append_gradients
+from graphc.passes.program.autodiff import expanded
+from graphc.passes.program.gradients import append_gradients
 from graphc.runtime.options import Options
 from graphc.runtime.execution.runner import Runner
 from graphc.runtime.execution.store import VariableStore
@@ -67,6 +68,7 @@ with recording(graph) as frame:
     y = cond(x < 0, lambda: [x], lambda: while_loop(lambda c: c[0] < 50, lambda c: [c[0] * x], [x]))
     fetches = [append_gradients(frame, y, [x], [None])[0].value]
 compiled = Runner(graph, fetches, {{}}, Options()).run_slowly(feed, VariableStore())
-print(*compiled, *interpret(graph, feed, fetches), "graphc.ops" in sys.modules)
+graph = expanded(graph)
+print(*compiled, *interpret(graph, feed, [graph.find(fetches[0])]), "graphc.ops" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "108.0 108.0 False\n"

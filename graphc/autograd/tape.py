@@ -7,7 +7,7 @@ from typing import Any
 
 from graphc.autograd.watchers import accumulate, run_hooks, standalone
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.passes.program.autodiff import append_gradients
+from graphc.passes.program.gradients import append_gradients
 from graphc.tracing import core
 from graphc.tracing.bind import current_frame, eagerly
 from graphc.tracing.mode import using

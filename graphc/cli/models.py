@@ -22,7 +22,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.nodes import Value
 from graphc.ir import parse
-from graphc.static.executor import resolve_fetch
+from graphc.static.fetches import resolve_fetch
 from graphc.tracing.bind import recording
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor

@@ -46,7 +46,7 @@ class Compilation:
     ) -> None:
         self._runner, self._sample, self._arrays, self._store = runner, sample, arrays, store
         self._source, self._target = runner.source, runner.options.backend.target
-        self._sizes = {} if arrays is None else feed_sizes(self._source, arrays)
+        self._sizes = {} if arrays is None else feed_sizes(runner.inputs, arrays)
         self._texts: dict[str, str] = {}
         self._seconds: dict[str, float] = {}
         self._printer = PlanPrinter()
@@ -120,7 +120,7 @@ class Compilation:
             raise located(ArgumentError, f"runs must be at least 1, not {runs}")
         self._runner.set_up(self._store)
         copy = VariableStore()
-        copy.write(self._store.read(name for name in self._source.reads if name in self._store.arrays))
+        copy.write(self._store.read(name for name in self._runner.inputs.reads if name in self._store.arrays))
         return measure(self._timed, self.kernels, self._arrays, copy, runs)
 
     @cached_property

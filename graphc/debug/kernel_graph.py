@@ -10,7 +10,7 @@ from graphc.graph.text.syntax import quoted
 from graphc.graph.types import TensorType
 from graphc.passes.plan.scalars import Buffer, Role
 from graphc.passes.plan.steps import Control, Copy, ExternCall, Form, Kernel, Plan, Step
-from graphc.passes.program.extract import Source
+from graphc.passes.program.extract import Inputs, Source
 
 _SHOWN_OPS = 12
 _PLACES = {Form.LOOP: "in a loop", Form.BRANCH: "in a branch", Form.PREPARE: "prepared"}
@@ -19,7 +19,8 @@ _PLACES = {Form.LOOP: "in a loop", Form.BRANCH: "in a branch", Form.PREPARE: "pr
 class KernelGraph:
     def __init__(self, source: Source, plan: Plan, kernels: Mapping[Step, KernelInfo]) -> None:
         self.kernels, self.ops = kernels, list(source.program.block.walk())
-        self.types: dict[Role, Mapping[str, TensorType]] = {Role.FEED: dict(source.feeds), Role.STATE: source.reads}
+        feeds, reads = Inputs.of(source.program)
+        self.types: dict[Role, Mapping[str, TensorType]] = {Role.FEED: dict(feeds), Role.STATE: reads}
         self.boxes: list[Box] = []
         self.edges: dict[tuple[int, int], None] = {}
         self.box_of: dict[str, int] = {}  # By the kernel's name.

@@ -19,7 +19,6 @@ from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import GraphcError, located
 from graphc.graph.nodes import SERIALS, Block, Op, OpKind, Value
 from graphc.graph.types import TensorType
-from graphc.passes.program.extract import Source
 from graphc.runtime.execution.runner import Runner
 from graphc.tracing.bind import eagerly
 from graphc.tracing.mode import using
@@ -49,13 +48,13 @@ def find_nans(enabled: bool = True) -> Iterator[None]:
         Runner.set_finding_nans(previous)
 
 
-def search(source: Source, arrays: Sequence[Array], state: Mapping[str, Array]) -> None:
+def search(runner: Runner, arrays: Sequence[Array], state: Mapping[str, Array]) -> None:
     """Raise a `NonFiniteError` if a run on these feeds and variables would go wrong."""
-    feeds = {name: array for (name, _), array in zip(source.feeds, arrays, strict=True)}
-    program, copies, tracker = source.program, dict[Value, Value](), _Tracker()
+    feeds = {name: array for (name, _), array in zip(runner.inputs.feeds, arrays, strict=True)}
+    program, copies, tracker = runner.meaning, dict[Value, Value](), _Tracker()
     block = edit.copy_block(program.block, Block(), copies)
     block.results += [copies.get(value, value) for value in program.updates.values()]
-    _instrument(block, tracker, source.pooled)
+    _instrument(block, tracker, runner.source.pooled)
 
     def supply(op: Op) -> Tensor:
         return Tensor(EagerValue((feeds if op.kind is prim.data else state)[op.attrs["name"]]))
@@ -134,7 +133,7 @@ def _fault_of(op: Op, operands: Sequence[Array], suspects: Sequence[Array]) -> _
     elif op.kind is prim.constant or any((np.isinf if with_nan is None else np.isnan)(x).any() for x in written):
         return None
     else:
-        what = f"the op {op.kind}{', added for training,' * op.training_only} made"
+        what = f"the op {op.kind}{', added for training,' * bool(op.group)} made"
     array = suspects[0] if with_nan is None else with_nan
     wrong = np.isinf(array) if with_nan is None else np.isnan(array)
     index = tuple(map(int, np.unravel_index(wrong.argmax(), array.shape)))

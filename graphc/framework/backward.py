@@ -8,9 +8,10 @@ from typing import Any
 from graphc.framework.program import Program, program_of
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located, warn_at_user
-from graphc.passes.program.autodiff import append_gradients
+from graphc.graph.nodes import Value
+from graphc.passes.program.gradients import append_gradients
 from graphc.tracing.bind import apply, current_frame
-from graphc.tracing.mode import using
+from graphc.tracing.mode import mode, using
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import RarelyNone, Tensor
 
@@ -55,6 +56,11 @@ def _named_gradient(frame: Frame, x: Tensor, gradient: Tensor) -> Tensor:
     return gradient
 
 
+def _was_used_stopped(x: Tensor) -> bool:
+    ops = x.block.ops if x.block else ()
+    return any(op.kind is prim.detach and op.inputs[0] is x.value and op.location.call == "stop_gradient" for op in ops)
+
+
 def gradients(
     targets: Tensor | Sequence[Tensor],
     inputs: Tensor | Sequence[Tensor],
@@ -80,6 +86,8 @@ def gradients(
     for x, gradient in zip(sources, found, strict=True):
         if gradient is None and x.stop_gradient:
             warn_at_user(f"{x.name!r} has stop_gradient=True, so its gradient is None")
+        elif gradient is None and _was_used_stopped(x):
+            warn_at_user(f"{x.name!r} had stop_gradient=True when it was used, so its gradient is None")
     return [None if g is None else _named_gradient(frame, x, g) for x, g in zip(sources, found, strict=True)]
 
 
@@ -96,10 +104,29 @@ def append_backward(
         if given is not None:
             raise located(UnsupportedError, f"{name} is not supported")
     frame = frame_of(loss)
+    frame.origins()  # The Program learns of the parameters that only the open branches and loops have used.
     candidates = (
         program_of(frame.program).all_parameters() if parameter_list is None else _resolved(frame, parameter_list)
     )
     parameters = [parameter for parameter in candidates if not parameter.stop_gradient]
-    with using(training_only=True):
+    with using(group=mode.group or frame.program.fresh_group()):
         found = append_gradients(frame, [loss], parameters, [None], _resolved(frame, no_grad_set))
         return [(p, _named_gradient(frame, p, g)) for p, g in zip(parameters, found, strict=True) if g is not None]
+
+
+def backward_value(program: Program, name: str) -> Value | None:
+    """The value "x@GRAD" for any `x` that the loss of an `append_backward` depends on. It is recorded on first use."""
+    base = program.find(name.removesuffix("@GRAD")) if name.endswith("@GRAD") else None
+    frame = Frame(program, program.block)
+    for op in [op for op in program.block.ops if op.kind is prim.gradient and op.group] if base else ():
+        asked = prim.gradient_operands(op)
+        targets, seeds, stops = ([Tensor(v) for v in part] for part in (asked.targets, asked.seeds, asked.stops))
+        start = len(program.block.ops)
+        with using(group=0, location=op.location):
+            (found,) = append_gradients(frame, targets, [Tensor(base)], seeds, stops)
+            if found is not None:
+                value = _named_gradient(frame, Tensor(base), found).graph_value
+                for added in program.block.ops[start:]:
+                    added.group = op.group
+                return value
+    return None

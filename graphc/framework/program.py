@@ -9,7 +9,7 @@ from graphc.framework.program_state import is_extra, kept_variables, listed_name
 from graphc.framework.scope import Scope, global_scope
 from graphc.graph.errors import ArgumentError, DTypeError, located, warn_at_user
 from graphc.graph.graph import Graph
-from graphc.passes.program.for_test import leave_training
+from graphc.passes.program.updates import leave_training
 from graphc.passes.selection import PassSelection
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tape import EagerValue
@@ -45,8 +45,9 @@ class Program(Graph):
     def clone(self, for_test: bool = False) -> Program:
         """Copy the Program. The copy shares parameters by name, and this Program's values can be fetched from it.
 
-        With `for_test`, what optimizers added is left out, dropout is off, and batch normalisation uses its running
-        statistics without updating them.
+        With `for_test`, what optimizers added is left out, dropout is off, and batch normalisation updates no
+        statistics and uses the running ones, unless it was told to always use the batch's. Gradients that were asked
+        for are those of what the clone computes.
         """
         program = self.copy()
         if for_test:

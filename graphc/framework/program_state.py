@@ -11,6 +11,7 @@ from graphc.framework.scope import Scope
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.types import TensorType
+from graphc.runtime.execution.store import STARTUP_HINTS
 from graphc.tracing import random_bits
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
@@ -33,7 +34,7 @@ def read_state(variables: Mapping[str, Tensor], scope: Scope) -> dict[str, Array
     for name, variable in variables.items():
         if name not in state:
             if not variable.is_eager:
-                raise located(ArgumentError, f"{name!r} is not in the Scope", "hint: run the startup Program first")
+                raise located(ArgumentError, f"{name!r} is not in the Scope", *STARTUP_HINTS)
             state[name] = variable.array  # It was made in eager mode.
     return state
 

@@ -15,6 +15,7 @@ from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.nodes import Value
 from graphc.graph.types import TensorType
+from graphc.runtime.execution.store import STARTUP_HINTS
 from graphc.tracing import core
 from graphc.tracing.bind import eagerly, rebind, recording
 from graphc.tracing.mode import mode, using
@@ -37,7 +38,7 @@ def create_variable(
             rebind(variable, initial())
         return variable
     if name not in defaults.startup.updates:
-        with recording(defaults.startup), using(grad_enabled=False, training_only=False):
+        with recording(defaults.startup), using(grad_enabled=False, group=0):
             rebind(variable, initial())
     defaults.main.startup = defaults.startup
     defaults.main.variables.setdefault(name, variable)
@@ -71,8 +72,7 @@ class Persistent(Tensor):
 
     def _read(self, scope: Scope) -> Array:
         if self.state_name not in scope.arrays:
-            hint = "hint: run the startup Program first"
-            raise located(ArgumentError, f"{self.state_name!r} is not in the Scope", hint)
+            raise located(ArgumentError, f"{self.state_name!r} is not in the Scope", *STARTUP_HINTS)
         return scope.read([self.state_name])[self.state_name]
 
     def get_value(self, scope: Scope | None = None) -> Tensor:
@@ -86,7 +86,7 @@ class Persistent(Tensor):
                 assign(self, initial())
             return
         self._startup = self._startup[0], initial
-        with recording(self._startup[0]), using(grad_enabled=False, training_only=False):
+        with recording(self._startup[0]), using(grad_enabled=False, group=0):
             rebind(self, initial())
 
     def conforming(self, value: Any) -> Array:

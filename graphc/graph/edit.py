@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from graphc.graph import primitives as prim
 from graphc.graph.errors import Location
-from graphc.graph.nodes import Block, Op, OpKind, Value
-from graphc.graph.types import TensorType
+from graphc.graph.nodes import SERIALS, Block, Op, OpKind, Value
+from graphc.graph.sizes import Expr, Size
+from graphc.graph.types import TensorType, map_sizes
 
 
 def excerpt(ops: Iterable[Op], results: Iterable[Value] = ()) -> Block:
@@ -37,19 +39,24 @@ def append_like(
     return copy
 
 
+def inherit(new: Value, old: Value) -> None:
+    """Make `new` what `old` is in another graph."""
+    new.name, new.identity, new.stop_gradient, new.variable = old.name, old.identity, old.stop_gradient, old.variable
+
+
 def copy_block(block: Block, target: Block, copies: dict[Value, Value]) -> Block:
     """Fill `target` with a copy that keeps all but the objects themselves, and note each Value's copy."""
 
     def pair(old: Value, new: Value) -> None:
-        new.name, new.identity, new.stop_gradient = old.name, old.identity, old.stop_gradient
-        new.variable, copies[old] = old.variable, new
+        inherit(new, old)
+        copies[old] = new
 
     for param in block.params:
         pair(param, target.add_param(param.type))
     for op in block.ops:
         blocks = [copy_block(inner, Block(), copies) for inner in op.blocks]
         copy = append_like(target, op, [copies.get(value, value) for value in op.inputs], blocks)
-        copy.training_only = op.training_only
+        copy.group = op.group
         for old, new in zip(op.results, copy.results, strict=True):
             pair(old, new)
     target.results = [copies.get(value, value) for value in block.results]
@@ -86,6 +93,85 @@ def keep_only(block: Block, kept: Container[Op]) -> None:
     _set_ops(block, [op for op in block.ops if op in kept])
 
 
+def take_ops(block: Block) -> list[Op]:
+    """Empty a Block, so that others can be recorded between its ops as they are put back."""
+    ops, block.ops = block.ops, []
+    return ops
+
+
+def put_back(block: Block, op: Op) -> None:
+    op.serial = next(SERIALS)
+    block.ops.append(op)
+
+
+def declare_results(block: Block, op: Op, types: Sequence[TensorType]) -> Sequence[Value]:
+    """Give an op its results before it is put into the Block."""
+    results = block.append(op, types)
+    block.ops.pop()
+    return results
+
+
+def take_place(value: Value, unused: Value) -> None:
+    """Have the op that makes `unused` make `value` instead, for all that use that."""
+    assert unused.producer is not None
+    value.producer, value.index = unused.producer, unused.index
+    value.producer.results = [value if result is unused else result for result in value.producer.results]
+
+
+def add_capture(op: Op, operand: Value) -> None:
+    op.inputs = [*op.inputs, operand]
+    for block in op.blocks:
+        block.add_param(operand.type, operand.stop_gradient)
+
+
+def keep_captures(op: Op, used: Container[Value]) -> None:
+    """Drop the operands that a branch or a loop only hands to parameters that are not `used`."""
+    if op.kind is prim.custom_gradient:  # Its operands also say where the gradients go.
+        return
+    columns = list(zip(*(prim.captured(op, block) for block in op.blocks), strict=True))
+    needed = [any(param in used for param in params) for params in columns]
+
+    def narrowed(values: Sequence[Value]) -> list[Value]:
+        start = len(values) - len(needed)
+        return [*values[:start], *itertools.compress(values[start:], needed)]
+
+    op.inputs = narrowed(op.inputs)
+    for block in op.blocks:
+        block.params = narrowed(block.params)
+
+
+def detach_uses(value: Value, ops: Iterable[Op]) -> None:
+    """Keep the gradients of these ops, the last of the Value's Block, from reaching it."""
+    block, users = value.block, [op for op in ops if value in op.inputs]
+    if block is not None and users:
+        detach = Op(prim.detach, [value], {}, [], users[0].location._replace(call="stop_gradient"))
+        detach.serial = users[0].serial
+        (stopped,) = declare_results(block, detach, [value.type])
+        block.ops.insert(block.ops.index(users[0]), detach)
+        replace_operands(users, {value: stopped})
+        if block.owner is not None:
+            block.owner.touch()
+
+
+def set_stop_gradient(value: Value, stop: bool) -> None:
+    """What used a Value while it was stopped stays stopped."""
+    if stop and not value.stop_gradient:
+        value.stopped_at = next(SERIALS)
+    elif value.stop_gradient and not stop and value.block is not None:
+        since = max(value.stopped_at, value.producer.serial if value.producer else -1)
+        later = itertools.takewhile(lambda op: op.serial > since, reversed(value.block.ops))
+        detach_uses(value, [op for op in later if op.kind not in (prim.gradient, prim.detach)][::-1])
+    value.stop_gradient = stop
+
+
+def resize(block: Block, resized: Callable[[Expr], Size]) -> None:
+    """Replace every symbolic size, in inner Blocks too."""
+    for op in block.walk():
+        op.attrs = map_sizes(op.attrs, resized)
+    for value in block.values():
+        value.type = map_sizes(value.type, resized)
+
+
 def turn_into_feed(value: Value) -> Op:
     """Have a top-level Value fed under its name, which cuts it off from what made it. Returns its `data` op."""
     producer, block = value.producer, value.block
@@ -100,6 +186,12 @@ def turn_into_feed(value: Value) -> Op:
     feed.results, value.producer, value.index = [value], feed, 0
     insert_after(block, {producer: [feed]})
     return feed
+
+
+def turn_into_state(reading: Op) -> None:
+    """Have a reading of a variable see what the Scope holds, and not what was assigned."""
+    (value,) = reading.results
+    reading.kind, reading.inputs, reading.attrs = prim.state, [], {"name": value.variable, "type": value.type}
 
 
 def _set_ops(block: Block, ops: list[Op]) -> None:

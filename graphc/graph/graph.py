@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, Self
 
 from graphc.graph import edit
-from graphc.graph.nodes import Block, Value
+from graphc.graph.nodes import Block, Op, Value
 from graphc.graph.sizes import Expr, symbol
 from graphc.graph.types import TensorType
 
@@ -23,6 +23,9 @@ class Declaration(Protocol):
     @property
     def is_parameter(self) -> bool: ...
 
+    @property
+    def stop_gradient(self) -> bool: ...
+
 
 class Graph:
     """What passes work on, and what IR text holds. Users have it as a `Program`."""
@@ -32,11 +35,12 @@ class Graph:
         self.variables: dict[str, Declaration] = {}
         self.updates: dict[str, Value] = {}  # What a run leaves in each variable that it writes.
         self.supplied: dict[str, Callable[[], Any]] = {}  # The variables that Python sets before each run.
-        self.reads: dict[str, Value] = {}  # What the next op that uses a variable will see.
+        self.reads: dict[tuple[str, bool], Value] = {}  # What the next use of a variable sees, by its `stop_gradient`.
         self.named_sizes: dict[tuple[Block, Expr], Expr] = {}  # The symbols that stand for intricate sizes.
         self.version = next(_VERSIONS)  # Unique in the process; renewed by every change.
         self.symbol_count = 0
         self.symbol_prefix = "n"
+        self.group_count = 0
         self._names: dict[str, Value] = {}
         self._identities: dict[int, Value] = {}
         self._indexed_ops = 0
@@ -56,6 +60,10 @@ class Graph:
     def fresh_symbol(self) -> Expr:
         self.symbol_count += 1
         return symbol(f"{self.symbol_prefix}{self.symbol_count - 1}")
+
+    def fresh_group(self) -> int:
+        self.group_count += 1
+        return self.group_count
 
     def set_name(self, value: Value, name: str, *, exact: bool = False) -> None:
         """Name a Value. If the name is taken, `exact` renames the holder; otherwise a number is appended."""
@@ -97,11 +105,16 @@ class Graph:
         value = self._names.get(wanted) if isinstance(wanted, str) else self._identities.get(wanted.identity)
         return value if value is not None and value.block is self.block else None
 
+    def has_copy_of(self, op: Op) -> bool:
+        """Whether the op, in whichever Block, is this graph's or its original's."""
+        self.name_values()
+        return any(value.identity in self._identities for value in op.results)
+
     def empty_like(self) -> Self:
         """A graph without ops whose fresh symbols do not collide with this one's."""
         graph = type(self)()
         graph.symbol_count, graph.symbol_prefix = self.symbol_count, self.symbol_prefix
-        graph.variables, graph.supplied = dict(self.variables), dict(self.supplied)
+        graph.variables, graph.supplied, graph.group_count = dict(self.variables), dict(self.supplied), self.group_count
         return graph
 
     def copy(self) -> Self:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from graphc.graph import primitives as prim
 from graphc.graph.edit import excerpt
@@ -32,8 +32,8 @@ def is_effectful(op: Op) -> bool:
     return any(is_effectful(inner) for block in op.blocks for inner in block.ops)
 
 
-def live_ops(block: Block, results: Sequence[Value]) -> list[Op]:
-    """The ops of `block` that must run for these results, in their order."""
+def live_ops(block: Block, results: Sequence[Value], given: Set[Symbol] = frozenset()) -> list[Op]:
+    """The ops of `block` that must run for these results, in their order. None is needed to define a `given` size."""
     values, symbols, fed = set(results), set[Symbol](), set[Symbol]()
     live: set[Op] = set()
     for op in reversed(block.ops):
@@ -41,7 +41,7 @@ def live_ops(block: Block, results: Sequence[Value]) -> list[Op]:
         if not values.isdisjoint(op.results) or not symbols.isdisjoint(defines) or is_effectful(op):
             live.add(op)
             values.update(op.inputs)
-            symbols |= used_symbols(op)
+            symbols |= used_symbols(op) - given
             if op.kind is prim.data:
                 fed.update(defined_symbols(op))
     # Several feeds may carry one symbol. A feed is needed for its shape only if no other needed feed does.

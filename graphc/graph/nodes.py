@@ -86,7 +86,7 @@ def primitive(
 class Value:
     """An immutable tensor of a graph: an Op's result or a Block's parameter."""
 
-    __slots__ = ("block", "identity", "index", "name", "producer", "stop_gradient", "type", "variable")
+    __slots__ = ("block", "identity", "index", "name", "producer", "stop_gradient", "stopped_at", "type", "variable")
 
     def __init__(self, type: TensorType, block: Block | None = None) -> None:
         self.type, self.block = type, block
@@ -94,8 +94,15 @@ class Value:
         self.index = 0
         self.name: str | None = None
         self.stop_gradient = True
+        self.stopped_at = -1  # The serial from which on it has had `stop_gradient`, if it has.
         self.identity = next(SERIALS)  # A copy of the graph gives the copy the same one.
         self.variable: str | None = None  # The variable that this is a reading of, whose gradient includes this one's.
+
+    @property
+    def has_own_stop(self) -> bool:
+        """Whether `stop_gradient` is not what the op would give it: the user set it, or had gradients off."""
+        op = self.producer
+        return op is not None and self.stop_gradient != op.stops_gradient(self.index, self.type.dtype)
 
     def __repr__(self) -> str:
         return f"%{self.name or '_'}: {self.type}"
@@ -132,7 +139,7 @@ def stops_gradient(
 class Op:
     """One application of an OpKind. An attribute named `defines` lists the size symbols that it gives values to."""
 
-    __slots__ = ("attrs", "blocks", "inputs", "kind", "location", "results", "serial", "training_only")
+    __slots__ = ("attrs", "blocks", "group", "inputs", "kind", "location", "results", "serial")
 
     def __init__(
         self,
@@ -145,7 +152,7 @@ class Op:
         self.kind, self.inputs, self.attrs, self.blocks, self.location = kind, inputs, attrs, blocks, location
         self.results: Sequence[Value] = ()
         self.serial = next(SERIALS)
-        self.training_only = False  # Added by an optimizer, and so left out of `clone(for_test=True)`.
+        self.group = 0  # If not 0, the `minimize` or other group of updates that it is only there for.
 
     def stops_gradient(self, index: int, dtype: DType) -> bool:
         return stops_gradient(self.kind, self.inputs, self.attrs, index, dtype)

@@ -15,7 +15,8 @@ from graphc.graph.dtypes import Array
 from graphc.graph.liveness import live_ops
 from graphc.graph.nodes import Op, Value
 from graphc.graph.types import TensorType
-from graphc.passes.program.autodiff import append_gradients
+from graphc.passes.program.autodiff import backward_pass, expanded, has_gradients
+from graphc.passes.program.gradients import gradient_request
 from graphc.static.executor import Executor
 from graphc.static.program import data
 from graphc.tracing import core
@@ -38,7 +39,9 @@ class CompiledFunction:
     """
 
     def __init__(self, program: Program, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        self.program, self.inputs, self.outputs = program, list(inputs), list(outputs)
+        # The backward pass is cut at the values that it saves, so it must see all of them.
+        self.program = expanded(program) if has_gradients(program) else program
+        self.inputs, self.outputs = list(inputs), list(outputs)
         self._names = [x.name for x in inputs]
         self._executor, self._scope = Executor(), Scope()
         self._pullbacks: dict[tuple[Pattern, Pattern, bool], _Pullback] = {}
@@ -113,7 +116,7 @@ class _Pullback:
         sources = [x for x, need in zip(forward.inputs, needs, strict=True) if need]
         with recording(program) as frame, using(grad_enabled=True):
             feeds = [_feed_like(program, y.type, differentiable=True) for y in targets]
-            found = iter(append_gradients(frame, targets, sources, [seed for _, seed in feeds]))
+            found = iter(backward_pass(frame, gradient_request(frame, targets, sources, [seed for _, seed in feeds])))
             gradients = [next(found) if need else None for need in needs]
             # Each gradient is no tensor, one dense tensor, or ids and rows.
             parts = [() if g is None else as_rows(g) or (g,) for g in gradients]

@@ -66,7 +66,7 @@ def _convert(model: ModelProto, folder: str | None) -> list[Any]:
     weights = Weights(global_scope(), folder, {info.name for info in [*inputs, *graph.output]})
     opsets = definitions.opsets_of(model.opset_import)
     outermost = Namespace(weights, definitions.functions_of(model), opsets, user_location())
-    with recording(program), using(grad_enabled=True, training_only=False):
+    with recording(program), using(grad_enabled=True, group=0):
         symbols: dict[str, Size] = {}
         feeds = {info.name: _feed(program, info, symbols) for info in inputs}
         namespace = outermost.enter(graph, feeds)

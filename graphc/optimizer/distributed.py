@@ -14,7 +14,8 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ShapeError, located
 from graphc.graph.nodes import Op
-from graphc.optimizer.optimizer import Optimizer, Pairs, is_eager, recording_updates
+from graphc.optimizer.optimizer import Optimizer
+from graphc.optimizer.recording import Pairs, is_eager, minimizing, recording_updates
 from graphc.passes.program import data_parallel
 from graphc.tracing import core, random_bits, world
 from graphc.tracing.bind import apply, eagerly, in_dynamic_mode, recording
@@ -54,9 +55,10 @@ class DistributedOptimizer:
         parameter_list: Sequence[Tensor | str] | None = None,
     ) -> tuple[list[Op], Pairs]:
         """As the optimizer's, but the pairs hold the means. `parameter_list` is fleet's name for `parameters`."""
-        pairs = self._optimizer.backward(loss, startup_program, parameters or parameter_list, no_grad_set)
-        pairs = self._means(pairs, startup_program)
-        return self._optimizer._apply(pairs, startup_program), pairs
+        chosen = parameters or parameter_list
+        with minimizing(loss, lambda: self._optimizer.backward(loss, startup_program, chosen, no_grad_set)) as own:
+            pairs = self._means(own, startup_program)
+            return self._optimizer._apply(pairs, startup_program), pairs
 
     def apply_gradients(self, params_grads: Sequence[tuple[Tensor, Tensor | None]]) -> list[Op]:
         """Average this rank's gradients with the others', then clip, regularize and update."""

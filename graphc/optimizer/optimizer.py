@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from graphc.framework.backward import append_backward, frame_of
-from graphc.framework.defaults import defaults, statically
 from graphc.framework.program import Program, program_of
 from graphc.framework.variables import create_variable
 from graphc.graph.dtypes import DType, DTypeLike, as_dtype
@@ -18,20 +16,19 @@ from graphc.graph.types import TensorType
 from graphc.nn.clip import ClipGradBase
 from graphc.optimizer.accumulators import MASTER, Accumulators
 from graphc.optimizer.lr import LRScheduler
+from graphc.optimizer.recording import Pairs, is_eager, minimizing, recording_updates
 from graphc.optimizer.updates import Hyperparameter, round_master
 from graphc.regularizer import L2Decay, WeightDecayRegularizer
 from graphc.tracing import core
-from graphc.tracing.bind import current_frame, eagerly, in_dynamic_mode, is_tracing, rebind
+from graphc.tracing.bind import eagerly, in_dynamic_mode, is_tracing, rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.precision import working_dtype
-from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
 
 Parameters: TypeAlias = "Iterable[Tensor] | Iterable[dict[str, Any]] | None"
 WeightDecay: TypeAlias = "float | WeightDecayRegularizer | None"
 Options: TypeAlias = Mapping[str, Any]
-Pairs: TypeAlias = list[tuple[Tensor, Tensor]]
 
 
 def require_within(upper: float, **options: Any) -> None:
@@ -196,8 +193,8 @@ class Optimizer:
 
         In eager mode this is `step`, and `loss.backward()` comes first.
         """
-        pairs = self.backward(loss, startup_program, parameters, no_grad_set)
-        return self._apply(pairs, startup_program), pairs
+        with minimizing(loss, lambda: self.backward(loss, startup_program, parameters, no_grad_set)) as pairs:
+            return self._apply(pairs, startup_program), pairs
 
     def apply_gradients(self, params_grads: Sequence[tuple[Tensor, Tensor | None]]) -> list[Op]:
         """The second half of `minimize`: clip, regularize and update. Returns the ops that it appends."""
@@ -289,23 +286,5 @@ class Optimizer:
         return found
 
 
-def is_eager(x: object) -> bool:
-    return isinstance(x, Tensor) and x.block is None and (current_frame() is None or x.state_name is None)
-
-
 def _eager_pairs(parameters: Iterable[Tensor]) -> Pairs:
     return [(p, p.grad) for p in parameters if not p.stop_gradient and p.grad is not None]
-
-
-@contextmanager
-def recording_updates(frame: Frame, startup: Program | None) -> Iterator[None]:
-    """Put updates into the frame's Program, and new variables into its startup Program."""
-    is_traced = is_tracing() and not mode.static  # Under `to_static`, variables are eager tensors.
-    if startup is None and frame.program is not defaults.main:
-        startup = program_of(frame.program).startup
-    with (
-        using(interpreter=frame, grad_enabled=False, training_only=True),
-        nullcontext() if is_traced else statically(),
-        defaults.using(main=frame.program, startup=startup or defaults.startup),
-    ):
-        yield

@@ -10,19 +10,21 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphc.framework.defaults import defaults
-from graphc.framework.program import Program
+from graphc.framework.program import Program, require_program
 from graphc.framework.scope import Scope, current
+from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
-from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
-from graphc.graph.liveness import live_ops
+from graphc.graph.errors import DTypeError, UnsupportedError, located
 from graphc.graph.nodes import Value
 from graphc.graph.sizes import Atom
+from graphc.passes.program.updates import keep_updates_of
 from graphc.runtime.execution.feeds import conform_feeds
 from graphc.runtime.execution.store import VariableStore
+from graphc.static.fetches import fetched_groups, fetched_items, resolve_fetch
 from graphc.tracing.interpreter import describe
 from graphc.tracing.places import CPUPlace, require_cpu
-from graphc.tracing.recorder import Frame
+from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
@@ -59,7 +61,8 @@ class Executor:
         """Run a Program (by default the main one) on a dict of arrays, and return the fetches as a list of arrays.
 
         `fetch_list` has tensors or names. Parameters are updated whatever is fetched, unless `use_prune` is set: then
-        only if `fetch_list` has what `minimize` returned. Compiled code is always kept, whatever `use_program_cache`.
+        only by each `minimize` whose result, or its ops, `fetch_list` has. Those add nothing to what is returned.
+        Compiled code is always kept, whatever `use_program_cache`.
         """
         store = scope or current.scope
         try:  # A run like an earlier one is a lookup and one native call.
@@ -80,7 +83,7 @@ class Executor:
         _require_scope(store)
         runner = runner_for(program, fetch_list, use_prune)
         runner.set_up(store)
-        return _as_asked(flattened(fetch_list), runner.run_slowly(as_feed(feed), store), return_numpy)
+        return _as_asked(fetched_items(fetch_list), runner.run_slowly(as_feed(feed), store), return_numpy)
 
     def compile(
         self,
@@ -98,10 +101,28 @@ class Executor:
         from graphc.debug.compilation import Compilation
 
         runner = runner_for(program, fetch_list, use_prune)
-        arrays = None if feed is None and runner.source.feeds else conform_feeds(runner.source, as_feed(feed))
+        is_unfed = feed is None and runner.inputs.feeds
+        arrays = None if is_unfed else conform_feeds(runner.source, runner.inputs, as_feed(feed))
         sample = None if arrays is None else runner.sample_for(arrays)
         runner.variant(sample)
         return Compilation(runner, sample, arrays, _require_scope(scope or current.scope))
+
+    def initialize_missing(self, startup_program: Program | None = None, scope: Scope | None = None) -> list[str]:
+        """Run a startup Program (by default the usual one) for those variables only that the Scope does not have.
+
+        Returns their names. A first value that is computed from another variable uses the one in the Scope.
+        """
+        store = _require_scope(scope or current.scope)
+        startup = require_program(defaults.startup if startup_program is None else startup_program).copy()
+        present = {name for name in startup.updates if name in store.arrays and name != RNG_STATE}
+        startup.updates = {name: value for name, value in startup.updates.items() if name not in present}
+        for op in startup.block.ops:
+            if op.kind is prim.detach and op.results[0].variable in present:
+                edit.turn_into_state(op)
+        missing = [name for name in startup.updates if name != RNG_STATE]
+        if missing:
+            self.run(startup, scope=store)
+        return missing
 
     def close(self) -> None:
         """Paddle's way to free an Executor. Here code and memory belong to the Program, and go when it does."""
@@ -120,12 +141,6 @@ def as_feed(feed: Any) -> Mapping[str, Any]:
     return feed
 
 
-def flattened(items: Any) -> list[Any]:
-    if isinstance(items, list | tuple):
-        return [leaf for item in items for leaf in flattened(item)]
-    return [] if items is None else [items]
-
-
 def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False) -> Runner:
     from graphc.runtime.execution.runner import Runner
     from graphc.runtime.options import Options  # The compiler is loaded on first use.
@@ -133,21 +148,29 @@ def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False
     program = defaults.main if program is None else program
     if not isinstance(program, Program):
         raise located(DTypeError, f"program must be a Program, not {type(program).__name__}")
-    items = flattened(fetch_list)
+    items = fetched_items(fetch_list)
     fetches = [resolve_fetch(program, part) for item in items for part in getattr(item, "components", [item])]
-    compiled, key = program.runners, (use_prune, *fetches)
+    groups = fetched_groups(program, fetch_list)
+    compiled, key = program.runners, (groups if use_prune else None, *fetches)
     if key not in compiled:
         logging.getLogger("graphc").info("compiling %s", _reason_to_compile(program, fetches))
         _LAST_COMPILED[program] = (program.version, len(program.block.ops))
-        updates = _updates_behind(program, fetches) if use_prune else program.updates
+        graph, results = _pruned(program, fetches, groups) if use_prune else (program, fetches)
         eager = {name: variable for name, variable in program.variables.items() if variable.is_eager}
         options = Options.from_environment(program.passes)
-        compiled[key] = Runner(program, fetches, updates, options, eager, _DebuggingTools())
+        compiled[key] = Runner(graph, results, graph.updates, options, eager, _DebuggingTools())
     fetch_list = [fetch_list] if isinstance(fetch_list, Tensor) else fetch_list
     is_flat = isinstance(fetch_list, list | tuple) and all(type(item) is not list for item in fetch_list)
     if is_flat and not use_prune and len(fetches) == len(fetch_list) and all(_is_symbolic(item) for item in fetch_list):
         compiled[tuple(map(_value_of, items))] = compiled[key]
     return compiled[key]
+
+
+def _pruned(program: Program, fetches: list[Value], groups: frozenset[int]) -> tuple[Program, list[Value]]:
+    copy = program.copy()
+    copy.block.results = [copy.find(value) or value for value in fetches]
+    keep_updates_of(copy, groups)
+    return copy, copy.block.results
 
 
 class _DebuggingTools:
@@ -160,11 +183,11 @@ class _DebuggingTools:
             Compilation(runner, sample).dump(folder)
 
     def before_running(self, runner: Runner, arrays: Sequence[Array], store: VariableStore) -> None:
-        if runner.finds_nans and runner.source.reads.keys() <= store.arrays.keys():
+        if runner.finds_nans and runner.inputs.reads.keys() <= store.arrays.keys():
             from graphc.debug.nans import search
 
             runner.sample_for(arrays)  # Sizes that do not fit are reported as in any other run.
-            search(runner.source, arrays, store.read(runner.source.reads))
+            search(runner, arrays, store.read(runner.inputs.reads))
 
 
 def _reason_to_compile(program: Program, fetches: list[Value]) -> str:
@@ -181,36 +204,6 @@ def _reason_to_compile(program: Program, fetches: list[Value]) -> str:
 
 def _is_symbolic(item: object) -> bool:
     return isinstance(item, Tensor) and not hasattr(item, "components") and not item.is_eager
-
-
-def resolve_fetch(program: Program, item: object) -> Value:
-    """A fetched variable is as the run leaves it; anything else is a value of the Program, or of its original."""
-    if not isinstance(item, str | Tensor):
-        raise located(DTypeError, f"a fetch must be a Tensor or a name, not {type(item).__name__}")
-    name = item if isinstance(item, str) else item.state_name
-    if name in program.updates:
-        return program.updates[name]
-    value = program.find(name) if name is not None else item.value_in(program)  # type: ignore[union-attr]
-    variable = program.variables.get(name or "")
-    if value is None and variable is not None:
-        return Frame(program, program.block).read(variable)
-    if value is None:
-        what = repr(name) if name is not None else f"{item.name!r}, {describe(item.value)},"  # type: ignore[union-attr]
-        raise located(ArgumentError, f"the fetch {what} is not a value of the Program that is being run")
-    return value
-
-
-def _updates_behind(program: Program, fetches: list[Value]) -> dict[str, Value]:
-    """The updates that come with computing the fetches: those of the ops that are needed, and the random state."""
-    needed = live_ops(program.block, fetches)
-    ops, read = set(needed), {op.attrs["name"] for op in needed if op.kind is prim.state}
-    trains = any(op.training_only and "updated" in op.attrs for op in needed)
-    return {
-        name: value
-        for name, value in program.updates.items()
-        if value.producer in ops
-        or (value.producer is not None and (trains if value.producer.training_only else name in read))
-    }
 
 
 def _as_asked(items: list[Any], arrays: list[Any], return_numpy: bool) -> list[Any]:

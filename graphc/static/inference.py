@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
-import numpy as np
-
-from graphc.framework.program import Program
+from graphc.framework.program import Program, program_of
 from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.liveness import live_ops
-from graphc.graph.nodes import Literal, Op
+from graphc.graph.nodes import Op, Value
+from graphc.passes.program.updates import leave_training
 from graphc.tracing.bind import recording
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
@@ -22,38 +22,55 @@ def for_inference(
 ) -> tuple[Program, list[str]]:
     """A copy in test mode that returns the fetches, and its feeds' names: those given, then any others it needs.
 
-    Without `keep_assignments`, the only state that it may write is the random generator's.
+    It has been through the user's passes and `autodiff`. Without `keep_assignments`, the only state that it may write
+    is the random generator's.
     """
+    from graphc.passes.program.feed_sizes import rebased
+
     copy = program.clone()
     copy.updates = {name: value for name, value in copy.updates.items() if keep_assignments or name == RNG_STATE}
-    with recording(copy) as frame:
-        copy.block.results = [frame.read_as_result(fetch) for fetch in fetches]
-    copy = copy.clone(for_test=True)
-    listed = [_as_feed(copy, feed) for feed in feeds]
-    _drop_unused_keys(copy)
-    live = set(live_ops(copy.block, copy.block.results))
-    if not any(op.kind is prim.state and op.attrs["name"] == RNG_STATE for op in live):
-        copy.updates.pop(RNG_STATE, None)
-    live = {*listed, *live_ops(copy.block, [*copy.block.results, *copy.updates.values()])}
-    edit.keep_only(copy.block, live)
+    fed = list(dict.fromkeys(_feed_value(copy, feed) for feed in feeds))
+    given_names = [str(value.name) for value in fed]
+    with recording(copy) as frame:  # As results, the feeds outlast the passes. A gradient may reach back past them.
+        copy.block.results = [*(frame.read_as_result(fetch) for fetch in fetches), *fed]
+    leave_training(copy)
+    _prune(copy, [])
+    variables, copy = copy.variables, _differentiated(copy)
+    copy.block.results, fed = copy.block.results[: len(fetches)], copy.block.results[len(fetches) :]
+    for value, name in zip(fed, given_names, strict=True):
+        copy.set_name(value, name, exact=True)
+        edit.turn_into_feed(value)
+    copy = rebased(copy, fed)
+    listed = [cast(Op, cast(Value, copy.named(name)).producer) for name in given_names]
+    _prune(copy, listed)
     used = [op.attrs["name"] for op in copy.block.ops if op.kind is prim.state]
-    copy.variables = {name: copy.variables[name] for name in [*used, *copy.updates]}
-    copy.supplied = {name: supply for name, supply in copy.supplied.items() if name in copy.variables}
+    copy.variables = {name: variables[name] for name in [*used, *copy.updates]}
+    copy.supplied = {name: supply for name, supply in program.supplied.items() if name in copy.variables}
     names = [op.attrs["name"] for op in [*listed, *copy.block.ops] if op.kind is prim.data]
-    return copy, list(dict.fromkeys(names))
+    return copy.copy(), list(dict.fromkeys(names))
 
 
-def _as_feed(program: Program, tensor: Tensor) -> Op:
-    """The `data` op of a feed. A value that the Program computes gets one, which cuts off what came before."""
+def _feed_value(program: Program, tensor: Tensor) -> Value:
     value = tensor.value_in(program)
     if value is None or value.producer is None:
         raise located(ArgumentError, f"the feed {tensor.name!r} is not a value of the Program")
-    return edit.turn_into_feed(value)
+    return value
 
 
-def _drop_unused_keys(program: Program) -> None:
-    """Dropout draws nothing in test mode. Without its key the Program writes no state, so threads can share it."""
-    unused = Literal(np.zeros((), np.uint64))
-    for op in program.block.ops:
-        if op.attrs.get("training") is False:
-            edit.replace_operands([op], {value: unused for value in op.inputs if value.type == unused.type})
+def _differentiated(program: Program) -> Program:
+    from graphc.passes.program.autodiff import autodiff
+    from graphc.runtime.compiler import differentiated
+    from graphc.runtime.options import Options
+
+    options = Options(selection=program.passes)
+    result = program_of(differentiated(program, options)) if options.has_custom_passes else autodiff(program)
+    result.passes = ()
+    return result
+
+
+def _prune(program: Program, feeds: Sequence[Op]) -> None:
+    """If the results draw no random numbers, the Program writes no state, and threads can share it."""
+    results = [*program.block.results, *(op.results[0] for op in feeds)]
+    if not any(op.kind is prim.state and op.attrs["name"] == RNG_STATE for op in live_ops(program.block, results)):
+        program.updates.pop(RNG_STATE, None)
+    edit.keep_only(program.block, set(live_ops(program.block, [*results, *program.updates.values()])))

@@ -87,7 +87,7 @@ def _trace(kind: Composite[..., Any], inputs: tuple[TensorType, ...], attrs: _At
     scratch = Graph()
     scratch.symbol_prefix = f"t{next(_SCRATCH_PROGRAMS)}_"
     block = scratch.block
-    with recording(scratch), using(grad_enabled=True, location=CALLER, training_only=False):
+    with recording(scratch), using(grad_enabled=True, location=CALLER, group=0):
         params = [Tensor(block.add_param(type, type.dtype is DType.bool)) for type in inputs]
         block.results = [read(result) for result in kind.expand(params, attrs.items)]
     if scratch.variables:

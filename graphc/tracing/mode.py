@@ -36,7 +36,7 @@ class Mode(Settings):
     interpreter: Interpreter | None = None  # What gets the ops for now, instead of the mode's own interpreter.
     grad_enabled = True
     location: Location | None = None  # Where new ops say they come from, instead of the call stack.
-    training_only = False
+    group = 0  # The group of updates that new ops belong to.
     default_dtype = DType.float32
 
 

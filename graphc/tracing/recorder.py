@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, GraphcError, ShapeError, located, user_location
 from graphc.graph.graph import Graph
@@ -31,6 +32,7 @@ class Frame(Interpreter):
         self.adopt: Callable[[Tensor], Tensor] = parent.adopt if parent else lambda tensor: tensor
         self.captures: dict[object, tuple[Tensor, Value]] = {}
         self.writes: dict[object, tuple[Tensor, Value]] = {}
+        self.reads = program.reads if parent is None else {}
         if self.depth > MAX_NESTING:
             raise located(ArgumentError, f"control flow is nested more than {MAX_NESTING} deep")
 
@@ -57,7 +59,7 @@ class Frame(Interpreter):
         except GraphcError as error:
             raise at_users_line(error, inputs) from None
         op = Op(kind, inputs, attrs, blocks, mode.location or user_location())
-        op.training_only = mode.training_only
+        op.group = mode.group
         results = self.block.append(op, types)
         if mode.grad_enabled:
             for index, result in enumerate(results):
@@ -71,17 +73,16 @@ class Frame(Interpreter):
         value = tensor.value
         if isinstance(value, Value) and value.block is self.block:
             return value
-        cell = tensor.state_name or id(tensor)
-        if cell in self.writes:
-            return self.writes[cell][1]
-        if tensor.state_name is None and isinstance(value, EagerValue):
+        if tensor.state_name is not None:
+            return self._read_variable(tensor, tensor.state_name)
+        if id(tensor) in self.writes:
+            return self.writes[id(tensor)][1]
+        if isinstance(value, EagerValue):
             if value.type.rank == 0:
                 return Literal(value.array, value.type)
             return self.emit(prim.constant, (), {"value": value.array})[0]
         if self.parent is not None:
-            return self.capture(tensor)
-        if tensor.state_name is not None:
-            return self._read_state(tensor, tensor.state_name)
+            return self._stopped_like(tensor, self.capture(tensor))
         twin = tensor.value_in(self.program)
         if twin is None:
             where = "another Program" if tensor.block and tensor.block.owner else "a branch or loop body that has ended"
@@ -100,33 +101,77 @@ class Frame(Interpreter):
             param = Value(tensor.type, self.block)
             param.stop_gradient = tensor.stop_gradient
             self.captures[cell] = (tensor, param)
-        return self.captures[cell][1]
+        param = self.captures[cell][1]
+        if not tensor.stop_gradient:
+            edit.set_stop_gradient(param, False)
+        return param
+
+    def entrances(self) -> dict[Value, Value]:
+        """What each parameter that captures a Tensor is in the Block around this one."""
+        assert self.parent is not None
+        return {self.capture(tensor): self.parent.read(tensor) for tensor, _ in self.captures.values()}
+
+    def origins(self) -> dict[Value, Value]:
+        """For the entrances of this Block and of those around it, the outermost Values that they stand for."""
+        if self.parent is None:
+            return {}
+        entrances = self.entrances()
+        outer = self.parent.origins()
+        return outer | {param: outer.get(value, value) for param, value in entrances.items()}
 
     def write(self, tensor: Tensor, value: Value) -> None:
         tensor = self.adopt(tensor)
-        if tensor.state_name is None and (self.parent is None or tensor.block in (self.block, None)):
-            tensor.value = value
-        elif self.parent is not None:
-            self.writes[tensor.state_name or id(tensor)] = (tensor, value)
-        elif tensor.state_name is not None:
-            self.program.variables.setdefault(tensor.state_name, tensor)
-            self.program.updates[tensor.state_name] = value
-            self.program.reads.pop(tensor.state_name, None)
+        name = tensor.state_name
+        if name is None:
+            if self.parent is None or tensor.block in (self.block, None):
+                tensor.value = value
+            else:
+                self.writes[id(tensor)] = (tensor, value)
+            return
+        if mode.group and not (value.producer and value in prim.overwritten(value.producer)):
+            (value,) = self.emit(prim.assign, [value, self.read(tensor)], {"updated": 1})  # So that it can be undone.
+        if self.parent is not None:
+            self.writes[name] = (tensor, value)
+        else:
+            self.program.variables.setdefault(name, tensor)
+            self.program.updates[name] = value
             self.program.touch()
+        for stop in (False, True):
+            self.reads.pop((name, stop), None)
 
-    def _read_state(self, tensor: Tensor, name: str) -> Value:
+    def _stopped_like(self, tensor: Tensor, value: Value) -> Value:
+        return self.emit(prim.detach, [value], {})[0] if tensor.stop_gradient and not value.stop_gradient else value
+
+    def _read_variable(self, tensor: Tensor, name: str) -> Value:
+        """A variable takes no history from what was assigned to it, and is frozen or not as it is at each use."""
+        key = (name, tensor.stop_gradient)
+        if key not in self.reads:
+            with using(group=0):
+                self.reads[key] = (
+                    self._top_reading(tensor, name) if self.parent is None else self._reading(tensor, name)
+                )
+        if self.reads[key].type != tensor.type:
+            raise located(ShapeError, f"{name!r} is {self.reads[key].type} in this Program, not {tensor.type}")
+        return self.reads[key]
+
+    def _reading(self, tensor: Tensor, name: str) -> Value:
+        if name not in self.writes:
+            return self._stopped_like(tensor, self.capture(tensor))
+        if tensor.stop_gradient:
+            return self._stopped_like(tensor, self.writes[name][1])
+        (value,) = self.emit(prim.assign, [self.writes[name][1], self.capture(tensor)], {})
+        value.stop_gradient = False
+        return value
+
+    def _top_reading(self, tensor: Tensor, name: str) -> Value:
         program = self.program
         program.variables.setdefault(name, tensor)
-        if name not in program.reads:
-            value = program.named(name)
-            if name in program.updates:
-                (value,) = self.emit(prim.detach, [program.updates[name]], {})
-            elif value is None or value.producer is None or value.producer.kind is not prim.state:
-                with using(training_only=False):
-                    (value,) = self.emit(prim.state, (), {"name": name, "type": tensor.type})
-                program.set_name(value, name, exact=True)
-            value.stop_gradient, value.variable = tensor.stop_gradient, name
-            program.reads[name] = value
-        if program.reads[name].type != tensor.type:
-            raise located(ShapeError, f"{name!r} is {program.reads[name].type} in this Program, not {tensor.type}")
-        return program.reads[name]
+        value = program.updates.get(name) or program.named(name)
+        if name not in program.updates and not (value and value.producer and value.producer.kind is prim.state):
+            (value,) = self.emit(prim.state, (), {"name": name, "type": tensor.type})
+            program.set_name(value, name, exact=True)
+        elif value and (name in program.updates or value.stop_gradient != tensor.stop_gradient):
+            (value,) = self.emit(prim.detach, [value], {})
+        assert value is not None
+        value.stop_gradient, value.variable = tensor.stop_gradient, name
+        return value

@@ -50,9 +50,8 @@ def replay(
         else:
             with using(location=mode.location if op.location is CALLER else op.location):
                 results = _replay_op(op, operands(op.inputs), sizes)
-        for index, (old, new) in enumerate(zip(op.results, results, strict=True)):
-            stopped_by_user = old.stop_gradient and not op.stops_gradient(index, old.type.dtype)
-            tensors[old] = apply(prim.detach, new) if stopped_by_user else new
+        for old, new in zip(op.results, results, strict=True):
+            tensors[old] = apply(prim.detach, new) if old.stop_gradient and old.has_own_stop else new
     return operands(block.results)
 
 

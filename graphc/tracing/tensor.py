@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphc.graph import edit
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import DTypeError, located
 from graphc.graph.graph import Graph
@@ -134,8 +135,11 @@ class Tensor(AttachedMembers):
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
+        if isinstance(self.value, Value):
+            edit.set_stop_gradient(self.value, bool(stop))
+            return
         self.value.stop_gradient = bool(stop)
-        if isinstance(self.value, EagerValue) and self.value.producer is None:
+        if self.value.producer is None:
             self.value.leaf = weakref.ref(self)
 
     @property

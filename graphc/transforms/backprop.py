@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from graphc.graph import primitives as prim
@@ -63,15 +63,44 @@ def backpropagate(
     With `wanted=None` they go to every leaf. `on_gradient` sees each Value's finished gradient, and may replace it.
     """
     ops, needed = _path(outputs, wanted, {_key(value) for value in stop_at})
+    return _walk(ops, needed, _key, outputs, seeds, wanted, on_gradient, free_tape)
+
+
+def pull_back(
+    ops: Sequence[Op],
+    flowing: Iterable[Value],
+    origins: Mapping[Value, Value],
+    outputs: Sequence[Value],
+    seeds: Sequence[Tensor],
+    wanted: Sequence[Value],
+) -> list[Tensor | None]:
+    """`backpropagate` along a path that `graphc.transforms.paths` found, which may lead out of the current Block."""
+
+    def key(value: Any) -> Hashable:
+        return _key(origins.get(value, value))
+
+    return _walk(ops[::-1], set(map(_key, flowing)), key, outputs, seeds, wanted)
+
+
+def _walk(
+    ops: Sequence[Step],
+    needed: Container[Hashable],
+    key_of: Callable[[Node], Hashable],
+    outputs: Sequence[Node],
+    seeds: Sequence[Tensor],
+    wanted: Sequence[Node] | None,
+    on_gradient: Callable[[Node, Tensor], Tensor] | None = None,
+    free_tape: bool = False,
+) -> list[Tensor | None]:
     pending: dict[Hashable, tuple[Node, Tensor]] = {}
-    finished: dict[Hashable, Tensor | None] = dict.fromkeys(map(_key, wanted or ()))
+    finished: dict[Hashable, Tensor | None] = dict.fromkeys(map(key_of, wanted or ()))
 
     def contribute(value: Node, gradient: Tensor) -> None:
         if gradient.dtype.is_complex and not value.type.dtype.is_complex:
             gradient = apply(prim.real, gradient)
         gradient = core.cast(core.sum_to(gradient, value.type.shape), value.type.dtype)
-        first, earlier = pending.get(_key(value), (value, None))
-        pending[_key(value)] = (first, gradient if earlier is None else add_gradients(earlier, gradient))
+        first, earlier = pending.get(key_of(value), (value, None))
+        pending[key_of(value)] = (first, gradient if earlier is None else add_gradients(earlier, gradient))
 
     def finish(key: Hashable) -> Tensor | None:
         if key not in pending:
@@ -83,13 +112,13 @@ def backpropagate(
         return gradient
 
     for output, seed in zip(outputs, seeds, strict=True):
-        if _key(output) in needed:
+        if key_of(output) in needed:
             contribute(output, seed)
     for op in ops:
         gradients = [finish((op, index)) for index in range(len(op.results))]
         if any(gradient is not None for gradient in gradients):
             inputs: Sequence[Node] = op.inputs
-            needs = [not value.stop_gradient and _key(value) in needed for value in inputs]
+            needs = [key_of(value) in needed for value in inputs]
             with using(location=op.location if isinstance(op, Op) and op.location is not CALLER else mode.location):
                 for value, need, entry in zip(inputs, needs, _differentiate(op, gradients, needs), strict=False):
                     if need and entry is not None:
@@ -98,7 +127,7 @@ def backpropagate(
             op.free()
     for key in list(pending):
         finish(key)
-    return [finished[_key(value)] for value in wanted or ()]
+    return [finished[key_of(value)] for value in wanted or ()]
 
 
 def _path(

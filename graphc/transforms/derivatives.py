@@ -38,6 +38,7 @@ def vjp_rule(kind: OpKind) -> Callable[[Rule], Rule]:
 VJP.update(
     {
         prim.identity: lambda grad, out, x: [grad],
+        prim.assign: lambda grad, out, new, old, **attrs: [None, grad],
         prim.cast: lambda grad, out, x, dtype: [grad],
         prim.check: lambda grad, out, x, *reported, **attrs: [grad],
         prim.neg: lambda grad, out, x: [-grad],

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from graphc.graph import edit
 from graphc.graph import primitives as prim
-from graphc.graph.graph import Graph
 from graphc.graph.liveness import defined_symbols, is_effectful
 from graphc.graph.nodes import Block, Op, Value
 from graphc.graph.sizes import Symbol
 from graphc.graph.types import symbols_in
+from graphc.passes.rewrite import GraphT
 
 
 class _Kept(NamedTuple):
@@ -22,7 +22,7 @@ class _Kept(NamedTuple):
     blocks: Sequence[tuple[Sequence[int], Sequence[int]]] = ()
 
 
-def remove_dead_code(program: Graph) -> Graph:
+def remove_dead_code(program: GraphT) -> GraphT:
     """Keep what the fetches and the updates depend on. Feeds stay, since their sizes may be needed."""
     kept: dict[Op, _Kept] = {}
     _mark(program.block, [*program.block.results, *program.updates.values()], kept, set())
@@ -52,6 +52,11 @@ def _mark_control(op: Op, wanted: set[int], kept: dict[Op, _Kept], symbols: set[
     def needs(block: Block, positions: set[int]) -> set[int]:
         return _mark(block, [block.results[index] for index in positions], kept, symbols)
 
+    if op.kind is prim.custom_gradient:  # An exported model may be trained further.
+        (backward,) = op.blocks
+        needs(backward, set(range(len(backward.results))))
+        whole = range(len(op.inputs))
+        return _Kept(range(len(op.results)), whole, [(whole, range(len(backward.results)))])
     if op.kind is prim.cond:
         params = sorted(needs(op.blocks[0], wanted) | needs(op.blocks[1], wanted))
         return _Kept(sorted(wanted), [0, *(index + 1 for index in params)], [(params, sorted(wanted))] * 2)
@@ -80,6 +85,7 @@ def _sweep(
 ) -> Block:
     for index in params:
         values[block.params[index]] = target.add_param(block.params[index].type)
+        edit.inherit(target.params[-1], block.params[index])
     for op in block.ops:
         if op in kept:
             keep = kept[op]
@@ -87,7 +93,10 @@ def _sweep(
             inputs = [values.get(op.inputs[index], op.inputs[index]) for index in keep.inputs]
             attrs, originals = _narrowed_attrs(op, keep) if blocks else op.attrs, [op.results[i] for i in keep.results]
             copy = edit.append_like(target, op, inputs, blocks, attrs=attrs, results=originals)
-            values.update(zip(originals, copy.results, strict=True))
+            copy.group = op.group
+            for old, new in zip(originals, copy.results, strict=True):
+                edit.inherit(new, old)
+                values[old] = new
     target.results = [values.get(block.results[index], block.results[index]) for index in results]
     return target
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, located
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Op
 from graphc.graph.sizes import Expr, Size, as_symbol, substitute
@@ -22,8 +23,10 @@ def decompose(program: Graph) -> Graph:
 
 
 def _expand(op: Op, inputs: Tensors) -> Tensors | None:
-    if op.kind in (prim.identity, prim.detach, prim.custom_gradient):
+    if op.kind in (prim.identity, prim.detach, prim.assign, prim.custom_gradient):
         return inputs[: len(op.results)]
+    if op.kind is prim.gradient:
+        raise located(ArgumentError, "the pass autodiff must run before decompose", at=op.location)
     if not isinstance(op.kind, Composite):
         return None
     body, frame = op.kind.body([x.type for x in inputs], op.attrs), current_frame()

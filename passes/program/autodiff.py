@@ -1,48 +1,101 @@
-"""Automatic differentiation as a graph transform: it appends ordinary ops, so it composes with itself."""
+"""The `autodiff` pass: each `gradient` op becomes the ordinary ops that compute it."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
+from graphc.graph import edit
 from graphc.graph import primitives as prim
-from graphc.graph.nodes import Value
+from graphc.graph.errors import ArgumentError, located
+from graphc.graph.graph import Graph
+from graphc.graph.liveness import live_ops
+from graphc.graph.nodes import Op, Value
+from graphc.passes.optimize.dead_code import remove_dead_code
+from graphc.passes.rewrite import GraphT
 from graphc.tracing import core
 from graphc.tracing.mode import using
 from graphc.tracing.recorder import Frame
+from graphc.tracing.reopened import ReopenedFrame
 from graphc.tracing.tensor import Tensor
-from graphc.transforms.backprop import backpropagate
-from graphc.transforms.row_gradient import add_gradients
+from graphc.transforms import paths
+from graphc.transforms.backprop import pull_back
+from graphc.transforms.row_gradient import add_gradients, as_rows
 
 
-def append_gradients(
-    frame: Frame,
-    targets: Sequence[Tensor],
-    inputs: Sequence[Tensor],
-    seeds: Sequence[Tensor | None],
-    stop_at: Sequence[Tensor] = (),
-) -> list[Tensor | None]:
-    """Append the ops that compute d(sum of targets, weighted by seeds)/d(input), for each input that they reach."""
-    # A variable that the Program assigns to has one Value for each version; its gradient is the sum of theirs.
-    versions: dict[str, list[Value]] = {}
-    for op in frame.block.ops:
-        if op.kind is prim.state or (op.kind is prim.detach and op.results[0].variable):
-            versions.setdefault(op.results[0].variable or op.attrs["name"], []).append(op.results[0])
+def has_gradients(program: Graph) -> bool:
+    return any(op.kind is prim.gradient for op in program.block.walk())
 
-    def values_of(x: Tensor) -> list[Value]:
-        return versions.get(x.state_name, []) if x.state_name and frame.parent is None else [frame.read(x)]
 
-    groups = [values_of(x) for x in inputs]
+def autodiff(program: GraphT) -> GraphT:
+    """Expand the gradients, and keep what the results and updates then need. That may be fewer feeds and variables."""
+    if not has_gradients(program):
+        return program
+    whole = expanded(program)
+    result = remove_dead_code(whole)
+    whole.block.dismantle()
+    edit.keep_only(result.block, set(live_ops(result.block, [*result.block.results, *result.updates.values()])))
+    return result
+
+
+def expanded(program: GraphT) -> GraphT:
+    """A copy without `gradient` ops, in which every Value of the original can be found."""
+    result = program.copy()
+    expand_in_place(Frame(result, result.block))
+    result.reindex()
+    return result
+
+
+def expand_in_place(frame: Frame) -> None:
+    """In the order of the ops, so that a gradient finds those that it differentiates already expanded."""
+    for op in edit.take_ops(frame.block):
+        if op.kind is prim.gradient:
+            with using(interpreter=frame, location=op.location, group=op.group):
+                _expand(frame, op)
+        else:
+            for block in op.blocks if prim.holds_gradient(op) else ():
+                expand_in_place(ReopenedFrame(frame, op, block))
+            edit.put_back(frame.block, op)
+
+
+def backward_pass(frame: Frame, operands: prim.GradientOperands) -> list[Tensor | None]:
+    """Record the ops that compute each source's gradient. No `gradient` op may be on the way."""
+    origins = frame.origins()
+
+    def outermost(values: Sequence[Value]) -> list[Value]:
+        return list(dict.fromkeys(origins.get(value, value) for value in values))
+
+    sources = [outermost(readings) for readings in operands.sources]
+    wanted = [value for readings in sources for value in readings]
+    before = paths.ancestors(operands.targets, origins, wanted)
+    ops, flowing = paths.flow(before, origins, wanted, set(outermost(operands.stops)))
     with using(interpreter=frame, grad_enabled=True):
-        ones = [
-            core.full(y.sizes, 1, y.dtype) if seed is None else seed for y, seed in zip(targets, seeds, strict=True)
-        ]
-        wanted = [value for group in groups for value in group]
-        stopped = [value for x in stop_at for value in values_of(x)]
-        found = iter(backpropagate([frame.read(y) for y in targets], ones, wanted, stop_at=stopped))
-        gradients: list[Tensor | None] = []
-        for group in groups:
-            parts = [part for part in [next(found) for _ in group] if part is not None]
-            while len(parts) > 1:
-                parts.append(add_gradients(parts.pop(), parts.pop()))
-            gradients.append(parts[0] if parts else None)
-    return gradients
+        seeds = [Tensor(seed) for seed in operands.seeds]
+        found = iter(pull_back(ops, flowing, origins, operands.targets, seeds, wanted))
+        parts = [[part for _ in readings if (part := next(found)) is not None] for readings in sources]
+        return [functools.reduce(add_gradients, group[::-1]) if group else None for group in parts]
+
+
+def _expand(frame: Frame, op: Op) -> None:
+    results, found = iter(op.results), backward_pass(frame, prim.gradient_operands(op))
+    with using(grad_enabled=True):
+        for position, gradient in enumerate(found):
+            declared = [next(results) for _ in range(2 if position in op.attrs.get("sparse", ()) else 1)]
+            if gradient is None:
+                parts = [core.full(value.type.shape, 0, value.type.dtype) for value in declared]
+            else:
+                parts = [gradient] if len(declared) == 1 else _rows(gradient, declared[1], op)
+            for value, part in zip(declared, parts, strict=True):
+                # A Value of its own, since two gradients may be one tensor, and only one of them a later source.
+                (stand_in,) = frame.emit(prim.identity, [frame.read(core.reshape(part, value.type.shape))], {})
+                edit.take_place(value, stand_in)
+
+
+def _rows(gradient: Tensor, declared: Value, op: Op) -> list[Tensor]:
+    """The ops that read a sparse gradient were built for so many rows."""
+    sparse = as_rows(gradient)
+    if sparse is None or sparse[1].type != declared.type:
+        now = "dense" if sparse is None else f"the rows {sparse[1].type}"
+        message = f"a gradient was the rows {declared.type} when it was asked for, but a pass has made it {now}"
+        raise located(ArgumentError, message, "hint: use sparse=False, or rewrite the Program first", at=op.location)
+    return list(sparse)

@@ -100,7 +100,7 @@ def _all_gather_rows(ids: Tensor, rows: Tensor, *, length: Size, ranks: int) -> 
 
 def copy_from_first_rank(variables: Iterable[Tensor], ranks: int) -> None:
     """Give each variable rank 0's value: at once, or in the Program that is being recorded."""
-    with using(grad_enabled=False, training_only=False):
+    with using(grad_enabled=False, group=0):
         for variable in variables:
             rebind(variable, taken_from(variable, 0, ranks))
 
@@ -127,7 +127,7 @@ def separate_random_streams(program: Graph, rank: int) -> None:
     program.supplied[RANK] = lambda: rank
     variable = Tensor(Value(TensorType(DType.int64, ())))
     variable.state_name = RANK
-    with recording(program), using(grad_enabled=False, training_only=False):
+    with recording(program), using(grad_enabled=False, group=0):
         own = read(shift_stream(Tensor(shared), variable))
         edit.replace_operands(ops[first + 1 : end], {shared: own})
         edit.insert_after(program.block, {ops[first]: ops[end:]})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,20 +18,34 @@ from graphc.graph.types import TensorType
 from graphc.passes.optimize.simplify import SMALL_CONSTANT
 
 
+class Inputs(NamedTuple):
+    """The feeds that a run takes, in order, and the variables that it reads."""
+
+    feeds: list[tuple[str, TensorType]]
+    reads: dict[str, TensorType]
+
+    @staticmethod
+    def of(program: Graph) -> Inputs:
+        feeds, reads = (
+            [(op.attrs["name"], op.attrs["type"]) for op in program.block.ops if op.kind is kind]
+            for kind in (prim.data, prim.state)
+        )
+        return Inputs(feeds, dict(reads))
+
+    def names(self) -> list[list[str]]:
+        return [[name for name, _ in self.feeds], list(self.reads)]
+
+    def only(self, feeds: Iterable[str], reads: Iterable[str]) -> Inputs:
+        fed = set(feeds)
+        return Inputs([feed for feed in self.feeds if feed[0] in fed], {name: self.reads[name] for name in reads})
+
+
 class Source(NamedTuple):
     """What is compiled. The code depends on `program` alone, so it can be cached; the rest is bound when it is run."""
 
     program: Graph  # Its Block's results are the fetches.
     pooled: list[Array]
     locations: list[Location]  # Indexed by each op's `Location.origin`.
-
-    @property
-    def feeds(self) -> list[tuple[str, TensorType]]:
-        return [(op.attrs["name"], op.attrs["type"]) for op in self.program.block.ops if op.kind is prim.data]
-
-    @property
-    def reads(self) -> dict[str, TensorType]:
-        return {op.attrs["name"]: op.attrs["type"] for op in self.program.block.ops if op.kind is prim.state}
 
 
 def extract(program: Graph, fetches: Sequence[Value], updates: dict[str, Value]) -> Source:

@@ -10,12 +10,12 @@ from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.sizes import Atom
 from graphc.graph.types import TensorType
-from graphc.passes.program.extract import Source
+from graphc.passes.program.extract import Inputs, Source
 from graphc.runtime import jit
 from graphc.runtime.arrays import aligned_empty
 from graphc.runtime.compiler import compile_source
 from graphc.runtime.execution import collector
-from graphc.runtime.execution.store import VariableStore
+from graphc.runtime.execution.store import STARTUP_HINTS, VariableStore
 from graphc.runtime.execution.workspace import Workspace
 from graphc.runtime.host.python_calls import ENTRY
 from graphc.runtime.options import Options
@@ -56,7 +56,9 @@ class Executable:
 
     def __init__(self, source: Source, options: Options, sample: Mapping[Atom, int] | None = None) -> None:
         self.code = Code(source, options, sample)
-        self.reads, self.writes = source.reads, {name: value.type for name, value in source.program.updates.items()}
+        self.inputs = Inputs.of(source.program).only(*self.code.plan["inputs"])
+        self.reads = self.inputs.reads
+        self.writes = {name: value.type for name, value in source.program.updates.items()}
         self.idle: list[Workspace] = []
 
     def run(self, arrays: tuple[Any, ...], store: VariableStore) -> list[Array] | None:
@@ -113,8 +115,7 @@ class Executable:
     def _bind(self, workspace: Workspace, arrays: Mapping[str, Array]) -> None:
         for name, type in self.reads.items():
             if name not in arrays:
-                hint = "hint: run the startup program first: executor.run(static.default_startup_program())"
-                raise located(ArgumentError, f"the Scope has no variable {name!r}", hint)
+                raise located(ArgumentError, f"the Scope has no variable {name!r}", *STARTUP_HINTS)
             if TensorType.of(arrays[name]) != type:
                 raise located(
                     ShapeError, f"{name!r} is {TensorType.of(arrays[name])} in the Scope, but {type} in the Program"

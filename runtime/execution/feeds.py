@@ -14,14 +14,14 @@ from graphc.graph.types import TensorType
 from graphc.tracing.tensor import Tensor
 
 if TYPE_CHECKING:
-    from graphc.passes.program.extract import Source
+    from graphc.passes.program.extract import Inputs, Source
 
 
-def conform_feeds(source: Source, feed: Mapping[str, Any]) -> tuple[Array, ...]:
-    missing = [name for name, _ in source.feeds if name not in feed]
+def conform_feeds(source: Source, inputs: Inputs, feed: Mapping[str, Any]) -> tuple[Array, ...]:
+    missing = [name for name, _ in inputs.feeds if name not in feed]
     if missing:
         raise _missing(source, missing, feed)
-    return tuple(_conformed(name, type, feed[name]) for name, type in source.feeds)
+    return tuple(_conformed(name, type, feed[name]) for name, type in inputs.feeds)
 
 
 def _missing(source: Source, names: Sequence[str], feed: Mapping[str, Any]) -> Exception:
@@ -70,11 +70,11 @@ def _converted(name: str, array: Array, dtype: DType) -> Array:
     )
 
 
-def feed_sizes(source: Source, arrays: Sequence[Array]) -> dict[Atom, int]:
+def feed_sizes(inputs: Inputs, arrays: Sequence[Array]) -> dict[Atom, int]:
     """The value of each symbol in the feeds' shapes."""
     axes = [
         (n, size, actual)
-        for (n, type), a in zip(source.feeds, arrays, strict=True)
+        for (n, type), a in zip(inputs.feeds, arrays, strict=True)
         for size, actual in zip(type.shape, a.shape, strict=True)
     ]
     sizes: dict[Atom, int] = {}

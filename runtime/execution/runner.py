@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -16,9 +17,10 @@ from graphc.graph.graph import Graph
 from graphc.graph.nodes import Value
 from graphc.graph.sizes import Atom, substitute
 from graphc.graph.types import Relation
-from graphc.passes.program.extract import extract
+from graphc.passes.program.autodiff import has_gradients
+from graphc.passes.program.extract import Inputs, extract
 from graphc.runtime.cache import logger
-from graphc.runtime.compiler import guards_for
+from graphc.runtime.compiler import differentiated, guards_for
 from graphc.runtime.execution.executable import Executable
 from graphc.runtime.execution.feeds import conform_feeds, feed_sizes
 from graphc.runtime.execution.store import VariableStore
@@ -54,7 +56,10 @@ class Runner:
     ) -> None:
         """`eager` has the variables that no startup Program makes: their values enter a store that lacks them."""
         self.source, self.options, self.observer = extract(program, fetches, updates), options, observer
-        names, reads = [name for name, _ in self.source.feeds], self.source.reads
+        self.variants: dict[tuple[Guard, ...] | None, Executable] = {}  # By what they assume; None is the usual.
+        needs_passes = has_gradients(self.source.program) or options.has_custom_passes
+        self.inputs = self.variant().inputs if needs_passes else Inputs.of(self.source.program)
+        names, reads = [name for name, _ in self.inputs.feeds], self.inputs.reads
         self.take: Callable[[Any], tuple[Any, ...]] = (
             operator.itemgetter(*names) if len(names) > 1 else lambda feed: (feed[names[0]],) if names else ()
         )
@@ -65,7 +70,6 @@ class Runner:
         self.draws = random_bits.RNG_STATE in reads
         self.eager = {name: x for name, x in (eager or {}).items() if name in reads and name != random_bits.RNG_STATE}
         self.needs_set_up = bool(self.supplied or self.draws or self.eager)
-        self.variants: dict[tuple[Guard, ...] | None, Executable] = {}  # By what they assume; None is the usual.
         self.latest: Executable | None = None  # The variant that took the last feed as it came.
         Runner.living.add(self)
 
@@ -75,6 +79,11 @@ class Runner:
         Runner.finds_nans = enabled
         for runner in list(Runner.living):
             runner.latest = None
+
+    @functools.cached_property
+    def meaning(self) -> Graph:
+        """What the code computes, in ops that the interpreter can run."""
+        return differentiated(self.source.program, self.options)
 
     def variant(self, sample: Mapping[Atom, int] | None = None) -> Executable:
         """The usual code, or with a `sample` of feed sizes, code that assumes only what holds for those."""
@@ -89,7 +98,7 @@ class Runner:
 
     def sample_for(self, arrays: Sequence[Array]) -> dict[Atom, int] | None:
         """The sizes of these feeds, if the usual code would refuse them."""
-        sizes = feed_sizes(self.source, arrays)
+        sizes = feed_sizes(self.inputs, arrays)
         for relation, left, right in guards_for(self.source, self.options, None):
             excess = substitute(left - right, sizes)
             if not isinstance(excess, int) or excess > 0 or (excess < 0 and relation is Relation.EQUAL):
@@ -101,7 +110,7 @@ class Runner:
         for name, supply, number in self.supplied:
             held, value = store.arrays.get(name), number(supply())
             if held is None or held.item() != value:
-                store.write({name: np.full(self.source.reads[name].shape, value)})  # type: ignore[type-var]
+                store.write({name: np.full(self.inputs.reads[name].shape, value)})  # type: ignore[type-var]
         if self.draws and (store.seeding is not random_bits.seeding[0] or random_bits.RNG_STATE not in store.arrays):
             store.write({random_bits.RNG_STATE: random_bits.fork_generator()})
             store.seeding = random_bits.seeding[0]
@@ -114,7 +123,7 @@ class Runner:
         if unknown:
             self.declared.update(unknown)
             warn_at_user(f"the Program has no feed named {unknown}")
-        arrays = conform_feeds(self.source, feed)
+        arrays = conform_feeds(self.source, self.inputs, feed)
         if self.options.fence:
             arrays = tuple(self.options.backend.fenced_copy(array, self.options.fence) for array in arrays)
         if self.observer:
@@ -122,7 +131,7 @@ class Runner:
         self.variant()
         results = self._try_variants(arrays, store)
         if results is None:
-            sample = feed_sizes(self.source, arrays)
+            sample = feed_sizes(self.inputs, arrays)
             self.variant(sample)
             results = self._try_variants(arrays, store)
         if results is None:

@@ -11,6 +11,11 @@ from contextlib import contextmanager
 from graphc.graph.dtypes import Array, as_dtype
 from graphc.runtime.arrays import aligned_empty
 
+STARTUP_HINTS = (
+    "hint: run the startup program first: executor.run(static.default_startup_program())",
+    "hint: after a load, executor.initialize_missing() runs the startup Program for only what the Scope lacks",
+)
+
 
 class VariableStore:
     """Named arrays. A run that writes any holds `lock` throughout; runs that only read share it."""

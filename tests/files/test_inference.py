@@ -69,7 +69,7 @@ def test_random_numbers_go_on_changing(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda text: text.replace(b"graphc 1", b"graphc 7"), "newer format, version 7"),
+        (lambda text: text.replace(b"graphc 2", b"graphc 7"), "newer format, version 7"),
         (lambda text: text[: text.index(b"  return")], "truncated"),
         (lambda text: b"GIF89a", "expected 'program'"),
         (lambda text: b"\x89PNG", "not UTF-8 text"),

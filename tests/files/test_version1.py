@@ -54,7 +54,7 @@ def test_text():
     static.set_program_state(program, {"w": np.float32([1, 2])})
     assert static.Executor().run(program, {"x y": np.float32([[1, 1]])}, ["total"])[0] == 9
     assert program.state_dict()["w"].array.tolist() == [0.5, 1.0]
-    assert program.to_text() == text
+    assert program.to_text().splitlines()[1:] == text.splitlines()[1:]
 
 
 @pytest.mark.parametrize(("name", "read", "expected"), CASES, ids=[case[0] for case in CASES])

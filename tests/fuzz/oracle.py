@@ -13,6 +13,7 @@ import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.accuracy import AccuracyLimits
+from graphc.passes.program.autodiff import expanded, has_gradients
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.replay import interpret
 
@@ -127,7 +128,7 @@ def _references(draw, scattered):
 
 def outcome(program, feed, state, draw=None, scattered=None):
     """The fetches followed by the updated state, or the error."""
-    state = dict(state)
+    state, program = dict(state), expanded(program) if has_gradients(program) else program
     try:
         with _references(draw, scattered):
             fetched = interpret(program, feed, program.block.results, state)

@@ -5,6 +5,7 @@ from runs import forked
 
 from fuzz.case import Case
 from fuzz.check import Mismatch, check
+from fuzz.sequences import check_sequence
 from fuzz.settings import Setting, settings_for
 from fuzz.shrink import shrink
 from fuzz.steps import generate
@@ -202,3 +203,8 @@ FINDS = {
 def test_past_finds(find):
     text, *data = FINDS[find]
     forked(check)(Case(parse("program:" + text), *data), Setting(fence="after"))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_sequences(seed):
+    check_sequence(seed)

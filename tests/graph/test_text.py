@@ -100,7 +100,7 @@ def test_hand_edited_text_parses(edit):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("program", "graphc 2\nprogram", "1:8: this is a newer format"),
+        ("program", "graphc 3\nprogram", "1:8: this is a newer format"),
         ("program", "def f()", "1:1: expected 'program', but found 'def'"),
         ("f32[n0,3]", "float[n0,3]", "2:7: expected a dtype"),
         ("[1,0])", "[1,0]", "3:43: expected ',' or ')', but found the end of the line"),

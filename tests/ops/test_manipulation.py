@@ -3,6 +3,7 @@ import pytest
 from harness import assert_close, build, check_gradient, check_op, normal, run_compiled, run_eagerly
 
 import graphc as g
+from graphc.passes.program.autodiff import expanded
 from graphc.tracing import core
 
 X = normal(4, 6, 2, dtype="float64")
@@ -143,7 +144,7 @@ def test_zero_dimensional_tensors():
 
 def test_split_is_one_op_whose_gradient_is_one_concat():
     main, _, _ = build(lambda x: g.static.gradients(g.split(x, 3, 1), x), X)
-    names = [op.kind.name for op in main.block.ops]
+    names = [op.kind.name for op in expanded(main).block.ops]
     assert (names.count("split"), names.count("concat"), names.count("pad")) == (1, 1, 0)
 
 

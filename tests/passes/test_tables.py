@@ -11,7 +11,7 @@ from graphc.tracing.composite import VJP
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.replay import _EAGER_CONTROL
 
-PRIMITIVES = {getattr(prim, name) for name in prim.__all__}
+PRIMITIVES = {getattr(prim, name) for name in prim.__all__ if isinstance(getattr(prim, name), Primitive)}
 
 
 def test_the_set_is_closed():
@@ -22,14 +22,15 @@ def test_the_set_is_closed():
 
 
 def test_references():
-    assert PRIMITIVES - {*REFERENCE, *_EAGER_CONTROL} == {prim.data, prim.state, prim.pooled}
+    assert PRIMITIVES - {*REFERENCE, *_EAGER_CONTROL} == {prim.data, prim.state, prim.pooled, prim.gradient}
 
 
 def test_derivatives():
-    assert {kind for kind in PRIMITIVES if kind.differentiable} - set(VJP) == set()
+    assert {kind for kind in PRIMITIVES if kind.differentiable} - set(VJP) == {prim.gradient}  # It is expanded first.
 
 
 def test_lowerings():
     as_loops = {kind for kind in PRIMITIVES if hasattr(_BlockLowering, f"lower_{kind.name}")} | {prim.cond, prim.while_}
     removed_by_passes = {prim.scan, prim.check, prim.custom_gradient, prim.real, prim.imag, prim.complex_}
+    removed_by_passes |= {prim.gradient, prim.assign}
     assert PRIMITIVES - {*LOWERINGS, *VIEWS, *EXTERN_KERNELS, *as_loops} == removed_by_passes

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import CHECK_ERRORS, ArgumentError, DTypeError, ShapeError
-from graphc.graph.nodes import Block, Value, primitive
+from graphc.graph.nodes import Block, Op, Value, primitive
 from graphc.graph.primitives.sources import valid_shape
 from graphc.graph.sizes import Shape, Size
 from graphc.graph.types import Constraints, TensorType
@@ -110,6 +110,15 @@ def custom_gradient(
     _match(sizes, "the backward block's operands", _types(backward.params), operands)
     _match(sizes, "the gradients", operands[outputs:][: len(backward.results)], _types(backward.results))
     return operands[:outputs]
+
+
+def captured(op: Op, block: Block) -> dict[Value, Value]:
+    """The last parameters of one of the op's Blocks, which are the same at every entry, with their operands."""
+    if op.kind is scan:
+        varying = op.attrs["carries"] + op.attrs["sequences"]
+    else:
+        varying = 0 if op.kind is cond else len(op.results)
+    return dict(zip(block.params[varying:], op.inputs[len(op.inputs) - len(block.params) + varying :], strict=True))
 
 
 def _reportable(failed: TensorType, culprits: Sequence[TensorType], error: str, message: str) -> None:

@@ -45,11 +45,12 @@ class _Parser(Scanner):
         self.starts: dict[Op | str | None, int] = {}  # Where each op and each update is, for the verifier's errors.
         self.stops: dict[Value, bool] = {}  # Where `stop_gradient` is not the default.
         self.parameters: set[str] = set()
+        self.frozen: dict[str, bool] = {}  # Where a variable is not as it was at its first use.
 
     def run(self) -> dict[str, Declared]:
         program = self.program
         self.header()
-        self.ops(program.block, 0, False)
+        self.ops(program.block, 0, 0)
         while self.token == "update":
             self.update()
         if self.token == "return":
@@ -66,7 +67,7 @@ class _Parser(Scanner):
         self.skip_lines()
         if self.accept("graphc"):
             start, version = self.position, self.integer()
-            if version != FORMAT_VERSION:
+            if not 1 <= version <= FORMAT_VERSION:
                 age = "a newer" if version > FORMAT_VERSION else "an unknown"
                 raise self.error(f"this is {age} format, version {version}; expected version {FORMAT_VERSION}", start)
             self.end_line()
@@ -88,7 +89,9 @@ class _Parser(Scanner):
             if op.kind is prim.state:
                 name, value = op.attrs["name"], op.results[0]
                 value.variable = name
-                variables[name] = Declared(value.type, name in self.parameters, value.stop_gradient)
+                variables[name] = Declared(
+                    value.type, name in self.parameters, self.frozen.get(name, value.stop_gradient)
+                )
         for name, value in program.updates.items():
             variables.setdefault(name, Declared(value.type, False, True))
         program.variables.update(variables)
@@ -99,7 +102,7 @@ class _Parser(Scanner):
         program.name_values()
         return variables
 
-    def ops(self, block: Block, depth: int, training: bool) -> None:
+    def ops(self, block: Block, depth: int, group: int) -> None:
         while self.token not in ("return", "update", "block", ""):
             start, line = self.position, self.line
             results = []
@@ -109,14 +112,14 @@ class _Parser(Scanner):
                 self.skip_lines()
             op = Op(self.kind(), [], {}, [], Location(self.filename, line, self.tokens[self.position - 1]))
             op.inputs = [value for value in self.bracketed("()", lambda: self.argument(op, results)) if value]  # noqa: B023
-            op.training_only = training
+            op.group = group
             self.append(block, op, results)
             self.starts[op] = start
             self.flags(op)
             self.end_line()
             blocks = []
             while self.token == "block":
-                blocks.append(self.block(depth + 1, op.training_only))
+                blocks.append(self.block(depth + 1, op.group))
             op.blocks = blocks
 
     def append(self, block: Block, op: Op, results: list[Value]) -> None:
@@ -204,17 +207,21 @@ class _Parser(Scanner):
 
     def flags(self, op: Op) -> None:
         name = op.attrs.get("name")
-        op.training_only |= self.accept("training")
+        if self.accept("training"):
+            op.group = self.integer() if self.token.isdigit() else 1
+            self.program.group_count = max(self.program.group_count, op.group)
         if op.kind is prim.state and len(op.results) == 1 and isinstance(name, str):
             if self.accept("parameter"):
                 self.parameters.add(name)
                 self.stops.setdefault(op.results[0], False)
+            if self.token in ("frozen", "trainable"):
+                self.frozen[name] = self.advance() == "frozen"
             if self.accept("supplied"):
                 self.program.supplied[name] = self.elements(op.results[0].type).copy
         elif op.results and self.accept("rereads"):
             op.results[0].variable = self.string()
 
-    def block(self, depth: int, training: bool) -> Block:
+    def block(self, depth: int, group: int) -> Block:
         if depth > MAX_NESTING:
             raise self.error(f"blocks are nested more than {MAX_NESTING} deep")
         self.expect("block")
@@ -224,7 +231,7 @@ class _Parser(Scanner):
             param.stop_gradient = self.stops.get(param, not param.type.dtype.is_inexact)
         self.expect(":")
         self.end_line()
-        self.ops(block, depth, training)
+        self.ops(block, depth, group)
         self.results(block)
         self.values = outer
         return block

@@ -80,15 +80,15 @@ class _Printer:
 
     def lines(self) -> Iterator[str]:
         yield "program:"
-        yield from self.ops(self.program.block, "  ", False)
+        yield from self.ops(self.program.block, "  ", 0)
         for name, value in self.program.updates.items():
             yield from _wrapped("  ", f"update {quoted(name)} = {self.operand(value)}")
         if self.program.block.results:
             yield from self.results(self.program.block, "  ")
 
-    def ops(self, block: Block, indent: str, training: bool) -> Iterator[str]:
+    def ops(self, block: Block, indent: str, group: int) -> Iterator[str]:
         for op in block.ops:
-            flags = self.flags(op, training)
+            flags = self.flags(op, group)
             results = ", ".join(
                 self.declaration(result, "parameter" not in flags and op.stops_gradient(index, result.type.dtype))
                 for index, result in enumerate(op.results)
@@ -98,7 +98,7 @@ class _Printer:
             for inner in op.blocks:
                 params = ", ".join(self.declaration(param, not param.type.dtype.is_inexact) for param in inner.params)
                 yield from _wrapped(indent + "  ", f"block({params}):")
-                yield from self.ops(inner, indent + "    ", training or op.training_only)
+                yield from self.ops(inner, indent + "    ", op.group)
                 yield from self.results(inner, indent + "    ")
 
     def results(self, block: Block, indent: str) -> list[str]:
@@ -123,12 +123,15 @@ class _Printer:
         shown = (pair for pair in op.attrs.items() if pair[0] not in implied or implied[pair[0]] != pair[1])
         return [f"{key}={attribute_text(item)}" for key, item in shown]
 
-    def flags(self, op: Op, training: bool) -> list[str]:
-        flags = ["training"] if op.training_only and not training else []
+    def flags(self, op: Op, group: int) -> list[str]:
+        flags = [] if op.group == group else ["training" if op.group == 1 else f"training {op.group}"]
         if op.kind is prim.state:
             name = op.attrs["name"]
-            if name in self.program.variables and self.program.variables[name].is_parameter:
+            variable = self.program.variables.get(name)
+            if variable is not None and variable.is_parameter:
                 flags.append("parameter")
+            if variable is not None and variable.stop_gradient != op.results[0].stop_gradient:
+                flags.append("frozen" if variable.stop_gradient else "trainable")
             if name in self.supplied:
                 flags.append(f"supplied {self.supplied[name]}")
         elif op.results and op.results[0].variable is not None:

@@ -16,7 +16,7 @@ from graphc.graph.dtypes import Array, DType
 from graphc.graph.nodes import OpKind, Value
 from graphc.graph.types import TensorType
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Each version reads the text of those before it as it is.
 BARE_NAME = re.compile(r"[\w.@]+", re.ASCII)
 WORDS: dict[str, Any] = {"true": True, "false": False, "none": None}
 DTYPES = {dtype.short: dtype for dtype in DType}
@@ -33,13 +33,13 @@ _IMPLIED: dict[OpKind, tuple[str, ...]] = {
     **dict.fromkeys([prim.reshape, prim.broadcast, prim.slice_, prim.pad], ("shape",)),
     **dict.fromkeys([prim.cast, prim.bitcast], ("dtype",)),
     prim.pooled: ("type",),
-    prim.cond: ("types",),
+    **dict.fromkeys([prim.cond, prim.gradient], ("types",)),
 }
 
 
 def implied_attributes(kind: OpKind, results: Sequence[Value]) -> dict[str, Any]:
     """The attributes that the text leaves out, because the results' names and types already say them."""
-    if not results and kind is not prim.cond:
+    if not results and kind not in (prim.cond, prim.gradient):
         return {}
     return {key: _FROM_RESULTS[key](results) for key in _IMPLIED.get(kind, ())}
 

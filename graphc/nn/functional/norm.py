@@ -161,13 +161,13 @@ def batch_norm(
 
     While training this uses the batch's mean and biased variance, and updates each running statistic in place to
     `momentum * running + (1 - momentum) * batch`. Otherwise it uses the running ones. `use_global_stats`, if it is
-    given, makes that choice instead of `training`.
+    given, makes that choice instead of `training`, also in a test clone or an export.
     """
     axis = _channel_axis(x, data_format)
     running = {"running_mean": running_mean, "running_var": running_var}
     channels = floating(running_mean, "running_mean").count
     x = shaped(x, (*x.sizes[:axis], channels, *x.sizes[axis + 1 :]), "x, to match running_mean,")
-    training = bool(training if use_global_stats is None else not use_global_stats)
+    trains = bool(training) if use_global_stats is None else not use_global_stats and "always"
     result, *updated = _batch_norm(
         x,
         *_affine_operands(weight, bias, (channels,), x),
@@ -175,10 +175,10 @@ def batch_norm(
         axis=axis,
         momentum=as_float(momentum, "momentum"),
         epsilon=as_float(epsilon, "epsilon"),
-        training=training,
+        training=trains,
         updated=2,
     )
-    if training:
+    if trains:
         for statistic, new in zip(running.values(), updated, strict=True):
             rebind(statistic, new)
     return result
@@ -186,7 +186,7 @@ def batch_norm(
 
 @composite("batch_norm")
 def _batch_norm(
-    x: Tensor, *operands: Tensor, axis: int, momentum: float, epsilon: float, training: bool, updated: int
+    x: Tensor, *operands: Tensor, axis: int, momentum: float, epsilon: float, training: bool | str, updated: int
 ) -> tuple[Tensor, ...]:
     """The last `updated` operands are the running statistics, and the last results their new values."""
     affine, running = operands[:-updated], [core.detach(statistic) for statistic in operands[-updated:]]

@@ -76,12 +76,12 @@ class BatchNorm(_BatchNorm):
         super().__init__(dtype=dtype)
         self._act = None if act is None else activation_named(act)
         self._momentum, self._epsilon, self._data_format = momentum, epsilon, data_layout
-        self._use_global_stats = use_global_stats or None
-        self._is_test, self._trainable_statistics = is_test, trainable_statistics
+        self._use_global_stats = True if use_global_stats else False if trainable_statistics else None
+        self._is_test = is_test
         self._create(num_channels, (param_attr, bias_attr), as_dtype(dtype), (moving_mean_name, moving_variance_name))
 
     def forward(self, input: Tensor) -> Tensor:
-        out = self._normalize(input, (self.training and not self._is_test) or self._trainable_statistics)
+        out = self._normalize(input, self.training and not self._is_test)
         return out if self._act is None else self._act(out)
 
 
