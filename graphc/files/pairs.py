@@ -47,11 +47,6 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data if container.is_container(data) else data.replace(b"\r\n", b"\n")).hexdigest()
 
 
-def _write(head: str, content: Any, arrays: dict[str, Array], tail: str, tail_data: bytes, **details: Any) -> None:
-    digest = _digest(tail_data)
-    disk.write_pair(head, objects.dumps(content, arrays, partner=digest, **details), tail, tail_data, digest)
-
-
 def _read(head: str, tail: str) -> tuple[Any, container.Container, bytes | None, bool]:
     """The head's content and container, the tail's data if there is any, and whether they were saved together."""
     data = disk.read(head)
@@ -72,7 +67,7 @@ def _mismatch(head: str, tail: str) -> FileFormatError:
     return FileFormatError(f"cannot load {tail}: it is truncated, was changed, or is not from the same save as {head}")
 
 
-def _arrays(content: Any, name: str) -> dict[str, Array]:
+def named_arrays(content: Any, name: str) -> dict[str, Array]:
     """A dict of tensors by the names that they have in a Scope. Other entries, such as a scheduler's, are left out."""
     if not isinstance(content, dict):
         raise FileFormatError(f"cannot load {name}: it does not hold a dict of tensors")
@@ -84,7 +79,9 @@ def _arrays(content: Any, name: str) -> dict[str, Array]:
 def write_checkpoint(path: PathLike, parameters: Mapping[str, Array], others: Mapping[str, Array]) -> None:
     prefix = disk.file_name(path)
     head, tail = ({name: Stored(array, name) for name, array in group.items()} for group in (parameters, others))
-    _write(prefix + PARAMETERS, head, {}, prefix + OTHER_STATE, objects.dumps(tail))
+    tail_data = objects.dumps(tail)
+    digest = _digest(tail_data)
+    disk.write_pair(prefix + PARAMETERS, objects.dumps(head, partner=digest), prefix + OTHER_STATE, tail_data, digest)
 
 
 def read_checkpoint(path: PathLike) -> dict[str, Array]:
@@ -93,19 +90,24 @@ def read_checkpoint(path: PathLike) -> dict[str, Array]:
     head, tail = prefix + PARAMETERS, prefix + OTHER_STATE
     content, _, tail_data, together = _read(head, tail)
     if tail_data is None:
-        return _arrays(content, head)
-    others = _arrays(objects.loads(tail_data, tail)[0], tail)
+        return named_arrays(content, head)
+    others = named_arrays(objects.loads(tail_data, tail)[0], tail)
     if not together:
         raise _mismatch(head, tail)
-    return others | _arrays(content, head)
+    return others | named_arrays(content, head)
 
 
 def write_model(path: PathLike, model: Model) -> None:
     prefix, pool = disk.file_name(path), dict[str, Array]()
     verify(model.program)
     text = lossless_text(model.program, pool).encode()
-    content = {"feeds": model.feeds, "outputs": trees.encode(model.outputs, {})}
-    _write(prefix + MODEL_WEIGHTS, model.weights, pool, prefix + MODEL_GRAPH, text, model=content)
+    disk.write_pair(prefix + MODEL_WEIGHTS, model_weights(model, text, pool), prefix + MODEL_GRAPH, text, _digest(text))
+
+
+def model_weights(model: Model, text: bytes, pool: dict[str, Array]) -> bytes:
+    """The file that goes with this text of the model's graph, with the constants that the text names by digest."""
+    details = {"feeds": model.feeds, "outputs": trees.encode(model.outputs, {})}
+    return objects.dumps(model.weights, pool, partner=_digest(text), model=details)
 
 
 def read_model(path: PathLike) -> Model:

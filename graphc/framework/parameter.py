@@ -8,12 +8,17 @@ from typing import Any, TypeAlias
 
 from graphc.framework.initializers import Constant, Initializer, XavierUniform
 from graphc.framework.variables import Parameter
+from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DTypeLike, as_dtype
-from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.graph.types import TensorType
-from graphc.ops.api import as_int
+from graphc.ops.api import as_axis, as_int
 from graphc.regularizer import WeightDecayRegularizer
+from graphc.tracing import core
+from graphc.tracing.bind import apply
 from graphc.tracing.mode import mode
+from graphc.tracing.precision import widen
+from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
 
 Attr: TypeAlias = "ParamAttr | Initializer | str | bool | None"
@@ -42,6 +47,27 @@ class ParamAttr:
             raise located(ArgumentError, "ParamAttr: the name must not be empty")
 
 
+class WeightNormParamAttr(ParamAttr):
+    """Makes a Program's weight `g * v / norm(v)`, where the norm is over all axes but `dim`.
+
+    The parameters are `name_v`, which `initializer` sets, and `name_g`, which starts as its norm.
+    """
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        name: str | None = None,
+        initializer: Initializer | None = None,
+        learning_rate: float = 1.0,
+        regularizer: Any = None,
+        trainable: bool = True,
+        do_model_average: bool = False,
+        need_clip: bool = True,
+    ) -> None:
+        super().__init__(name, initializer, learning_rate, regularizer, trainable, do_model_average, need_clip)
+        self.dim = dim
+
+
 def _as_attr(attr: Any) -> ParamAttr:
     if isinstance(attr, ParamAttr):
         return attr
@@ -66,8 +92,8 @@ def set_global_initializer(weight_init: Initializer | None, bias_init: Initializ
 
 def new_parameter(
     owner: str, shape: Sequence[int], dtype: DTypeLike | None, attr: Attr, is_bias: bool, default: Initializer | None
-) -> Parameter:
-    """A parameter that is named after `owner`, unless `attr` names it."""
+) -> Any:
+    """A parameter that is named after `owner`, unless `attr` names it. A WeightNormParamAttr gives a Tensor of two."""
     if not isinstance(default, Initializer | None):
         raise located(DTypeError, f"default_initializer must be an initializer, not {default!r}")
     if not hasattr(shape, "__iter__"):
@@ -80,10 +106,27 @@ def new_parameter(
         settings.initializer or _global_initializers[is_bias] or default or (Constant() if is_bias else XavierUniform())
     )
     name = settings.name or unique_name.generate(f"{owner}.{'b' if is_bias else 'w'}")
-    parameter = Parameter.create(name, TensorType(element, sizes), lambda: initializer.sample(sizes, element))
-    parameter.trainable = settings.trainable and element.is_inexact
+    type = TensorType(element, sizes)
+    if not isinstance(settings, WeightNormParamAttr):
+        return _configured(Parameter.create(name, type, lambda: initializer.sample(sizes, element)), settings)
+    if not mode.static:
+        raise located(UnsupportedError, "WeightNormParamAttr works in static mode only")
+    kept = None if settings.dim is None else as_axis(settings.dim, len(sizes))
+
+    def length(x: Tensor) -> Tensor:
+        squares = core.reduce(widen(x) * widen(x), "add", [a for a in range(len(sizes)) if a != kept], keepdim=True)
+        return core.cast(apply(prim.sqrt, squares), element)
+
+    v = _configured(Parameter.create(f"{name}_v", type, lambda: initializer.sample(sizes, element)), settings)
+    norm = length(v)
+    return v * (_configured(Parameter.create(f"{name}_g", norm.type, lambda: length(v)), settings) / norm)
+
+
+def _configured(parameter: Parameter, settings: ParamAttr) -> Parameter:
+    parameter.trainable = settings.trainable and parameter.dtype.is_inexact
     parameter.optimize_attr["learning_rate"] = settings.learning_rate
     parameter.regularizer, parameter.need_clip = settings.regularizer, settings.need_clip
+    parameter.do_model_average = settings.do_model_average
     return parameter
 
 
@@ -97,4 +140,7 @@ def create_parameter(
 ) -> Parameter:
     """A parameter outside any Layer. By default a weight starts as Xavier uniform, and a bias as zeros."""
     owner = unique_name.generate("create_parameter")
-    return new_parameter(owner, shape, dtype, name if attr is None else attr, bool(is_bias), default_initializer)
+    parameter: Parameter = new_parameter(
+        owner, shape, dtype, name if attr is None else attr, bool(is_bias), default_initializer
+    )
+    return parameter

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from graphc.framework.program_state import is_extra, kept_variables, listed_names, read_state, write_state
 from graphc.framework.scope import Scope, global_scope
+from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, located, warn_at_user
 from graphc.graph.graph import Graph
 from graphc.passes.program.updates import leave_training
 from graphc.passes.selection import PassSelection
-from graphc.tracing.random_bits import RNG_STATE
+from graphc.tracing.random_bits import RNG_STATE, ProgramSeed
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
@@ -30,6 +32,7 @@ class Program(Graph):
         super().__init__()
         self.startup: Program | None = None  # The Program that initialises this one's variables.
         self.passes: PassSelection = ()
+        self.seed: ProgramSeed | None = None
         # The code for the current version. Held anywhere else, it could keep a dropped Program alive.
         self.runners: dict[Hashable, Runner] = {}
 
@@ -39,8 +42,26 @@ class Program(Graph):
 
     def empty_like(self) -> Self:
         program = super().empty_like()
-        program.startup, program.passes = self.startup, self.passes
+        program.startup, program.passes, program.seed = self.startup, self.passes, self.seed
         return program
+
+    @property
+    def random_seed(self) -> int:
+        """If not 0, a Scope's random numbers restart from this at the Program's first run there, or at each run of a
+        startup Program. Clones share it, and a checkpoint that is loaded for the Program takes its place."""
+        return 0 if self.seed is None else self.seed.number
+
+    @random_seed.setter
+    def random_seed(self, seed: int) -> None:
+        if not isinstance(seed, numbers.Integral):
+            raise located(ArgumentError, f"random_seed must be an integer, not {seed!r}")
+        self.seed = ProgramSeed(int(seed)) if seed else None
+        self.touch()
+
+    @property
+    def num_blocks(self) -> int:
+        """The Program's own Block, and one for each branch and each loop's body."""
+        return 1 + sum(len(op.blocks) - (op.kind is prim.while_) for op in self.block.walk())
 
     def clone(self, for_test: bool = False) -> Program:
         """Copy the Program. The copy shares parameters by name, and this Program's values can be fetched from it.
@@ -98,7 +119,7 @@ class Program(Graph):
         """Copy values into the Scope, by the variables' names. A name that the Program does not use gives a warning."""
         if not isinstance(state_dict, Mapping):
             raise located(DTypeError, f"the state must be a dict, not {type(state_dict).__name__}")
-        write_state(kept_variables(self), state_dict, scope or global_scope(), "the dict")
+        write_state(kept_variables(self), state_dict, scope or global_scope(), "the dict", self.seed)
         unused = [name for name in state_dict if name not in self.variables and name != RNG_STATE]
         if unused:
             warn_at_user(f"the Program has no variable named {listed_names(unused)}, so that state is not set")

@@ -13,7 +13,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.store import STARTUP_HINTS
 from graphc.tracing import random_bits
-from graphc.tracing.random_bits import RNG_STATE
+from graphc.tracing.random_bits import RNG_STATE, ProgramSeed
 from graphc.tracing.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -39,8 +39,17 @@ def read_state(variables: Mapping[str, Tensor], scope: Scope) -> dict[str, Array
     return state
 
 
-def write_state(variables: Mapping[str, Tensor], state: Mapping[str, Any], scope: Scope, source: str) -> None:
-    """Set those of the variables that `state` has: all of them, or on an error none."""
+def write_state(
+    variables: Mapping[str, Tensor],
+    state: Mapping[str, Any],
+    scope: Scope,
+    source: str,
+    seed: ProgramSeed | None = None,
+) -> None:
+    """Set those of the variables that `state` has: all of them, or on an error none.
+
+    A random position among them takes the place of the Program's `seed`.
+    """
     arrays = {name: np.asarray(state[name]) for name in variables if name in state}
     for name, array in arrays.items():
         wanted, found = variables[name].type, TensorType.of(array)
@@ -51,6 +60,7 @@ def write_state(variables: Mapping[str, Tensor], state: Mapping[str, Any], scope
         scope.write(arrays)
         if RNG_STATE in arrays:
             scope.seeding = random_bits.seeding[0]
+            scope.seeds_taken.update(filter(None, [seed]))
 
 
 def listed_names(names: Iterable[str]) -> str:

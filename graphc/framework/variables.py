@@ -152,7 +152,7 @@ class Parameter(Persistent):
         super().__init__(value)
         self.optimize_attr = {"learning_rate": 1.0}
         self.regularizer: Any = None
-        self.need_clip = True
+        self.need_clip = self.do_model_average = True
 
     @property
     def trainable(self) -> bool:

@@ -16,6 +16,7 @@ from graphc.jit.keys import as_key
 from graphc.jit.trace import Trace, as_spec
 from graphc.nn.layer.layers import Layer
 from graphc.static.input_spec import InputSpec
+from graphc.static.strategy import BuildStrategy, check_strategy
 from graphc.tracing import core
 from graphc.tracing.bind import in_dynamic_mode
 from graphc.tracing.mode import mode
@@ -117,7 +118,7 @@ def _spec_of(x: Tensor, declared: InputSpec | None) -> InputSpec:
 def to_static(
     function: Any = None,
     input_spec: Sequence[Any] | None = None,
-    build_strategy: None = None,
+    build_strategy: BuildStrategy | None = None,
     backend: str | None = "CINN",
     *,
     full_graph: bool | None = None,
@@ -128,8 +129,7 @@ def to_static(
     train or eval mode; sizes that `input_spec` leaves as None do not count. To branch or loop on a tensor, use
     `static.nn.cond` or `static.nn.while_loop`. Every `backend` and `full_graph` gives one whole compiled Program.
     """
-    if build_strategy is not None:
-        raise located(UnsupportedError, "build_strategy is not supported")
+    check_strategy(build_strategy)
     if backend not in ("CINN", None):
         raise located(UnsupportedError, f"backend={backend!r} is not supported")
     if not isinstance(input_spec, list | tuple | None):

@@ -4,11 +4,25 @@
 
 from graphc.nn import functional, initializer, layer
 from graphc.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
-from graphc.nn.layer import Layer, activation, common, container, conv, loss, norm, pooling, rnn, rnn_cells, transformer
+from graphc.nn.layer import (
+    Layer,
+    activation,
+    common,
+    container,
+    conv,
+    instance_norm,
+    loss,
+    norm,
+    pooling,
+    rnn,
+    rnn_cells,
+    transformer,
+)
 from graphc.nn.layer.activation import *
 from graphc.nn.layer.common import *
 from graphc.nn.layer.container import *
 from graphc.nn.layer.conv import *
+from graphc.nn.layer.instance_norm import *
 from graphc.nn.layer.loss import *
 from graphc.nn.layer.norm import *
 from graphc.nn.layer.pooling import *
@@ -31,6 +45,7 @@ __all__ += activation.__all__
 __all__ += common.__all__
 __all__ += container.__all__
 __all__ += conv.__all__
+__all__ += instance_norm.__all__
 __all__ += loss.__all__
 __all__ += norm.__all__
 __all__ += pooling.__all__

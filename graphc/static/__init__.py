@@ -6,12 +6,16 @@ from graphc.framework.backward import append_backward, gradients
 from graphc.framework.defaults import default_main_program, default_startup_program, program_guard
 from graphc.framework.program import Program
 from graphc.framework.scope import Scope, global_scope, scope_guard
-from graphc.static import helpers, input_spec, io, nn
+from graphc.static import averaging, exporting, helpers, input_spec, io, metrics, nn, strategy
+from graphc.static.averaging import *
 from graphc.static.executor import Executor
+from graphc.static.exporting import *
 from graphc.static.helpers import *
 from graphc.static.input_spec import *
 from graphc.static.io import *
+from graphc.static.metrics import *
 from graphc.static.program import data
+from graphc.static.strategy import *
 from graphc.tracing.tensor import Tensor as Variable
 
 __all__ = [
@@ -33,3 +37,7 @@ __all__ = [
 __all__ += helpers.__all__
 __all__ += input_spec.__all__
 __all__ += io.__all__
+__all__ += averaging.__all__
+__all__ += exporting.__all__
+__all__ += metrics.__all__
+__all__ += strategy.__all__

@@ -158,7 +158,7 @@ def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False
         graph, results = _pruned(program, fetches, groups) if use_prune else (program, fetches)
         eager = {name: variable for name, variable in program.variables.items() if variable.is_eager}
         options = Options.from_environment(program.passes)
-        compiled[key] = Runner(graph, results, graph.updates, options, eager, _DebuggingTools())
+        compiled[key] = Runner(graph, results, graph.updates, options, eager, _DebuggingTools(), program.seed)
     fetch_list = [fetch_list] if isinstance(fetch_list, Tensor) else fetch_list
     is_flat = isinstance(fetch_list, list | tuple) and all(type(item) is not list for item in fetch_list)
     if is_flat and not use_prune and len(fetches) == len(fetch_list) and all(_is_symbolic(item) for item in fetch_list):

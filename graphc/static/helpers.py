@@ -2,27 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from graphc.framework.parameter import create_parameter
-from graphc.framework.program import Program
-from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
+from graphc.framework.parameter import WeightNormParamAttr, create_parameter
+from graphc.framework.variables import Persistent, create_variable
+from graphc.graph.dtypes import DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.nodes import SERIALS, Op
+from graphc.graph.types import TensorType
+from graphc.ops.api import as_int
+from graphc.ops.math import full
 from graphc.tracing.bind import current_frame
 from graphc.tracing.mode import using
 from graphc.tracing.places import CPUPlace
+from graphc.tracing.tensor import Tensor
+from graphc.utils import unique_name
 
-__all__ = ["CompiledProgram", "cpu_places", "create_parameter", "name_scope", "training_only"]
+__all__ = ["WeightNormParamAttr", "cpu_places", "create_global_var", "create_parameter", "name_scope", "training_only"]
 
 
-def CompiledProgram(program_or_graph: Program, build_strategy: None = None) -> Program:
-    """The Program itself, since `Executor.run` compiles every Program."""
-    if build_strategy is not None:
-        raise located(UnsupportedError, "build_strategy is not supported", "hint: graphc.passes chooses the passes")
-    if not isinstance(program_or_graph, Program):
-        raise located(DTypeError, f"takes a Program, not {type(program_or_graph).__name__}")
-    return program_or_graph
+def create_global_var(
+    shape: Sequence[int],
+    value: float,
+    dtype: DTypeLike,
+    persistable: bool = False,
+    force_cpu: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """A variable that starts full of `value`, keeps what a Program assigns to it, and is not trained.
+
+    A checkpoint has a `persistable` one among the parameters, and another among the optimizer's state.
+    """
+    sizes = tuple(int(as_int(size, "a variable's size")) for size in shape)
+    if min(sizes, default=0) < 0:
+        raise located(ShapeError, f"a variable's sizes must be known and not negative, but they are {list(sizes)}")
+    type, name = TensorType(as_dtype(dtype), sizes), name or unique_name.generate("global_var")
+    create = Persistent.create if persistable else functools.partial(create_variable, Tensor)
+    return create(name, type, lambda: full(sizes, value, type.dtype))
 
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:

@@ -1,4 +1,4 @@
-"""Saving and loading Programs: checkpoints for training, and exported models for serving."""
+"""Checkpoints: the state of a Program, from which training continues."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from graphc.framework.defaults import defaults
 from graphc.framework.program import Program, require_program
 from graphc.framework.program_state import is_extra, kept_variables, listed_names, read_state, write_state
 from graphc.framework.scope import global_scope
 from graphc.graph.dtypes import Array
-from graphc.graph.errors import ArgumentError, DTypeError, located, warn_at_user
-from graphc.static.inference import for_inference
+from graphc.graph.errors import ArgumentError, DTypeError, located
 from graphc.tracing import world
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
@@ -20,7 +18,7 @@ from graphc.tracing.tensor import Tensor
 if TYPE_CHECKING:  # The file formats are loaded on first use.
     from graphc.files.disk import PathLike
 
-__all__ = ["load", "load_inference_model", "load_program_state", "save", "save_inference_model", "set_program_state"]
+__all__ = ["load", "load_program_state", "save", "set_program_state"]
 
 
 def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: Any) -> None:
@@ -35,6 +33,7 @@ def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: A
     objects.check_protocol(protocol, configs)
     objects.check_options(configs)
     variables = kept_variables(require_program(program))
+    global_scope().take_seed(program.seed)
     state = read_state(variables, global_scope())
     extras = {name: state.pop(name) for name, variable in variables.items() if is_extra(variable)}
     job = world.joined()
@@ -54,7 +53,7 @@ def load(
     variables = kept_variables(require_program(program)) if var_list is None else _by_name(var_list)
     state = pairs.read_checkpoint(model_path)
     _require_names([name for name in variables if name != RNG_STATE], state, model_path)
-    write_state(variables, state, global_scope(), f"the checkpoint {os.fspath(model_path)}")
+    write_state(variables, state, global_scope(), f"the checkpoint {os.fspath(model_path)}", program.seed)
 
 
 def load_program_state(model_path: PathLike, var_list: Sequence[Tensor] | None = None) -> dict[str, Array]:
@@ -72,54 +71,7 @@ def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
     require_program(program).set_state_dict(state_dict)
 
 
-def save_inference_model(
-    path_prefix: PathLike,
-    feed_vars: Tensor | Sequence[Tensor],
-    fetch_vars: Tensor | Sequence[Tensor],
-    executor: object,
-    *,
-    program: Program | None = None,
-    **kwargs: Any,
-) -> None:
-    """Export what computes `fetch_vars` from `feed_vars`, in test mode, with the weights in the global Scope.
-
-    The graph goes to `path_prefix.pdmodel` and the weights to `path_prefix.pdiparams`; the two replace an earlier
-    export as one. `program` is by default the one that the first fetch belongs to. `executor` is not needed.
-    """
-    from graphc.files import objects, pairs, trees
-
-    kwargs.pop("clip_extra", None)  # The text has no extra attributes to leave out.
-    objects.check_options(kwargs, legacy_format=False, skip_prune_program=False, separate_parameters=False)
-    feeds, fetches = _tensors(feed_vars, "feed_vars"), _tensors(fetch_vars, "fetch_vars")
-    if not fetches:
-        raise located(ArgumentError, "fetch_vars is empty")
-    if program is None:
-        block = fetches[0].block
-        program = block.owner if block and isinstance(block.owner, Program) else defaults.main
-    served, names = for_inference(require_program(program), feeds, fetches)
-    added = names[len({feed.value for feed in feeds}) :]
-    if added:
-        warn_at_user(f"the fetches also need {listed_names(added)}, which is not in feed_vars; the model takes it too")
-    variables = {name: variable for name, variable in kept_variables(served).items() if name != RNG_STATE}
-    weights = {name: trees.Stored(array, name) for name, array in read_state(variables, global_scope()).items()}
-    outputs = list(range(len(fetches))) if len(fetches) > 1 else 0
-    pairs.write_model(path_prefix, pairs.Model(served, names, weights, outputs))
-
-
-def load_inference_model(path_prefix: PathLike, executor: object, **kwargs: Any) -> list[Any]:
-    """Return `[program, feed_names, fetch_targets]` of an exported model, and put its weights in the global Scope.
-
-    Models whose parameters have the same names need a `scope_guard` each. `executor` is not needed.
-    """
-    from graphc.files import objects, pairs
-
-    objects.check_options(kwargs, model_filename=None, params_filename=None)
-    model = pairs.read_model(path_prefix)
-    global_scope().write({str(weight.name): weight.array for weight in model.weights.values()})
-    return [model.program, model.feeds, [Tensor(value) for value in model.program.block.results]]
-
-
-def _tensors(given: Tensor | Sequence[Tensor], what: str) -> list[Tensor]:
+def tensor_list(given: Tensor | Sequence[Tensor], what: str) -> list[Tensor]:
     tensors = list(given) if isinstance(given, list | tuple) else [given]
     for item in tensors:
         if not isinstance(item, Tensor):
@@ -128,7 +80,7 @@ def _tensors(given: Tensor | Sequence[Tensor], what: str) -> list[Tensor]:
 
 
 def _by_name(var_list: Sequence[Tensor]) -> dict[str, Tensor]:
-    return {variable.name: variable for variable in _tensors(var_list, "var_list")}
+    return {variable.name: variable for variable in tensor_list(var_list, "var_list")}
 
 
 def _require_names(names: Sequence[str], state: Mapping[str, Array], path: PathLike) -> None:

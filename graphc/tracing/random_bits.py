@@ -34,6 +34,18 @@ def seed(seed: int) -> None:
         restart(_mix(core.scalar(int(seed) % 2**64, DType.uint64)))
 
 
+class ProgramSeed:
+    """A Program's `random_seed`. Its clones share the object, so that a Scope takes it once for all of them."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def state(self, initializes: bool) -> Array:
+        """A startup Program and a main one often have the same seed, and must not draw the same numbers."""
+        with eagerly():
+            return _mix(core.scalar((2 * self.number + initializes) % 2**64, DType.uint64)).array
+
+
 def restart(state: Tensor) -> None:
     """Continue from this concrete state, in eager mode and in every Scope."""
     with eagerly(), using(grad_enabled=False):

@@ -53,6 +53,7 @@ class Runner:
         options: Options,
         eager: Mapping[str, Tensor] | None = None,
         observer: Observer | None = None,
+        seed: random_bits.ProgramSeed | None = None,
     ) -> None:
         """`eager` has the variables that no startup Program makes: their values enter a store that lacks them."""
         self.source, self.options, self.observer = extract(program, fetches, updates), options, observer
@@ -68,6 +69,8 @@ class Runner:
             (name, supply, reads[name].dtype.numpy.type) for name, supply in program.supplied.items() if name in reads
         ]
         self.draws = random_bits.RNG_STATE in reads
+        self.seed = seed if self.draws else None
+        self.initializes = not names and not updates.keys() <= reads.keys()  # As a startup Program does.
         self.eager = {name: x for name, x in (eager or {}).items() if name in reads and name != random_bits.RNG_STATE}
         self.needs_set_up = bool(self.supplied or self.draws or self.eager)
         self.latest: Executable | None = None  # The variant that took the last feed as it came.
@@ -111,6 +114,8 @@ class Runner:
             held, value = store.arrays.get(name), number(supply())
             if held is None or held.item() != value:
                 store.write({name: np.full(self.inputs.reads[name].shape, value)})  # type: ignore[type-var]
+        if self.seed is not None:
+            store.take_seed(self.seed, self.initializes)
         if self.draws and (store.seeding is not random_bits.seeding[0] or random_bits.RNG_STATE not in store.arrays):
             store.write({random_bits.RNG_STATE: random_bits.fork_generator()})
             store.seeding = random_bits.seeding[0]

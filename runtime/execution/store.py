@@ -10,6 +10,8 @@ from contextlib import contextmanager
 
 from graphc.graph.dtypes import Array, as_dtype
 from graphc.runtime.arrays import aligned_empty
+from graphc.tracing import random_bits
+from graphc.tracing.random_bits import ProgramSeed
 
 STARTUP_HINTS = (
     "hint: run the startup program first: executor.run(static.default_startup_program())",
@@ -25,6 +27,7 @@ class VariableStore:
         self.layout = object()  # Replaced whenever an array is, so that runs know to look its address up again.
         self.writes = 0  # Counts changes of content, so that what was derived from it can be kept until the next.
         self.seeding: object = None  # The call of `seed` that the random state here descends from.
+        self.seeds_taken: weakref.WeakSet[ProgramSeed] = weakref.WeakSet()
         self.reset_lock()
         _STORES.add(self)
 
@@ -52,6 +55,14 @@ class VariableStore:
         with self.lock:
             self.wait_for_readers()
             yield
+
+    def take_seed(self, seed: ProgramSeed | None, initializes: bool = False) -> None:
+        """Restart the random numbers from a Program's seed: once, or each time for a Program that `initializes`."""
+        if seed is not None and (initializes or seed not in self.seeds_taken):
+            with self.lock:
+                self.write({random_bits.RNG_STATE: seed.state(initializes)})
+                self.seeding = random_bits.seeding[0]
+                self.seeds_taken.add(seed)
 
     def read(self, names: Iterable[str]) -> dict[str, Array]:
         """Copies of these arrays, all from between the same two runs."""

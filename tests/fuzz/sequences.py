@@ -192,10 +192,15 @@ def fresh_defaults():
     usual = graphc.get_default_dtype()
     graphc.set_default_dtype("float64")
     try:
-        with static.program_guard(static.Program(), static.Program()), static.scope_guard(static.Scope()):
-            with graphc.utils.unique_name.guard(), warnings.catch_warnings(), tempfile.TemporaryDirectory() as folder:
-                warnings.filterwarnings("ignore", "the Program already minimizes")
-                yield folder
+        with (
+            static.program_guard(static.Program(), static.Program()),
+            static.scope_guard(static.Scope()),
+            graphc.utils.unique_name.guard(),
+            warnings.catch_warnings(),
+            tempfile.TemporaryDirectory() as folder,
+        ):
+            warnings.filterwarnings("ignore", "the Program already minimizes")
+            yield folder
     finally:
         graphc.set_default_dtype(usual)
 
@@ -230,11 +235,13 @@ def main():
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--jobs", type=int, default=1)
     options, failed = parser.parse_args(), 0
-    with tempfile.TemporaryDirectory() as os.environ["GRAPHC_CACHE_DIR"]:
-        with concurrent.futures.ProcessPoolExecutor(options.jobs) as pool:
-            for report in filter(None, pool.map(failure, range(options.start, options.start + options.count))):
-                failed += 1
-                print(report, flush=True)
+    with (
+        tempfile.TemporaryDirectory() as os.environ["GRAPHC_CACHE_DIR"],
+        concurrent.futures.ProcessPoolExecutor(options.jobs) as pool,
+    ):
+        for report in filter(None, pool.map(failure, range(options.start, options.start + options.count))):
+            failed += 1
+            print(report, flush=True)
     print(f"{failed} of {options.count} sequences failed")
     return bool(failed)
 

@@ -7,6 +7,7 @@ from graphc.nn.functional.activation import (
     hardswish,
     leaky_relu,
     log_sigmoid,
+    prelu,
     relu,
     relu6,
     silu,
@@ -14,8 +15,8 @@ from graphc.nn.functional.activation import (
     swish,
 )
 from graphc.nn.functional.classification import cross_entropy, nll_loss, softmax_with_cross_entropy
-from graphc.nn.functional.common import dropout, linear, scaled_dot_product_attention
-from graphc.nn.functional.conv import conv1d, conv2d, conv2d_transpose, conv3d
+from graphc.nn.functional.common import bilinear, dropout, linear, scaled_dot_product_attention
+from graphc.nn.functional.conv import conv1d, conv2d, conv2d_transpose, conv3d, conv3d_transpose
 from graphc.nn.functional.input import embedding, one_hot
 from graphc.nn.functional.loss import (
     binary_cross_entropy,
@@ -27,7 +28,7 @@ from graphc.nn.functional.loss import (
     smooth_l1_loss,
     square_error_cost,
 )
-from graphc.nn.functional.norm import batch_norm, cosine_similarity, group_norm, layer_norm, normalize
+from graphc.nn.functional.norm import batch_norm, cosine_similarity, group_norm, instance_norm, layer_norm, normalize
 from graphc.nn.functional.padding import pad
 from graphc.nn.functional.pooling import adaptive_avg_pool2d, avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
 from graphc.nn.functional.resize import interpolate, upsample
@@ -39,12 +40,14 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "batch_norm",
+    "bilinear",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "conv1d",
     "conv2d",
     "conv2d_transpose",
     "conv3d",
+    "conv3d_transpose",
     "cosine_similarity",
     "cross_entropy",
     "dropout",
@@ -54,6 +57,7 @@ __all__ = [
     "group_norm",
     "hardsigmoid",
     "hardswish",
+    "instance_norm",
     "interpolate",
     "kl_div",
     "l1_loss",
@@ -70,6 +74,7 @@ __all__ = [
     "normalize",
     "one_hot",
     "pad",
+    "prelu",
     "relu",
     "relu6",
     "scaled_dot_product_attention",

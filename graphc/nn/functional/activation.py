@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from graphc.graph import primitives as prim
-from graphc.nn.functional.support import as_float, one_of
+from graphc.graph.errors import ShapeError, located
+from graphc.nn.functional.support import along, as_float, channel_axis, one_of, shaped
 from graphc.ops.api import public
 from graphc.ops.probabilities import sigmoid
 from graphc.tracing import core
@@ -62,6 +63,23 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
 @widened
 def _leaky_relu(x: Tensor, *, slope: float) -> Tensor:
     return select(x < 0, x * slope, x)
+
+
+@public()
+def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW") -> Tensor:
+    """`x` where it is positive, and `weight * x` elsewhere. `weight` has one slope, or one for each channel."""
+    if floating(weight, "weight").ndim > 1:
+        raise located(ShapeError, f"weight must have rank 0 or 1, but it is {weight.type}")
+    if weight.count == 1:
+        return with_slope(floating(x), core.reshape(weight, ()))
+    axis = channel_axis(x, data_format)
+    return with_slope(x, along(shaped(weight, [x.sizes[axis]], "weight"), axis, x.ndim))
+
+
+@composite("prelu")
+@widened
+def with_slope(x: Tensor, slope: Tensor) -> Tensor:
+    return select(x > 0, x, x * core.cast(slope, x.dtype))
 
 
 @public()

@@ -7,7 +7,7 @@ import math
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, ShapeError, UnsupportedError, located
-from graphc.nn.functional.support import as_float, one_of, shaped
+from graphc.nn.functional.support import as_float, one_of, require_rank, shaped
 from graphc.ops.api import as_axes, public
 from graphc.ops.probabilities import softmax
 from graphc.tracing import core
@@ -25,6 +25,23 @@ from graphc.transforms.derivatives import Gradients
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight + bias`, with `weight` of shape [in, out]."""
     return x @ weight if bias is None else x @ weight + bias
+
+
+@public()
+def bilinear(x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x1[n] @ weight[k] @ x2[n] + bias[0, k]` for each row `n`, with `weight` of shape [out, in1, in2]."""
+    require_rank(floating(weight, "weight"), 3, "weight")
+    require_rank(x1, 2, "x1")
+    (outputs, first, second), rows = weight.sizes, x1.sizes[0]
+    product = _bilinear(shaped(x1, (rows, first), "x1"), shaped(x2, (rows, second), "x2"), weight)
+    return product if bias is None else product + shaped(bias, (1, outputs)[-max(bias.ndim, 1) :], "bias")
+
+
+@composite("bilinear")
+@widened
+def _bilinear(x1: Tensor, x2: Tensor, weight: Tensor) -> Tensor:
+    mixed = core.contract(x1, core.transpose(weight, [1, 0, 2]), 0, 1)
+    return core.reduce(mixed * core.insert_axes(x2, [1]), "add", [2])
 
 
 @public()

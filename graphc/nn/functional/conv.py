@@ -136,7 +136,7 @@ def _conv_transpose_vjp(
     ]
 
 
-def _read_geometry(
+def read_geometry(
     x: Tensor, weight: Tensor, stride: Ints, padding: Padding, dilation: Ints, groups: int, channel_last: bool
 ) -> tuple[Geometry, list[Size], list[int]]:
     """The geometry, and for each spatial axis the total padding and the span of the kernel."""
@@ -154,12 +154,12 @@ def _read_geometry(
     return geometry, [a + b for a, b in zip(before, after, strict=True)], list(map(span, kernel, dilations))
 
 
-def _with_channels(x: Tensor, channels: Size, channel_last: bool) -> Tensor:
+def with_channels(x: Tensor, channels: Size, channel_last: bool) -> Tensor:
     shape = (*x.sizes[:-1], channels) if channel_last else (x.sizes[0], channels, *x.sizes[2:])
     return shaped(x, shape, "x, to match the channels of weight,")
 
 
-def _add_bias(y: Tensor, bias: Tensor | None, channel_last: bool) -> Tensor:
+def add_bias(y: Tensor, bias: Tensor | None, channel_last: bool) -> Tensor:
     if bias is None:
         return y
     axis = y.ndim - 1 if channel_last else 1
@@ -176,11 +176,11 @@ def _convolve(
     groups: int,
     channel_last: bool,
 ) -> Tensor:
-    geometry, paddings, spans = _read_geometry(x, weight, stride, padding, dilation, groups, channel_last)
-    x = _with_channels(x, weight.sizes[1] * geometry["groups"], channel_last)
+    geometry, paddings, spans = read_geometry(x, weight, stride, padding, dilation, groups, channel_last)
+    x = with_channels(x, weight.sizes[1] * geometry["groups"], channel_last)
     padded = [size + extra for size, extra in zip(spatial_sizes(x, channel_last), paddings, strict=True)]
     x, size = count_windows(x, padded, spans, geometry["strides"])
-    return _add_bias(_conv(x, weight, size=size, **geometry), bias, channel_last)
+    return add_bias(_conv(x, weight, size=size, **geometry), bias, channel_last)
 
 
 @public()
@@ -254,8 +254,41 @@ def conv2d_transpose(
     to it or `output_size` names another.
     """
     channel_last = is_channel_last(x, data_format, ("NCHW", "NHWC"))
-    geometry, paddings, spans = _read_geometry(x, weight, stride, padding, dilation, groups, channel_last)
-    x, strides = _with_channels(x, weight.sizes[0], channel_last), geometry["strides"]
+    return _enlarge(x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, channel_last)
+
+
+@public()
+def conv3d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+    output_size: Ints | Tensor | None = None,
+    data_format: str = "NCDHW",
+) -> Tensor:
+    """`conv2d_transpose` for volumes, in "NCDHW" or "NDHWC". `weight` is [in, out / groups, depth, height, width]."""
+    channel_last = is_channel_last(x, data_format, ("NCDHW", "NDHWC"))
+    return _enlarge(x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, channel_last)
+
+
+def _enlarge(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Padding,
+    output_padding: Ints,
+    dilation: Ints,
+    groups: int,
+    output_size: Ints | Tensor | None,
+    channel_last: bool,
+) -> Tensor:
+    geometry, paddings, spans = read_geometry(x, weight, stride, padding, dilation, groups, channel_last)
+    x, strides = with_channels(x, weight.sizes[0], channel_last), geometry["strides"]
     extras = ints_per_axis(output_padding, len(spans), "output_padding", lowest=0)
     if output_size is not None and any(extras):
         raise located(ArgumentError, "output_padding and output_size both set the result's size; pass one")
@@ -272,4 +305,4 @@ def conv2d_transpose(
         else:
             size[axis] = smallest + extras[axis]
         x = at_most(x, 1, size[axis], "the result must have a size of at least {}, but the padding leaves {}")
-    return _add_bias(_conv_transpose(x, weight, size=tuple(size), **geometry), bias, channel_last)
+    return add_bias(_conv_transpose(x, weight, size=tuple(size), **geometry), bias, channel_last)

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphc.graph import primitives as prim
-from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.graph.errors import ArgumentError, ShapeError, UnsupportedError, located
 from graphc.graph.sizes import Shape, product
-from graphc.nn.functional.support import along, as_float, mean, one_of, shaped
+from graphc.nn.functional.support import along, as_float, channel_axis, mean, shaped
 from graphc.ops.api import as_axis, as_int, public
 from graphc.ops.linalg import norm
 from graphc.tracing import core
@@ -21,8 +21,6 @@ from graphc.tracing.precision import floating, widen, widened
 from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
-
-_FORMATS = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
 
 
 def _centered(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -112,12 +110,6 @@ def _layer_norm(x: Tensor, *affine: Tensor, first: int, epsilon: float) -> Tenso
     return _scale_and_shift(_standardize(x, axes=tuple(range(first, x.ndim)), epsilon=epsilon), affine, first)
 
 
-def _channel_axis(x: Tensor, data_format: str) -> int:
-    if floating(x).ndim < 2:
-        raise located(ShapeError, f"x needs a batch axis and a channel axis, but it is {x.type}")
-    return 1 if one_of(data_format, _FORMATS, "data_format")[1] == "C" else x.ndim - 1
-
-
 @public(aliases={"eps": "epsilon"})
 def group_norm(
     x: Tensor,
@@ -128,7 +120,7 @@ def group_norm(
     data_format: str = "NCHW",
 ) -> Tensor:
     """Give each sample's groups of channels zero mean and unit variance; then scale and shift each channel."""
-    axis, groups = _channel_axis(x, data_format), as_int(num_groups, "num_groups")
+    axis, groups = channel_axis(x, data_format), as_int(num_groups, "num_groups")
     channels = x.sizes[axis]
     if groups < 1 or (isinstance(channels, int) and channels % groups):
         raise located(ArgumentError, f"{channels} channels cannot be split into {groups} groups")
@@ -142,6 +134,58 @@ def _group_norm(x: Tensor, *affine: Tensor, axis: int, groups: int, epsilon: flo
     split = core.reshape(x, (*x.sizes[:axis], groups, x.sizes[axis] // groups, *x.sizes[axis + 1 :]))
     within = tuple(other for other in range(1, split.ndim) if other != axis)
     return _scale_and_shift(core.reshape(_standardize(split, axes=within, epsilon=epsilon), x.sizes), affine, axis)
+
+
+@public()
+def instance_norm(
+    x: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.9,
+    eps: float = 1e-05,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Give each channel of each sample zero mean and unit variance; then scale and shift it.
+
+    As in Paddle, it has no running statistics, so `momentum` changes nothing.
+    """
+    if running_mean is not None or running_var is not None or not use_input_stats:
+        raise located(UnsupportedError, "running statistics are not supported")
+    axis = channel_axis(x, data_format)
+    affine = _affine_operands(weight, bias, (x.sizes[axis],), x)
+    return _instance_norm(x, *affine, axis=axis, epsilon=as_float(eps, "eps"))
+
+
+@composite("instance_norm")
+@widened
+def _instance_norm(x: Tensor, *affine: Tensor, axis: int, epsilon: float) -> Tensor:
+    within = tuple(other for other in range(1, x.ndim) if other != axis)
+    return _scale_and_shift(_standardize(x, axes=within, epsilon=epsilon), affine, axis)
+
+
+def spectral_norm(weight: Tensor, u: Tensor, v: Tensor, dim: int, power_iters: int, eps: float) -> Tensor:
+    """`weight` over its largest singular value, with axis `dim` as the rows. `u` and `v` start the power iteration."""
+    steps, rows = as_int(power_iters, "power_iters"), floating(weight, "the weight").sizes[as_axis(dim, weight.ndim)]
+    if steps < 0:
+        raise located(ArgumentError, f"power_iters must be at least 0, not {steps}")
+    u, v = shaped(u, [rows], "u, to match the weight,"), shaped(v, [weight.count // rows], "v, to match the weight,")
+    return _spectral_norm(weight, u, v, axis=dim, steps=steps, epsilon=as_float(eps, "eps"))
+
+
+@composite("spectral_norm")
+@widened
+def _spectral_norm(weight: Tensor, u: Tensor, v: Tensor, *, axis: int, steps: int, epsilon: float) -> Tensor:
+    matrix = core.reshape(core.move_axes(weight, [axis], [0]), (*u.sizes, *v.sizes))
+    u, v = core.cast(u, weight.dtype), core.cast(v, weight.dtype)
+    for _ in range(steps):
+        v = core.contract(u, matrix, 0, 1)
+        v = v / (norm(v) + epsilon)
+        u = core.contract(matrix, v, 0, 1)
+        u = u / (norm(u) + epsilon)
+    return weight / core.contract(core.detach(u), core.contract(matrix, core.detach(v), 0, 1), 0, 1)
 
 
 @public()
@@ -163,7 +207,7 @@ def batch_norm(
     `momentum * running + (1 - momentum) * batch`. Otherwise it uses the running ones. `use_global_stats`, if it is
     given, makes that choice instead of `training`, also in a test clone or an export.
     """
-    axis = _channel_axis(x, data_format)
+    axis = channel_axis(x, data_format)
     running = {"running_mean": running_mean, "running_var": running_var}
     channels = floating(running_mean, "running_mean").count
     x = shaped(x, (*x.sizes[:axis], channels, *x.sizes[axis + 1 :]), "x, to match running_mean,")

@@ -10,6 +10,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape, Size, is_nonnegative, product
 from graphc.tracing import core
 from graphc.tracing.composite import composite
+from graphc.tracing.precision import floating
 from graphc.tracing.tensor import Tensor
 
 
@@ -28,6 +29,13 @@ def one_of(value: Any, options: Sequence[str], what: str) -> str:
 def require_rank(x: Tensor, rank: int, what: str = "x") -> None:
     if x.ndim != rank:
         raise located(ShapeError, f"{what} must have rank {rank}, but it is {x.type}")
+
+
+def channel_axis(x: Tensor, data_format: str) -> int:
+    if floating(x).ndim < 2:
+        raise located(ShapeError, f"x needs a batch axis and a channel axis, but it is {x.type}")
+    formats = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
+    return 1 if one_of(data_format, formats, "data_format")[1] == "C" else x.ndim - 1
 
 
 def at_most(x: Tensor, size: Size, limit: Size, message: str) -> Tensor:

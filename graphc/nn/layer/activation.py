@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from graphc.framework.initializers import Constant
+from graphc.framework.parameter import Attr
 from graphc.graph.errors import ArgumentError, located
 from graphc.nn import functional as F
-from graphc.nn.layer.function import FunctionLayer
+from graphc.nn.layer.function import FunctionLayer, named
+from graphc.nn.layer.layers import Layer
+from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Tensor
 
 __all__ = [
@@ -17,6 +21,7 @@ __all__ = [
     "LeakyReLU",
     "LogSigmoid",
     "LogSoftmax",
+    "PReLU",
     "ReLU",
     "ReLU6",
     "Sigmoid",
@@ -47,6 +52,28 @@ class LeakyReLU(FunctionLayer):
 
     def __init__(self, negative_slope: float = 0.01, name: str | None = None) -> None:
         super().__init__(F.leaky_relu, negative_slope=negative_slope, name=name)
+
+
+class PReLU(Layer):
+    """`x` where it is positive, and elsewhere `x` times a learnt slope: one for all, or one for each channel."""
+
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        weight_attr: Attr = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=mode.default_dtype)
+        self._data_format, self._name = data_format, name
+        self._weight = self.create_parameter([num_parameters], weight_attr, default_initializer=Constant(init))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return named(F.prelu(x, self._weight, self._data_format), self._name)
+
+    def extra_repr(self) -> str:
+        return f"num_parameters={self._weight.shape[0]}, data_format={self._data_format}"
 
 
 class ELU(FunctionLayer):

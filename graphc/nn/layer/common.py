@@ -16,7 +16,7 @@ from graphc.tracing.arithmetic import select
 from graphc.tracing.mode import get_default_dtype, mode
 from graphc.tracing.tensor import Tensor
 
-__all__ = ["Dropout", "Embedding", "Flatten", "Identity", "Linear", "Upsample"]
+__all__ = ["Bilinear", "Dropout", "Embedding", "Flatten", "Identity", "Linear", "Upsample"]
 
 
 class Identity(Layer):
@@ -50,6 +50,30 @@ class Linear(Layer):
 
     def extra_repr(self) -> str:
         return f"in_features={self.weight.shape[0]}, out_features={self.weight.shape[1]}, dtype={self._dtype}"
+
+
+class Bilinear(Layer):
+    """`x1[n] @ weight[k] @ x2[n] + bias[0, k]`, where `weight` is [out_features, in1_features, in2_features]."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=get_default_dtype())
+        self.weight = self.create_parameter([out_features, in1_features, in2_features], weight_attr)
+        self.bias = self.create_parameter([1, out_features], bias_attr, is_bias=True)
+        self._name = name
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return named(F.bilinear(x1, x2, self.weight, self.bias), self._name)
+
+    def extra_repr(self) -> str:
+        return "out_features={}, in1_features={}, in2_features={}".format(*self.weight.shape)
 
 
 class Embedding(Layer):
@@ -87,7 +111,8 @@ class Embedding(Layer):
         given = None if _weight is None else Assign(_weight)
         dtype = dtype or (None if _weight is None else _weight.dtype)
         self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr, dtype, False, given, device)
-        self.weight.trainable &= not _freeze
+        if _freeze:
+            self.weight.stop_gradient = True
         if padding_idx is not None and _weight is None and not mode.static:
             row = padding_idx % num_embeddings
             self.weight.restart_as(lambda: select(core.positions(self.weight.sizes, 0) == row, 0, self.weight))

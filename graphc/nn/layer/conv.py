@@ -16,7 +16,7 @@ from graphc.nn.layer.layers import Layer
 from graphc.ops.api import as_int
 from graphc.tracing.tensor import Tensor
 
-__all__ = ["Conv1D", "Conv2D", "Conv2DTranspose", "Conv3D"]
+__all__ = ["Conv1D", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
 
 Sizes: TypeAlias = "int | Sequence[int]"
 
@@ -117,9 +117,7 @@ class Conv3D(_Conv):
     __init__ = functools.partialmethod(_Conv.__init__, data_format="NCDHW")
 
 
-class Conv2DTranspose(_ConvBase):
-    """The transpose of a convolution over two axes, which enlarges. `weight` is [in, out / groups, h, w]."""
-
+class _ConvTranspose(_ConvBase):
     def __init__(
         self,
         in_channels: int,
@@ -141,4 +139,16 @@ class Conv2DTranspose(_ConvBase):
 
     def forward(self, x: Tensor, output_size: Any = None) -> Tensor:
         extent = {"output_padding": self.output_padding} if output_size is None else {"output_size": output_size}
-        return F.conv2d_transpose(x, self.weight, self.bias, **extent, **self._geometry())
+        enlarge = F.conv2d_transpose if len(self._kernel_size) == 2 else F.conv3d_transpose
+        return enlarge(x, self.weight, self.bias, **extent, **self._geometry())
+
+
+class Conv2DTranspose(_ConvTranspose):
+    """The transpose of a convolution over two axes, which enlarges. `weight` is [in, out / groups, h, w]."""
+
+
+class Conv3DTranspose(_ConvTranspose):
+    """The transpose of a convolution over three axes. `weight` is [in, out / groups, d, h, w]."""
+
+    _FORMATS = ("NCDHW", "NDHWC")
+    __init__ = functools.partialmethod(_ConvTranspose.__init__, data_format="NCDHW")

@@ -31,14 +31,21 @@ class _BatchNorm(_Norm):
     _RANKS: ClassVar[tuple[int, ...]] = (2, 3, 4, 5)
 
     def _create(
-        self, size: int, attrs: tuple[Attr, Attr], dtype: DType, names: tuple[str | None, str | None] = (None, None)
+        self,
+        size: int,
+        attrs: tuple[Attr, Attr],
+        dtype: DType,
+        names: tuple[str | None, str | None] = (None, None),
+        averaged: bool = True,
     ) -> None:
         dtype = DType.float32 if dtype.is_half else dtype  # Running averages need the precision.
         self._num_features = size
         self._create_affine(size, *attrs, dtype)
         # As in Paddle, these count among the parameters, though no optimizer trains them.
         self._mean, self._variance = (
-            self.create_parameter([size], ParamAttr(name, Constant(start), trainable=False), dtype)
+            self.create_parameter(
+                [size], ParamAttr(name, Constant(start), trainable=False, do_model_average=averaged), dtype
+            )
             for start, name in enumerate(names)
         )
 
@@ -78,7 +85,8 @@ class BatchNorm(_BatchNorm):
         self._momentum, self._epsilon, self._data_format = momentum, epsilon, data_layout
         self._use_global_stats = True if use_global_stats else False if trainable_statistics else None
         self._is_test = is_test
-        self._create(num_channels, (param_attr, bias_attr), as_dtype(dtype), (moving_mean_name, moving_variance_name))
+        names = moving_mean_name, moving_variance_name
+        self._create(num_channels, (param_attr, bias_attr), as_dtype(dtype), names, do_model_average_for_mean_and_var)
 
     def forward(self, input: Tensor) -> Tensor:
         out = self._normalize(input, self.training and not self._is_test)

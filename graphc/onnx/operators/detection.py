@@ -6,16 +6,15 @@ import math
 from typing import Any
 
 from graphc.graph.dtypes import DType
-from graphc.graph.sizes import Size, product
+from graphc.graph.sizes import Size
+from graphc.nn.functional import deformable
 from graphc.nn.functional.support import along, one_of
 from graphc.onnx.operands import positive_part, scalar
 from graphc.onnx.operators.registry import converts
-from graphc.onnx.operators.resampling import blend, neighbours_of
 from graphc.onnx.operators.windows import Ints, read_kernel, read_sliding, with_bias
 from graphc.ops import manipulation
 from graphc.ops import math as ops
 from graphc.ops.api import checked_index
-from graphc.ops.linalg import matmul
 from graphc.ops.manipulation.arguments import as_operand
 from graphc.ops.manipulation.gathering import pick_along_axis
 from graphc.ops.manipulation.positions import true_positions, unravel_index
@@ -84,24 +83,19 @@ def deform_conv(
     kernel_shape: Ints = None,
     **attributes: Any,
 ) -> Tensor:
-    sliding, rank = read_sliding(read_kernel(weight, kernel_shape), **attributes), x.ndim - 2
-    (batch, channels), taps, counts = x.sizes[:2], math.prod(sliding.kernel), offsets.sizes[2:]
-    grid = (batch, offset_group, *sliding.kernel, *counts)
-    shifts = core.reshape(offsets, (batch, offset_group, taps, rank, *counts))
-    neighbours = []
-    for axis, size in enumerate(x.sizes[2:]):
-        start = core.positions(grid, 2 + rank + axis) * sliding.strides[axis] - sliding.before[axis]
-        regular = core.cast(start + core.positions(grid, 2 + axis) * sliding.dilations[axis], x.dtype)
-        at = regular + core.reshape(core.slice_axis(shifts, 3, axis, 1), grid)
-        neighbours.append(neighbours_of(at, size, "linear", "zeros"))
-    planes = core.reshape(x, (batch, offset_group, channels // offset_group, *x.sizes[2:]))
-    images = [core.positions(grid, 0), core.positions(grid, 1)]
-    samples = blend(core.move_axes(planes, [2], [x.ndim]), images, neighbours)
-    samples = samples if mask is None else samples * core.reshape(mask, (*grid, 1))
-    depth = channels // group * taps
-    patches = core.reshape(core.move_axes(samples, [len(grid)], [2]), (batch, group, depth, product(counts)))
-    y = matmul(core.reshape(weight, (group, weight.sizes[0] // group, depth)), patches)
-    return with_bias(core.reshape(y, (batch, weight.sizes[0], *counts)), bias)
+    sliding, masks = read_sliding(read_kernel(weight, kernel_shape), **attributes), [] if mask is None else [mask]
+    y = deformable.deform_conv(
+        x,
+        weight,
+        offsets,
+        *masks,
+        before=tuple(sliding.before),
+        strides=tuple(sliding.strides),
+        dilations=tuple(sliding.dilations),
+        groups=group,
+        offset_groups=offset_group,
+    )
+    return with_bias(y, bias)
 
 
 def _samples(start: Tensor, extent: Tensor, bins: int, ratio: int, size: Size) -> tuple[Tensor, Tensor, Tensor]:

@@ -63,8 +63,7 @@ def layer_normalization(
 @converts("InstanceNormalization")
 @widened
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
-    standard = F.layer_norm(x, x.sizes[2:], epsilon=epsilon)  # type: ignore[arg-type]
-    return standard * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)
+    return F.instance_norm(x, weight=scale, bias=bias, eps=epsilon)
 
 
 @converts("LpNormalization")

@@ -1,4 +1,4 @@
-"""Branches and loops over nested structures, and `fc`. In eager mode the branches and loops are Python's own."""
+"""Branches and loops over nested structures, which in eager mode are Python's own, and `static_pylayer`."""
 
 from __future__ import annotations
 
@@ -8,20 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from graphc.framework.parameter import Attr, new_parameter
+from graphc.autograd.py_layer import PyLayer
 from graphc.graph.dtypes import DType, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.graph.sizes import product
-from graphc.nn import functional as F
-from graphc.nn.layer.activation import activation_named
-from graphc.ops.api import as_axis
+from graphc.nn.layer.function import named
 from graphc.tracing import control_flow, core
 from graphc.tracing.bind import in_dynamic_mode, snapshot
-from graphc.tracing.mode import mode
+from graphc.tracing.mode import mode, using
 from graphc.tracing.tensor import Tensor
-from graphc.utils import structures, unique_name
-
-__all__ = ["case", "cond", "fc", "switch_case", "while_loop"]
+from graphc.utils import structures
 
 Branch = Callable[[], Any]
 
@@ -188,34 +183,33 @@ def switch_case(branch_index: Tensor, branch_fns: Any, default: Branch | None = 
     return case([(branch_index == number, function) for number, function in sorted(pairs)], default, name)
 
 
-def fc(
-    x: Tensor | Sequence[Tensor],
-    size: int,
-    num_flatten_dims: int = 1,
-    weight_attr: Attr | Sequence[Attr] = None,
-    bias_attr: Attr = None,
-    activation: str | None = None,
+def static_pylayer(
+    forward_fn: Callable[..., Any],
+    inputs: Sequence[Any],
+    backward_fn: Callable[..., Any] | None = None,
     name: str | None = None,
-) -> Tensor:
-    """A fully connected layer with new parameters, over the axes from `num_flatten_dims` on.
+) -> Any:
+    """`forward_fn(*inputs)`, whose derivative is `backward_fn`: from the results' gradients to those of the inputs.
 
-    Several inputs each get a weight, and their products are summed.
+    Without `backward_fn`, no gradient passes.
     """
-    inputs: list[Any] = list(x) if isinstance(x, list | tuple) else [x]
-    if not inputs or not all(isinstance(part, Tensor) and part.dtype.is_float for part in inputs):
-        raise located(DTypeError, "x must be a floating-point Tensor, or a list of them")
-    attrs: list[Any] = list(weight_attr) if isinstance(weight_attr, list | tuple) else [weight_attr] * len(inputs)
-    if len(attrs) != len(inputs):
-        raise located(ArgumentError, f"there are {len(inputs)} inputs, but {len(attrs)} weight_attr")
-    owner, products = name or unique_name.generate("fc"), []
-    for part, attr in zip(inputs, attrs, strict=True):
-        kept = as_axis(num_flatten_dims, part.ndim)
-        features = product(part.sizes[kept:])
-        if not isinstance(features, int):
-            raise located(ShapeError, f"the sizes of {part.type} must be known from axis {kept} on")
-        weight = new_parameter(owner, [features, size], part.dtype, attr, False, None)
-        products.append(F.linear(core.reshape(part, (*part.sizes[:kept], features)), weight))
-    out = functools.reduce(lambda a, b: a + b, products)
-    if bias_attr is not False:
-        out = out + new_parameter(owner, [size], out.dtype, bias_attr, True, None)
-    return out if activation is None else activation_named(activation)(out)
+    _require_callable(forward_fn=forward_fn, backward_fn=backward_fn or forward_fn)
+    if not isinstance(inputs, list | tuple):
+        raise located(DTypeError, f"inputs must be a list, not {type(inputs).__name__}")
+    with using(grad_enabled=False):
+        returned = forward_fn(*inputs)
+    outputs, structure = structures.extract(returned, Tensor)
+
+    class static_pylayer(PyLayer):  # Errors name it after its class.
+        @staticmethod
+        def forward(ctx: Any, *tensors: Tensor) -> Any:
+            return outputs
+
+        @staticmethod
+        def backward(ctx: Any, *gradients: Tensor) -> Any:
+            assert backward_fn is not None
+            return backward_fn(*gradients)
+
+    tensors = structures.extract(list(inputs), Tensor)[0]
+    results = static_pylayer.apply(*tensors) if outputs and backward_fn else [core.detach(y) for y in outputs]
+    return structures.fill(structure, [named(y, name) for y in results])
