@@ -42,6 +42,20 @@ def test_examples_run(page, tmp_path):
     assert run.returncode == 0, run.stderr
 
 
+def test_the_guide_resumes_in_a_new_process(tmp_path):
+    blocks = [block["code"] for block in BLOCK.finditer((ROOT / "docs/guide.md").read_text(encoding="utf-8"))]
+    imports, training, saving, resuming = blocks[:4]
+    definitions = training.partition("main, startup, x, logits, loss, schedule = build()")[0]
+
+    def run(script):
+        environment = os.environ | {"PYTHONPATH": str(ROOT)}
+        return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
+
+    weights = "print([array.numpy().tobytes() for array in main.state_dict().values()])"
+    loss, first = run(f"{imports}{training}{saving}print(float(uninterrupted))\n{weights}").splitlines()
+    assert run(f"{imports}{definitions}uninterrupted = {loss}\n{resuming}{weights}").strip() == first
+
+
 @pytest.mark.parametrize("script", ["docs/generate_api.py", "docs/generate_dumps.py"])
 def test_generated_pages_are_current(script):
     for path, text in runpy.run_path(ROOT / script)["render"]().items():

@@ -108,6 +108,7 @@ class Program(Graph):
         both."""
         if mode not in ("param", "opt", "all"):
             raise located(ArgumentError, f"mode must be 'param', 'opt' or 'all', not {mode!r}")
+        (scope or global_scope()).take_seed(self.seed)
         kept = kept_variables(self).items()
         chosen = {name: tensor for name, tensor in kept if mode in ("all", "opt" if is_extra(tensor) else "param")}
         state = {name: Tensor(EagerValue(array)) for name, array in read_state(chosen, scope or global_scope()).items()}

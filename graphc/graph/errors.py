@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import linecache
 import os
@@ -11,6 +12,7 @@ from types import FrameType
 from typing import NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOT_THE_USERS = (_PACKAGE, contextlib.contextmanager.__code__.co_filename)
 
 
 class Location(NamedTuple):
@@ -30,9 +32,9 @@ def user_location() -> Location:
     """Return the innermost frame of the call stack that lies outside graphc."""
     frame: FrameType = sys._getframe(1)
     call = ""
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         name = frame.f_code.co_name
-        if name.endswith("__") and name not in ("__call__", "__init__"):
+        if name.endswith("__") and name not in ("__call__", "__init__", "__enter__", "__exit__"):
             call = name.strip("_")
         elif name[0] not in "_<" and name not in ("forward", "located", "warn_at_user"):
             call = name

@@ -67,7 +67,7 @@ def _same_step(earlier: Sequence[Op], added: Sequence[Op]) -> Op | None:
         asked = prim.gradient_operands(op)
         return asked.targets, {readings[0].variable or readings[0] for readings in asked.sources}
 
-    stepping = {op.group for op in earlier if "updated" in op.attrs} - {0}
-    subjects = [subject(op) for op in added if op.kind is prim.gradient]
-    steps = (op for op in earlier if op.kind is prim.gradient and op.group in stepping)
-    return next((op for op in steps if subject(op) in subjects), None)
+    step = next((op for op in added if op.kind is prim.gradient), None)
+    alike = [op for op in earlier if step and op.kind is prim.gradient and op.group and op.inputs[0] is step.inputs[0]]
+    stepping = {op.group for op in earlier if "updated" in op.attrs} if alike else ()
+    return next((op for op in alike if step and op.group in stepping and subject(op) == subject(step)), None)

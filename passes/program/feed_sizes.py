@@ -14,6 +14,7 @@ from graphc.graph.graph import Graph
 from graphc.graph.liveness import defined_symbols, live_ops
 from graphc.graph.nodes import Op, Value
 from graphc.graph.sizes import (
+    FUNCTIONS,
     Atom,
     Call,
     Expr,
@@ -21,6 +22,7 @@ from graphc.graph.sizes import (
     Size,
     Symbol,
     as_atom,
+    atoms_of,
     product,
     substitute,
     symbols_of,
@@ -72,7 +74,7 @@ def _rebase(graph: Graph, feeds: Sequence[Op], unknown: Set[Symbol]) -> None:
 
     def resized(size: Expr) -> Size:
         new = substitute(size, chosen)
-        if symbols_of(new) & unknown or substitute(new, meanings) != size:
+        if symbols_of(new) & unknown or _canonical(substitute(new, meanings)) != _canonical(size):
             raise _NeedsMore
         return new
 
@@ -107,6 +109,27 @@ def _solve(size: Size, value: Size, unknown: Set[Symbol], chosen: dict[Atom, Siz
         _solve(open_arguments[0], value, unknown, chosen)
     else:
         chosen[atom] = value
+
+
+def _canonical(size: Size) -> Size:
+    """The size algebra leaves `div(div(n,4)+1,2)` and `div(n-4,8)+1` apart. Here they come to one form."""
+    forms: dict[Atom, Size] = {}
+    for atom in atoms_of(size):
+        if isinstance(atom, Call):
+            arguments = [_canonical(argument) for argument in atom.args]
+            is_by_number = atom.function == "div" and isinstance(arguments[1], int) and arguments[1] > 0
+            forms[atom] = (_quotient if is_by_number else FUNCTIONS[atom.function])(*arguments)
+    return substitute(size, forms)
+
+
+def _quotient(size: Size, divisor: Size) -> Size:
+    for atom in atoms_of(size):
+        if isinstance(atom, Call) and atom.function == "div" and terms_of(size).get((atom,)) == 1:
+            inner, step = atom.args
+            if isinstance(step, int) and step > 0 and atom not in atoms_of(size - atom.size):
+                return _quotient(inner + (size - atom.size) * step, step * divisor)
+    whole = terms_of(size).get((), 0) // divisor
+    return whole + (size - whole * divisor) // divisor
 
 
 def _feed_as(graph: Graph, op: Op, type: TensorType) -> None:

@@ -71,8 +71,10 @@ def gradient_request(
     stops = [value for x in stop_at for value in readings(x)]
     origins = frame.origins() if frame.parent else origins  # Reading may have captured more.
     wanted = [origins.get(value, value) for group in sources for value in group]
-    for op in paths.dependents(paths.ancestors(outputs, origins, wanted), origins, wanted):
-        stops += [value for value in op.results if value.stop_gradient and value.has_own_stop]
+    ops = paths.dependents(paths.ancestors(outputs, origins, wanted), origins, wanted)
+    stops += [value for op in ops for value in op.results if value.stop_gradient and value.has_own_stop]
+    used = {origins.get(value, value) for value in (*outputs, *(value for op in ops for value in op.inputs))}
+    sources = [[value for value in group if origins.get(value, value) in used] for group in sources]
     return prim.GradientOperands(outputs, weights, sources, list(dict.fromkeys(stops)))
 
 

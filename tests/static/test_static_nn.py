@@ -98,7 +98,7 @@ def test_a_compiled_program_runs_as_its_program_does():
     doubled = static.data("x", [2]) * 2
     program = static.CompiledProgram(static.default_main_program())
     assert static.Executor().run(program, {"x": [1.0, 2.0]}, [doubled])[0].tolist() == [2, 4]
-    with pytest.raises(NotImplementedError, match="build_strategy"):
+    with pytest.raises(TypeError, match="build_strategy"):
         static.CompiledProgram(program, build_strategy=object())
 
 
