@@ -2,10 +2,23 @@
 
 # ruff: noqa: F403
 
+from __future__ import annotations
+
+from graphc.graph.dtypes import DTypeLike
 from graphc.ops import linalg, manipulation, math
+from graphc.ops.api import public
 from graphc.ops.linalg import *
 from graphc.ops.manipulation import *
 from graphc.ops.math import *
+from graphc.tracing.tensor import IntsLike, Operand, Tensor
 
-__all__ = []
+__all__ = ["fill_constant"]
 __all__ += linalg.__all__ + manipulation.__all__ + math.__all__
+
+
+@public()
+def fill_constant(
+    shape: IntsLike, dtype: DTypeLike, value: Operand, force_cpu: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """`full`, with its arguments in Paddle's older order."""
+    return math.full(shape, value, dtype)

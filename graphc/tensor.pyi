@@ -2,6 +2,8 @@
 # mypy: disable-error-code="overload-overlap, override"
 
 from graphc import abs as abs, acos as acos, acosh as acosh, add as add, add_n as add_n, addmm as addmm, all as all, allclose as allclose, amax as amax, amin as amin, angle as angle, any as any, arange as arange, argmax as argmax, argmin as argmin, argsort as argsort, as_complex as as_complex, as_real as as_real, asin as asin, asinh as asinh, assign as assign, atan as atan, atan2 as atan2, atanh as atanh, bernoulli as bernoulli, bincount as bincount, bitwise_and as bitwise_and, bitwise_not as bitwise_not, bitwise_or as bitwise_or, bitwise_xor as bitwise_xor, bmm as bmm, broadcast_shape as broadcast_shape, broadcast_tensors as broadcast_tensors, broadcast_to as broadcast_to, bucketize as bucketize, cast as cast, ceil as ceil, cholesky as cholesky, chunk as chunk, clip as clip, clone as clone, complex as complex, concat as concat, conj as conj, cos as cos, cosh as cosh, count_nonzero as count_nonzero, cross as cross, cumprod as cumprod, cumsum as cumsum, diag as diag, diagonal as diagonal, dist as dist, divide as divide, dot as dot, eigvalsh as eigvalsh, einsum as einsum, empty as empty, empty_like as empty_like, equal as equal, equal_all as equal_all, erf as erf, exp as exp, expand as expand, expand_as as expand_as, expm1 as expm1, eye as eye, finfo as finfo, flatten as flatten, flatten_ as flatten_, flip as flip, floor as floor, floor_divide as floor_divide, floor_mod as floor_mod, from_dlpack as from_dlpack, full as full, full_like as full_like, gather as gather, gather_nd as gather_nd, ger as ger, get_rng_state as get_rng_state, greater_equal as greater_equal, greater_than as greater_than, hstack as hstack, iinfo as iinfo, imag as imag, increment as increment, index_add as index_add, index_add_ as index_add_, index_fill as index_fill, index_fill_ as index_fill_, index_put as index_put, index_put_ as index_put_, index_sample as index_sample, index_select as index_select, inner as inner, inverse as inverse, is_complex as is_complex, is_floating_point as is_floating_point, is_integer as is_integer, is_tensor as is_tensor, isclose as isclose, isfinite as isfinite, isinf as isinf, isnan as isnan, kron as kron, lerp as lerp, less_equal as less_equal, less_than as less_than, linspace as linspace, log as log, log10 as log10, log1p as log1p, log2 as log2, logical_and as logical_and, logical_not as logical_not, logical_or as logical_or, logical_xor as logical_xor, logsumexp as logsumexp, masked_fill as masked_fill, masked_fill_ as masked_fill_, masked_select as masked_select, matmul as matmul, matrix_transpose as matrix_transpose, max as max, maximum as maximum, mean as mean, meshgrid as meshgrid, min as min, minimum as minimum, mm as mm, mod as mod, moveaxis as moveaxis, multinomial as multinomial, multiply as multiply, mv as mv, nan_to_num as nan_to_num, narrow as narrow, neg as neg, nonzero as nonzero, norm as norm, normal as normal, not_equal as not_equal, numel as numel, ones as ones, ones_like as ones_like, outer as outer, permute as permute, pow as pow, prod as prod, put_along_axis as put_along_axis, put_along_axis_ as put_along_axis_, rand as rand, rand_like as rand_like, randint as randint, randint_like as randint_like, randn as randn, randn_like as randn_like, randperm as randperm, rank as rank, ravel as ravel, real as real, reciprocal as reciprocal, remainder as remainder, repeat_interleave as repeat_interleave, reshape as reshape, reshape_ as reshape_, roll as roll, rot90 as rot90, round as round, rsqrt as rsqrt, scale as scale, scatter as scatter, scatter_ as scatter_, scatter_nd as scatter_nd, scatter_nd_add as scatter_nd_add, searchsorted as searchsorted, set_printoptions as set_printoptions, set_rng_state as set_rng_state, shape as shape, sign as sign, sin as sin, sinh as sinh, slice as slice, sort as sort, split as split, sqrt as sqrt, square as square, squeeze as squeeze, squeeze_ as squeeze_, stack as stack, standard_normal as standard_normal, std as std, strided_slice as strided_slice, subtract as subtract, sum as sum, swapaxes as swapaxes, t as t, t_ as t_, take as take, take_along_axis as take_along_axis, tan as tan, tanh as tanh, tensordot as tensordot, tile as tile, to_tensor as to_tensor, tolist as tolist, topk as topk, trace as trace, transpose as transpose, transpose_ as transpose_, tril as tril, triu as triu, trunc as trunc, unbind as unbind, unflatten as unflatten, uniform as uniform, unique as unique, unsqueeze as unsqueeze, unsqueeze_ as unsqueeze_, unstack as unstack, var as var, vecdot as vecdot, view as view, view_as as view_as, vstack as vstack, where as where, zeros as zeros, zeros_like as zeros_like
+from graphc.graph.dtypes import DTypeLike
+from graphc.tracing.tensor import IntsLike, Operand, Tensor
 
 __all__ = [
     'abs', 'acos', 'acosh', 'add', 'add_n', 'addmm', 'all', 'allclose', 'amax', 'amin', 'angle', 'any', 'arange',
@@ -10,22 +12,23 @@ __all__ = [
     'broadcast_tensors', 'broadcast_to', 'bucketize', 'cast', 'ceil', 'cholesky', 'chunk', 'clip', 'clone', 'complex',
     'concat', 'conj', 'cos', 'cosh', 'count_nonzero', 'cross', 'cumprod', 'cumsum', 'diag', 'diagonal', 'dist',
     'divide', 'dot', 'eigvalsh', 'einsum', 'empty', 'empty_like', 'equal', 'equal_all', 'erf', 'exp', 'expand',
-    'expand_as', 'expm1', 'eye', 'finfo', 'flatten', 'flatten_', 'flip', 'floor', 'floor_divide', 'floor_mod',
-    'from_dlpack', 'full', 'full_like', 'gather', 'gather_nd', 'ger', 'get_rng_state', 'greater_equal', 'greater_than',
-    'hstack', 'iinfo', 'imag', 'increment', 'index_add', 'index_add_', 'index_fill', 'index_fill_', 'index_put',
-    'index_put_', 'index_sample', 'index_select', 'inner', 'inverse', 'is_complex', 'is_floating_point', 'is_integer',
-    'is_tensor', 'isclose', 'isfinite', 'isinf', 'isnan', 'kron', 'lerp', 'less_equal', 'less_than', 'linspace', 'log',
-    'log10', 'log1p', 'log2', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'logsumexp', 'masked_fill',
-    'masked_fill_', 'masked_select', 'matmul', 'matrix_transpose', 'max', 'maximum', 'mean', 'meshgrid', 'min',
-    'minimum', 'mm', 'mod', 'moveaxis', 'multinomial', 'multiply', 'mv', 'nan_to_num', 'narrow', 'neg', 'nonzero',
-    'norm', 'normal', 'not_equal', 'numel', 'ones', 'ones_like', 'outer', 'permute', 'pow', 'prod', 'put_along_axis',
-    'put_along_axis_', 'rand', 'rand_like', 'randint', 'randint_like', 'randn', 'randn_like', 'randperm', 'rank',
-    'ravel', 'real', 'reciprocal', 'remainder', 'repeat_interleave', 'reshape', 'reshape_', 'roll', 'rot90', 'round',
-    'rsqrt', 'scale', 'scatter', 'scatter_', 'scatter_nd', 'scatter_nd_add', 'searchsorted', 'set_printoptions',
-    'set_rng_state', 'shape', 'sign', 'sin', 'sinh', 'slice', 'sort', 'split', 'sqrt', 'square', 'squeeze', 'squeeze_',
-    'stack', 'standard_normal', 'std', 'strided_slice', 'subtract', 'sum', 'swapaxes', 't', 't_', 'take',
-    'take_along_axis', 'tan', 'tanh', 'tensordot', 'tile', 'to_tensor', 'tolist', 'topk', 'trace', 'transpose',
+    'expand_as', 'expm1', 'eye', 'fill_constant', 'finfo', 'flatten', 'flatten_', 'flip', 'floor', 'floor_divide',
+    'floor_mod', 'from_dlpack', 'full', 'full_like', 'gather', 'gather_nd', 'ger', 'get_rng_state', 'greater_equal',
+    'greater_than', 'hstack', 'iinfo', 'imag', 'increment', 'index_add', 'index_add_', 'index_fill', 'index_fill_',
+    'index_put', 'index_put_', 'index_sample', 'index_select', 'inner', 'inverse', 'is_complex', 'is_floating_point',
+    'is_integer', 'is_tensor', 'isclose', 'isfinite', 'isinf', 'isnan', 'kron', 'lerp', 'less_equal', 'less_than',
+    'linspace', 'log', 'log10', 'log1p', 'log2', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'logsumexp',
+    'masked_fill', 'masked_fill_', 'masked_select', 'matmul', 'matrix_transpose', 'max', 'maximum', 'mean', 'meshgrid',
+    'min', 'minimum', 'mm', 'mod', 'moveaxis', 'multinomial', 'multiply', 'mv', 'nan_to_num', 'narrow', 'neg',
+    'nonzero', 'norm', 'normal', 'not_equal', 'numel', 'ones', 'ones_like', 'outer', 'permute', 'pow', 'prod',
+    'put_along_axis', 'put_along_axis_', 'rand', 'rand_like', 'randint', 'randint_like', 'randn', 'randn_like',
+    'randperm', 'rank', 'ravel', 'real', 'reciprocal', 'remainder', 'repeat_interleave', 'reshape', 'reshape_', 'roll',
+    'rot90', 'round', 'rsqrt', 'scale', 'scatter', 'scatter_', 'scatter_nd', 'scatter_nd_add', 'searchsorted',
+    'set_printoptions', 'set_rng_state', 'shape', 'sign', 'sin', 'sinh', 'slice', 'sort', 'split', 'sqrt', 'square',
+    'squeeze', 'squeeze_', 'stack', 'standard_normal', 'std', 'strided_slice', 'subtract', 'sum', 'swapaxes', 't', 't_',
+    'take', 'take_along_axis', 'tan', 'tanh', 'tensordot', 'tile', 'to_tensor', 'tolist', 'topk', 'trace', 'transpose',
     'transpose_', 'tril', 'triu', 'trunc', 'unbind', 'unflatten', 'uniform', 'unique', 'unsqueeze', 'unsqueeze_',
     'unstack', 'var', 'vecdot', 'view', 'view_as', 'vstack', 'where', 'zeros', 'zeros_like'
 ]
 
+def fill_constant(shape: IntsLike, dtype: DTypeLike, value: Operand, force_cpu: bool = False, out: Tensor | None = None, name: str | None = None) -> Tensor: ...

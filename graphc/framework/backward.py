@@ -8,7 +8,6 @@ from typing import Any
 from graphc.framework.program import Program, program_of
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located, warn_at_user
-from graphc.graph.nodes import Value
 from graphc.passes.program.gradients import append_gradients
 from graphc.tracing.bind import apply, current_frame
 from graphc.tracing.mode import mode, using
@@ -112,21 +111,3 @@ def append_backward(
     with using(group=mode.group or frame.program.fresh_group()):
         found = append_gradients(frame, [loss], parameters, [None], _resolved(frame, no_grad_set))
         return [(p, _named_gradient(frame, p, g)) for p, g in zip(parameters, found, strict=True) if g is not None]
-
-
-def backward_value(program: Program, name: str) -> Value | None:
-    """The value "x@GRAD" for any `x` that the loss of an `append_backward` depends on. It is recorded on first use."""
-    base = program.find(name.removesuffix("@GRAD")) if name.endswith("@GRAD") else None
-    frame = Frame(program, program.block)
-    for op in [op for op in program.block.ops if op.kind is prim.gradient and op.group] if base else ():
-        asked = prim.gradient_operands(op)
-        targets, seeds, stops = ([Tensor(v) for v in part] for part in (asked.targets, asked.seeds, asked.stops))
-        start = len(program.block.ops)
-        with using(group=0, location=op.location):
-            (found,) = append_gradients(frame, targets, [Tensor(base)], seeds, stops)
-            if found is not None:
-                value = _named_gradient(frame, Tensor(base), found).graph_value
-                for added in program.block.ops[start:]:
-                    added.group = op.group
-                return value
-    return None

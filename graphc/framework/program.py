@@ -11,6 +11,7 @@ from graphc.framework.scope import Scope, global_scope
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, located, warn_at_user
 from graphc.graph.graph import Graph
+from graphc.passes.program.gradients import backward_value
 from graphc.passes.program.updates import leave_training
 from graphc.passes.selection import PassSelection
 from graphc.tracing.random_bits import RNG_STATE, ProgramSeed
@@ -92,13 +93,13 @@ class Program(Graph):
 
     def has_var(self, name: str) -> bool:
         """Whether the Program has a variable or a value of this name."""
-        return name in self.variables or self.find(name) is not None
+        return name in self.variables or (self.find(name) or backward_value(self, name)) is not None
 
     def var(self, name: str) -> Tensor:
         """The parameter, buffer, feed or value of this name."""
         if name in self.variables:
             return self.variables[name]
-        value = self.find(name)
+        value = self.find(name) or backward_value(self, name)
         if value is None:
             raise located(ArgumentError, f"the Program has nothing named {name!r}")
         return Tensor(value)

@@ -42,6 +42,12 @@ class ScopeVariable:
     def shape(self) -> list[int]:
         return list(self._scope.arrays[self._name].shape)
 
+    _get_dims = shape  # Private in Paddle, but what its scripts call.
+
+    def __repr__(self) -> str:
+        held = self._name in self._scope.arrays
+        return f"{self._name}: {np.asarray(self)!r}" if held else f"{self._name}: no value yet"
+
     def set(self, array: Any, place: object = None) -> None:
         require_cpu(place)
         self._scope.write({self._name: np.asarray(array)})

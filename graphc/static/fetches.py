@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphc.framework.backward import backward_value
 from graphc.framework.program import Program
 from graphc.graph import edit
 from graphc.graph.errors import ArgumentError, DTypeError, located
 from graphc.graph.nodes import Op, Value
+from graphc.passes.program.gradients import backward_value
 from graphc.tracing.interpreter import describe
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor

@@ -33,12 +33,13 @@ def create_global_var(
 ) -> Tensor:
     """A variable that starts full of `value`, keeps what a Program assigns to it, and is not trained.
 
-    A checkpoint has a `persistable` one among the parameters, and another among the optimizer's state.
+    A checkpoint has a `persistable` one among the parameters, and another among the optimizer's state. The default
+    name is Paddle's, `_generated_var_0` and so on, by which scripts find the counts of `auc` to reset them.
     """
     sizes = tuple(int(as_int(size, "a variable's size")) for size in shape)
     if min(sizes, default=0) < 0:
         raise located(ShapeError, f"a variable's sizes must be known and not negative, but they are {list(sizes)}")
-    type, name = TensorType(as_dtype(dtype), sizes), name or unique_name.generate("global_var")
+    type, name = TensorType(as_dtype(dtype), sizes), name or unique_name.generate("_generated_var")
     create = Persistent.create if persistable else functools.partial(create_variable, Tensor)
     return create(name, type, lambda: full(sizes, value, type.dtype))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from graphc import metric
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.nn.functional.support import shaped
@@ -14,7 +13,6 @@ from graphc.tracing.bind import rebind
 from graphc.tracing.mode import using
 from graphc.tracing.precision import widen
 from graphc.tracing.tensor import Tensor
-from graphc.utils import unique_name
 
 __all__ = ["accuracy", "auc"]
 
@@ -23,6 +21,8 @@ def accuracy(
     input: Tensor, label: Tensor, k: int = 1, correct: Tensor | None = None, total: Tensor | None = None
 ) -> Tensor:
     """The fraction of rows whose label is among the `k` highest scores. `correct` and `total` receive the counts."""
+    from graphc import metric
+
     return metric.accuracy(input, label, k, correct, total)
 
 
@@ -51,12 +51,8 @@ def auc(
         raise located(ShapeError, f"the input must be [rows, classes], but it is {input.type}")
     if not isinstance(label, Tensor) or not label.dtype.is_integer:
         raise located(DTypeError, f"the labels must be an integer Tensor, not {label!r}")
-    owner, rows = unique_name.generate("auc"), (max(slide_steps, 1), max(slide_steps, 1), 1, 1)
-    names = (f"{owner}.{part}" for part in ("batch_stat_pos", "batch_stat_neg", "stat_pos", "stat_neg"))
-    counts = [
-        create_global_var([n, num_thresholds + 1], 0, "int64", True, name=name)
-        for n, name in zip(rows, names, strict=True)
-    ]
+    rows = (max(slide_steps, 1), max(slide_steps, 1), 1, 1)
+    counts = [create_global_var([height, num_thresholds + 1], 0, "int64", persistable=True) for height in rows]
     with using(grad_enabled=False):
         for recent, whole, new in zip(counts[:2], counts[2:], _histograms(input, label, num_thresholds), strict=True):
             slid = (

@@ -11,7 +11,6 @@ from graphc.graph.errors import ArgumentError, located
 from graphc.graph.graph import Graph
 from graphc.graph.liveness import live_ops
 from graphc.graph.nodes import Op, Value
-from graphc.passes.optimize.dead_code import remove_dead_code
 from graphc.passes.rewrite import GraphT
 from graphc.tracing import core
 from graphc.tracing.mode import using
@@ -29,6 +28,8 @@ def has_gradients(program: Graph) -> bool:
 
 def autodiff(program: GraphT) -> GraphT:
     """Expand the gradients, and keep what the results and updates then need. That may be fewer feeds and variables."""
+    from graphc.passes.optimize.dead_code import remove_dead_code  # A cache hit loads no optimisation.
+
     if not has_gradients(program):
         return program
     whole = expanded(program)

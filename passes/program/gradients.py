@@ -50,6 +50,22 @@ def append_gradients(
         ]
 
 
+def backward_value(program: Graph, name: str) -> Value | None:
+    """The value "x@GRAD", for any `x` that the loss of an `append_backward` depends on. It is recorded on first use."""
+    base = program.find(name.removesuffix("@GRAD")) if name.endswith("@GRAD") else None
+    for op in [op for op in program.block.ops if op.kind is prim.gradient and op.group] if base else ():
+        asked, start = prim.gradient_operands(op), len(program.block.ops)
+        targets, seeds, stops = ([Tensor(v) for v in part] for part in (asked.targets, asked.seeds, asked.stops))
+        with using(group=0, location=op.location):
+            (found,) = append_gradients(Frame(program, program.block), targets, [Tensor(base)], seeds, stops)
+        if found is not None:
+            for added in program.block.ops[start:]:
+                added.group = op.group
+            found.name = name
+            return found.graph_value
+    return None
+
+
 def gradient_request(
     frame: Frame,
     targets: Sequence[Tensor],

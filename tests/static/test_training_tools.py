@@ -64,6 +64,17 @@ def test_auc_counts_all_runs_and_the_last_ones():
     assert [stored(variable.name).sum() for variable in counts[2:]] == [
         sum((y == k).sum() for _, y in batches) for k in (1, 0)
     ]
+    for number in range(4):  # As Paddle's scripts reset it.
+        held = static.global_scope().find_var(counts[number].name).get_tensor()
+        held.set(np.zeros(held._get_dims(), "int64"))
+    assert counts[0].name.startswith("_generated_var_") and "array([[0, 0" in repr(held)
+    close(run(feed, [whole])[0], area(batches[-1:]))
+
+
+def test_the_older_spellings_that_static_scripts_use():
+    filled = graphc.tensor.fill_constant([2], "int32", 3)
+    assert run({}, [filled])[0].tolist() == [3, 3] and filled.dtype == graphc.int32
+    assert F.loss.cross_entropy is F.cross_entropy
 
 
 def test_accuracy():

@@ -7,8 +7,7 @@ import math
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape, Size
-from graphc.nn.functional.loss import REDUCTIONS, reduced
-from graphc.nn.functional.support import along, as_float, one_of, shaped
+from graphc.nn.functional.support import REDUCTIONS, along, as_float, one_of, reduced, shaped
 from graphc.ops.api import as_axis, as_int, checked_index, public
 from graphc.ops.probabilities import log_softmax, shifted_exponentials, softmax
 from graphc.tracing import core

@@ -5,24 +5,20 @@ from __future__ import annotations
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, located
 from graphc.nn.functional.activation import log_sigmoid
-from graphc.nn.functional.support import as_float, mean, one_of, shaped
+from graphc.nn.functional.classification import (  # noqa: F401  Scripts name them through this module, as in Paddle.
+    cross_entropy,
+    nll_loss,
+    softmax_with_cross_entropy,
+)
+from graphc.nn.functional.support import REDUCTIONS, as_float, one_of, reduced, shaped
 from graphc.ops.api import public
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, promote, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
-from graphc.tracing.precision import floating, widen, widened
+from graphc.tracing.precision import floating, widened
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
-
-REDUCTIONS = ("mean", "sum", "none")
-
-
-def reduced(losses: Tensor, reduction: str) -> Tensor:
-    if one_of(reduction, REDUCTIONS, "reduction") == "none":
-        return losses
-    total = mean(widen(losses)) if reduction == "mean" else core.reduce(widen(losses), "add")
-    return core.cast(total, losses.dtype)
 
 
 def _log(x: Tensor) -> Tensor:

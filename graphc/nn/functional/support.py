@@ -10,8 +10,10 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape, Size, is_nonnegative, product
 from graphc.tracing import core
 from graphc.tracing.composite import composite
-from graphc.tracing.precision import floating
+from graphc.tracing.precision import floating, widen
 from graphc.tracing.tensor import Tensor
+
+REDUCTIONS = ("mean", "sum", "none")
 
 
 def as_float(number: Any, what: str) -> float:
@@ -82,3 +84,10 @@ def take(x: Tensor, axis: int, index: Tensor) -> Tensor:
     """Replace `axis` by the axes of `index`, which is clamped into range."""
     rows = core.gather(core.move_axes(x, [axis], [0]), index)
     return core.move_axes(rows, range(index.ndim), range(axis, axis + index.ndim))
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    if one_of(reduction, REDUCTIONS, "reduction") == "none":
+        return losses
+    total = mean(widen(losses)) if reduction == "mean" else core.reduce(widen(losses), "add")
+    return core.cast(total, losses.dtype)

@@ -159,7 +159,7 @@ def test_any_value_has_a_gradient_by_name_after_a_backward_pass():
     hidden = x * weight("w", [3, -4])
     SGD(0).minimize((hidden * hidden).sum())
     start()
-    close(run({"x": POINT}, ["x@GRAD", f"{hidden.name}@GRAD"]), [[18, 64], [6, -16]])
+    close(run({"x": POINT}, [static.default_main_program().var("x@GRAD"), f"{hidden.name}@GRAD"]), [[18, 64], [6, -16]])
     with pytest.raises(ValueError, match="'x@GRAD' is not a value"):
         run({"x": POINT}, ["x@GRAD"], for_test())
 

@@ -98,3 +98,16 @@ def test_a_users_own_updates_are_a_group_like_an_optimizers():
     assert run({}, [seen]) == [1] and run({}, [seen], for_test()) == [1]
     assert run({}, [seen], use_prune=True) == [1] and run({}, [seen, counting], use_prune=True) == [2]
     assert (stored("steps"), stored("runs")) == (2, 3)
+
+
+def test_a_pruned_run_chooses_among_the_steps_in_branches():
+    loss, steps = (static.data("x", [2]) * weight("w", [1, 2])).sum(), []
+
+    def branch(rate):
+        return lambda: steps.append(SGD(rate).minimize(loss))
+
+    static.nn.cond(static.data("first", [], "bool"), branch(1), branch(0.5))
+    start()
+    for step, want in zip(steps, ([1, 2], [0.5, 1]), strict=True):
+        run({"x": [1, 2], "first": False}, [step], use_prune=True)
+        close(stored("w"), want)
