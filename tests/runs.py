@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import traceback
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -37,7 +38,7 @@ class Model:
         return results if isinstance(self.fetches, list) else results[0]
 
     def state(self):
-        return {name: array.tobytes() for name, array in self.scope.read(self.scope.arrays).items()}
+        return {name: array.tobytes() for name, array in self.scope.arrays.items()}
 
 
 def parameter(*shape, value=1.0):
@@ -82,3 +83,18 @@ def memory(field="VmRSS"):
     """In MiB."""
     with open(f"/proc/{os.getpid()}/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith(f"{field}:")) / 1024
+
+
+def scope_contents(scope):
+    """Copies of all its arrays, by key."""
+    return {key: array.copy() for key, array in scope.arrays.items()}
+
+
+def peak_bytes(work):
+    """The most memory that Python and NumPy held meanwhile, beyond what they held before."""
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

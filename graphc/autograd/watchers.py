@@ -1,7 +1,7 @@
 """What happens to a gradient that reaches an eager tensor: its hooks run, and `.grad` accumulates it.
 
-A leaf's value has a weak reference to its Tensor, and the Tensor keeps the hooks, because an optimizer gives it a new
-value at each step. For any other tensor, its entry of the tape has a `Watch`.
+A leaf's history has a weak reference to its Tensor, which keeps the hooks. For any other tensor, its entry of the tape
+has a `Watch`.
 """
 
 from __future__ import annotations
@@ -15,9 +15,10 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.tracing import core
+from graphc.tracing import aliases, core
 from graphc.tracing.bind import apply, eagerly
-from graphc.tracing.tape import EagerValue, TapeEntry, Watch
+from graphc.tracing.mode import using
+from graphc.tracing.tape import EagerValue, History, TapeEntry, Watch
 from graphc.tracing.tensor import Tensor, attach
 from graphc.transforms.backprop import Node
 from graphc.transforms.row_gradient import add_gradients, as_rows, from_rows
@@ -48,7 +49,7 @@ def _watchers(value: Node) -> tuple[Tensor | None, dict[object, Hook]]:
     if isinstance(value.producer, TapeEntry):
         watch = value.producer.watches.get(value.index)
         return (watch.keeper(), watch.hooks) if watch else (None, {})
-    leaf = value.leaf() if isinstance(value, EagerValue) and value.leaf else None
+    leaf = value.leaf() if isinstance(value, History) and value.leaf else None
     return leaf, getattr(leaf, "_gradient_hooks", {})
 
 
@@ -83,10 +84,19 @@ def accumulate(value: Node, gradient: Tensor) -> Tensor:
     if keeper.grad is None:
         keeper.grad = standalone(gradient)
     elif isinstance(keeper.grad.value, _Cleared) or keeper.grad.type != gradient.type:
-        keeper.grad.value = standalone(gradient).value
+        _replace(keeper.grad, standalone(gradient).value)
     else:
-        keeper.grad.value = add_gradients(keeper.grad, gradient).value
+        _replace(keeper.grad, add_gradients(keeper.grad, gradient).value)
     return gradient
+
+
+def _replace(gradient: Tensor, value: Any) -> None:
+    """A gradient that nothing views takes the value as it is, so that a sparse one stays so."""
+    if aliases.place_of(gradient) is None:
+        gradient.value = value
+    else:
+        with using(grad_enabled=False):
+            aliases.write(gradient, value)
 
 
 def _require_eager(x: Tensor) -> None:
@@ -118,9 +128,9 @@ def clear_gradient(self: Tensor, set_to_zero: bool = True) -> None:
     with eagerly():
         if as_rows(gradient):
             ids, rows = (core.slice_axis(part, 0, 0, 0) for part in as_rows(gradient) or ())
-            gradient.value = from_rows(ids, rows, gradient.sizes[0]).value
+            _replace(gradient, from_rows(ids, rows, gradient.sizes[0]).value)
         else:
-            gradient.value = _Cleared(core.zeros_like(gradient).array)
+            _replace(gradient, _Cleared(core.zeros_like(gradient).array))
 
 
 def gradient(self: Tensor) -> Array | None:

@@ -17,6 +17,7 @@ from graphc.files import disk
 from graphc.files.disk import FileFormatError
 from graphc.files.objects import MODEL_WEIGHTS
 from graphc.files.pairs import MODEL_GRAPH
+from graphc.files.reading import starts_with
 from graphc.framework.program import Program
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
@@ -90,7 +91,7 @@ def _read_numpy(path: str) -> Array | dict[str, Array]:
         content = np.load(file)
         return content if isinstance(content, np.ndarray) else dict(content)
     except Exception as error:  # Damaged headers and archives fail in many ways.
-        raise FileFormatError(f"cannot load {path} as .npy or .npz: {error}") from None
+        raise FileFormatError(f"cannot load {path} as .npy or .npz: {error}{starts_with(file.getvalue())}") from None
 
 
 def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
@@ -100,4 +101,4 @@ def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, Tensor(EagerValue(array)).numpy())
-    disk.write(path, content.getvalue())
+    disk.write(path, [content.getvalue()])

@@ -120,7 +120,7 @@ class Compilation:
             raise located(ArgumentError, f"runs must be at least 1, not {runs}")
         self._runner.set_up(self._store)
         copy = VariableStore()
-        copy.write(self._store.read(name for name in self._runner.inputs.reads if name in self._store.arrays))
+        copy.write(self._runner.state(self._store))
         return measure(self._timed, self.kernels, self._arrays, copy, runs)
 
     @cached_property

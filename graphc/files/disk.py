@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import errno
+import functools
 import glob
+import hashlib
 import os
-import shutil
-from collections.abc import Iterator
+import stat
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, TypeAlias
 
+from graphc.utils.signals import uninterrupted
+
+Pieces: TypeAlias = "Iterable[bytes | memoryview]"
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
 
@@ -30,39 +36,76 @@ def file_name(path: PathLike) -> str:
     return name
 
 
-def read(path: str) -> bytes:
+def opened(path: str) -> IO[bytes]:
     try:
-        return Path(path).read_bytes()
+        return open(path, "rb")
     except FileNotFoundError:
         raise MissingFileError(errno.ENOENT, os.strerror(errno.ENOENT), path) from None
 
 
-def write(path: str, data: bytes) -> None:
+def read(path: str) -> bytes:
+    with opened(path) as file:
+        return file.read()
+
+
+def write(path: str, pieces: Pieces) -> None:
     if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device must not be replaced by a file.
-        Path(path).write_bytes(data)
+        with open(path, "wb") as file:
+            file.writelines(pieces)
         return
-    path = os.path.realpath(path)
-    with _sole_writer(path), _staged(path, data) as staged:
-        _rename(staged, path)
+    path = _replaceable(path)
+    with _sole_writer(path), _staged(path, pieces) as staged:
+        _rename((staged, path))
 
 
-def write_pair(head: str, head_data: bytes, tail: str, tail_data: bytes, tail_digest: str) -> None:
+def write_pair(
+    head: str, head_for: Callable[[str], Pieces], tail: str, tail_pieces: Pieces, unless: Callable[[], bool] = bool
+) -> None:
     """Replace two files as one. The head holds the digest of its tail, so replacing the head is what commits both.
 
-    Until just after that moment the new tail has a name made from its digest, where readers know to look.
+    Until just after that moment the new tail has a name made from its digest, where readers know to look. `unless` is
+    asked when no other save can come between.
     """
-    waiting = waiting_name(tail, tail_digest)
-    head, tail = os.path.realpath(head), os.path.realpath(tail)
-    with _sole_writer(head), _staged(head, head_data) as new_head, _staged(tail, tail_data) as new_tail:
-        _rename(new_tail, waiting)
-        _rename(new_head, head)
-        _rename(waiting, tail)
+    head, tail, hashed = _replaceable(head), _replaceable(tail), hashlib.sha256()
+
+    def hashing() -> Pieces:
+        for piece in tail_pieces:
+            hashed.update(piece)
+            yield piece
+
+    with _sole_writer(head):
+        if unless():
+            return
+        with _staged(tail, hashing()) as new_tail, _staged(head, head_for(hashed.hexdigest())) as new_head:
+            waiting = waiting_name(tail, hashed.hexdigest())
+            _rename((new_tail, waiting), (new_head, head), (waiting, tail))
         for abandoned in glob.glob(f"{glob.escape(tail)}.{'[0-9a-f]' * 16}.new"):
-            os.remove(abandoned)
+            Path(abandoned).unlink(missing_ok=True)
 
 
 def waiting_name(tail: str, digest: str) -> str:
     return f"{os.path.realpath(tail)}.{digest[:16]}.new"
+
+
+def _replaceable(path: str) -> str:
+    """The real path. A rename asks only for the folder's permission, so the file's is checked here."""
+    with suppress(FileNotFoundError):
+        status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        if not (status.st_mode & 0o222 and os.access(path, os.W_OK, effective_ids=True)):
+            raise PermissionError(errno.EACCES, "the file is read-only, so it is not replaced", path)
+    return os.path.realpath(path)
+
+
+class _Saves(threading.local):
+    """Those that this thread is in. There are several if a signal handler saves."""
+
+    def __init__(self) -> None:
+        self.folders: list[tuple[str, int]] = []
+
+
+_saves = _Saves()
 
 
 @contextmanager
@@ -70,10 +113,16 @@ def _sole_writer(path: str) -> Iterator[None]:
     """Create the folder of `path`, and wait for other saves into it, so that temporary files can have fixed names."""
     import fcntl
 
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with _folder_of(path) as folder, ExitStack() as stack:
+    name, outer = os.path.dirname(path), _saves.folders
+    os.makedirs(name, exist_ok=True)
+    with ExitStack() as stack:
+        folder = dict(outer).get(name)
+        if folder is None:
+            folder = stack.enter_context(_folder_of(path))
+            stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # Closing is not enough if a thread has forked.
+        stack.callback(setattr, _saves, "folders", outer)
+        _saves.folders = [*outer, (name, folder)]
         fcntl.flock(folder, fcntl.LOCK_EX)
-        stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # Closing is not enough if a thread has forked meanwhile.
         yield
 
 
@@ -87,15 +136,17 @@ def _folder_of(path: str) -> Iterator[int]:
 
 
 @contextmanager
-def _staged(path: str, data: bytes) -> Iterator[str]:
-    """A temporary file beside `path`, with its permissions, whose data has reached the disk."""
-    staged = Path(f"{path}.partial")
+def _staged(path: str, pieces: Pieces) -> Iterator[str]:
+    """A temporary file beside `path`, with its owner and permissions, whose data has reached the disk."""
+    stem = hashlib.sha256(os.fsencode(os.path.basename(path))).hexdigest()[:16]
+    staged = Path(path).with_name(f".graphc-{stem}-{len(_saves.folders)}.partial")
     staged.unlink(missing_ok=True)
     try:
-        with staged.open("xb") as file:
-            with suppress(FileNotFoundError):
-                shutil.copymode(path, staged)
-            file.write(data)
+        old = os.stat(path) if os.path.exists(path) else None
+        with open(staged, "xb", opener=functools.partial(os.open, mode=0o600 if old else 0o666)) as file:
+            if old:
+                _take_rights(file.fileno(), old)
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         yield str(staged)
@@ -103,10 +154,23 @@ def _staged(path: str, data: bytes) -> Iterator[str]:
         staged.unlink(missing_ok=True)
 
 
-def _rename(source: str, target: str) -> None:
-    os.replace(source, target)
-    with _folder_of(target) as folder:
-        os.fsync(folder)
+def _take_rights(file: int, old: os.stat_result) -> None:
+    """Only root may give a file away, and only to its own groups may a user. Another group gets what others do."""
+    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+        with suppress(OSError):
+            os.fchown(file, owner, group)
+    mode = stat.S_IMODE(old.st_mode)
+    os.fchmod(file, mode if os.fstat(file).st_gid == old.st_gid else mode & ~0o070 | (mode & 0o007) << 3)
+
+
+def _rename(*moves: tuple[str, str]) -> None:
+    """Each reaches the disk before the next, and no signal handler's save comes between them."""
+    with ExitStack() as stack:
+        steps: list[Callable[[], object]] = []
+        for source, target in moves:
+            folder = stack.enter_context(_folder_of(target))
+            steps += [functools.partial(os.replace, source, target), functools.partial(os.fsync, folder)]
+        uninterrupted(*steps)
 
 
 def as_text(content: bytes, name: str) -> str:

@@ -8,14 +8,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from graphc.files import container, disk, trees
+from graphc.files import container, disk, paddle_view, trees
 from graphc.files.container import Container
-from graphc.files.disk import PathLike
-from graphc.files.paddle_pickles import NAME_TABLE, is_pickle, unpickle
+from graphc.files.disk import PathLike, Pieces
+from graphc.files.paddle_pickles import is_pickle, unpickle
+from graphc.files.reading import Reader, decoding
 from graphc.files.trees import Stored
-from graphc.graph.dtypes import Array
+from graphc.graph.dtypes import Array, as_tensor_data
 from graphc.graph.errors import ArgumentError, UnsupportedError, located
-from graphc.utils.structures import map_leaves
 
 MODEL_WEIGHTS = ".pdiparams"
 
@@ -30,43 +30,50 @@ def check_options(given: Mapping[str, Any], **neutral: Any) -> None:
 
 
 def check_protocol(protocol: int, options: dict[str, Any]) -> None:
-    """Paddle's choice of a pickle protocol. The files are safetensors, which every choice reads back alike."""
+    """Paddle's choice of a pickle protocol. Every Paddle that runs on Python 3 reads the one that is written."""
     for given in (protocol, options.pop("pickle_protocol", None) or protocol):
         if type(given) is not int or not 2 <= given <= 4:
             raise located(ArgumentError, f"protocol must be 2, 3 or 4, not {given!r}")
 
 
-def dumps(item: Any, arrays: dict[str, Array] | None = None, **details: Any) -> bytes:
+def packed(item: Any, arrays: dict[str, Array] | None = None, *, for_paddle: bool = False, **details: Any) -> Pieces:
     """The file that holds `item`, with further arrays and further entries of the manifest."""
     arrays = dict(arrays or {})
-    return container.pack(Container({"content": trees.encode(item, arrays), **details}, arrays))
+    content = trees.encode(item, arrays)
+    pickled = paddle_view.pickled(content, arrays) if for_paddle else None
+    return container.pack(Container({"content": content, **details}, arrays), pickled)
 
 
-def loads(data: bytes, name: str, *, foreign: bool = False) -> tuple[Any, Container, int]:
-    """The first object in a file of graphc's or Paddle's, the container that it came in, and its length."""
-    with container.decoding(name):
-        if is_pickle(data) and not container.is_container(data):
-            item, length = unpickle(data)
-            return item, Container({}, {}), length
-        found, length = container.unpack(data, foreign=foreign)
-        if not found.manifest:
-            return found.arrays, found, length
-        return trees.decode(found.manifest["content"], found.arrays, name), found, length
+def unpacked(file: IO[bytes], name: str) -> tuple[Any, Container]:
+    """The next object in a file of graphc's or Paddle's, and the container that it came in."""
+    reader = Reader(file)
+    with decoding(name, reader):
+        if is_pickle(reader.start) and not container.is_container(reader.start):
+            item, found = unpickle(reader), Container({}, {})
+        else:
+            found = container.unpack(reader)
+            item = trees.decode(found.manifest["content"], found.arrays, name) if found.manifest else found.arrays
+    reader.finish()
+    return item, found
 
 
 def save(obj: Any, path: PathLike | IO[bytes], protocol: int = 4, **configs: Any) -> None:
     """Write a Tensor, a Program, a state dict, or any nest of lists, tuples and dicts of those and of plain values.
 
     `path` is a file name, whose folders are created and whose old file stays whole until the new one is, or a binary
-    file object. The file is safetensors whatever `protocol` and `safetensors` say; Paddle cannot read it.
+    file object. Paddle can open a name that ends in .pdparams, .pdopt or .pdtensor. Any other file is safetensors,
+    as all are with `safetensors=True`.
     """
     check_protocol(protocol, configs)
-    configs.pop("safetensors", None)
+    is_safetensors = configs.pop("safetensors", False)
     check_options(configs, use_binary_format=False)
     if isinstance(path, str | os.PathLike):
-        disk.write(disk.file_name(path), dumps(obj))
+        name = disk.file_name(path)
+        disk.write(name, packed(obj, for_paddle=name.endswith(paddle_view.SUFFIXES) and not is_safetensors))
     else:
-        _stream(path, "write").write(dumps(obj))
+        write = _stream(path, "write").write
+        for piece in packed(obj):
+            write(piece)
 
 
 def load(
@@ -80,28 +87,28 @@ def load(
     """Read what `save` or Paddle's `save` wrote, or the weights of the exported model with the prefix `path`.
 
     Nothing in the file is run. Tensors come back as arrays with `return_numpy`; without it, arrays come back as
-    Tensors if the object has no others. `keep_name_table` adds each key's parameter name to a state dict, and
-    `safetensors` admits safetensors files from elsewhere. A file object is left after the object that was read.
+    Tensors if the object has no others. `keep_name_table` adds each key's parameter name to a state dict. The content
+    tells the format, so `safetensors` is not needed. A file object is left after what was read.
     """
     check_options(configs, model_filename=None, params_filename=None)
     if isinstance(path, str | os.PathLike):
         name = disk.file_name(path)
         name += MODEL_WEIGHTS if not os.path.isfile(name) and os.path.isfile(name + MODEL_WEIGHTS) else ""
-        item, _, _ = loads(disk.read(name), name, foreign=safetensors)
+        with disk.opened(name) as file:
+            item, _ = unpacked(file, name)
     else:
-        data = _stream(path, "read").read()
-        item, _, length = loads(data, str(getattr(path, "name", "the file object")), foreign=safetensors)
-        if length < len(data):
-            path.seek(length - len(data), os.SEEK_CUR)
+        item, _ = unpacked(_stream(path, "read"), str(getattr(path, "name", "the file object")))
     if keep_name_table and isinstance(item, dict):
-        item[NAME_TABLE] = {key: part.name for key, part in item.items() if isinstance(part, Stored)}
+        item[paddle_view.NAME_TABLE] = {key: part.name for key, part in item.items() if isinstance(part, Stored)}
     if return_numpy:
-        return map_leaves(item, lambda leaf: leaf.array if isinstance(leaf, Stored) else leaf)
-    kinds: set[type] = set()
-    map_leaves(item, lambda leaf: kinds.add(type(leaf)))
-    if Stored not in kinds:
-        item = map_leaves(item, lambda leaf: Stored(leaf) if isinstance(leaf, np.ndarray) else leaf)
-    return map_leaves(item, lambda leaf: leaf.tensor() if isinstance(leaf, Stored) else leaf)
+        return trees.converted(item, lambda leaf: leaf.array if isinstance(leaf, Stored) else leaf)
+    if not trees.holds(item, Stored):
+        item = trees.converted(item, _as_stored)
+    return trees.converted(item, lambda leaf: leaf.tensor() if isinstance(leaf, Stored) else leaf)
+
+
+def _as_stored(leaf: Any) -> Any:
+    return Stored(as_tensor_data(leaf)) if isinstance(leaf, np.ndarray) and not trees.is_text(leaf) else leaf
 
 
 def _stream(file: IO[bytes], method: str) -> IO[bytes]:

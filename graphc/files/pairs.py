@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import codecs
+import errno
 import hashlib
 import os
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any, NamedTuple
+from contextlib import ExitStack, suppress
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 
 from graphc.files import container, disk, objects, trees
 from graphc.files.disk import FileFormatError, PathLike
 from graphc.files.objects import MODEL_WEIGHTS
+from graphc.files.reading import Reader, decoding, starts_with
 from graphc.files.trees import Stored
 from graphc.framework.program import Program
 from graphc.graph import primitives as prim
@@ -42,25 +45,28 @@ def _prefix(path: PathLike, *suffixes: str) -> str:
     return stem if suffix in suffixes and not os.path.exists(name + suffixes[0]) else name
 
 
-def _digest(data: bytes) -> str:
+def _digest(file: IO[bytes], is_text: bool) -> str:
     """Text keeps its digest if version control changes its line ends."""
-    return hashlib.sha256(data if container.is_container(data) else data.replace(b"\r\n", b"\n")).hexdigest()
+    if is_text:
+        return hashlib.sha256(file.read().replace(b"\r\n", b"\n")).hexdigest()
+    return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
 
 
-def _read(head: str, tail: str) -> tuple[Any, container.Container, bytes | None, bool]:
-    """The head's content and container, the tail's data if there is any, and whether they were saved together."""
-    data = disk.read(head)
+def _read(head: str, tail: str, files: ExitStack) -> tuple[Any, container.Container, IO[bytes] | None, bool]:
+    """The head's content and container, the open tail if there is one, and whether they were saved together."""
     while True:
-        content, found, _ = objects.loads(data, head)
-        digest, tail_data = found.manifest.get("partner"), None
+        head_file, tail_file = files.enter_context(disk.opened(head)), None
+        content, found = objects.unpacked(head_file, head)
+        digest = found.manifest.get("partner")
         for name in [disk.waiting_name(tail, str(digest))] * (digest is not None) + [tail]:
             with suppress(FileNotFoundError):
-                tail_data = disk.read(name)
-                if digest in (None, _digest(tail_data)):
-                    return content, found, tail_data, True
-        previous, data = data, disk.read(head)
-        if data == previous:  # Otherwise another process saved in between.
-            return content, found, tail_data, False
+                tail_file = files.enter_context(disk.opened(name))
+                is_partner = digest is None or digest == _digest(tail_file, tail.endswith(MODEL_GRAPH))
+                tail_file.seek(0)
+                if is_partner:
+                    return content, found, tail_file, True
+        if os.path.samestat(os.fstat(head_file.fileno()), os.stat(head)):  # Otherwise another process saved meanwhile.
+            return content, found, tail_file, False
 
 
 def _mismatch(head: str, tail: str) -> FileFormatError:
@@ -76,22 +82,44 @@ def named_arrays(content: Any, name: str) -> dict[str, Array]:
     return named | {key: part for key, part in keyed.items() if isinstance(part, np.ndarray)}
 
 
-def write_checkpoint(path: PathLike, parameters: Mapping[str, Array], others: Mapping[str, Array]) -> None:
+class Writer(NamedTuple):
+    """A rank that saves. `step` is the same for the ranks of one job that have the same trained weights."""
+
+    step: str
+    rank: int
+
+
+def write_checkpoint(
+    path: PathLike, parameters: Mapping[str, Array], others: Mapping[str, Array], writer: Writer | None = None
+) -> None:
+    """Of the ranks that save one step to one path, the lowest is kept, whichever comes first."""
     prefix = disk.file_name(path)
     head, tail = ({name: Stored(array, name) for name, array in group.items()} for group in (parameters, others))
-    tail_data = objects.dumps(tail)
-    digest = _digest(tail_data)
-    disk.write_pair(prefix + PARAMETERS, objects.dumps(head, partner=digest), prefix + OTHER_STATE, tail_data, digest)
+
+    def is_saved() -> bool:
+        with suppress(OSError, ValueError, KeyError, TypeError), disk.opened(prefix + PARAMETERS) as file:
+            earlier = Writer(*container.unchecked_manifest(Reader(file))["writer"])
+            return writer is not None and earlier.step == writer.step and earlier.rank < writer.rank
+        return False
+
+    disk.write_pair(
+        prefix + PARAMETERS,
+        lambda digest: objects.packed(head, for_paddle=True, partner=digest, writer=writer),
+        prefix + OTHER_STATE,
+        objects.packed(tail, for_paddle=True),
+        is_saved if writer else bool,
+    )
 
 
 def read_checkpoint(path: PathLike) -> dict[str, Array]:
     """The state in a checkpoint of graphc's or Paddle's. The second file need not exist."""
     prefix = _prefix(path, PARAMETERS, OTHER_STATE)
     head, tail = prefix + PARAMETERS, prefix + OTHER_STATE
-    content, _, tail_data, together = _read(head, tail)
-    if tail_data is None:
-        return named_arrays(content, head)
-    others = named_arrays(objects.loads(tail_data, tail)[0], tail)
+    with ExitStack() as files:
+        content, _, tail_file, together = _read(head, tail, files)
+        if tail_file is None:
+            return named_arrays(content, head)
+        others = named_arrays(objects.unpacked(tail_file, tail)[0], tail)
     if not together:
         raise _mismatch(head, tail)
     return others | named_arrays(content, head)
@@ -101,13 +129,19 @@ def write_model(path: PathLike, model: Model) -> None:
     prefix, pool = disk.file_name(path), dict[str, Array]()
     verify(model.program)
     text = lossless_text(model.program, pool).encode()
-    disk.write_pair(prefix + MODEL_WEIGHTS, model_weights(model, text, pool), prefix + MODEL_GRAPH, text, _digest(text))
+    head = prefix + MODEL_WEIGHTS
+    if os.path.exists(f"{prefix}.json") and os.path.isfile(head):
+        with disk.opened(head) as file:
+            if not container.is_container(Reader(file).start):
+                message = f"it belongs to Paddle's export {prefix}.json; remove both, or choose another name"
+                raise FileExistsError(errno.EEXIST, message, head)
+    disk.write_pair(head, lambda digest: model_weights(model, text, pool), prefix + MODEL_GRAPH, [text])
 
 
-def model_weights(model: Model, text: bytes, pool: dict[str, Array]) -> bytes:
+def model_weights(model: Model, text: bytes, pool: dict[str, Array]) -> disk.Pieces:
     """The file that goes with this text of the model's graph, with the constants that the text names by digest."""
     details = {"feeds": model.feeds, "outputs": trees.encode(model.outputs, {})}
-    return objects.dumps(model.weights, pool, partner=_digest(text), model=details)
+    return objects.packed(model.weights, pool, partner=hashlib.sha256(text).hexdigest(), model=details)
 
 
 def read_model(path: PathLike) -> Model:
@@ -115,14 +149,19 @@ def read_model(path: PathLike) -> Model:
     head, tail = prefix + MODEL_WEIGHTS, prefix + MODEL_GRAPH
     if os.path.exists(f"{prefix}.json") and not os.path.exists(tail):
         raise FileFormatError(f"cannot load {prefix}.json: graphc cannot read Paddle's graphs; export it with graphc")
-    weights, found, text, together = _read(head, tail)
+    with ExitStack() as files:
+        weights, found, tail_file, together = _read(head, tail, files)
+        text = None if tail_file is None else tail_file.read()
     if "model" not in found.manifest:
         raise FileFormatError(f"cannot load {head}: it is not the weights of a model that graphc exported")
-    with container.decoding(tail):
-        program = parse(disk.as_text(disk.read(tail) if text is None else text, tail), tail, pool=found.arrays)
+    text = disk.read(tail) if text is None else text
+    if not together and not text.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"graphc"):
+        raise FileFormatError(f"cannot load {tail}: it is not a graph that graphc exported{starts_with(text)}")
+    with decoding(tail):
+        program = parse(disk.as_text(text, tail), tail, pool=found.arrays)
     if not together:  # Only now, since the parser has more to say about a newer version or a broken line.
         raise _mismatch(head, tail)
-    with container.decoding(head):
+    with decoding(head):
         details = found.manifest["model"]
         model = Model(program, details["feeds"], weights, trees.decode(details["outputs"], {}, head))
         _require_complete(model)

@@ -13,6 +13,7 @@ from graphc.tracing.bind import apply, current_frame
 from graphc.tracing.mode import mode, using
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import RarelyNone, Tensor
+from graphc.tracing.variable_names import name_in
 
 
 def _listed(items: Any) -> list[Any]:
@@ -49,7 +50,7 @@ def _named_gradient(frame: Frame, x: Tensor, gradient: Tensor) -> Tensor:
     if gradient.block is not frame.block or gradient.graph_value.name is not None or gradient.value.producer is None:
         with using(interpreter=frame):
             gradient = apply(prim.identity, gradient)
-    name = x.state_name or (x.graph_value.name if x.block else None)
+    name = name_in(frame.program, x) if x.state_name else x.graph_value.name if x.block else None
     if name is not None:
         gradient.name = f"{name}@GRAD"
     return gradient
@@ -103,11 +104,11 @@ def append_backward(
         if given is not None:
             raise located(UnsupportedError, f"{name} is not supported")
     frame = frame_of(loss)
-    frame.origins()  # The Program learns of the parameters that only the open branches and loops have used.
     candidates = (
         program_of(frame.program).all_parameters() if parameter_list is None else _resolved(frame, parameter_list)
     )
-    parameters = [parameter for parameter in candidates if not parameter.stop_gradient]
+    trainable = [p for p in candidates if not p.stop_gradient]
+    parameters = list({name_in(frame.program, p) if p.state_name else p: p for p in trainable}.values())
     with using(group=mode.group or frame.program.fresh_group()):
         found = append_gradients(frame, [loss], parameters, [None], _resolved(frame, no_grad_set))
         return [(p, _named_gradient(frame, p, g)) for p, g in zip(parameters, found, strict=True) if g is not None]

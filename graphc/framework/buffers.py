@@ -11,10 +11,12 @@ from graphc.graph.errors import ArgumentError, located
 from graphc.graph.liveness import live_part
 from graphc.graph.nodes import Op
 from graphc.tracing import core
-from graphc.tracing.bind import current_frame, rebind
+from graphc.tracing.bind import current_frame, rebind, snapshot
+from graphc.tracing.mode import using
 from graphc.tracing.random_bits import RNG_STATE, next_key, random_bits
 from graphc.tracing.replay import replay
 from graphc.tracing.tensor import Tensor
+from graphc.tracing.variable_names import has_own_value
 
 
 def recipe_for(tensor: Tensor) -> Callable[[], Tensor]:
@@ -54,7 +56,11 @@ def replace_buffer(held: Tensor | None, new: Tensor) -> Tensor:
         return rebind(held, new)
     if type(new) not in (Tensor, Persistent):
         return new
+    is_shared = held.is_in_program or not has_own_value(held)  # A Program must go on seeing what the Layer does.
+    if is_shared and new.type == held.type:
+        with using(grad_enabled=False):
+            return rebind(held, new)
     # The variable moves to a handle of its own: whoever kept the old tensor, or holds the new one, keeps a value.
-    successor = Persistent(new.value)
+    successor = Persistent(snapshot(new).value)
     successor.state_name = held.state_name
     return successor

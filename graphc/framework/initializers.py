@@ -15,12 +15,11 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, Unsupport
 from graphc.ops.math import standard_normal, uniform
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, sign
-from graphc.tracing.bind import apply
+from graphc.tracing.bind import apply, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import using
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
-from graphc.tracing.views import assign
 
 Sizes = tuple[int, ...]
 
@@ -41,7 +40,7 @@ class Initializer:
             param.restart_as(lambda: self.sample(shape, dtype))
         else:
             with using(grad_enabled=False):
-                assign(param, self.sample(shape, dtype))
+                rebind(param, self.sample(shape, dtype))
 
 
 class Constant(Initializer):

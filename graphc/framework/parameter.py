@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from graphc.framework.initializers import Constant, Initializer, XavierUniform
-from graphc.framework.variables import Parameter
+from graphc.framework.variables import Parameter, fresh_name
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
@@ -105,7 +105,7 @@ def new_parameter(
     initializer = (
         settings.initializer or _global_initializers[is_bias] or default or (Constant() if is_bias else XavierUniform())
     )
-    name = settings.name or unique_name.generate(f"{owner}.{'b' if is_bias else 'w'}")
+    name = settings.name or fresh_name(f"{owner}.{'b' if is_bias else 'w'}", may_share=True)
     type = TensorType(element, sizes)
     if not isinstance(settings, WeightNormParamAttr):
         return _configured(Parameter.create(name, type, lambda: initializer.sample(sizes, element)), settings)

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from graphc.framework.program_state import is_extra, kept_variables, listed_names, read_state, write_state
+from graphc.framework.program_state import checkpoint_state, is_extra, kept_variables, listed_names, write_state
 from graphc.framework.scope import Scope, global_scope
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, located, warn_at_user
@@ -49,7 +49,7 @@ class Program(Graph):
     @property
     def random_seed(self) -> int:
         """If not 0, a Scope's random numbers restart from this at the Program's first run there, or at each run of a
-        startup Program. Clones share it, and a checkpoint that is loaded for the Program takes its place."""
+        startup Program. Clones share it, and a checkpoint that was saved with the same one takes its place."""
         return 0 if self.seed is None else self.seed.number
 
     @random_seed.setter
@@ -109,10 +109,10 @@ class Program(Graph):
         both."""
         if mode not in ("param", "opt", "all"):
             raise located(ArgumentError, f"mode must be 'param', 'opt' or 'all', not {mode!r}")
-        (scope or global_scope()).take_seed(self.seed)
         kept = kept_variables(self).items()
         chosen = {name: tensor for name, tensor in kept if mode in ("all", "opt" if is_extra(tensor) else "param")}
-        state = {name: Tensor(EagerValue(array)) for name, array in read_state(chosen, scope or global_scope()).items()}
+        arrays = checkpoint_state(self, chosen, scope or global_scope())
+        state = {name: Tensor(EagerValue(array)) for name, array in arrays.items()}
         for name, tensor in state.items():
             tensor.name = name
         return state

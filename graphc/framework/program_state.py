@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphc.framework.scope import Scope
-from graphc.graph.dtypes import Array
+from graphc.graph.dtypes import Array, as_tensor_data
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.store import STARTUP_HINTS
@@ -28,15 +29,28 @@ def kept_variables(program: Program) -> dict[str, Tensor]:
 def read_state(variables: Mapping[str, Tensor], scope: Scope) -> dict[str, Array]:
     """What the next run would start from."""
     with scope.lock:
-        state = scope.read(name for name in variables if name in scope.arrays)
+        state = scope.values(variables)
         if RNG_STATE in variables and (scope.seeding is not random_bits.seeding[0] or RNG_STATE not in state):
             state[RNG_STATE] = random_bits.generator.array
-    for name, variable in variables.items():
+    for name in variables:
         if name not in state:
-            if not variable.is_eager:
-                raise located(ArgumentError, f"{name!r} is not in the Scope", *STARTUP_HINTS)
-            state[name] = variable.array  # It was made in eager mode.
+            raise located(ArgumentError, f"{name!r} is not in the Scope", *STARTUP_HINTS)
     return state
+
+
+def checkpoint_state(program: Program, variables: Mapping[str, Tensor], scope: Scope) -> dict[str, Array]:
+    """`read_state`, where the random position is followed by the seeds that it descends from."""
+    scope.take_seed(program.seed)
+    state = read_state(variables, scope)
+    if RNG_STATE in state:
+        state[RNG_STATE] = np.array([int(state[RNG_STATE]), *_seed_marks(program.seed)], np.uint64)
+    return state
+
+
+def _seed_marks(seed: ProgramSeed | None) -> list[int]:
+    """For the process and for the Program: 0 if it has no seed, and otherwise an odd number that stands for it."""
+    numbers = [random_bits.latest_seed[0], None if seed is None else seed.number]
+    return [0 if number is None else (2 * number + 1) % 2**64 for number in numbers]
 
 
 def write_state(
@@ -45,22 +59,35 @@ def write_state(
     scope: Scope,
     source: str,
     seed: ProgramSeed | None = None,
+    takes: bool = False,
 ) -> None:
     """Set those of the variables that `state` has: all of them, or on an error none.
 
-    A random position among them takes the place of the Program's `seed`.
+    A random position among them counts unless the process or the Program has a seed, `seed` for the latter, that it
+    does not descend from. With `takes`, no one else has the arrays.
     """
-    arrays = {name: np.asarray(state[name]) for name in variables if name in state}
+    arrays = {name: elements_for(variable, state[name]) for name, variable in variables.items() if name in state}
+    if RNG_STATE in arrays and arrays[RNG_STATE].shape == (3,):
+        stored = arrays.pop(RNG_STATE)
+        if all(own in (0, mark) for own, mark in zip(_seed_marks(seed), stored[1:].tolist(), strict=True)):
+            arrays[RNG_STATE] = stored[0, ...]
     for name, array in arrays.items():
         wanted, found = variables[name].type, TensorType.of(array)
         if found != wanted:
             kind = ShapeError if found.shape != wanted.shape else DTypeError
             raise located(kind, f"{name!r} is {wanted} in the Program, but {found} in {source}")
+    positioned: list[Callable[[], object]] = [functools.partial(setattr, scope, "seeding", random_bits.seeding[0])]
     with scope.lock:
-        scope.write(arrays)
-        if RNG_STATE in arrays:
-            scope.seeding = random_bits.seeding[0]
-            scope.seeds_taken.update(filter(None, [seed]))
+        scope.assign(variables, arrays, *positioned * (RNG_STATE in arrays), takes=takes)
+        if RNG_STATE in arrays and seed is not None:
+            scope.seeds_taken.add(seed)
+
+
+def elements_for(variable: Tensor, value: Any) -> Array:
+    """`value` as an array. An integer variable takes uint16 as numbers."""
+    if isinstance(value, Tensor):
+        return value.array
+    return as_tensor_data(np.asarray(value)) if variable.dtype.is_inexact else np.asarray(value)
 
 
 def listed_names(names: Iterable[str]) -> str:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from graphc.graph.dtypes import Array
+from graphc.graph.types import TensorType
+from graphc.runtime.execution.guests import PRIVATE
 from graphc.runtime.execution.store import VariableStore
 from graphc.tracing.places import require_cpu
 from graphc.tracing.tensor import RarelyNone
@@ -27,7 +29,7 @@ class Scope(VariableStore):
         return ScopeVariable(self, name)
 
     def local_var_names(self) -> list[str]:
-        return list(self.arrays)
+        return [name for name in list(self.arrays) if not name.startswith(PRIVATE)]
 
 
 class ScopeVariable:
@@ -50,10 +52,14 @@ class ScopeVariable:
 
     def set(self, array: Any, place: object = None) -> None:
         require_cpu(place)
-        self._scope.write({self._name: np.asarray(array)})
+        scope, given = self._scope, np.asarray(array)
+        with scope.exclusive():
+            if self._name in scope.arrays and TensorType.of(scope.arrays[self._name]) != TensorType.of(given):
+                scope.guests.evict(self._name)  # A Layer's weight cannot change its type under the Layer.
+            scope.write({self._name: given})
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self._scope.read([self._name])[self._name], dtype)
+        return np.array(self._scope.lend(self._name), dtype)
 
 
 class _Current(threading.local):

@@ -3,54 +3,109 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+import functools
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from graphc.framework.defaults import defaults, statically
 from graphc.framework.program import Program
+from graphc.framework.program_state import elements_for, read_state
 from graphc.framework.scope import Scope, global_scope
+from graphc.graph.arrays import aligned_copy, is_aligned
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.nodes import Value
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.store import STARTUP_HINTS
-from graphc.tracing import core
+from graphc.tracing import aliases, core
 from graphc.tracing.bind import eagerly, rebind, recording
+from graphc.tracing.layouts import Layout
 from graphc.tracing.mode import mode, using
-from graphc.tracing.tape import EagerValue
+from graphc.tracing.storage import unborrowed
+from graphc.tracing.tape import EagerValue, History
 from graphc.tracing.tensor import Tensor
-from graphc.tracing.views import assign
+from graphc.tracing.variable_names import declare, has_own_value, name_in
 from graphc.utils import unique_name
 
-TensorT = TypeVar("TensorT", bound=Tensor)
+StateT = TypeVar("StateT", bound="State")
+_NOT_COPIED = {"value", "state_name", "labels", "is_in_program", "place_in_storage", "_startup", "_resident", "_grad"}
 
 
-def create_variable(
-    cls: Callable[[Value], TensorT], name: str, type: TensorType, initial: Callable[[], Tensor]
-) -> TensorT:
+def fresh_name(key: str, *, may_share: bool = False) -> str:
+    """An automatic name that no variable of the main Program has.
+
+    Building a model again under `unique_name.guard` is Paddle's way to share its weights, which `may_share` allows.
+    """
+    while True:
+        name = unique_name.generate(key)
+        holder = defaults.main.variables.get(name) if mode.static else None
+        if holder is None or (may_share and unique_name.is_guarded() and getattr(holder, "_startup", None)):
+            return name
+
+
+def create_variable(cls: type[StateT], name: str, type: TensorType, initial: Callable[[], Tensor]) -> StateT:
     """A variable that starts as `initial()`: computed now in eager mode, and by the startup Program in static mode."""
     variable = cls(Value(type))
     variable.state_name = name
     if not mode.static:  # Eager code, whether or not it is being traced.
         with eagerly(), using(grad_enabled=False):
-            rebind(variable, initial())
+            first = initial()
+        if first.type != type:
+            raise located(ShapeError, f"cannot assign {first.type} to {name!r}, which is {type}")
+        variable.value = EagerValue(unborrowed(first.array), type)
         return variable
-    if name not in defaults.startup.updates:
+    if name_in(defaults.startup, variable) not in defaults.startup.updates:
         with recording(defaults.startup), using(grad_enabled=False, group=0):
             rebind(variable, initial())
     defaults.main.startup = defaults.startup
-    defaults.main.variables.setdefault(name, variable)
+    declare(defaults.main, variable)
     return variable
 
 
-class Persistent(Tensor):
-    """A named tensor that outlives a run: a Layer's buffer, or a Parameter."""
+class State(Tensor):
+    """A variable. Without a value of its own, it is whatever has its name in the global Scope."""
 
     state_name: str
+    _resident: Tensor | None = None
+
+    @property
+    def array(self) -> Array:
+        scope = self._scope()
+        return super().array if scope is None else read_state({self.state_name: self}, scope)[self.state_name]
+
+    def _scope(self) -> Scope | None:
+        """The Scope that holds the value. In static mode, one that has a copy of an eager variable does."""
+        scope = global_scope()
+        return scope if not has_own_value(self) or (mode.static and scope.guests.find(self.name, self)) else None
+
+    def resident(self) -> Tensor:
+        if has_own_value(self):
+            return self
+        scope, name, known = global_scope(), self.state_name, self._resident
+        with scope.lock:
+            if name not in scope.arrays:
+                raise located(ArgumentError, f"{name!r} is not in the Scope", *STARTUP_HINTS)
+            if (found := TensorType.of(scope.arrays[name])) != self.type:
+                raise located(ShapeError, f"{name!r} is {found} in the Scope, but {self.type} in the Program")
+            scope.guests.evict(name)
+            storage = scope.storage(name)
+        is_current = known is not None and aliases.placed(known).family.storage is storage
+        if known is None or not is_current or known.stop_gradient != self.stop_gradient:
+            known, history = aliases.new_tensor(), History(self.type)
+            known.is_parameter, history.stop_gradient = self.is_parameter, self.stop_gradient
+            history.leaf = weakref.ref(self)
+            self._resident = aliases.join(known, storage, Layout.packed(self.dtype, self.sizes), history)
+        return known
+
+
+class Persistent(State):
+    """A named tensor that outlives a run: a Layer's buffer, or a Parameter."""
+
     persistable = True
-    _startup: tuple[Program, Callable[[], Tensor]] | None = None  # In static mode: what initialises it, and to what.
+    _startup: tuple[Program, Callable[[], Tensor]] | None = None  # If it was built in static mode: what sets it first.
 
     @classmethod
     def create(cls, name: str, type: TensorType, initial: Callable[[], Tensor]) -> Self:
@@ -64,83 +119,84 @@ class Persistent(Tensor):
         variable._startup = defaults.startup, initial
         return variable
 
-    @property
-    def array(self) -> Array:
-        if self._startup is None:
-            return super().array
-        return self._read(global_scope())
-
-    def _read(self, scope: Scope) -> Array:
-        if self.state_name not in scope.arrays:
-            raise located(ArgumentError, f"{self.state_name!r} is not in the Scope", *STARTUP_HINTS)
-        return scope.read([self.state_name])[self.state_name]
-
     def get_value(self, scope: Scope | None = None) -> Tensor:
         """A copy of the data, as an eager tensor: from `scope` if one is given."""
-        return Tensor(EagerValue(self.array.copy() if scope is None else self._read(scope)))
+        return Tensor(EagerValue(self.array if scope is None else read_state({self.name: self}, scope)[self.name]))
 
     def restart_as(self, initial: Callable[[], Tensor]) -> None:
-        """Take the value `initial()`: now, or in static mode whenever the startup Program runs."""
+        """Take the value `initial()`: now, or if it was built in static mode, whenever the startup Program runs."""
         if self._startup is None:
             with eagerly(), using(grad_enabled=False):
-                assign(self, initial())
+                rebind(self, initial())
             return
         self._startup = self._startup[0], initial
         with recording(self._startup[0]), using(grad_enabled=False, group=0):
             rebind(self, initial())
 
     def conforming(self, value: Any) -> Array:
-        """A copy of `value` in this variable's dtype, which must be of the same kind, and of exactly its shape."""
-        array = np.asarray(value.array if isinstance(value, Tensor) else value)
+        """`value` in this variable's dtype, which must be of the same kind, and of exactly its shape."""
+        array = elements_for(self, value)
         if array.shape != self.sizes:
             raise located(ShapeError, f"{self.state_name!r} has the shape {self.shape}, not {list(array.shape)}")
-        if array.dtype == np.uint16 and self.dtype is DType.bfloat16:  # The bits, which is what `numpy()` gives.
-            array = array.view(self.dtype.numpy)
         source = np.dtype(np.float32) if array.dtype.name == "bfloat16" else array.dtype
         if not np.can_cast(source, np.float32 if self.dtype.is_float else self.dtype.numpy, "same_kind"):
             raise located(DTypeError, f"{self.state_name!r} is {self.dtype.name}, and cannot hold {array.dtype}")
-        return array.astype(self.dtype.numpy, order="C")
+        may_change = not isinstance(value, Tensor)
+        return array.astype(self.dtype.numpy, order="C", copy=may_change)
 
     def set_value(self, value: Any, scope: Scope | None = None) -> None:
         """Copy `value` in. In static mode it goes to `scope` or the global one, and survives a first startup run."""
         if isinstance(value, Tensor) and value.block is not None:  # A Program computes it, so also assigns it.
             rebind(self, value)
-            return
-        array = self.conforming(value)
-        if self._startup is None and scope is None:
-            self.restart_as(lambda: core.constant(array))
-            return
-        scope = scope or global_scope()
-        if self._startup is not None and self.state_name not in scope.arrays:
-            self.restart_as(lambda: core.constant(array))
-        scope.write({self.state_name: array})
+        else:
+            set_values({self: self.conforming(value)}, scope)
 
     def convert(self, dtype: DType) -> None:
         """Change the dtype in place, so that whatever holds this variable keeps the right one."""
         stop = self.stop_gradient
-        if self._startup is None:
+        if has_own_value(self):
             with eagerly(), using(grad_enabled=False):
-                self.value = EagerValue(core.cast(self, dtype).array)
+                converted = EagerValue(core.cast(self, dtype).array)
+                aliases.leave(self)
+                self.value = converted
                 self.grad = None if self.grad is None else core.cast(self.grad, dtype)
         else:
-            initial, self.value = self._startup[1], Value(TensorType(dtype, self.sizes))
-            self.restart_as(lambda: core.cast(initial(), dtype))
-            if self.state_name in global_scope().arrays:
-                global_scope().write({self.state_name: self.array.astype(dtype.numpy)})
+            held = global_scope().values({self.name: self})
+            self.value = Value(TensorType(dtype, self.sizes))
+            if self._startup is not None:
+                initial = self._startup[1]
+                self.restart_as(lambda: core.cast(initial(), dtype))
+            if held:
+                global_scope().assign({self.name: self}, {self.name: held[self.name].astype(dtype.numpy)})
         self.stop_gradient = stop
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        name = unique_name.generate(f"{self.state_name}_deepcopy")
+        name = fresh_name(f"{self.state_name}_deepcopy")
         if self._startup is None:
             twin = type(self)(EagerValue(self.array.copy()))
             twin.state_name = name
         else:
             with statically():
                 twin = self.create(name, self.type, self._startup[1])
-        for key in vars(self).keys() - {"value", "state_name", "_startup", "grad"}:
+        for key in vars(self).keys() - _NOT_COPIED:
             setattr(twin, key, copy.copy(getattr(self, key)))
         twin.stop_gradient = self.stop_gradient
         return twin
+
+
+def set_values(arrays: Mapping[Persistent, Array], scope: Scope | None = None) -> None:
+    """Give variables arrays that conform to them. Those in a Scope get them all at once."""
+    target, held = scope or global_scope(), dict[str, Persistent]()
+    for variable, array in arrays.items():
+        if not has_own_value(variable):
+            if variable._startup is not None and variable.name not in target.arrays:
+                variable.restart_as(functools.partial(core.constant, array))
+            held[variable.name] = variable
+        elif scope or variable._scope() or aliases.placed(variable).family.storage.home is target:
+            held[f"{variable.name}@{len(held)}"] = variable
+        else:
+            variable.restart_as(functools.partial(core.constant, array))
+    target.assign(held, {label: arrays[variable] for label, variable in held.items()})
 
 
 class Parameter(Persistent):
@@ -164,9 +220,15 @@ class Parameter(Persistent):
         self.stop_gradient = not trainable
 
 
-def declared_variable(name: str, type: TensorType, is_parameter: bool) -> Tensor:
-    """A variable of a loaded Program, whose startup Program is not known."""
+def declared_variable(name: str, type: TensorType, is_parameter: bool) -> Persistent:
+    """A variable of a parsed Program, whose startup Program is not known."""
     variable = (Parameter if is_parameter else Persistent)(Value(type))
     variable.state_name = name
-    variable._startup = Program(), lambda: core.full(type.shape, 0, type.dtype)  # So that its data is the Scope's.
+    return variable
+
+
+def with_value(variable: Tensor, array: Array) -> Tensor:
+    """Give a declared variable a value of its own, in an array that no one else has."""
+    stop = variable.stop_gradient
+    aliases.own(variable, array if is_aligned(array) else aligned_copy(array)).stop_gradient = stop
     return variable

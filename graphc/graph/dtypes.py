@@ -84,3 +84,8 @@ def as_dtype(dtype: DTypeLike) -> DType:
         return DType[np.dtype(dtype if dtype is not None else "").name]
     except (KeyError, TypeError):
         raise located(DTypeError, f"{dtype!r} is not a dtype; choose from {', '.join(DType.__members__)}") from None
+
+
+def as_tensor_data(array: Array) -> Array:
+    """As in Paddle, an array of uint16 is the bits of bfloat16, which is what `Tensor.numpy` gives."""
+    return array.view(DType.bfloat16.numpy) if array.dtype == np.uint16 else array

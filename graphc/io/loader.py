@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from graphc.graph.dtypes import as_tensor_data
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.io.datasets import IterableDataset, TensorDataset
 from graphc.io.samplers import BatchSampler, RandomSampler, SequenceSampler, in_groups, require_positive
@@ -33,7 +34,7 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
             raise located(
                 ShapeError, f"the samples of a batch differ in shape: {sorted(shapes)}", "hint: pass a collate_fn"
             )
-        return np.stack([np.asarray(sample) for sample in batch])
+        return np.stack([sample.array if isinstance(sample, Tensor) else sample for sample in batch])
     if isinstance(first, Mapping):
         return {key: default_collate_fn([sample[key] for sample in batch]) for key in first}
     if not isinstance(first, Sequence):
@@ -45,7 +46,8 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
 
 def _as_tensors(batch: Any) -> Any:
     if isinstance(batch, np.ndarray) and batch.dtype.kind not in "OSU":
-        return Tensor(EagerValue(np.array(batch, order="C")))  # A copy, since a data set may reuse its arrays.
+        array = np.array(batch, order="C")  # A copy, since a data set may reuse its arrays.
+        return Tensor(EagerValue(as_tensor_data(array)))
     if isinstance(batch, Mapping):
         return {key: _as_tensors(field) for key, field in batch.items()}
     return [_as_tensors(field) for field in batch] if isinstance(batch, list | tuple) else batch

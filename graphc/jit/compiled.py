@@ -20,9 +20,10 @@ from graphc.passes.program.gradients import gradient_request
 from graphc.static.executor import Executor
 from graphc.static.program import data
 from graphc.tracing import core
-from graphc.tracing.bind import apply, recording
+from graphc.tracing.bind import apply, recording, snapshot
 from graphc.tracing.mode import mode, using
 from graphc.tracing.tensor import Tensor
+from graphc.tracing.variable_names import name_in
 from graphc.transforms.backprop import tape_step
 from graphc.transforms.row_gradient import as_rows, from_rows
 
@@ -42,7 +43,7 @@ class CompiledFunction:
         # The backward pass is cut at the values that it saves, so it must see all of them.
         self.program = expanded(program) if has_gradients(program) else program
         self.inputs, self.outputs = list(inputs), list(outputs)
-        self._names = [x.name for x in inputs]
+        self._names = [name_in(program, x) if x.state_name else x.name for x in inputs]
         self._executor, self._scope = Executor(), Scope()
         self._pullbacks: dict[tuple[Pattern, Pattern, bool], _Pullback] = {}
 
@@ -50,7 +51,7 @@ class CompiledFunction:
         flowing = tuple(not y.stop_gradient for y in self.outputs)
         if not (mode.grad_enabled and any(flowing)) or all(x.stop_gradient for x in arguments):
             return [core.constant(array) for array in self._run(arguments, self.outputs)]
-        arguments = [Tensor(x.value) for x in arguments]  # Later assignments must not reach the backward pass.
+        arguments = [snapshot(x) for x in arguments]  # Later assignments must not reach the backward pass.
         arrays, count = self._run(arguments, self.outputs + self._residuals), len(self.outputs)
         residuals = [core.constant(array) for array in arrays[count:]]
 

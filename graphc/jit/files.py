@@ -29,6 +29,7 @@ from graphc.tracing.random_bits import RNG_STATE, generator
 from graphc.tracing.replay import replay
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
+from graphc.tracing.variable_names import name_in
 from graphc.utils import unique_name
 from graphc.utils.structures import Slot, fill, map_leaves
 
@@ -69,8 +70,8 @@ def save(layer: Callable[..., Any], path: PathLike, input_spec: Sequence[Any] | 
     members = root.state_dict(use_hook=False) if isinstance(root, Layer) else {}
     keys: dict[str | None, str] = {}
     for key, tensor in members.items():
-        if tensor.state_name in program.variables:
-            keys.setdefault(tensor.state_name, key)
+        if (name := name_in(program, tensor)) in program.variables:
+            keys.setdefault(name, key)
     keys |= {name: name for name in program.variables if name not in keys and name != RNG_STATE}
     weights = {key: Stored(program.variables[str(name)].array, name) for name, key in keys.items()}
     outputs = map_leaves(fill(structure, [Slot(index) for index in range(len(results))]), _position)

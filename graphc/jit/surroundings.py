@@ -35,7 +35,7 @@ class Surroundings:
         self._before: list[tuple[Table, Table]] = []  # Each Layer's tables, with copies from before it was called.
         self._places: dict[Tensor, Place] = {}
         self._variables: dict[Tensor, Tensor] = {}  # What stands for each eager tensor in the Program.
-        self._originals: dict[str, Tensor] = {}
+        self._originals: dict[Tensor, Tensor] = {}
         self._kinds: dict[Tensor, Hashable] = {}
 
     def note_layer(self, root: Layer) -> None:
@@ -55,11 +55,11 @@ class Surroundings:
         if tensor.state_name is None and (tensor.block is not None or tensor.value.identity > self._start):
             return tensor
         variable = tensor
-        if tensor.state_name is None or tensor.state_name in self._originals:
+        if tensor.state_name is None:
             variable = Tensor(tensor.value)
-            variable.state_name = f"{tensor.state_name or 'captured'}@{len(self._originals)}"
+            variable.state_name = f"captured@{len(self._originals)}"
         self._variables[tensor] = self._variables[variable] = variable
-        self._originals[variable.name], self._kinds[tensor] = tensor, _kind(tensor)
+        self._originals[variable], self._kinds[tensor] = tensor, _kind(tensor)
         return variable
 
     def take_assignments(self) -> list[tuple[Place, Tensor]]:
@@ -72,9 +72,9 @@ class Surroundings:
                     table[name] = before.get(name)
         return assignments
 
-    def current(self, name: str) -> Tensor:
+    def current(self, variable: Tensor) -> Tensor:
         """The eager tensor behind a variable: for a Layer's member, whichever now has its place."""
-        original = self._originals[name]
+        original = self._originals[variable]
         if original not in self._places:
             return original
         table, key = self._places[original]

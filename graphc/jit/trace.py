@@ -70,7 +70,7 @@ class Trace:
     def _variable(self, name: str) -> Tensor:
         supply = self.program.supplied.get(name)
         if supply is None:
-            return self.surroundings.current(name)
+            return self.surroundings.current(self.program.variables[name])
         return core.constant(np.asarray(supply(), self.program.variables[name].dtype.numpy))
 
 

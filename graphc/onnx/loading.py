@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from typing import Any
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
@@ -11,8 +10,8 @@ from onnx import GraphProto, ModelProto, ValueInfoProto, load_model_from_string
 
 from graphc.files import disk
 from graphc.files.disk import FileFormatError, PathLike
+from graphc.files.reading import starts_with
 from graphc.framework.program import Program
-from graphc.framework.scope import global_scope
 from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.errors import DTypeError, UnsupportedError, located, user_location
@@ -27,14 +26,12 @@ from graphc.tracing.bind import apply, recording
 from graphc.tracing.mode import using
 from graphc.tracing.tensor import Tensor
 
-_NAMING = threading.Lock()  # Held from the choice of parameters' names until the Scope has them.
-
 
 def load(model: PathLike | ModelProto) -> list[Any]:
-    """Return `[program, feed_names, fetch_targets]` of an ONNX model, and put its weights in the global Scope.
+    """Return `[program, feed_names, fetch_targets]` of an ONNX model.
 
     Feeds and fetches keep their ONNX names, and named dimensions become run-time sizes. Float initializers become
-    trainable parameters; one whose name the Scope already has gets a number appended.
+    trainable parameters with values of their own, as those of `load_inference_model` have.
     """
     folder = None
     if isinstance(model, str | os.PathLike):
@@ -48,22 +45,23 @@ def load(model: PathLike | ModelProto) -> list[Any]:
     lacking = [f"{what}: {', '.join(where)}" for what, where in definitions.unsupported(model).items()]
     if lacking:
         raise located(UnsupportedError, "the model uses what graphc cannot import", *lacking)
-    with _NAMING:
-        return _convert(model, folder)
+    return _convert(model, folder)
 
 
 def _parse(path: str) -> ModelProto:
+    data = disk.read(path)
     try:
-        return load_model_from_string(disk.read(path))
+        return load_model_from_string(data)
     except DecodeError as error:
-        raise FileFormatError(f"cannot load {path}: it is truncated, or is not an ONNX model ({error})") from None
+        cause = f"it is truncated, or is not an ONNX model ({error})"
+        raise FileFormatError(f"cannot load {path}: {cause}{starts_with(data)}") from None
 
 
 def _convert(model: ModelProto, folder: str | None) -> list[Any]:
     graph, program = model.graph, Program()
     stored = {initializer.name for initializer in graph.initializer}
     inputs = [info for info in graph.input if info.name not in stored]
-    weights = Weights(global_scope(), folder, {info.name for info in [*inputs, *graph.output]})
+    weights = Weights(folder, {info.name for info in [*inputs, *graph.output]})
     opsets = definitions.opsets_of(model.opset_import)
     outermost = Namespace(weights, definitions.functions_of(model), opsets, user_location())
     with recording(program), using(grad_enabled=True, group=0):

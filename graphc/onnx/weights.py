@@ -1,4 +1,4 @@
-"""A model's initializers: constants, or parameters whose values go straight from the file into the Scope."""
+"""A model's initializers: constants, or parameters with values of their own."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import itertools
 from onnx import TensorProto
 
 from graphc.framework.program import Program
-from graphc.framework.scope import Scope
-from graphc.framework.variables import declared_variable
+from graphc.framework.scope import global_scope
+from graphc.framework.variables import declared_variable, with_value
+from graphc.graph.arrays import aligned_copy
 from graphc.graph.types import TensorType
 from graphc.onnx.tensors import dtype_of, read_array
 from graphc.tracing.random_bits import RNG_STATE
@@ -17,9 +18,9 @@ from graphc.tracing.tensor import Tensor
 
 
 class Weights:
-    def __init__(self, scope: Scope, folder: str | None, reserved: set[str]) -> None:
-        self.scope, self.folder = scope, folder
-        self._taken = {*reserved, *scope.arrays, RNG_STATE}
+    def __init__(self, folder: str | None, reserved: set[str]) -> None:
+        self.folder = folder
+        self._taken = {*reserved, RNG_STATE}
         # By identity, since a loop's body is converted more than once, and two bodies may use one name.
         self._parameters: dict[int, tuple[TensorProto, Tensor]] = {}
 
@@ -41,7 +42,8 @@ class Weights:
         return self._parameters[id(stored)][1]
 
     def store(self, program: Program) -> None:
-        """Fill the Scope one tensor at a time, so that there is never a third copy of the model."""
+        """Read one tensor at a time, so that there is never a third copy of the model."""
         for stored, parameter in self._parameters.values():
             if parameter.name in program.variables:
-                self.scope.write({parameter.name: read_array(stored, self.folder)})
+                with_value(parameter, aligned_copy(read_array(stored, self.folder)))
+        global_scope().assign(program.variables, {})

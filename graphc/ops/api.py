@@ -16,11 +16,12 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, Unsupport
 from graphc.graph.sizes import Size
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
-from graphc.tracing.bind import apply, current_frame, in_dynamic_mode, read
+from graphc.tracing.bind import apply, current_frame, in_dynamic_mode, read, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.symbolic import symbolic_elements, with_plain_sizes
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor, attach
-from graphc.tracing.views import assign
+from graphc.tracing.views import copied
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,6 +37,7 @@ def public(
     in_place: bool = False,
     aliases: Mapping[str, str] | None = None,
     usual_aliases: bool = True,
+    view: bool = False,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Make a function an op of the API.
 
@@ -43,7 +45,8 @@ def public(
     them, to fix their position), and the `aliases` for its keywords beside `input`, `other` and `dim`. An argument
     annotated as exactly `Tensor` is checked to be one. `method` attaches it to Tensor, and `in_place` also attaches
     `<name>_`, which writes to the first argument. `usual_aliases=False` refuses those three, for an op that means
-    something else in the libraries that spell its arguments so.
+    something else in the libraries that spell its arguments so. Only with `view` may a result share elements with an
+    argument.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -67,7 +70,7 @@ def public(
                 for position, key in checked:
                     if position < len(args):
                         _require_tensor(args[position], key)
-                return _deliver(function(*args, **kwargs), args, None, None)
+                return _deliver(function(*args, **kwargs), args, None, None, view)
             for alias in renames.keys() & kwargs.keys():
                 if renames[alias] in kwargs or renames[alias] in positional[: len(args)]:
                     raise located(ArgumentError, f"{alias!r} and {renames[alias]!r} are the same argument; pass one")
@@ -79,7 +82,7 @@ def public(
             if len(args) == len(positional) and not variadic and "name" not in declared:
                 args = args[:-1]
             result = function(*args, **{k: v for k, v in kwargs.items() if k in declared or k not in ("name", "out")})
-            return _deliver(result, given.values(), given.get("name"), given.get("out"))
+            return _deliver(result, given.values(), given.get("name"), given.get("out"), view)
 
         _call.__code__ = _call.__code__.replace(co_name=function.__name__)  # Errors name the op after its frame.
         op = functools.wraps(function)(_call)
@@ -104,7 +107,7 @@ def _overwrite(x: Tensor, result: Tensor) -> Tensor:
     stretched = extra >= 0 and any(a == 1 != b for a, b in zip((1,) * extra + x.sizes, result.sizes, strict=True))
     if stretched or result.ndim > max(x.ndim, 1):
         raise located(ShapeError, f"the result is {result.type}, which does not fit in place of {x.type}")
-    return assign(x, result)
+    return x if result is x else rebind(x, result)
 
 
 def in_place_form(
@@ -123,10 +126,10 @@ def in_place_form(
     return _call
 
 
-def _deliver(result: Any, given: Collection[Any], name: object, out: Any) -> Any:
+def _deliver(result: Any, given: Collection[Any], name: object, out: Any, view: bool) -> Any:
     if isinstance(result, (list, tuple)) and all(isinstance(part, Tensor) for part in result):
         outs = [None] * len(result) if out is None else out
-        parts = [_deliver(part, given, name, target) for part, target in zip(result, outs, strict=True)]
+        parts = [_deliver(part, given, name, target, view) for part, target in zip(result, outs, strict=True)]
         return result._make(parts) if hasattr(result, "_make") else type(result)(parts)
     if not isinstance(result, Tensor):
         return result
@@ -135,6 +138,8 @@ def _deliver(result: Any, given: Collection[Any], name: object, out: Any) -> Any
         result = apply(prim.identity, result)
     if result.block is not None:
         result = with_plain_sizes(result)
+    elif not view and not hasattr(result, "components") and _may_share(result):
+        result = copied(result)
     if name is not None:
         result.name = str(name)
     if out is None:
@@ -142,7 +147,12 @@ def _deliver(result: Any, given: Collection[Any], name: object, out: Any) -> Any
     if not isinstance(out, Tensor) or out.dtype is not result.dtype:
         found = out.dtype.name if isinstance(out, Tensor) else type(out).__name__
         raise located(DTypeError, f"out must be a {result.dtype.name} Tensor, not {found}")
-    return assign(out, result)
+    return rebind(out, result)
+
+
+def _may_share(result: Tensor) -> bool:
+    value = result.value
+    return result.place_in_storage is not None or (type(value) is EagerValue and value.array.base is not None)
 
 
 def _is_among(tensor: Tensor, arguments: Collection[Any]) -> bool:

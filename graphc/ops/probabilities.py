@@ -10,6 +10,7 @@ from graphc.tracing.arithmetic import inexact
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
 from graphc.tracing.precision import floating, widened
+from graphc.tracing.tape import saves
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 
@@ -83,3 +84,6 @@ def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
 @widened
 def _log_softmax_vjp(grad: Tensor, out: Tensor, x: Tensor, *, axis: int) -> Gradients:
     return [grad - apply(prim.exp, out) * _over(grad, "add", axis)]
+
+
+saves(_sigmoid, _softmax, _log_softmax, results=True)

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from graphc.framework.variables import create_variable
+from graphc.framework.variables import State, create_variable, fresh_name
+from graphc.graph.dtypes import as_tensor_data
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.types import TensorType
 from graphc.tracing import core
 from graphc.tracing.bind import eagerly, rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.tensor import Tensor
-from graphc.utils import unique_name
+from graphc.tracing.variable_names import has_own_value
 
 MASTER = "fp32_master"  # The kind of a half-precision parameter's float32 copy.
 
@@ -26,17 +27,25 @@ class Accumulators:
 
     def __init__(self) -> None:
         self._labels: dict[Tensor | str, str] = {}
+        self._taken: set[str] = set()
         self._variables: dict[str, Tensor] = {}  # By key: "<label>_<kind>_0", as in Paddle.
         self._loaded: dict[str, Any] = {}  # From `load`, for variables that do not exist yet.
 
     def label(self, parameter: Tensor) -> str:
         """The parameter's name when it was first seen, made distinct from those of the others."""
-        identity = parameter if parameter.is_eager else parameter.name
+        identity = parameter if has_own_value(parameter) else parameter.name
         if identity not in self._labels:
-            taken = set(self._labels.values())
             candidates = itertools.chain([parameter.name], (f"{parameter.name}_{k}" for k in itertools.count(1)))
-            self._labels[identity] = next(label for label in candidates if label not in taken)
+            self._labels[identity] = next(label for label in candidates if label not in self._taken)
+            self._taken.add(self._labels[identity])
         return self._labels[identity]
+
+    def distinct(self, parameters: Iterable[Tensor]) -> list[Tensor]:
+        """The first handle of each weight."""
+        first: dict[str, Tensor] = {}
+        for parameter in parameters:
+            first.setdefault(self.label(parameter), parameter)
+        return list(first.values())
 
     def find(self, kind: str, parameter: Tensor) -> Tensor | None:
         return self._variables.get(f"{self.label(parameter)}_{kind}_0")
@@ -44,13 +53,13 @@ class Accumulators:
     def obtain(self, kind: str, parameter: Tensor, type: TensorType, initial: Callable[[], Tensor]) -> Tensor:
         stem = f"{self.label(parameter)}_{kind}"
         key, variable = f"{stem}_0", self.find(kind, parameter)
-        if variable is not None and not mode.static:
+        if variable is not None and (not mode.static or has_own_value(variable)):
             return variable
         if variable is None and key not in self._loaded:
             self._refuse_strangers(key)
         # In static mode a known variable is declared again, since this may be another pair of Programs.
-        name = unique_name.generate(stem) if variable is None else variable.name
-        variable = create_variable(Tensor, name, type, initial)
+        name = fresh_name(stem) if variable is None else variable.name
+        variable = create_variable(State, name, type, initial)
         if key in self._loaded:
             _assign(variable, _checked(key, self._loaded[key], type))
             del self._loaded[key]
@@ -89,7 +98,7 @@ class Accumulators:
 
 def _as_tensor(item: Any) -> Tensor:
     with eagerly():
-        return core.constant(item.array if isinstance(item, Tensor) else np.array(item))
+        return core.constant(item.array if isinstance(item, Tensor) else as_tensor_data(np.array(item)))
 
 
 def _checked(key: str, tensor: Tensor, type: TensorType) -> Tensor:

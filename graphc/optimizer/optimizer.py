@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from graphc.framework.backward import append_backward, frame_of
 from graphc.framework.program import Program, program_of
-from graphc.framework.variables import create_variable
+from graphc.framework.variables import State, create_variable, fresh_name
 from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
 from graphc.graph.nodes import Op
@@ -17,14 +17,13 @@ from graphc.nn.clip import ClipGradBase
 from graphc.optimizer.accumulators import MASTER, Accumulators
 from graphc.optimizer.lr import LRScheduler
 from graphc.optimizer.recording import Pairs, is_eager, minimizing, recording_updates
-from graphc.optimizer.updates import Hyperparameter, round_master
+from graphc.optimizer.updates import Hyperparameter, current_master, round_master
 from graphc.regularizer import L2Decay, WeightDecayRegularizer
 from graphc.tracing import core
 from graphc.tracing.bind import eagerly, in_dynamic_mode, is_tracing, rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.precision import working_dtype
 from graphc.tracing.tensor import Tensor
-from graphc.utils import unique_name
 
 Parameters: TypeAlias = "Iterable[Tensor] | Iterable[dict[str, Any]] | None"
 WeightDecay: TypeAlias = "float | WeightDecayRegularizer | None"
@@ -91,15 +90,15 @@ class Optimizer:
         for parameter in listed:
             if not isinstance(parameter, Tensor):
                 raise located(DTypeError, f"a parameter must be a Tensor, not {type(parameter).__name__}")
-            self._state.label(parameter)
-        return list(dict.fromkeys(listed))
+        return self._state.distinct(listed)
 
     def _add_param_group(self, group: dict[str, Any]) -> None:
         if not isinstance(group, dict) or "params" not in group or isinstance(group["params"], set):
             raise located(DTypeError, "a parameter group must be a dict whose 'params' is a list of Tensors")
         members = self._admitted([group["params"]] if isinstance(group["params"], Tensor) else group["params"])
         groups = [other for other in self._groups() if other["params"]]
-        if any(not set(members).isdisjoint(other["params"]) for other in groups):
+        earlier = [parameter for other in groups for parameter in other["params"]]
+        if len(self._state.distinct(earlier + members)) < len(earlier + members):
             raise located(ArgumentError, "a parameter appears in more than one group")
         self._param_groups = [*groups, group | {"params": members}]
 
@@ -162,7 +161,7 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each trainable parameter that has a `.grad`."""
-        if is_tracing() or any(not parameter.is_eager for parameter in self._parameters()):
+        if is_tracing() or (mode.static and not all(parameter.is_eager for parameter in self._parameters())):
             raise located(UnsupportedError, "step works on eager tensors", "hint: in a Program, use minimize")
         with eagerly():
             self.apply_gradients(_eager_pairs(self._parameters()))
@@ -215,21 +214,26 @@ class Optimizer:
 
     def _rate_variable(self, program: Program) -> Tensor:
         """The rate as state that Python supplies before each run, so that changing it compiles nothing."""
-        self._rate_name = self._rate_name or unique_name.generate("learning_rate")
+        self._rate_name = self._rate_name or fresh_name("learning_rate")
         program.supplied[self._rate_name] = self.get_lr
         type = TensorType(DType.float64, ())
-        return create_variable(Tensor, self._rate_name, type, lambda: core.full((), self.get_lr(), DType.float64))
+        return create_variable(State, self._rate_name, type, lambda: core.full((), self.get_lr(), DType.float64))
 
     def _update_all(self, pairs: Pairs, rate: Tensor) -> None:
         groups = [*self._groups(), {"params": []}]  # The last is for parameters that only `minimize` named.
         places = {self._state.label(p): place for place, group in enumerate(groups) for p in group["params"]}
         members: list[Pairs] = [[] for _ in groups]
+        handles = set(self._state.distinct(parameter for parameter, _ in pairs))
         for pair in pairs:
-            members[places.get(self._state.label(pair[0]), -1)].append(pair)
+            if pair[0] in handles:  # In a Program, each handle of a weight has the gradient of all its uses.
+                members[places.get(self._state.label(pair[0]), -1)].append(pair)
         for group, grouped in zip(groups, members, strict=True):
             clip, options = group.get("grad_clip", self._grad_clip), self._defaults | group
             for parameter, gradient in clip(grouped) if clip else grouped:
                 factor = group.get("learning_rate", getattr(parameter, "optimize_attr", {}).get("learning_rate", 1))
+                if self._has_master(parameter):
+                    master = self._weight(parameter)
+                    rebind(master, current_master(parameter, master, training=True, updated=1))
                 gradient = self._regularized(parameter, gradient, options)
                 self._update(parameter, gradient, rate if factor == 1 else rate * factor, options)
                 if self._has_master(parameter):

@@ -11,13 +11,14 @@ import numpy as np
 from graphc.graph.dtypes import DType
 from graphc.graph.nodes import Block, Literal, Op, Value
 from graphc.graph.types import TensorType
-from graphc.tracing import core
+from graphc.tracing import aliases, core
+from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import bind, current_frame, rebind
 from graphc.tracing.composite import Composite, composite
 from graphc.tracing.precision import working_dtype
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.tensor import Tensor
-from graphc.transforms.row_gradient import as_rows, merge_rows, scatter_in_place
+from graphc.transforms.row_gradient import as_rows, merge_rows
 
 Hyperparameter = Tensor | float
 
@@ -108,7 +109,7 @@ def write_rows(table: Tensor, ids: Tensor, rows: Tensor, *, add: bool) -> None:
     """Add to or replace rows of a variable, at a cost that does not depend on its other rows."""
     rows = core.cast(rows, table.dtype)
     if current_frame() is None:
-        scatter_in_place(table, rows, ids, add=add)
+        aliases.scatter_into(table.resident(), rows.value, [ids.value], "add" if add else "set")  # type: ignore[arg-type, list-item]
     else:
         rebind(table, _row_update(ids, rows, table, mode="add" if add else "set", training=True, updated=1))
 
@@ -116,6 +117,14 @@ def write_rows(table: Tensor, ids: Tensor, rows: Tensor, *, add: bool) -> None:
 @composite("row_update")
 def _row_update(ids: Tensor, rows: Tensor, table: Tensor, *, mode: str, training: bool, updated: int) -> Tensor:
     return core.scatter(table, rows, ids, mode=mode) if training else table
+
+
+@composite("current_master")
+def current_master(parameter: Tensor, master: Tensor, *, training: bool, updated: int) -> Tensor:
+    """The float32 copy where it rounds to the parameter. Elsewhere the parameter was set since, and counts."""
+    if not training:
+        return master
+    return select(core.cast(master, parameter.dtype) == parameter, master, core.cast(parameter, master.dtype))
 
 
 @composite("round_master")

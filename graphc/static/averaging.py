@@ -10,7 +10,7 @@ import numpy as np
 from graphc.framework.defaults import defaults
 from graphc.framework.program_state import read_state
 from graphc.framework.scope import Scope, global_scope
-from graphc.framework.variables import create_variable
+from graphc.framework.variables import State, create_variable, fresh_name
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.nodes import Op
@@ -22,13 +22,13 @@ from graphc.tracing.bind import rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.precision import working_dtype
 from graphc.tracing.tensor import Tensor
-from graphc.utils import unique_name
+from graphc.tracing.variable_names import name_in
 
 __all__ = ["ExponentialMovingAverage"]
 
 
 def _zeros(name: str, type: TensorType) -> Tensor:
-    return create_variable(Tensor, unique_name.generate(name), type, lambda: core.full(type.shape, 0, type.dtype))
+    return create_variable(State, fresh_name(name), type, lambda: core.full(type.shape, 0, type.dtype))
 
 
 class ExponentialMovingAverage:
@@ -52,6 +52,9 @@ class ExponentialMovingAverage:
         }
         self._steps = _zeros(f"{prefix}ema_steps", TensorType(DType.int64, ()))
         self._latest_decay = _zeros(f"{prefix}ema_decay", TensorType(DType.float64, ()))
+        variables = [self._steps, self._latest_decay, *parameters, *self._averages.values()]
+        self._names = {variable: name_in(defaults.main, variable) for variable in variables}
+        self._parameters = {self._names[p]: p for p in parameters}
         self._held: dict[Scope, tuple[dict[str, Array], dict[str, Array]]] = {}  # What was replaced, and by what.
 
     def update(self) -> list[Op]:
@@ -76,26 +79,26 @@ class ExponentialMovingAverage:
         """
         scope = global_scope()
         with scope.lock:
-            variables = [self._steps, self._latest_decay, *self._averages, *self._averages.values()]
-            state = read_state({variable.name: variable for variable in variables}, scope)
-            before = {parameter.name: state[parameter.name] for parameter in self._averages}
+            state = read_state({name: variable for variable, name in self._names.items()}, scope)
+            before = {name: state[name].copy() for name in self._parameters}
             trained, applied = self._held.get(scope, (before, {}))
             is_applied = bool(applied) and all(before[name].tobytes() == applied[name].tobytes() for name in before)
             weight = 1 - float(state[self._latest_decay.name]) ** int(state[self._steps.name])
             averages = {
-                p.name: np.asarray(state[average.name] / weight, p.dtype.numpy) if weight else before[p.name]
-                for p, average in self._averages.items()
+                name: np.asarray(state[self._averages[p].name] / weight, p.dtype.numpy) if weight else before[name]
+                for name, p in self._parameters.items()
             }
             self._held[scope] = (trained if is_applied else before), averages
-            scope.write(averages)
+            del state  # Held, it would have to be copied.
+            scope.assign(self._parameters, averages)
         try:
             yield
         finally:
             if need_restore and scope in self._held:
-                scope.write(self._held.pop(scope)[0])
+                scope.assign(self._parameters, self._held.pop(scope)[0])
 
     def restore(self, executor: object) -> None:
         """Put back the parameters that `apply` replaced, if they are not back yet. `executor` is not needed."""
         scope = global_scope()
         if scope in self._held:
-            scope.write(self._held.pop(scope)[0])
+            scope.assign(self._parameters, self._held.pop(scope)[0])

@@ -114,7 +114,7 @@ class Executor:
         """
         store = _require_scope(scope or current.scope)
         startup = require_program(defaults.startup if startup_program is None else startup_program).copy()
-        present = {name for name in startup.updates if name in store.arrays and name != RNG_STATE}
+        present = {name for name in startup.updates if store.guests.find(name, startup.variables[name])} - {RNG_STATE}
         startup.updates = {name: value for name, value in startup.updates.items() if name not in present}
         for op in startup.block.ops:
             if op.kind is prim.detach and op.results[0].variable in present:
@@ -156,9 +156,8 @@ def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False
         logging.getLogger("graphc").info("compiling %s", _reason_to_compile(program, fetches))
         _LAST_COMPILED[program] = (program.version, len(program.block.ops))
         graph, results = _pruned(program, fetches, groups) if use_prune else (program, fetches)
-        eager = {name: variable for name, variable in program.variables.items() if variable.is_eager}
         options = Options.from_environment(program.passes)
-        compiled[key] = Runner(graph, results, graph.updates, options, eager, _DebuggingTools(), program.seed)
+        compiled[key] = Runner(graph, results, graph.updates, options, _DebuggingTools(), program.seed)
     fetch_list = [fetch_list] if isinstance(fetch_list, Tensor) else fetch_list
     is_flat = isinstance(fetch_list, list | tuple) and all(type(item) is not list for item in fetch_list)
     if is_flat and not use_prune and len(fetches) == len(fetch_list) and all(_is_symbolic(item) for item in fetch_list):
@@ -183,11 +182,11 @@ class _DebuggingTools:
             Compilation(runner, sample).dump(folder)
 
     def before_running(self, runner: Runner, arrays: Sequence[Array], store: VariableStore) -> None:
-        if runner.finds_nans and runner.inputs.reads.keys() <= store.arrays.keys():
+        if runner.finds_nans and len(state := runner.state(store)) == len(runner.inputs.reads):
             from graphc.debug.nans import search
 
             runner.sample_for(arrays)  # Sizes that do not fit are reported as in any other run.
-            search(runner, arrays, store.read(runner.inputs.reads))
+            search(runner, arrays, state)
 
 
 def _reason_to_compile(program: Program, fetches: list[Value]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -9,6 +10,7 @@ from graphc.framework.defaults import defaults
 from graphc.framework.program import Program, require_program
 from graphc.framework.program_state import is_extra, kept_variables, listed_names, read_state, write_state
 from graphc.framework.scope import global_scope
+from graphc.framework.variables import with_value
 from graphc.graph.errors import ArgumentError, located, warn_at_user
 from graphc.static.inference import for_inference
 from graphc.static.io import tensor_list
@@ -83,15 +85,18 @@ def save_inference_model(
 
 
 def load_inference_model(path_prefix: PathLike, executor: object, **kwargs: Any) -> list[Any]:
-    """Return `[program, feed_names, fetch_targets]` of an exported model, and put its weights in the global Scope.
+    """Return `[program, feed_names, fetch_targets]` of an exported model.
 
-    Models whose parameters have the same names need a `scope_guard` each. `executor` is not needed.
+    The Program has weights of its own. The global Scope also shows each under its name, unless it has that name
+    already. `executor` is not needed.
     """
     from graphc.files import objects, pairs
 
     objects.check_options(kwargs, model_filename=None, params_filename=None)
     model = pairs.read_model(path_prefix)
-    global_scope().write({str(weight.name): weight.array for weight in model.weights.values()})
+    for weight in model.weights.values():
+        with_value(model.program.variables[str(weight.name)], weight.array)
+    global_scope().assign(model.program.variables, {})
     return [model.program, model.feeds, [Tensor(value) for value in model.program.block.results]]
 
 
@@ -114,7 +119,7 @@ def serialize_persistables(
     from graphc.files import pairs
 
     model = _with_weights(*_served(program, feed_vars, fetch_vars, kwargs))
-    return pairs.model_weights(model, model.program.to_text().encode(), {})
+    return b"".join(map(bytes, pairs.model_weights(model, model.program.to_text().encode(), {})))
 
 
 def deserialize_program(data: bytes) -> Program:
@@ -129,7 +134,7 @@ def deserialize_persistables(program: Program, data: bytes, executor: object) ->
     """Set the Program's weights in the global Scope from what `serialize_persistables` gave: all, or none."""
     from graphc.files import objects, pairs
 
-    state = pairs.named_arrays(objects.loads(_require_bytes(data, "data"), "the data")[0], "the data")
+    state = pairs.named_arrays(objects.unpacked(io.BytesIO(_require_bytes(data, "data")), "the data")[0], "the data")
     variables = kept_variables(require_program(program))
     missing = [name for name, variable in variables.items() if name not in state and not is_extra(variable)]
     if missing:
@@ -143,7 +148,7 @@ def save_to_file(path: PathLike, content: bytes) -> None:
     """Write bytes. The file's folders are created, and its old content stays whole until the new is."""
     from graphc.files import disk
 
-    disk.write(disk.file_name(path), _require_bytes(content, "content"))
+    disk.write(disk.file_name(path), [_require_bytes(content, "content")])
 
 
 def load_from_file(path: PathLike) -> bytes:

@@ -12,6 +12,7 @@ from graphc.passes.program.gradients import backward_value
 from graphc.tracing.interpreter import describe
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
+from graphc.tracing.variable_names import name_in
 
 
 def _leaves(items: Any) -> list[Any]:
@@ -42,7 +43,7 @@ def resolve_fetch(program: Program, item: object) -> Value:
     """A fetched variable is as the run leaves it; anything else is a value of the Program, or of its original."""
     if not isinstance(item, str | Tensor):
         raise located(DTypeError, f"a fetch must be a Tensor or a name, not {type(item).__name__}")
-    name = item if isinstance(item, str) else item.state_name
+    name = item if isinstance(item, str) else item.state_name and name_in(program, item)
     if name in program.updates:
         return program.updates[name]
     value = program.find(name) if name is not None else item.value_in(program)  # type: ignore[union-attr]

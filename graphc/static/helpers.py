@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from graphc.framework.parameter import WeightNormParamAttr, create_parameter
-from graphc.framework.variables import Persistent, create_variable
+from graphc.framework.variables import Persistent, State, create_variable, fresh_name
 from graphc.graph.dtypes import DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.nodes import SERIALS, Op
@@ -18,7 +18,6 @@ from graphc.tracing.bind import current_frame
 from graphc.tracing.mode import using
 from graphc.tracing.places import CPUPlace
 from graphc.tracing.tensor import Tensor
-from graphc.utils import unique_name
 
 __all__ = ["WeightNormParamAttr", "cpu_places", "create_global_var", "create_parameter", "name_scope", "training_only"]
 
@@ -39,8 +38,8 @@ def create_global_var(
     sizes = tuple(int(as_int(size, "a variable's size")) for size in shape)
     if min(sizes, default=0) < 0:
         raise located(ShapeError, f"a variable's sizes must be known and not negative, but they are {list(sizes)}")
-    type, name = TensorType(as_dtype(dtype), sizes), name or unique_name.generate("_generated_var")
-    create = Persistent.create if persistable else functools.partial(create_variable, Tensor)
+    type, name = TensorType(as_dtype(dtype), sizes), name or fresh_name("_generated_var", may_share=True)
+    create = Persistent.create if persistable else functools.partial(create_variable, State)
     return create(name, type, lambda: full(sizes, value, type.dtype))
 
 

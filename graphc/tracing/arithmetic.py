@@ -243,7 +243,7 @@ def _attach_operators() -> None:
     operators: dict[str, Any] = {}
     for name, reflected_name, function in pairs:
         operators |= {name: _operator(function, False), reflected_name: _operator(function, True)}
-    for name, kind in {"neg": prim.neg, "abs": prim.abs_, "invert": prim.not_, "pos": prim.identity}.items():
+    for name, kind in {"neg": prim.neg, "abs": prim.abs_, "invert": prim.not_}.items():
         operators[name] = _unary_operator(kind)
     del operators[""]
     for name, method in operators.items():

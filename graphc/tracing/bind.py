@@ -13,6 +13,7 @@ from graphc.tracing.eager import NUMPY
 from graphc.tracing.interpreter import Interpreter
 from graphc.tracing.mode import mode, using
 from graphc.tracing.recorder import Frame
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 
@@ -69,13 +70,16 @@ def read(tensor: Tensor) -> Value:
 def snapshot(tensor: Tensor) -> Tensor:
     """A new handle to what `tensor` stands for here and now, which later assignments to it do not affect."""
     frame = current_frame()
-    return Tensor(tensor.value if frame is None else frame.read(tensor))
+    if frame is not None:
+        return Tensor(frame.read(tensor))
+    value = tensor.resident().value
+    return Tensor(value.frozen() if isinstance(value, EagerValue) else value)
 
 
 def rebind(tensor: Tensor, new: Tensor) -> Tensor:
     """Make `tensor` stand for `new`, history included: the meaning of `out=`, `x[i] = v` and every in-place op.
 
-    A parameter or buffer keeps its type and its `stop_gradient`, and takes no history.
+    A variable keeps its type. In eager mode it is a write, which views see; `aliases.write` says what history it takes.
     """
     if tensor.state_name is not None and new.type != tensor.type:
         raise located(ShapeError, f"cannot assign {new.type} to {tensor.state_name!r}, which is {tensor.type}")

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import functools
 import operator
-import weakref
 from collections.abc import Sequence
 from typing import Any, Protocol, cast
 
 import numpy as np
 
-from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import GraphcError
 from graphc.graph.nodes import Block, OpKind, Primitive
 from graphc.graph.types import TensorType
+from graphc.tracing import aliases
 from graphc.tracing.interpreter import Interpreter, at_users_line, infer_types
-from graphc.tracing.mode import mode, using
+from graphc.tracing.mode import mode
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.tape import EagerValue, TapeEntry
 from graphc.tracing.tensor import Tensor
@@ -36,7 +35,8 @@ class NumpyInterpreter(Interpreter):
     ) -> list[Tensor]:
         if not isinstance(kind, Primitive):
             return cast(_Compound, kind).evaluate(operands, attrs)
-        arrays, inputs = [x.array for x in operands], _values(operands)
+        inputs = _values(operands)
+        arrays = [value.array for value in inputs]
         try:
             if inputs:
                 types = _known_types(kind, tuple(attrs.items()), *[value.type for value in inputs])
@@ -53,25 +53,7 @@ class NumpyInterpreter(Interpreter):
         return _with_history(kind, inputs, attrs, results)
 
     def rebind(self, tensor: Tensor, new: Tensor) -> None:
-        if tensor.origin is not None:
-            self._write_through(tensor, new)
-        if tensor.state_name is None and new.value.producer is not None:
-            tensor.value = new.value
-        elif tensor.state_name is None and mode.grad_enabled and not new.stop_gradient:
-            self.rebind(tensor, *self.bind(prim.identity, [new], {}))
-        else:
-            value = EagerValue(new.array)
-            value.stop_gradient = (tensor if tensor.state_name or not mode.grad_enabled else new).stop_gradient
-            tensor.value, value.leaf = value, weakref.ref(tensor)
-
-    def _write_through(self, detached: Tensor, new: Tensor) -> None:
-        """Let `w.detach()[i] = v` and `w.data.add_(v)` reach the leaf `w`, as long as they hold the same elements."""
-        origin = detached.origin() if detached.origin else None
-        if origin is None or origin.value.producer is not None or origin.type != new.type:
-            return
-        if origin.is_eager and detached.is_eager and origin.array is detached.array:
-            with using(grad_enabled=False):
-                self.rebind(origin, Tensor(EagerValue(new.array)))
+        aliases.write(tensor.resident(), _values([new])[0])
 
 
 NUMPY = NumpyInterpreter()
@@ -84,13 +66,12 @@ def _known_types(kind: OpKind, attrs: tuple[tuple[str, Any], ...], *inputs: Tens
 
 
 def _values(operands: Sequence[Tensor]) -> list[EagerValue]:
-    return [x.value if isinstance(x.value, EagerValue) else _copied_from_scope(x) for x in operands]
+    return [x.value if isinstance(x.value, EagerValue) else _from_scope(x) for x in operands]
 
 
-def _copied_from_scope(variable: Tensor) -> EagerValue:
-    value = EagerValue(variable.array)
-    value.stop_gradient, value.leaf = variable.stop_gradient, weakref.ref(variable)
-    return value
+def _from_scope(variable: Tensor) -> EagerValue:
+    resident = variable.resident()
+    return resident.value if isinstance(resident.value, EagerValue) else EagerValue(variable.array)  # That raises.
 
 
 def taped(kind: OpKind, operands: Sequence[Tensor], attrs: dict[str, Any], arrays: Sequence[Array]) -> list[Tensor]:

@@ -18,20 +18,22 @@ from graphc.tracing.composite import composite
 from graphc.tracing.mode import using
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
+from graphc.tracing.variable_names import RNG_STATE as RNG_STATE
 
-RNG_STATE = "@rng"
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 
 # Eager mode's generator. A Scope starts its own from it, whenever it has none or `seed` was called since.
 generator = Tensor(EagerValue(np.array(int.from_bytes(os.urandom(8)), np.uint64)))
 generator.state_name = RNG_STATE
 seeding = [object()]  # Its item is replaced by each call of `seed`.
+latest_seed: list[int | None] = [None]
 
 
 def seed(seed: int) -> None:
     """Restart the random numbers of eager mode and of every Scope."""
     with eagerly():
         restart(_mix(core.scalar(int(seed) % 2**64, DType.uint64)))
+    latest_seed[0] = int(seed)
 
 
 class ProgramSeed:

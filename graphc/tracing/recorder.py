@@ -15,6 +15,7 @@ from graphc.tracing.interpreter import Interpreter, at_users_line, describe, inf
 from graphc.tracing.mode import mode, using
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor, UnknownSize
+from graphc.tracing.variable_names import declare
 
 
 class Frame(Interpreter):
@@ -74,7 +75,7 @@ class Frame(Interpreter):
         if isinstance(value, Value) and value.block is self.block:
             return value
         if tensor.state_name is not None:
-            return self._read_variable(tensor, tensor.state_name)
+            return self._read_variable(tensor, declare(self.program, tensor))
         if id(tensor) in self.writes:
             return self.writes[id(tensor)][1]
         if isinstance(value, EagerValue):
@@ -96,7 +97,7 @@ class Frame(Interpreter):
 
     def capture(self, tensor: Tensor) -> Value:
         """The parameter through which an outer Tensor enters this Block."""
-        cell = tensor.state_name or id(tensor)
+        cell = declare(self.program, tensor) if tensor.state_name else id(tensor)
         if cell not in self.captures:
             param = Value(tensor.type, self.block)
             param.stop_gradient = tensor.stop_gradient
@@ -121,19 +122,18 @@ class Frame(Interpreter):
 
     def write(self, tensor: Tensor, value: Value) -> None:
         tensor = self.adopt(tensor)
-        name = tensor.state_name
-        if name is None:
+        if tensor.state_name is None:
             if self.parent is None or tensor.block in (self.block, None):
                 tensor.value = value
             else:
                 self.writes[id(tensor)] = (tensor, value)
             return
+        name = declare(self.program, tensor)
         if mode.group and not (value.producer and value in prim.overwritten(value.producer)):
             (value,) = self.emit(prim.assign, [value, self.read(tensor)], {"updated": 1})  # So that it can be undone.
         if self.parent is not None:
             self.writes[name] = (tensor, value)
         else:
-            self.program.variables.setdefault(name, tensor)
             self.program.updates[name] = value
             self.program.touch()
         for stop in (False, True):
@@ -165,7 +165,6 @@ class Frame(Interpreter):
 
     def _top_reading(self, tensor: Tensor, name: str) -> Value:
         program = self.program
-        program.variables.setdefault(name, tensor)
         value = program.updates.get(name) or program.named(name)
         if name not in program.updates and not (value and value.producer and value.producer.kind is prim.state):
             (value,) = self.emit(prim.state, (), {"name": name, "type": tensor.type})

@@ -3,29 +3,95 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Container, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphc.graph.dtypes import Array
+from graphc.graph.errors import CompilerError
 from graphc.graph.nodes import SERIALS, OpKind, stops_gradient
 from graphc.graph.types import TensorType
+from graphc.tracing.storage import unborrowed
 
 if TYPE_CHECKING:
     from graphc.tracing.tensor import Tensor
 
 
-class EagerValue:
-    """Elements that never change. `producer` is the step that made them, if a gradient may be asked for."""
+class History:
+    """A value without its elements, which is all that the tape needs of most. It outlasts untracked writes."""
 
-    __slots__ = ("array", "identity", "index", "leaf", "producer", "stop_gradient", "type")
+    __slots__ = ("identity", "index", "leaf", "producer", "stop_gradient", "type")
 
-    def __init__(self, array: Array, type: TensorType | None = None) -> None:
-        self.array, self.type = array, type or TensorType.of(array)
-        self.producer: TapeEntry | None = None
+    def __init__(self, type: TensorType) -> None:
+        self.type = type
+        self.producer: TapeEntry | None = None  # The step that made it, if a gradient may be asked for.
         self.index = 0
         self.stop_gradient = True
         self.identity = next(SERIALS)
         self.leaf: weakref.ref[Tensor] | None = None  # The tensor whose `.grad` gets this value's gradient.
+
+    def given_to(self, value: EagerValue) -> EagerValue:
+        value.producer, value.index, value.stop_gradient = self.producer, self.index, self.stop_gradient
+        value.identity, value.leaf, value.shared = self.identity, self.leaf, self
+        return value
+
+    def holding(self, array: Array | None) -> EagerValue:
+        return self.given_to(_NotSaved(self.type) if array is None else EagerValue(array, self.type))
+
+
+class EagerValue(History):
+    """Elements that never change, with their history."""
+
+    __slots__ = ("array", "shared")
+
+    def __init__(self, array: Array, type: TensorType | None = None) -> None:
+        self.array, self.type = array, type or TensorType.of(array)
+        self.producer, self.index, self.stop_gradient, self.identity, self.leaf = None, 0, True, next(SERIALS), None
+        self.shared: History | None = None
+
+    @property
+    def history(self) -> History:
+        """The one object that stands for it on the tape."""
+        if self.shared is None:
+            shared = self.shared = History(self.type)
+            shared.producer, shared.index, shared.stop_gradient = self.producer, self.index, self.stop_gradient
+            shared.identity, shared.leaf = self.identity, self.leaf
+        return self.shared
+
+    def set_stop_gradient(self, stop: bool, holder: Tensor) -> None:
+        for history in (self, self.shared or self):
+            history.stop_gradient = stop
+            if history.producer is None:
+                history.leaf = weakref.ref(holder)
+
+    def frozen(self) -> EagerValue:
+        """Itself, unless its elements are memory that others may write to."""
+        return self
+
+
+class _NotSaved(EagerValue):
+    __slots__ = ()
+
+    def __init__(self, type: TensorType) -> None:
+        self.type = type
+
+    def __getattr__(self, name: str) -> Any:
+        raise CompilerError(f"a derivative reads a {self.type} that `saves` does not list for its op")
+
+
+# From whether each operand needs a gradient, and the attributes: the operands that the derivative reads, and whether
+# it reads the results. An op that is not listed saves everything.
+Saving: TypeAlias = Callable[[Sequence[bool], dict[str, Any]], tuple[Container[int], bool]]
+SAVED: dict[OpKind, Saving] = {}
+
+
+def saves(*kinds: OpKind, operands: Container[int] = (), results: bool = False) -> None:
+    """Say that the derivatives of these ops read no more than this."""
+    SAVED.update(dict.fromkeys(kinds, lambda needs, attrs: (operands, results)))
+
+
+def other_factor(needs: Sequence[bool], attrs: dict[str, Any]) -> tuple[Container[int], bool]:
+    """What a product saves."""
+    return [1 - position for position in (0, 1) if needs[position]], False
 
 
 class Watch:
@@ -40,26 +106,60 @@ class TapeEntry:
     """One eager op, as the backward pass needs it. It does not point at its results' values: without a cycle, a
     dropped tape is freed at once."""
 
-    __slots__ = ("attrs", "inputs", "kind", "results", "serial", "watches")
+    __slots__ = ("attrs", "inputs", "kind", "results", "saved", "serial", "watches")
 
     def __init__(
         self, kind: OpKind, inputs: Sequence[EagerValue], attrs: dict[str, Any], results: Sequence[EagerValue]
     ) -> None:
-        self.kind, self.inputs, self.attrs = kind, inputs, attrs
-        self.results: Sequence[Array] = [result.array for result in results]
-        self.serial = next(SERIALS)
+        needs = [not value.stop_gradient for value in inputs]
+        read, reads_results = SAVED[kind](needs, attrs) if kind in SAVED else (range(len(inputs)), True)
+        self.kind, self.attrs, self.serial = kind, attrs, next(SERIALS)
+        # What is stopped when it is used stays so, whatever becomes of its flag.
+        self.inputs: Sequence[History] = [History(v.type) if v.stop_gradient else v.history for v in inputs]
+        self.saved = [unborrowed(value.array) if position in read else None for position, value in enumerate(inputs)]
+        self.results: Sequence[tuple[TensorType, Array | None]] = [
+            (result.type, result.array if reads_results else None) for result in results
+        ]
         self.watches: dict[int, Watch] = {}
         for index, result in enumerate(results):
-            self._link(result, index)
+            if not stops_gradient(kind, inputs, attrs, index, result.type.dtype):
+                result.stop_gradient, result.producer, result.index = False, self, index
 
-    def _link(self, result: EagerValue, index: int) -> EagerValue:
-        if not stops_gradient(self.kind, self.inputs, self.attrs, index, result.type.dtype):
-            result.stop_gradient, result.producer, result.index = False, self, index
-        return result
+    def operands(self) -> list[EagerValue]:
+        return [history.holding(array) for history, array in zip(self.inputs, self.saved, strict=True)]
 
     def outputs(self) -> list[EagerValue]:
         """The results with their history, so that a derivative that uses them can be differentiated in turn."""
-        return [self._link(EagerValue(array), index) for index, array in enumerate(self.results)]
+        outputs = []
+        for index, (type, array) in enumerate(self.results):
+            history = History(type)
+            if array is not None and not stops_gradient(self.kind, self.inputs, self.attrs, index, type.dtype):
+                history.stop_gradient, history.producer, history.index = False, self, index
+            outputs.append(history.holding(array))
+        return outputs
 
     def free(self) -> None:
-        self.inputs, self.results, self.attrs, self.watches = (), (), {}, {}
+        self.inputs, self.saved, self.results, self.attrs, self.watches = (), [], (), {}, {}
+
+
+class _Opaque(OpKind):
+    """A step of the tape that Python code differentiates. No Program holds one, so its name is not registered."""
+
+    def __init__(self) -> None:
+        self.name = "opaque"
+
+    def passes_gradient(self, inputs: Sequence[TensorType], attrs: dict[str, Any], index: int) -> bool:
+        return True
+
+
+OPAQUE = _Opaque()  # Its attribute `backward(gradients, needs)` gives the operands' gradients.
+saves(OPAQUE)
+
+
+def step_history(kind: OpKind, inputs: Sequence[EagerValue], attrs: dict[str, Any], type: TensorType) -> History:
+    """The history of an op's one result, whose elements are not at hand and whose derivative does not read them."""
+    result = History(type).holding(None)
+    result.shared = None
+    if not all(value.stop_gradient for value in inputs):
+        TapeEntry(kind, inputs, attrs, [result])
+    return result.history

@@ -1,10 +1,9 @@
-"""`Tensor`: a rebindable handle to an immutable value."""
+"""`Tensor`: a handle to a value of a Program, or to the elements and the history of an eager one."""
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +17,9 @@ from graphc.graph.types import TensorType
 from graphc.tracing.attached import AttachedMembers
 from graphc.tracing.mode import mode
 from graphc.tracing.tape import EagerValue
+
+if TYPE_CHECKING:
+    from graphc.tracing.aliases import Place
 
 Number: TypeAlias = "bool | int | float | complex"
 Operand: TypeAlias = "Tensor | Number | Expr | Array | np.generic"
@@ -56,6 +58,17 @@ for _name in ("add", "sub", "mul", "floordiv", "mod"):
     setattr(UnknownSize, f"__r{_name}__", _size_operator(f"__r{_name}__"))
 
 
+class _ReadOnDemand:
+    """The `value` of a tensor whose Storage was written to. A tensor that has its value never gets here."""
+
+    def __get__(self, tensor: Tensor | None, owner: type) -> Any:
+        if tensor is None:
+            return self
+        if tensor.place_in_storage is None:
+            raise AttributeError("value")
+        return tensor.place_in_storage.read(tensor)
+
+
 class Tensor(AttachedMembers):
     """An n-dimensional array: a concrete one in eager mode, a value of a Program in static mode.
 
@@ -65,11 +78,16 @@ class Tensor(AttachedMembers):
     __array_priority__ = 100  # So that `ndarray + tensor` is the tensor's to compute.
 
     state_name: str | None = None  # Set for parameters and buffers: in a Program they are this variable of the Scope.
+    labels: tuple[str, ...] = ()  # What graphs call this variable; see `graphc.tracing.variable_names`.
+    is_in_program = False  # Whether a Program of the user's has this variable.
     is_parameter = False
     persistable = False
-    origin: weakref.ref[Tensor] | None = None  # The tensor that `detach` made this one from.
-    grad: Tensor | RarelyNone = None
+    place_in_storage: Place | None = None  # See `graphc.tracing.aliases`.
+    _grad: Tensor | None = None
     _name: str | None = None
+
+    if not TYPE_CHECKING:
+        value = _ReadOnDemand()
 
     def __init__(self, *data: Any) -> None:
         value = data[0] if data else None
@@ -77,7 +95,8 @@ class Tensor(AttachedMembers):
             if isinstance(value, Literal):
                 value = EagerValue(value.array, value.type)
             elif not isinstance(value, Value):
-                value = self._value_of(*data)
+                self._start_from(*data)
+                return
         # A variable whose elements are in a Scope has a Value of no Block, for its type and its `stop_gradient`.
         self.value: EagerValue | Value = value
 
@@ -138,9 +157,24 @@ class Tensor(AttachedMembers):
         if isinstance(self.value, Value):
             edit.set_stop_gradient(self.value, bool(stop))
             return
-        self.value.stop_gradient = bool(stop)
-        if self.value.producer is None:
-            self.value.leaf = weakref.ref(self)
+        if self.place_in_storage is not None and bool(stop) != self.value.stop_gradient:
+            self.place_in_storage.stop_apart(self)
+        self.value.set_stop_gradient(bool(stop), self)
+
+    @property
+    def grad(self) -> Tensor | RarelyNone:
+        """What `backward` has accumulated, or None. A tensor that is assigned to it is copied."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        is_dense = isinstance(gradient, Tensor) and not hasattr(gradient, "components") and gradient is not self._grad
+        value = gradient.value if gradient is not None and is_dense else None
+        self._grad = Tensor(value.frozen()) if isinstance(value, EagerValue) else gradient
+
+    def resident(self) -> Tensor:
+        """The tensor that eager code views and writes for this one: itself, unless its elements are a Scope's."""
+        return self
 
     @property
     def name(self) -> str:

@@ -1,94 +1,98 @@
-"""Eager views: a write to a tensor also reaches those that are reshaped, transposed or sliced from the same data.
-
-Values never change, so nothing is really shared. An assignment makes a new Value for the whole, and each living view
-is read from it again. A tensor that is rebound in any other way stops being a view.
-"""
+"""The ops' side of eager views and writes. In a Program tensors are values, and nothing is shared."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from graphc.graph import primitives as prim
-from graphc.graph.nodes import Value
-from graphc.tracing import core
-from graphc.tracing.bind import apply, current_frame, rebind
-from graphc.tracing.mode import mode, using
+from graphc.graph.accuracy import AccuracyLimits
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import GraphcError
+from graphc.graph.sizes import Size
+from graphc.tracing import aliases, core
+from graphc.tracing.bind import current_frame, rebind
+from graphc.tracing.interpreter import at_users_line, infer_types
+from graphc.tracing.layouts import Layout
+from graphc.tracing.mode import mode
+from graphc.tracing.storage import unborrowed
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
-Step = Callable[[Tensor], Tensor]
+
+def viewed(x: Tensor, compute: Callable[[Tensor], Tensor], locate: Callable[[Layout], Layout | None]) -> Tensor:
+    """`compute(x)`. In eager mode it shares the elements of `x`, unless `locate` finds no layout for it among them."""
+    if current_frame() is not None or not (x := x.resident()).is_eager:
+        return compute(x)
+    layout = locate(aliases.placed(x).layout)
+    return compute(x) if layout is None else aliases.view_of(x, compute, layout)
 
 
-class _Storage:
-    def __init__(self, whole: EagerValue | Value) -> None:
-        self.whole = whole
-        self.views: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+def same(x: Tensor) -> Tensor:
+    """All of `x`, as a view."""
+    return viewed(x, lambda whole: whole, lambda layout: layout)
 
 
-class _View(NamedTuple):
-    storage: _Storage
-    steps: tuple[Step, ...]
-    value: EagerValue | Value  # What the tensor stood for when it was last read from the storage.
-
-    def read(self, whole: Tensor) -> Tensor:
-        for step in self.steps:
-            whole = step(whole)
-        return whole
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return tuple, ()  # A copy of a tensor is a view of nothing.
+def reshaped(x: Tensor, sizes: Sequence[Size]) -> Tensor:
+    return viewed(x, lambda whole: core.reshape(whole, sizes), lambda layout: layout.reshaped(sizes))
 
 
-def _view_of(x: Tensor) -> _View | None:
-    view: _View | None = vars(x).get("_view")
-    return view if view and view.value is x.value else None
+def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
+    return viewed(x, lambda whole: core.transpose(whole, order), lambda layout: layout.transposed(order))
 
 
-def _link(x: Tensor, storage: _Storage, steps: tuple[Step, ...]) -> _View:
-    view = vars(x)["_view"] = _View(storage, steps, x.value)
-    storage.views[id(x)] = x
-    return view
+def along(layout: Layout, axis: int, start: Any, length: Any) -> Layout:
+    spans = [(start, length, 1, False) if k == axis else (0, n, 1, False) for k, n in enumerate(layout.shape)]
+    return layout.sliced(spans)
 
 
-def viewed(x: Tensor, step: Step) -> Tensor:
-    """`step(x)`, which only rearranges or selects elements, as a view of `x` in eager mode."""
-    result = step(x)
-    if current_frame() is None:
-        result = apply(prim.identity, x) if result is x else result
-        source = _view_of(x) or _link(x, _Storage(x.value), ())
-        _link(result, source.storage, (*source.steps, step))
-        if x.origin is not None or "_base" in vars(x):
-            vars(result)["_base"] = x  # `w.detach()[0].add_(1)` reaches `w` only while the detached tensor lives.
-    return result
+def detached(x: Tensor) -> Tensor:
+    """The elements of `x` without its history."""
+    if current_frame() is not None or not (x := x.resident()).is_eager:
+        return core.detach(x)
+    place = aliases.placed(x)
+    return aliases.join(aliases.new_tensor(), place.family.storage, place.layout)
 
 
-def assign(x: Tensor, new: Tensor) -> Tensor:
-    """Rebind `x` to `new` and, if that keeps its type, bring the other views of its data up to date."""
-    own = _view_of(x) if current_frame() is None and x.type == new.type else None
-    rebind(x, new)
-    if own is None:
-        return x
-    storage, whole = own.storage, x
-    if own.steps:
-        old = Tensor(storage.whole)
-        offsets = own.read(core.reshape(core.iota(old.count), old.sizes))
-        whole = core.reshape(core.scatter(core.reshape(old, [old.count]), new, offsets, mode="set"), old.sizes)
-    _link(x, storage, own.steps)
-    storage.whole = whole.value
-    others = [(other, view) for other in storage.views.values() if other is not x and (view := _view_of(other))]
-    for other, view in sorted(others, key=lambda pair: len(pair[1].steps)):
-        if view.storage is storage:
-            _refresh(other, view)
+def become(x: Tensor, view: Tensor) -> Tensor:
+    """Have `x` see its elements as this result of a view op does. That writes nothing."""
+    if current_frame() is not None or x.state_name is not None:
+        return rebind(x, view)
+    place, stays_trainable = aliases.placed(view), not mode.grad_enabled and not x.stop_gradient
+    aliases.Place(x, place.family, place.layout, place.history, place.is_root)
+    if stays_trainable or (x.stop_gradient and place.is_root):
+        x.stop_gradient = not stays_trainable  # Which also makes `x` the leaf that gets `.grad`.
     return x
 
 
-def _refresh(x: Tensor, view: _View) -> None:
-    # A leaf that wants a gradient stays one, and a view that had a history gets one again, even under `no_grad`.
-    tracked = mode.grad_enabled if x.stop_gradient else bool(view.steps) and x.value.producer is not None
-    with using(grad_enabled=tracked or (mode.grad_enabled and x.value.producer is not None)):
-        rebind(x, view.read(Tensor(view.storage.whole)))
-    _link(x, view.storage, view.steps)
-    if not view.steps:
-        view.storage.whole = x.value
+def scatter_into(x: Tensor, updates: Tensor, *indices: Tensor, mode: str) -> Tensor:
+    """Assign `scatter(x, updates, *indices)` to `x`. In eager mode that costs the updates alone."""
+    if current_frame() is not None or not (target := x.resident()).is_eager:
+        return rebind(x, core.scatter(x, updates, *indices, mode=mode))
+    types = [part.type for part in (target, updates, *indices)]
+    try:
+        infer_types(prim.scatter, types, {"mode": mode})
+    except GraphcError as error:
+        raise at_users_line(error, [part.value for part in (target, updates, *indices)]) from None
+    if mode == "set" or (mode == "add" and _sums_directly(x, updates, indices)):
+        values: list[Any] = [copied(part).value for part in (updates, *indices)]
+        aliases.scatter_into(target, values[0], values[1:], mode)
+        return x
+    return rebind(x, core.scatter(x, updates, *indices, mode=mode))
+
+
+def _sums_directly(x: Tensor, updates: Tensor, indices: Sequence[Tensor]) -> bool:
+    """Whether `scatter` would add in the tensor's own dtype too."""
+    limits, count = AccuracyLimits(), math.prod(updates.shape[: updates.ndim - x.ndim + len(indices)])
+    is_long = count > limits.longest_chain or limits.is_crowded(math.prod(x.shape), math.prod(updates.shape))
+    return not x.dtype.is_half and not (is_long and x.dtype is DType.float32)
+
+
+def copied(x: Tensor) -> Tensor:
+    """The same value in a handle of its own, which no write reaches and which stands in no write's way."""
+    if current_frame() is not None or not isinstance(value := x.resident().value, EagerValue):
+        return x
+    value = value.frozen()
+    array = unborrowed(value.array)
+    return Tensor(value if array is value.array else value.history.holding(array))

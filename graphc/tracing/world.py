@@ -53,6 +53,7 @@ class World:
         self.comm.Set_errhandler(MPI.ERRORS_ARE_FATAL)  # Compiled code does not look at return codes.
         self.rank: int = self.comm.rank
         self.size: int = self.comm.size
+        self.token: str = self.comm.bcast(os.urandom(8).hex())  # Tells this job's files from an earlier one's.
         self._process, self._report = os.getpid(), sys.excepthook
         if self.size > 1:
             sys.excepthook = self._end_on_exception

@@ -8,45 +8,34 @@ from typing import Any, TypeAlias
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, UnsupportedError, located
-from graphc.graph.nodes import Block, Op, OpKind, Value
-from graphc.graph.types import TensorType
+from graphc.graph.nodes import Block, Op, Value
 from graphc.tracing import core
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import VJP, Composite
 from graphc.tracing.eager import taped
 from graphc.tracing.mode import mode, using
 from graphc.tracing.replay import CALLER, replay
-from graphc.tracing.tape import EagerValue, TapeEntry
+from graphc.tracing.tape import OPAQUE, History, TapeEntry
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import add_gradients
 
-Node: TypeAlias = Value | EagerValue
+Node: TypeAlias = Value | History
 Step: TypeAlias = Op | TapeEntry
 
 
 def _key(value: Node) -> Hashable:
-    # The tape makes its results anew, so a result is known by its place rather than by its object.
-    return value if value.producer is None else (value.producer, value.index)
+    # The tape makes its values anew, so one is known by its place or its number rather than by its object.
+    if value.producer is not None:
+        return value.producer, value.index
+    return value if isinstance(value, Value) else value.identity
 
-
-class _Opaque(OpKind):
-    """A step of the eager tape that Python code differentiates. No Program holds one, so its name is not registered."""
-
-    def __init__(self) -> None:
-        self.name = "opaque"
-
-    def passes_gradient(self, inputs: Sequence[TensorType], attrs: dict[str, Any], index: int) -> bool:
-        return True
-
-
-_OPAQUE = _Opaque()
 
 Backward = Callable[[list[Tensor | None], list[bool]], Sequence[Tensor | None]]
 
 
 def tape_step(operands: Sequence[Tensor], arrays: Sequence[Array], backward: Backward) -> list[Tensor]:
     """Wrap `arrays` as the results of one eager step. `backward(gradients, needs)` gives the operands' gradients."""
-    return taped(_OPAQUE, operands, {"backward": backward}, arrays)
+    return taped(OPAQUE, operands, {"backward": backward}, arrays)
 
 
 def backpropagate(
@@ -161,9 +150,9 @@ def _path(
 
 
 def _differentiate(op: Step, gradients: list[Tensor | None], needs: list[bool]) -> Sequence[Any]:
-    if op.kind is _OPAQUE:
+    if op.kind is OPAQUE:
         return op.attrs["backward"](gradients, needs)  # type: ignore[no-any-return]
-    inputs = [Tensor(value) for value in op.inputs]
+    inputs = [Tensor(value) for value in (op.inputs if isinstance(op, Op) else op.operands())]
     if isinstance(op, Op) and op.blocks:
         return VJP[op.kind](op, gradients, inputs, needs)  # type: ignore[no-any-return]
     if op.kind not in VJP:

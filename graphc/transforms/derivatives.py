@@ -22,6 +22,7 @@ from graphc.tracing.bind import apply
 from graphc.tracing.composite import VJP, Rule
 from graphc.tracing.control_flow import scan
 from graphc.tracing.core import conj
+from graphc.tracing.tape import SAVED, other_factor, saves
 from graphc.tracing.tensor import Tensor
 
 Gradients: TypeAlias = "Sequence[Tensor | Callable[[], Tensor] | None]"
@@ -71,6 +72,29 @@ VJP.update(
         prim.flip: lambda grad, out, x, axes: [core.flip(grad, axes)],
         prim.slice_: lambda grad, out, x, starts, shape, steps: [core.pad(grad, starts, x.sizes, steps)],
         prim.gather: lambda grad, out, x, *ids: [lambda: core.scatter(core.zeros_like(x), grad, *ids, mode="add")],
+    }
+)
+
+
+_INDICES = range(1, 2**31)
+saves(prim.identity, prim.assign, prim.cast, prim.check, prim.neg, prim.floor, prim.round_, prim.add, prim.sub)
+saves(prim.real, prim.imag, prim.complex_, prim.reshape, prim.transpose, prim.broadcast, prim.flip, prim.slice_)
+saves(prim.pad, prim.window, prim.concat)
+saves(prim.sqrt, prim.exp, prim.tanh, results=True)
+saves(prim.abs_, prim.expm1, prim.log, prim.log1p, prim.sin, prim.cos, prim.erf, prim.select, operands=[0])
+saves(prim.max_, prim.min_, prim.mod, prim.atan2, operands=[0, 1])
+saves(prim.gather, operands=_INDICES)
+SAVED.update(
+    {
+        prim.mul: other_factor,
+        prim.contract: other_factor,
+        prim.div: lambda needs, attrs: ([1], needs[1]),
+        prim.pow_: lambda needs, attrs: ([0, 1], needs[1]),
+        prim.reduce: lambda needs, attrs: ((), False) if attrs["mode"] == "add" else ([0], attrs["mode"] != "mul"),
+        prim.cumulate: lambda needs, attrs: (() if attrs["mode"] == "add" else [0], False),
+        prim.scatter: lambda needs, attrs: (
+            (_INDICES[1:], False) if attrs["mode"] in ("set", "add") else (range(len(needs)), True)
+        ),
     }
 )
 

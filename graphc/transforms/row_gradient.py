@@ -6,10 +6,7 @@ Such a gradient is an ordinary Tensor of the table's type, so anything may read 
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
-
-import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
@@ -112,17 +109,3 @@ def coalesce(gradient: Tensor) -> Tensor:
     ids, sums, first = merge_rows(*sparse)
     rows = apply(prim.select, core.insert_axes(first, range(1, sums.ndim)), sums, core.scalar(0, sums.dtype))
     return from_rows(ids, rows, gradient.sizes[0])
-
-
-def scatter_in_place(table: Tensor, rows: Tensor, ids: Tensor, *, add: bool) -> None:
-    """Add to or replace rows of an eager tensor. The table is copied only if something else can see its array."""
-    # Each count is that of the owner's reference plus the argument's. A view of the array holds one too.
-    unshared = sys.getrefcount(table.value) == 2 and sys.getrefcount(table.array) == 2
-    if not (unshared and table.array.flags.owndata and table.array.flags.writeable) or as_rows(table):
-        stop, table.value = table.stop_gradient, EagerValue(np.array(table.array))
-        table.stop_gradient = stop
-    with np.errstate(all="ignore"):
-        if add:
-            np.add.at(table.array, ids.array, rows.array)
-        else:
-            table.array[ids.array] = rows.array

@@ -35,6 +35,10 @@ def generate(key: str) -> str:
     return _current.generator(key)
 
 
+def is_guarded() -> bool:
+    return _current.generator is not _Current.generator
+
+
 def switch(new_generator: UniqueNameGenerator | None = None) -> UniqueNameGenerator:
     """Give this thread other counters, by default new ones, and return those it had."""
     if not isinstance(new_generator, UniqueNameGenerator | None):

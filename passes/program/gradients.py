@@ -15,6 +15,7 @@ from graphc.tracing import core
 from graphc.tracing.mode import mode, using
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
+from graphc.tracing.variable_names import name_in
 from graphc.transforms import paths
 from graphc.transforms.row_gradient import as_rows, from_rows
 
@@ -80,8 +81,8 @@ def gradient_request(
     origins, variables = frame.origins(), _variable_readings(frame)
 
     def readings(x: Tensor) -> list[Value]:
-        name = frame.adopt(x).state_name
-        return [frame.read(x)] if name is None else variables.get(name, [])
+        x = frame.adopt(x)
+        return [frame.read(x)] if x.state_name is None else variables.get(name_in(frame.program, x), [])
 
     sources = [[] if x.stop_gradient else [value for value in readings(x) if not value.stop_gradient] for x in inputs]
     stops = [value for x in stop_at for value in readings(x)]

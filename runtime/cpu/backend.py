@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphc.graph.arrays import aligned_empty
 from graphc.graph.dtypes import Array, DType
 from graphc.passes.cpu.target import CpuTarget
-from graphc.runtime.arrays import aligned_empty
 from graphc.runtime.cpu import pool, support
 from graphc.runtime.cpu.fences import fenced_empty
 from graphc.runtime.cpu.machine import host_target

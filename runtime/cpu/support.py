@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from graphc.graph.arrays import aligned_empty
 from graphc.graph.dtypes import Array
 from graphc.runtime import cache, jit
-from graphc.runtime.arrays import aligned_empty
 from graphc.runtime.cpu import pool
 from graphc.runtime.cpu.machine import host_target
 from graphc.runtime.host.python_calls import PYTHON_CALLS, define_python_calls

@@ -6,19 +6,20 @@ import ctypes
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from graphc.graph.arrays import aligned_empty
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.sizes import Atom
 from graphc.graph.types import TensorType
 from graphc.passes.program.extract import Inputs, Source
 from graphc.runtime import jit
-from graphc.runtime.arrays import aligned_empty
 from graphc.runtime.compiler import compile_source
 from graphc.runtime.execution import collector
 from graphc.runtime.execution.store import STARTUP_HINTS, VariableStore
 from graphc.runtime.execution.workspace import Workspace
 from graphc.runtime.host.python_calls import ENTRY
 from graphc.runtime.options import Options
+from graphc.tracing.tensor import Tensor
 
 _METH_O = 8
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
@@ -54,11 +55,19 @@ class Code:
 class Executable:
     """Immutable, and safe to run from many threads: each run borrows a workspace."""
 
-    def __init__(self, source: Source, options: Options, sample: Mapping[Atom, int] | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        options: Options,
+        sample: Mapping[Atom, int] | None = None,
+        variables: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        """Without `variables`, a store has each under the name that the graph gives it."""
         self.code = Code(source, options, sample)
         self.inputs = Inputs.of(source.program).only(*self.code.plan["inputs"])
         self.reads = self.inputs.reads
         self.writes = {name: value.type for name, value in source.program.updates.items()}
+        self.variables = {name: x for name, x in (variables or {}).items() if name in self.reads or name in self.writes}
         self.idle: list[Workspace] = []
 
     def run(self, arrays: tuple[Any, ...], store: VariableStore) -> list[Array] | None:
@@ -72,9 +81,11 @@ class Executable:
                 with store.lock:
                     if store.readers:
                         store.wait_for_readers()
+                    if store.lent:
+                        store.recall(store.lent)
                     if workspace.layout is not store.layout:
                         return self._first_run(workspace, arrays, store)
-                    if workspace.stale is not None and workspace.writes != store.writes:
+                    if workspace.stale is not None and (workspace.writes != store.writes or workspace.is_exposed):
                         workspace.cells[workspace.stale] = 1
                     workspace.writes = store.writes = store.writes + 1
                     return workspace.call(arrays)
@@ -86,9 +97,9 @@ class Executable:
         try:
             with store.lock:
                 if workspace.layout is not store.layout:
-                    self._bind(workspace, store.arrays)
+                    self._bind(workspace, store, self._keys(store), {})
                     workspace.layout = store.layout
-                if workspace.stale is not None and workspace.writes != store.writes:
+                if workspace.stale is not None and (workspace.writes != store.writes or workspace.is_exposed):
                     workspace.cells[workspace.stale], workspace.writes = 1, store.writes
                 store.readers.add(workspace)
             return workspace.call(arrays)
@@ -97,22 +108,32 @@ class Executable:
 
     def _first_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: VariableStore) -> list[Array] | None:
         """A run that may create variables. They appear in the VariableStore only if it succeeds."""
+        keys = self._keys(store)
+        store.recall(store.lent)
         fresh = {
-            name: aligned_empty(type.shape, type.dtype.numpy)  # type: ignore[arg-type]
+            key: aligned_empty(type.shape, type.dtype.numpy)  # type: ignore[arg-type]
             for name, type in self.writes.items()
-            if name not in self.reads and (name not in store.arrays or TensorType.of(store.arrays[name]) != type)
+            if name not in self.reads
+            and ((key := keys[name]) not in store.arrays or TensorType.of(store.arrays[key]) != type)
         }
-        self._bind(workspace, store.arrays | fresh)
+        self._bind(workspace, store, keys, fresh)
         store.writes += 1
         results = workspace.call(arrays)
         if results is not None:
             if fresh:
+                store.rearranged()
+                for key in fresh:
+                    store.unshare(key)
                 store.arrays.update(fresh)
-                store.layout = object()
             workspace.layout, workspace.writes = store.layout, store.writes
         return results
 
-    def _bind(self, workspace: Workspace, arrays: Mapping[str, Array]) -> None:
+    def _keys(self, store: VariableStore) -> dict[str, str]:
+        return {name: name for name in (*self.reads, *self.writes)} | store.guests.keys(self.variables, self.writes)
+
+    def _bind(self, workspace: Workspace, store: VariableStore, keys: dict[str, str], fresh: dict[str, Array]) -> None:
+        held = store.arrays | fresh
+        arrays = {name: held[key] for name, key in keys.items() if key in held}
         for name, type in self.reads.items():
             if name not in arrays:
                 raise located(ArgumentError, f"the Scope has no variable {name!r}", *STARTUP_HINTS)
@@ -121,6 +142,7 @@ class Executable:
                     ShapeError, f"{name!r} is {TensorType.of(arrays[name])} in the Scope, but {type} in the Program"
                 )
         workspace.layout, workspace.bound = None, [arrays[name] for name in workspace.states]
+        workspace.is_exposed = any(getattr(store.storages.get(key), "is_exposed", False) for key in keys.values())
         for cell, array in zip(workspace.states.values(), workspace.bound, strict=True):
             workspace.cells[cell] = array.ctypes.data
         if workspace.stale is not None:

@@ -6,7 +6,7 @@ import functools
 import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
 import numpy as np
 
@@ -51,11 +51,10 @@ class Runner:
         fetches: Sequence[Value],
         updates: dict[str, Value],
         options: Options,
-        eager: Mapping[str, Tensor] | None = None,
         observer: Observer | None = None,
         seed: random_bits.ProgramSeed | None = None,
     ) -> None:
-        """`eager` has the variables that no startup Program makes: their values enter a store that lacks them."""
+        self.variables = cast("dict[str, Tensor]", dict(program.variables))
         self.source, self.options, self.observer = extract(program, fetches, updates), options, observer
         self.variants: dict[tuple[Guard, ...] | None, Executable] = {}  # By what they assume; None is the usual.
         needs_passes = has_gradients(self.source.program) or options.has_custom_passes
@@ -71,8 +70,7 @@ class Runner:
         self.draws = random_bits.RNG_STATE in reads
         self.seed = seed if self.draws else None
         self.initializes = not names and not updates.keys() <= reads.keys()  # As a startup Program does.
-        self.eager = {name: x for name, x in (eager or {}).items() if name in reads and name != random_bits.RNG_STATE}
-        self.needs_set_up = bool(self.supplied or self.draws or self.eager)
+        self.needs_set_up = bool(self.supplied or self.draws)
         self.latest: Executable | None = None  # The variant that took the last feed as it came.
         Runner.living.add(self)
 
@@ -96,7 +94,7 @@ class Runner:
                 logger.info("compiling a variant, since what was assumed of the sizes does not hold: %s", sample)
             if self.observer:
                 self.observer.before_compiling(self, sample)
-            self.variants[key] = Executable(self.source, self.options, sample)
+            self.variants[key] = Executable(self.source, self.options, sample, self.variables)
         return self.variants[key]
 
     def sample_for(self, arrays: Sequence[Array]) -> dict[Atom, int] | None:
@@ -119,8 +117,10 @@ class Runner:
         if self.draws and (store.seeding is not random_bits.seeding[0] or random_bits.RNG_STATE not in store.arrays):
             store.write({random_bits.RNG_STATE: random_bits.fork_generator()})
             store.seeding = random_bits.seeding[0]
-        if self.eager and not self.eager.keys() <= store.arrays.keys():
-            store.write({name: variable.array for name, variable in self.eager.items() if name not in store.arrays})
+
+    def state(self, store: VariableStore) -> dict[str, Array]:
+        """What a run would read, as far as the store has it."""
+        return store.values({name: self.variables[name] for name in self.inputs.reads})
 
     def run_slowly(self, feed: Mapping[str, Any], store: VariableStore) -> list[Array]:
         """A run whose feed needs converting, or code that does not exist yet."""

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphc.graph.arrays import ALIGNMENT
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import CHECK_ERRORS, located
 from graphc.passes.plan.scalars import Role
-from graphc.runtime.arrays import ALIGNMENT
 from graphc.runtime.execution import collector
 from graphc.tracing.reference import check_message
 
@@ -78,6 +78,7 @@ class Workspace:
         self.layout: object = None  # The VariableStore's, when the addresses of its arrays were taken.
         self.bound: list[Array] = []
         self.writes = -1  # The VariableStore's, when what is derived from its arrays was prepared.
+        self.is_exposed = False  # Whether others may have written to them since, as through DLPack.
         self.stale: int | None = None
         self.held: list[object] = [code.pin]
         resources = code.backend.resources()

@@ -189,6 +189,22 @@ def dropout(folder):
     report(folder, "masks", masks + run(fetch_list=[mask]))
 
 
+def saving(folder):
+    graphc.enable_static()
+    program, rank = static.default_main_program(), dist.get_rank()
+    own = static.create_global_var([], rank, "int64", persistable=True)
+    weight = static.create_parameter([], "float32", is_bias=True)
+    static.Executor().run(static.default_startup_program())
+    for name, order, expected in (("up", (0, 1), 0), ("down", (1, 0), 0), ("later", (0, 1), 1)):
+        for turn in order:
+            if name == "later":
+                weight.set_value(np.float32(turn))
+            if turn == rank:
+                static.save(program, folder / name)
+            dist.barrier()
+        assert static.load_program_state(folder / name)[own.name] == expected
+
+
 def failing(fault):
     def scenario(folder):
         program, loss = build()

@@ -46,7 +46,7 @@ def test_ranks_reach_the_weights_of_one_process_and_resume_at_other_sizes(tmp_pa
     for name, expected in {"eager": eager, "static": compiled}.items():
         assert_close(reported(tmp_path, f"{name}0"), expected)
         assert_close(reported(tmp_path, f"{name}1"), reported(tmp_path, f"{name}0"), tolerance=0)
-    assert {path.stem for path in tmp_path.glob("checkpoint*")} == {"checkpoint0"}
+    assert {path.stem for path in tmp_path.glob("checkpoint*")} == {"checkpoint0", "checkpoint1"}
 
     text = (tmp_path / "ir0").read_text()
     assert text.count("all_reduce_mean(") == text.count("all_gather_rows(") == 1
@@ -57,7 +57,7 @@ def test_ranks_reach_the_weights_of_one_process_and_resume_at_other_sizes(tmp_pa
         assert_close(reported(tmp_path, f"resumed{count - 1}"), compiled)
 
 
-@pytest.mark.parametrize("scenario", ["collectives", "details", "uneven_rows"])
+@pytest.mark.parametrize("scenario", ["collectives", "details", "uneven_rows", "saving"])
 def test_what_the_ranks_assert_themselves(scenario, tmp_path):
     succeed(2, scenario, tmp_path)
 

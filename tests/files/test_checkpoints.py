@@ -1,6 +1,8 @@
+import contextlib
 import itertools
 import os
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from graph.samples import FEED, built, training
 import graphc
 from graphc import static
 from graphc.files import pairs
+from graphc.tracing import random_bits
 
 
 @pytest.fixture
@@ -21,12 +24,13 @@ def trainer():
 
 def contents():
     scope = static.global_scope()
-    return {name: array.tobytes() for name, array in scope.read(scope.local_var_names()).items()}
+    return {name: array.tobytes() for name, array in scope.arrays.items()}
 
 
 @pytest.mark.parametrize("through_dict", [False, True])
 def test_a_resumed_run_continues_bit_for_bit(trainer, tmp_path, through_dict):
     main, train = trainer
+    graphc.seed(99)
     train(2)
     static.save(main, tmp_path / "c")
     assert sorted(os.listdir(tmp_path)) == ["c.pdopt", "c.pdparams"]
@@ -38,6 +42,65 @@ def test_a_resumed_run_continues_bit_for_bit(trainer, tmp_path, through_dict):
         else:
             static.load(main, tmp_path / "c")
         assert train(3) == expected
+
+
+@pytest.mark.parametrize("through", ["load", "load_program_state", "state_dict"])
+@pytest.mark.parametrize(
+    ("saved_with", "loaded_with", "restores"),
+    [(1, 1, True), (1, None, True), (None, None, True), (0, None, True), (1, 2, False), (None, 0, False)],
+)
+@pytest.mark.parametrize("whose", ["process", "Program"])
+def test_the_random_position_counts_only_under_its_own_seed(
+    trainer, tmp_path, monkeypatch, through, saved_with, loaded_with, restores, whose
+):
+    def start_with(seed):
+        monkeypatch.setattr(random_bits, "latest_seed", [None])
+        if whose == "Program":
+            main.random_seed = 0 if seed is None else seed + 1
+        elif seed is not None:
+            graphc.seed(seed)
+
+    main, train = trainer
+    start_with(saved_with)
+    train(1)
+    static.save(main, tmp_path / "c")
+    graphc.save(main.state_dict(), tmp_path / "dict")
+    expected = train(2)
+    start_with(loaded_with)
+    with static.scope_guard(static.Scope()):
+        if through == "load":
+            static.load(main, tmp_path / "c")
+        else:
+            is_dict = through == "state_dict"
+            main.set_state_dict(
+                graphc.load(tmp_path / "dict") if is_dict else static.load_program_state(tmp_path / "c")
+            )
+        assert (train(2) == expected) == restores
+
+
+def test_an_interrupt_anywhere_in_a_load_leaves_the_old_state_or_the_new(trainer):
+    main, train = trainer
+    old = main.state_dict()
+    train(1)
+    new, outcomes = main.state_dict(), set()
+    for point in itertools.count():
+        calls = itertools.count()
+
+        def interrupt(frame, event, argument, calls=calls, point=point):
+            if event in ("call", "c_return") and "graphc" in frame.f_code.co_filename and next(calls) == point:
+                raise KeyboardInterrupt
+
+        with static.scope_guard(scope := static.Scope()), contextlib.suppress(KeyboardInterrupt):
+            main.set_state_dict(old)
+            try:
+                sys.setprofile(interrupt)
+                main.set_state_dict(new)
+                break
+            finally:
+                sys.setprofile(None)
+        held = {name: array.tobytes() for name, array in scope.arrays.items() if name != "@rng"}
+        outcomes.add([{name: state[name].array.tobytes() for name in held} for state in (old, new)].index(held))
+    assert outcomes == {0, 1}
 
 
 def test_parameters_load_without_the_optimizer_file(trainer, tmp_path):

@@ -71,8 +71,8 @@ def test_random_numbers_go_on_changing(tmp_path):
     [
         (lambda text: text.replace(b"graphc 2", b"graphc 7"), "newer format, version 7"),
         (lambda text: text[: text.index(b"  return")], "truncated"),
-        (lambda text: b"GIF89a", "expected 'program'"),
-        (lambda text: b"\x89PNG", "not UTF-8 text"),
+        (lambda text: b"GIF89a", "starts with b'GIF89a'"),
+        (lambda text: b"\x89PNG", "not a graph.*PNG"),
     ],
 )
 def test_a_bad_graph_is_named_and_changes_nothing(trained, tmp_path, edit, cause):

@@ -30,7 +30,7 @@ def test_a_step_and_its_test_clone(version):
         for got, want in zip(static.Executor().run(run, feed, list(expected)), expected.values(), strict=True):
             assert_close(got, want, 1e-4)
     for name, want in stored(folder, "after").items():
-        np.testing.assert_allclose(program.state_dict()[name].numpy(), want, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(static.global_scope().arrays[name], want, rtol=1e-4, atol=1e-5)
 
 
 def test_a_model_of_version_2():

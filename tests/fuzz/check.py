@@ -4,6 +4,7 @@ import os
 from unittest import mock
 
 import numpy as np
+from runs import scope_contents
 
 from fuzz.oracle import noisy_outcomes, outcome, wrong_elements
 from fuzz.settings import Setting
@@ -26,12 +27,12 @@ def compiled_outcomes(case, runner):
     if options.fence:
         scope.arrays = {name: options.backend.fenced_copy(array, options.fence) for name, array in scope.arrays.items()}
     for run in range(len(case.runs)):
-        before, feed = scope.read(scope.arrays), case.feed(run)
+        before, feed = scope_contents(scope), case.feed(run)
         try:
-            result = runner.run_slowly(feed, scope) + list(scope.read(program.updates).values())
+            result = runner.run_slowly(feed, scope) + [scope.arrays[name].copy() for name in program.updates]
         except GraphcError as error:
             result = error
-            _require_same_bits("a failed run changed", scope.read(before), before)
+            _require_same_bits("a failed run changed", {name: scope.arrays[name] for name in before}, before)
         _require_same_bits("the run changed the feed", feed, case.feed(run))
         outcomes.append((before, result))
     return outcomes

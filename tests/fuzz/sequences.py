@@ -16,6 +16,7 @@ import traceback
 import warnings
 
 import numpy as np
+from runs import scope_contents
 
 import graphc
 from fuzz import models
@@ -140,6 +141,10 @@ class Sequence:
         graphc.ir.verify(program)
         return interpret(program, feed, program.block.results, state)
 
+    def state(self):
+        """A loaded export has weights of its own."""
+        return scope_contents(self.scope) | self.scope.values(self.static.program.variables)
+
     def initialize(self):
         first = {}
         self.interpreted(self.static.startup, {}, [], first)
@@ -154,12 +159,12 @@ class Sequence:
         if compiled:
             found = static.Executor().run(program, feed, [*self.names, *steps], **options)
         else:
-            state = self.scope.read(list(self.scope.arrays))
+            state = self.state()
             found = self.interpreted(program, feed, self.names, state)
-            self.scope.write(state)
+            self.scope.assign(program.variables, {name: state[name] for name in program.updates})
         expected += [parameter.numpy() for parameter in self.eager.weights.parameters()]
         weights = [parameter.name for parameter in self.eager.weights.parameters()]
-        found += self.scope.read(weights).values()
+        found += map(self.state().get, weights)
         for name, got, want in zip(self.names + weights, found, expected, strict=True):
             is_statistic = options and name.startswith("batch_norm") and name.endswith(("w_1", "w_2"))
             if is_statistic:  # A pruned run updates those of the layers that it needs.
@@ -180,7 +185,7 @@ class Sequence:
 
         def at(step, name):
             graphc.seed(0)
-            state = self.scope.read(list(self.scope.arrays))
+            state = self.state()
             return self.interpreted(program, feed | {"x": feed["x"] + step * direction}, [name], state)[0]
 
         numeric = (at(1e-6, self.names[-1]) - at(-1e-6, self.names[-1])).sum() / 2e-6

@@ -7,6 +7,7 @@ from fuzz.case import Case
 from fuzz.check import Mismatch, check
 from fuzz.sequences import check_sequence
 from fuzz.settings import Setting, settings_for
+from fuzz.sharing import check_sharing
 from fuzz.shrink import shrink
 from fuzz.steps import generate
 from graphc.graph import primitives as prim
@@ -208,3 +209,8 @@ def test_past_finds(find):
 @pytest.mark.parametrize("seed", range(24))
 def test_random_sequences(seed):
     check_sequence(seed)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_tensors_and_variables_share_what_they_should(seed):
+    check_sharing(seed)

@@ -10,7 +10,7 @@ from graphc import static
 
 def test_arrays_never_share_memory_with_a_tensor():
     source = np.ones(2)
-    x, imported = graphc.to_tensor(source), graphc.from_dlpack(source)
+    x, imported = graphc.to_tensor(source), graphc.from_dlpack(source, copy=True)
     for array in (source, x.numpy(), np.asarray(x)):
         array[0] = 5
     assert x.tolist() == imported.tolist() == np.from_dlpack(x).tolist() == [1, 1]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphc.graph import primitives as prim
+from graphc.graph.arrays import byte_pieces
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.nodes import OpKind, Value
 from graphc.graph.types import TensorType
@@ -56,7 +57,8 @@ def reference(name: str) -> str:
 def digest(array: Array) -> str:
     """The name of a large constant: the SHA-256 of its type and its bytes."""
     hashed = hashlib.sha256(str(TensorType.of(array)).encode())
-    hashed.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    for piece in byte_pieces(array):
+        hashed.update(piece)
     return hashed.hexdigest()
 
 

@@ -11,11 +11,11 @@ from graphc.ops.api import public
 from graphc.ops.probabilities import sigmoid
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
-from graphc.tracing.bind import apply
+from graphc.tracing.bind import apply, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.precision import floating, widened
+from graphc.tracing.tape import saves
 from graphc.tracing.tensor import Tensor
-from graphc.tracing.views import assign
 from graphc.transforms.derivatives import Gradients
 
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
@@ -123,7 +123,7 @@ def _hardswish(x: Tensor) -> Tensor:
 def silu(x: Tensor, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`. With `inplace`, `x` itself becomes the result."""
     result = _silu(floating(x, or_complex=True))
-    return assign(x, result) if inplace else result
+    return rebind(x, result) if inplace else result
 
 
 @public()
@@ -215,3 +215,7 @@ def _gelu_vjp(grad: Tensor, out: Tensor, x: Tensor, *, approximate: bool) -> Gra
     else:
         density = apply(prim.exp, -0.5 * (x * x)) * (1 / math.sqrt(2 * math.pi))
     return [grad * (cdf + x * density)]
+
+
+saves(_relu, results=True)
+saves(_silu, _log_sigmoid, _softplus, _gelu, operands=[0])

@@ -12,12 +12,13 @@ from graphc.ops.api import as_axes, public
 from graphc.ops.probabilities import softmax
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
-from graphc.tracing.bind import apply
+from graphc.tracing.bind import apply, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.precision import floating, widen, widened
 from graphc.tracing.random_bits import next_key, random_unit
+from graphc.tracing.tape import saves
 from graphc.tracing.tensor import Tensor
-from graphc.tracing.views import assign
+from graphc.tracing.views import same
 from graphc.transforms.derivatives import Gradients
 
 
@@ -44,7 +45,7 @@ def _bilinear(x1: Tensor, x2: Tensor, weight: Tensor) -> Tensor:
     return core.reduce(mixed * core.insert_axes(x2, [1]), "add", [2])
 
 
-@public()
+@public(view=True)
 def dropout(
     x: Tensor,
     p: float | Tensor = 0.5,
@@ -60,13 +61,13 @@ def dropout(
     upscale = one_of(mode, ("upscale_in_train", "downscale_in_infer"), "mode") == "upscale_in_train"
     rate, axes = _probability(p), as_axes(axis, x.ndim)
     if not isinstance(p, Tensor) and p == 0:
-        return x
+        return same(x)
     floating(x)
     if training:
         result = _dropout(x, next_key(), rate, axes=axes, upscale=upscale, training=True)
     else:
         result = _inference_scale(x, rate, upscale)
-    return assign(x, result) if inplace else result
+    return rebind(x, result) if inplace else result
 
 
 def _probability(p: float | Tensor) -> Tensor:
@@ -163,3 +164,6 @@ def _share_heads(x: Tensor, query: Tensor) -> Tensor:
         return x
     repeated = core.broadcast(core.insert_axes(x, [2]), (batch, heads, repeats, *rest))
     return core.reshape(repeated, (batch, heads * repeats, *rest))
+
+
+saves(_dropout, operands=[1, 2])

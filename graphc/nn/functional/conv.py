@@ -30,6 +30,7 @@ from graphc.ops.api import as_int, public
 from graphc.tracing import core
 from graphc.tracing.composite import composite
 from graphc.tracing.precision import floating
+from graphc.tracing.tape import SAVED, other_factor
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 
@@ -306,3 +307,6 @@ def _enlarge(
             size[axis] = smallest + extras[axis]
         x = at_most(x, 1, size[axis], "the result must have a size of at least {}, but the padding leaves {}")
     return add_bias(_conv_transpose(x, weight, size=tuple(size), **geometry), bias, channel_last)
+
+
+SAVED.update(dict.fromkeys([_conv, _conv_transpose], other_factor))

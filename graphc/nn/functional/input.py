@@ -8,16 +8,17 @@ from graphc.graph.sizes import Size, is_nonnegative
 from graphc.nn.functional.support import as_float, require_rank
 from graphc.ops.api import as_int, checked_index, public
 from graphc.ops.linalg import norm
-from graphc.tracing import core
+from graphc.tracing import core, views
 from graphc.tracing.arithmetic import maximum, select
 from graphc.tracing.bind import current_frame, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import using
 from graphc.tracing.precision import floating, widened
 from graphc.tracing.symbolic import as_size
+from graphc.tracing.tape import saves
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
-from graphc.transforms.row_gradient import from_rows, scatter_in_place
+from graphc.transforms.row_gradient import from_rows
 
 __all__ = ["embedding", "embedding_renorm_", "one_hot"]
 
@@ -99,8 +100,7 @@ def embedding_renorm_(x: Tensor, weight: Tensor, max_norm: float, norm_type: flo
     if current_frame() is not None or weight.value.producer is not None:
         return rebind(weight, _embedding_renorm(weight, ids, max_norm=limit, p=p))
     with using(grad_enabled=False):  # An eager leaf stays one, and its other rows are not copied.
-        scatter_in_place(weight, _limit_norm(core.gather(weight, ids), max_norm=limit, p=p), ids, add=False)
-    return weight
+        return views.scatter_into(weight, _limit_norm(core.gather(weight, ids), max_norm=limit, p=p), ids, mode="set")
 
 
 @composite("embedding_renorm")
@@ -118,3 +118,7 @@ def _limit_norm(rows: Tensor, *, max_norm: float, p: float) -> Tensor:
 @_embedding_renorm.vjp
 def _embedding_renorm_vjp(grad: Tensor, out: Tensor, weight: Tensor, ids: Tensor, **attrs: float) -> Gradients:
     return [grad]  # The rescaling is upkeep of the table, not part of the model.
+
+
+saves(_embedding, operands=[1])
+saves(_embedding_renorm)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar, overload
 
 from graphc.framework.initializers import Initializer
 from graphc.framework.parameter import Attr, new_parameter
-from graphc.framework.variables import Persistent
+from graphc.framework.variables import Persistent, set_values
 from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, GraphcError, located, warn_at_user
 from graphc.nn.layer.tree import LayerTree
@@ -170,7 +170,7 @@ class Layer(LayerTree):
         state = OrderedDict() if destination is None else destination
         for name, tensor in (*self._parameters.items(), *self._buffers.items()):
             if tensor is not None and name not in self._non_persistable_buffer_names_set:
-                state[structured_name_prefix + name] = tensor if keep_vars else core.detach(tensor)
+                state[structured_name_prefix + name] = tensor if keep_vars else tensor.detach()
         for name, layer in self._sub_layers.items() if include_sublayers else ():
             if layer is not None:
                 layer.state_dict(state, True, f"{structured_name_prefix}{name}.", use_hook, keep_vars)
@@ -210,8 +210,7 @@ class Layer(LayerTree):
                 problems[path] = str(error).partition("\n")[0]
         for path, problem in problems.items():
             warn_at_user(f"{path!r} is not loaded: {problem}")
-        for variable, array in arrays.items():
-            variable.set_value(array)
+        set_values(arrays)
         matched = {key for path, key in keys.items() if path not in problems}
         return list(problems), [key for key in state_dict if key not in matched]
 

@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from graphc.framework.buffers import as_buffer, replace_buffer
-from graphc.framework.variables import Parameter
+from graphc.framework.variables import Parameter, fresh_name
 from graphc.graph.errors import ArgumentError, DTypeError, located
 from graphc.tracing.tensor import Tensor
-from graphc.utils import unique_name
 
 if TYPE_CHECKING:
     from graphc.nn.layer.layers import Layer
@@ -116,7 +115,7 @@ class LayerTree:
         """Register a tensor that is not trained as the attribute `name`. If `persistable`, it is in `state_dict`."""
         self._check_new("_buffers", name, tensor, Tensor)
         if tensor is not None:
-            tensor = as_buffer(tensor, unique_name.generate(f"{self._full_name}.{name}"))
+            tensor = as_buffer(tensor, fresh_name(f"{self._full_name}.{name}", may_share=True))
         self._claim("_buffers", name, tensor)
         self._non_persistable_buffer_names_set.discard(name)
         if not persistable:

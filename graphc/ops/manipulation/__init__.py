@@ -36,23 +36,24 @@ from graphc.ops.manipulation.scattering import (
     scatter,
     scatter_nd,
     scatter_nd_add,
+    scattering_in_place,
 )
-from graphc.tracing.bind import rebind
+from graphc.tracing.views import become
 
-index_add_ = in_place_form(index_add)
-index_fill_ = in_place_form(index_fill)
-index_put_ = in_place_form(index_put)
+index_add_ = in_place_form(scattering_in_place(index_add))
+index_fill_ = in_place_form(scattering_in_place(index_fill))
+index_put_ = in_place_form(scattering_in_place(index_put))
 masked_fill_ = in_place_form(masked_fill)
-put_along_axis_ = in_place_form(put_along_axis)
-scatter_ = in_place_form(scatter)
+put_along_axis_ = in_place_form(scattering_in_place(put_along_axis))
+scatter_ = in_place_form(scattering_in_place(scatter))
 
 # These change how one tensor sees its elements, so they reach no other view of them.
-flatten_ = in_place_form(flatten, rebind)
-reshape_ = in_place_form(reshape, rebind)
-squeeze_ = in_place_form(squeeze, rebind)
-t_ = in_place_form(t, rebind)
-transpose_ = in_place_form(transpose, rebind)
-unsqueeze_ = in_place_form(unsqueeze, rebind)
+flatten_ = in_place_form(flatten, become)
+reshape_ = in_place_form(reshape, become)
+squeeze_ = in_place_form(squeeze, become)
+t_ = in_place_form(t, become)
+transpose_ = in_place_form(transpose, become)
+unsqueeze_ = in_place_form(unsqueeze, become)
 
 # fmt: off
 __all__ = [

@@ -15,7 +15,7 @@ from graphc.tracing import core
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
 from graphc.tracing.tensor import IntsLike, Tensor, attach
-from graphc.tracing.views import viewed
+from graphc.tracing.views import same, transposed, viewed
 
 
 def as_permutation(perm: Any, rank: int) -> tuple[int, ...]:
@@ -25,10 +25,6 @@ def as_permutation(perm: Any, rank: int) -> tuple[int, ...]:
     return as_axes(axes, rank)
 
 
-def _transposed(x: Tensor, perm: Sequence[int]) -> Tensor:
-    return viewed(x, lambda whole: core.transpose(whole, perm))
-
-
 def _two_axes_form(op: Op, *args: Any, **kwargs: Any) -> Any:
     """`transpose(x, 0, 1)` swaps two axes."""
     swaps = "dim1" in kwargs or (len(args) == 3 and isinstance(args[1], int) and isinstance(args[2], int))
@@ -36,41 +32,44 @@ def _two_axes_form(op: Op, *args: Any, **kwargs: Any) -> Any:
 
 
 @call_form(_two_axes_form)
-@public()
+@public(view=True)
 def transpose(x: Tensor, perm: Sequence[int]) -> Tensor:
     """Reorder the axes: axis `i` of the result is axis `perm[i]` of `x`. `transpose(x, a, b)` swaps two axes."""
-    return _transposed(x, as_permutation(perm, x.ndim))
+    return transposed(x, as_permutation(perm, x.ndim))
 
 
 @spread_integers
-@public()
+@public(view=True)
 def permute(input: Tensor, dims: Sequence[int]) -> Tensor:
     """Reorder the axes: axis `i` of the result is axis `dims[i]` of `input`."""
-    return _transposed(input, as_permutation(dims, input.ndim))
+    return transposed(input, as_permutation(dims, input.ndim))
 
 
-@public(method=True, aliases={"dim0": "axis0", "dim1": "axis1"})
+@public(method=True, aliases={"dim0": "axis0", "dim1": "axis1"}, view=True)
 def swapaxes(x: Tensor, axis0: int, axis1: int) -> Tensor:
     """Exchange two axes."""
     first, second = as_axis(axis0, x.ndim), as_axis(axis1, x.ndim)
-    return _transposed(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+    return transposed(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 
 
-@public(method=True)
+@public(method=True, view=True)
 def moveaxis(x: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """Move axes to new positions. The others keep their order."""
     sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
     if len(sources) != len(destinations):
         raise located(ShapeError, f"cannot move the axes {source} to the positions {destination}")
-    return core.move_axes(x, sources, destinations)
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for target, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(target, axis)
+    return transposed(x, order)
 
 
 def _reverse_axes(x: Tensor) -> Tensor:
     """The tensor with its axes in reverse order."""
-    return _transposed(x, range(x.ndim)[::-1]) if x.ndim > 1 else x[...]
+    return transposed(x, range(x.ndim)[::-1]) if x.ndim > 1 else x[...]
 
 
-@public(method=True)
+@public(method=True, view=True)
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. A vector or a 0-d tensor stays as it is."""
     if input.ndim > 2:
@@ -78,7 +77,7 @@ def t(input: Tensor) -> Tensor:
     return _reverse_axes(input)
 
 
-@public(method=True)
+@public(method=True, view=True)
 def matrix_transpose(x: Tensor) -> Tensor:
     """Exchange the last two axes."""
     if x.ndim < 2:
@@ -93,14 +92,14 @@ def flip(x: Tensor, axis: int | Sequence[int]) -> Tensor:
     return core.flip(x, sorted(as_axes(axes, x.ndim))) if axes else x
 
 
-@public(method=True)
+@public(method=True, view=True)
 def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     """Rotate `k` quarter turns, from the first of two axes towards the second."""
     plane, turns = as_axes(axes, x.ndim), as_int(k, "k") % 4
     if len(plane) != 2:
         raise located(ShapeError, f"a rotation needs two axes of {x.type}, not {axes}")
     flipped = core.flip(x, [(), plane[1:], plane, plane[:1]][turns])
-    return swapaxes(flipped, plane[0], plane[1]) if turns % 2 else flipped
+    return swapaxes(flipped, plane[0], plane[1]) if turns % 2 else flipped if turns else same(x)
 
 
 @public(method=True, aliases={"dims": "axis"})
@@ -127,12 +126,13 @@ def _roll_vjp(grad: Tensor, out: Tensor, x: Tensor, *shifts: Tensor, axes: tuple
     return [_roll(grad, *(-shift for shift in shifts), axes=axes)]
 
 
-@public(method=True, aliases={"dim1": "axis1", "dim2": "axis2"})
+@public(method=True, aliases={"dim1": "axis1", "dim2": "axis2"}, view=True)
 def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """The elements whose index on `axis2` is that on `axis1` plus `offset`, along a new last axis."""
     if x.ndim < 2:
         raise located(ShapeError, f"needs at least 2 axes, not {x.type}")
-    return _diagonal(x, offset=as_int(offset, "offset"), axes=as_axes([axis1, axis2], x.ndim))
+    shift, axes = as_int(offset, "offset"), as_axes([axis1, axis2], x.ndim)
+    return viewed(x, lambda whole: _diagonal(whole, offset=shift, axes=axes), lambda at: at.diagonal(shift, *axes))
 
 
 @composite("diagonal")

@@ -12,18 +12,19 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, located
 from graphc.graph.sizes import Expr, Shape, Size
-from graphc.ops.api import as_axes, as_axis, checked_index, public
+from graphc.ops.api import as_axes, as_axis, as_int, checked_index, public
 from graphc.ops.manipulation.arguments import as_fill, as_integer, as_integers, as_tensors, with_shape
 from graphc.ops.manipulation.positions import true_positions, unravel_index
 from graphc.ops.manipulation.repeating import common_shape
-from graphc.ops.manipulation.scattering import combine_at
+from graphc.ops.manipulation.scattering import combine_at, combiner
 from graphc.ops.manipulation.spans import Span, resolve_slice, single
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
-from graphc.tracing.bind import apply
+from graphc.tracing.bind import apply, in_dynamic_mode, rebind
+from graphc.tracing.layouts import Layout
 from graphc.tracing.symbolic import as_size, with_plain_sizes
 from graphc.tracing.tensor import IntsLike, Tensor, attach
-from graphc.tracing.views import assign, viewed
+from graphc.tracing.views import along, copied, reshaped, scatter_into, viewed
 
 
 def _as_entry(item: Any) -> Any:
@@ -41,6 +42,8 @@ def _as_entry(item: Any) -> Any:
     if not isinstance(item, Tensor) or item.dtype.is_inexact:
         found = item.type if isinstance(item, Tensor) else repr(item)
         raise located(OutOfRangeError, f"an index is made of integers, bools, slices, None and ..., not {found}")
+    if item.ndim == 0 and item.dtype.is_integer and in_dynamic_mode():
+        return as_int(item, "an index")
     return as_integer(item) if item.ndim == 0 and item.dtype.is_integer else item
 
 
@@ -143,35 +146,63 @@ class Selection:
         starts, shape, steps = (tuple(span[field] for span in spans) for field in range(3))
         return core.reshape(apply(prim.slice_, x, starts=starts, shape=shape, steps=steps), self.shape)
 
-    def write(self, x: Tensor, value: Tensor, mode: str) -> Tensor:
+    @property
+    def is_basic(self) -> bool:
+        return all(isinstance(pick, Span) for pick in self.picks)
+
+    def locate(self, layout: Layout) -> Layout | None:
+        """Where the elements lie, unless the key holds index arrays."""
+        spread = layout.reshaped(self.sizes) if self.is_basic else None
+        return spread and spread.sliced(self.picks).reshaped(self.shape)
+
+    def _spread(self, value: Tensor) -> Tensor:
         while value.ndim > len(self.shape) and value.sizes[0] == 1:
             value = core.reshape(value, value.sizes[1:])
-        updates, indices = core.broadcast(value, self.shape), self._indices()
+        return core.broadcast(value, self.shape)
+
+    def write_in_place(self, x: Tensor, value: Tensor, mode: str) -> None:
+        """In eager mode, at the cost of the elements that it names."""
+        updates = self._spread(copied(value))
+        if not self.is_basic:
+            scatter_into(reshaped(x, self.sizes), updates, *self._indices(), mode=combiner(mode, x.dtype))
+            return
+        part = viewed(x, self.read, self.locate)
+        rebind(part, updates if mode == "set" else part + updates)
+
+    def write(self, x: Tensor, value: Tensor, mode: str) -> Tensor:
+        updates, indices = self._spread(value), self._indices()
         if not indices:
             return core.reshape(updates, x.sizes) if mode == "set" else x + core.reshape(updates, x.sizes)
         return core.reshape(combine_at(core.reshape(x, self.sizes), updates, *indices, mode=mode), x.sizes)
 
 
-def _assigned(x: Tensor, key: Any, value: Any, mode: str) -> Tensor:
+def _assigned(x: Tensor, key: Any, value: Any, mode: str, in_place: bool = False) -> Tensor:
     entries, value = _entries(key, x.ndim), as_fill(value, x.dtype)
     mask = entries[0] if entries else None
     only_mask = _is_mask(mask) and all(isinstance(e, builtins.slice) and e == builtins.slice(None) for e in entries[1:])
     if mask is not None and only_mask and mode == "set" and value.ndim <= x.ndim - mask.ndim:
         # Every selected slice gets the same value, so there is no need to count them.
         mask = core.insert_axes(with_shape(mask, x.sizes[: mask.ndim], "the mask"), range(mask.ndim, x.ndim))
-        return select(mask, core.broadcast(value, x.sizes[x.ndim - value.ndim :]), x)
-    return Selection(x, entries).write(x, value, mode)
+        result = select(mask, core.broadcast(value, x.sizes[x.ndim - value.ndim :]), x)
+    elif in_place and in_dynamic_mode():
+        Selection(x, entries).write_in_place(x, value, mode)
+        return x
+    else:
+        result = Selection(x, entries).write(x, value, mode)
+    return rebind(x, result) if in_place else result
 
 
 def __getitem__(self: Tensor, key: Any) -> Tensor:
     """NumPy's indexing. In eager mode the result is a view, unless the key holds index arrays or masks."""
     selection = Selection(self, _entries(key, self.ndim))
-    return with_plain_sizes(selection.read(self) if selection.arrays else viewed(self, selection.read))
+    return with_plain_sizes(
+        viewed(self, selection.read, selection.locate) if selection.is_basic else selection.read(self)
+    )
 
 
 def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     """NumPy's assignment. Of several values for one element, the last stays."""
-    assign(self, _assigned(self, key, value, "set"))
+    _assigned(self, key, value, "set", in_place=True)
 
 
 def __iter__(self: Tensor) -> Iterator[Tensor]:
@@ -191,13 +222,13 @@ def index_put(x: Tensor, indices: Sequence[Tensor], value: Tensor, accumulate: b
     return _assigned(x, tuple(as_tensors(indices)), value, "add" if accumulate else "set")
 
 
-@public(method=True)
+@public(method=True, view=True)
 def strided_slice(x: Tensor, axes: Sequence[int], starts: IntsLike, ends: IntsLike, strides: IntsLike) -> Tensor:
     """`x[start:end:stride]` along each of `axes`."""
     return x[slice_key(x.ndim, axes, starts, ends, strides)]
 
 
-@public(method=True)
+@public(method=True, view=True)
 def slice(input: Tensor, axes: Sequence[int], starts: IntsLike, ends: IntsLike) -> Tensor:
     """`input[start:end]` along each of `axes`."""
     return input[slice_key(input.ndim, axes, starts, ends)]
@@ -214,11 +245,12 @@ def slice_key(rank: int, axes: Any, *bounds: Any) -> tuple[builtins.slice, ...]:
     return tuple(slices.get(axis, builtins.slice(None)) for axis in range(rank))
 
 
-@public(method=True)
+@public(method=True, view=True)
 def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
     """`length` elements along an axis, from `start` on."""
     if input.ndim == 0:
         raise located(ShapeError, "a 0-d tensor has no axis to narrow")
     axis, first = as_axis(dim, input.ndim), as_size(start)
     negative = isinstance(first, int) and first < 0
-    return core.slice_axis(input, axis, first + input.sizes[axis] if negative else first, as_size(length))
+    first, count = first + input.sizes[axis] if negative else first, as_size(length)
+    return viewed(input, lambda x: core.slice_axis(x, axis, first, count), lambda at: along(at, axis, first, count))

@@ -13,7 +13,9 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.composite import composite
 from graphc.tracing.symbolic import as_size
+from graphc.tracing.tape import saves
 from graphc.tracing.tensor import Tensor
+from graphc.tracing.views import along, viewed
 
 
 def _existing_axis(x: Tensor, axis: Any) -> int:
@@ -111,10 +113,15 @@ def chunk(x: Tensor, chunks: int, axis: int | Tensor = 0) -> list[Tensor]:
     return split(x, chunks, axis)
 
 
-@public(method=True)
+@public(method=True, view=True)
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     """The slices of `input` along an axis of fixed size, each without that axis."""
-    return unstack(input, axis)
+    parts, position = unstack(input, axis), _existing_axis(input, axis)
+
+    def shared(index: int, part: Tensor) -> Tensor:
+        return viewed(input, lambda _: part, lambda layout: along(layout, position, index, 1).reshaped(part.sizes))
+
+    return [shared(index, part) for index, part in enumerate(parts)]
 
 
 @public(method=True)
@@ -137,3 +144,6 @@ def _unbind(x: Tensor, *, axis: int) -> tuple[Tensor, ...]:
 @_unbind.vjp
 def _unbind_vjp(grads: Any, outs: Any, x: Tensor, *, axis: int) -> list[Tensor]:
     return [_stack(*_listed(grads), axis=axis)]
+
+
+saves(_split, _unbind)

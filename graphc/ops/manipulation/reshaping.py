@@ -18,7 +18,7 @@ from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import IntsLike, Tensor
-from graphc.tracing.views import viewed
+from graphc.tracing.views import reshaped, viewed
 
 
 def resolve_shape(old: Sequence[Size], shape: Any) -> list[Size]:
@@ -57,59 +57,55 @@ def _read_computed(asked: Sequence[Integer], count: Size) -> list[Size]:
     return [as_size(select(size == -1, inferred, size)) if isinstance(size, Tensor) else size for size in asked]
 
 
-def _reshaped(x: Tensor, sizes: Sequence[Size]) -> Tensor:
-    return viewed(x, lambda whole: core.reshape(whole, sizes))
-
-
 @spread_integers
-@public()
+@public(view=True)
 def reshape(x: Tensor, shape: IntsLike) -> Tensor:
     """The same elements in another shape. One size may be -1, to be inferred, and a 0 copies that size of `x`."""
-    return _reshaped(x, resolve_shape(x.sizes, shape))
+    return reshaped(x, resolve_shape(x.sizes, shape))
 
 
 @spread_integers
-@public(aliases={"size": "shape_or_dtype", "dtype": "shape_or_dtype"})
+@public(view=True, aliases={"size": "shape_or_dtype", "dtype": "shape_or_dtype"})
 def view(x: Tensor, shape_or_dtype: IntsLike | DTypeLike) -> Tensor:
     """`x` in another shape, or its bits as another dtype of the same width."""
     if not isinstance(shape_or_dtype, str | DType | np.dtype | type):
-        return _reshaped(x, resolve_shape(x.sizes, shape_or_dtype))
+        return reshaped(x, resolve_shape(x.sizes, shape_or_dtype))
     dtype = as_dtype(shape_or_dtype)
     if dtype.itemsize != x.dtype.itemsize:
         raise located(UnsupportedError, f"cannot view {x.dtype.name} as {dtype.name}, which has another width")
-    return core.bitcast(x, dtype)
+    return viewed(x, lambda whole: core.bitcast(whole, dtype), lambda layout: layout._replace(dtype=dtype))
 
 
-@public(method=True)
+@public(view=True, method=True)
 def view_as(x: Tensor, other: Tensor) -> Tensor:
     """`x` in the shape of `other`."""
-    return _reshaped(x, other.sizes)
+    return reshaped(x, other.sizes)
 
 
-@public(method=True, aliases={"start_dim": "start_axis", "end_dim": "stop_axis"})
+@public(view=True, method=True, aliases={"start_dim": "start_axis", "end_dim": "stop_axis"})
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     """Merge the axes from `start_axis` to `stop_axis`, both included, into one."""
     start, stop = as_axis(start_axis, x.ndim), as_axis(stop_axis, x.ndim) + 1
     if start >= stop:
         raise located(ShapeError, f"start_axis {start_axis} comes after stop_axis {stop_axis}")
     sizes = x.sizes or (1,)
-    return _reshaped(x, (*sizes[:start], product(sizes[start:stop]), *sizes[stop:]))
+    return reshaped(x, (*sizes[:start], product(sizes[start:stop]), *sizes[stop:]))
 
 
-@public(method=True)
+@public(view=True, method=True)
 def ravel(input: Tensor) -> Tensor:
     """All the elements as a vector."""
-    return _reshaped(input, [input.count])
+    return reshaped(input, [input.count])
 
 
-@public(method=True, aliases={"sizes": "shape"})
+@public(view=True, method=True, aliases={"sizes": "shape"})
 def unflatten(x: Tensor, axis: int, shape: IntsLike) -> Tensor:
     """Split one axis into axes of the sizes in `shape`, of which one may be -1."""
     axis, sizes = as_axis(axis, x.ndim), at_least_1d(x).sizes
-    return _reshaped(x, (*sizes[:axis], *resolve_shape([sizes[axis]], shape), *sizes[axis + 1 :]))
+    return reshaped(x, (*sizes[:axis], *resolve_shape([sizes[axis]], shape), *sizes[axis + 1 :]))
 
 
-@public(method=True)
+@public(view=True, method=True)
 def squeeze(x: Tensor, axis: IntsLike | None = None) -> Tensor:
     """Drop those of the given axes (by default, of all) that have size 1.
 
@@ -120,13 +116,13 @@ def squeeze(x: Tensor, axis: IntsLike | None = None) -> Tensor:
     def dropped(position: int, size: Size) -> bool:
         return (size == 1 and (not named or position in named)) or (position in named and not isinstance(size, int))
 
-    return _reshaped(x, [size for position, size in enumerate(x.sizes) if not dropped(position, size)])
+    return reshaped(x, [size for position, size in enumerate(x.sizes) if not dropped(position, size)])
 
 
-@public(method=True)
+@public(view=True, method=True)
 def unsqueeze(x: Tensor, axis: IntsLike) -> Tensor:
     """Insert an axis of size 1 at each given position, one after the other."""
     sizes = list(x.sizes)
     for one in as_integers(axis):
         sizes.insert(as_axis(one, len(sizes) + 1), 1)
-    return _reshaped(x, sizes)
+    return reshaped(x, sizes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from graphc.graph.dtypes import DType
@@ -10,10 +11,13 @@ from graphc.ops.api import as_axis, checked_index, public
 from graphc.ops.manipulation.arguments import Op, as_fill, at_least_1d, call_form, is_dim_first
 from graphc.ops.manipulation.gathering import along_axis, as_index_list, coordinates, corner, require_same_rank
 from graphc.tracing import core
+from graphc.tracing.bind import in_dynamic_mode
 from graphc.tracing.composite import composite
+from graphc.tracing.mode import Settings
 from graphc.tracing.reference import neutral
 from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tensor import IntsLike, Tensor
+from graphc.tracing.views import copied, scatter_into
 
 _COMBINERS = {
     "assign": "set",
@@ -26,10 +30,36 @@ _COMBINERS = {
 }
 
 
+class _Overwriting(Settings):
+    target: Tensor | None = None
+    is_done = False
+
+
+_overwriting = _Overwriting()
+
+
+def combiner(mode: str, dtype: DType) -> str:
+    """Bools are added by `or`, and multiplied by `and`."""
+    return {"add": "max", "mul": "min"}.get(mode, mode) if dtype is DType.bool else mode
+
+
 def combine_at(x: Tensor, updates: Tensor, *indices: Tensor, mode: str) -> Tensor:
-    """`core.scatter`, with bools added by `or` and multiplied by `and`."""
-    mode = {"add": "max", "mul": "min"}.get(mode, mode) if x.dtype is DType.bool else mode
-    return core.scatter(x, updates, *indices, mode=mode)
+    if x is _overwriting.target:
+        _overwriting.is_done = True
+        return scatter_into(x, updates, *indices, mode=combiner(mode, x.dtype))
+    return core.scatter(x, updates, *indices, mode=combiner(mode, x.dtype))
+
+
+def scattering_in_place(op: Op) -> Op:
+    """The op for its in-place form. In eager mode, a scatter of its first argument costs the updates alone."""
+
+    @functools.wraps(op)
+    def _call(x: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        with _overwriting.using(target=x if in_dynamic_mode() else None, is_done=False):
+            result = op(x, *args, **kwargs)
+            return x if _overwriting.is_done else result
+
+    return _call
 
 
 def _scatter_dim_first(op: Op, *args: Any, **kwargs: Any) -> Any:
@@ -59,8 +89,9 @@ def scatter(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True) -
     if index.ndim and updates.ndim:
         updates = corner(updates, index)
     if overwrite:
-        return core.scatter(x, updates, index, mode="set")
-    return combine_at(core.scatter(x, core.zeros_like(updates), index, mode="set"), updates, index, mode="add")
+        return combine_at(x, updates, index, mode="set")
+    updates, index = copied(updates), copied(index)  # They may be views of what the first step overwrites.
+    return combine_at(combine_at(x, core.zeros_like(updates), index, mode="set"), updates, index, mode="add")
 
 
 @public(method=True)
@@ -124,6 +155,7 @@ def _put_along_axis(x: Tensor, index: Tensor, updates: Tensor, *, axis: int, red
 
     if reduce != "mean":
         return put(x, updates)
+    x = copied(x)
     counts = put(core.full(x.sizes, 1, DType.int64), core.full(index.sizes, 1, DType.int64))
     if x.dtype.is_inexact:
         return put(x, updates) / core.cast(counts, x.dtype)

@@ -6,12 +6,15 @@ import math
 
 from graphc.graph import primitives as prim
 from graphc.graph.errors import DTypeError, ShapeError, located
+from graphc.graph.nodes import OpKind
 from graphc.ops.api import public
 from graphc.tracing import core
 from graphc.tracing.arithmetic import inexact, promote, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
+from graphc.tracing.layouts import Layout
 from graphc.tracing.tensor import Tensor
+from graphc.tracing.views import along, viewed
 
 __all__ = ["angle", "as_complex", "as_real", "complex", "conj", "imag", "real"]
 
@@ -22,16 +25,21 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
     return apply(prim.complex_, *promote(real, imag))
 
 
-@public(method=True)
+@public(method=True, view=True)
 def real(x: Tensor) -> Tensor:
     """The real part."""
-    return apply(prim.real, x) if x.dtype.is_complex else x
+    return _part(x, prim.real, 0) if x.dtype.is_complex else x
 
 
-@public(method=True)
+@public(method=True, view=True)
 def imag(x: Tensor) -> Tensor:
     """The imaginary part of a complex tensor."""
-    return apply(prim.imag, x)
+    return _part(x, prim.imag, 1) if x.dtype.is_complex else apply(prim.imag, x)
+
+
+def _part(x: Tensor, kind: OpKind, position: int) -> Tensor:
+    rank, shape = x.ndim, x.sizes
+    return viewed(x, lambda whole: apply(kind, whole), lambda at: along(at.parts(), rank, position, 1).reshaped(shape))
 
 
 @public(method=True)
@@ -53,12 +61,12 @@ def _angle(x: Tensor) -> Tensor:
     return select(x < 0, math.pi, select(x >= 0, 0, apply(prim.floor, x)))  # `floor` passes NaN on, and is flat.
 
 
-@public(method=True)
+@public(method=True, view=True)
 def as_complex(x: Tensor) -> Tensor:
     """Complex numbers from the pairs of a last axis of size 2."""
     if not x.ndim or x.shape[-1] not in (2, -1):
         raise located(ShapeError, f"the last axis must have size 2, but x is {x.type}")
-    return _as_complex(core.reshape(x, (*x.sizes[:-1], 2)))
+    return viewed(x, lambda pairs: _as_complex(core.reshape(pairs, (*pairs.sizes[:-1], 2))), Layout.paired)
 
 
 @composite("as_complex")
@@ -66,9 +74,13 @@ def _as_complex(x: Tensor) -> Tensor:
     return apply(prim.complex_, *(core.reshape(core.slice_axis(x, x.ndim - 1, k, 1), x.sizes[:-1]) for k in (0, 1)))
 
 
-@public(method=True)
+@public(method=True, view=True)
 def as_real(x: Tensor) -> Tensor:
     """The real and imaginary parts along a new last axis of size 2."""
     if not x.dtype.is_complex:
         raise located(DTypeError, f"takes a complex tensor, not {x.dtype.name}")
-    return core.concat([core.insert_axes(part(x), [x.ndim]) for part in (real, imag)], x.ndim)
+
+    def paired(whole: Tensor) -> Tensor:
+        return core.concat([core.insert_axes(apply(kind, whole), [x.ndim]) for kind in (prim.real, prim.imag)], x.ndim)
+
+    return viewed(x, paired, Layout.parts)

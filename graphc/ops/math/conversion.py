@@ -8,15 +8,17 @@ import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
-from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape
 from graphc.ops.api import public
-from graphc.tracing import core, views
-from graphc.tracing.bind import apply, current_frame
+from graphc.tracing import aliases, core, views
+from graphc.tracing.bind import apply, current_frame, rebind
 from graphc.tracing.composite import composite
-from graphc.tracing.mode import mode, using
+from graphc.tracing.layouts import Layout
+from graphc.tracing.mode import mode
 from graphc.tracing.places import require_cpu
 from graphc.tracing.reference import REFERENCE
+from graphc.tracing.storage import Storage
 from graphc.tracing.tensor import Tensor, UnknownSize
 
 # fmt: off
@@ -81,7 +83,7 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, place: object = None, s
         wanted = DType.bfloat16
     if _holds_tensors(data):
         result = _stacked(data, wanted)
-        result = apply(prim.detach if stop_gradient or current_frame() is None else prim.identity, result)
+        result = views.copied(apply(prim.detach if stop_gradient or current_frame() is None else prim.identity, result))
     else:
         result = core.constant(_as_array(data, wanted))
     result.stop_gradient = stop_gradient
@@ -100,13 +102,27 @@ def tolist(x: Tensor) -> Any:
 
 
 def from_dlpack(dlpack: Any, *, device: object = None, copy: bool | None = None) -> Tensor:
-    """A tensor with a copy of the data of any object that has `__dlpack__`."""
+    """A tensor of the memory of any object that has `__dlpack__`, so that each sees what the other writes.
+
+    It is a copy if `copy` is true, or if the memory is read-only or not contiguous, which `copy=False` refuses.
+    """
     require_cpu(device)
-    if copy is False:
-        raise located(UnsupportedError, "copy=False is not supported: a tensor never shares memory that may change")
     if not hasattr(dlpack, "__dlpack__"):
         raise located(DTypeError, f"needs an object with a __dlpack__ method, not {type(dlpack).__name__}")
-    return core.constant(np.array(np.from_dlpack(dlpack), order="C"))
+    if isinstance(dlpack, Tensor):
+        return to_tensor(dlpack) if copy else views.detached(dlpack)
+    array = np.from_dlpack(dlpack)
+    if (
+        copy
+        or current_frame() is not None
+        or not (array.flags.c_contiguous and array.flags.writeable and array.flags.aligned)
+    ):
+        if copy is False:
+            raise BufferError("from_dlpack: copy=False needs eager mode, and memory that is contiguous and writable")
+        return core.constant(np.array(array, order="C"))
+    storage = Storage(array, is_own=True)
+    storage.is_exposed = True
+    return aliases.join(aliases.new_tensor(), storage, Layout.packed(as_dtype(array.dtype), array.shape))
 
 
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
@@ -117,11 +133,10 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
         x = [x] if np.isscalar(x) else x
         dtype = output.dtype if output is not None and output.state_name is not None else None
         x = to_tensor(np.array(x) if isinstance(x, list | tuple) and not _holds_tensors(x) else x, dtype)
-    copy = apply(prim.identity, x)
+    copy = views.copied(apply(prim.identity, x))
     if output is None:
         return copy
-    with using(grad_enabled=not copy.stop_gradient):  # A trainable tensor that is given plain data stays trainable.
-        return views.assign(output, copy)
+    return rebind(output, copy)
 
 
 @public(method=True)

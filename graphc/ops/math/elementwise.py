@@ -14,11 +14,10 @@ from graphc.ops.math.common import as_scalar, formula_operand
 from graphc.ops.math.conversion import finfo
 from graphc.tracing import arithmetic, core
 from graphc.tracing.arithmetic import inexact, promote, select
-from graphc.tracing.bind import apply
+from graphc.tracing.bind import apply, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Operand, Tensor
-from graphc.tracing.views import assign
 
 # fmt: off
 __all__ = [
@@ -140,7 +139,7 @@ def increment(x: Tensor, value: float = 1.0) -> Tensor:
     """Add `value` to the one-element tensor `x` itself, as for a loop counter."""
     if x.count != 1:
         raise located(ShapeError, f"x must have exactly one element, but it is {x.type}")
-    return assign(x, x + as_scalar(value, x.dtype, "value"))
+    return rebind(x, x + as_scalar(value, x.dtype, "value"))
 
 
 @public(method=True, in_place=True)

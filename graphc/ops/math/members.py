@@ -11,25 +11,30 @@ import numpy as np
 
 from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, located
-from graphc.graph.nodes import Value
 from graphc.ops.math.common import as_scalar, tensor_members
-from graphc.ops.math.conversion import cast, numbers, to_tensor
-from graphc.tracing import core
-from graphc.tracing.bind import rebind
+from graphc.ops.math.conversion import cast, clone, numbers, to_tensor
+from graphc.tracing import aliases, core, views
+from graphc.tracing.bind import in_dynamic_mode, rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.places import CPUPlace, require_cpu
-from graphc.tracing.tape import EagerValue
+from graphc.tracing.tape import EagerValue, History
 from graphc.tracing.tensor import Tensor, UnknownSize, attach
-from graphc.tracing.views import assign
 
 _DLPACK_CPU = (1, 0)
-_NOT_COPIED = ("value", "origin", "_base", "_gradient_hooks")
+_NOT_COPIED = ("value", "place_in_storage", "labels", "is_in_program", "_resident", "_gradient_hooks")
 
 
 def overwrite(x: Tensor, new: Tensor) -> Tensor:
-    """Give `x` other elements. It keeps its `stop_gradient` and takes no history."""
+    """Give `x` elements that depend on nothing, so that no gradient goes back past them. A leaf stays one."""
+    if in_dynamic_mode():
+        return rebind(x, core.detach(new))
+    return _write_untracked(x, new)
+
+
+def _write_untracked(x: Tensor, new: Tensor) -> Tensor:
+    """Give `x` other elements. In eager mode its gradient takes the path that it took before."""
     with using(grad_enabled=False):
-        return assign(x, core.detach(new))
+        return rebind(x, views.copied(core.detach(new)))
 
 
 def _restore(cls: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
@@ -40,17 +45,40 @@ def _restore(cls: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
 
 
 def _set_data(self: Tensor, value: Any) -> None:
-    self.set_value(value)  # Looked up on each call, since a Parameter has its own.
+    """Have the tensor share another's elements, and keep its own history. An array is copied in."""
+    if not (in_dynamic_mode() and self.is_eager and isinstance(value, Tensor) and value.resident().is_eager):
+        self.set_value(value)
+        return
+    source, own = aliases.placed(value.resident()), aliases.placed(self)
+    history = own.history
+    if self.type == value.type and (own.family.storage.home or source.family.storage.home) and self.state_name:
+        _write_untracked(self, value)  # A Scope's variable stays where its Programs find it, and alone there.
+        return
+    if self.type != value.type:
+        if history.producer is not None:
+            raise located(ShapeError, f"a {self.type} with a history cannot take data that is {value.type}")
+        history = History(value.type)
+        history.stop_gradient, history.leaf = self.stop_gradient, weakref.ref(self)
+    aliases.leave(self)
+    aliases.join(self, source.family.storage, source.layout, history)
 
 
 @tensor_members
 class _Data(Tensor):
-    def _value_of(self, *data: Any) -> EagerValue | Value:
-        """`Tensor(array)` keeps the array's dtype, `Tensor(list)` has the default one, and `Tensor(2, 3)` is zeros."""
+    def _start_from(self, *data: Any) -> None:
+        """`Tensor(array)` keeps the array's dtype, `Tensor(list)` has the default one, and `Tensor(2, 3)` is zeros.
+
+        `Tensor(tensor)` is its `detach()`.
+        """
         if all(isinstance(size, int) for size in data):
-            return core.full(data or (0,), 0, mode.default_dtype).value
+            self.value = core.full(data or (0,), 0, mode.default_dtype).value
+            return
         (source,) = data
-        return to_tensor(source, None if hasattr(source, "dtype") else mode.default_dtype).value
+        if isinstance(source, Tensor) and in_dynamic_mode() and source.is_eager:
+            place = aliases.placed(source)
+            aliases.join(self, place.family.storage, place.layout)
+        else:
+            self.value = to_tensor(source, None if hasattr(source, "dtype") else mode.default_dtype).value
 
     def numpy(self) -> Array:
         """A copy of the elements. bfloat16 comes as its bits, in uint16."""
@@ -73,10 +101,16 @@ class _Data(Tensor):
         return self.numpy() if dtype is None else np.array(numbers(self), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return np.array(self.array, order="C").__dlpack__(**options)
+        if options.get("copy") or self.dtype is DType.bfloat16 or not (x := self.resident()).is_eager:
+            return np.array(self.array, order="C").__dlpack__(**options)
+        place = aliases.placed(x)
+        return place.family.storage.expose(place.layout).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU
+
+    def __pos__(self) -> Tensor:
+        return self if in_dynamic_mode() else clone(self)
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -131,11 +165,11 @@ class _Assignment(Tensor):
         new = to_tensor(value, self.dtype)
         if new.shape != self.shape:
             raise located(ShapeError, f"the tensor is {self.type}, but the value is {new.type}")
-        overwrite(self, new)
+        _write_untracked(self, new)
 
     def copy_(self, src: Tensor, blocking: bool = True) -> Tensor:
         """Take the elements of `src`, broadcast to this shape. On the CPU a copy is always complete on return."""
-        return overwrite(self, core.broadcast(to_tensor(src, self.dtype), self.sizes))
+        return _write_untracked(self, core.broadcast(to_tensor(src, self.dtype), self.sizes))
 
     def fill_(self, value: Any) -> Tensor:
         """Set every element to `value`."""
@@ -159,14 +193,17 @@ class _Assignment(Tensor):
         self.requires_grad_(on)
 
     def detach(self) -> Tensor:
-        """The same elements without their history. In eager mode, writing to the result changes a leaf tensor too."""
-        detached = core.detach(self)
-        detached.origin = weakref.ref(self)
-        return detached
+        """The same elements without their history. In eager mode, each of the two sees what is written to the other."""
+        return views.detached(self)
 
     def detach_(self) -> Tensor:
         """Drop this tensor's history."""
-        rebind(self, core.detach(self)).stop_gradient = True
+        if in_dynamic_mode() and self.is_eager:
+            place = aliases.placed(self)
+            aliases.join(self, place.family.storage, place.layout)
+        else:
+            rebind(self, core.detach(self))
+        self.stop_gradient = True
         return self
 
     data = property(detach, _set_data)
@@ -198,23 +235,26 @@ class _Description(Tensor):
         return self.dtype.itemsize
 
     def astype(self, dtype: DTypeLike) -> Tensor:
-        """The tensor converted to `dtype`."""
-        return cast(self, dtype)
+        """The tensor converted to `dtype`. In eager mode, that is the tensor itself if it has that dtype."""
+        return self if as_dtype(dtype) is self.dtype and in_dynamic_mode() else cast(self, dtype)
 
     def to(self, *args: Any, **kwargs: Any) -> Tensor:
-        """Convert to a `dtype` or to that of an `other` tensor. A `device` must be the CPU, where copies block."""
+        """Convert to a `dtype` or to that of an `other` tensor. A `device` must be the CPU, where copies block.
+
+        As in Paddle, naming a dtype gives a copy even if the tensor has it.
+        """
         unknown = kwargs.keys() - {"device", "dtype", "other", "blocking", "non_blocking"}
         if unknown:
             raise located(DTypeError, f"there is no argument named {min(unknown)!r}")
-        dtype = self.dtype
+        dtype, is_named = self.dtype, False
         for target in (*args, *kwargs.values()):
             if isinstance(target, Tensor):
                 dtype = target.dtype
             elif isinstance(target, DType | np.dtype | type) or str(target).lower() in DType.__members__:
-                dtype = as_dtype(target.lower() if isinstance(target, str) else target)
+                dtype, is_named = as_dtype(target.lower() if isinstance(target, str) else target), True
             elif not isinstance(target, bool):
                 require_cpu(target)
-        return core.cast(self, dtype)
+        return cast(self, dtype) if is_named else core.cast(self, dtype)
 
     def cpu(self) -> Tensor:
         """The tensor itself, since every tensor is on the CPU."""
@@ -225,8 +265,9 @@ class _Description(Tensor):
         return -1
 
     def contiguous(self) -> Tensor:
-        """The tensor itself, since memory layout is the compiler's choice and cannot be observed."""
-        return self
+        """The tensor itself, or a copy if it is a view whose elements are out of order or have gaps."""
+        place = aliases.place_of(self) if in_dynamic_mode() else None
+        return self if place is None or place.layout.is_packed else clone(self)
 
     ndimension = dim
     device = place

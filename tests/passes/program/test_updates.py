@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("static_mode")
 
 def state():
     scope = static.global_scope()
-    return {name: array.tobytes() for name, array in scope.read(scope.local_var_names()).items()}
+    return {name: array.tobytes() for name, array in scope.arrays.items()}
 
 
 def changed_by(action):

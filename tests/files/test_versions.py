@@ -1,4 +1,4 @@
-"""Files of format version 1 load for ever, and damaged copies of them are refused.
+"""Files of each format version load for ever, and damaged copies of them are refused.
 
 GRAPHC_MUTATIONS sets how many damaged copies of each are tried.
 """
@@ -20,24 +20,30 @@ FILES = Path(__file__).parent / "version1"
 MUTATIONS = int(os.environ.get("GRAPHC_MUTATIONS", "100"))
 
 
-def read_object(folder):
-    loaded = graphc.load(folder / "object.pdparams", return_numpy=True)
+def read_object(path):
+    loaded = graphc.load(path, return_numpy=True)
     return loaded["epoch"], loaded["model"]["w"].tolist(), loaded["phase"].tolist()
 
 
-def read_checkpoint(folder):
-    return {name: array.tolist() for name, array in static.load_program_state(folder / "checkpoint").items()}
+def read_checkpoint(path):
+    return {name: array.tolist() for name, array in static.load_program_state(path).items()}
 
 
-def read_model(folder):
-    program, feeds, fetches = static.load_inference_model(folder / "model", None)
+def read_model(path):
+    program, feeds, fetches = static.load_inference_model(path, None)
     return static.Executor().run(program, {feeds[0]: np.float32([[1, 2]])}, fetches)[0].tolist()
 
 
+OBJECTS = ["1/object.pdparams", "2/object.pdparams", "2/object.safetensors"]
+MODELS = [f"{stem}.{end}" for stem in ("1/model", "2/affine") for end in ("pdmodel", "pdiparams")]
 CASES = [
-    ("object.pdparams", read_object, (3, [1.0, 2.0], [1j])),
-    *((f"checkpoint.{end}", read_checkpoint, {"w": [1.0, 2.0], "@rng": 7}) for end in ("pdparams", "pdopt")),
-    *((f"model.{end}", read_model, [[4951.0, 4954.0]]) for end in ("pdmodel", "pdiparams")),
+    *((name, read_object, (3, [1.0, 2.0], [1j])) for name in OBJECTS),
+    *(
+        (f"{version}/checkpoint.{end}", read_checkpoint, {"w": [1.0, 2.0], "@rng": position})
+        for version, position in ((1, 7), (2, [7, 3, 0]))
+        for end in ("pdparams", "pdopt")
+    ),
+    *((name, read_model, [[4951.0, 4954.0]]) for name in MODELS),
 ]
 
 
@@ -59,15 +65,24 @@ def test_text():
 
 @pytest.mark.parametrize(("name", "read", "expected"), CASES, ids=[case[0] for case in CASES])
 def test_a_file_loads_whole_or_not_at_all(name, read, expected, tmp_path):
-    assert read(FILES) == expected
-    folder, original = shutil.copytree(FILES, tmp_path / "files"), (FILES / name).read_bytes()
+    sample = FILES.parent / f"version{name}"
+    assert read(sample) == expected
+    folder, original, name = shutil.copytree(sample.parent, tmp_path / "files"), sample.read_bytes(), sample.name
     for seed in range(MUTATIONS):
         (folder / name).write_bytes(mutated(original, random.Random(seed)))
         with static.scope_guard(static.Scope()):
             try:
-                assert read(folder) == expected, f"seed {seed}"
+                assert read(folder / name) == expected, f"seed {seed}"
             except (graphc.FileFormatError, ir.ParseError) as error:
                 assert name in str(error) and not static.global_scope().local_var_names(), f"seed {seed}"
+
+
+def test_a_checkpoint_of_version_1_has_no_seed_and_restores_its_position():
+    program = ir.parse("program:\n%w: f32[2] = state()\n%@rng: u64[] = state()")
+    graphc.seed(5)
+    with static.scope_guard(static.Scope()):
+        static.load(program, FILES / "checkpoint")
+        assert static.Executor().run(program, fetch_list=["@rng"])[0] == 7
 
 
 @pytest.mark.parametrize("protocol", [2, 4])

@@ -1,0 +1,267 @@
+"""Eager tensors that share a Storage: what a write changes, and what it does to their histories.
+
+A tensor gets a Place when it is first viewed, detached or partly written to. Its `value` is then only what it last read
+from there. A write reaches every tensor of the Storage, and its gradient those of one Family.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import Array
+from graphc.graph.types import TensorType
+from graphc.tracing.layouts import Layout
+from graphc.tracing.mode import mode
+from graphc.tracing.storage import Storage, unborrowed
+from graphc.tracing.tape import OPAQUE, EagerValue, History, step_history
+from graphc.tracing.tensor import Tensor
+
+
+class Family:
+    """A tensor, its root, and the views of it through which gradients reach it. `detach` starts another."""
+
+    __slots__ = ("history", "is_parameter", "layout", "storage")
+
+    def __init__(self, storage: Storage, layout: Layout, root: Tensor, history: History) -> None:
+        self.storage, self.layout, self.history, self.is_parameter = storage, layout, history, root.is_parameter
+
+
+class Place:
+    __slots__ = ("__weakref__", "_history", "_holder", "_root_history", "family", "is_root", "layout", "value")
+
+    def __init__(self, holder: Tensor, family: Family, layout: Layout, history: History | None, is_root: bool) -> None:
+        """Without a history, the holder's value is what lies here."""
+        self.family, self.layout, self.is_root, self._holder = family, layout, is_root, weakref.ref(holder)
+        self._history, self._root_history = history, family.history
+        self.value: EagerValue | None = None
+        holder.place_in_storage = self
+        if history is None:
+            self.value = holder.value  # type: ignore[assignment]
+            family.storage.watch(self)
+        else:
+            vars(holder).pop("value", None)
+
+    @property
+    def is_whole(self) -> bool:
+        layout = self.layout
+        return layout.is_packed and len(layout.extent) == self.family.storage.array.nbytes
+
+    def forget(self) -> None:
+        holder, value = self._holder(), self.value
+        if holder is not None and value is not None and place_of(holder) is self:
+            self._history = value.history
+            del holder.value
+        self.value = None
+
+    @property
+    def history(self) -> History:
+        """A view's is found again from the root's once that has changed, or a backward pass has freed its own."""
+        family, own = self.family, self._history if self.value is None else self.value.history
+        if self.is_root:
+            return family.history
+        assert own is not None
+        if self._root_history is family.history and (own.producer is None or own.producer.results):
+            return own
+        self._root_history = family.history
+        self._history = _moved(family.history.holding(None), family.layout, self.layout)
+        return self._history
+
+    def read(self, holder: Tensor) -> EagerValue:
+        storage = self.family.storage
+        with storage.locked():
+            value = _Exposed(storage, self.layout) if storage.is_exposed else EagerValue(storage.read(self.layout))
+            holder.value = self.value = self.history.given_to(value)
+            storage.watch(self)
+        return value
+
+    def stop_apart(self, holder: Tensor) -> None:
+        """A view whose `stop_gradient` is changed no longer follows its root's gradient."""
+        if not self.is_root and place_of(holder) is self:
+            join(holder, self.family.storage, self.layout, holder.value.history)  # type: ignore[union-attr]
+
+
+class _Exposed(EagerValue):
+    """Memory that others may write to at any time, so each use gets a copy."""
+
+    __slots__ = ("_layout", "_storage")
+
+    def __init__(self, storage: Storage, layout: Layout) -> None:
+        self._storage, self._layout, self.type = storage, layout, layout.type
+
+    @property
+    def array(self) -> Array:  # type: ignore[override]
+        with self._storage.locked():
+            return self._storage.read(self._layout)
+
+    def frozen(self) -> EagerValue:
+        return self.history.holding(self.array)
+
+
+def place_of(x: Tensor) -> Place | None:
+    """A tensor that was given another value directly has left its Place."""
+    place = x.place_in_storage
+    return place if place is not None and vars(x).get("value") is place.value else None
+
+
+def placed(x: Tensor) -> Place:
+    """The Place of an eager tensor, which gets a Storage if it has none."""
+    place = place_of(x)
+    if place is None:
+        value = x.value
+        assert isinstance(value, EagerValue)
+        layout = Layout.packed(value.type.dtype, value.type.shape)
+        place = Place(x, Family(Storage(value.array), layout, x, value.history), layout, None, True)
+    return place
+
+
+def alone(x: Tensor) -> Place:
+    """The Place of a variable that compiled code is about to use. A part of a Storage moves to one of its own."""
+    place = placed(x)
+    if place.is_whole:
+        return place
+    value = x.value
+    assert isinstance(value, EagerValue)
+    return placed(join(x, Storage(value.array), Layout.packed(value.type.dtype, value.type.shape), value.history))
+
+
+def join(x: Tensor, storage: Storage, layout: Layout, history: History | None = None) -> Tensor:
+    """Make `x` these elements of the Storage, as the root of a Family. By default it has no history."""
+    history = history or History(layout.type)
+    Place(x, Family(storage, layout, x, history), layout, history, True)
+    return x
+
+
+def own(x: Tensor, array: Array) -> Tensor:
+    """Give `x` a contiguous, writable array that nothing else has, so that no write need copy it."""
+    type = TensorType.of(array)
+    return join(x, Storage(array, is_own=True), Layout.packed(type.dtype, type.shape))
+
+
+def new_tensor() -> Tensor:
+    """One that is about to get a Place."""
+    return Tensor.__new__(Tensor)
+
+
+def view_of(x: Tensor, compute: Callable[[Tensor], Tensor], layout: Layout) -> Tensor:
+    """`compute(x)`, which selects or rearranges elements, as the part of the Storage of `x` that it is."""
+    place = placed(x)
+    family, storage = place.family, place.family.storage
+    if storage.is_exposed:  # Computing it would copy all of `x`.
+        is_tracked = mode.grad_enabled and layout.dtype.real is place.layout.dtype.real
+        parent = place.history if is_tracked else History(place.layout.type)
+        result, history = new_tensor(), _moved(parent.holding(None), place.layout, layout)
+        is_apart = history.stop_gradient != place.history.stop_gradient
+    else:
+        result, history = compute(x), None
+        if result is x:
+            result = Tensor(_copy_of(x.value))  # type: ignore[arg-type]
+        is_apart = result.stop_gradient != x.stop_gradient
+    is_apart |= layout.dtype.real is not family.layout.dtype.real
+    if is_apart:
+        family = Family(storage, layout, result, history or result.value.history)  # type: ignore[union-attr]
+    Place(result, family, layout, history, is_apart)
+    return result
+
+
+def _copy_of(value: EagerValue) -> EagerValue:
+    if value.stop_gradient or not mode.grad_enabled:
+        return EagerValue(value.array, value.type)
+    return step_history(prim.identity, [value], {}, value.type).holding(value.array)
+
+
+def write(x: Tensor, new: EagerValue) -> None:
+    """Give an eager tensor these elements, and with gradients on, their history.
+
+    A parameter takes no history, and nor does a leaf that is given data without any. An untracked write leaves the
+    gradient's path as it was. With another shape or dtype, the tensor leaves the Storage that it had.
+    """
+    place = place_of(x)
+    if place is not None and place.layout.type == new.type:
+        family = place.family
+        history = _after_write(family.history, family.is_parameter, new, family.layout, place.layout)
+        family.storage.write(place.layout, new.array)
+        family.history = history
+        return
+    old = x.value
+    if isinstance(old, EagerValue) and old.type == new.type:
+        history = _after_write(old.history, x.is_parameter, new, None, None)
+    elif mode.grad_enabled and not new.stop_gradient and not x.is_parameter:
+        history = _copy_of(new).history
+    else:
+        history = History(new.type)
+        history.stop_gradient = old.stop_gradient or (mode.grad_enabled and x.state_name is None)
+        history.leaf = weakref.ref(x)
+    leave(x)
+    x.value = history.holding(unborrowed(new.array))
+
+
+def leave(x: Tensor) -> None:
+    """Before a tensor is given other storage."""
+    place = place_of(x)
+    if place is not None and x.state_name is not None and (home := place.family.storage.home) is not None:
+        home.release(place.family.storage)
+
+
+def scatter_into(x: Tensor, updates: EagerValue, indices: Sequence[EagerValue], combine: str) -> None:
+    """`write` of a `scatter` that sets or adds, at the cost of the updates. The indices must be in range."""
+    place = placed(x)
+    family, history = place.family, place.family.history
+    if mode.grad_enabled and not (updates.stop_gradient and history.producer is None):
+        operands = [place.history.holding(None), updates, *indices]
+        new = step_history(prim.scatter, operands, {"mode": combine}, place.layout.type).holding(None)
+        history = _after_write(history, family.is_parameter, new, family.layout, place.layout)
+    at, values = tuple(index.array for index in indices), np.asarray(updates.array, order="C")
+    with family.storage.writing(place.layout) as elements, np.errstate(all="ignore"):
+        if combine == "set":
+            elements[at] = values
+        else:
+            np.add.at(elements, at, values)
+    family.history = history
+
+
+def _after_write(
+    root: History, is_parameter: bool, new: EagerValue, whole: Layout | None, part: Layout | None
+) -> History:
+    if not mode.grad_enabled or is_parameter or (new.stop_gradient and (root.producer is None or root.stop_gradient)):
+        return root
+    if whole == part and not new.stop_gradient:
+        return step_history(prim.identity, [new], {}, new.type)
+    if whole is None or part is None:
+        whole = part = Layout.packed(new.type.dtype, new.type.shape)
+    backward = functools.partial(_write_backward, whole, part)
+    return step_history(OPAQUE, [root.holding(None), new], {"backward": backward}, root.type)
+
+
+def _write_backward(whole: Layout, part: Layout, gradients: list[Any], needs: list[bool]) -> list[Tensor | None]:
+    (gradient,) = gradients
+    return [
+        _relaid(gradient, whole, whole, part) if needs[0] else None,
+        _relaid(gradient, whole, part) if needs[1] else None,
+    ]
+
+
+def _moved(value: EagerValue, source: Layout, target: Layout, cleared: Layout | None = None) -> History:
+    """The history of `_relaid`. That is linear, and its transpose is the same with the two layouts exchanged."""
+
+    def backward(gradients: list[Any], needs: list[bool]) -> list[Tensor]:
+        return [_relaid(gradients[0], target, source, cleared)]
+
+    return step_history(OPAQUE, [value], {"backward": backward}, target.type)
+
+
+def _relaid(x: Tensor, source: Layout, target: Layout, cleared: Layout | None = None) -> Tensor:
+    """What lies at `target`, if zeros were written with `x` at `source`, and then with zeros again at `cleared`."""
+    extents = [layout.extent for layout in (source, target) if layout.extent]
+    start, stop = min((e.start for e in extents), default=0), max((e.stop for e in extents), default=0)
+    data = np.zeros(stop - start, np.uint8)
+    source.over(data, start)[...] = x.array
+    if cleared is not None:
+        cleared.over(data, start)[...] = 0
+    history = _moved(x.value, source, target, cleared) if mode.grad_enabled else History(target.type)  # type: ignore[arg-type]
+    return Tensor(history.holding(target.over(data, start)))

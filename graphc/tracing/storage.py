@@ -1,0 +1,163 @@
+"""The bytes that views share, and that a weight shares with the Scope that runs it.
+
+Ops, the tape and recorded constants take arrays never to change. So a Storage lends its bytes through one object, which
+lives as long as any array that was derived from them, and a write that finds that object alive copies first.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, Protocol
+
+import numpy as np
+
+from graphc.graph.arrays import aligned_copy
+from graphc.graph.dtypes import Array
+from graphc.tracing.layouts import Layout
+
+
+class Home(Protocol):
+    """A Scope whose compiled code reads and writes a Storage's bytes."""
+
+    lock: Any
+    lent: set[str]  # The keys of the Storages that it recalls before a run writes.
+    writes: int
+
+    def exclusive(self) -> AbstractContextManager[None]: ...
+
+    def relocate(self, storage: Storage) -> None:
+        """Note that the bytes are somewhere else now, or are exposed."""
+
+    def release(self, storage: Storage) -> None:
+        """Note that its variable has left it."""
+
+
+class Reader(Protocol):
+    def forget(self) -> None:
+        """Drop what was read from the Storage."""
+
+
+class _Loan:
+    """NumPy keeps this as the base of every array that is a view of it."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage, self.array = storage, (array := storage.array)
+        self.__array_interface__ = {
+            "shape": (array.nbytes,),
+            "typestr": "|u1",
+            "data": (array.ctypes.data, True),
+            "version": 3,
+        }
+
+
+def _bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _no_one() -> None:
+    return None
+
+
+class Storage:
+    """It starts with an array that others may share, and takes a copy of its own when it is first written to."""
+
+    def __init__(self, array: Array, *, is_own: bool = False) -> None:
+        self.array, self.is_own = array, is_own
+        self.version = 0  # Counts eager writes.
+        self.is_exposed = False  # Whether code outside graphc can write to it, as through DLPack.
+        self.key = ""  # Where its home has it.
+        self._home: Any = _no_one
+        self._loan: Any = _no_one
+        self._readers: list[weakref.ref[Reader]] = []
+        self._tidy_at = 8
+
+    @property
+    def home(self) -> Home | None:
+        home: Home | None = self._home()
+        return home
+
+    def move_in(self, home: Home | None, key: str = "") -> None:
+        """The home has the bytes already."""
+        self.key, self._home = key, _no_one if home is None else weakref.ref(home)
+        if home is not None:
+            home.lent.add(key)
+
+    def elements(self, layout: Layout) -> Array:
+        """The bytes themselves, which a write changes."""
+        return layout.over(_bytes(self.array))
+
+    def watch(self, reader: Reader) -> None:
+        """Have the reader forget at the next write."""
+        if len(self._readers) >= self._tidy_at:
+            self._readers = [known for known in self._readers if known() is not None]
+            self._tidy_at = 2 * len(self._readers) + 8
+        self._readers.append(weakref.ref(reader))
+        if (home := self._home()) is not None:
+            home.lent.add(self.key)
+
+    def locked(self) -> AbstractContextManager[object]:
+        """No run writes meanwhile."""
+        home = self._home()
+        return nullcontext() if home is None else home.lock
+
+    def read(self, layout: Layout) -> Array:
+        """Elements that will not change. The caller holds `locked`."""
+        if self.is_exposed:
+            return self.elements(layout).copy()
+        if not self.is_own:
+            self.array = np.asarray(self.array, order="C")
+            return self.elements(layout)
+        loan = self._loan()
+        if loan is None:
+            self._loan = weakref.ref(loan := _Loan(self))
+        if (home := self._home()) is not None:
+            home.lent.add(self.key)
+        return layout.over(np.asarray(loan))
+
+    def recall(self) -> None:
+        """Make the bytes this Storage's alone, by a copy if anything else can still see them."""
+        self._forget()
+        if not self.is_own or self._loan() is not None:
+            self.array, self.is_own, self._loan = aligned_copy(self.array), True, _no_one
+            if (home := self._home()) is not None:
+                home.relocate(self)
+
+    def _forget(self) -> None:
+        while self._readers:
+            if (reader := self._readers.pop()()) is not None:
+                reader.forget()
+
+    @contextmanager
+    def writing(self, layout: Layout) -> Iterator[Array]:
+        home = self._home()
+        with nullcontext() if home is None else home.exclusive():
+            self.recall()
+            self.version += 1
+            if home is not None:
+                home.writes += 1
+            yield self.elements(layout)
+
+    def write(self, layout: Layout, array: Array) -> None:
+        is_whole = array.nbytes == self.array.nbytes and layout.is_packed
+        if is_whole and not self.is_exposed and self._home() is None:  # Nothing needs the bytes to stay where they are.
+            self._forget()
+            self.array, self.is_own, self._loan, self.version = array, False, _no_one, self.version + 1
+        else:
+            with self.writing(layout) as elements:
+                elements[...] = array
+
+    def expose(self, layout: Layout) -> Array:
+        """The elements themselves, for others to read and write. From now on, every read here is a copy."""
+        with self.writing(layout) as elements:
+            self.is_exposed = True
+            if (home := self._home()) is not None:
+                home.relocate(self)
+            return elements
+
+
+def unborrowed(array: Array) -> Array:
+    """For keeping. A small part of a Storage is copied, since holding it would make the next write copy the whole."""
+    loan = getattr(array.base, "base", None)
+    return array.copy() if type(loan) is _Loan and 2 * array.nbytes <= loan.array.nbytes else array

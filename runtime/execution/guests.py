@@ -1,0 +1,118 @@
+"""Where a store keeps the variables that have values of their own: those of eager Layers and of loaded models.
+
+The first store that runs such a guest shares its Storage, and later ones get a copy. It stays under its name while no
+other variable needs that, and otherwise under a private key, which goes when the guest does.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from collections.abc import Container, Mapping
+from typing import TYPE_CHECKING
+
+from graphc.graph.arrays import aligned_copy
+from graphc.graph.errors import ArgumentError, located
+from graphc.tracing import aliases
+from graphc.tracing.storage import Storage
+from graphc.tracing.tensor import Tensor
+from graphc.tracing.variable_names import has_own_value, name_in_scope
+
+if TYPE_CHECKING:
+    from graphc.runtime.execution.store import VariableStore
+
+PRIVATE = "@guest"
+_NUMBERS = itertools.count()
+
+
+class Guests:
+    """The caller holds the store's lock."""
+
+    def __init__(self, store: VariableStore) -> None:
+        self._store = weakref.proxy(store)  # Without a cycle, a dropped Scope frees its guests for the next at once.
+        self._keys: weakref.WeakKeyDictionary[Storage, str] = weakref.WeakKeyDictionary()
+        self._at: dict[str, weakref.ref[Storage]] = {}
+
+    def find(self, name: str, variable: Tensor) -> str | None:
+        """The key at which the store has a graph's variable, if it does."""
+        if has_own_value(variable):
+            place = aliases.place_of(variable)
+            return self._keys.get(place.family.storage) if place is not None and place.is_whole else None
+        key = name_in_scope(name, variable)
+        return key if key in self._store.arrays else None
+
+    def keys(self, variables: Mapping[str, Tensor], writes: Container[str]) -> dict[str, str]:
+        """The key for each of a graph's variables, once its guests are in, and others out of the way of its writes."""
+        keys = {name: name_in_scope(name, x) for name, x in variables.items() if not has_own_value(x)}
+        named = set(keys.values())
+        for name, key in keys.items():
+            if name in writes:
+                self.evict(key)
+        for name in [name for name in variables if name not in keys]:
+            keys[name] = self._admit(variables[name], named)
+        first: dict[str, str] = {}
+        for name, key in keys.items():
+            if (other := first.setdefault(key, name)) != name and (name in writes or other in writes):
+                raise located(
+                    ArgumentError,
+                    f"the variables {other!r} and {name!r} share their memory, and the Program writes to it",
+                    "hint: to tie two weights, give both Layers the same Parameter",
+                )
+        return keys
+
+    def evict(self, key: str, *, leaves_copy: bool = True) -> None:
+        """Have a guest that is here under this name give it up, to a variable that starts with its value."""
+        storage = self._at[key]() if key in self._at else None
+        if storage is None:
+            return
+        store, array = self._store, self._store.arrays[key]
+        store.rearranged()
+        self._note(storage, private := _private_key(key))
+        store.arrays[private] = array
+        if key in store.storages:
+            store.share(private, store.storages.pop(key))
+        if leaves_copy:
+            store.arrays[key] = aligned_copy(array)
+        else:
+            del store.arrays[key]
+        del self._at[key]
+
+    def dismiss(self, storage: Storage) -> None:
+        if (key := self._keys.pop(storage, None)) is not None:
+            self._store.rearranged()
+            del self._at[key], self._store.arrays[key]
+            self._store.unshare(key)
+
+    def _admit(self, variable: Tensor, taken: Container[str]) -> str:
+        place, store = aliases.alone(variable), self._store
+        storage = place.family.storage
+        if self._keys.get(storage) in taken:
+            self.evict(self._keys[storage], leaves_copy=False)
+        if storage not in self._keys:
+            name = variable.name
+            key = _private_key(name) if name in store.arrays or name in taken else name
+            if storage.home is None:
+                storage.recall()
+                store.arrays[key] = storage.elements(place.layout)
+                store.share(key, storage)
+            else:  # Without the other store's lock, which a thread may hold while it waits for this one's.
+                store.arrays[key] = aligned_copy(storage.elements(place.layout))
+            self._note(storage, key)
+        return self._keys[storage]
+
+    def _note(self, storage: Storage, key: str) -> None:
+        self._keys[storage] = key
+        self._at[key] = weakref.ref(storage, functools.partial(_gone, weakref.ref(self), key))
+
+
+def _private_key(name: str) -> str:
+    return f"{PRIVATE}{next(_NUMBERS)}:{name}"
+
+
+def _gone(host: weakref.ref[Guests], key: str, storage: object) -> None:
+    """What is left under a name can still be found by it."""
+    if (guests := host()) is not None:
+        guests._at.pop(key, None)
+        if key.startswith(PRIVATE):
+            guests._store.arrays.pop(key, None)
