@@ -6,6 +6,9 @@ import importlib
 from math import e, inf, nan, pi
 from typing import Any
 
+from graphc.graph import origin as _origin  # noqa: F401 (It notes the time, before any other file is read.)
+
+# isort: split
 from graphc import autograd, device, framework, linalg, sparse, utils
 from graphc.autograd import toplevel as _autograd
 from graphc.autograd.toplevel import *

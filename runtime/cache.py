@@ -6,21 +6,23 @@ An entry is the SHA-256 of the rest, then one line of JSON, then an object file.
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
+import importlib.machinery
 import json
 import logging
 import os
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from graphc.passes.target import Target
-from graphc.runtime import jit
+from graphc.runtime import jit, own_code
 
 SIZE_LIMIT = 512 << 20
+NO_HOME = "the user has no home folder, and GRAPHC_CACHE_DIR is not set"
 _SUFFIX = ".graphc-code"
 
 logger = logging.getLogger("graphc")
@@ -31,45 +33,40 @@ class Entry(NamedTuple):
     code: bytes
 
 
-def directory() -> Path:
+def directory() -> Path | None:
     chosen = os.environ.get("GRAPHC_CACHE_DIR")
     if chosen:
         return Path(chosen)
     import platformdirs
 
-    return platformdirs.user_cache_path("graphc")
+    with contextlib.suppress(RuntimeError):
+        folder = platformdirs.user_cache_path("graphc")
+        return folder if folder.is_absolute() else None  # Without a home, it may start with a literal "~".
+    return None
 
 
 def files() -> list[os.DirEntry[str]]:
     """The entries, and what interrupted writes left behind."""
     try:
-        with os.scandir(directory()) as found:
+        with os.scandir(directory() or "") as found:
             return [file for file in found if file.name.endswith(_SUFFIX)]
     except OSError:
         return []
 
 
-@functools.cache
-def _own_code() -> str:
-    """Changes whenever graphc's source does."""
-    sources = []
-    for folder, subfolders, names in os.walk(Path(__file__).parents[1], followlinks=True):
-        subfolders[:] = set(subfolders) - {"__pycache__"}
-        for name in names:
-            if name.endswith(".py"):
-                status = os.stat(os.path.join(folder, name))
-                sources.append((name, status.st_size, status.st_mtime_ns))
-    return repr(sorted(sources))
-
-
 def cached(key: tuple[object, ...], target: Target, compile: Callable[[], Entry]) -> Entry:
-    setting = (key, target, jit.llvm_version(), sys.implementation.cache_tag, _own_code())
-    path = directory() / (hashlib.sha256(repr(setting).encode()).hexdigest()[:40] + _SUFFIX)
+    folder, source = directory(), own_code.digest()
+    if folder is None or source is None:
+        logger.info("compiled code is not cached: %s", "graphc has changed on the disk" if folder else NO_HOME)
+        return compile()
+    setting = (key, target, jit.llvm_version(), np.__version__, importlib.machinery.EXTENSION_SUFFIXES[0], source)
+    path = folder / (hashlib.sha256(repr(setting).encode()).hexdigest()[:40] + _SUFFIX)
     entry = _read(path)
     if entry is None:
         entry = compile()
         try:
-            _write(path, entry)
+            if own_code.is_as_imported():
+                _write(path, entry)
         except OSError as error:
             logger.info("compiled code is not cached: %s", error)
     return entry

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from graphc.graph.forking import COMPILING
 from graphc.graph.graph import Graph
 from graphc.graph.sizes import Atom
 from graphc.graph.text.printer import fingerprint
@@ -20,10 +21,11 @@ if TYPE_CHECKING:
 
 def guards_for(source: Source, options: Options, sample: Mapping[Atom, int] | None) -> list[Guard]:
     """What a variant for these feed sizes may assume. Raises at the user's line if the Program cannot take them."""
-    from graphc.passes.pipeline import Context, run_passes, up_to
+    with COMPILING:
+        from graphc.passes.pipeline import Context, run_passes, up_to
 
-    context = Context(options.backend.target, sample)
-    run_passes(source.program, up_to("infer_shapes", options.passes), context)
+        context = Context(options.backend.target, sample)
+        run_passes(source.program, up_to("infer_shapes", options.passes), context)
     return context.guards
 
 

@@ -5,24 +5,50 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
-import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import platform
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
+from graphc.graph.errors import UnsupportedError
+from graphc.graph.forking import COMPILING
 from graphc.passes.target import Target
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # Where outside functions come from, by the prefix of their symbol. The rest are libc's, libm's and Python's.
 RESOLVERS: dict[str, Callable[[str], int]] = {}
 
-_LOCK = threading.RLock()  # LLVM is entered by one thread at a time, and never forked in the middle.
-os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 _LIBRARY_NUMBERS = itertools.count()
+_linked: dict[int, tuple[weakref.ref[Library], Any]] = {}  # LLVM's handles, by the id of the weak reference.
+_dropped: list[weakref.ref[Library]] = []
+_abandoned: list[Any] = []  # Contexts whose modules an interrupt has left to be freed at some later time.
+
+
+def _entering_llvm(function: Callable[P, R]) -> Callable[P, R]:
+    """One thread at a time, and never across a fork."""
+
+    @functools.wraps(function)
+    def enter(*args: P.args, **kwargs: P.kwargs) -> R:
+        with COMPILING:
+            try:
+                return function(*args, **kwargs)
+            except BaseException:
+                # llvmlite takes and releases its own lock in Python, where an interrupt can come between.
+                if (ffi := sys.modules.get("llvmlite.binding.ffi")) is not None:
+                    while (lock := ffi.lib._lock._lock)._is_owned():
+                        lock.release()
+                raise
+
+    return enter
 
 
 @functools.cache
 def _llvm() -> Any:
+    if sys.platform.startswith("win") or platform.system() == "Windows":
+        raise UnsupportedError("graphc cannot compile on Windows, where LLVM's JIT linker does not work; use WSL")
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
@@ -30,11 +56,14 @@ def _llvm() -> Any:
     return llvm
 
 
+@functools.cache
+@_entering_llvm
 def llvm_version() -> str:
     return ".".join(map(str, _llvm().llvm_version_info))
 
 
 @functools.cache
+@_entering_llvm
 def host_processor() -> tuple[str, str, str]:
     """The triple, name and features of the processor that runs this process."""
     llvm = _llvm()
@@ -57,29 +86,31 @@ def _machine(target: Target, level: int = 2) -> Any:
     return _shared_machine(target.triple, target.processor, target.features, level)
 
 
-@contextmanager
-def _optimised(text: str, target: Target) -> Iterator[Any]:
+@_entering_llvm
+def _emitted(text: str, target: Target, emit: Callable[[Any], R]) -> R:
     """The loop IR is already vectorized, unrolled and hoisted, so all that LLVM needs to do is make it SSA."""
     llvm = _llvm()
-    with _LOCK, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    _abandoned.append(context := llvm.create_context())
+    with llvm.parse_assembly(text, context) as module:
         module.verify()
         with llvm.create_new_module_pass_manager() as passes:
             passes.add_sroa_pass()
             passes.add_simplify_cfg_pass()
             with llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(2)) as builder:
                 passes.run(module, builder)
-        yield module
+        result = emit(module)
+    _abandoned[:] = [other for other in _abandoned if other is not context]
+    context.close()
+    return result
 
 
 def object_code(text: str, target: Target, level: int = 2) -> bytes:
     """At `level` 0, LLVM selects instructions several times as fast, and keeps values on the stack."""
-    with _optimised(text, target) as module:
-        return bytes(_machine(target, level).emit_object(module))
+    return _emitted(text, target, lambda module: bytes(_machine(target, level).emit_object(module)))
 
 
 def assembly(text: str, target: Target) -> str:
-    with _optimised(text, target) as module:
-        return str(_machine(target).emit_assembly(module))
+    return _emitted(text, target, lambda module: str(_machine(target).emit_assembly(module)))
 
 
 def outside_symbols(text: str) -> list[str]:
@@ -100,13 +131,24 @@ def _linker() -> Any:
     return _llvm().create_lljit_compiler(_new_machine(*host_processor()), use_jit_link=True)
 
 
-def link(code: bytes, imports: Sequence[str], exports: Sequence[str]) -> Any:
-    """Load object code. `library[name]` is an export's address, valid for as long as the library is referenced."""
+class Library(dict[str, int]):
+    """The addresses of linked code's exports. They are valid for as long as this is referenced."""
+
+
+@_entering_llvm
+def link(code: bytes, imports: Sequence[str], exports: Sequence[str]) -> Library:
+    """Load object code, and free that of dropped libraries. A finalizer would enter LLVM at any time, in any thread."""
+    while _dropped:
+        if (entry := _linked.pop(id(_dropped.pop()), None)) is not None:
+            entry[1].close()
     addresses = {symbol: _address(symbol) for symbol in imports}
-    with _LOCK:
-        builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
-        for symbol, address in addresses.items():
-            builder.import_symbol(symbol, address)
-        for symbol in exports:
-            builder.export_symbol(symbol)
-        return builder.link(_linker(), f"graphc{next(_LIBRARY_NUMBERS)}")
+    builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
+    for symbol, address in addresses.items():
+        builder.import_symbol(symbol, address)
+    for symbol in exports:
+        builder.export_symbol(symbol)
+    handle = builder.link(_linker(), f"graphc{next(_LIBRARY_NUMBERS)}")
+    library = Library({symbol: handle[symbol] for symbol in exports})
+    reference = weakref.ref(library, _dropped.append)
+    _linked[id(reference)] = reference, handle
+    return library

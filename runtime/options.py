@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
+from graphc.graph.forking import remembered
 from graphc.passes.selection import Added, Disabled, PassSelection, selected
 from graphc.runtime.cpu.backend import host_backend
 from graphc.runtime.host.backend import Backend
@@ -25,7 +25,7 @@ class Options:
     fence: str = ""  # "before" or "after": a test mode, with an inaccessible page at that end of every buffer.
     verifies: bool = False
 
-    @cached_property
+    @remembered
     def passes(self) -> tuple[Pass, ...]:
         return selected(self.selection, self.backend.passes)
 

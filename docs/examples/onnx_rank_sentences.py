@@ -1,6 +1,6 @@
 """Embed sentences with MiniLM, imported from ONNX, and rank them by their similarity to a question.
 
-It downloads 90 MB, and needs `pip install "graphc[onnx]" huggingface_hub "tokenizers>=1"`.
+It downloads 90 MB, and needs, in a clone, `pip install ".[onnx]" huggingface_hub "tokenizers>=1"`.
 """
 
 import numpy as np

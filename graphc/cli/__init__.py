@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import io
 import os
 import sys
 import warnings
@@ -35,6 +36,8 @@ _PROGRAM_PASSES = passes.names()[: passes.names().index("lower")]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status: 0, or 1 after an error. A wrong usage exits with 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # IR text is UTF-8, wherever it goes.
     arguments = _parser().parse_args(argv)
     try:
         with static.scope_guard(static.Scope()), warnings.catch_warnings():
@@ -172,4 +175,5 @@ def _cache(arguments: argparse.Namespace) -> None:
             count, size = count + 1, size + file.stat().st_size
             if arguments.action == "clear":
                 os.unlink(file)
-    print(f"{cache.directory()}: {'removed ' * (arguments.action == 'clear')}{count} entries, {size:,} bytes")
+    place = cache.directory() or cache.NO_HOME
+    print(f"{place}: {'removed ' * (arguments.action == 'clear')}{count} entries, {size:,} bytes")

@@ -7,7 +7,6 @@ import itertools
 import re
 import time
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 
 from graphc.debug import kernels
@@ -19,6 +18,7 @@ from graphc.debug.viewer import page
 from graphc.files.disk import PathLike
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, located
+from graphc.graph.forking import remembered
 from graphc.graph.graph import Graph
 from graphc.graph.sizes import Atom
 from graphc.graph.text.printer import print_graph
@@ -51,7 +51,7 @@ class Compilation:
         self._seconds: dict[str, float] = {}
         self._printer = PlanPrinter()
 
-    @cached_property
+    @remembered
     def _lowered(self) -> Lowered:
         self._texts["source"] = print_graph(self._source.program, renumber=True) + "\n"
         last = time.perf_counter()
@@ -85,12 +85,12 @@ class Compilation:
         """The LLVM IR, as it is handed to LLVM."""
         return self._lowered.llvm
 
-    @cached_property
+    @remembered
     def assembly(self) -> str:
         """The machine code, as assembly text."""
         return jit.assembly(self.llvm, self._target)
 
-    @cached_property
+    @remembered
     def kernels(self) -> list[KernelInfo]:
         """The kernels in the order of the plan, each with the ops and source lines that it came from."""
         ops = list(self._source.program.block.walk())
@@ -107,7 +107,7 @@ class Compilation:
             if isinstance(step, Kernel | ExternCall)
         ]
 
-    @cached_property
+    @remembered
     def memory(self) -> Memory:
         """The planned memory."""
         return describe_memory(self._lowered.memory, self._printer.buffer, self._sizes)
@@ -123,7 +123,7 @@ class Compilation:
         copy.write(self._runner.state(self._store))
         return measure(self._timed, self.kernels, self._arrays, copy, runs)
 
-    @cached_property
+    @remembered
     def _timed(self) -> Executable:
         return Executable(self._source, dataclasses.replace(self._runner.options, timed=True), self._sample)
 

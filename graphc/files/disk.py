@@ -9,12 +9,12 @@ import hashlib
 import os
 import stat
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, TypeAlias
 
-from graphc.utils.signals import uninterrupted
+from graphc.utils.signals import Step, bracket, uninterrupted
 
 Pieces: TypeAlias = "Iterable[bytes | memoryview]"
 PathLike: TypeAlias = "str | os.PathLike[str]"
@@ -54,8 +54,7 @@ def write(path: str, pieces: Pieces) -> None:
             file.writelines(pieces)
         return
     path = _replaceable(path)
-    with _sole_writer(path), _staged(path, pieces) as staged:
-        _rename((staged, path))
+    _as_sole_writer([path], lambda staged: _rename((_stage(staged[0], path, pieces), path)))
 
 
 def write_pair(
@@ -73,14 +72,19 @@ def write_pair(
             hashed.update(piece)
             yield piece
 
-    with _sole_writer(head):
+    def replace(staged: list[str]) -> None:
         if unless():
             return
-        with _staged(tail, hashing()) as new_tail, _staged(head, head_for(hashed.hexdigest())) as new_head:
-            waiting = waiting_name(tail, hashed.hexdigest())
-            _rename((new_tail, waiting), (new_head, head), (waiting, tail))
+        new_tail = _stage(staged[1], tail, hashing())
+        new_head, waiting = (
+            _stage(staged[0], head, head_for(hashed.hexdigest())),
+            waiting_name(tail, hashed.hexdigest()),
+        )
+        _rename((new_tail, waiting), (new_head, head), (waiting, tail))
         for abandoned in glob.glob(f"{glob.escape(tail)}.{'[0-9a-f]' * 16}.new"):
             Path(abandoned).unlink(missing_ok=True)
+
+    _as_sole_writer([head, tail], replace)
 
 
 def waiting_name(tail: str, digest: str) -> str:
@@ -99,59 +103,47 @@ def _replaceable(path: str) -> str:
 
 
 class _Saves(threading.local):
-    """Those that this thread is in. There are several if a signal handler saves."""
-
-    def __init__(self) -> None:
-        self.folders: list[tuple[str, int]] = []
+    folders: tuple[tuple[str, int], ...] = ()  # Of the saves that this thread is in: several if a signal handler saves.
 
 
 _saves = _Saves()
 
 
-@contextmanager
-def _sole_writer(path: str) -> Iterator[None]:
-    """Create the folder of `path`, and wait for other saves into it, so that temporary files can have fixed names."""
+def _as_sole_writer(paths: list[str], work: Callable[[list[str]], None]) -> None:
+    """Call `work` with a temporary name for each path. Saves into one folder take turns, so those names are fixed."""
     import fcntl
 
-    name, outer = os.path.dirname(path), _saves.folders
+    name, outer = os.path.dirname(paths[0]), _saves.folders
+    stems = [hashlib.sha256(os.fsencode(os.path.basename(path))).hexdigest()[:16] for path in paths]
+    names = [f".graphc-{stem}-{len(outer)}.partial" for stem in stems]
+    staged = list(map(Path.with_name, map(Path, paths), names))
     os.makedirs(name, exist_ok=True)
-    with ExitStack() as stack:
-        folder = dict(outer).get(name)
-        if folder is None:
-            folder = stack.enter_context(_folder_of(path))
-            stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # Closing is not enough if a thread has forked.
-        stack.callback(setattr, _saves, "folders", outer)
-        _saves.folders = [*outer, (name, folder)]
+    folder, leave = dict(outer).get(name), list[Step]()
+    if folder is None:
+        folder = os.open(name, os.O_RDONLY)  # Closing it would not unlock it if a thread has forked meanwhile.
+        leave = [functools.partial(fcntl.flock, folder, fcntl.LOCK_UN), functools.partial(os.close, folder)]
+    # The note is dropped in the same step as the folder is closed, so that no handler finds it outdated.
+    leave.append(functools.partial(setattr, _saves, "folders", outer))
+    with bracket(functools.partial(setattr, _saves, "folders", (*outer, (name, folder))), leave):
         fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
+        try:
+            work([str(path) for path in staged])
+        finally:
+            for path in staged:
+                path.unlink(missing_ok=True)
 
 
-@contextmanager
-def _folder_of(path: str) -> Iterator[int]:
-    folder = os.open(os.path.dirname(path), os.O_RDONLY)
-    try:
-        yield folder
-    finally:
-        os.close(folder)
-
-
-@contextmanager
-def _staged(path: str, pieces: Pieces) -> Iterator[str]:
-    """A temporary file beside `path`, with its owner and permissions, whose data has reached the disk."""
-    stem = hashlib.sha256(os.fsencode(os.path.basename(path))).hexdigest()[:16]
-    staged = Path(path).with_name(f".graphc-{stem}-{len(_saves.folders)}.partial")
-    staged.unlink(missing_ok=True)
-    try:
-        old = os.stat(path) if os.path.exists(path) else None
-        with open(staged, "xb", opener=functools.partial(os.open, mode=0o600 if old else 0o666)) as file:
-            if old:
-                _take_rights(file.fileno(), old)
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
-        yield str(staged)
-    finally:
-        staged.unlink(missing_ok=True)
+def _stage(staged: str, path: str, pieces: Pieces) -> str:
+    """Write a temporary file with the owner and the permissions of `path`, until its data has reached the disk."""
+    Path(staged).unlink(missing_ok=True)
+    old = os.stat(path) if os.path.exists(path) else None
+    with open(staged, "xb", opener=functools.partial(os.open, mode=0o600 if old else 0o666)) as file:
+        if old:
+            _take_rights(file.fileno(), old)
+        file.writelines(pieces)
+        file.flush()
+        os.fsync(file.fileno())
+    return staged
 
 
 def _take_rights(file: int, old: os.stat_result) -> None:
@@ -166,15 +158,15 @@ def _take_rights(file: int, old: os.stat_result) -> None:
 def _rename(*moves: tuple[str, str]) -> None:
     """Each reaches the disk before the next, and no signal handler's save comes between them."""
     with ExitStack() as stack:
-        steps: list[Callable[[], object]] = []
+        steps: list[Step] = []
         for source, target in moves:
-            folder = stack.enter_context(_folder_of(target))
+            stack.callback(os.close, folder := os.open(os.path.dirname(target), os.O_RDONLY))
             steps += [functools.partial(os.replace, source, target), functools.partial(os.fsync, folder)]
         uninterrupted(*steps)
 
 
 def as_text(content: bytes, name: str) -> str:
     try:
-        return content.decode()
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise FileFormatError(f"cannot load {name}: it is not UTF-8 text ({error})") from None

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -76,11 +75,8 @@ def write_state(
         if found != wanted:
             kind = ShapeError if found.shape != wanted.shape else DTypeError
             raise located(kind, f"{name!r} is {wanted} in the Program, but {found} in {source}")
-    positioned: list[Callable[[], object]] = [functools.partial(setattr, scope, "seeding", random_bits.seeding[0])]
     with scope.lock:
-        scope.assign(variables, arrays, *positioned * (RNG_STATE in arrays), takes=takes)
-        if RNG_STATE in arrays and seed is not None:
-            scope.seeds_taken.add(seed)
+        scope.assign(variables, arrays, *scope.steps_to_position(seed) * (RNG_STATE in arrays), takes=takes)
 
 
 def elements_for(variable: Tensor, value: Any) -> Array:

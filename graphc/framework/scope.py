@@ -53,7 +53,7 @@ class ScopeVariable:
     def set(self, array: Any, place: object = None) -> None:
         require_cpu(place)
         scope, given = self._scope, np.asarray(array)
-        with scope.exclusive():
+        with scope.lock:
             if self._name in scope.arrays and TensorType.of(scope.arrays[self._name]) != TensorType.of(given):
                 scope.guests.evict(self._name)  # A Layer's weight cannot change its type under the Layer.
             scope.write({self._name: given})

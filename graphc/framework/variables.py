@@ -20,7 +20,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.nodes import Value
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.store import STARTUP_HINTS
-from graphc.tracing import aliases, core
+from graphc.tracing import aliases, core, staging
 from graphc.tracing.bind import eagerly, rebind, recording
 from graphc.tracing.layouts import Layout
 from graphc.tracing.mode import mode, using
@@ -185,18 +185,21 @@ class Persistent(State):
 
 
 def set_values(arrays: Mapping[Persistent, Array], scope: Scope | None = None) -> None:
-    """Give variables arrays that conform to them. Those in a Scope get them all at once."""
-    target, held = scope or global_scope(), dict[str, Persistent]()
+    """Give variables arrays that conform to them, all at once."""
+    target, held, eager = scope or global_scope(), dict[str, Persistent](), list[Persistent]()
     for variable, array in arrays.items():
         if not has_own_value(variable):
             if variable._startup is not None and variable.name not in target.arrays:
                 variable.restart_as(functools.partial(core.constant, array))
             held[variable.name] = variable
-        elif scope or variable._scope() or aliases.placed(variable).family.storage.home is target:
+        elif scope or (variable._scope() and aliases.placed(variable).family.storage.home is not target):
             held[f"{variable.name}@{len(held)}"] = variable
         else:
-            variable.restart_as(functools.partial(core.constant, array))
-    target.assign(held, {label: arrays[variable] for label, variable in held.items()})
+            eager.append(variable)
+    if held:
+        target.assign(held, {label: arrays[variable] for label, variable in held.items()})
+    with eagerly():
+        staging.assign_all({variable: core.constant(arrays[variable]) for variable in eager})
 
 
 class Parameter(Persistent):

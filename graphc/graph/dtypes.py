@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import enum
-from functools import cached_property
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphc.graph.errors import DTypeError, located
+from graphc.graph.forking import remembered
 
 Array: TypeAlias = NDArray[Any]
 
@@ -43,7 +43,7 @@ class DType(enum.Enum):
 
     __hash__ = object.__hash__
 
-    @cached_property
+    @remembered
     def numpy(self) -> np.dtype[Any]:
         if self is DType.bfloat16:
             import ml_dtypes  # Loaded on first use, to keep `import graphc` short.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -19,15 +20,25 @@ MAX_NESTING = 32  # Of Blocks inside Blocks.
 SERIALS = itertools.count()  # Creation order, which is a topological order of everything ever built.
 
 
+def _running_module() -> dict[str, Any]:
+    """The globals of the innermost module whose top level is running."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame.f_globals
+
+
 class OpKind:
     """What an Op does: a primitive, or a composite of primitives."""
 
     by_name: ClassVar[dict[str, OpKind]] = {}
 
     def __init__(self, name: str) -> None:
-        if OpKind.by_name.setdefault(name, self) is not self:
+        self.name, self._module, earlier = name, _running_module(), OpKind.by_name.get(name)
+        # A module whose import was interrupted runs again, with new globals.
+        if earlier and (earlier._module is self._module or earlier._module["__name__"] != self._module["__name__"]):
             raise ValueError(f"there is already an op named {name!r}")
-        self.name = name
+        OpKind.by_name[name] = self
 
     def infer(
         self, sizes: Constraints, inputs: Sequence[TensorType], attrs: dict[str, Any], blocks: Sequence[Block]

@@ -10,10 +10,11 @@ from __future__ import annotations
 
 import functools
 import math
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
+
+from graphc.graph.forking import INTERNING, remembered
 
 Size: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -21,13 +22,12 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 
 AtomT = TypeVar("AtomT", bound="Atom")
 _INTERNED: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
-_INTERNING = threading.RLock()
 _REMEMBERED = 4096  # Repeated layers ask the same questions.
 
 
 def interned(key: Hashable, make: Callable[[], AtomT]) -> AtomT:
     """Return the one atom with this key, so that atoms compare and hash by identity."""
-    with _INTERNING:
+    with INTERNING:
         atom: AtomT | None = _INTERNED.get(key)
         if atom is None:
             atom = _INTERNED[key] = make()
@@ -43,7 +43,7 @@ class Atom:
     extent: Size | None = None  # If set, 0 <= atom < extent.
     calls = 0  # How many its text has.
 
-    @functools.cached_property
+    @remembered
     def size(self) -> Expr:
         return Expr({(self,): 1})
 

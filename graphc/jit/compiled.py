@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -12,6 +11,7 @@ from graphc.framework.scope import Scope
 from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
+from graphc.graph.forking import remembered
 from graphc.graph.liveness import live_ops
 from graphc.graph.nodes import Op, Value
 from graphc.graph.types import TensorType
@@ -69,7 +69,7 @@ class CompiledFunction:
         feed = {name: array for name, array in feed.items() if name in self._feeds}
         return list(map(np.asarray, self._executor.run(self._stateless, feed, list(fetches), scope=self._scope)))
 
-    @functools.cached_property
+    @remembered
     def _stateless(self) -> Program:
         program = self.program.clone()
         program.updates, program.variables, program.supplied = {}, {}, {}
@@ -78,11 +78,11 @@ class CompiledFunction:
                 edit.turn_into_feed(op.results[0])
         return program
 
-    @functools.cached_property
+    @remembered
     def _feeds(self) -> set[str]:
         return {op.attrs["name"] for op in self._stateless.block.ops if op.kind is prim.data}
 
-    @functools.cached_property
+    @remembered
     def _residuals(self) -> list[Tensor]:
         """The forward values that the gradients of all outputs, for all inputs, are computed from."""
         seeded, needs = (tuple(not x.stop_gradient for x in tensors) for tensors in (self.outputs, self.inputs))

@@ -1,4 +1,4 @@
-"""Importing ONNX models as Programs. This needs the `onnx` extra: `pip install graphc[onnx]`."""
+"""Importing ONNX models as Programs. This needs the `onnx` extra: `pip install ".[onnx]"` in a clone."""
 
 from graphc.onnx.loading import load
 

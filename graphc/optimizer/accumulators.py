@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -13,7 +14,7 @@ from graphc.framework.variables import State, create_variable, fresh_name
 from graphc.graph.dtypes import as_tensor_data
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.types import TensorType
-from graphc.tracing import core
+from graphc.tracing import core, staging
 from graphc.tracing.bind import eagerly, rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.tensor import Tensor
@@ -33,7 +34,7 @@ class Accumulators:
 
     def label(self, parameter: Tensor) -> str:
         """The parameter's name when it was first seen, made distinct from those of the others."""
-        identity = parameter if has_own_value(parameter) else parameter.name
+        identity = parameter if parameter in self._labels or has_own_value(parameter) else parameter.name
         if identity not in self._labels:
             candidates = itertools.chain([parameter.name], (f"{parameter.name}_{k}" for k in itertools.count(1)))
             self._labels[identity] = next(label for label in candidates if label not in self._taken)
@@ -62,8 +63,8 @@ class Accumulators:
         variable = create_variable(State, name, type, initial)
         if key in self._loaded:
             _assign(variable, _checked(key, self._loaded[key], type))
-            del self._loaded[key]
         self._variables[key] = variable
+        self._loaded.pop(key, None)
         return variable
 
     def _refuse_strangers(self, missing: str) -> None:
@@ -91,9 +92,9 @@ class Accumulators:
             if key not in tensors:
                 raise located(ArgumentError, f"the state dict has no {key!r}")
             tensors[key] = _checked(key, tensors[key], variable.type)
-        for key, variable in self._variables.items():
-            _assign(variable, tensors.pop(key))
-        self._loaded = tensors
+        new = {variable: tensors.pop(key) for key, variable in self._variables.items()}
+        with eagerly():
+            staging.assign_all(new, functools.partial(setattr, self, "_loaded", tensors))
 
 
 def _as_tensor(item: Any) -> Tensor:

@@ -19,9 +19,9 @@ from graphc.optimizer.lr import LRScheduler
 from graphc.optimizer.recording import Pairs, is_eager, minimizing, recording_updates
 from graphc.optimizer.updates import Hyperparameter, current_master, round_master
 from graphc.regularizer import L2Decay, WeightDecayRegularizer
-from graphc.tracing import core
-from graphc.tracing.bind import eagerly, in_dynamic_mode, is_tracing, rebind
-from graphc.tracing.mode import mode, using
+from graphc.tracing import core, staging
+from graphc.tracing.bind import eagerly, in_dynamic_mode, is_tracing
+from graphc.tracing.mode import mode
 from graphc.tracing.precision import working_dtype
 from graphc.tracing.tensor import Tensor
 
@@ -203,8 +203,8 @@ class Optimizer:
         if not pairs:
             return []
         if is_eager(pairs[0][1]):
-            with eagerly(), using(grad_enabled=False):
-                self._update_all(pairs, core.scalar(self.get_lr(), DType.float64))
+            with eagerly():
+                staging.all_at_once(lambda: self._update_all(pairs, core.scalar(self.get_lr(), DType.float64)))
             return []
         frame = frame_of(pairs[0][1])
         start = len(frame.block.ops)
@@ -233,11 +233,13 @@ class Optimizer:
                 factor = group.get("learning_rate", getattr(parameter, "optimize_attr", {}).get("learning_rate", 1))
                 if self._has_master(parameter):
                     master = self._weight(parameter)
-                    rebind(master, current_master(parameter, master, training=True, updated=1))
+                    now = staging.current(parameter), staging.current(master)
+                    staging.assign(master, current_master(*now, training=True, updated=1))
                 gradient = self._regularized(parameter, gradient, options)
                 self._update(parameter, gradient, rate if factor == 1 else rate * factor, options)
                 if self._has_master(parameter):
-                    rebind(parameter, round_master(self._weight(parameter), parameter, training=True, updated=1))
+                    now = staging.current(master), staging.current(parameter)
+                    staging.assign(parameter, round_master(*now, training=True, updated=1))
 
     def _regularized(self, parameter: Tensor, gradient: Tensor, options: Options) -> Tensor:
         own = getattr(parameter, "regularizer", None)
@@ -245,7 +247,9 @@ class Optimizer:
         if regularizer is None:
             return gradient
         wide = working_dtype(parameter.dtype)
-        return core.cast(gradient, wide) + regularizer(core.cast(self._weight(parameter), wide), gradient)
+        return core.cast(gradient, wide) + regularizer(
+            core.cast(staging.current(self._weight(parameter)), wide), gradient
+        )
 
     def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:
         """Assign the new values of `self._weight(parameter)` and of its accumulators."""

@@ -11,7 +11,7 @@ import numpy as np
 from graphc.graph.dtypes import DType
 from graphc.graph.nodes import Block, Literal, Op, Value
 from graphc.graph.types import TensorType
-from graphc.tracing import aliases, core
+from graphc.tracing import core, staging
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import bind, current_frame, rebind
 from graphc.tracing.composite import Composite, composite
@@ -58,12 +58,12 @@ class UpdateRule:
         dtype = working_dtype(state[0].dtype).real
         numbers = [as_scalar(number, dtype) for number in hyperparameters]
         sparse = as_rows(gradient) if lazy else None
-        ids, old = None, list(state)
+        ids, old = None, [staging.current(variable) for variable in state]
         if sparse:
             ids, gradient, _ = merge_rows(*sparse)
-            old = [core.gather(table, ids) for table in state]
+            old = [core.gather(table, ids) for table in old]
         attrs |= {"training": True, "updated": len(old) + len(counters)}
-        operands = [gradient, *numbers, *old, *counters]
+        operands = [gradient, *numbers, *old, *map(staging.current, counters)]
         if current_frame() is None:
             # The rule is elementwise, so its trace on 0-d tensors serves every shape.
             types = [TensorType(x.dtype, ()) for x in (gradient, *numbers, *old)] + [x.type for x in counters]
@@ -74,7 +74,7 @@ class UpdateRule:
             if ids is not None and position < len(state):
                 write_rows(variable, ids, value, add=False)  # Repeated ids write equal rows.
             else:
-                rebind(variable, value)
+                staging.assign(variable, value)
 
 
 def update_rule(name: str) -> Callable[[Callable[..., Sequence[Tensor]]], UpdateRule]:
@@ -109,7 +109,7 @@ def write_rows(table: Tensor, ids: Tensor, rows: Tensor, *, add: bool) -> None:
     """Add to or replace rows of a variable, at a cost that does not depend on its other rows."""
     rows = core.cast(rows, table.dtype)
     if current_frame() is None:
-        aliases.scatter_into(table.resident(), rows.value, [ids.value], "add" if add else "set")  # type: ignore[arg-type, list-item]
+        staging.assign_rows(table, ids, rows, "add" if add else "set")
     else:
         rebind(table, _row_update(ids, rows, table, mode="add" if add else "set", training=True, updated=1))
 

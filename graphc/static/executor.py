@@ -16,6 +16,7 @@ from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import DTypeError, UnsupportedError, located
+from graphc.graph.forking import COMPILING
 from graphc.graph.nodes import Value
 from graphc.graph.sizes import Atom
 from graphc.passes.program.updates import keep_updates_of
@@ -142,9 +143,6 @@ def as_feed(feed: Any) -> Mapping[str, Any]:
 
 
 def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False) -> Runner:
-    from graphc.runtime.execution.runner import Runner
-    from graphc.runtime.options import Options  # The compiler is loaded on first use.
-
     program = defaults.main if program is None else program
     if not isinstance(program, Program):
         raise located(DTypeError, f"program must be a Program, not {type(program).__name__}")
@@ -156,8 +154,12 @@ def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False
         logging.getLogger("graphc").info("compiling %s", _reason_to_compile(program, fetches))
         _LAST_COMPILED[program] = (program.version, len(program.block.ops))
         graph, results = _pruned(program, fetches, groups) if use_prune else (program, fetches)
-        options = Options.from_environment(program.passes)
-        compiled[key] = Runner(graph, results, graph.updates, options, _DebuggingTools(), program.seed)
+        with COMPILING:
+            from graphc.runtime.execution.runner import Runner
+            from graphc.runtime.options import Options  # The compiler is loaded on first use.
+
+            options = Options.from_environment(program.passes)
+            compiled[key] = Runner(graph, results, graph.updates, options, _DebuggingTools(), program.seed)
     fetch_list = [fetch_list] if isinstance(fetch_list, Tensor) else fetch_list
     is_flat = isinstance(fetch_list, list | tuple) and all(type(item) is not list for item in fetch_list)
     if is_flat and not use_prune and len(fetches) == len(fetch_list) and all(_is_symbolic(item) for item in fetch_list):

@@ -7,6 +7,7 @@ from there. A write reaches every tensor of the Storage, and its gradient those 
 from __future__ import annotations
 
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from graphc.tracing.mode import mode
 from graphc.tracing.storage import Storage, unborrowed
 from graphc.tracing.tape import OPAQUE, EagerValue, History, step_history
 from graphc.tracing.tensor import Tensor
+from graphc.utils.signals import Step, uninterrupted
 
 
 class Family:
@@ -40,11 +42,11 @@ class Place:
         self.family, self.layout, self.is_root, self._holder = family, layout, is_root, weakref.ref(holder)
         self._history, self._root_history = history, family.history
         self.value: EagerValue | None = None
-        holder.place_in_storage = self
         if history is None:
             self.value = holder.value  # type: ignore[assignment]
             family.storage.watch(self)
-        else:
+        holder.place_in_storage = self
+        if history is not None:
             vars(holder).pop("value", None)
 
     @property
@@ -75,9 +77,10 @@ class Place:
     def read(self, holder: Tensor) -> EagerValue:
         storage = self.family.storage
         with storage.locked():
-            value = _Exposed(storage, self.layout) if storage.is_exposed else EagerValue(storage.read(self.layout))
-            holder.value = self.value = self.history.given_to(value)
+            layout = self.layout
+            value = _Exposed(storage, layout) if storage.is_exposed else EagerValue(storage.read(layout), layout.type)
             storage.watch(self)
+            holder.value = self.value = self.history.given_to(value)
         return value
 
     def stop_apart(self, holder: Tensor) -> None:
@@ -185,8 +188,9 @@ def write(x: Tensor, new: EagerValue) -> None:
     if place is not None and place.layout.type == new.type:
         family = place.family
         history = _after_write(family.history, family.is_parameter, new, family.layout, place.layout)
-        family.storage.write(place.layout, new.array)
-        family.history = history
+        with family.storage.locked():
+            steps = family.storage.steps_to_write(place.layout, new.array)
+            uninterrupted(*steps, functools.partial(setattr, family, "history", history))
         return
     old = x.value
     if isinstance(old, EagerValue) and old.type == new.type:
@@ -216,13 +220,15 @@ def scatter_into(x: Tensor, updates: EagerValue, indices: Sequence[EagerValue], 
         operands = [place.history.holding(None), updates, *indices]
         new = step_history(prim.scatter, operands, {"mode": combine}, place.layout.type).holding(None)
         history = _after_write(history, family.is_parameter, new, family.layout, place.layout)
-    at, values = tuple(index.array for index in indices), np.asarray(updates.array, order="C")
-    with family.storage.writing(place.layout) as elements, np.errstate(all="ignore"):
-        if combine == "set":
-            elements[at] = values
-        else:
-            np.add.at(elements, at, values)
-    family.history = history
+    at = tuple(index.array for index in indices)
+    with family.storage.locked(), np.errstate(all="ignore"):
+        step = scatter_step(place, at, updates.array, combine)
+        uninterrupted(step, functools.partial(setattr, family, "history", history))
+
+
+def scatter_step(place: Place, at: tuple[Array, ...], updates: Array, combine: str) -> Step:
+    write: Callable[..., object] = operator.setitem if combine == "set" else np.add.at
+    return functools.partial(write, place.family.storage.writable(place.layout), at, np.asarray(updates, order="C"))
 
 
 def _after_write(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from graphc.graph.errors import ShapeError, located
@@ -42,12 +42,10 @@ def eagerly() -> AbstractContextManager[None]:
     return using(interpreter=None if is_tracing() else mode.interpreter, static=None)
 
 
-@contextmanager
-def recording(program: Graph, block: Block | None = None, parent: Frame | None = None) -> Iterator[Frame]:
+def recording(program: Graph, block: Block | None = None, parent: Frame | None = None) -> AbstractContextManager[Frame]:
     """Record ops into a graph, or one of its Blocks, inside a `with` block, whatever the mode."""
     frame = Frame(program, block or program.block, parent)
-    with using(interpreter=frame):
-        yield frame
+    return using(frame, interpreter=frame)
 
 
 def bind(kind: OpKind, /, *operands: Tensor, blocks: Sequence[Block] = (), **attrs: Any) -> list[Tensor]:
@@ -81,7 +79,11 @@ def rebind(tensor: Tensor, new: Tensor) -> Tensor:
 
     A variable keeps its type. In eager mode it is a write, which views see; `aliases.write` says what history it takes.
     """
-    if tensor.state_name is not None and new.type != tensor.type:
-        raise located(ShapeError, f"cannot assign {new.type} to {tensor.state_name!r}, which is {tensor.type}")
+    require_assignable(tensor, new)
     current_interpreter().rebind(tensor, new)
     return tensor
+
+
+def require_assignable(tensor: Tensor, new: Tensor) -> None:
+    if tensor.state_name is not None and new.type != tensor.type:
+        raise located(ShapeError, f"cannot assign {new.type} to {tensor.state_name!r}, which is {tensor.type}")

@@ -48,6 +48,9 @@ class Layout(NamedTuple):
         low = self.offset + sum(reach for reach in reaches if reach < 0)
         return range(low, low + sum(map(abs, reaches)) + self.dtype.itemsize)
 
+    def may_overlap(self, other: Layout) -> bool:
+        return max(self.extent.start, other.extent.start) < min(self.extent.stop, other.extent.stop)
+
     def over(self, data: Array, start: int = 0) -> Array:
         """The elements, as a view of these bytes, the first of which is byte `start` of the Storage."""
         if 0 in self.shape:

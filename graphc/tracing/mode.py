@@ -3,32 +3,29 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from functools import partial
+from operator import setitem
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import DTypeError, Location, located
+from graphc.utils.signals import bracket
 
 if TYPE_CHECKING:
     from graphc.tracing.interpreter import Interpreter
+
+T = TypeVar("T")
 
 
 class Settings(threading.local):
     """The class attributes are the process's defaults; a thread's assignments shadow them for that thread alone."""
 
-    @contextmanager
-    def using(self, **settings: Any) -> Iterator[None]:
-        """Change this thread's settings for the length of a `with` block."""
-        own = vars(self)
-        saved = {key: own[key] for key in settings if key in own}
-        own.update(settings)
-        try:
-            yield
-        finally:
-            for key in settings:
-                own.pop(key, None)
-            own.update(saved)
+    def using(self, gives: T = None, /, **settings: Any) -> AbstractContextManager[T]:  # type: ignore[assignment]
+        """Change this thread's settings for the length of a `with` block, however that is interrupted."""
+        own = self.__dict__
+        undo = [partial(setitem, own, key, own[key]) if key in own else partial(own.pop, key, None) for key in settings]
+        return bracket(partial(own.update, settings), undo, gives)
 
 
 class Mode(Settings):

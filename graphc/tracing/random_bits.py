@@ -6,6 +6,7 @@ the key and `i` (SplitMix64). So eager and compiled code draw the same numbers, 
 
 from __future__ import annotations
 
+import functools
 import os
 
 import numpy as np
@@ -19,6 +20,7 @@ from graphc.tracing.mode import using
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import RNG_STATE as RNG_STATE
+from graphc.utils.signals import Step
 
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 
@@ -83,9 +85,7 @@ def random_unit(key: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
     return core.cast(core.cast(whole, DType.float64 if precision > 31 else DType.float32) * 2.0**-precision, dtype)
 
 
-def fork_generator() -> Array:
-    """The state for a Scope to start from. Eager mode jumps elsewhere, so that no two of them draw the same numbers."""
-    state = generator.array
-    with eagerly(), using(grad_enabled=False):
-        rebind(generator, _mix(generator + 1))
-    return state
+def fork_generator() -> tuple[Array, Step]:
+    """The state for a Scope to start from, and what makes eager mode jump elsewhere, so that no two draw alike."""
+    with eagerly():
+        return generator.array, functools.partial(setattr, generator, "value", _mix(generator + 1).value)

@@ -6,9 +6,10 @@ lives as long as any array that was derived from them, and a write that finds th
 
 from __future__ import annotations
 
+import operator
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from graphc.graph.arrays import aligned_copy
 from graphc.graph.dtypes import Array
 from graphc.tracing.layouts import Layout
+from graphc.utils.signals import Step, uninterrupted
 
 
 class Home(Protocol):
@@ -25,10 +27,12 @@ class Home(Protocol):
     lent: set[str]  # The keys of the Storages that it recalls before a run writes.
     writes: int
 
-    def exclusive(self) -> AbstractContextManager[None]: ...
+    def wait_for_readers(self) -> None: ...
 
-    def relocate(self, storage: Storage) -> None:
-        """Note that the bytes are somewhere else now, or are exposed."""
+    def rearranged(self) -> None: ...
+
+    def steps_to_move(self, key: str, array: Array) -> list[Step]:
+        """What makes it find the bytes of a key in this array."""
 
     def release(self, storage: Storage) -> None:
         """Note that its variable has left it."""
@@ -78,11 +82,11 @@ class Storage:
         home: Home | None = self._home()
         return home
 
-    def move_in(self, home: Home | None, key: str = "") -> None:
-        """The home has the bytes already."""
-        self.key, self._home = key, _no_one if home is None else weakref.ref(home)
-        if home is not None:
-            home.lent.add(key)
+    def step_to_move_in(self, home: Home, key: str) -> Step:
+        return partial(vars(self).update, key=key, _home=weakref.ref(home))
+
+    def leave_home(self) -> None:
+        self._home = _no_one
 
     def elements(self, layout: Layout) -> Array:
         """The bytes themselves, which a write changes."""
@@ -120,40 +124,43 @@ class Storage:
         """Make the bytes this Storage's alone, by a copy if anything else can still see them."""
         self._forget()
         if not self.is_own or self._loan() is not None:
-            self.array, self.is_own, self._loan = aligned_copy(self.array), True, _no_one
-            if (home := self._home()) is not None:
-                home.relocate(self)
+            array, home = aligned_copy(self.array), self._home()
+            uninterrupted(self._step_to_hold(array, True), *(home.steps_to_move(self.key, array) if home else ()))
+
+    def _step_to_hold(self, array: Array, is_own: bool) -> Step:
+        return partial(vars(self).update, array=array, is_own=is_own, _loan=_no_one)
 
     def _forget(self) -> None:
         while self._readers:
-            if (reader := self._readers.pop()()) is not None:
+            if (reader := self._readers[-1]()) is not None:
                 reader.forget()
+            self._readers.pop()
 
-    @contextmanager
-    def writing(self, layout: Layout) -> Iterator[Array]:
-        home = self._home()
-        with nullcontext() if home is None else home.exclusive():
-            self.recall()
-            self.version += 1
-            if home is not None:
-                home.writes += 1
-            yield self.elements(layout)
+    def writable(self, layout: Layout) -> Array:
+        """The elements, for a write. The caller holds `locked` until that is done."""
+        if (home := self._home()) is not None:
+            home.wait_for_readers()
+            home.writes += 1
+        self.recall()
+        self.version += 1
+        return self.elements(layout)
 
-    def write(self, layout: Layout, array: Array) -> None:
+    def steps_to_write(self, layout: Layout, array: Array) -> list[Step]:
+        """The caller holds `locked` until it has taken them."""
         is_whole = array.nbytes == self.array.nbytes and layout.is_packed
-        if is_whole and not self.is_exposed and self._home() is None:  # Nothing needs the bytes to stay where they are.
-            self._forget()
-            self.array, self.is_own, self._loan, self.version = array, False, _no_one, self.version + 1
-        else:
-            with self.writing(layout) as elements:
-                elements[...] = array
+        if not is_whole or self.is_exposed or self._home() is not None:
+            return [partial(operator.setitem, self.writable(layout), ..., array)]
+        self._forget()
+        self.version += 1
+        return [self._step_to_hold(array, False)]  # Nothing needs the bytes to stay where they are.
 
     def expose(self, layout: Layout) -> Array:
         """The elements themselves, for others to read and write. From now on, every read here is a copy."""
-        with self.writing(layout) as elements:
-            self.is_exposed = True
+        with self.locked():
+            elements = self.writable(layout)
             if (home := self._home()) is not None:
-                home.relocate(self)
+                home.rearranged()
+            self.is_exposed = True
             return elements
 
 

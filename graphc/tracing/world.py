@@ -21,12 +21,21 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from graphc.graph.errors import ArgumentError, located
+from graphc.utils import threads
 
 T = TypeVar("T")
 
 SIGNATURE_FACTOR = 1_000_003
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMI_ID", "PMIX_RANK")  # How mpiexec and schedulers tell MPI that there is a job.
+# SLURM_NTASKS is not among them, since a batch script, which runs once, has it too.
+_TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "PADDLE_TRAINERS_NUM", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 _SECONDS_TO_FORWARD_OUTPUT = 0.2  # On an abort, mpiexec drops what it has not read from a rank yet.
+
+
+def _announced_tasks() -> str | None:
+    """The setting by which a launcher says that it started several processes."""
+    counts = {variable: os.environ.get(variable, "") for variable in _TASK_COUNTS}
+    return next((f"{name}={count}" for name, count in counts.items() if count.isdecimal() and int(count) > 1), None)
 
 
 def signature(action: str, shape: Sequence[int] = ()) -> int:
@@ -45,7 +54,7 @@ class World:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:  # The second is mpi4py's, if it finds no MPI library.
             raise ImportError(
-                "graphc.distributed needs mpi4py and an MPI library: pip install 'graphc[mpi]', "
+                "graphc.distributed needs mpi4py and an MPI library: in a clone of graphc, pip install '.[mpi]', "
                 "and pip install mpich unless the machine has an MPI of its own"
             ) from error
         self.mpi: Any = MPI
@@ -53,6 +62,7 @@ class World:
         self.comm.Set_errhandler(MPI.ERRORS_ARE_FATAL)  # Compiled code does not look at return codes.
         self.rank: int = self.comm.rank
         self.size: int = self.comm.size
+        self._require_all_tasks()
         self.token: str = self.comm.bcast(os.urandom(8).hex())  # Tells this job's files from an earlier one's.
         self._process, self._report = os.getpid(), sys.excepthook
         if self.size > 1:
@@ -60,15 +70,24 @@ class World:
             atexit.register(self._leave)
             self._share_cores()
 
+    def _require_all_tasks(self) -> None:
+        if self.size == 1 and (announced := _announced_tasks()):
+            raise located(
+                ArgumentError,
+                f"this is one of several tasks ({announced}), but MPI sees it as alone, so each would train by itself",
+                "hint: start the job with mpiexec of mpi4py's MPI, or with srun --mpi=pmix or --mpi=pmi2",
+                "hint: for tasks that are meant to be independent, unset that variable",
+            )
+
     def _share_cores(self) -> None:
         """Each core is divided among the ranks that may run on it, whether or not the launcher has bound them."""
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
         machine = self.comm.Split_type(self.mpi.COMM_TYPE_SHARED)
         users = Counter(core for theirs in machine.allgather(cores) for core in theirs)
         machine.Free()
-        share = max(1, len(cores) // max(users[core] for core in cores))
-        for variable in ("GRAPHC_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-            os.environ[variable] = os.environ.get(variable) or str(share)
+        share = threads.requested_threads() or max(1, threads.usable_cpus() // max(users[core] for core in cores))
+        os.environ["GRAPHC_NUM_THREADS"] = str(share)
+        threads.limit_blas(share, numpys_too=True)
 
     def require_size(self, ranks: int) -> None:
         if ranks != self.size:
@@ -141,6 +160,6 @@ def joined() -> World | None:
 
 def rank_and_size() -> tuple[int, int]:
     """A process that no launcher started needs no MPI to know these."""
-    if _world is None and not any(variable in os.environ for variable in _LAUNCHER_VARIABLES):
+    if _world is None and not (_announced_tasks() or any(variable in os.environ for variable in _LAUNCHER_VARIABLES)):
         return 0, 1
     return join().rank, join().size

@@ -1,12 +1,38 @@
-"""Steps that Ctrl-C cannot separate."""
+"""Steps that Ctrl-C cannot separate.
+
+Python runs signal handlers only between bytecodes: at a function's entry, after a call and at a loop's back edge. So a
+chain of built-in functions cannot be interrupted, whereas any `__exit__` written in Python can, before it has begun.
+"""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+T = TypeVar("T")
+Step: TypeAlias = "Callable[[], object]"  # A built-in function, or a partial of one.
+
+_call: Callable[[Step], object] = operator.call
+# `__exit__` must take three arguments and return something false. Formatting ignores spare arguments, looking up the
+# missing key calls a function, and no characters of the result are shown.
+_call_and_ignore = "{0[0]!s:.0}".format
 
 
-def uninterrupted(*steps: Callable[[], object]) -> None:
-    """Call built-in functions, or partials of them, in turn. Signal handlers run only between bytecodes."""
-    call: Callable[[Callable[[], object]], object] = operator.call
-    list(map(call, steps))
+def uninterrupted(*steps: Step) -> None:
+    deque(map(_call, steps), 0)
+
+
+class _Bracket:
+    __slots__ = ("__enter__", "__exit__")  # `with` finds an instance's own functions through these.
+
+
+def bracket(enter: Step, leave: Iterable[Step], gives: T = None) -> AbstractContextManager[T]:  # type: ignore[assignment]
+    """For one `with` statement, which does both `enter` and `leave`, or neither. `enter` returns None."""
+    block: Any = _Bracket()
+    block.__enter__ = enter if gives is None else partial(next, filter(None, map(_call, [enter])), gives)
+    block.__exit__ = partial(_call_and_ignore, defaultdict(partial(deque, map(_call, leave), 0)))
+    return block  # type: ignore[no-any-return]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import itertools
-import threading
 import weakref
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
+from graphc.graph.forking import INTERNING
 from graphc.graph.nodes import OpKind
 from graphc.graph.sizes import Atom, Size, Symbol, interned, substitute, symbols_of
 
@@ -74,14 +74,13 @@ class Scalar:
 
 
 _NODES: weakref.WeakValueDictionary[Hashable, Scalar] = weakref.WeakValueDictionary()
-_NODES_LOCK = threading.RLock()
 
 
 def node(
     op: OpKind | Leaf, dtype: DType, args: tuple[Scalar, ...] = (), detail: Any = None, offset: Size = 0
 ) -> Scalar:
     key = (op, dtype, args, repr(detail) if op is Leaf.CONSTANT else detail, offset)  # By text, since 0.0 == -0.0.
-    with _NODES_LOCK:
+    with INTERNING:
         found = _NODES.get(key)
         if found is None:
             found = _NODES[key] = Scalar(op, dtype, args, detail, offset)

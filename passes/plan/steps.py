@@ -6,12 +6,12 @@ import enum
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import CheckError, Location
+from graphc.graph.forking import remembered
 from graphc.graph.nodes import SERIALS, OpKind, Primitive
 from graphc.graph.sizes import Expr, Shape, Size, Symbol, interned, product, symbols_of
 from graphc.graph.types import TensorType
@@ -107,27 +107,27 @@ class Nest:
     padded_from: Size | None = None  # From this point of the last axis on, it evaluates nothing and stores zeros.
     lineage: frozenset[int] = frozenset()  # A number for each first nest whose work it does, for the verifier.
 
-    @cached_property
+    @remembered
     def nodes(self) -> list[Scalar]:
         lookups = [s.index for store in self.stores for s in symbols_of(store.offset) if isinstance(s, Lookup)]
         return in_order([*sorted(lookups, key=lambda index: index.serial), *(store.value for store in self.stores)])
 
-    @cached_property
+    @remembered
     def loads(self) -> list[Access]:
         operands = [self.matmul.left, self.matmul.right] if self.matmul else []
         return operands + [Access(node.detail, node.offset) for node in self.nodes if node.op is Leaf.LOAD]
 
-    @cached_property
+    @remembered
     def points(self) -> Size:
         return product(axis.extent for axis in self.axes)
 
-    @cached_property
+    @remembered
     def cost(self) -> Size:
         """Roughly the instructions that one point takes, if it had a vector to itself."""
         depth = self.matmul.depth if self.matmul else 0
         return depth + sum(cost_of(node.op) for node in self.nodes) + len(self.stores) * (4 if self.scatters else 1)
 
-    @cached_property
+    @remembered
     def reads(self) -> list[Buffer]:
         return [access.buffer for access in self.loads]
 
@@ -354,14 +354,14 @@ class Plan:
             )
         return isinstance(step, Fail)
 
-    @cached_property
+    @remembered
     def conditional(self) -> frozenset[Buffer]:
         """What branches fill that may be huge. It gets its memory once it is reached: the condition may guard it."""
         branches = (step for step in walk(self.steps) if isinstance(step, Control) and step.form is Form.BRANCH)
         written = (buffer for step in branches for buffer in step.writes)
         return frozenset(b for b in written if not isinstance(b.bytes, int) or b.bytes > self.target.tuning.huge_bytes)
 
-    @cached_property
+    @remembered
     def has_late_sizes(self) -> bool:
         return any(isinstance(step, SetSizes) for step in walk(self.steps))
 

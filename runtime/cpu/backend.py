@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,9 +54,11 @@ class CpuBackend(Backend):
                 lir.call("graphc_parallel", None, threads, *job, worthwhile.to(DType.int64))
         lir.call(name, lir.I64, cells.base, table)
 
-    def resources(self) -> Mapping[str, int]:
-        threads = support.thread_pool()
-        return {"pool": threads.ctypes.data, "threads": int(threads[pool.THREADS])}
+    def resource(self, name: str) -> int | None:
+        if name not in ("pool", "threads"):
+            return None
+        words = support.thread_pool()
+        return int(words.ctypes.data if name == "pool" else words[pool.THREADS])
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], fence: str = "") -> Array:
         return fenced_empty(shape, dtype, fence) if fence else aligned_empty(shape, dtype)

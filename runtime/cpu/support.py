@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from typing import Any
 
 import numpy as np
 
 from graphc.graph.arrays import aligned_empty
 from graphc.graph.dtypes import Array
+from graphc.graph.forking import COMPILING, around_fork
 from graphc.runtime import cache, jit
 from graphc.runtime.cpu import pool
 from graphc.runtime.cpu.machine import host_target
 from graphc.runtime.host.python_calls import PYTHON_CALLS, define_python_calls
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.llvm import emit_module
+from graphc.utils.threads import thread_count
 
 _EXPORTS = ("graphc_parallel", *PYTHON_CALLS)
-_MOST_THREADS = 1024
 
 
 def _compile() -> cache.Entry:
@@ -53,21 +53,13 @@ jit.RESOLVERS["graphc_"] = lambda symbol: int(library()[symbol])
 jit.RESOLVERS.update(dict.fromkeys(("lapack_", "blas_", "MPI_", "mpi_"), _extern_address))
 
 
-def thread_count() -> int:
-    setting = os.environ.get("GRAPHC_NUM_THREADS")
-    if not setting:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if not (setting.strip().isdecimal() and 1 <= int(setting) <= _MOST_THREADS):
-        raise ValueError(f"GRAPHC_NUM_THREADS must be a whole number from 1 to {_MOST_THREADS}, not {setting!r}")
-    return int(setting)
-
-
 _POOLS: dict[int, Array] = {}
 
 
 def thread_pool() -> Array:
     """The words of the pool that has `thread_count()` threads. They start when it first gets work."""
-    threads = thread_count()
+    with COMPILING:  # The first call imports a library.
+        threads = thread_count()
     if threads not in _POOLS:
         words = aligned_empty((pool.pool_words(threads),), np.dtype(np.int64))
         _reset(words, threads)
@@ -85,4 +77,4 @@ def _after_fork() -> None:
         _reset(words, threads)
 
 
-os.register_at_fork(after_in_child=_after_fork)
+around_fork(after_in_child=_after_fork)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from graphc.graph.dtypes import DType
+from graphc.graph.forking import remembered
 from graphc.graph.sizes import Call, Size
 from graphc.passes.cpu.schedule import SHUFFLED_STRIDES, step_along
 from graphc.passes.cpu.target import as_cpu
@@ -23,14 +22,14 @@ class VectorStep:
         self.count = lir.lift(lanes) if count is None else count
         self.first = outer.inner({axis: start})  # Offsets of the first lane.
 
-    @cached_property
+    @remembered
     def mask(self) -> Val | None:
         if self.count.literal is None:
             return lir.lane_numbers(self.lanes, DType.int32) < self.count.to(DType.int32)
         real = tuple(lane < self.count.literal for lane in range(self.lanes))
         return None if all(real) else lir.const(real, lir.Type(DType.bool, self.lanes))
 
-    @cached_property
+    @remembered
     def each(self) -> Evaluator:
         """Offsets of all lanes. Those past the end repeat the last real one."""
         numbers = lir.lane_numbers(self.lanes)

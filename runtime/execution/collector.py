@@ -7,38 +7,18 @@ use, and too seldom for a dropped Program, which is a few objects that hold larg
 from __future__ import annotations
 
 import gc
-import os
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
+
+from graphc.utils.signals import bracket
 
 _BYTES_BETWEEN_COLLECTIONS = 32 << 20
 
-_pausers: set[int] = set()  # The threads that have turned the collector off.
 _uncollected = 0
 
 
-@contextmanager
-def paused() -> Iterator[None]:
-    if not gc.isenabled():
-        yield
-        return
-    try:
-        _pausers.add(threading.get_ident())
-        gc.disable()
-        yield
-    finally:
-        gc.enable()
-        _pausers.discard(threading.get_ident())
-
-
-def _resume_in_child() -> None:
-    if _pausers:
-        _pausers.clear()
-        gc.enable()
-
-
-os.register_at_fork(after_in_child=_resume_in_child)
+def paused() -> AbstractContextManager[None]:
+    """The caller holds `COMPILING`, so no other thread turns the collector on meanwhile, and no child finds it off."""
+    return bracket(gc.disable, [gc.enable]) if gc.isenabled() else nullcontext()
 
 
 def note_buffer(size: int) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphc.graph.arrays import aligned_empty
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.graph.forking import COMPILING
 from graphc.graph.sizes import Atom
 from graphc.graph.types import TensorType
 from graphc.passes.program.extract import Inputs, Source
@@ -22,6 +24,7 @@ from graphc.runtime.options import Options
 from graphc.tracing.tensor import Tensor
 
 _METH_O = 8
+_new_lock: Callable[[], threading.RLock] = type(threading.RLock())  # Without a call in Python.
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
@@ -37,7 +40,7 @@ class Code:
     def __init__(self, source: Source, options: Options, sample: Mapping[Atom, int] | None) -> None:
         collector.collect_if_due()
         collector.note_buffer(sum(array.nbytes for array in source.pooled))
-        with collector.paused():
+        with COMPILING, collector.paused():
             entry = compile_source(source, options, sample)
         library = jit.link(entry.code, entry.plan["imports"], [ENTRY])
         self.plan, self.pooled, self.locations, self.fence = entry.plan, source.pooled, source.locations, options.fence
@@ -94,17 +97,19 @@ class Executable:
             self.idle.append(workspace)
 
     def _reading_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: VariableStore) -> list[Array] | None:
+        reading = _new_lock()
         try:
-            with store.lock:
-                if workspace.layout is not store.layout:
-                    self._bind(workspace, store, self._keys(store), {})
-                    workspace.layout = store.layout
-                if workspace.stale is not None and (workspace.writes != store.writes or workspace.is_exposed):
-                    workspace.cells[workspace.stale], workspace.writes = 1, store.writes
-                store.readers.add(workspace)
-            return workspace.call(arrays)
+            with reading:
+                with store.lock:
+                    if workspace.layout is not store.layout:
+                        self._bind(workspace, store, self._keys(store), {})
+                        workspace.layout = store.layout
+                    if workspace.stale is not None and (workspace.writes != store.writes or workspace.is_exposed):
+                        workspace.cells[workspace.stale], workspace.writes = 1, store.writes
+                    store.readers.add(reading)
+                return workspace.call(arrays)
         finally:
-            store.leave(workspace)
+            store.readers.discard(reading)
 
     def _first_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: VariableStore) -> list[Array] | None:
         """A run that may create variables. They appear in the VariableStore only if it succeeds."""
@@ -117,16 +122,16 @@ class Executable:
             and ((key := keys[name]) not in store.arrays or TensorType.of(store.arrays[key]) != type)
         }
         self._bind(workspace, store, keys, fresh)
+        store.replacing(fresh)
         store.writes += 1
-        results = workspace.call(arrays)
-        if results is not None:
-            if fresh:
-                store.rearranged()
-                for key in fresh:
-                    store.unshare(key)
+        returned: list[list[Array] | None] = []
+        try:
+            returned.extend(map(workspace.call, [arrays]))  # An interrupt right after the call finds its result here.
+        finally:
+            if returned and returned[0] is not None:
+                workspace.layout, workspace.writes = store.layout, store.writes
                 store.arrays.update(fresh)
-            workspace.layout, workspace.writes = store.layout, store.writes
-        return results
+        return returned[0]
 
     def _keys(self, store: VariableStore) -> dict[str, str]:
         return {name: name for name in (*self.reads, *self.writes)} | store.guests.keys(self.variables, self.writes)
@@ -142,7 +147,7 @@ class Executable:
                     ShapeError, f"{name!r} is {TensorType.of(arrays[name])} in the Scope, but {type} in the Program"
                 )
         workspace.layout, workspace.bound = None, [arrays[name] for name in workspace.states]
-        workspace.is_exposed = any(getattr(store.storages.get(key), "is_exposed", False) for key in keys.values())
+        workspace.is_exposed = any(getattr(store.shared(key), "is_exposed", False) for key in keys.values())
         for cell, array in zip(workspace.states.values(), workspace.bound, strict=True):
             workspace.cells[cell] = array.ctypes.data
         if workspace.stale is not None:

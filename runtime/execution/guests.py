@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import weakref
 from collections.abc import Container, Mapping
 from typing import TYPE_CHECKING
 
 from graphc.graph.arrays import aligned_copy
+from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, located
 from graphc.tracing import aliases
 from graphc.tracing.storage import Storage
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import has_own_value, name_in_scope
+from graphc.utils.signals import Step, uninterrupted
 
 if TYPE_CHECKING:
     from graphc.runtime.execution.store import VariableStore
@@ -31,14 +34,14 @@ class Guests:
 
     def __init__(self, store: VariableStore) -> None:
         self._store = weakref.proxy(store)  # Without a cycle, a dropped Scope frees its guests for the next at once.
-        self._keys: weakref.WeakKeyDictionary[Storage, str] = weakref.WeakKeyDictionary()
+        self._keys: dict[int, str] = {}  # By the id of the guest's Storage.
         self._at: dict[str, weakref.ref[Storage]] = {}
 
     def find(self, name: str, variable: Tensor) -> str | None:
         """The key at which the store has a graph's variable, if it does."""
         if has_own_value(variable):
             place = aliases.place_of(variable)
-            return self._keys.get(place.family.storage) if place is not None and place.is_whole else None
+            return self._key_of(place.family.storage) if place is not None and place.is_whole else None
         key = name_in_scope(name, variable)
         return key if key in self._store.arrays else None
 
@@ -66,53 +69,62 @@ class Guests:
         storage = self._at[key]() if key in self._at else None
         if storage is None:
             return
-        store, array = self._store, self._store.arrays[key]
+        store, private = self._store, _private_key(key)
+        array, is_shared = store.arrays[key], store.shared(key) is storage
+        copy = functools.partial(store.arrays.update, {key: aligned_copy(array)} if leaves_copy else {})
         store.rearranged()
-        self._note(storage, private := _private_key(key))
-        store.arrays[private] = array
-        if key in store.storages:
-            store.share(private, store.storages.pop(key))
-        if leaves_copy:
-            store.arrays[key] = aligned_copy(array)
-        else:
-            del store.arrays[key]
-        del self._at[key]
+        if is_shared:
+            store.storages[private] = storage
+            store.lent.add(private)
+        uninterrupted(
+            *self._steps_to_note(storage, private, array),
+            functools.partial(setattr, storage, "key", private if is_shared else storage.key),
+            functools.partial(store.arrays.pop, key),
+            functools.partial(self._at.pop, key),
+            copy,
+        )
 
     def dismiss(self, storage: Storage) -> None:
-        if (key := self._keys.pop(storage, None)) is not None:
+        if (key := self._key_of(storage)) is not None:
             self._store.rearranged()
-            del self._at[key], self._store.arrays[key]
-            self._store.unshare(key)
+            del self._keys[id(storage)], self._at[key], self._store.arrays[key]
+            storage.leave_home()
+
+    def _key_of(self, storage: Storage) -> str | None:
+        key = self._keys.get(id(storage), "")
+        return key if key in self._at and self._at[key]() is storage else None
 
     def _admit(self, variable: Tensor, taken: Container[str]) -> str:
         place, store = aliases.alone(variable), self._store
         storage = place.family.storage
-        if self._keys.get(storage) in taken:
-            self.evict(self._keys[storage], leaves_copy=False)
-        if storage not in self._keys:
+        if (key := self._key_of(storage)) is not None and key in taken:
+            self.evict(key, leaves_copy=False)
+        if self._key_of(storage) is None:
             name = variable.name
             key = _private_key(name) if name in store.arrays or name in taken else name
             if storage.home is None:
                 storage.recall()
-                store.arrays[key] = storage.elements(place.layout)
-                store.share(key, storage)
+                steps = store.steps_to_share(key, storage)
+                array = storage.elements(place.layout)
             else:  # Without the other store's lock, which a thread may hold while it waits for this one's.
-                store.arrays[key] = aligned_copy(storage.elements(place.layout))
-            self._note(storage, key)
-        return self._keys[storage]
+                steps, array = [], aligned_copy(storage.elements(place.layout))
+            uninterrupted(*steps, *self._steps_to_note(storage, key, array))
+        return self._keys[id(storage)]
 
-    def _note(self, storage: Storage, key: str) -> None:
-        self._keys[storage] = key
-        self._at[key] = weakref.ref(storage, functools.partial(_gone, weakref.ref(self), key))
+    def _steps_to_note(self, storage: Storage, key: str, array: Array) -> list[Step]:
+        reference = weakref.ref(storage, functools.partial(_gone, weakref.ref(self), id(storage), key))
+        entries = [(self._keys, id(storage), key), (self._at, key, reference), (self._store.arrays, key, array)]
+        return [functools.partial(operator.setitem, *entry) for entry in entries]
 
 
 def _private_key(name: str) -> str:
     return f"{PRIVATE}{next(_NUMBERS)}:{name}"
 
 
-def _gone(host: weakref.ref[Guests], key: str, storage: object) -> None:
+def _gone(host: weakref.ref[Guests], identity: int, key: str, storage: object) -> None:
     """What is left under a name can still be found by it."""
     if (guests := host()) is not None:
+        guests._keys.pop(identity, None)
         guests._at.pop(key, None)
         if key.startswith(PRIVATE):
             guests._store.arrays.pop(key, None)

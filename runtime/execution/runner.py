@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import CompilerError, warn_at_user
+from graphc.graph.forking import remembered
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Value
 from graphc.graph.sizes import Atom, substitute
@@ -81,7 +81,7 @@ class Runner:
         for runner in list(Runner.living):
             runner.latest = None
 
-    @functools.cached_property
+    @remembered
     def meaning(self) -> Graph:
         """What the code computes, in ops that the interpreter can run."""
         return differentiated(self.source.program, self.options)
@@ -115,8 +115,8 @@ class Runner:
         if self.seed is not None:
             store.take_seed(self.seed, self.initializes)
         if self.draws and (store.seeding is not random_bits.seeding[0] or random_bits.RNG_STATE not in store.arrays):
-            store.write({random_bits.RNG_STATE: random_bits.fork_generator()})
-            store.seeding = random_bits.seeding[0]
+            state, jump = random_bits.fork_generator()
+            store.write({random_bits.RNG_STATE: state}, jump, *store.steps_to_position())
 
     def state(self, store: VariableStore) -> dict[str, Array]:
         """What a run would read, as far as the store has it."""

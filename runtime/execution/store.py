@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import operator
-import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 
 from graphc.graph.arrays import aligned_empty, is_aligned
 from graphc.graph.dtypes import Array, as_dtype
+from graphc.graph.forking import around_fork
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.guests import Guests
 from graphc.tracing import random_bits
@@ -20,7 +19,7 @@ from graphc.tracing.random_bits import ProgramSeed
 from graphc.tracing.storage import Storage
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import has_own_value
-from graphc.utils.signals import uninterrupted
+from graphc.utils.signals import Step, uninterrupted
 
 STARTUP_HINTS = (
     "hint: run the startup program first: executor.run(static.default_startup_program())",
@@ -48,68 +47,66 @@ class VariableStore:
 
     def reset_lock(self) -> None:
         self.lock = threading.RLock()
-        self.readers: set[object] = set()
-        self.no_readers = threading.Condition(threading.Lock())
-        self.awaited = False
+        self.readers: set[threading.RLock] = set()  # Each run that only reads holds one of these until it ends.
 
     def wait_for_readers(self) -> None:
         """The caller holds `lock` meanwhile, so that no stream of new readers can keep it waiting."""
-        with self.no_readers:
-            self.awaited = True
-            self.no_readers.wait_for(lambda: not self.readers)
-            self.awaited = False
-
-    def leave(self, reader: object) -> None:
-        self.readers.discard(reader)
-        if self.awaited:
-            with self.no_readers:
-                self.no_readers.notify_all()
-
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        with self.lock:
-            self.wait_for_readers()
-            yield
+        for reading in self.readers.copy():
+            with reading:
+                pass
 
     def take_seed(self, seed: ProgramSeed | None, initializes: bool = False) -> None:
         """Restart the random numbers from a Program's seed: once, or each time for a Program that `initializes`."""
         if seed is not None and (initializes or seed not in self.seeds_taken):
             with self.lock:
-                self.write({random_bits.RNG_STATE: seed.state(initializes)})
-                self.seeding = random_bits.seeding[0]
-                self.seeds_taken.add(seed)
+                self.write({random_bits.RNG_STATE: seed.state(initializes)}, *self.steps_to_position(seed))
+
+    def steps_to_position(self, seed: ProgramSeed | None = None) -> list[Step]:
+        """For a write of the random state, which no seed of so far is to replace."""
+        taken = weakref.WeakSet(filter(None, [*self.seeds_taken, seed]))
+        return [functools.partial(vars(self).update, seeding=random_bits.seeding[0], seeds_taken=taken)]
 
     def rearranged(self) -> None:
         self.layout = object()
 
+    def shared(self, key: str) -> Storage | None:
+        """The Storage through which eager tensors share the array, if any do."""
+        storage = self.storages.get(key)
+        return storage if storage is not None and storage.key == key and storage.home is self else None
+
     def storage(self, key: str) -> Storage:
-        """The array as eager tensors share it."""
         with self.lock:
-            storage = self.storages.get(key)
-            if storage is None:
-                self.share(key, storage := Storage(self.arrays[key], is_own=True))
+            if (storage := self.shared(key)) is None:
+                uninterrupted(*self.steps_to_share(key, storage := Storage(self.arrays[key], is_own=True)))
             return storage
 
-    def share(self, key: str, storage: Storage) -> None:
+    def steps_to_share(self, key: str, storage: Storage) -> list[Step]:
         self.storages[key] = storage
-        storage.move_in(self, key)
+        self.lent.add(key)
+        return [storage.step_to_move_in(self, key)]
 
-    def unshare(self, key: str) -> None:
-        if (storage := self.storages.pop(key, None)) is not None:
-            storage.move_in(None)
+    def replacing(self, fresh: Mapping[str, Array]) -> None:
+        """Before keys get other arrays."""
+        for key in fresh:
+            self.rearranged()
+            if (storage := self.shared(key)) is not None:
+                storage.leave_home()
 
-    def relocate(self, storage: Storage) -> None:
+    def steps_to_move(self, key: str, array: Array) -> list[Step]:
         self.rearranged()
-        self.arrays[storage.key] = storage.elements(layout_of(self.arrays[storage.key]))
+        held = self.arrays[key]
+        moved = array.reshape(-1).view(held.dtype).reshape(held.shape)
+        return [functools.partial(operator.setitem, self.arrays, key, moved)]
 
     def release(self, storage: Storage) -> None:
-        with self.exclusive():
+        with self.lock:
+            self.wait_for_readers()
             self.guests.dismiss(storage)
 
     def recall(self, keys: Iterable[str]) -> None:
         """Before these arrays are written to: what eager code read from them keeps its values."""
         for key in self.lent.intersection(keys):
-            if (storage := self.storages.get(key)) is not None:
+            if (storage := self.shared(key)) is not None:
                 storage.recall()
             self.lent.discard(key)
 
@@ -133,21 +130,22 @@ class VariableStore:
         self,
         variables: Mapping[str, Tensor],
         arrays: Mapping[str, Array],
-        *also: Callable[[], object],
+        *also: Step,
         takes: bool = False,
     ) -> None:
         """`write` to a graph's variables."""
-        with self.exclusive():
+        with self.lock:
             keys = self.guests.keys(variables, arrays)
             self.write({keys[name]: array for name, array in arrays.items()}, *also, takes=takes)
 
-    def write(self, arrays: Mapping[str, Array], *also: Callable[[], object], takes: bool = False) -> None:
+    def write(self, arrays: Mapping[str, Array], *also: Step, takes: bool = False) -> None:
         """Copy these arrays in: all of them, or on an error or an interrupt none.
 
         The built-in calls in `also` happen with them. With `takes`, the arrays are no one else's, and may be kept.
         """
         dtypes = {key: as_dtype(array.dtype).numpy for key, array in arrays.items()}
-        with self.exclusive():
+        with self.lock:
+            self.wait_for_readers()
             self.recall(arrays)
             fresh, copies, seen = {}, [], set()
             for key, array in arrays.items():
@@ -158,10 +156,7 @@ class VariableStore:
                     target = fresh[key] = array if is_kept else aligned_empty(array.shape, dtypes[key])
                 if target is not array:
                     copies.append(functools.partial(operator.setitem, target, ..., array))
-            if fresh:
-                self.rearranged()
-            for key in fresh:
-                self.unshare(key)
+            self.replacing(fresh)
             self.writes += 1
             uninterrupted(*copies, functools.partial(self.arrays.update, fresh), *also)
 
@@ -179,4 +174,4 @@ def _after_fork() -> None:
         store.reset_lock()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+around_fork(after_in_child=_after_fork)

@@ -81,7 +81,6 @@ class Workspace:
         self.is_exposed = False  # Whether others may have written to them since, as through DLPack.
         self.stale: int | None = None
         self.held: list[object] = [code.pin]
-        resources = code.backend.resources()
         objects: dict[str, Callable[..., object]] = {
             "none": lambda: None,
             "ndarray": lambda: np.ndarray,
@@ -100,8 +99,8 @@ class Workspace:
             if kind in objects:
                 self.held.append(objects[kind](*details))
                 self.cells[number] = id(self.held[-1])
-            elif kind in resources:
-                self.cells[number] = resources[kind]
+            elif (resource := code.backend.resource(kind)) is not None:
+                self.cells[number] = resource
             elif kind == Role.POOLED:
                 self.cells[number] = code.pooled[details[0]].ctypes.data
             elif kind == Role.STATE:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -47,8 +46,8 @@ class Backend(ABC):
         """Build the driver's code that runs all tasks of a kernel, whose arguments are in `table`."""
 
     @abstractmethod
-    def resources(self) -> Mapping[str, int]:
-        """The values of the cells that `emit_launch` reads, and of "threads"."""
+    def resource(self, name: str) -> int | None:
+        """The value of a cell that `emit_launch` reads, or of "threads". None for any other."""
 
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], fence: str = "") -> Array:

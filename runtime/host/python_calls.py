@@ -9,8 +9,10 @@ from graphc.runtime.loops.lir import WORDS
 ENTRY = "entry"  # The function that Python calls.
 PYTHON_CALLS = ("graphc_invoke", "graphc_accepts")
 
-# Positions, in words, of the fields of a Python object and of a NumPy array. They are part of the stable ABIs.
-OBJECT_TYPE, ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_DTYPE, ARRAY_FLAGS = 1, 2, 3, 4, 7, 8
+# Positions, in words, of the fields of a Python object and of a NumPy array. An object's header ends with its type, and
+# is longer in a free-threaded build.
+_HEADER = object.__basicsize__ // 8
+OBJECT_TYPE, ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_DTYPE, ARRAY_FLAGS = (_HEADER + k for k in (-1, 0, 1, 2, 5, 6))
 _CONTIGUOUS_AND_ALIGNED = 0x101
 
 

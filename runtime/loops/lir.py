@@ -83,12 +83,10 @@ class Module:
         """Build a function inside a `with` block, which may interrupt the building of another."""
         outer = vars(_building).get("function")
         _building.function = self.functions[name] = Function(self, name, types, returns)
-        try:
-            yield _building.function.params
-        finally:
-            del _building.function
-            if outer is not None:
-                _building.function = outer
+        yield _building.function.params  # No `finally`: after an interrupt, it could run during a later build.
+        del _building.function
+        if outer is not None:
+            _building.function = outer
 
 
 def current_module() -> Module:

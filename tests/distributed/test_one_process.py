@@ -30,7 +30,7 @@ assert (graphc.distributed.get_rank(), graphc.distributed.get_world_size()) == (
 assert len(graphc.io.DistributedBatchSampler(range(4), 2)) == 2
 graphc.distributed.init_parallel_env()
 """
-    assert "pip install 'graphc[mpi]'" in errors_of(script)
+    assert "pip install '.[mpi]'" in errors_of(script)
 
 
 def test_a_program_for_another_job_size_is_refused():

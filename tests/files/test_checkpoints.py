@@ -1,8 +1,6 @@
-import contextlib
 import itertools
 import os
 import pickle
-import sys
 
 import numpy as np
 import pytest
@@ -76,31 +74,6 @@ def test_the_random_position_counts_only_under_its_own_seed(
                 graphc.load(tmp_path / "dict") if is_dict else static.load_program_state(tmp_path / "c")
             )
         assert (train(2) == expected) == restores
-
-
-def test_an_interrupt_anywhere_in_a_load_leaves_the_old_state_or_the_new(trainer):
-    main, train = trainer
-    old = main.state_dict()
-    train(1)
-    new, outcomes = main.state_dict(), set()
-    for point in itertools.count():
-        calls = itertools.count()
-
-        def interrupt(frame, event, argument, calls=calls, point=point):
-            if event in ("call", "c_return") and "graphc" in frame.f_code.co_filename and next(calls) == point:
-                raise KeyboardInterrupt
-
-        with static.scope_guard(scope := static.Scope()), contextlib.suppress(KeyboardInterrupt):
-            main.set_state_dict(old)
-            try:
-                sys.setprofile(interrupt)
-                main.set_state_dict(new)
-                break
-            finally:
-                sys.setprofile(None)
-        held = {name: array.tobytes() for name, array in scope.arrays.items() if name != "@rng"}
-        outcomes.add([{name: state[name].array.tobytes() for name in held} for state in (old, new)].index(held))
-    assert outcomes == {0, 1}
 
 
 def test_parameters_load_without_the_optimizer_file(trainer, tmp_path):

@@ -5,17 +5,20 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from graphc.graph.dtypes import DType
+from graphc.graph.errors import UnsupportedError
 from graphc.graph.sizes import Size, ceil_div, max_size, product
 from graphc.graph.types import TensorType
 from graphc.passes.cpu.tuning import CACHE_LINE, CpuTuning
 from graphc.runtime.cpu.extern.kernel import ExternKernel, StridedArray, Task
 from graphc.runtime.loops.lir import Val, ValLike, call, lift, loop, maximum, minimum, scratch, table
+from graphc.utils.threads import limit_blas, thread_count
 
 _PREFIXES = {DType.float32: "s", DType.float64: "d", DType.complex64: "c", DType.complex128: "z"}
 _BAND = 8  # Rows that are copied together, so that a transposing copy uses whole cache lines on both sides.
@@ -45,7 +48,24 @@ def address_of(symbol: str) -> int:
     capsule = _capsules(library)[name]
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, get_name(capsule)))
+    require_narrow_integers(name, (signature := get_name(capsule)).decode())
+    _share_cores(library)
+    return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
+
+
+def require_narrow_integers(name: str, signature: str) -> None:
+    """SciPy can be built with 64-bit ones, which would read and write past those that compiled code passes."""
+    if "int *" not in re.split(r"[(),] ?", signature):
+        raise UnsupportedError(
+            f"compiled code calls LAPACK with 32-bit integers, but this SciPy's {name} is {signature}; "
+            "install a SciPy that was built without ILP64"
+        )
+
+
+@functools.cache
+def _share_cores(library: str) -> None:
+    """The pool waits while LAPACK uses threads of its own, which must be no more than the pool's."""
+    limit_blas(thread_count(), numpys_too=False)
 
 
 @dataclass(frozen=True)
