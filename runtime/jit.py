@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import functools
 import itertools
@@ -12,8 +13,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from graphc.graph.errors import UnsupportedError
-from graphc.graph.forking import COMPILING
+from graphc.graph.forking import IN_LLVM
 from graphc.passes.target import Target
+from graphc.utils.signals import beyond_signals
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -24,23 +26,25 @@ RESOLVERS: dict[str, Callable[[str], int]] = {}
 _LIBRARY_NUMBERS = itertools.count()
 _linked: dict[int, tuple[weakref.ref[Library], Any]] = {}  # LLVM's handles, by the id of the weak reference.
 _dropped: list[weakref.ref[Library]] = []
-_abandoned: list[Any] = []  # Contexts whose modules an interrupt has left to be freed at some later time.
+
+
+@atexit.register
+def _wait_for_llvm() -> None:
+    """An interrupt may have left a thread at work there."""
+    with IN_LLVM:
+        pass
 
 
 def _entering_llvm(function: Callable[P, R]) -> Callable[P, R]:
-    """One thread at a time, and never across a fork."""
+    """One thread at a time, and not the main one: an interrupt between two of llvmlite's lines frees memory twice."""
 
     @functools.wraps(function)
     def enter(*args: P.args, **kwargs: P.kwargs) -> R:
-        with COMPILING:
-            try:
+        def locked() -> R:
+            with IN_LLVM:
                 return function(*args, **kwargs)
-            except BaseException:
-                # llvmlite takes and releases its own lock in Python, where an interrupt can come between.
-                if (ffi := sys.modules.get("llvmlite.binding.ffi")) is not None:
-                    while (lock := ffi.lib._lock._lock)._is_owned():
-                        lock.release()
-                raise
+
+        return beyond_signals(locked)
 
     return enter
 
@@ -90,18 +94,14 @@ def _machine(target: Target, level: int = 2) -> Any:
 def _emitted(text: str, target: Target, emit: Callable[[Any], R]) -> R:
     """The loop IR is already vectorized, unrolled and hoisted, so all that LLVM needs to do is make it SSA."""
     llvm = _llvm()
-    _abandoned.append(context := llvm.create_context())
-    with llvm.parse_assembly(text, context) as module:
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.verify()
         with llvm.create_new_module_pass_manager() as passes:
             passes.add_sroa_pass()
             passes.add_simplify_cfg_pass()
             with llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(2)) as builder:
                 passes.run(module, builder)
-        result = emit(module)
-    _abandoned[:] = [other for other in _abandoned if other is not context]
-    context.close()
-    return result
+        return emit(module)
 
 
 def object_code(text: str, target: Target, level: int = 2) -> bytes:
@@ -135,13 +135,16 @@ class Library(dict[str, int]):
     """The addresses of linked code's exports. They are valid for as long as this is referenced."""
 
 
-@_entering_llvm
 def link(code: bytes, imports: Sequence[str], exports: Sequence[str]) -> Library:
+    return _link(code, {symbol: _address(symbol) for symbol in imports}, exports)
+
+
+@_entering_llvm
+def _link(code: bytes, addresses: dict[str, int], exports: Sequence[str]) -> Library:
     """Load object code, and free that of dropped libraries. A finalizer would enter LLVM at any time, in any thread."""
     while _dropped:
         if (entry := _linked.pop(id(_dropped.pop()), None)) is not None:
             entry[1].close()
-    addresses = {symbol: _address(symbol) for symbol in imports}
     builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
     for symbol, address in addresses.items():
         builder.import_symbol(symbol, address)

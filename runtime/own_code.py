@@ -19,30 +19,32 @@ from graphc.graph import origin
 @functools.cache
 def digest() -> str | None:
     """None if what was imported can no longer be read."""
-    hashed = hashlib.sha256()
+    hashed, times = hashlib.sha256(), []
     with contextlib.suppress(OSError):
-        for name, path, status in _sources():
-            for file in (path, *_outdated_bytecode(path, status)):
-                hashed.update(f"\0{name}\0".encode())
-                _read_into(hashed, file)
-        return hashed.hexdigest() if is_as_imported() else None
+        for name, path in _sources():
+            content, status = _read(path)
+            hashed.update(f"\0{name}\0{len(content)}\0".encode())
+            hashed.update(content + _outdated_bytecode(path, status))
+            times.append(status.st_ctime_ns)
+        return hashed.hexdigest() if _before_import(times) else None
     return None
 
 
 def is_as_imported() -> bool:
     """If not, modules that are imported from now on may be another release's."""
     with contextlib.suppress(OSError):
-        times = [status.st_ctime_ns for _, _, status in _sources()]
-        return (
-            bool(times) and max(times) <= origin.IMPORT_TIME and os.path.samestat(os.stat(origin.PLACE), origin.STATUS)
-        )
+        return _before_import([os.stat(path).st_ctime_ns for _, path in _sources()])
     return False
 
 
-def _sources() -> Iterator[tuple[str, str, os.stat_result]]:
+def _before_import(times: list[int]) -> bool:
+    return bool(times) and max(times) <= origin.IMPORT_TIME and os.path.samestat(os.stat(origin.PLACE), origin.STATUS)
+
+
+def _sources() -> Iterator[tuple[str, str]]:
     """The archive, or each file that could be imported. An editor's `.#name.py` could not."""
     if not os.path.isdir(origin.PLACE):
-        yield "", origin.PLACE, os.stat(origin.PLACE)
+        yield "", origin.PLACE
         return
     folders = [("", origin.PLACE)]
     for prefix, folder in folders:
@@ -50,23 +52,23 @@ def _sources() -> Iterator[tuple[str, str, os.stat_result]]:
             for entry in sorted(found, key=lambda entry: entry.name):
                 stem, _, suffix = entry.name.partition(".")
                 if stem.isidentifier() and suffix in ("py", "pyc") and entry.is_file():
-                    yield prefix + entry.name, entry.path, entry.stat()
+                    yield prefix + entry.name, entry.path
                 elif entry.name.isidentifier() and stem != "__pycache__" and entry.is_dir():
                     folders.append((f"{prefix}{stem}/", entry.path))
 
 
-def _outdated_bytecode(path: str, source: os.stat_result) -> list[str]:
+def _outdated_bytecode(path: str, source: os.stat_result) -> bytes:
     """Python takes bytecode to be current if the source has its old time and size, as after a reproducible build."""
     folder, _, name = path.rpartition(os.sep)
     bytecode = f"{folder}/__pycache__/{name[:-3]}.{sys.implementation.cache_tag}.pyc"
-    with contextlib.suppress(OSError):
-        if os.stat(bytecode).st_ctime_ns < source.st_ctime_ns:
-            with open(bytecode, "rb") as file:
-                stamp = (int(source.st_mtime) % 2**32 | source.st_size << 32).to_bytes(8, "little")
-                return [bytecode] if file.read(16)[8:] == stamp else []
-    return []
+    try:
+        content = _read(bytecode)[0] if os.stat(bytecode).st_ctime_ns < source.st_ctime_ns else b""
+    except OSError:
+        return b""
+    stamp = (int(source.st_mtime) % 2**32 | source.st_size << 32).to_bytes(8, "little")
+    return content if content[8:16] == stamp else b""
 
 
-def _read_into(hashed: hashlib._Hash, path: str) -> None:
+def _read(path: str) -> tuple[bytes, os.stat_result]:
     with open(path, "rb", buffering=0) as file:
-        hashed.update(file.readall())
+        return file.readall(), os.fstat(file.fileno())

@@ -15,9 +15,11 @@ def around_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
 
-COMPILING = threading.RLock()  # Held while the compiler is imported or runs, and whenever LLVM is entered.
+COMPILING = threading.RLock()  # Held while the compiler is imported or runs.
+IN_LLVM = threading.RLock()
 INTERNING = threading.RLock()
-for _lock in (INTERNING, COMPILING):  # A fork waits for them in the opposite order, which is how a compile takes them.
+# A fork waits for them in the opposite order, which is how a compile takes them.
+for _lock in (INTERNING, IN_LLVM, COMPILING):
     around_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 

@@ -6,7 +6,9 @@ chain of built-in functions cannot be interrupted, whereas any `__exit__` writte
 
 from __future__ import annotations
 
+import _thread
 import operator
+import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -36,3 +38,28 @@ def bracket(enter: Step, leave: Iterable[Step], gives: T = None) -> AbstractCont
     block.__enter__ = enter if gives is None else partial(next, filter(None, map(_call, [enter])), gives)
     block.__exit__ = partial(_call_and_ignore, defaultdict(partial(deque, map(_call, leave), 0)))
     return block  # type: ignore[no-any-return]
+
+
+def beyond_signals(function: Callable[[], T]) -> T:
+    """Call it in a thread that runs no signal handlers. An interrupt ends the wait, and the call runs to its end."""
+    if threading.get_ident() != threading.main_thread().ident:
+        return function()
+    results: list[T] = []
+    errors: list[BaseException] = []
+    (running := threading.Lock()).acquire()
+
+    def work() -> None:
+        try:
+            results.append(function())
+        except BaseException as error:
+            errors.append(error)
+        running.release()
+
+    try:
+        _thread.start_new_thread(work, ())  # `Thread.start` is Python that takes locks.
+    except RuntimeError:  # Python is exiting, or the process may have no more threads.
+        return function()
+    running.acquire()
+    if errors:
+        raise errors.pop()
+    return results[0]

@@ -20,8 +20,10 @@ def requested_threads() -> int | None:
 
 def usable_cpus() -> int:
     """Within the process's affinity and its container's quota."""
-    from loky import cpu_count
-
+    try:
+        from loky import cpu_count
+    except RuntimeError:  # Once the main thread has ended, Python refuses the exit hook that this import registers.
+        return os.cpu_count() or 1
     return int(cpu_count())
 
 

@@ -7,7 +7,7 @@ import resource
 import pytest
 from runs import Model, forked, in_threads, ones
 
-from graphc.runtime import cache, jit
+from graphc.runtime import cache, jit, own_code
 from graphc.runtime.cpu import support
 
 
@@ -54,7 +54,7 @@ def test_an_entry_under_another_name_is_not_run(folder):
     assert compiles() != compiles(2.0)
 
 
-@pytest.mark.parametrize(("module", "name"), [(cache, "_own_code"), (jit, "llvm_version")])
+@pytest.mark.parametrize(("module", "name"), [(own_code, "digest"), (jit, "llvm_version")])
 def test_an_entry_of_another_version_is_not_run(folder, monkeypatch, module, name):
     compiles()
     monkeypatch.setattr(module, name, lambda: "another")

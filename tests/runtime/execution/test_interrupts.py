@@ -21,7 +21,7 @@ from runs import forked, in_threads
 
 import graphc
 from graphc import nn, static
-from graphc.graph.forking import COMPILING, INTERNING
+from graphc.graph.forking import COMPILING, IN_LLVM, INTERNING
 from graphc.tracing.mode import mode
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore::ResourceWarning")
@@ -53,7 +53,7 @@ def interrupted_at(point, action, counts=lambda frame: True):
 
 def require_nothing_held(settings):
     def take_all(_):
-        for lock in (COMPILING, INTERNING, ffi.lib._lock._lock, static_scope.lock, *static_scope.readers):
+        for lock in (COMPILING, IN_LLVM, INTERNING, ffi.lib._lock._lock, static_scope.lock, *static_scope.readers):
             assert lock.acquire(timeout=5), lock
             lock.release()
 
@@ -212,8 +212,8 @@ def test_compiles(part, static_mode, tmp_path, monkeypatch):
     if part == "all":
         assert check_every_point(prepare, COMPILE_STEP) > 10_000
     else:
-        in_llvm = lambda frame: "llvmlite" in frame.f_code.co_filename or frame.f_code.co_filename.endswith("jit.py")  # noqa: E731
-        assert check_every_point(prepare, COMPILE_STEP // 100 + 1, counts=in_llvm) > 100
+        in_llvm = lambda frame: "llvmlite" in frame.f_code.co_filename or frame.f_code.co_name == "beyond_signals"  # noqa: E731
+        assert 5 < check_every_point(prepare, counts=in_llvm) < 100
 
 
 def test_a_step_that_fails_for_one_parameter_updates_none():
