@@ -1,10 +1,14 @@
-"""Small ONNX models from text, and the published graphs that ship with onnx, for tests and benchmarks."""
+"""Small ONNX models from text, the published graphs that ship with onnx, and a comparison with ONNX Runtime."""
 
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import numpy_helper
+
+import graphc
+from graphc.tracing.replay import interpret
 
 
 def model_of(text, opset=18, **initializers):
@@ -12,6 +16,28 @@ def model_of(text, opset=18, **initializers):
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>\n{text}')
     model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in initializers.items())
     return model
+
+
+def floats(*shape):
+    return np.random.default_rng(shape).standard_normal(shape).astype(np.float32)
+
+
+def ints(*numbers):
+    return np.array(numbers, np.int64)
+
+
+def check(model, *feeds, tolerance=1e-4):
+    """Compiled and interpreted, the model must give what ONNX Runtime gives for each list of inputs."""
+    program, names, fetches = graphc.onnx.load(model)
+    onnxruntime.set_default_logger_severity(3)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    for arrays in feeds:
+        feed = dict(zip(names, map(np.asarray, arrays), strict=True))
+        compiled = graphc.static.Executor().run(program, feed, fetches)
+        interpreted = interpret(program, feed, [x.value for x in fetches], graphc.static.global_scope().arrays)
+        for found, expected in zip(compiled + interpreted, session.run(None, feed) * 2, strict=True):
+            np.testing.assert_allclose(found, expected, tolerance, tolerance, strict=True)
+    return program
 
 
 def with_random_weights(name):

@@ -16,6 +16,7 @@ OLDEST_OPSET, NEWEST_OPSET = 9, 29
 
 Opsets: TypeAlias = Mapping[str, int]
 Functions: TypeAlias = Mapping[tuple[str, str, str], FunctionProto]
+Formals: TypeAlias = Sequence[defs.OpSchema.FormalParameter]
 
 # Their bodies depend on the operands' types, so `unsupported` cannot look into them; each needs what is out of scope.
 _UNUSABLE_BODIES = ("Bernoulli", "SequenceMap")
@@ -51,6 +52,15 @@ def schema_of(node: NodeProto, opsets: Opsets) -> defs.OpSchema | None:
 
 def has_converter(schema: defs.OpSchema) -> bool:
     return not schema.domain and schema.name in CONVERTERS
+
+
+def formal_at(formals: Formals, position: int) -> defs.OpSchema.FormalParameter:
+    """The last input or output of a specification may stand for any number of them."""
+    return formals[min(position, len(formals) - 1)]
+
+
+def is_optional(formals: Formals, position: int) -> bool:
+    return formal_at(formals, position).option == defs.OpSchema.FormalParameterOption.Optional
 
 
 def _closest(versions: Sequence[int], opset: int) -> int:
@@ -105,7 +115,7 @@ def supported_operators() -> dict[str, list[str]]:
 
 def label(node: NodeProto) -> str:
     """A node without a name is known by its first output."""
-    return repr(node.name or next(iter(node.output), ""))
+    return repr(node.name or next(filter(None, node.output), ""))
 
 
 def unsupported(model: ModelProto) -> dict[str, list[str]]:

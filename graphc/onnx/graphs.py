@@ -15,7 +15,6 @@ from graphc.graph.errors import ArgumentError, GraphcError, Location, Unsupporte
 from graphc.onnx import definitions
 from graphc.onnx.operands import folded, is_constant
 from graphc.onnx.operators import CONVERTERS
-from graphc.onnx.operators.registry import Converter
 from graphc.onnx.weights import Weights
 from graphc.tracing.bind import eagerly
 from graphc.tracing.mode import using
@@ -48,10 +47,14 @@ class Namespace:
             raise FileFormatError(f"the model never computes its output {name!r}")
         return tensor
 
-    def _operand(self, name: str, constant: bool = False) -> Tensor | None:
+    def _value(self, name: str) -> Tensor | TensorProto | None:
+        """The empty name stands for an input that is left out, whatever else has that name."""
         if name and name not in self.values:
             raise FileFormatError(f"the model uses the value {name!r} before anything defines it")
-        value = self.values[name] if name else None
+        return self.values[name] if name else None
+
+    def _operand(self, name: str, constant: bool = False) -> Tensor | None:
+        value = self._value(name)
         if isinstance(value, TensorProto):
             return self.weights.constant(value) if constant else self.weights.operand(value)
         return value
@@ -61,14 +64,16 @@ class Namespace:
             results = self._convert(self._with_arguments(node))
             if any(node.output[len(results) :]):
                 raise FileFormatError(f"the node {definitions.label(node)} has more outputs than {node.op_type} gives")
-            self.values.update(zip(node.output, results, strict=False))
+            self.values.update({name: result for name, result in zip(node.output, results, strict=False) if name})
 
     def _with_arguments(self, node: NodeProto) -> NodeProto:
-        """Inside a function, an attribute may refer to one of the call's, and is absent if that is."""
-        if not any(attribute.ref_attr_name for attribute in node.attribute):
+        """Inside a function, an input or an attribute may refer to one of the call's, and is absent if that is."""
+        inputs = ["" if self._value(name) is None else name for name in node.input]
+        if inputs == list(node.input) and not any(attribute.ref_attr_name for attribute in node.attribute):
             return node
         resolved = NodeProto()
         resolved.CopyFrom(node)
+        resolved.input[:] = inputs
         del resolved.attribute[:]
         for attribute in node.attribute:
             source = self.arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
@@ -90,7 +95,7 @@ class Namespace:
             attributes = _with_defaults(schema, node, given)
             if definitions.has_converter(schema):
                 with using(location=self.location._replace(call=what)):
-                    return self._apply(CONVERTERS[schema.name], node, attributes, schema.since_version)
+                    return self._apply(schema, node, attributes)
             body = definitions.body_of(schema, self.opsets, node, [self._operand(name) for name in node.input])
             if not body.node:
                 raise UnsupportedError("the specification has no function body for these operands and attributes")
@@ -103,12 +108,7 @@ class Namespace:
     def _call(
         self, function: FunctionProto, node: NodeProto, arguments: Mapping[str, AttributeProto]
     ) -> list[Tensor | None]:
-        operands = dict.fromkeys(function.input) | {
-            formal: self.values[name]
-            if name in self.values
-            else self._operand(name)  # An initializer stays one until it is used.
-            for formal, name in zip(function.input, node.input, strict=False)
-        }
+        operands = dict.fromkeys(function.input) | dict(zip(function.input, map(self._value, node.input), strict=False))
         opsets = {**self.opsets, **definitions.opsets_of(function.opset_import)}
         inner = replace(self, opsets=opsets, values=ChainMap(operands), arguments=arguments)
         inner._convert_all(function.node)
@@ -116,12 +116,11 @@ class Namespace:
             inner.output(formal) if name else None for formal, name in zip(function.output, node.output, strict=False)
         ]
 
-    def _apply(
-        self, converter: Converter, node: NodeProto, attributes: Mapping[str, AttributeProto], version: int
-    ) -> list[Tensor]:
+    def _apply(self, schema: defs.OpSchema, node: NodeProto, attributes: Mapping[str, AttributeProto]) -> list[Tensor]:
+        converter = CONVERTERS[schema.name]
         inputs = [self._operand(name, position in converter.constants) for position, name in enumerate(node.input)]
         keywords = {name: self._attribute(attribute) for name, attribute in attributes.items()}
-        convert = converter.bind(inputs, keywords, version=version, outputs=len(node.output))
+        convert = converter.bind(inputs, keywords, version=schema.since_version, outputs=_count_outputs(schema, node))
         has_graph = any(attribute.HasField("g") for attribute in attributes.values())
         if not has_graph and all(x is None or _is_small_constant(x) for x in inputs):
             # A node that fails may lie in a branch that is never taken, so its error waits until it runs.
@@ -153,13 +152,19 @@ def _is_small_constant(x: Tensor) -> bool:
     return is_constant(x) and x.array.size <= _MAX_FOLDED
 
 
+def _count_outputs(schema: defs.OpSchema, node: NodeProto) -> int:
+    """Optional outputs at the end that have no name are not asked for."""
+    wanted = (i for i, name in enumerate(node.output) if name or not definitions.is_optional(schema.outputs, i))
+    return max(wanted, default=-1) + 1
+
+
 def _with_defaults(
     schema: defs.OpSchema, node: NodeProto, given: dict[str, AttributeProto]
 ) -> dict[str, AttributeProto]:
     """The node's attributes and the specification's defaults, once the node is known to have the specified form."""
     specified = schema.attributes
-    required = [i for i, formal in enumerate(schema.inputs) if formal.option == schema.FormalParameterOption.Single]
-    if not schema.min_input <= len(node.input) <= schema.max_input or not all(node.input[i] for i in required):
+    valid = (name or definitions.is_optional(schema.inputs, i) for i, name in enumerate(node.input))
+    if not schema.min_input <= len(node.input) <= schema.max_input or not all(valid):
         raise FileFormatError(f"it cannot have the inputs {list(node.input)}")
     for name, attribute in given.items():
         if name not in specified or attribute.type != int(specified[name].type):  # type: ignore[call-overload]

@@ -1,35 +1,11 @@
 """Operators against ONNX Runtime, in the forms that onnx's node cases lack: old opsets, run-time sizes, fed axes."""
 
 import numpy as np
-import onnxruntime
 import pytest
-from onnx_graphs import model_of, with_random_weights
+from onnx_graphs import check, floats, ints, model_of, with_random_weights
 from scipy.special import ndtr
 
 import graphc
-from graphc.tracing.replay import interpret
-
-onnxruntime.set_default_logger_severity(3)
-
-
-def floats(*shape):
-    return np.random.default_rng(shape).standard_normal(shape).astype(np.float32)
-
-
-def ints(*numbers):
-    return np.array(numbers, np.int64)
-
-
-def check(model, *feeds, tolerance=1e-4):
-    program, names, fetches = graphc.onnx.load(model)
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    for arrays in feeds:
-        feed = dict(zip(names, map(np.asarray, arrays), strict=True))
-        compiled = graphc.static.Executor().run(program, feed, fetches)
-        interpreted = interpret(program, feed, [x.value for x in fetches], graphc.static.global_scope().arrays)
-        for found, expected in zip(compiled + interpreted, session.run(None, feed) * 2, strict=True):
-            np.testing.assert_allclose(found, expected, tolerance, tolerance, strict=True)
-    return program
 
 
 def test_shape_arithmetic_becomes_sizes():

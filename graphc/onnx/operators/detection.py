@@ -21,7 +21,7 @@ from graphc.ops.manipulation.positions import true_positions, unravel_index
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.control_flow import Tensors, while_loop
-from graphc.tracing.precision import widened
+from graphc.tracing.precision import widen, widened
 from graphc.tracing.tensor import Tensor
 
 
@@ -70,7 +70,6 @@ def non_max_suppression(
 
 
 @converts("DeformConv")
-@widened
 def deform_conv(
     x: Tensor,
     weight: Tensor,
@@ -85,17 +84,14 @@ def deform_conv(
 ) -> Tensor:
     sliding, masks = read_sliding(read_kernel(weight, kernel_shape), **attributes), [] if mask is None else [mask]
     y = deformable.deform_conv(
-        x,
-        weight,
-        offsets,
-        *masks,
+        *map(widen, (x, weight, offsets, *masks)),
         before=tuple(sliding.before),
         strides=tuple(sliding.strides),
         dilations=tuple(sliding.dilations),
         groups=group,
         offset_groups=offset_group,
     )
-    return with_bias(y, bias)
+    return core.cast(with_bias(y, bias), x.dtype)
 
 
 def _samples(start: Tensor, extent: Tensor, bins: int, ratio: int, size: Size) -> tuple[Tensor, Tensor, Tensor]:
