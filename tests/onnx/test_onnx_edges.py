@@ -1,5 +1,7 @@
 """Where an operator is easily misread: empty names, rounding, float16, and empty or extreme operands."""
 
+import itertools
+
 import numpy as np
 import pytest
 from onnx_graphs import check, floats, ints, model_of
@@ -42,3 +44,30 @@ def test_a_required_input_cannot_be_omitted(node):
         <domain: "local", opset_import: ["": 18]> Plus (a, b) => (r) {{ r = Add(a, b) }}"""
     with pytest.raises(ValueError, match="cannot have the inputs"):
         graphc.onnx.load(model_of(text))
+
+
+ROUNDINGS = ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
+
+
+@pytest.mark.parametrize("transform", ["half_pixel", "half_pixel_symmetric"])
+def test_nearest_resizing_picks_the_same_elements(transform):
+    nodes = " ".join(
+        f'{mode} = Resize<nearest_mode="{mode}", coordinate_transformation_mode="{transform}">(x, , scale)'
+        for mode in ROUNDINGS
+    )
+    model = model_of(f"g (float[n] x, float[1] scale) => ({', '.join(ROUNDINGS)}) {{ {nodes} }}", 19)
+    pairs = itertools.product([10, 24, 30, 38], [0.1, 0.2, 0.3, 1 / 3, 0.7, 1.01, 1.1])
+    check(model, *([np.arange(size, dtype="float32"), np.float32([scale])] for size, scale in pairs))
+
+
+def test_resizing_by_constants():
+    text = """g (float[1,30] x) => (a, b, c) <float[2] third = {1, 0.33333334}, float[2] hair = {1, 1.01},
+                                              int64[2] sizes = {1, 22}> {
+        a = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, , third)
+        b = Resize<mode="linear">(x, , hair)  c = Resize(x, , , sizes) }"""
+    check(model_of(text), [floats(1, 30)])
+
+
+def test_the_length_of_a_range_of_floats():
+    bounds = [(0, 1, 0.01), (0, 0.3, 0.1), (0.1, 0.4, 0.1), (-0.5, 0.6, 0.1), (1, 0, -0.1)]
+    check(model_of("g (float a, float b, float c) => (y) { y = Range(a, b, c) }"), *np.float32(bounds))

@@ -61,7 +61,10 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
         length = max_size(ceil_div(known[1] - known[0], known[2]), 0)
     else:
         step = core.check(step, step == 0, "value", "the delta of a range cannot be zero")
-        steps = ops.ceil((last - first) / step) if dtype.is_float else -((first - last) // step)
+        if dtype.is_float:  # ONNX Runtime counts in float64, where 1 / float32(0.01) is just over 100.
+            steps = ops.ceil((core.cast(last, DType.float64) - first) / step)
+        else:
+            steps = -((first - last) // step)
         length = operands.positive_part(core.cast(steps, DType.int64))
     return core.cast(first + core.cast(core.iota(length), wide) * step, dtype)
 
