@@ -12,15 +12,14 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 
 from graphc.files.disk import FileFormatError
 from graphc.graph.errors import ArgumentError, GraphcError, Location, UnsupportedError
-from graphc.onnx import definitions
-from graphc.onnx.operands import folded, is_constant
+from graphc.onnx import definitions, halves
+from graphc.onnx.halves import Operand, rounded
+from graphc.onnx.operands import folded, is_small_constant
 from graphc.onnx.operators import CONVERTERS
 from graphc.onnx.weights import Weights
 from graphc.tracing.bind import eagerly
 from graphc.tracing.mode import using
 from graphc.tracing.tensor import Tensor
-
-_MAX_FOLDED = 1024  # Elements. Larger constants are left to the compiler, which may never need to store them.
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Namespace:
     functions: definitions.Functions
     opsets: definitions.Opsets
     location: Location
-    values: ChainMap[str, Tensor | TensorProto | None] = field(default_factory=ChainMap)
+    values: ChainMap[str, Operand | TensorProto | None] = field(default_factory=ChainMap)
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # The attributes of the function's call.
 
     def enter(self, graph: GraphProto, inputs: Mapping[str, Tensor]) -> Namespace:
@@ -42,18 +41,21 @@ class Namespace:
         return inner
 
     def output(self, name: str) -> Tensor:
-        tensor = self._operand(name)
-        if tensor is None:
-            raise FileFormatError(f"the model never computes its output {name!r}")
-        return tensor
+        return rounded(self._result(name))
 
-    def _value(self, name: str) -> Tensor | TensorProto | None:
+    def _result(self, name: str) -> Operand:
+        result = self._operand(name)
+        if result is None:
+            raise FileFormatError(f"the model never computes its output {name!r}")
+        return result
+
+    def _value(self, name: str) -> Operand | TensorProto | None:
         """The empty name stands for an input that is left out, whatever else has that name."""
         if name and name not in self.values:
             raise FileFormatError(f"the model uses the value {name!r} before anything defines it")
         return self.values[name] if name else None
 
-    def _operand(self, name: str, constant: bool = False) -> Tensor | None:
+    def _operand(self, name: str, constant: bool = False) -> Operand | None:
         value = self._value(name)
         if isinstance(value, TensorProto):
             return self.weights.constant(value) if constant else self.weights.operand(value)
@@ -82,7 +84,7 @@ class Namespace:
                 resolved.attribute[-1].name = attribute.name
         return resolved
 
-    def _convert(self, node: NodeProto) -> Sequence[Tensor | None]:
+    def _convert(self, node: NodeProto) -> Sequence[Operand | None]:
         given = {attribute.name: attribute for attribute in node.attribute}
         function = definitions.local_function(node, self.functions)
         if function is not None:
@@ -96,7 +98,8 @@ class Namespace:
             if definitions.has_converter(schema):
                 with using(location=self.location._replace(call=what)):
                     return self._apply(schema, node, attributes)
-            body = definitions.body_of(schema, self.opsets, node, [self._operand(name) for name in node.input])
+            inputs = [None if x is None else rounded(x) for x in map(self._operand, node.input)]
+            body = definitions.body_of(schema, self.opsets, node, inputs)
             if not body.node:
                 raise UnsupportedError("the specification has no function body for these operands and attributes")
             return self._call(body, node, attributes)
@@ -107,28 +110,34 @@ class Namespace:
 
     def _call(
         self, function: FunctionProto, node: NodeProto, arguments: Mapping[str, AttributeProto]
-    ) -> list[Tensor | None]:
+    ) -> list[Operand | None]:
         operands = dict.fromkeys(function.input) | dict(zip(function.input, map(self._value, node.input), strict=False))
         opsets = {**self.opsets, **definitions.opsets_of(function.opset_import)}
         inner = replace(self, opsets=opsets, values=ChainMap(operands), arguments=arguments)
         inner._convert_all(function.node)
         return [
-            inner.output(formal) if name else None for formal, name in zip(function.output, node.output, strict=False)
+            inner._result(formal) if name else None for formal, name in zip(function.output, node.output, strict=False)
         ]
 
-    def _apply(self, schema: defs.OpSchema, node: NodeProto, attributes: Mapping[str, AttributeProto]) -> list[Tensor]:
+    def _apply(self, schema: defs.OpSchema, node: NodeProto, attributes: Mapping[str, AttributeProto]) -> list[Operand]:
         converter = CONVERTERS[schema.name]
         inputs = [self._operand(name, position in converter.constants) for position, name in enumerate(node.input)]
         keywords = {name: self._attribute(attribute) for name, attribute in attributes.items()}
-        convert = converter.bind(inputs, keywords, version=schema.since_version, outputs=_count_outputs(schema, node))
         has_graph = any(attribute.HasField("g") for attribute in attributes.values())
-        if not has_graph and all(x is None or _is_small_constant(x) for x in inputs):
-            # A node that fails may lie in a branch that is never taken, so its error waits until it runs.
-            with eagerly(), suppress(GraphcError):
-                results = convert()
-                if not inputs or all(map(_is_small_constant, results)):
-                    return results
-        return [folded(result) for result in convert()]
+
+        def build(operands: list[Tensor | None]) -> list[Tensor]:
+            convert = converter.bind(
+                operands, keywords, version=schema.since_version, outputs=_count_outputs(schema, node)
+            )
+            if not has_graph and all(x is None or is_small_constant(x) for x in operands):
+                # A node that fails may lie in a branch that is never taken, so its error waits until it runs.
+                with eagerly(), suppress(GraphcError):
+                    results = convert()
+                    if not operands or all(map(is_small_constant, results)):
+                        return results
+            return [folded(result) for result in convert()]
+
+        return halves.convert(schema, inputs, build)
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         value = helper.get_attribute_value(attribute)
@@ -146,10 +155,6 @@ class Namespace:
             return [inner.output(info.name) for info in graph.output]
 
         return run
-
-
-def _is_small_constant(x: Tensor) -> bool:
-    return is_constant(x) and x.array.size <= _MAX_FOLDED
 
 
 def _count_outputs(schema: defs.OpSchema, node: NodeProto) -> int:

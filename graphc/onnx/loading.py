@@ -20,6 +20,7 @@ from graphc.graph.sizes import Size
 from graphc.graph.types import TensorType
 from graphc.onnx import definitions
 from graphc.onnx.graphs import Namespace
+from graphc.onnx.halves import Half
 from graphc.onnx.tensors import dtype_of
 from graphc.onnx.weights import Weights
 from graphc.tracing.bind import apply, recording
@@ -101,11 +102,7 @@ def _name_values(program: Program, graph: GraphProto, namespace: Namespace, fetc
     for info, fetch in zip(graph.output, fetches, strict=True):
         program.set_name(fetch.graph_value, info.name)
     ops = set(program.block.ops)
-    for name, x in namespace.values.items():
-        if (
-            isinstance(x, Tensor)
-            and x.value.producer in ops
-            and name
-            and not (x.graph_value.name or program.named(name))
-        ):
-            program.set_name(x.graph_value, name)
+    for name, value in namespace.values.items():
+        for x in (value.wide, value.rounded) if isinstance(value, Half) else (value,):
+            if isinstance(x, Tensor) and x.value.producer in ops and not (x.graph_value.name or program.named(name)):
+                program.set_name(x.graph_value, name)

@@ -25,10 +25,15 @@ Integers = Tensor | Sequence[int]
 
 _MAX_TRACKED = 64  # Elements of a tensor that may stand for a shape.
 _MAX_BRANCHES = 128
+_MAX_FOLDED = 1024  # Elements. Larger constants are left to the compiler, which may never need to store them.
 
 
 def is_constant(x: Tensor) -> bool:
     return x.is_eager
+
+
+def is_small_constant(x: Tensor) -> bool:
+    return is_constant(x) and x.array.size <= _MAX_FOLDED
 
 
 def known_elements(x: Tensor) -> list[Size] | None:

@@ -71,3 +71,39 @@ def test_resizing_by_constants():
 def test_the_length_of_a_range_of_floats():
     bounds = [(0, 1, 0.01), (0, 0.3, 0.1), (0.1, 0.4, 0.1), (-0.5, 0.6, 0.1), (1, 0, -0.1)]
     check(model_of("g (float a, float b, float c) => (y) { y = Range(a, b, c) }"), *np.float32(bounds))
+
+
+HALVES = {
+    "norm": "s = Mul(x, x)  v = ReduceMean<axes=[-1]>(s)  q = Sqrt(v)  y = Div(x, q)",
+    "vanishing": "r = Reciprocal(x)  s = Mul(r, r)  t = Mul(s, r)  u = Mul(t, x)  v = Mul(u, x)  y = Mul(v, x)",
+    "scores": "t = Transpose(x)  s = MatMul(t, x)  y = Softmax(s)",
+    "transposed": "s = Mul(x, x)  t = Transpose(s)  y = Sqrt(t)",
+    "joined": "s = Mul(x, x)  c = Concat<axis=0>(s, s)  y = Sqrt(c)",
+    "specified body": "y = MeanVarianceNormalization<axes=[1]>(x)",
+    "function": "s = local.Square(x)  y = Sqrt(s)",
+    "cast, then computed": "w = Cast<to=1>(x)  s = Mul(w, w)  h = Cast<to=10>(s)  y = Sqrt(h)",
+    "cast back": "w = Cast<to=1>(x)  s = Mul(w, w)  h = Cast<to=10>(s)  y = Cast<to=1>(h)",
+    "computed, then cast": "s = Mul(x, x)  y = Cast<to=1>(s)",
+}
+
+
+@pytest.mark.parametrize("name", HALVES)
+def test_float16_is_not_rounded_between_nodes(name):
+    text = f"""g (float16[1,4] x) => (y) {{ {HALVES[name]} }}
+        <domain: "local", opset_import: ["": 17]> Square (a) => (b) {{ b = Mul(a, a) }}"""
+    check(model_of(text, 17), [np.float16([[600, 30, -30, 1]])], tolerance=2e-3)
+
+
+def test_float16_is_rounded_where_its_type_shows():
+    text = "g (float16[2] x) => (s, over, y) { s = Mul(x, x)  over = IsInf(s)  y = Sqrt(s) }"
+    square, over, root = run(model_of(text, 20), np.float16([600, 3]))
+    assert (square.dtype, root.dtype) == (np.float16, np.float16)
+    assert (square.tolist(), over.tolist(), root.tolist()) == ([np.inf, 9], [True, False], [600, 3])
+
+
+def test_a_float16_table_is_not_widened_and_intermediates_keep_their_names():
+    text = "g (int64[1] i) => (y) { row = Gather(table, i)  s = Mul(row, row)  y = Sqrt(s) }"
+    program, _, _ = graphc.onnx.load(model_of(text, table=np.full((5, 2), 600, "float16")))
+    assert "f32[5,2]" not in str(program)
+    row, square = graphc.static.Executor().run(program, {"i": ints(3)}, ["row", "s"])
+    assert (row.dtype, square.tolist()) == (np.float16, [[360000, 360000]])

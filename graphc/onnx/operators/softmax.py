@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from graphc.graph import primitives as prim
-from graphc.graph.dtypes import DType
 from graphc.graph.nodes import Op, Value
 from graphc.nn import functional as F
 from graphc.onnx.operators.registry import convert_each, converts
@@ -33,16 +32,6 @@ def _shifted(x: Tensor, axis: int) -> Tensor:
     return x - core.detach(core.reduce(x, "max", [axis], keepdim=True))
 
 
-def _softmax(x: Tensor, axis: int) -> Tensor:
-    """In float16 the specification's body rounds after every step, and results are compared that finely."""
-    if x.dtype is not DType.float16:
-        return F.softmax(x, axis)
-    terms = widen(ops.exp(_shifted(x, axis)))
-    total = core.reduce(terms, "add", [axis], keepdim=True)
-    rounded = widen(core.cast(total, x.dtype))
-    return core.cast(terms / select(ops.isinf(rounded), total, rounded), x.dtype)
-
-
 def _log_of_sum_of_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     """A term of exactly 1, as the maximum of a shifted row gives, would swallow small ones: `log1p` keeps them."""
     terms = ops.exp(x)
@@ -62,7 +51,7 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
 
 
 convert_each(
-    Softmax=_rowwise(_softmax),
+    Softmax=_rowwise(F.softmax),
     LogSoftmax=_rowwise(lambda x, axis: _log_softmax(x, axis=axis)),
     Hardmax=_rowwise(_hardmax),
 )

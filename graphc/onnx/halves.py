@@ -1,0 +1,87 @@
+"""float16 between nodes.
+
+On a CPU, ONNX Runtime computes a run of float16 nodes in float32 and rounds where the run ends. Models rely on that:
+the squares in a norm and the scores in attention often exceed 65,504.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple, TypeAlias
+
+from onnx import defs
+
+from graphc.graph.dtypes import DType
+from graphc.onnx.definitions import formal_at
+from graphc.onnx.operands import is_small_constant
+from graphc.tracing import core
+from graphc.tracing.bind import eagerly
+from graphc.tracing.tensor import Tensor
+
+# These depend on the type or the bits of an operand, or hand it to a graph that declares its type.
+_ROUNDING = {"BitCast", "EyeLike", "If", "IsInf", "Loop", "Range", "Scan"}
+# These lose nothing in float16, so a table or a cache is not widened for them. The first operand decides.
+# fmt: off
+_COPYING = {
+    "Cast", "CastLike", "Compress", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "GatherElements",
+    "GatherND", "Identity", "Pad", "Reshape", "ReverseSequence", "Scatter", "ScatterElements", "ScatterND", "Shape",
+    "Size", "Slice", "SpaceToDepth", "Split", "Squeeze", "TensorScatter", "Tile", "Transpose", "Trilu", "Unsqueeze",
+}
+# fmt: on
+
+
+class Half(NamedTuple):
+    """A float16 value, and the float32 one that it is rounded from. Whichever no node reads is dropped."""
+
+    rounded: Tensor
+    wide: Tensor
+    is_cast: bool = False  # The model itself asks for the rounding, so only arithmetic skips it.
+
+
+Operand: TypeAlias = Tensor | Half
+
+
+def rounded(x: Operand) -> Tensor:
+    return x.rounded if isinstance(x, Half) else x
+
+
+def _cast(x: Tensor, dtype: DType) -> Tensor:
+    with eagerly() if is_small_constant(x) else nullcontext():
+        return core.cast(x, dtype)
+
+
+def _wide(x: Operand) -> Tensor:
+    if isinstance(x, Half):
+        return x.wide
+    return _cast(x, DType.float32) if x.dtype is DType.float16 else x
+
+
+def _computes_wide(operator: str, inputs: Sequence[Operand | None]) -> bool:
+    computed = [isinstance(x, Half) and not x.is_cast for x in inputs]
+    if operator == "Concat":
+        return any(computed)
+    return computed[0] if operator in _COPYING else operator not in _ROUNDING
+
+
+def convert(
+    schema: defs.OpSchema, inputs: Sequence[Operand | None], build: Callable[[list[Tensor | None]], list[Tensor]]
+) -> list[Operand]:
+    """The results of `build`, which is given float32 in place of float16 where the operator computes."""
+    operands = [None if x is None else rounded(x) for x in inputs]
+    widened = set()  # The specification's names for the types, which tell the results that are float16 too.
+    if _computes_wide(schema.name, inputs):
+        for position, x in enumerate(inputs[:1] if schema.name == "CastLike" else inputs):
+            if x is not None and rounded(x).dtype is DType.float16:
+                operands[position] = _wide(x)
+                widened.add(formal_at(schema.inputs, position).type_str)
+    results = build(operands)
+    if schema.name in ("Cast", "CastLike") and results[0].dtype is DType.float16:
+        (source, *_), (result,) = operands, results
+        assert source is not None
+        if source.dtype is not DType.float16:
+            return [Half(result, _cast(source, DType.float32), is_cast=not widened)]
+    return [
+        Half(_cast(y, DType.float16), y) if formal_at(schema.outputs, position).type_str in widened else y
+        for position, y in enumerate(results)
+    ]
