@@ -107,3 +107,44 @@ def test_a_float16_table_is_not_widened_and_intermediates_keep_their_names():
     assert "f32[5,2]" not in str(program)
     row, square = graphc.static.Executor().run(program, {"i": ints(3)}, ["row", "s"])
     assert (row.dtype, square.tolist()) == (np.float16, [[360000, 360000]])
+
+
+BOXES = np.float32([[[0, 0, 1, 1], [0, 0, -1, -1], [5, 5, 1, 1]]])
+EDGES = {
+    "backwards to the largest end": (
+        """(float[4] x, int64[1] end, int64[1] step) => (a, b, c)
+            <int64[1] last = {-1}, int64[1] far = {9223372036854775807}> {
+            a = Slice(x, last, far, , last)  b = Slice(x, last, end, , step)  c = Slice(x, last, far, , step) }""",
+        [[floats(4), ints(2**31 - 1), ints(-2)], [floats(4), ints(2**63 - 1), ints(1)], [floats(4), ints(9), ints(-1)]],
+    ),
+    "empty lists": (
+        "(float[4,1] x, int64[0] none) => (a, b, c) { a = Squeeze(x, none)  b, c = Split(x, none) }",
+        [[floats(4, 1), ints()]],
+    ),
+    "mean of nothing": ("(float[2,n] x) => (y) { y = ReduceMean<axes=[1]>(x) }", [[floats(2, 0)], [floats(2, 3)]]),
+    "one bound": (
+        "(float[3] x, float k) => (a, b) { a = Clip(x, k)  b = Clip(x, , k) }",
+        [[np.float32([np.inf, -np.inf, np.nan]), np.float32(0)]],
+    ),
+    "padding beside an infinity": (
+        """(float[1,1,1,2] x, float[1,1,2,2] at) => (a, b) {
+            a = GridSample(x, at)  b = GridSample<mode="nearest">(x, at) }""",
+        [[np.float32([[[[np.inf, 1]]]]), np.float32([[[[-3, 0], [0.75, 0]]]])]],
+    ),
+    "odd boxes": (
+        """(float[1,3,4] b, float[1,1,3] s, float[1,0,4] c, float[1,1,0] t) => (y, z) <int64[1] most = {9}> {
+            y = NonMaxSuppression<center_point_box=1>(b, s, most)  z = NonMaxSuppression(c, t, most) }""",
+        [[BOXES, np.float32([[[2, 1, -np.inf]]]), BOXES[:, :0], floats(1, 1, 0)]],
+    ),
+    "empty sequence": (
+        """(float[2,2,1] x, float[1,4,1] w, int32[2] n, float[1,2,1] s) => (h, c) {
+            "", h, c = LSTM<hidden_size=1>(x, w, w, , n, s, s) }""",
+        [[floats(2, 2, 1), floats(1, 4, 1), np.int32([2, 0]), floats(1, 2, 1)]],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_edges_agree_with_onnx_runtime(name):
+    text, feeds = EDGES[name]
+    check(model_of(f"g {text}", 17), *feeds)

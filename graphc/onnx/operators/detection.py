@@ -40,10 +40,14 @@ def non_max_suppression(
     center_point_box: int,
 ) -> Tensor:
     """Each step keeps the best remaining box of every image and class, and drops those that overlap it."""
+    if scores.count == 0:
+        return core.full([0, 3], 0, DType.int64)
     order = manipulation.argsort(-scores, axis=2, stable=True)
     a, b, c, d = _columns(core.gather(boxes, core.positions(order.sizes, 0), order))
-    ends = [(a - c / 2, a + c / 2), (b - d / 2, b + d / 2)] if center_point_box else [(a, c), (b, d)]
-    sides = [(minimum(*pair), maximum(*pair)) for pair in ends]
+    if center_point_box:  # A box of negative size overlaps nothing, while corners may come in either order.
+        sides = [(a - c / 2, a + c / 2), (b - d / 2, b + d / 2)]
+    else:
+        sides = [(minimum(*pair), maximum(*pair)) for pair in ((a, c), (b, d))]
     areas = (sides[0][1] - sides[0][0]) * (sides[1][1] - sides[1][0])
     places, count = core.positions(order.sizes, 2), order.sizes[2]
 
@@ -59,7 +63,8 @@ def non_max_suppression(
         dropped = (places == best) | (overlap > (0 if most_overlap is None else scalar(most_overlap)))
         return [steps + 1, remaining & ~dropped, kept | (places == best)]
 
-    eligible = pick_along_axis(scores, order, axis=2) > (-math.inf if least_score is None else scalar(least_score))
+    ranked = pick_along_axis(scores, order, axis=2)
+    eligible = ranked >= -math.inf if least_score is None else ranked > scalar(least_score)
     _, _, kept = while_loop(
         lambda state: (state[0] < (0 if limit is None else scalar(limit))) & core.reduce(state[1], "max"),
         step,

@@ -7,6 +7,8 @@ import math
 import operator
 from collections.abc import Callable
 
+import numpy as np
+
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import UnsupportedError, located
 from graphc.graph.sizes import Call, Size, as_atom, is_nonnegative
@@ -134,6 +136,10 @@ def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
 
 @converts("Clip", constants=(1, 2))
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+    """A bound that is left out is the type's largest finite number, so it still clips an infinity."""
+    if x.dtype in (DType.float32, DType.float64):
+        largest = float(np.finfo(x.dtype.numpy).max)
+        min, max = -largest if min is None else min, largest if max is None else max
     for bound, limit in ((min, maximum), (max, minimum)):
         if bound is not None:
             x = limit(x, scalar(bound) if isinstance(bound, Tensor) else bound)

@@ -108,6 +108,8 @@ def _recur(
         states = [zeros if state is None else _row(core.transpose(state, swap), number) for state in initial]
         projected = matmul(sequence, _row(weights, number), transpose_y=True) + input_bias
         finals, outputs = scan(step, states, [projected, core.iota(steps)], reverse=backwards[number])
+        if lengths is not None:  # ONNX Runtime ends an empty sequence in zeros, not in its initial state.
+            finals = [select(lengths > 0, final, 0) for final in finals]
         return [core.insert_axes(core.cast(result, x.dtype), [0]) for result in outputs + finals]
 
     outputs, *finals = (core.concat(parts, 0) for parts in zip(*map(run, range(len(backwards))), strict=True))

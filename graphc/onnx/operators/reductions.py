@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 from graphc import linalg
 from graphc.graph.dtypes import DType
-from graphc.nn.functional.support import mean, require_rank
+from graphc.graph.sizes import max_size, product
+from graphc.nn.functional.support import require_rank
 from graphc.onnx.operands import Integers, integers, with_axes
 from graphc.onnx.operators.registry import convert_each, converts
 from graphc.ops import manipulation
@@ -35,6 +36,11 @@ def _sum(x: Tensor, axes: Sequence[int]) -> Tensor:
     return core.reduce(x, "add", axes)
 
 
+def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The specification leaves the mean of nothing undefined, and ONNX Runtime gives 0."""
+    return _sum(x, axes) / max_size(product(x.sizes[axis] for axis in axes), 1)
+
+
 def _floats(x: Tensor) -> Tensor:
     return x if x.dtype.is_float else core.cast(x, DType.float64)
 
@@ -44,7 +50,7 @@ convert_each(
     ReduceProd=_reducing(lambda x, axes: core.reduce(x, "mul", axes)),
     ReduceMax=_reducing(lambda x, axes: core.reduce(x, "max", axes)),
     ReduceMin=_reducing(lambda x, axes: core.reduce(x, "min", axes)),
-    ReduceMean=_reducing(lambda x, axes: mean(_floats(x), axes)),
+    ReduceMean=_reducing(lambda x, axes: _mean(_floats(x), axes)),
     ReduceL1=_reducing(lambda x, axes: _sum(abs(x), axes)),
     ReduceSumSquare=_reducing(lambda x, axes: _sum(x * x, axes)),
     ReduceL2=_reducing(lambda x, axes: ops.sqrt(_sum(ops.square(_floats(x)), axes))),

@@ -21,6 +21,7 @@ from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tensor import Tensor
 
 _TO_THE_END = 2**63 - 1
+_OPEN_ENDS = (2**31 - 1, _TO_THE_END)
 
 
 @converts("Reshape")
@@ -45,7 +46,7 @@ def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
         ones = with_shape(x, [1 if axis in dropped else size for axis, size in enumerate(x.sizes)], "the operand")
         return core.reshape(ones, [size for axis, size in enumerate(x.sizes) if axis not in dropped])
 
-    if axes is not None:
+    if integers(axes):
         return with_axes(integers(axes), x.ndim, without, lambda axis: x.shape[axis] in (1, -1))
     if not isinstance(x.count, int):
         raise located(UnsupportedError, f"without axes, the rank of the result would depend on the sizes of {x.type}")
@@ -91,7 +92,7 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
 def split(x: Tensor, split: Integers | None = None, *, axis: int, outputs: int, num_outputs: int = 0) -> list[Tensor]:
     axis, count = as_axis(axis, x.ndim), num_outputs or outputs
     size = x.sizes[axis]
-    if split is None:
+    if split is None or not integers(split):
         ends = [min_size(ceil_div(size, count) * (i + 1), size) for i in range(count - 1)] + [size]
         lengths = [end - start for start, end in itertools.pairwise([0, *ends])]
         lengths = [size // count] * count if not num_outputs else lengths
@@ -113,7 +114,7 @@ def slice_(
     bounds = [by_axis(listed, integers(given), [default] * x.ndim) for given, default in columns]
     for axis, (start, end, step) in enumerate(zip(*bounds, strict=True)):
         size = x.sizes[axis]
-        span = resolve_slice(_clamped_start(start, step, size), end, step, size)
+        span = resolve_slice(_clamped_start(start, step, size), _open_end(end, step), step, size)
         if isinstance(span, Tensor):
             x = take(x, axis, span)
         else:
@@ -126,6 +127,16 @@ def _clamped_start(start: Integer, step: Integer, size: Size) -> Integer:
     if (isinstance(step, int) and step > 0) or (isinstance(start, int) and start >= -1):
         return start
     return maximum(as_operand(start), -size)
+
+
+def _open_end(end: Integer, step: Integer) -> Integer:
+    """As in ONNX Runtime, the largest int32 or int64 means "to the end" going backwards too."""
+    if (isinstance(step, int) and step > 0) or not (isinstance(end, Tensor) or end in _OPEN_ENDS):
+        return end
+    if isinstance(step, int) and isinstance(end, int):
+        return -_TO_THE_END
+    bound = as_operand(end)
+    return select((as_operand(step) < 0) & ((bound == _OPEN_ENDS[0]) | (bound == _OPEN_ENDS[1])), -_TO_THE_END, bound)
 
 
 @converts("Pad", constants=(2,))
