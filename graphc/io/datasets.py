@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from graphc.graph.errors import ArgumentError, ShapeError, UnsupportedError, located
+from graphc.ops.api import plain_index
 from graphc.ops.math import randperm
 from graphc.tracing.bind import eagerly
 
@@ -64,7 +65,7 @@ class Subset(Dataset[Sample]):
         self.dataset, self.indices = dataset, indices
 
     def __getitem__(self, idx: int) -> Sample:
-        return self.dataset[self.indices[idx]]
+        return self.dataset[self.indices[plain_index(idx)]]
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -53,6 +53,12 @@ def _as_tensors(batch: Any) -> Any:
     return [_as_tensors(field) for field in batch] if isinstance(batch, list | tuple) else batch
 
 
+def _rows(source: Any, indices: list[int]) -> Any:
+    if isinstance(source, Tensor | np.ndarray):
+        return (source.array if isinstance(source, Tensor) else source)[indices]
+    return default_collate_fn([source[index] for index in indices])
+
+
 class DataLoader:
     """Iterates over a data set in batches of eager tensors, which can also be fed to an Executor.
 
@@ -128,11 +134,18 @@ class DataLoader:
         return [dict(zip(self._feed_names, fields, strict=True))]
 
     def _load(self, key: Any) -> Any:
+        try:
+            return self._batch_at(key)
+        except StopIteration as error:  # Whatever iterates over the batches would take it for their end.
+            message = f"DataLoader: the data set or collate_fn raised StopIteration for the indices {key}"
+            raise RuntimeError(message) from error
+
+    def _batch_at(self, key: Any) -> Any:
         dataset = self.dataset
         if self.batch_size is None:
             return self._deliver(self._collate(dataset[key]))
         if type(dataset) is TensorDataset and self.collate_fn is None:  # One gather, not one for each sample.
-            return self._deliver([np.asarray(tensor)[list(key)] for tensor in dataset.tensors])
+            return self._deliver([_rows(tensor, list(key)) for tensor in dataset.tensors])
         return self._deliver(self._collate([dataset[index] for index in key]))
 
     def _stream(self, dataset: Iterable[Any]) -> Iterator[Any]:

@@ -15,7 +15,7 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.graph.sizes import Size
 from graphc.tracing import core
-from graphc.tracing.arithmetic import select
+from graphc.tracing.arithmetic import minimum, select
 from graphc.tracing.bind import apply, current_frame, in_dynamic_mode, read, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.symbolic import symbolic_elements, with_plain_sizes
@@ -174,6 +174,13 @@ def as_int(number: Any, what: str = "an axis") -> int:
         raise located(DTypeError, f"{what} must be an integer, not {number!r}") from None
 
 
+def plain_index(index: Any) -> Any:
+    """An index or a slice with ints for its tensors of one element, which Python takes only if they are 0-d."""
+    if isinstance(index, slice):
+        return slice(*map(plain_index, (index.start, index.stop, index.step)))
+    return as_int(index, "the index") if isinstance(index, Tensor) and index.count == 1 else index
+
+
 def as_axis(axis: Any, rank: int) -> int:
     """An axis counted from the front. As in Paddle, a 0-d tensor accepts 0 and -1."""
     position, limit = as_int(axis), max(rank, 1)
@@ -211,6 +218,8 @@ def checked_index(index: Tensor, size: Size, what: str = "index", *, negative: b
 
 @composite("check_index")
 def _check_index(index: Tensor, *, size: Size, negative: bool, what: str) -> Tensor:
+    if index.dtype is DType.uint64:  # The largest of these would count from the end as int64.
+        index = minimum(index, 2**63 - 1)
     index = core.detach(core.cast(index, DType.int64))
     lowest = -size if negative else 0
     smallest, largest = core.reduce(index, "min"), core.reduce(index, "max")

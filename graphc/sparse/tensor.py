@@ -149,7 +149,8 @@ class SparseTensor(abc.ABC):
 
     def to_sparse_coo(self, sparse_dim: int) -> CooTensor:
         """The same tensor in the COO layout, with coordinates on the first `sparse_dim` axes."""
-        if _as_sparse_dim(sparse_dim, self.ndim) < self.sparse_dim():
+        sparse_dim = _as_sparse_dim(sparse_dim, self.ndim)
+        if sparse_dim < self.sparse_dim():
             raise located(UnsupportedError, f"sparse_dim={sparse_dim} is below this tensor's {self.sparse_dim()}")
         return CooTensor.from_entries(self.entries().spread(sparse_dim))
 
@@ -309,7 +310,8 @@ def named(result: Result, name: str | None) -> Result:
 
 
 def _as_sparse_dim(sparse_dim: int, rank: int) -> int:
-    if not 1 <= as_int(sparse_dim, "sparse_dim") <= rank:
+    sparse_dim = as_int(sparse_dim, "sparse_dim")
+    if not 1 <= sparse_dim <= rank:
         raise located(ArgumentError, f"sparse_dim must be between 1 and the rank, {rank}, but it is {sparse_dim}")
     return sparse_dim
 

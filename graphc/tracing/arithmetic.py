@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
 from graphc.tracing.interpreter import describe
 from graphc.tracing.mode import mode
-from graphc.tracing.tensor import Operand, Tensor, attach
+from graphc.tracing.tensor import Operand, Tensor, UnknownSize, attach
 
 _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_WIDEST_SHIFT = 64
 _OPERAND = (Tensor, int, float, complex, Expr, np.ndarray, np.generic)
 
 
@@ -94,38 +95,88 @@ def inexact(x: Tensor) -> Tensor:
     return x if x.dtype.is_inexact else core.cast(x, DType.float32)
 
 
-def _outranges_float16(x: Operand, y: Operand) -> bool:
-    """Whether a number, such as a loss scale, would overflow or lose its digits as the float16 that it meets."""
-    tensor, number = (x, y) if isinstance(x, Tensor) else (y, x)
-    if not (isinstance(tensor, Tensor) and tensor.dtype is DType.float16 and isinstance(number, int | float)):
-        return False
-    return 0 < abs(number) < 2**-14 or 65504 < abs(number) < np.inf
+def _outranges_float16(operand: Operand) -> bool:
+    """Whether an operand, such as a loss scale or a count, may overflow or lose its digits as a float16."""
+    if isinstance(operand, Tensor):
+        return operand.dtype.itemsize > 1 and operand.dtype is not DType.float16
+    if isinstance(operand, Expr | UnknownSize):
+        return True
+    number = _plain(operand)
+    return isinstance(number, int | float) and (0 < abs(number) < 2**-14 or 65504 < abs(number) < np.inf)
+
+
+def _is_integer(x: Operand) -> TypeGuard[Tensor]:
+    return isinstance(x, Tensor) and x.dtype.is_integer
+
+
+def promote_in_range(x: Operand, y: Operand) -> tuple[Tensor, Tensor, DType]:
+    """`promote`, and the dtype that it gives. The operands are wider where it might not hold the one that yields."""
+    a, b = promote(x, y)
+    if _is_integer(x) and _is_integer(y) and x.dtype is not y.dtype and a.dtype is not DType.uint64:
+        return core.cast(x, widest(x.dtype, y.dtype)), core.cast(y, widest(x.dtype, y.dtype)), a.dtype
+    if a.dtype is DType.float16 and (_outranges_float16(x) or _outranges_float16(y)):
+        wide = (core.cast(v, DType.float32) if isinstance(v, Tensor) else v for v in (x, y))
+        return *promote(*wide), a.dtype
+    return a, b, a.dtype
+
+
+def _surely_holds(dtype: DType, number: object) -> bool:
+    if dtype.is_inexact:
+        return type(number) in (int, float) and dtype is not DType.float16
+    return type(number) is int and dtype.is_integer and 0 <= number < 128
+
+
+def _usual_operands(x: Operand, y: Operand) -> tuple[Tensor, Tensor] | None:
+    """The short path of eager ops: tensors of one dtype, or one and a number that it holds, need none of the rules."""
+    if isinstance(x, Tensor):
+        dtype = x.dtype
+        if isinstance(y, Tensor):
+            return (x, y) if y.dtype is dtype else None
+        return (x, core.scalar(y, dtype)) if _surely_holds(dtype, y) else None
+    return (core.scalar(x, y.dtype), y) if isinstance(y, Tensor) and _surely_holds(y.dtype, x) else None
 
 
 def _binary(kind: OpKind, for_bool: OpKind | None = None) -> Callable[[Operand, Operand], Tensor]:
+    plain_kinds = "fc" if kind is prim.div else "iufc"
+
     def function(x: Operand, y: Operand) -> Tensor:
-        a, b = promote(x, y)
-        if a.dtype is DType.float16 and _outranges_float16(x, y):
-            wide = (core.cast(v, DType.float32) if isinstance(v, Tensor) else v for v in (x, y))
-            return core.cast(apply(kind, *promote(*wide)), DType.float16)
-        if kind is prim.div:
-            a, b = inexact(a), inexact(b)
-        return apply(for_bool if for_bool and a.dtype is DType.bool else kind, a, b)
+        if (operands := _usual_operands(x, y)) and operands[0].dtype.kind in plain_kinds:
+            return apply(kind, *operands)
+        a, b, dtype = promote_in_range(x, y)
+        if kind is prim.div and not dtype.is_inexact:
+            return apply(kind, inexact(a), inexact(b))
+        return core.cast(apply(for_bool if for_bool and dtype is DType.bool else kind, a, b), dtype)
 
     return function
 
 
-def _comparison(kind: OpKind) -> Callable[[Operand, Operand], Tensor]:
-    def beyond(tensor: Operand, number: Operand) -> bool:
-        if not (isinstance(tensor, Tensor) and tensor.dtype.is_integer and type(number) is int):
-            return False
-        least, greatest = core.integer_range(tensor.dtype)
-        return not least <= number <= greatest
+def _shift(kind: OpKind) -> Callable[[Operand, Operand], Tensor]:
+    def function(x: Operand, count: Operand) -> Tensor:
+        count = _plain(count)  # A count must not wrap around on its way to the dtype of `x`.
+        if type(count) is int:
+            count = count if 0 <= count < _WIDEST_SHIFT else _WIDEST_SHIFT
+        elif _is_integer(x) and _is_integer(count) and count.dtype.itemsize > x.dtype.itemsize:
+            count = select(count < 0, _WIDEST_SHIFT, minimum(count, _WIDEST_SHIFT))
+        return apply(kind, *promote(x, count))
 
+    return function
+
+
+def _comparable(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+    """Operands of one dtype that compare as these do: `bytes > -1` is a fair question, although -1 is no uint8."""
+    if _is_integer(y) and type(x) in (int, float):
+        return _comparable(y, x)[::-1]
+    if not (_is_integer(x) and type(y) in (int, float)):
+        return promote_in_range(x, y)[:2]
+    least, greatest = core.integer_range(x.dtype)
+    if y < least or y > greatest:
+        return core.cast(x, DType.float32), core.scalar(np.inf if y > 0 else -np.inf, DType.float32)
+    return (x, core.scalar(int(y), x.dtype)) if y % 1 == 0 else promote(core.cast(x, DType.float64), y)
+
+
+def _comparison(kind: OpKind) -> Callable[[Operand, Operand], Tensor]:
     def function(x: Operand, y: Operand) -> Tensor:
-        if beyond(x, y) or beyond(y, x):  # `bytes > -1` is a fair question, although -1 is no uint8.
-            x, y = (core.cast(v, DType.float64) if isinstance(v, Tensor) else v for v in (x, y))
-        a, b = promote(x, y)
+        a, b = _usual_operands(x, y) or _comparable(_plain(x), _plain(y))
         if a.dtype.is_complex and kind is not prim.eq:  # The real parts decide, then the imaginary ones.
             p, q = apply(prim.real, a), apply(prim.real, b)
             return (p < q) | ((p == q) & apply(kind, apply(prim.imag, a), apply(prim.imag, b)))
@@ -138,6 +189,7 @@ add = _binary(prim.add, prim.or_)
 subtract = _binary(prim.sub)
 multiply = _binary(prim.mul, prim.and_)
 _quotient = _binary(prim.div)
+power = _binary(prim.pow_)
 maximum = _binary(prim.max_)
 minimum = _binary(prim.min_)
 bitwise_and = _binary(prim.and_)
@@ -169,8 +221,9 @@ def _nonzero_divisor(y: Tensor) -> Tensor:
 
 
 def floor_divide(x: Operand, y: Operand) -> Tensor:
-    a, b = promote(x, y)
-    return _floor_divide_floats(a, b) if a.dtype.is_float else apply(prim.floordiv, a, _nonzero_divisor(b))
+    a, b, dtype = promote_in_range(x, y)
+    quotient = _floor_divide_floats(a, b) if dtype.is_float else apply(prim.floordiv, a, _nonzero_divisor(b))
+    return core.cast(quotient, dtype)
 
 
 @composite("floor_divide_floats")
@@ -182,16 +235,13 @@ def _floor_divide_floats(x: Tensor, y: Tensor) -> Tensor:
     exact = apply(prim.round_, (x - apply(prim.mod, x, y)) / y)
     infinite_divisor = select((x != 0) & ((x < 0) ^ (y < 0)), -1.0, quotient)
     finite = select(abs(y) == np.inf, infinite_divisor, exact)
-    return core.detach(select(abs(quotient) < np.inf, finite, quotient))
+    result = select((abs(quotient) < np.inf) & (abs(finite) < np.inf), finite, quotient)
+    return core.detach(select((abs(x) == np.inf) & (y != 0), np.nan, result))  # Infinity has no whole part.
 
 
 def remainder(x: Operand, y: Operand) -> Tensor:
-    a, b = promote(x, y)
-    return apply(prim.mod, a, b if a.dtype.is_float else _nonzero_divisor(b))
-
-
-def power(x: Operand, y: Operand) -> Tensor:
-    return apply(prim.pow_, *promote(x, y))
+    a, b, dtype = promote_in_range(x, y)
+    return core.cast(apply(prim.mod, a, b if dtype.is_float else _nonzero_divisor(b)), dtype)
 
 
 def hypotenuse(x: Operand, y: Operand) -> Tensor:
@@ -235,8 +285,8 @@ def _attach_operators() -> None:
         "and": bitwise_and,
         "or": bitwise_or,
         "xor": bitwise_xor,
-        "lshift": _binary(prim.shl),
-        "rshift": _binary(prim.shr),
+        "lshift": _shift(prim.shl),
+        "rshift": _shift(prim.shr),
     }
     pairs = [(name, f"r{name}", function) for name, function in symmetric.items()]
     pairs += [("lt", "gt", less_than), ("le", "ge", less_equal), ("eq", "", equal), ("ne", "", not_equal)]

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import DTypeError, located
 from graphc.tracing import core
+from graphc.tracing.tape import NotSaved
 from graphc.tracing.tensor import Tensor
 
 P = ParamSpec("P")
@@ -24,6 +25,11 @@ def widen(x: Tensor) -> Tensor:
     return core.cast(x, working_dtype(x.dtype))
 
 
+def divide_by_counts(x: Tensor, counts: Tensor) -> Tensor:
+    """`x / counts` in the dtype of `x`, which need not hold these integers."""
+    return core.cast(widen(x) / core.cast(counts, working_dtype(x.dtype)), x.dtype)
+
+
 def widened(function: Callable[P, R]) -> Callable[P, R]:
     """Run a composite or a VJP rule on float32 in place of half precision, so that only its result is rounded.
 
@@ -32,7 +38,8 @@ def widened(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def _call(*operands: Any, **attrs: Any) -> Any:
-        result = cast(Callable[..., Any], function)(*map(widen, operands), **attrs)
+        wide = (x if isinstance(x.value, NotSaved) else widen(x) for x in operands)
+        result = cast(Callable[..., Any], function)(*wide, **attrs)
         return core.cast(result, operands[0].dtype) if isinstance(result, Tensor) else result
 
     return _call

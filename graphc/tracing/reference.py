@@ -11,7 +11,7 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.accuracy import AccuracyLimits
 from graphc.graph.dtypes import Array, DType, as_dtype
-from graphc.graph.errors import CHECK_ERRORS, located
+from graphc.graph.errors import CHECK_ERRORS, ShapeError, located
 from graphc.graph.nodes import OpKind
 from graphc.tracing.mode import mode
 
@@ -59,6 +59,8 @@ def _erf(x: Array) -> Any:
 
 
 def _pow(x: Array, y: Array) -> Any:
+    if x.dtype.kind == "f" and y.size == 1 and y.item() == 0.5:  # NumPy takes a root, which differs at -0.0 and -inf.
+        return np.where(x == -np.inf, np.inf, np.power(x, y) + 0)
     if x.dtype.kind != "i":
         return np.power(x, y)
     inverted = np.where(np.abs(x) == 1, np.power(x, y & 1), 0)
@@ -77,9 +79,17 @@ def _cast(x: Array, *, dtype: DType) -> Array:
     if x.dtype.kind == "c" and not dtype.is_complex:
         x = x.real
     if x.dtype.kind == "f" and dtype.is_integer:
+        if dtype is DType.uint64:  # The upper half of its range has the bits of negative int64.
+            x = np.where((x >= 2.0**63) & (x < 2.0**64), x - 2.0**64, x)
         whole = np.where(np.abs(x) < 2.0**63, x, 0).astype(np.int64)
         x = np.where(x >= 2.0**63, 2**63 - 1, np.where(x <= -(2.0**63), -(2**63), whole))
     return (x.astype(np.float32) if dtype is DType.bfloat16 else x).astype(dtype.numpy)
+
+
+def _iota(*, length: int) -> Array:
+    if length >= 2**60:  # NumPy refuses most of these, and gives an empty array for the longest.
+        raise located(ShapeError, f"no tensor can hold {length} elements", at=mode.location)
+    return np.arange(length)
 
 
 def _lattice(starts: Sequence[int], shape: Sequence[int], steps: Sequence[int]) -> tuple[Any, ...]:
@@ -179,8 +189,8 @@ _COMPUTING: dict[Any, Callable[..., Any]] = {
     prim.and_: np.bitwise_and,
     prim.or_: np.bitwise_or,
     prim.xor: np.bitwise_xor,
-    prim.shl: lambda x, y: np.left_shift(x, y & (8 * x.itemsize - 1)),
-    prim.shr: lambda x, y: np.right_shift(x, y & (8 * x.itemsize - 1)),
+    prim.shl: np.left_shift,
+    prim.shr: np.right_shift,
     prim.eq: np.equal,
     prim.lt: np.less,
     prim.le: np.less_equal,
@@ -200,7 +210,7 @@ REFERENCE.update(
     {
         prim.constant: lambda *, value: value,
         prim.size: lambda *, value: value,
-        prim.iota: lambda *, length: np.arange(length),
+        prim.iota: _iota,
         prim.identity: lambda x: x,
         prim.detach: lambda x: x,
         prim.assign: lambda new, old, updated=0: new,

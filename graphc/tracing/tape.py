@@ -35,7 +35,7 @@ class History:
         return value
 
     def holding(self, array: Array | None) -> EagerValue:
-        return self.given_to(_NotSaved(self.type) if array is None else EagerValue(array, self.type))
+        return self.given_to(NotSaved(self.type) if array is None else EagerValue(array, self.type))
 
 
 class EagerValue(History):
@@ -68,7 +68,9 @@ class EagerValue(History):
         return self
 
 
-class _NotSaved(EagerValue):
+class NotSaved(EagerValue):
+    """What a derivative gets for an operand or a result whose elements it does not need."""
+
     __slots__ = ()
 
     def __init__(self, type: TensorType) -> None:

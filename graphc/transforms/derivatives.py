@@ -22,6 +22,7 @@ from graphc.tracing.bind import apply
 from graphc.tracing.composite import VJP, Rule
 from graphc.tracing.control_flow import scan
 from graphc.tracing.core import conj
+from graphc.tracing.precision import widen, widened
 from graphc.tracing.tape import SAVED, other_factor, saves
 from graphc.tracing.tensor import Tensor
 
@@ -54,11 +55,11 @@ VJP.update(
         prim.sin: lambda grad, out, x: [grad * conj(apply(prim.cos, x))],
         prim.cos: lambda grad, out, x: [-grad * conj(apply(prim.sin, x))],
         prim.tanh: lambda grad, out, x: [grad * conj(1 - out * out)],
-        prim.erf: lambda grad, out, x: [grad * (2 / math.sqrt(math.pi) * apply(prim.exp, -(x * x)))],
+        prim.erf: widened(lambda grad, out, x: [grad * (2 / math.sqrt(math.pi) * apply(prim.exp, -(x * x)))]),
         prim.add: lambda grad, out, x, y: [grad, grad],
         prim.sub: lambda grad, out, x, y: [grad, lambda: -grad],
         prim.mul: lambda grad, out, x, y: [lambda: grad * conj(y), lambda: grad * conj(x)],
-        prim.div: lambda grad, out, x, y: [lambda: grad / conj(y), lambda: -(grad / conj(y)) * conj(out)],
+        prim.div: widened(lambda grad, out, x, y: [lambda: grad / conj(y), lambda: -(grad / conj(y)) * conj(out)]),
         prim.mod: lambda grad, out, x, y: [grad, lambda: -grad * (x // y)],
         prim.max_: lambda grad, out, x, y: [lambda: _share(grad, x, y), lambda: _share(grad, y, x)],
         prim.min_: lambda grad, out, x, y: [lambda: _share(grad, y, x), lambda: _share(grad, x, y)],
@@ -113,6 +114,7 @@ def _atan2_vjp(grad: Tensor, out: Tensor, y: Tensor, x: Tensor) -> Gradients:
 
 
 @vjp_rule(prim.pow_)
+@widened
 def _pow_vjp(grad: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Gradients:
     # x ** 0 is flat and 0 ** y is flat, although the general formulas give NaN there.
     return [
@@ -200,7 +202,7 @@ def _reduce_vjp(grad: Tensor, out: Tensor, x: Tensor, *, mode: str, axes: tuple[
         ties = core.reduce(core.cast(wins, DType.float32 if x.dtype.is_half else x.dtype), "add", axes)
         return [select(wins, core.insert_axes(core.cast(core.cast(grad, ties.dtype) / ties, x.dtype), axes), 0)]
     # The product of the others, without dividing by an element that may be zero.
-    rows, last = core.flatten_axes(x, axes), out.ndim
+    rows, last = core.flatten_axes(widen(x), axes), out.ndim
     others = _product_before(rows, last) * core.flip(_product_before(core.flip(rows, [last]), last), [last])
     moved = core.reshape(core.insert_axes(grad, [last]) * conj(others), (*out.sizes, *(x.sizes[a] for a in axes)))
     return [core.move_axes(moved, range(last, x.ndim), axes)]

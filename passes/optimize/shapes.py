@@ -21,7 +21,7 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import ShapeError, located
 from graphc.graph.graph import Graph
 from graphc.graph.liveness import defined_symbols
-from graphc.graph.nodes import Block, Op, Primitive
+from graphc.graph.nodes import Block, Op, Primitive, Value
 from graphc.graph.sizes import (
     FUNCTIONS,
     Atom,
@@ -69,7 +69,9 @@ def infer_shapes(
     """Return the Program with unified sizes, and the guards under which it means the same."""
     inference = _Inference(program, sample, accuracy or AccuracyLimits())
     inference.unify_block(program.block)
-    return rewrite(program, inference.settle, inference.resolve), list(inference.guards)
+    settled = rewrite(program, inference.settle, inference.resolve)
+    inference.require_allocatable(settled.block.results)
+    return settled, list(inference.guards)
 
 
 class _Inference:
@@ -81,7 +83,7 @@ class _Inference:
         self.resolved: dict[Expr, Size] = {}
         self.resolved_to: defaultdict[Symbol, list[Expr]] = defaultdict(list)  # The keys whose value has the symbol.
         self.guards: dict[Guard, None] = {}
-        self.leaves_errors_to_run = False
+        self.left_to_run: Exception | None = None  # The first mismatch, if a check in the run says it better.
         self.definers = {size: op.blocks for op in program.block.walk() for size in op.attrs.get("defines", ())}
 
     def resolve(self, size: Size) -> Size:
@@ -261,13 +263,23 @@ class _Inference:
             if self.holds(relation, a, b):
                 self.guards[Guard(Relation.AT_MOST if relation is Relation.AT_MOST else Relation.EQUAL, a, b)] = None
                 return
-            self.leaves_errors_to_run |= frame.parent is None and any(map(_has_checked_shape, operands))
-            if frame.parent is None and not self.leaves_errors_to_run:
-                raise self.mismatch(check_message(message, [self.value(a), self.value(b)]), operands)
+            if frame.parent is None and self.left_to_run is None:
+                self.left_to_run = self.mismatch(check_message(message, [self.value(a), self.value(b)]), operands)
+                if not any(map(_has_checked_shape, operands)):
+                    raise self.left_to_run
         left, right = core.scalar(a, DType.int64), core.scalar(b, DType.int64)
         failed = left > right if relation is Relation.AT_MOST else left != right
         failed = failed & (left != 1) if relation is Relation.FILLS else failed
         bind(prim.fail_if, failed, left, right, error="shape", message=message)
+
+    def require_allocatable(self, results: Sequence[Value]) -> None:
+        """A run allocates its results first, so with a negative size it would not get as far as its checks."""
+        if self.left_to_run is None:
+            return
+        for size in (size for result in results for size in result.type.shape if self.on_entry(size)):
+            if self.value(size) < 0:
+                raise self.left_to_run
+            self.guards[Guard(Relation.AT_MOST, 0, size)] = None
 
     def mismatch(self, message: str, operands: Sequence[Tensor]) -> Exception:
         details = [

@@ -94,13 +94,21 @@ def _cast(x: Val, *, dtype: DType) -> Val:
     # Most processors have a vector conversion to int32 only.
     result = Var(x.to(DType.int32).to(dtype))
     with when(any_lane(~(abs(x) < 2.0**31 - 128)), rarely=True):
+        if dtype is DType.uint64:  # The upper half of its range has the bits of negative int64.
+            x = select((x >= 2.0**63) & (x < 2.0**64), x - 2.0**64, x)
         whole = select(abs(x) < 2.0**63, x, 0.0).to(DType.int64)
         result.value = select(x >= 2.0**63, 2**63 - 1, select(x <= -(2.0**63), -(2**63), whole)).to(dtype)
     return result.value
 
 
-def _shift_count(count: Val) -> Val:
-    return count & (8 * count.type.dtype.itemsize - 1)
+def _shift(shift: Callable[[Val, Val], Val], x: Val, count: Val) -> Val:
+    last = 8 * x.type.dtype.itemsize - 1
+    if _known(count) is not None and 0 <= _known(count) <= last:
+        return shift(x, count)
+    within = (count & last) == count  # LLVM leaves the other counts undefined.
+    if shift is operator.rshift and x.type.dtype.kind == "i":
+        return x >> select(within, count, last)
+    return select(within, shift(x, count & last), 0)
 
 
 LOWERINGS: dict[OpKind, Callable[..., Val]] = {
@@ -133,8 +141,8 @@ LOWERINGS: dict[OpKind, Callable[..., Val]] = {
     prim.and_: operator.and_,
     prim.or_: operator.or_,
     prim.xor: operator.xor,
-    prim.shl: lambda x, count: x << _shift_count(count),
-    prim.shr: lambda x, count: x >> _shift_count(count),
+    prim.shl: partial(_shift, operator.lshift),
+    prim.shr: partial(_shift, operator.rshift),
     prim.eq: operator.eq,
     prim.lt: operator.lt,
     prim.le: operator.le,

@@ -92,7 +92,8 @@ def _apply(call: Call, args: list[Val]) -> Val:
     if call.function == "div":
         return floor_divide(args[0], args[1], call.nonnegative)
     if call.function == "join":
-        return functools.reduce(lambda a, b: lir.select(a == 1, b, a), args)
+        # Sizes that do not broadcast give the largest, as in `sizes.join`: guards are chosen by that, and tested here.
+        return functools.reduce(lambda a, b: lir.select(a == 1, b, lir.select(b == 1, a, lir.maximum(a, b))), args)
     if call.function == "repeats":
         return lir.select(args[1] == 1, args[0], 1)
     return (lir.maximum if call.function == "max" else lir.minimum)(*args)

@@ -1,4 +1,5 @@
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -108,3 +109,24 @@ def test_tensor_datasets_and_splits():
 def test_mistakes_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stray_stop_iteration_does_not_end_the_epoch(workers):
+    def stop(_):
+        raise StopIteration
+
+    for dataset, collate in ((Squares(stop), None), (Squares(), stop), (Shards(), stop)):
+        with pytest.raises(RuntimeError, match="StopIteration"):
+            list(io.DataLoader(dataset, collate_fn=collate, num_workers=workers))
+
+
+def test_a_batch_of_tensors_costs_its_own_rows():
+    dataset = io.TensorDataset([graphc.to_tensor(np.full((10_000, 100), 1.5)).astype("bfloat16")])
+    batches = iter(io.DataLoader(dataset, batch_size=2))
+    tracemalloc.start()
+    (batch,) = next(batches)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100_000
+    assert batch.dtype == graphc.bfloat16 and batch.tolist() == [[1.5] * 100] * 2

@@ -105,3 +105,26 @@ def test_a_dtype_names_the_method_that_converts_to_it():
     x = graphc.to_tensor([0.0, 2.5])
     assert (x.bool().tolist(), x.long().tolist()) == ([False, True], [0, 2])
     assert (x.int8().dtype, x.double().dtype, x.complex64().dtype) == (graphc.int8, graphc.float64, graphc.complex64)
+
+
+def test_only_a_scalar_is_a_python_index():
+    one = graphc.to_tensor([1])
+    assert np.ones((5, 2))[one].shape == (1, 2) and np.array([7])[one == 0].shape == (0,)
+    assert "ab"[one[0]] == "ab"[int(one)] == "b"
+    with pytest.raises(TypeError, match="hint: convert it with int"):
+        range(one)
+
+
+def test_graphc_takes_a_vector_of_one_for_an_int():
+    one, nn, x = graphc.to_tensor([1]), graphc.nn, graphc.eye(2)
+    for layers in (nn.LayerList([nn.ReLU(), nn.Tanh()]), nn.Sequential(nn.ReLU(), nn.Tanh())):
+        assert isinstance(layers.insert(one, nn.GELU())[one], nn.GELU) and len(layers[one:]) == 2
+        del layers[:one]
+        assert len(layers) == 2
+    assert x.item(one, one) == x.to_sparse_coo(one).to_sparse_coo(one).sparse_dim() == 1
+    assert nn.GRU(2, 2, one).num_layers == len(nn.TransformerEncoder(nn.ReLU(), one).layers) == 1
+    assert graphc.io.Subset("abc", [0, 2])[one] == "c"
+
+
+def test_numpy_takes_paddles_flag():
+    assert graphc.ones([]).numpy(False).shape == graphc.ones([]).numpy(True).shape == ()

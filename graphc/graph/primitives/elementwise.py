@@ -67,7 +67,8 @@ not_ = _elementwise("not", 1, "biu", differentiable=False)
 and_ = _elementwise("and", 2, "biu", differentiable=False)
 or_ = _elementwise("or", 2, "biu", differentiable=False)
 xor = _elementwise("xor", 2, "biu", differentiable=False)
-shl = _elementwise("shl", 2, "iu", differentiable=False)  # The count is taken modulo the width.
+# A count that is negative, or at least the width, shifts all bits out.
+shl = _elementwise("shl", 2, "iu", differentiable=False)
 shr = _elementwise("shr", 2, "iu", differentiable=False)  # Arithmetic for signed types.
 
 eq = _elementwise("eq", 2, "biufc", differentiable=False, gives="bool")
@@ -87,7 +88,7 @@ def select(sizes: Constraints, condition: TensorType, x: TensorType, y: TensorTy
 
 @primitive("cast", elementwise=True)
 def cast(sizes: Constraints, x: TensorType, *, dtype: DType) -> TensorType:
-    """Float to integer truncates and saturates at the range of int64 (NaN gives 0), then wraps to the dtype."""
+    """Float to integer truncates. What the dtype cannot hold saturates as an int64 (NaN gives 0), and then wraps."""
     return TensorType(dtype, x.shape)
 
 

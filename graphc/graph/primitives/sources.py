@@ -14,6 +14,8 @@ INDEX = TensorType(DType.int64, ())
 def valid_shape(sizes: Constraints, shape: Shape) -> Shape:
     for size in shape:
         sizes.at_most(0, size, "a size must be at least {}, but it is {}")
+        if type(size) is int and size >= 2**63:
+            raise ShapeError(f"the size {size} does not fit in int64")
     return shape
 
 

@@ -14,7 +14,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
-from graphc.tracing.precision import floating, widened
+from graphc.tracing.precision import floating, widened, working_dtype
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 
@@ -157,11 +157,12 @@ def cross_entropy(
 
 def _smoothed(scores: Tensor, label: Tensor, axis: int, ignored: int, smoothing: float) -> Tensor:
     """A distribution, or classes turned into one, mixed with the uniform distribution."""
-    uniform = smoothing / core.scalar(scores.sizes[axis], scores.dtype)
+    dtype = working_dtype(scores.dtype)  # Neither the count of a large vocabulary nor its reciprocal is a float16.
+    uniform = smoothing / core.scalar(scores.sizes[axis], dtype)
     if label.ndim == scores.ndim and (label.dtype.is_float or label.sizes[axis] != 1):
-        return core.cast(label, scores.dtype) * (1 - smoothing) + uniform
+        return core.cast(label, dtype) * (1 - smoothing) + uniform
     label, classes = (core.reshape(x, _resized(scores, axis, 1)) for x in _hard_labels(scores, label, axis, ignored))
-    chosen = core.cast(core.positions(scores.sizes, axis) == classes, scores.dtype)
+    chosen = core.cast(core.positions(scores.sizes, axis) == classes, dtype)
     return select(label == ignored, 0, chosen * (1 - smoothing) + uniform)
 
 

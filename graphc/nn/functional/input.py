@@ -8,12 +8,13 @@ from graphc.graph.sizes import Size, is_nonnegative
 from graphc.nn.functional.support import as_float, require_rank
 from graphc.ops.api import as_int, checked_index, public
 from graphc.ops.linalg import norm
+from graphc.ops.manipulation.arguments import length_to_hold
 from graphc.tracing import core, views
 from graphc.tracing.arithmetic import maximum, select
 from graphc.tracing.bind import current_frame, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import using
-from graphc.tracing.precision import floating, widened
+from graphc.tracing.precision import divide_by_counts, floating, widen, widened, working_dtype
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tape import saves
 from graphc.tracing.tensor import Tensor
@@ -28,7 +29,7 @@ def one_hot(x: Tensor, num_classes: int | Tensor = -1) -> Tensor:
     """A float32 tensor with a new last axis that is 1 at each id and 0 elsewhere. -1 classes means `max(x) + 1`."""
     count = as_size(num_classes)
     if count == -1:
-        count = as_size(maximum(core.reduce(core.cast(x, DType.int64), "max"), -1) + 1)
+        count = length_to_hold(core.cast(x, DType.int64))
     elif is_nonnegative(-1 - count):
         raise located(ArgumentError, f"num_classes must be -1 or at least 0, not {count}")
     return _one_hot(checked_index(x, count, "class", negative=False), count=count)
@@ -88,7 +89,10 @@ def _embedding_vjp(
     rows = _without_padding(grad, ids, padding)
     if by_frequency:
         counts = core.scatter(core.full([height], 0, ids.dtype), core.full(ids.sizes, 1, ids.dtype), ids, mode="add")
-        rows = rows / core.cast(core.insert_axes(core.gather(counts, ids), [ids.ndim]), rows.dtype)
+        if not sparse:  # Dividing the sums, since the share of one use may vanish in half precision.
+            sums = core.scatter(core.full(weight.sizes, 0, working_dtype(rows.dtype)), widen(rows), ids, mode="add")
+            return [core.cast(divide_by_counts(sums, core.insert_axes(maximum(counts, 1), [1])), rows.dtype)]
+        rows = divide_by_counts(rows, core.insert_axes(core.gather(counts, ids), [ids.ndim]))
     if sparse:
         return [from_rows(core.reshape(ids, [ids.count]), core.reshape(rows, [ids.count, width]), height)]
     return [core.scatter(core.zeros_like(weight), rows, ids, mode="add")]

@@ -241,8 +241,8 @@ def _batch_norm(
         average, variance = mean(wide, axes, keepdim=True), shrunk / shrink
         empty = core.scalar(x.count, wide.dtype) == 0  # An empty batch has no statistics, and must not leave NaN.
         for position, (old, batch) in enumerate(zip(running, (average, variance), strict=True)):
-            blend = old * momentum + core.cast(core.reshape(batch, old.sizes) * (1 - momentum), old.dtype)
-            running[position] = core.detach(select(empty, old, blend))
+            blend = widen(old) * momentum + core.cast(core.reshape(batch, old.sizes) * (1 - momentum), widen(old).dtype)
+            running[position] = core.detach(select(empty, old, core.cast(blend, old.dtype)))
     else:
         average, variance = (along(core.cast(statistic, wide.dtype), axis, x.ndim) for statistic in running)
         standard = (wide - average) * (1 / apply(prim.sqrt, variance + epsilon))

@@ -24,6 +24,7 @@ from graphc.nn.functional.windows import (
     windows,
 )
 from graphc.ops.api import public
+from graphc.ops.manipulation.arguments import cast_counts
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.composite import composite
@@ -68,7 +69,8 @@ def _pool_windows(x: Tensor, pool: Pool, fill: Any) -> tuple[Tensor, tuple[int, 
 def _numbered(shape: Shape, axes: Sequence[int]) -> Tensor:
     """0, 1, 2, ... in row-major order over `axes`, with size 1 on the others."""
     sizes = [size if axis in axes else 1 for axis, size in enumerate(shape)]
-    return core.cast(core.reshape(core.iota(product(sizes)), sizes), DType.int32)
+    # The count itself must fit too, so that no position is `_NO_POSITION`.
+    return cast_counts(core.reshape(core.iota(product(sizes)), sizes), product(sizes), DType.int32)
 
 
 def _first_position(x: Tensor, largest: Tensor, positions: Tensor, axes: Sequence[int]) -> Tensor:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
 from graphc.framework.variables import Parameter
 from graphc.graph.errors import ArgumentError, OutOfRangeError, located
 from graphc.nn.layer.layers import Layer
+from graphc.ops.api import as_int, plain_index
 
 __all__ = ["LayerDict", "LayerList", "ParameterList", "Sequential"]
 
 
 def _key_at(members: Mapping[str, object], index: int) -> str:
-    if not -len(members) <= operator.index(index) < len(members):
+    index = as_int(index, "the index")
+    if not -len(members) <= index < len(members):
         raise located(OutOfRangeError, f"index {index} is out of range for {len(members)} members")
     return list(members)[index]
 
@@ -40,7 +41,7 @@ class _Positional(Layer):
         self.add_sublayer(self._key(index), layer)
 
     def __delitem__(self, index: int | str | slice) -> None:
-        for key in list(self._sub_layers)[index] if isinstance(index, slice) else [self._key(index)]:
+        for key in list(self._sub_layers)[plain_index(index)] if isinstance(index, slice) else [self._key(index)]:
             del self._sub_layers[key]
         self._reorder(self._sub_layers.items())
 
@@ -63,7 +64,7 @@ class _Positional(Layer):
         if index != len(self):
             _key_at(self._sub_layers, index)
         *entries, added = self.append(sublayer)._sub_layers.items()
-        entries.insert(index, added)
+        entries.insert(plain_index(index), added)
         self._reorder(entries)
         return self
 
@@ -80,6 +81,7 @@ class Sequential(_Positional):
             self.add_sublayer(*(entry if isinstance(entry, list | tuple) else (str(position), entry)))
 
     def __getitem__(self, index: int | str | slice) -> Any:
+        index = plain_index(index)
         return Sequential(*list(self)[index]) if isinstance(index, slice) else self._sub_layers[self._key(index)]
 
     def forward(self, input: Any) -> Any:
@@ -96,6 +98,7 @@ class LayerList(_Positional):
         self.extend(() if sublayers is None else sublayers)
 
     def __getitem__(self, index: int | slice) -> Any:
+        index = plain_index(index)
         return LayerList(list(self)[index]) if isinstance(index, slice) else self._sub_layers[self._key(index)]
 
     def pop(self, key: int | slice) -> Any:

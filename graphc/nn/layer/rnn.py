@@ -12,6 +12,7 @@ from graphc.nn import functional as F
 from graphc.nn.layer.container import LayerList
 from graphc.nn.layer.layers import Layer
 from graphc.nn.layer.rnn_cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCell
+from graphc.ops.api import as_int
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.control_flow import scan
@@ -127,6 +128,7 @@ class _Stacked(LayerList):
         super().__init__()
         if direction not in ("forward", "bidirect", "bidirectional"):
             raise located(ArgumentError, f"direction must be 'forward' or 'bidirect', not {direction!r}")
+        layers = as_int(layers, "num_layers")
         if layers < 1:
             raise located(ArgumentError, f"num_layers must be positive, not {layers}")
         self.input_size, self.num_layers, self.time_major, self.dropout = input_size, layers, time_major, dropout

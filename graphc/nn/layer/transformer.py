@@ -14,6 +14,7 @@ from graphc.nn.layer.common import Dropout, Linear
 from graphc.nn.layer.container import LayerList
 from graphc.nn.layer.layers import Layer
 from graphc.nn.layer.norm import LayerNorm
+from graphc.ops.api import as_int
 from graphc.ops.linalg import matmul
 from graphc.tracing import core
 from graphc.tracing.tensor import Tensor
@@ -173,6 +174,7 @@ class TransformerEncoder(Layer):
             config = getattr(encoder_layer, "_config", None)
             return copy.deepcopy(encoder_layer) if config is None else type(encoder_layer)(**config)
 
+        num_layers = as_int(num_layers, "num_layers")
         self.layers = LayerList(another() if depth else encoder_layer for depth in range(num_layers))
         self.num_layers, self.norm = num_layers, norm
 

@@ -152,11 +152,7 @@ def mod(x: Tensor, y: Tensor, *, fmod: int) -> Tensor:
 
 @converts("BitShift")
 def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Tensor:
-    width = 8 * x.dtype.itemsize
-    within = (count >= 0) & (count < width)
-    if one_of(direction, ("LEFT", "RIGHT"), "direction") == "LEFT":
-        return select(within, x << count, 0)
-    return select(within, x >> count, x >> (width - 1) if x.dtype.kind == "i" else 0)
+    return x << count if one_of(direction, ("LEFT", "RIGHT"), "direction") == "LEFT" else x >> count
 
 
 @converts("IsInf")

@@ -17,6 +17,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import select, widest
 from graphc.tracing.composite import composite
 from graphc.tracing.matrices import with_sizes
+from graphc.tracing.precision import widened
 from graphc.tracing.tensor import Tensor
 
 # A letter, or the negative position of a broadcast axis counted from the last of them.
@@ -128,6 +129,7 @@ def _spread(x: Labelled, labels: list[Label]) -> Tensor:
 
 
 @composite("einsum")
+@widened
 def _einsum(*operands: Tensor, equation: str) -> Tensor:
     inputs, output = _parse(equation, operands)
     terms = [_diagonal(x, labels) for x, labels in zip(operands, inputs, strict=True)]

@@ -144,6 +144,8 @@ def _kron(x: Tensor, y: Tensor) -> Tensor:
 def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
     """`beta * input + alpha * (x @ y)` for two matrices, with `input` broadcast to their product."""
     _require_ranks(x, y, 2, 2)
+    if x.dtype.is_half and input.dtype is x.dtype is y.dtype:  # The product alone may overflow.
+        return core.cast(addmm(widen(input), widen(x), widen(y), beta, alpha), x.dtype)
     product = matmul(x, y) if alpha == 1 else alpha * matmul(x, y)
     addend = core.broadcast(input, product.sizes)
     if beta == 0:  # As in BLAS, even a NaN in `input` is then ignored.

@@ -10,8 +10,9 @@ import numpy as np
 
 from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.graph.sizes import Expr, Size
+from graphc.graph.sizes import Expr, Size, is_nonnegative
 from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum
 from graphc.tracing.symbolic import as_size, symbolic_elements
 from graphc.tracing.tensor import Tensor, attach
 
@@ -71,6 +72,27 @@ def as_index_dtype(dtype: DTypeLike) -> DType:
     if dtype is None or as_dtype(dtype) not in (DType.int32, DType.int64):
         raise located(ArgumentError if dtype is None else DTypeError, f"dtype must be int32 or int64, not {dtype}")
     return as_dtype(dtype)
+
+
+def cast_counts(x: Tensor, largest: Size, dtype: DType) -> Tensor:
+    """Positions or counts in `dtype`, which must hold every whole number up to the `largest` that there can be."""
+    if dtype.is_inexact:
+        limit = 2 ** {DType.float16: 11, DType.bfloat16: 8, DType.float32: 24, DType.float64: 53}[dtype.real]
+    else:
+        limit = 1 if dtype is DType.bool else core.integer_range(dtype)[1]
+    if limit < 2**63 - 1 and not is_nonnegative(limit - largest):
+        message = f"the result may be as large as {{}}, but {dtype.name} counts only to {limit}"
+        if isinstance(largest, int):
+            raise located(ArgumentError, message.format(largest))
+        x = core.check(x, as_operand(largest) > limit, "value", message, largest)
+    return core.cast(x, dtype)
+
+
+def length_to_hold(ids: Tensor) -> Size:
+    """One more than the largest of these int64, and at least 0."""
+    largest = core.reduce(ids, "max")
+    largest = core.check(largest, largest == 2**63 - 1, "value", "no tensor is long enough for the index {}", largest)
+    return as_size(maximum(largest, -1) + 1)
 
 
 def at_least_1d(x: Tensor) -> Tensor:

@@ -7,11 +7,10 @@ from graphc.graph.dtypes import DType, DTypeLike
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import max_size, product
 from graphc.ops.api import as_axis, public
-from graphc.ops.manipulation.arguments import as_index_dtype, at_least_1d, flat, with_shape
+from graphc.ops.manipulation.arguments import as_index_dtype, at_least_1d, cast_counts, flat, length_to_hold, with_shape
 from graphc.ops.manipulation.gathering import take_on_axis
 from graphc.ops.manipulation.positions import histogram, run_starts, true_positions
 from graphc.tracing import core
-from graphc.tracing.arithmetic import maximum
 from graphc.tracing.bind import apply
 from graphc.tracing.control_flow import scan
 from graphc.tracing.symbolic import as_size
@@ -60,7 +59,7 @@ def unique(
     if return_counts:
         extras.append(histogram(inverse, first.count))
     distinct = take_on_axis(x, first, axis)
-    return (distinct, *(core.cast(extra, index_dtype) for extra in extras)) if extras else distinct
+    return (distinct, *(cast_counts(extra, x.sizes[axis], index_dtype) for extra in extras)) if extras else distinct
 
 
 @public(method=True)
@@ -76,7 +75,7 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: int | Tensor =
     bins = core.detach(core.cast(x, DType.int64))
     least = core.reduce(bins, "min")
     bins = core.check(bins, least < 0, "value", "x must not be negative, but it holds {}", least)
-    length = max_size(as_size(maximum(core.reduce(bins, "max"), -1) + 1), shortest)
+    length = max_size(length_to_hold(bins), shortest)
     if weights is None:
         return histogram(bins, length)
     dtype = weights.dtype if weights.dtype.is_inexact else DType.float64

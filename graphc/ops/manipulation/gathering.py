@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.ops.api import as_axis, checked_index, public
 from graphc.ops.manipulation.arguments import Op, at_least_1d, call_form, flat, is_dim_first, with_shape
@@ -134,5 +135,7 @@ def take(x: Tensor, index: Tensor, mode: str = "raise") -> Tensor:
     if mode not in ("raise", "wrap", "clip"):
         raise located(ArgumentError, f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     if mode != "raise":
+        if index.dtype.is_integer and index.dtype.itemsize < 8:  # It may not hold the size.
+            index = core.cast(index, DType.int64)
         index = index % x.count if mode == "wrap" else minimum(maximum(index, 0), x.count - 1)
     return core.gather(flat(x), checked_index(index, x.count))

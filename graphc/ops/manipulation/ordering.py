@@ -9,7 +9,7 @@ from graphc.graph.dtypes import DType, DTypeLike
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.sizes import Size
 from graphc.ops.api import as_axis, checked_index, public
-from graphc.ops.manipulation.arguments import as_index_dtype, as_operand, at_least_1d, flat
+from graphc.ops.manipulation.arguments import as_index_dtype, as_operand, at_least_1d, cast_counts, flat
 from graphc.ops.manipulation.gathering import along_axis, pick_along_axis
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select, widest
@@ -36,7 +36,7 @@ def _arg_extreme(x: Tensor, mode: str, axis: int | None, keepdim: bool, dtype: D
         found = core.check(found, as_operand(length) == 0, "shape", message)
     if keepdim and x.ndim:
         found = core.insert_axes(found, range(x.ndim) if axis is None else [along])
-    return core.cast(found, as_index_dtype(dtype))
+    return cast_counts(found, length - 1, as_index_dtype(dtype))
 
 
 def _first_extreme(x: Tensor, mode: str, axis: int) -> Tensor:
@@ -137,7 +137,7 @@ def searchsorted(
         rows = pick_along_axis(rows, checked_index(sorter, rows.sizes[-1], "sorter"), axis=rows.ndim - 1)
     wanted = core.cast(flat(values) if rows.ndim == 1 else values, dtype)
     found = _searchsorted(core.cast(rows, dtype), wanted, right=bool(right or side == "right"))
-    return core.cast(core.reshape(found, values.sizes), DType.int32 if out_int32 else DType.int64)
+    return cast_counts(core.reshape(found, values.sizes), rows.sizes[-1], DType.int32 if out_int32 else DType.int64)
 
 
 @composite("searchsorted")

@@ -127,8 +127,12 @@ def _repeat_interleave(x: Tensor, *, count: Size, axis: int) -> Tensor:
 def _repeat_each(x: Tensor, repeats: Tensor, axis: int) -> Tensor:
     if not repeats.dtype.is_integer:
         raise located(DTypeError, f"repeats must be integers, not {repeats.dtype.name}")
+    if repeats.ndim == 1 and not isinstance(repeats.count, int):  # The run may bring one count for all.
+        repeats = core.broadcast(repeats, [x.sizes[axis]])
     counts = core.detach(core.cast(with_shape(repeats, [x.sizes[axis]], "repeats"), DType.int64))
     least = core.reduce(counts, "min")
     counts = core.check(counts, least < 0, "value", "repeats must not be negative, but one is {}", least)
+    estimate = core.reduce(core.cast(counts, DType.float64), "add")  # Unlike the exact sum, it cannot wrap around.
+    counts = core.check(counts, estimate > 2.0**62, "value", "repeats add up to {}, which no tensor holds", estimate)
     length = as_size(core.reduce(counts, "add"))
     return take_on_axis(x, run_numbers(core.cumulate(counts, "add", 0), length=length), axis)

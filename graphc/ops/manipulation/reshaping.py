@@ -79,7 +79,7 @@ def view(x: Tensor, shape_or_dtype: IntsLike | DTypeLike) -> Tensor:
 @public(view=True, method=True)
 def view_as(x: Tensor, other: Tensor) -> Tensor:
     """`x` in the shape of `other`."""
-    return reshaped(x, other.sizes)
+    return reshaped(x, other.sizes) if x.count == other.count else core.reshape(x, other.sizes)
 
 
 @public(view=True, method=True, aliases={"start_dim": "start_axis", "end_dim": "stop_axis"})

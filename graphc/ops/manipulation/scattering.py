@@ -14,6 +14,7 @@ from graphc.tracing import core
 from graphc.tracing.bind import in_dynamic_mode
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import Settings
+from graphc.tracing.precision import divide_by_counts, widen
 from graphc.tracing.reference import neutral
 from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tensor import IntsLike, Tensor
@@ -158,7 +159,7 @@ def _put_along_axis(x: Tensor, index: Tensor, updates: Tensor, *, axis: int, red
     x = copied(x)
     counts = put(core.full(x.sizes, 1, DType.int64), core.full(index.sizes, 1, DType.int64))
     if x.dtype.is_inexact:
-        return put(x, updates) / core.cast(counts, x.dtype)
+        return core.cast(divide_by_counts(put(widen(x), widen(updates)), counts), x.dtype)
     return core.cast(put(core.cast(x, DType.int64), core.cast(updates, DType.int64)) // counts, x.dtype)
 
 

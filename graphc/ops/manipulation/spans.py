@@ -73,7 +73,7 @@ def resolve_slice(start: Any, stop: Any, step: Any, size: Size) -> Span | Tensor
 
 def _computed_positions(start: Integer | None, stop: Integer | None, step: Tensor, size: Size) -> Tensor:
     step = core.check(step, step == 0, "value", "the step of a slice cannot be zero")
-    mirrored, stride = step < 0, abs(step)
+    mirrored, stride = step < 0, abs(maximum(step, -_FAR))
 
     def bound(given: Integer | None, default: Size) -> Tensor:
         if given is None:

@@ -83,6 +83,20 @@ def known(*scalars: Tensor) -> list[Any] | None:
     return [scalar.array.item() for scalar in current] if all(scalar.is_eager for scalar in current) else None
 
 
+def within_range(x: Tensor, first: Tensor | float, last: Tensor | float, dtype: DType) -> Tensor:
+    """`x`, unless `dtype` is an integer type that the numbers from `first` to `last` would wrap around in."""
+    if not dtype.is_integer or dtype.itemsize == 8:
+        return x
+    least, greatest = core.integer_range(dtype)
+    outside = (first <= least - 1) | (first >= greatest + 1) | (last <= least - 1) | (last >= greatest + 1)
+    message = f"the numbers from {{}} to {{}} do not fit in {dtype.name}"
+    if isinstance(outside, Tensor):
+        return core.check(x, outside, "value", message, *(as_scalar(end, x.dtype, "a bound") for end in (first, last)))
+    if outside:
+        raise located(ArgumentError, message.format(first, last))
+    return x
+
+
 def formula_operand(x: Tensor) -> Tensor:
     return core.cast(x, formula_dtype(x.dtype))
 

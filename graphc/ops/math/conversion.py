@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +69,9 @@ def _as_array(data: Any, dtype: DType | None) -> Array:
         dtype = {"f": mode.default_dtype, "c": mode.default_dtype.complex, "i": DType.int64}.get(array.dtype.kind)
     if dtype is None or array.dtype == dtype.numpy:
         return array
+    if dtype in (DType.int64, DType.uint64) and array.dtype.kind == "f" and isinstance(data, list | tuple):
+        with contextlib.suppress(OverflowError, ValueError, FloatingPointError), np.errstate(all="raise"):
+            return np.array(data, dtype.numpy, order="C")  # As floats, large integers have lost digits.
     with np.errstate(all="ignore"):
         return np.asarray(REFERENCE[prim.cast](array, dtype=dtype))
 

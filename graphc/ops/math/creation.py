@@ -12,12 +12,12 @@ from graphc.graph.dtypes import DType, DTypeLike
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Size, max_size, min_size
 from graphc.ops.api import as_int, public
-from graphc.ops.math.common import as_scalar, dtype_or, factory, known
+from graphc.ops.math.common import as_scalar, dtype_or, factory, known, within_range
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
-from graphc.tracing.symbolic import as_shape, as_size
+from graphc.tracing.symbolic import as_shape, as_size, symbolic_elements
 from graphc.tracing.tensor import IntLike, IntsLike, Operand, Tensor
 
 # fmt: off
@@ -26,6 +26,9 @@ __all__ = [
     "tril", "triu", "zeros", "zeros_like",
 ]
 # fmt: on
+
+_TOO_MANY = 2.0**60  # Elements of eight bytes that no address space holds.
+_UNCOUNTABLE = "cannot count from {} to {} in steps of {}"
 
 
 def _filled(shape: Any, fill_value: Any, dtype: DType) -> Tensor:
@@ -91,15 +94,23 @@ def _is_fractional(number: Any) -> bool:
 def _steps_between(start: Tensor, end: Tensor, step: Tensor) -> Size:
     if bounds := known(start, end, step):
         first, last, stride = bounds
-        if stride == 0 or not math.isfinite((last - first) / stride):
-            raise located(ArgumentError, f"cannot count from {first} to {last} in steps of {stride}")
-        return max(
-            0, int(-((first - last) // stride)) if start.dtype.is_integer else math.ceil((last - first) / stride)
-        )
+        if not (0 < abs(stride) < math.inf and -math.inf < (last - first) / stride < _TOO_MANY):
+            raise located(ArgumentError, _UNCOUNTABLE.format(first, last, stride))
+        if start.dtype.is_integer:
+            return max(0, int(-((first - last) // stride)))
+        return max(math.ceil((last - first) / stride), int(first < last if stride > 0 else first > last))
     if known(step) in (None, [0]):
         step = core.check(step, step == 0, "value", "the step must not be 0")
-    behind = (start - end) // step if start.dtype.is_integer else apply(prim.floor, (start - end) / step)
-    return as_size(maximum(core.cast(-behind, DType.int64), 0))
+    if not start.dtype.is_integer:
+        steps = (end - start) / step
+        countable = (abs(step) < math.inf) & (steps > -math.inf) & (steps < _TOO_MANY)
+        steps = core.check(steps, ~countable, "value", _UNCOUNTABLE, start, end, step)
+        has_first = core.cast(select(step > 0, start < end, start > end), DType.int64)  # The quotient may underflow.
+        return as_size(maximum(core.cast(-apply(prim.floor, -steps), DType.int64), has_first))
+    if None in symbolic_elements(start) + symbolic_elements(end):  # Sizes are too small to wrap around.
+        wraps = abs(core.cast(end, DType.float64) - core.cast(start, DType.float64)) >= 2.0**63
+        step = core.check(step, wraps, "value", _UNCOUNTABLE, start, end, step)
+    return as_size(maximum(-((start - end) // step), 0))
 
 
 @factory()
@@ -112,8 +123,11 @@ def arange(start: Operand = 0, end: Operand | None = None, step: Operand = 1, dt
     fractional = any(map(_is_fractional, bounds.values()))
     exact = DType.float64 if fractional else DType.int64
     first, last, stride = (as_scalar(bound, exact, what) for what, bound in bounds.items())
-    length = _steps_between(first, last, stride)
-    return _arange(first, stride, length=length, dtype=dtype_or(dtype, None if fractional else DType.int64))
+    length, chosen = _steps_between(first, last, stride), dtype_or(dtype, None if fractional else DType.int64)
+    if chosen.is_integer and chosen.itemsize < 8 and length != 0:
+        numbers: Any = (isinstance(length, int) and known(first, stride)) or (first, stride)
+        first = within_range(first, numbers[0], numbers[0] + numbers[1] * max_size(length - 1, 0), chosen)
+    return _arange(first, stride, length=length, dtype=chosen)
 
 
 @composite("arange")
@@ -124,15 +138,18 @@ def _arange(start: Tensor, step: Tensor, *, length: Size, dtype: DType) -> Tenso
 @factory(end="stop", steps="num")
 def linspace(start: Operand, stop: Operand, num: IntLike, dtype: DTypeLike | None = None) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`, both included."""
-    ends = as_scalar(start, DType.float64, "start"), as_scalar(stop, DType.float64, "stop")
-    return _linspace(*ends, length=as_size(num), dtype=dtype_or(dtype))
+    first, last = as_scalar(start, DType.float64, "start"), as_scalar(stop, DType.float64, "stop")
+    ends: Any = known(first, last) or (first, last)
+    first = within_range(first, ends[0], ends[1], dtype_or(dtype))
+    return _linspace(first, last, length=as_size(num), dtype=dtype_or(dtype))
 
 
 @composite("linspace")
 def _linspace(start: Tensor, stop: Tensor, *, length: Size, dtype: DType) -> Tensor:
     index, last = core.iota(length), max_size(length - 1, 1)
-    points = start + core.cast(index, DType.float64) * ((stop - start) / last)
-    return core.detach(core.cast(select(index == last, stop, points), dtype))
+    scale = select(abs(stop - start) == math.inf, 2.0, core.scalar(1, DType.float64))  # Half the span cannot overflow.
+    points = (start / scale + core.cast(index, DType.float64) * ((stop / scale - start / scale) / last)) * scale
+    return core.detach(core.cast(select(index == last, stop, select(index == 0, start, points)), dtype))
 
 
 def _diagonal_numbers(rows: Size, columns: Size) -> Tensor:

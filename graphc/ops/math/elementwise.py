@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
@@ -13,10 +15,12 @@ from graphc.ops.api import as_int, public
 from graphc.ops.math.common import as_scalar, formula_operand
 from graphc.ops.math.conversion import finfo
 from graphc.tracing import arithmetic, core
-from graphc.tracing.arithmetic import inexact, promote, select
+from graphc.tracing.arithmetic import inexact, promote, promote_in_range, select
 from graphc.tracing.bind import apply, rebind
 from graphc.tracing.composite import composite
+from graphc.tracing.matrices import with_sizes
 from graphc.tracing.mode import mode
+from graphc.tracing.precision import widen
 from graphc.tracing.tensor import Operand, Tensor
 
 # fmt: off
@@ -30,16 +34,24 @@ __all__ = [
 _ACTIVATIONS = ("relu", "sigmoid", "tanh")
 
 
+def _with_multiple(combine: Callable[[Operand, Operand], Tensor], x: Tensor, y: Any, alpha: float) -> Tensor:
+    if alpha == 1:
+        return combine(x, y)
+    if isinstance(y, Tensor) and y.dtype is x.dtype and x.dtype.is_half:  # The multiple alone may overflow.
+        return core.cast(combine(widen(x), widen(y) * alpha), x.dtype)
+    return combine(x, y * alpha)
+
+
 @public(method=True, in_place=True)
 def add(x: Tensor, y: Operand, *, alpha: float = 1) -> Tensor:
     """`x + alpha * y`."""
-    return arithmetic.add(x, y if alpha == 1 else y * alpha)  # type: ignore[operator]
+    return _with_multiple(arithmetic.add, x, y, alpha)
 
 
 @public(method=True, in_place=True)
 def subtract(x: Tensor, y: Operand, *, alpha: float = 1) -> Tensor:
     """`x - alpha * y`."""
-    return arithmetic.subtract(x, y if alpha == 1 else y * alpha)  # type: ignore[operator]
+    return _with_multiple(arithmetic.subtract, x, y, alpha)
 
 
 @public(method=True, in_place=True)
@@ -53,10 +65,12 @@ def divide(x: Tensor, y: Operand, *, rounding_mode: str | None = None) -> Tensor
     """`x / y`, which for integers is float32, unless `rounding_mode` is "floor" or "trunc"."""
     if rounding_mode not in (None, "floor", "trunc"):
         raise located(ArgumentError, f"rounding_mode must be None, 'floor' or 'trunc', not {rounding_mode!r}")
-    a, b = promote(x, y)
     if rounding_mode != "trunc":
-        return a / b if rounding_mode is None else a // b
-    return trunc(a / b) if a.dtype.is_inexact else a // b + core.cast((a % b != 0) & ((a < 0) ^ (b < 0)), a.dtype)
+        return arithmetic.divide(x, y) if rounding_mode is None else arithmetic.floor_divide(x, y)
+    a, b, dtype = promote_in_range(x, y)
+    if dtype.is_inexact:
+        return core.cast(trunc(widen(a) / widen(b)), dtype)
+    return core.cast(a // b + core.cast((a % b != 0) & ((a < 0) ^ (b < 0)), a.dtype), dtype)
 
 
 @public(method=True, in_place=True)
@@ -114,7 +128,7 @@ def add_n(inputs: Tensor | Sequence[Tensor]) -> Tensor:
     for term in tensors:
         if term.ndim != first.ndim or any(-1 != a != b != -1 for a, b in zip(term.shape, first.shape, strict=True)):
             raise located(ShapeError, f"the tensors must have one shape, but there are {first.type} and {term.type}")
-    wide = [formula_operand(term) if term.dtype.is_half else term for term in tensors]
+    wide = [widen(with_sizes(term, first.sizes, "the tensors have sizes {} and {} on one axis")) for term in tensors]
     total = sum(wide[1:], wide[0])
     return core.cast(total, first.dtype) if all(term.dtype is first.dtype for term in tensors) else total
 
@@ -163,13 +177,20 @@ def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> T
     return x if max is None else _bounded(x, max, lower=False)
 
 
+def _saturated(bound: Any, dtype: DType) -> Any:
+    """A bound beyond the range of an integer dtype is as good as its end."""
+    least, greatest = core.integer_range(dtype)
+    if isinstance(bound, Tensor) and bound.dtype.is_integer and bound.dtype is not dtype:
+        own_least, own_greatest = core.integer_range(bound.dtype)
+        return minimum(maximum(bound, max(least, own_least)), min(greatest, own_greatest))
+    return min(max(int(bound), least), greatest) if type(bound) is int or isinstance(bound, np.integer) else bound
+
+
 def _bounded(x: Tensor, bound: Any, *, lower: bool) -> Tensor:
-    if isinstance(bound, Tensor) and bound.count != 1:
-        limit = core.cast(bound, x.dtype)
-    else:
-        if type(bound) is int and x.dtype.is_integer:  # A bound beyond the dtype's range is as good as its end.
-            bound = sorted([bound, *core.integer_range(x.dtype)])[1]
-        limit = as_scalar(bound, x.dtype, "a bound")
+    if x.dtype.is_integer:
+        bound = _saturated(bound, x.dtype)
+    is_many = isinstance(bound, Tensor) and bound.count != 1
+    limit = core.cast(bound, x.dtype) if is_many else as_scalar(bound, x.dtype, "a bound")
     return select(x < limit if lower else x > limit, limit, x)
 
 

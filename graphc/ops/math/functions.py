@@ -15,7 +15,7 @@ from graphc.graph.nodes import OpKind
 from graphc.ops.api import public
 from graphc.ops.math.common import formula_operand
 from graphc.tracing import core
-from graphc.tracing.arithmetic import hypotenuse, inexact, promote, select
+from graphc.tracing.arithmetic import hypotenuse, inexact, promote_in_range, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import Composite
 from graphc.tracing.tensor import Operand, Tensor
@@ -76,7 +76,10 @@ erf = _primitive(prim.erf, "The error function.")
 @public(method=True)
 def atan2(x: Tensor, y: Operand) -> Tensor:
     """The angle in [-pi, pi] of the point whose ordinate is `x` and abscissa `y`. Integers are taken as float64."""
-    return apply(prim.atan2, *(v if v.dtype.is_inexact else core.cast(v, DType.float64) for v in promote(x, y)))
+    a, b, dtype = promote_in_range(x, y)
+    if not dtype.is_inexact:
+        return apply(prim.atan2, core.cast(a, DType.float64), core.cast(b, DType.float64))
+    return core.cast(apply(prim.atan2, a, b), dtype)
 
 
 def _parts(z: Tensor) -> tuple[Tensor, Tensor]:

@@ -103,6 +103,9 @@ def allclose(x: Tensor, y: Tensor, rtol: Operand = 1e-5, atol: Operand = 1e-8, e
     """Whether `isclose` holds for every element of two tensors of one shape, as a 0-d tensor."""
     if x.count != y.count and -1 not in x.shape + y.shape:
         raise located(ShapeError, f"x is {x.type} and y is {y.type}; they must have one shape")
+    if x.count != y.count:
+        counts = core.scalar(x.count, DType.int64), core.scalar(y.count, DType.int64)
+        x = core.check(x, counts[0] != counts[1], "shape", "x has {} elements and y has {}", *counts)
     return core.reduce(isclose(x, y, rtol, atol, equal_nan), "min")
 
 

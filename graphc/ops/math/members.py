@@ -11,6 +11,7 @@ import numpy as np
 
 from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, located
+from graphc.ops.api import plain_index
 from graphc.ops.math.common import as_scalar, tensor_members
 from graphc.ops.math.conversion import cast, clone, numbers, to_tensor
 from graphc.tracing import aliases, core, views
@@ -80,8 +81,8 @@ class _Data(Tensor):
         else:
             self.value = to_tensor(source, None if hasattr(source, "dtype") else mode.default_dtype).value
 
-    def numpy(self) -> Array:
-        """A copy of the elements. bfloat16 comes as its bits, in uint16."""
+    def numpy(self, zero_dim_as_1d: bool = False, /) -> Array:
+        """A copy of the elements. bfloat16 comes as its bits, in uint16. As in Paddle 3, the flag has no effect."""
         array = np.array(self.array, order="C")
         return array.view(np.uint16) if self.dtype is DType.bfloat16 else array
 
@@ -89,7 +90,7 @@ class _Data(Tensor):
         """One element as a Python number: the only one, or the one at a flat or full index."""
         array = numbers(self)
         try:
-            return array.item(*index)
+            return array.item(*map(plain_index, index))
         except (ValueError, IndexError):
             if index:
                 raise located(OutOfRangeError, f"{list(index)} is not an index of {self.type}") from None
@@ -125,8 +126,10 @@ class _Data(Tensor):
         return complex(self.item())
 
     def __index__(self) -> int:
-        if self.array.size != 1 or self.dtype.is_inexact:
-            raise located(DTypeError, f"only one integer can be an index, but this is {self.type}")
+        # NumPy asks this first, and would drop an axis if a vector of one element answered.
+        if self.array.ndim or self.dtype.is_inexact:
+            hints = ["hint: convert it with int()"] * (self.count == 1)
+            raise located(DTypeError, f"only a 0-d integer tensor can be an index, but this is {self.type}", *hints)
         return int(self.item())
 
     def __len__(self) -> int:

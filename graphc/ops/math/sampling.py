@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType, DTypeLike
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape, Size, product
 from graphc.ops.api import as_int, public
-from graphc.ops.math.common import as_scalar, dtype_or, factory, formula_dtype, formula_operand, known, tensor_members
+from graphc.ops.manipulation.arguments import cast_counts
+from graphc.ops.math.common import (
+    as_scalar,
+    dtype_or,
+    factory,
+    formula_dtype,
+    formula_operand,
+    known,
+    tensor_members,
+    within_range,
+)
 from graphc.ops.math.members import overwrite
 from graphc.tracing import core
 from graphc.tracing.arithmetic import inexact, minimum, promote, select
@@ -59,6 +70,8 @@ def uniform(
     """Uniform numbers in [min, max). A `seed` other than 0 gives the same numbers on every call."""
     chosen = _inexact_dtype(dtype)
     low, high = (as_scalar(bound, formula_dtype(chosen).real, "a bound") for bound in (min, max))
+    if not all(map(math.isfinite, known(low, high) or ())):
+        raise located(ArgumentError, f"min is {min} and max is {max}; both must be finite as {low.dtype.name}")
     key = core.scalar(as_int(seed, "seed") % 2**64, DType.uint64) if seed else next_key()
     return _uniform(key, low, high, shape=tuple(as_shape(shape)), dtype=chosen)
 
@@ -67,7 +80,8 @@ def uniform(
 def _uniform(key: Tensor, low: Tensor, high: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
     def part(key: Tensor) -> Tensor:
         unit = random_unit(key, shape=shape, dtype=low.dtype)
-        drawn = core.cast(low + (high - low) * unit, dtype.real)
+        scale = select(abs(high - low) == math.inf, 2.0, core.scalar(1, low.dtype))  # Half the span cannot overflow.
+        drawn = core.cast((low / scale + (high / scale - low / scale) * unit) * scale, dtype.real)
         return select(drawn == core.cast(high, dtype.real), core.cast(low, dtype.real), drawn)  # It rounded up.
 
     return core.detach(apply(prim.complex_, part(key), part(~key)) if dtype.is_complex else part(key))
@@ -138,7 +152,10 @@ def randint(low: int = 0, high: int | None = None, shape: IntsLike = (1,), dtype
         end = core.check(end, end <= first, "value", message, first, end)
     elif bounds[1] <= bounds[0]:
         raise located(ArgumentError, message.format(*bounds))
-    return _randint(next_key(), first, end, shape=tuple(as_shape(shape)), dtype=dtype_or(dtype, DType.int64))
+    chosen = dtype_or(dtype, DType.int64)
+    ends: Any = bounds or (first, end)
+    first = within_range(first, ends[0], ends[1] - 1, chosen)
+    return _randint(next_key(), first, end, shape=tuple(as_shape(shape)), dtype=chosen)
 
 
 @composite("randint")
@@ -157,7 +174,7 @@ def randint_like(x: Tensor, low: int = 0, high: int | None = None, dtype: DTypeL
 def randperm(n: int, dtype: DTypeLike = "int64") -> Tensor:
     """The integers from 0 to `n - 1` in random order."""
     order = apply(prim.argsort, random_bits(next_key(), shape=(as_size(n),)))
-    return core.cast(order, dtype_or(dtype, DType.int64))
+    return cast_counts(order, order.count - 1, dtype_or(dtype, DType.int64))
 
 
 @public()
