@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
@@ -15,9 +17,32 @@ def around_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
 
-COMPILING = threading.RLock()  # Held while the compiler is imported or runs.
-IN_LLVM = threading.RLock()
-INTERNING = threading.RLock()
+# Python 3.14 runs signal handlers between a built-in `__enter__` and the block that it protects.
+HAS_GAP_IN_WITH = sys.version_info[:2] == (3, 14)
+_BuiltInLock: Any = type(threading.RLock())
+
+
+def enter_or_undo(enter: Callable[[], object], undo: Callable[[], object]) -> None:
+    """Call the built-in `enter`, and `undo` too if an interrupt comes right after it."""
+    done: list[object] = []
+    try:
+        done.extend(map(operator.call, [enter]))
+    except BaseException:
+        if done:
+            undo()
+        raise
+
+
+class _GaplessLock(_BuiltInLock):  # type: ignore[misc]
+    def __enter__(self) -> None:
+        enter_or_undo(self.acquire, self.release)
+
+
+new_lock: Callable[[], threading.RLock] = _GaplessLock if HAS_GAP_IN_WITH else _BuiltInLock
+
+COMPILING = new_lock()  # Held while the compiler is imported or runs.
+IN_LLVM = new_lock()
+INTERNING = new_lock()
 # A fork waits for them in the opposite order, which is how a compile takes them.
 for _lock in (INTERNING, IN_LLVM, COMPILING):
     around_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

@@ -15,6 +15,8 @@ __all__ = ["BuildStrategy", "CompiledProgram", "device_guard"]
 
 
 class _ReduceStrategy(enum.Enum):
+    """How Paddle combines the gradients of several devices."""
+
     AllReduce = 0
     Reduce = 1
 

@@ -15,6 +15,8 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
+from graphc.graph.forking import HAS_GAP_IN_WITH, enter_or_undo
+
 T = TypeVar("T")
 Step: TypeAlias = "Callable[[], object]"  # A built-in function, or a partial of one.
 
@@ -37,6 +39,8 @@ def bracket(enter: Step, leave: Iterable[Step], gives: T = None) -> AbstractCont
     block: Any = _Bracket()
     block.__enter__ = enter if gives is None else partial(next, filter(None, map(_call, [enter])), gives)
     block.__exit__ = partial(_call_and_ignore, defaultdict(partial(deque, map(_call, leave), 0)))
+    if HAS_GAP_IN_WITH:
+        block.__enter__ = lambda undo=block.__exit__: enter_or_undo(enter, undo) or gives  # type: ignore[func-returns-value]
     return block  # type: ignore[no-any-return]
 
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphc.graph.arrays import aligned_empty
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, ShapeError, located
-from graphc.graph.forking import COMPILING
+from graphc.graph.forking import COMPILING, new_lock
 from graphc.graph.sizes import Atom
 from graphc.graph.types import TensorType
 from graphc.passes.program.extract import Inputs, Source
@@ -24,7 +23,6 @@ from graphc.runtime.options import Options
 from graphc.tracing.tensor import Tensor
 
 _METH_O = 8
-_new_lock: Callable[[], threading.RLock] = type(threading.RLock())  # Without a call in Python.
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
@@ -97,7 +95,7 @@ class Executable:
             self.idle.append(workspace)
 
     def _reading_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: VariableStore) -> list[Array] | None:
-        reading = _new_lock()
+        reading = new_lock()
         try:
             with reading:
                 with store.lock:

@@ -70,15 +70,15 @@ class Guests:
         if storage is None:
             return
         store, private = self._store, _private_key(key)
-        array, is_shared = store.arrays[key], store.shared(key) is storage
+        array, shared = store.arrays[key], store.shared(key)  # For a copy of a guest, that is not its own Storage.
         copy = functools.partial(store.arrays.update, {key: aligned_copy(array)} if leaves_copy else {})
         store.rearranged()
-        if is_shared:
-            store.storages[private] = storage
+        if shared is not None:
+            store.storages[private] = shared
             store.lent.add(private)
         uninterrupted(
             *self._steps_to_note(storage, private, array),
-            functools.partial(setattr, storage, "key", private if is_shared else storage.key),
+            *([] if shared is None else [functools.partial(setattr, shared, "key", private)]),
             functools.partial(store.arrays.pop, key),
             functools.partial(self._at.pop, key),
             copy,
@@ -86,9 +86,8 @@ class Guests:
 
     def dismiss(self, storage: Storage) -> None:
         if (key := self._key_of(storage)) is not None:
-            self._store.rearranged()
+            self._store.replacing([key])
             del self._keys[id(storage)], self._at[key], self._store.arrays[key]
-            storage.leave_home()
 
     def _key_of(self, storage: Storage) -> str | None:
         key = self._keys.get(id(storage), "")

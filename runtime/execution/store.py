@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 from graphc.graph.arrays import aligned_empty, is_aligned
 from graphc.graph.dtypes import Array, as_dtype
-from graphc.graph.forking import around_fork
+from graphc.graph.forking import around_fork, new_lock
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.guests import Guests
 from graphc.tracing import random_bits
@@ -46,7 +46,7 @@ class VariableStore:
         _STORES.add(self)
 
     def reset_lock(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self.readers: set[threading.RLock] = set()  # Each run that only reads holds one of these until it ends.
 
     def wait_for_readers(self) -> None:
@@ -85,9 +85,9 @@ class VariableStore:
         self.lent.add(key)
         return [storage.step_to_move_in(self, key)]
 
-    def replacing(self, fresh: Mapping[str, Array]) -> None:
+    def replacing(self, keys: Iterable[str]) -> None:
         """Before keys get other arrays."""
-        for key in fresh:
+        for key in keys:
             self.rearranged()
             if (storage := self.shared(key)) is not None:
                 storage.leave_home()

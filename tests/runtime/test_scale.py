@@ -1,6 +1,8 @@
 """Long and wide Programs: what is compiled stays small, and sizes stay simple."""
 
 import gc
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from runs import Model, forked, in_threads, ones
 
 import graphc
 from graphc import static
+from graphc.graph.forking import COMPILING
 from graphc.ir import parse
 from graphc.passes.cpu.pipeline import PIPELINE
 from graphc.passes.pipeline import Context, run_passes
@@ -114,11 +117,18 @@ def test_compiling_leaves_the_collector_as_it_was(enabled):
     assert gc.isenabled() is enabled
 
 
+@pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_a_process_that_is_forked_during_a_compilation_collects():
     @forked
     def child():
         assert gc.isenabled()
 
-    with collector.paused():
-        assert not gc.isenabled()
-        child()
+    def compile():
+        with COMPILING, collector.paused():
+            started.set()
+            time.sleep(0.2)
+
+    started = threading.Event()
+    threading.Thread(target=compile).start()
+    started.wait()
+    child()

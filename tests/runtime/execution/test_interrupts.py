@@ -252,3 +252,15 @@ def test_a_child_can_compile_whatever_other_threads_were_doing(static_mode):
             signal.alarm(30)
             os._exit(int(compile_one(2).item()))
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
+
+
+@forked
+def test_real_signals_leave_no_lock_held_and_no_mode_stuck():
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for _ in range(500):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 1e-4)
+            while True:
+                with COMPILING, mode.using(grad_enabled=False):
+                    pass
+        assert mode.grad_enabled and not COMPILING._is_owned()
