@@ -32,6 +32,7 @@ from graphc.runtime.execution.runner import Runner
 from graphc.runtime.execution.store import VariableStore
 from graphc.runtime.loops.text import module_text
 from graphc.runtime.stages import Lowered, lower_source
+from graphc.tracing.host_calls import dropped_output
 
 
 class Compilation:
@@ -121,7 +122,8 @@ class Compilation:
         self._runner.set_up(self._store)
         copy = VariableStore()
         copy.write(self._runner.state(self._store))
-        return measure(self._timed, self.kernels, self._arrays, copy, runs)
+        with dropped_output():
+            return measure(self._timed, self.kernels, self._arrays, copy, runs)
 
     @remembered
     def _timed(self) -> Executable:

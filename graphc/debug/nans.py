@@ -21,6 +21,7 @@ from graphc.graph.nodes import SERIALS, Block, Op, OpKind, Value
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.runner import Runner
 from graphc.tracing.bind import eagerly
+from graphc.tracing.host_calls import dropped_output
 from graphc.tracing.mode import using
 from graphc.tracing.replay import replay
 from graphc.tracing.tape import EagerValue
@@ -59,7 +60,7 @@ def search(runner: Runner, arrays: Sequence[Array], state: Mapping[str, Array]) 
     def supply(op: Op) -> Tensor:
         return Tensor(EagerValue((feeds if op.kind is prim.data else state)[op.attrs["name"]]))
 
-    with eagerly(), using(grad_enabled=False), np.errstate(all="ignore"):
+    with eagerly(), using(grad_enabled=False), np.errstate(all="ignore"), dropped_output():
         tracker.report(tracker.faults_in([result.array for result in replay(block, [], source=supply)]))
 
 

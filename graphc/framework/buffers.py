@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from graphc.framework.program import Program
 from graphc.framework.variables import Persistent
+from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, located
-from graphc.graph.liveness import live_part
+from graphc.graph.liveness import live_ops
 from graphc.graph.nodes import Op
 from graphc.tracing import core
 from graphc.tracing.bind import current_frame, rebind, snapshot
@@ -25,7 +26,8 @@ def recipe_for(tensor: Tensor) -> Callable[[], Tensor]:
     if block is None:
         array = tensor.array.copy()
         return lambda: core.constant(array.copy())
-    program, recipe = block.owner, live_part(block, [tensor.graph_value])
+    program, wanted = block.owner, [tensor.graph_value]
+    recipe = edit.silenced(edit.excerpt(live_ops(block, wanted, effects=False), wanted))
     if not isinstance(program, Program) or any(op.kind is prim.data for op in recipe.ops):
         raise located(
             ArgumentError, "a starting value is needed before any run, so it cannot depend on a feed or on a loop"

@@ -93,6 +93,24 @@ def keep_only(block: Block, kept: Container[Op]) -> None:
     _set_ops(block, [op for op in block.ops if op in kept])
 
 
+def silence(block: Block, among: Container[Op] | None = None) -> None:
+    """Drop the host calls that give nothing from all of a Block's ops, or from some. A derivative's own stay."""
+    chosen = [op for op in block.ops if among is None or op in among]
+    for op in chosen:
+        for inner in prim.blocks_run_by(op):
+            silence(inner)
+    if calls := {op for op in chosen if op.kind is prim.host_call and not op.results}:
+        keep_only(block, set(block.ops) - calls)
+
+
+def silenced(block: Block) -> Block:
+    """The Block, or a copy, for computing its results a second time without printing a second time."""
+    if not any(op.kind is prim.host_call for op in block.walk()):
+        return block
+    silence(copy := copy_block(block, Block(), {}))
+    return copy
+
+
 def take_ops(block: Block) -> list[Op]:
     """Empty a Block, so that others can be recorded between its ops as they are put back."""
     ops, block.ops = block.ops, []

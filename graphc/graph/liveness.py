@@ -29,16 +29,21 @@ def used_symbols(op: Op) -> set[Symbol]:
 def is_effectful(op: Op) -> bool:
     if isinstance(op.kind, Primitive) and op.kind.effectful:
         return True
-    return any(is_effectful(inner) for block in op.blocks for inner in block.ops)
+    return any(is_effectful(inner) for block in prim.blocks_run_by(op) for inner in block.ops)
 
 
-def live_ops(block: Block, results: Sequence[Value], given: Set[Symbol] = frozenset()) -> list[Op]:
-    """The ops of `block` that must run for these results, in their order. None is needed to define a `given` size."""
+def live_ops(
+    block: Block, results: Sequence[Value], given: Set[Symbol] = frozenset(), *, effects: bool = True
+) -> list[Op]:
+    """The ops of `block` that must run for these results and its `effects`, in their order.
+
+    None is needed to define a `given` size.
+    """
     values, symbols, fed = set(results), set[Symbol](), set[Symbol]()
     live: set[Op] = set()
     for op in reversed(block.ops):
         defines = () if op.kind is prim.data else defined_symbols(op)
-        if not values.isdisjoint(op.results) or not symbols.isdisjoint(defines) or is_effectful(op):
+        if not values.isdisjoint(op.results) or not symbols.isdisjoint(defines) or (effects and is_effectful(op)):
             live.add(op)
             values.update(op.inputs)
             symbols |= used_symbols(op) - given

@@ -92,6 +92,7 @@ _ATTRIBUTE_KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "TensorType": ("a type", _is_type),
     "Shape": ("a list of sizes", lambda item: _tuple_of(_is_size)(item) and len(item) <= 1024),
     "tuple[int, ...]": ("a list of 64-bit integers", _tuple_of(_is_integer)),
+    "tuple[str, ...]": ("a list of strings", _tuple_of(lambda item: isinstance(item, str))),
     "tuple[TensorType, ...]": ("a list of types", _tuple_of(_is_type)),
 }
 

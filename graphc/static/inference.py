@@ -9,8 +9,10 @@ from graphc.framework.program import Program, program_of
 from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, located
-from graphc.graph.liveness import live_ops
+from graphc.graph.liveness import defined_symbols, live_ops, used_symbols
 from graphc.graph.nodes import Op, Value
+from graphc.graph.sizes import Symbol
+from graphc.graph.types import symbols_in
 from graphc.passes.program.updates import leave_training
 from graphc.tracing.bind import recording
 from graphc.tracing.random_bits import RNG_STATE
@@ -40,6 +42,7 @@ def for_inference(
     for value, name in zip(fed, given_names, strict=True):
         copy.set_name(value, name, exact=True)
         edit.turn_into_feed(value)
+    _silence_unfed(copy, fed)
     copy = rebased(copy, fed)
     listed = [cast(Op, cast(Value, copy.named(name)).producer) for name in given_names]
     _prune(copy, listed)
@@ -66,6 +69,20 @@ def _differentiated(program: Program) -> Program:
     result = program_of(differentiated(program, options)) if options.has_custom_passes else autodiff(program)
     result.passes = ()
     return result
+
+
+def _silence_unfed(program: Program, fed: Sequence[Value]) -> None:
+    """A model must not ask for a feed, such as the labels, only to print something."""
+    block, sizes = program.block, symbols_in(tuple(value.type for value in fed))
+    needed = set(live_ops(block, [*block.results, *program.updates.values(), *fed], sizes, effects=False))
+    known = sizes.union(*(defined_symbols(op) for op in needed))
+    unfed, unknown = set[Op](), set[Symbol]()
+    for op in block.ops:
+        is_cut_off = any(value.producer in unfed for value in op.inputs) or not unknown.isdisjoint(used_symbols(op))
+        if op not in needed and (op.kind is prim.data or is_cut_off):
+            unfed.add(op)
+            unknown.update(set(defined_symbols(op)) - known)
+    edit.silence(block, unfed)
 
 
 def _prune(program: Program, feeds: Sequence[Op]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
+from graphc.graph.edit import silenced
 from graphc.graph.errors import ArgumentError, UnsupportedError, located
 from graphc.graph.nodes import Block, Op, Value
 from graphc.tracing import core
@@ -175,7 +176,7 @@ def block_vjp(
         wanted = [x.value for x, need in zip(handles, needs, strict=True) if need]
         for value in wanted:
             value.stop_gradient = False
-        results = replay(block, handles)
+        results = replay(silenced(block), handles)
     seeded = [(out, grad) for out, grad in zip(results, gradients, strict=True) if grad is not None]
     seeds = [core.reshape(grad, out.sizes) for out, grad in seeded]
     found = iter(backpropagate([out.value for out, _ in seeded], seeds, wanted))

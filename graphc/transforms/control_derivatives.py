@@ -1,6 +1,7 @@
 """The derivatives of branches and loops. Each is again a branch or a loop, so they compose to any order.
 
 A Block's intermediate values are computed again rather than stored: a loop keeps only its carries, one row per step.
+What the Block prints is not printed again.
 A rule is `rule(op, gradients, inputs, needs)`.
 """
 
@@ -10,6 +11,7 @@ from collections.abc import Sequence
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
+from graphc.graph.edit import silenced
 from graphc.graph.errors import UnsupportedError, located
 from graphc.graph.nodes import Block, Op
 from graphc.graph.sizes import Size
@@ -49,7 +51,7 @@ def _cond_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[bool
 def _while_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[bool]) -> MaybeTensors:
     if op.attrs.get("defines"):
         raise located(UnsupportedError, "a loop whose variables change shape has no gradient", at=op.location)
-    test, body = op.blocks
+    test, body = map(silenced, op.blocks)
     init, captures = inputs[: len(op.results)], inputs[len(op.results) :]
     trips = while_loop(
         lambda carries: replay(test, carries[1:] + captures)[0],
@@ -69,7 +71,7 @@ def _scan_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[bool
     if all(param in stacked for param in body.params[:count]):
         history = [Tensor(stacked[param]) for param in body.params[:count]]
     else:
-        history = _history(body, inputs[:count], inputs[count:end], inputs[end:], length, reverse)
+        history = _history(silenced(body), inputs[:count], inputs[count:end], inputs[end:], length, reverse)
     return _loop_vjp(body, history, inputs[count:end], inputs[end:], gradients, needs, length, reverse)
 
 

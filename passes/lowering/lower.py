@@ -31,6 +31,7 @@ from graphc.passes.plan.steps import (
     ExternCall,
     Fail,
     Form,
+    HostCall,
     Leave,
     Plan,
     SetSizes,
@@ -176,6 +177,10 @@ class _BlockLowering:
     def lower_fail_if(self, op: Op, failed: Field, *culprits: Field) -> None:
         error, numbers = CheckError(op.attrs["error"]), [x.at(()) for x in culprits]
         self.builder.steps.append(Fail(failed.at(()), numbers, error, op.attrs["message"], op.location))
+
+    def lower_host_call(self, op: Op, *operands: Field) -> None:
+        buffers = [self.builder.dense(x) for x in operands]
+        self.builder.steps.append(HostCall(op.attrs, buffers, [value.type for value in op.inputs]))
 
     def lower_reduce(self, type: TensorType, x: Field, *, mode: str, axes: tuple[int, ...]) -> Field:
         count = product(x.shape[axis] for axis in axes)

@@ -224,6 +224,16 @@ class ExternCall:
 
 
 @dataclass(eq=False, repr=False)
+class HostCall:
+    """A `host_call`, which the driver makes between kernels. Each operand is dense in its Buffer."""
+
+    attrs: dict[str, Any]
+    reads: list[Buffer]
+    types: list[TensorType]
+    writes: Sequence[Buffer] = ()
+
+
+@dataclass(eq=False, repr=False)
 class Copy:
     """Fill all of `target` from the start of `source`."""
 
@@ -313,7 +323,7 @@ class Control:
         return [buffer for body in self.bodies for step in body for buffer in step.writes]
 
 
-Step: TypeAlias = Nest | Kernel | Contraction | ExternCall | Copy | Fail | SetSizes | Leave | Control
+Step: TypeAlias = Nest | Kernel | Contraction | ExternCall | HostCall | Copy | Fail | SetSizes | Leave | Control
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
@@ -337,7 +347,7 @@ class Plan:
         return not isinstance(size, int) and not symbols_of(size) <= self.fed
 
     def can_fail(self, step: Step) -> bool:
-        """Whether the run may end at this step: by a check, by Ctrl-C in a loop, or for want of memory.
+        """Whether the run may end at this step: by a check, in Python, by Ctrl-C in a loop, or for want of memory.
 
         Temporaries of a late size get their memory right after the barrier before them, and a fetch at its copy.
         """
@@ -352,7 +362,7 @@ class Plan:
                 or not self.conditional.isdisjoint(step.writes)
                 or any(map(self.can_fail, inside))
             )
-        return isinstance(step, Fail)
+        return isinstance(step, Fail | HostCall)
 
     @remembered
     def conditional(self) -> frozenset[Buffer]:
@@ -366,10 +376,14 @@ class Plan:
         return any(isinstance(step, SetSizes) for step in walk(self.steps))
 
 
+def has_effect(step: Step) -> bool:
+    return isinstance(step, HostCall) or (isinstance(step, ExternCall) and step.is_effectful)
+
+
 def is_barrier(step: Step) -> bool:
     """Whether later steps may rely on this one in a way that no Buffer shows: for a size, or for its being valid."""
-    if isinstance(step, ExternCall):
-        return step.is_effectful
+    if has_effect(step):
+        return True
     return isinstance(step, SetSizes | Leave | Control) or (isinstance(step, Fail) and step.error is CheckError.SHAPE)
 
 

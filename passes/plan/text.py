@@ -15,6 +15,7 @@ from graphc.passes.plan.steps import (
     Copy,
     ExternCall,
     Fail,
+    HostCall,
     Kernel,
     Leave,
     Nest,
@@ -105,6 +106,8 @@ class PlanPrinter:
             elif isinstance(step, ExternCall):
                 outputs, inputs = (", ".join(map(self.buffer, buffers)) for buffers in (step.writes, step.reads))
                 yield f"{indent}kernel {self.kernel(step)}: {outputs} = {step.kind}({inputs})"
+            elif isinstance(step, HostCall):
+                yield f"{indent}host {step.attrs['function']}({', '.join(map(self.buffer, step.reads))})"
             elif isinstance(step, Copy):
                 yield f"{indent}{self.buffer(step.target)} = copy({self.buffer(step.source)})"
             elif isinstance(step, Control):

@@ -16,7 +16,6 @@ from graphc.passes.plan.steps import (
     TASK,
     THREADS,
     Control,
-    ExternCall,
     Fail,
     Form,
     Kernel,
@@ -25,6 +24,7 @@ from graphc.passes.plan.steps import (
     Plan,
     SetSizes,
     Step,
+    has_effect,
     walk,
 )
 from graphc.passes.plan.text import PlanPrinter
@@ -64,7 +64,7 @@ def verify_plan(plan: Plan, before: Dependencies | None = None) -> Dependencies:
             raise _error(plan, read.step, "{} no longer holds what it held for this step", read.buffer)
         for key in keys:
             writers[key] |= read.writers
-    effects: list[Step] = [step for step in walk(plan.steps) if isinstance(step, ExternCall) and step.is_effectful]
+    effects = list(filter(has_effect, walk(plan.steps)))
     if before and effects != before.effects:
         raise PlanError("steps with effects were dropped or changed places")
     return Dependencies(writers, effects)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import itertools
 import math
 import sys
 from collections.abc import Callable
@@ -15,6 +17,7 @@ from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import CHECK_ERRORS, located
 from graphc.passes.plan.scalars import Role
 from graphc.runtime.execution import collector
+from graphc.tracing.host_calls import call_host
 from graphc.tracing.reference import check_message
 
 if TYPE_CHECKING:
@@ -61,6 +64,23 @@ class _Regions:
         self.cells[self.address_cells[cell]], self.cells[cell] = array.ctypes.data, size
 
 
+class _Host:
+    def __init__(self, cells: Array, code: Code) -> None:
+        passed = sorted((details[0], number) for number, kind, *details in code.plan["cells"] if kind == "passed")
+        self.cells, self.passed, self.calls = cells, [number for _, number in passed], code.plan["host calls"]
+
+    def call(self, request: tuple[int]) -> None:
+        """The function gets copies, since a traceback may keep them for longer than the run keeps its memory."""
+        (attrs, operands), arrays = self.calls[request[0]], []
+        numbers = map(self.cells.item, self.passed)
+        for dtype, rank in operands:
+            address, *shape = itertools.islice(numbers, 1 + rank)
+            arrays.append(array := np.empty(shape, DType[dtype].numpy))
+            if array.size:
+                ctypes.memmove(array.ctypes.data, address, array.nbytes)
+        call_host(*arrays, **attrs)
+
+
 def _fail(faults: list[Any], locations: list[Any], report: tuple[int, ...]) -> None:
     error, message, origin, dtypes = faults[report[0]]
     culprits = [np.int64(bits).view(dtype).item() for bits, dtype in zip(report[1:], dtypes, strict=True)]
@@ -89,6 +109,7 @@ class Workspace:
             "recycled": lambda position, name: _Recycler(DType[name].numpy),
             "grow": lambda: _Regions(self.cells, code).grow,
             "fail": lambda: functools.partial(_fail, code.plan["faults"], code.locations),
+            "host": lambda: _Host(self.cells, code).call,
             "poll": lambda: _poll,
         }
         if code.fence:

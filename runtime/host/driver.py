@@ -14,7 +14,7 @@ from graphc.graph.errors import CheckError
 from graphc.graph.sizes import Size, total
 from graphc.graph.types import TensorType
 from graphc.passes.optimize.shapes import Guard
-from graphc.passes.plan.scalars import Leaf, in_order
+from graphc.passes.plan.scalars import Buffer, Leaf, in_order
 from graphc.passes.plan.slots import MemoryPlan
 from graphc.passes.plan.steps import (
     Control,
@@ -22,6 +22,7 @@ from graphc.passes.plan.steps import (
     ExternCall,
     Fail,
     Form,
+    HostCall,
     Kernel,
     Leave,
     Plan,
@@ -64,6 +65,7 @@ def generate(
     driver = _Driver(plan, cells, kernels, backend, timed)
     define_entry(module, cells, feeds, guards, len(plan.fetches), lambda: driver.run(guards))
     description = {"cell count": len(cells.numbers), "cells": cells.described(), "faults": driver.faults}
+    description["host calls"] = driver.host_calls
     return Generated(module, description, {step: kernel.function for step, kernel in kernels.items()})
 
 
@@ -73,6 +75,7 @@ class _Driver:
         self.plan, self.cells, self.kernels, self.timed = plan, cells, kernels, timed
         self.allocator = Allocator(plan, cells)
         self.faults: list[Any] = []
+        self.host_calls: list[Any] = []
 
     def run(self, guards: Sequence[Guard]) -> None:
         early = (size for size in _unstored_sizes(walk(self.plan.steps)) if not self.plan.is_late(size))
@@ -112,6 +115,8 @@ class _Driver:
             lir.copy_bytes(cells.address(step.target), cells.address(step.source), cells.size(step.target.bytes))
         elif isinstance(step, Control):
             self.control(step)
+        elif isinstance(step, HostCall):
+            self.call_host(step)
         elif isinstance(step, SetSizes):
             for symbol, value in zip(step.values, Evaluator(cells).scalars(step.scalars()), strict=True):
                 cells.at(symbol)[0] = value
@@ -134,6 +139,18 @@ class _Driver:
         with lir.when(failed, rarely=True):
             self.cells.call_back("fail", len(self.faults), *(x.view(DType.int64) for x in at.scalars(step.culprits)))
         self.faults.append([step.error, step.message, origin, [c.dtype.name for c in step.culprits]])
+
+    def call_host(self, step: HostCall) -> None:
+        """The code passes each operand's address and sizes. The attributes, a user's text among them, stay data."""
+        cells, positions = self.cells, itertools.count()
+
+        def place(operand: tuple[Buffer, TensorType]) -> None:
+            for number in (cells.address(operand[0]).view(lir.I64), *map(cells.size, operand[1].shape)):
+                cells.at("passed", next(positions))[0] = number
+
+        cells.for_each(zip(step.reads, step.types, strict=True), place)
+        cells.call_back("host", len(self.host_calls))
+        self.host_calls.append([step.attrs, [[type.dtype.name, type.rank] for type in step.types]])
 
     def launch(self, kernel: Defined) -> None:
         cells, began = self.cells, _clock() if self.timed else None

@@ -14,7 +14,7 @@ from graphc.graph.primitives.algebra import (
     solve_lower,
 )
 from graphc.graph.primitives.collectives import all_gather, all_reduce, barrier, broadcast_from
-from graphc.graph.primitives.control import captured, check, cond, custom_gradient, fail_if, scan, while_
+from graphc.graph.primitives.control import blocks_run_by, captured, check, cond, custom_gradient, fail_if, scan, while_
 from graphc.graph.primitives.elementwise import (
     abs_,
     add,
@@ -57,6 +57,7 @@ from graphc.graph.primitives.elementwise import (
     tanh,
     xor,
 )
+from graphc.graph.primitives.host import host_call
 from graphc.graph.primitives.movement import (
     broadcast,
     concat,
@@ -81,12 +82,12 @@ from graphc.graph.primitives.training import (
 
 __all__ = [
     "GradientOperands", "abs_", "add", "all_gather", "all_reduce", "and_", "argsort", "assign", "atan2", "barrier",
-    "bitcast", "broadcast", "broadcast_from", "captured", "cast", "check", "complex_", "concat", "cond", "constant",
-    "contract", "cos", "cumulate", "custom_gradient", "data", "detach", "div", "eq", "erf", "exp", "expm1", "fail_if",
-    "flip", "floor", "floordiv", "gather", "geqrf", "gesdd", "gradient", "gradient_operands", "heevd", "holds_gradient",
-    "identity", "imag", "iota", "le", "log", "log1p", "lt", "max_", "min_", "mod", "mul", "neg", "not_", "or_",
-    "overwritten", "pad", "pooled", "potrf", "pow_", "read_size", "real", "reduce", "reshape", "round_", "scan",
-    "scatter", "select", "shl", "shr", "sin", "size", "slice_", "solve", "solve_lower", "sqrt", "state", "sub", "tanh",
-    "transpose", "while_", "window", "xor",
+    "bitcast", "blocks_run_by", "broadcast", "broadcast_from", "captured", "cast", "check", "complex_", "concat",
+    "cond", "constant", "contract", "cos", "cumulate", "custom_gradient", "data", "detach", "div", "eq", "erf", "exp",
+    "expm1", "fail_if", "flip", "floor", "floordiv", "gather", "geqrf", "gesdd", "gradient", "gradient_operands",
+    "heevd", "holds_gradient", "host_call", "identity", "imag", "iota", "le", "log", "log1p", "lt", "max_", "min_",
+    "mod", "mul", "neg", "not_", "or_", "overwritten", "pad", "pooled", "potrf", "pow_", "read_size", "real", "reduce",
+    "reshape", "round_", "scan", "scatter", "select", "shl", "shr", "sin", "size", "slice_", "solve", "solve_lower",
+    "sqrt", "state", "sub", "tanh", "transpose", "while_", "window", "xor",
 ]
 # fmt: on

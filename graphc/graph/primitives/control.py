@@ -121,6 +121,11 @@ def captured(op: Op, block: Block) -> dict[Value, Value]:
     return dict(zip(block.params[varying:], op.inputs[len(op.inputs) - len(block.params) + varying :], strict=True))
 
 
+def blocks_run_by(op: Op) -> Sequence[Block]:
+    """The Block of a `custom_gradient` runs only as a part of a derivative."""
+    return () if op.kind is custom_gradient else op.blocks
+
+
 def _reportable(failed: TensorType, culprits: Sequence[TensorType], error: str, message: str) -> None:
     if failed != PREDICATE or any(type.rank or type.dtype not in (DType.int64, DType.float64) for type in culprits):
         raise DTypeError("a check takes a 0-d bool, and 0-d int64 or float64 numbers for its message")
