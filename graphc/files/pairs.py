@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import errno
+import functools
 import hashlib
 import os
 from collections.abc import Mapping
@@ -12,30 +13,16 @@ from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 
-from graphc.files import container, disk, objects, trees
+from graphc.files import container, disk, models, objects
 from graphc.files.disk import FileFormatError, PathLike
+from graphc.files.models import Model
 from graphc.files.objects import MODEL_WEIGHTS
 from graphc.files.reading import Reader, decoding, starts_with
 from graphc.files.trees import Stored
-from graphc.framework.program import Program
-from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
-from graphc.graph.text.printer import lossless_text
-from graphc.graph.types import TensorType
-from graphc.graph.verifier import verify
 from graphc.ir import parse
-from graphc.tracing.random_bits import RNG_STATE
 
 PARAMETERS, OTHER_STATE, MODEL_GRAPH = ".pdparams", ".pdopt", ".pdmodel"
-
-
-class Model(NamedTuple):
-    """A Program whose `block.results` are its outputs, with all that it needs to run."""
-
-    program: Program
-    feeds: list[str]
-    weights: dict[str, Stored]  # By their keys in a state dict. Each is named as its variable of the Program is.
-    outputs: Any  # The positions of the results, nested as a function returns them.
 
 
 def _prefix(path: PathLike, *suffixes: str) -> str:
@@ -127,8 +114,7 @@ def read_checkpoint(path: PathLike) -> dict[str, Array]:
 
 def write_model(path: PathLike, model: Model) -> None:
     prefix, pool = disk.file_name(path), dict[str, Array]()
-    verify(model.program)
-    text = lossless_text(model.program, pool).encode()
+    text = models.text_of(model.first, pool).encode()
     head = prefix + MODEL_WEIGHTS
     if os.path.exists(f"{prefix}.json") and os.path.isfile(head):
         with disk.opened(head) as file:
@@ -140,11 +126,12 @@ def write_model(path: PathLike, model: Model) -> None:
 
 def model_weights(model: Model, text: bytes, pool: dict[str, Array]) -> disk.Pieces:
     """The file that goes with this text of the model's graph, with the constants that the text names by digest."""
-    details = {"feeds": model.feeds, "outputs": trees.encode(model.outputs, {})}
+    details = models.describe(model, pool)
     return objects.packed(model.weights, pool, partner=hashlib.sha256(text).hexdigest(), model=details)
 
 
-def read_model(path: PathLike) -> Model:
+def read_model(path: PathLike, *, first_only: bool = False) -> Model:
+    """With `first_only`, no graph is parsed but the one that has a file of its own."""
     prefix = _prefix(path, MODEL_WEIGHTS, MODEL_GRAPH)
     head, tail = prefix + MODEL_WEIGHTS, prefix + MODEL_GRAPH
     if os.path.exists(f"{prefix}.json") and not os.path.exists(tail):
@@ -162,16 +149,5 @@ def read_model(path: PathLike) -> Model:
     if not together:  # Only now, since the parser has more to say about a newer version or a broken line.
         raise _mismatch(head, tail)
     with decoding(head):
-        details = found.manifest["model"]
-        model = Model(program, details["feeds"], weights, trees.decode(details["outputs"], {}, head))
-        _require_complete(model)
-    return model
-
-
-def _require_complete(model: Model) -> None:
-    types = {weight.name: TensorType.of(weight.array) for weight in model.weights.values()}
-    for name, variable in model.program.variables.items():
-        if name != RNG_STATE and name not in model.program.supplied and types.get(name) != variable.type:
-            raise ValueError(f"it has no {variable.type} for the variable {name!r}")
-    if set(model.feeds) != {op.attrs["name"] for op in model.program.block.ops if op.kind is prim.data}:
-        raise ValueError("its list of feeds is not that of the graph")
+        parse_more = None if first_only else functools.partial(parse, filename=head, pool=found.arrays)
+        return models.rebuild(found.manifest["model"], program, weights, parse_more)

@@ -19,7 +19,7 @@ from graphc.tracing.tensor import Tensor
 
 if TYPE_CHECKING:  # The file formats are loaded on first use.
     from graphc.files.disk import PathLike
-    from graphc.files.pairs import Model
+    from graphc.files.models import Model
 
 __all__ = [
     "deserialize_persistables",
@@ -57,12 +57,12 @@ def _served(
 
 
 def _with_weights(served: Program, feeds: list[str]) -> Model:
-    from graphc.files import pairs, trees
+    from graphc.files import models, trees
 
     variables = {name: variable for name, variable in kept_variables(served).items() if name != RNG_STATE}
     weights = {name: trees.Stored(array, name) for name, array in read_state(variables, global_scope()).items()}
     count = len(served.block.results)
-    return pairs.Model(served, feeds, weights, list(range(count)) if count > 1 else 0)
+    return models.single(served, feeds, list(range(count)) if count > 1 else 0, weights)
 
 
 def save_inference_model(
@@ -85,19 +85,22 @@ def save_inference_model(
 
 
 def load_inference_model(path_prefix: PathLike, executor: object, **kwargs: Any) -> list[Any]:
-    """Return `[program, feed_names, fetch_targets]` of an exported model.
+    """Return `[program, feed_names, fetch_targets]` of an exported model: of its `forward`, in evaluation mode.
 
     The Program has weights of its own. The global Scope also shows each under its name, unless it has that name
     already. `executor` is not needed.
     """
-    from graphc.files import objects, pairs
+    from graphc.files import models, objects, pairs
 
     objects.check_options(kwargs, model_filename=None, params_filename=None)
-    model = pairs.read_model(path_prefix)
-    for weight in model.weights.values():
-        with_value(model.program.variables[str(weight.name)], weight.array)
-    global_scope().assign(model.program.variables, {})
-    return [model.program, model.feeds, [Tensor(value) for value in model.program.block.results]]
+    model = pairs.read_model(path_prefix, first_only=True)
+    if models.FORWARD not in model.methods:
+        raise located(ArgumentError, "the model has no forward", "hint: jit.load gives its other methods")
+    program, feeds, _, keys = model.first
+    for name, key in keys.items():
+        with_value(program.variables[name], model.weights[key].array)
+    global_scope().assign(program.variables, {})
+    return [program, feeds, [Tensor(value) for value in program.block.results]]
 
 
 def normalize_program(program: Program, feed_vars: Tensors, fetch_vars: Tensors, **kwargs: Any) -> Program:
@@ -119,7 +122,7 @@ def serialize_persistables(
     from graphc.files import pairs
 
     model = _with_weights(*_served(program, feed_vars, fetch_vars, kwargs))
-    return b"".join(map(bytes, pairs.model_weights(model, model.program.to_text().encode(), {})))
+    return b"".join(map(bytes, pairs.model_weights(model, model.first.program.to_text().encode(), {})))
 
 
 def deserialize_program(data: bytes) -> Program:

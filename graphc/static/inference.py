@@ -20,12 +20,16 @@ from graphc.tracing.tensor import Tensor
 
 
 def for_inference(
-    program: Program, feeds: Sequence[Tensor], fetches: Sequence[Tensor], keep_assignments: bool = False
+    program: Program,
+    feeds: Sequence[Tensor],
+    fetches: Sequence[Tensor],
+    keep_assignments: bool = False,
+    keep_mode: bool = False,
 ) -> tuple[Program, list[str]]:
     """A copy in test mode that returns the fetches, and its feeds' names: those given, then any others it needs.
 
     It has been through the user's passes and `autodiff`. Without `keep_assignments`, the only state that it may write
-    is the random generator's.
+    is the random generator's. With `keep_mode`, what trains goes on doing so.
     """
     from graphc.passes.program.feed_sizes import rebased
 
@@ -35,7 +39,8 @@ def for_inference(
     given_names = [str(value.name) for value in fed]
     with recording(copy) as frame:  # As results, the feeds outlast the passes. A gradient may reach back past them.
         copy.block.results = [*(frame.read_as_result(fetch) for fetch in fetches), *fed]
-    leave_training(copy)
+    if not keep_mode:
+        leave_training(copy)
     _prune(copy, [])
     variables, copy = copy.variables, _differentiated(copy)
     copy.block.results, fed = copy.block.results[: len(fetches)], copy.block.results[len(fetches) :]

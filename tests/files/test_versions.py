@@ -44,6 +44,7 @@ CASES = [
         for end in ("pdparams", "pdopt")
     ),
     *((name, read_model, [[4951.0, 4954.0]]) for name in MODELS),
+    ("2/methods.pdiparams", read_model, [[2.0, 6.0]]),
 ]
 
 

@@ -1,0 +1,186 @@
+"""Tracing eager code into a model: a graph for each method and mode, over one set of weights."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeAlias
+
+from graphc.files import trees
+from graphc.files.models import FORWARD, Member, Method, Model, ModelGraph
+from graphc.files.trees import Stored
+from graphc.framework.program import Program
+from graphc.framework.variables import State
+from graphc.graph.errors import ArgumentError, UnsupportedError, located, warn_at_user
+from graphc.graph.text.printer import fingerprint
+from graphc.graph.verifier import verify
+from graphc.jit.static_function import StaticFunction
+from graphc.jit.trace import trace_for_export
+from graphc.jit.translated import TranslatedLayer, can_name_a_method
+from graphc.nn.layer.layers import Layer
+from graphc.static.inference import for_inference
+from graphc.static.input_spec import InputSpec
+from graphc.tracing.random_bits import RNG_STATE
+from graphc.tracing.tensor import Tensor
+from graphc.utils.structures import Slot, fill, map_leaves
+
+Function: TypeAlias = Callable[..., Any]
+Specs: TypeAlias = "Sequence[Any] | None"
+
+
+def exported(target: Function, input_spec: Specs) -> Model:
+    """The model of a Layer, with all of its state dict, or of a function, with what that uses."""
+    owner = getattr(getattr(target, "dygraph_function", target), "__self__", None)
+    root = target if isinstance(target, Layer) else owner if isinstance(owner, Layer) else None
+    functions = _methods(target, input_spec) if isinstance(target, Layer) else {FORWARD: (target, input_spec)}
+    weights, methods = _Weights(root, is_whole=root is target), {}
+    for name, (function, specs) in functions.items():
+        with _in_mode(root, training=False):
+            evaluation = weights.keyed(_graph(function, specs, training=False))
+        methods[name] = Method(evaluation, _training_graph(root, function, specs, evaluation, weights))
+    return weights.model(methods)
+
+
+def _methods(layer: Layer, input_spec: Specs) -> dict[str, tuple[Function, Specs]]:
+    """What to trace under each name, with the inputs to trace it on if the function does not know them itself."""
+    loaded = layer._evaluation if isinstance(layer, TranslatedLayer) else {}
+    names = [name for name in dir(layer) if name != FORWARD and (name in loaded or _is_static(layer, name))]
+    has_forward = FORWARD in loaded if loaded else getattr(layer.forward, "__func__", None) is not Layer.forward
+    names = [FORWARD, *names] if has_forward or not names else names
+    if input_spec is not None and names[0] != FORWARD and len(names) > 1:
+        hint = "hint: give each method its own, with to_static(input_spec=...)"
+        raise located(ArgumentError, f"the Layer has no forward, so input_spec could be for any of {names}", hint)
+    methods: dict[str, tuple[Function, Specs]] = {}
+    left_out = {}
+    for name in names:
+        specs = input_spec if name == names[0] else None
+        if specs is None and not _knows_inputs(getattr(layer, name)):
+            specs = loaded[name].specs if name in loaded else None
+            if specs is None and len(names) > 1:
+                left_out[name] = "its inputs are not known; give it an input_spec, or call it once under to_static"
+        if not can_name_a_method(name):
+            left_out[name] = "a loaded Layer needs that name for itself"
+        if name not in left_out:
+            methods[name] = (layer if name == FORWARD else getattr(layer, name), specs)
+    notes = [f"{name} is not exported: {reason}" for name, reason in left_out.items()]
+    if not methods:
+        raise located(ArgumentError, "the Layer has no method that can be exported", *notes)
+    for note in notes:
+        warn_at_user(note)
+    return methods
+
+
+def _is_static(layer: Layer, name: str) -> bool:
+    member = inspect.getattr_static(layer, name, None)  # Which runs no property.
+    return isinstance(member.__func__ if isinstance(member, staticmethod) else member, StaticFunction)
+
+
+def _knows_inputs(function: Function) -> bool:
+    described = (getattr(function, source, None) is not None for source in ("input_spec", "latest_arguments"))
+    return any(described) or not inspect.signature(function).parameters
+
+
+@contextmanager
+def _in_mode(root: Layer | None, training: bool) -> Iterator[None]:
+    """This calls no `train` or `eval` of the user's, whose other effects could not be undone."""
+    modes = {} if root is None else {member: member.training for member in root.sublayers(True)}
+    try:
+        for member in modes:
+            member.training = training
+        yield
+    finally:
+        for member, before in modes.items():
+            member.training = before
+
+
+def _graph(function: Function, specs: Specs, training: bool) -> ModelGraph:
+    traced, feeds, results, structure = _trace(function, specs)
+    if training and any(op.group for op in traced.block.walk()):
+        raise located(UnsupportedError, "an export cannot hold an optimizer's step")
+    program, names = for_inference(traced, feeds, results, keep_assignments=True, keep_mode=training)
+    outputs = map_leaves(fill(structure, [Slot(index) for index in range(len(results))]), _position)
+    verify(program)
+    trees.encode(outputs, {})  # What cannot be written must fail here, where training mode can be left out.
+    return ModelGraph(program, names, outputs, {})
+
+
+def _training_graph(
+    root: Layer | None, function: Function, specs: Specs, evaluation: ModelGraph, weights: _Weights
+) -> ModelGraph | str | None:
+    try:
+        with _in_mode(root, training=True):
+            graph = _graph(function, specs, training=True)
+    except Exception as error:  # Such code may need labels, say. The model can be served all the same.
+        reason = str(error).partition("\n")[0]
+        return f"tracing it in that mode for the export raised {type(error).__name__}: {reason}"
+    graph = weights.keyed(graph)
+    is_same = graph[1:] == evaluation[1:] and fingerprint(graph.program) == fingerprint(evaluation.program)
+    return None if is_same else graph
+
+
+def _trace(function: Function, input_spec: Specs) -> tuple[Program, Any, Any, Any]:
+    """Paddle checks no shapes, so its scripts run a model at other batch sizes than the one it was last called with."""
+    forward = getattr(function, "forward", function)
+    arguments, keywords = getattr(forward, "latest_arguments", None) or ((), {})
+    if input_spec is None and getattr(forward, "input_spec", None) is None and arguments and not keywords:
+        with suppress(TypeError, ValueError, NotImplementedError):  # The code needs to know the size.
+            return trace_for_export(function, map_leaves(arguments, _any_batch))
+    return trace_for_export(function, input_spec)
+
+
+def _any_batch(item: Any) -> Any:
+    if not isinstance(item, InputSpec) or len(item.shape) < 2 or item.shape[0] == 1:  # A 1 may be squeezed away.
+        return item
+    return InputSpec([-1, *item.shape[1:]], item.dtype, item.name, item.stop_gradient)
+
+
+def _position(output: object) -> int | None:
+    if not isinstance(output, Slot | None):
+        kind = type(output).__name__
+        raise located(UnsupportedError, f"a model returns Tensors, in lists, tuples and dicts, but not a {kind}")
+    return None if output is None else output.index
+
+
+class _Weights:
+    """Gives a tensor one key, whatever each graph calls it: its first in the state dict, or else its first name."""
+
+    def __init__(self, root: Layer | None, is_whole: bool) -> None:
+        state = {} if root is None else root.state_dict(use_hook=False)
+        self.state = {key: x for key, x in state.items() if not hasattr(x, "components")}
+        self.is_whole, self.tensors = is_whole, dict(self.state)
+        self.keys = {(id(x), 0): key for key, x in reversed(self.state.items())}
+        self.names: dict[str, str] = {}  # By key, for those that a graph uses.
+        self.seen: list[object] = []  # So that no id is used again.
+
+    def keyed(self, graph: ModelGraph) -> ModelGraph:
+        keys, counts = {}, Counter[int]()
+        for name, x in graph.program.variables.items():
+            if name != RNG_STATE:
+                # Each trace has its own stand-in for a plain tensor. Two in one graph are two tensors, even if equal.
+                self.seen.append(source := x if isinstance(x, State) or (id(x), 0) in self.keys else x.value)
+                key = keys[name] = self.keys.setdefault((id(source), counts[id(source)]), _unused(name, self.tensors))
+                counts[id(source)] += 1
+                self.tensors.setdefault(key, x)
+                self.names.setdefault(key, name)
+        return graph._replace(keys=keys)
+
+    def model(self, methods: dict[str, Method]) -> Model:
+        members: dict[str, Member] = {}
+        for key, x in self.tensors.items():
+            weight = self.keys[id(x), 0] if key in self.state else key
+            if self.is_whole or weight in self.names:
+                is_listed = key in self.state or x.is_parameter or not self.is_whole
+                members[key] = Member(weight, x.is_parameter, x.stop_gradient, is_listed)
+        stored, names = [key for key, member in members.items() if member.weight == key], dict[str, str]()
+        for key in dict.fromkeys([*self.names, *stored]):  # The first graph's variables keep their names.
+            names[_unused(self.names.get(key) or self.tensors[key].name, names)] = key
+        by_key = {key: name for name, key in names.items()}
+        return Model(methods, {key: Stored(self.tensors[key].array, by_key[key]) for key in stored}, members)
+
+
+def _unused(name: str, taken: dict[str, Tensor] | dict[str, str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
