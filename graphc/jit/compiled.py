@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-import numpy as np
-
 from graphc.framework.program import Program
-from graphc.framework.scope import Scope
 from graphc.graph import edit
 from graphc.graph import primitives as prim
-from graphc.graph.dtypes import Array
 from graphc.graph.forking import remembered
 from graphc.graph.liveness import live_ops
 from graphc.graph.nodes import Op, Value
 from graphc.graph.types import TensorType
+from graphc.jit.native import NativeFunction
 from graphc.passes.program.autodiff import backward_pass, expanded, has_gradients
 from graphc.passes.program.gradients import gradient_request
-from graphc.static.executor import Executor
+from graphc.static.fetches import resolve_fetch
 from graphc.static.program import data
 from graphc.tracing import core
 from graphc.tracing.bind import apply, recording, snapshot
@@ -44,15 +41,25 @@ class CompiledFunction:
         self.program = expanded(program) if has_gradients(program) else program
         self.inputs, self.outputs = list(inputs), list(outputs)
         self._names = [name_in(program, x) if x.state_name else x.name for x in inputs]
-        self._executor, self._scope = Executor(), Scope()
+        self._flowing = tuple(not y.stop_gradient for y in self.outputs)
+        self._is_differentiable = any(self._flowing)
         self._pullbacks: dict[tuple[Pattern, Pattern, bool], _Pullback] = {}
 
     def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
-        flowing = tuple(not y.stop_gradient for y in self.outputs)
-        if not (mode.grad_enabled and any(flowing)) or all(x.stop_gradient for x in arguments):
-            return [core.constant(array) for array in self._run(arguments, self.outputs)]
+        if self._is_differentiable and mode.grad_enabled:
+            for x in arguments:
+                if not x.value.stop_gradient:
+                    return self._taped(arguments)
+        return self._plain(arguments)
+
+    def prepare(self) -> None:
+        """Raise now if a gradient that may be asked for cannot be built. Nothing is compiled."""
+        if self._is_differentiable:
+            self._residuals  # noqa: B018
+
+    def _taped(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         arguments = [snapshot(x) for x in arguments]  # Later assignments must not reach the backward pass.
-        arrays, count = self._run(arguments, self.outputs + self._residuals), len(self.outputs)
+        arrays, count = self._saving.on_arrays([x.array for x in arguments]), len(self.outputs)
         residuals = [core.constant(array) for array in arrays[count:]]
 
         def backward(gradients: list[Tensor | None], needs: list[bool]) -> list[Tensor | None]:
@@ -62,25 +69,24 @@ class CompiledFunction:
             return pullback([*arguments, *(g for g in gradients if g is not None), *(residuals if saving else ())])
 
         results = tape_step(arguments, arrays[:count], backward)
-        return [y if flows else core.constant(y.array) for y, flows in zip(results, flowing, strict=True)]
-
-    def _run(self, arguments: Sequence[Tensor], fetches: Sequence[Tensor]) -> list[Array]:
-        feed = {name: x.array for name, x in zip(self._names, arguments, strict=True)}
-        feed = {name: array for name, array in feed.items() if name in self._feeds}
-        return list(map(np.asarray, self._executor.run(self._stateless, feed, list(fetches), scope=self._scope)))
+        return [y if flows else core.constant(y.array) for y, flows in zip(results, self._flowing, strict=True)]
 
     @remembered
-    def _stateless(self) -> Program:
+    def _plain(self) -> NativeFunction:
+        return self._native(self.outputs)
+
+    @remembered
+    def _saving(self) -> NativeFunction:
+        return self._native(self.outputs + self._residuals)
+
+    def _native(self, fetches: Sequence[Tensor]) -> NativeFunction:
         program = self.program.clone()
         program.updates, program.variables, program.supplied = {}, {}, {}
         for op in program.block.ops:
             if op.kind is prim.state:
                 edit.turn_into_feed(op.results[0])
-        return program
-
-    @remembered
-    def _feeds(self) -> set[str]:
-        return {op.attrs["name"] for op in self._stateless.block.ops if op.kind is prim.data}
+        program.block.results = [resolve_fetch(program, y) for y in fetches]
+        return NativeFunction(program, self._names)
 
     @remembered
     def _residuals(self) -> list[Tensor]:
