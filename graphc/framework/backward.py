@@ -14,6 +14,7 @@ from graphc.tracing.mode import mode, using
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import RarelyNone, Tensor
 from graphc.tracing.variable_names import name_in
+from graphc.transforms.recomputation import recomputed
 
 
 def _listed(items: Any) -> list[Any]:
@@ -96,11 +97,14 @@ def append_backward(
     parameter_list: Sequence[Tensor | str] | None = None,
     no_grad_set: Collection[Tensor | str] | None = None,
     callbacks: None = None,
-    checkpoints: None = None,
+    checkpoints: Sequence[Tensor | str] | None = None,
     distop_context: None = None,
 ) -> list[tuple[Tensor, Tensor]]:
-    """Append the gradients of `loss`, and return a (parameter, gradient) pair for each trainable one that it uses."""
-    for name, given in {"callbacks": callbacks, "checkpoints": checkpoints, "distop_context": distop_context}.items():
+    """Append the gradients of `loss`, and return a (parameter, gradient) pair for each trainable one that it uses.
+
+    What the `checkpoints` are computed from is not kept for the gradients, but computed again from earlier ones.
+    """
+    for name, given in {"callbacks": callbacks, "distop_context": distop_context}.items():
         if given is not None:
             raise located(UnsupportedError, f"{name} is not supported")
     frame = frame_of(loss)
@@ -110,5 +114,8 @@ def append_backward(
     trainable = [p for p in candidates if not p.stop_gradient]
     parameters = list({name_in(frame.program, p) if p.state_name else p: p for p in trainable}.values())
     with using(group=mode.group or frame.program.fresh_group()):
+        if kept := _resolved(frame, checkpoints):
+            with using(interpreter=frame, grad_enabled=True):
+                loss = loss if loss.stop_gradient else recomputed(loss, *kept, ends=len(kept))
         found = append_gradients(frame, [loss], parameters, [None], _resolved(frame, no_grad_set))
         return [(p, _named_gradient(frame, p, g)) for p, g in zip(parameters, found, strict=True) if g is not None]

@@ -124,6 +124,28 @@ def add_capture(op: Op, operand: Value) -> None:
         block.add_param(operand.type, operand.stop_gradient)
 
 
+def add_carry(op: Op, first: Value) -> tuple[list[Value], Value]:
+    """Give a loop a last carry. Returns its parameter in each Block, and its result. The body must yet step it."""
+    position = op.attrs.get("carries", len(op.results))
+    op.inputs = [*op.inputs[:position], first, *op.inputs[position:]]
+    for block in op.blocks:
+        block.params.insert(position, Value(first.type, block))
+    if op.kind is prim.scan:
+        op.attrs = op.attrs | {"carries": position + 1}
+    return [block.params[position] for block in op.blocks], add_result(op, first.type, position)
+
+
+def add_result(op: Op, type: TensorType, position: int) -> Value:
+    """For a branch or a loop that has results, and whose Blocks are given one more."""
+    result = Value(type, op.results[0].block)
+    op.results = [*op.results[:position], result, *op.results[position:]]
+    for index, value in enumerate(op.results):
+        value.producer, value.index = op, index
+    if op.kind is prim.cond:
+        op.attrs = op.attrs | {"types": tuple(value.type for value in op.results)}
+    return result
+
+
 def keep_captures(op: Op, used: Container[Value]) -> None:
     """Drop the operands that a branch or a loop only hands to parameters that are not `used`."""
     if op.kind is prim.custom_gradient:  # Its operands also say where the gradients go.

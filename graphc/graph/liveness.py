@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 
 from graphc.graph import primitives as prim
 from graphc.graph.edit import excerpt
@@ -50,6 +50,18 @@ def live_ops(block: Block, results: Sequence[Value], given: Set[Symbol] = frozen
             live.add(op)
             fed.update(defined_symbols(op))
     return [op for op in block.ops if op in live]
+
+
+def makers(values: Iterable[Value], follows: Callable[[Value], bool]) -> list[Op]:
+    """The ops that make these Values, their operands and so on, as far as each Value is one to follow. In order."""
+    found: set[Op] = set()
+    stack = list(values)
+    while stack:
+        op = (value := stack.pop()).producer
+        if op is not None and op not in found and follows(value):
+            found.add(op)
+            stack.extend(op.inputs)
+    return sorted(found, key=lambda op: op.serial)
 
 
 def live_part(block: Block, results: Sequence[Value]) -> Block:

@@ -203,6 +203,7 @@ REFERENCE.update(
         prim.iota: lambda *, length: np.arange(length),
         prim.identity: lambda x: x,
         prim.detach: lambda x: x,
+        prim.anew: lambda x: x,
         prim.assign: lambda new, old, updated=0: new,
         prim.select: np.where,
         prim.bitcast: lambda x, *, dtype: x.view(dtype.numpy),

@@ -17,6 +17,7 @@ from graphc.tracing.mode import mode, using
 from graphc.tracing.replay import CALLER, replay
 from graphc.tracing.tape import OPAQUE, History, TapeEntry
 from graphc.tracing.tensor import Tensor
+from graphc.transforms.recomputation import Recomputation
 from graphc.transforms.row_gradient import add_gradients
 
 Node: TypeAlias = Value | History
@@ -46,12 +47,14 @@ def backpropagate(
     stop_at: Sequence[Node] = (),
     on_gradient: Callable[[Node, Tensor], Tensor] | None = None,
     free_tape: bool = False,
+    since: int = -1,
 ) -> list[Tensor | None]:
     """Carry the `seeds` back from the `outputs`, and return the gradient of each of `wanted` that they reach.
 
     With `wanted=None` they go to every leaf. `on_gradient` sees each Value's finished gradient, and may replace it.
+    Only ops with a later serial than `since` are passed.
     """
-    ops, needed = _path(outputs, wanted, {_key(value) for value in stop_at})
+    ops, needed = _path(outputs, wanted, {_key(value) for value in stop_at}, since)
     return _walk(ops, needed, _key, outputs, seeds, wanted, on_gradient, free_tape)
 
 
@@ -68,7 +71,7 @@ def pull_back(
     def key(value: Any) -> Hashable:
         return _key(origins.get(value, value))
 
-    return _walk(ops[::-1], set(map(_key, flowing)), key, outputs, seeds, wanted)
+    return _walk(ops[::-1], set(map(_key, flowing)), key, outputs, seeds, wanted, stand_in=Recomputation(ops).stand_in)
 
 
 def _walk(
@@ -80,6 +83,7 @@ def _walk(
     wanted: Sequence[Node] | None,
     on_gradient: Callable[[Node, Tensor], Tensor] | None = None,
     free_tape: bool = False,
+    stand_in: Callable[[Any], Step] = lambda op: op,
 ) -> list[Tensor | None]:
     pending: dict[Hashable, tuple[Node, Tensor]] = {}
     finished: dict[Hashable, Tensor | None] = dict.fromkeys(map(key_of, wanted or ()))
@@ -109,7 +113,8 @@ def _walk(
             inputs: Sequence[Node] = op.inputs
             needs = [key_of(value) in needed for value in inputs]
             with using(location=op.location if isinstance(op, Op) and op.location is not CALLER else mode.location):
-                for value, need, entry in zip(inputs, needs, _differentiate(op, gradients, needs), strict=False):
+                entries = _differentiate(stand_in(op), gradients, needs)
+                for value, need, entry in zip(inputs, needs, entries, strict=False):
                     if need and entry is not None:
                         contribute(value, entry if isinstance(entry, Tensor) else entry())
         if free_tape and isinstance(op, TapeEntry):
@@ -120,10 +125,10 @@ def _walk(
 
 
 def _path(
-    outputs: Sequence[Node], wanted: Sequence[Node] | None, stopped: set[Hashable]
+    outputs: Sequence[Node], wanted: Sequence[Node] | None, stopped: set[Hashable], since: int
 ) -> tuple[list[Step], set[Hashable]]:
     """The ops between `wanted` and `outputs`, last first, and the Values on the way."""
-    earliest = min((v.producer.serial if v.producer else -1 for v in wanted or ()), default=-1)
+    earliest = max(since, min((v.producer.serial if v.producer else -1 for v in wanted or ()), default=-1))
     reached: set[Hashable] = set()
     ops: set[Step] = set()
     stack = list(outputs)

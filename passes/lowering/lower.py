@@ -165,6 +165,11 @@ class _BlockLowering:
     def lower_gather(self, type: TensorType, *empty: Field) -> Field:
         return _filled(type, 0)
 
+    def lower_anew(self, type: TensorType, x: Field) -> Field:
+        if not self.builder.steps or not isinstance(self.builder.steps[-1], SetSizes):
+            self.builder.steps.append(SetSizes({}))  # Or fusion would move what follows to where `x` is made.
+        return x._replace(origins=frozenset(origin for origin in x.origins if origin[0] != prim.anew.name))
+
     def lower_read_size(self, op: Op, x: Field) -> None:
         (symbol,), size = _defined(op), x.at(())
         negative = scalars.node(prim.lt, DType.bool, (size, scalars.index(0)))

@@ -268,7 +268,7 @@ class Fail(_Statement):
 
 @dataclass(eq=False, repr=False)
 class SetSizes(_Statement):
-    """Assign to size symbols, all at once."""
+    """Assign to size symbols, all at once. Without any, it is only a barrier."""
 
     values: dict[Symbol, Scalar]
 
@@ -363,7 +363,7 @@ class Plan:
 
     @remembered
     def has_late_sizes(self) -> bool:
-        return any(isinstance(step, SetSizes) for step in walk(self.steps))
+        return any(isinstance(step, SetSizes) and step.values for step in walk(self.steps))
 
 
 def is_barrier(step: Step) -> bool:

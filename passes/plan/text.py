@@ -122,4 +122,4 @@ class PlanPrinter:
             return f"fail if {self.names[step.failed]}: {step.message!r}"
         if isinstance(step, Leave):
             return f"leave unless {self.names[step.condition]}"
-        return "; ".join(f"{symbol} = {self.names[value]}" for symbol, value in step.values.items())
+        return "; ".join(f"{symbol} = {self.names[value]}" for symbol, value in step.values.items()) or "barrier"

@@ -72,6 +72,7 @@ from graphc.graph.primitives.movement import (
 from graphc.graph.primitives.sources import constant, data, iota, pooled, read_size, size, state
 from graphc.graph.primitives.training import (
     GradientOperands,
+    anew,
     assign,
     gradient,
     gradient_operands,
@@ -80,13 +81,13 @@ from graphc.graph.primitives.training import (
 )
 
 __all__ = [
-    "GradientOperands", "abs_", "add", "all_gather", "all_reduce", "and_", "argsort", "assign", "atan2", "barrier",
-    "bitcast", "broadcast", "broadcast_from", "captured", "cast", "check", "complex_", "concat", "cond", "constant",
-    "contract", "cos", "cumulate", "custom_gradient", "data", "detach", "div", "eq", "erf", "exp", "expm1", "fail_if",
-    "flip", "floor", "floordiv", "gather", "geqrf", "gesdd", "gradient", "gradient_operands", "heevd", "holds_gradient",
-    "identity", "imag", "iota", "le", "log", "log1p", "lt", "max_", "min_", "mod", "mul", "neg", "not_", "or_",
-    "overwritten", "pad", "pooled", "potrf", "pow_", "read_size", "real", "reduce", "reshape", "round_", "scan",
-    "scatter", "select", "shl", "shr", "sin", "size", "slice_", "solve", "solve_lower", "sqrt", "state", "sub", "tanh",
-    "transpose", "while_", "window", "xor",
+    "GradientOperands", "abs_", "add", "all_gather", "all_reduce", "and_", "anew", "argsort", "assign", "atan2",
+    "barrier", "bitcast", "broadcast", "broadcast_from", "captured", "cast", "check", "complex_", "concat", "cond",
+    "constant", "contract", "cos", "cumulate", "custom_gradient", "data", "detach", "div", "eq", "erf", "exp", "expm1",
+    "fail_if", "flip", "floor", "floordiv", "gather", "geqrf", "gesdd", "gradient", "gradient_operands", "heevd",
+    "holds_gradient", "identity", "imag", "iota", "le", "log", "log1p", "lt", "max_", "min_", "mod", "mul", "neg",
+    "not_", "or_", "overwritten", "pad", "pooled", "potrf", "pow_", "read_size", "real", "reduce", "reshape", "round_",
+    "scan", "scatter", "select", "shl", "shr", "sin", "size", "slice_", "solve", "solve_lower", "sqrt", "state", "sub",
+    "tanh", "transpose", "while_", "window", "xor",
 ]
 # fmt: on

@@ -1,4 +1,4 @@
-"""Primitives that say what is differentiated and what is updated. Passes replace them before any code is made."""
+"""Primitives that say what is differentiated, computed again and updated. No code is made for them."""
 
 from __future__ import annotations
 
@@ -71,6 +71,12 @@ def assign(sizes: Constraints, new: TensorType, old: TensorType, *, updated: int
     if new != old or updated not in (0, 1):
         raise ShapeError(f"cannot assign {new} to {old}, with updated={updated}")
     return new
+
+
+@primitive("anew", differentiable=False)
+def anew(sizes: Constraints, x: TensorType) -> TensorType:
+    """`x`, for computing something from it again. That is neither merged with the first time nor moved before here."""
+    return x
 
 
 def overwritten(op: Op) -> dict[Value, Value]:

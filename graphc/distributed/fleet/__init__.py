@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from graphc.distributed.environment import init_parallel_env
+from graphc.distributed.fleet import utils
 from graphc.graph.errors import DTypeError, UnsupportedError, located
 from graphc.optimizer import Optimizer
 from graphc.optimizer.distributed import DistributedOptimizer
 
-__all__ = ["distributed_optimizer", "init"]
+__all__ = ["distributed_optimizer", "init", "utils"]
 
 
 def _refuse(**arguments: object) -> None:
