@@ -206,6 +206,7 @@ class Parameter(Persistent):
     """A variable that optimizers train."""
 
     is_parameter = True
+    has_compiled_gradient = False  # Whether a compiled function has differentiated for it.
 
     def __init__(self, value: EagerValue | Value) -> None:
         super().__init__(value)

@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import functools
+import operator
+from collections.abc import Sequence
 
 from graphc.framework.program import Program
+from graphc.framework.variables import Parameter
 from graphc.graph import edit
 from graphc.graph import primitives as prim
-from graphc.graph.forking import remembered
-from graphc.graph.liveness import live_ops
-from graphc.graph.nodes import Op, Value
-from graphc.graph.types import TensorType
+from graphc.graph.forking import COMPILING, remembered
 from graphc.jit.native import NativeFunction
-from graphc.passes.program.autodiff import backward_pass, expanded, has_gradients
-from graphc.passes.program.gradients import gradient_request
+from graphc.passes.program.autodiff import expanded, has_gradients
+from graphc.passes.program.dependence import as_bits, dependence
+from graphc.passes.program.pullbacks import Pullback, Request, joined, repeating, sources_of, unrepeatable
+from graphc.runtime.execution import collector
+from graphc.runtime.execution.runner import Runner
 from graphc.static.fetches import resolve_fetch
-from graphc.static.program import data
-from graphc.tracing import core
-from graphc.tracing.bind import apply, recording, snapshot
-from graphc.tracing.mode import mode, using
+from graphc.tracing.bind import snapshot
+from graphc.tracing.mode import mode
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import name_in
 from graphc.transforms.backprop import tape_step
-from graphc.transforms.row_gradient import as_rows, from_rows
-
-# These cost nothing to do again, so the backward Program repeats them instead of receiving their results.
-_VIEWS = (prim.identity, prim.detach, prim.reshape, prim.transpose, prim.broadcast, prim.flip, prim.slice_, prim.window)
-
-Pattern = tuple[bool, ...]
+from graphc.transforms.row_gradient import from_rows
 
 
 class CompiledFunction:
@@ -37,131 +34,152 @@ class CompiledFunction:
     """
 
     def __init__(self, program: Program, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        # The backward pass is cut at the values that it saves, so it must see all of them.
-        self.program = expanded(program) if has_gradients(program) else program
-        self.inputs, self.outputs = list(inputs), list(outputs)
+        self.program, self.inputs, self.outputs = program, list(inputs), list(outputs)
         self._names = [name_in(program, x) if x.state_name else x.name for x in inputs]
-        self._flowing = tuple(not y.stop_gradient for y in self.outputs)
-        self._is_differentiable = any(self._flowing)
-        self._pullbacks: dict[tuple[Pattern, Pattern, bool], _Pullback] = {}
+        self._may_flow = not all(y.stop_gradient for y in outputs)
+
+    @staticmethod
+    def _of(pure: Program, names: list[str]) -> CompiledFunction:
+        function = CompiledFunction(pure, [], [Tensor(value) for value in pure.block.results])
+        function._names = names
+        return function
 
     def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
-        if self._is_differentiable and mode.grad_enabled:
+        if self._may_flow and mode.grad_enabled:
             for x in arguments:
                 if not x.value.stop_gradient:
-                    return self._taped(arguments)
+                    return self._differentiable(arguments)
         return self._plain(arguments)
 
     def prepare(self) -> None:
         """Raise now if a gradient that may be asked for cannot be built. Nothing is compiled."""
-        if self._is_differentiable:
-            self._residuals  # noqa: B018
-
-    def _taped(self, arguments: Sequence[Tensor]) -> list[Tensor]:
-        arguments = [snapshot(x) for x in arguments]  # Later assignments must not reach the backward pass.
-        arrays, count = self._saving.on_arrays([x.array for x in arguments]), len(self.outputs)
-        residuals = [core.constant(array) for array in arrays[count:]]
-
-        def backward(gradients: list[Tensor | None], needs: list[bool]) -> list[Tensor | None]:
-            # A gradient that will be differentiated must depend on the arguments alone, so it recomputes the rest.
-            saving = not mode.grad_enabled
-            pullback = self._pullback(tuple(g is not None for g in gradients), tuple(needs), saving)
-            return pullback([*arguments, *(g for g in gradients if g is not None), *(residuals if saving else ())])
-
-        results = tape_step(arguments, arrays[:count], backward)
-        return [y if flows else core.constant(y.array) for y, flows in zip(results, self._flowing, strict=True)]
+        if self._may_flow:
+            self._differentiable.prepare()
 
     @remembered
     def _plain(self) -> NativeFunction:
-        return self._native(self.outputs)
+        return NativeFunction(self._pure(), self._names)
 
     @remembered
-    def _saving(self) -> NativeFunction:
-        return self._native(self.outputs + self._residuals)
+    def _differentiable(self) -> _Differentiable:
+        return _Differentiable(self._pure(), self._names)
 
-    def _native(self, fetches: Sequence[Tensor]) -> NativeFunction:
-        program = self.program.clone()
-        program.updates, program.variables, program.supplied = {}, {}, {}
+    def _pure(self) -> Program:
+        """A copy without state and without `gradient` ops, whose Block's results are the outputs."""
+        program = expanded(self.program) if has_gradients(self.program) else self.program.clone()
+        program.updates = {}
+        program.block.results = [resolve_fetch(program, y) for y in self.outputs]
+        program.variables, program.supplied = {}, {}
         for op in program.block.ops:
             if op.kind is prim.state:
                 edit.turn_into_feed(op.results[0])
-        program.block.results = [resolve_fetch(program, y) for y in fetches]
-        return NativeFunction(program, self._names)
+        return program
+
+
+class _Differentiable:
+    """A pure function as a step of the tape. Its Program gets more results, for the backward pass."""
+
+    def __init__(self, program: Program, names: list[str]) -> None:
+        results, sources = list(program.block.results), sources_of(program, names)
+        masks = dependence(program, sources)
+        self._program, self._names, self._count = program, names, len(results)
+        # For each result with a gradient: the inputs that it always depends on, and which result tells of more.
+        self._reaches: dict[int, tuple[int, int | None]] = {}
+        for position, (known, computed) in enumerate(masks):
+            if (known or computed) and not results[position].stop_gradient:
+                self._reaches[position] = (known, len(results) if computed else None)
+                results += [computed] if computed else []
+        effects = [value for op in unrepeatable(program) for value in op.results]
+        self._effects = slice(len(results), len(results) + len(effects))
+        program.block.results = results + effects
+        self._whole = Request(tuple(self._reaches), tuple(k for k, readings in enumerate(sources) if readings))
+        self._joint: Pullback[Program] | None = None
+        self._saving: _Saving | None = None
+        self._repeating: dict[Request, tuple[CompiledFunction, list[int]]] = {}
+
+    def prepare(self) -> None:
+        with COMPILING, collector.paused():
+            if self._saving is None and self._joint is None and self._reaches:
+                self._joint = joined(self._program, self._names, self._whole)
+
+    def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        held = [snapshot(x) for x in arguments]  # Later assignments must not reach the backward pass.
+        # The search for NaNs must see composites whole, since inside one an infinity may be intended.
+        saving = None if Runner.finds_nans else self._saving or self._start_saving()
+        arrays = (saving.forward if saving else self._forward).on_arrays([x.array for x in held])
+        needed = [k for k in self._whole.needed if not held[k].value.stop_gradient]
+        unstopped = sum(1 << k for k in needed)
+        reaches = {
+            position: bits
+            for position, (known, more) in self._reaches.items()
+            if (bits := (known if more is None else known | as_bits(arrays[more])) & unstopped)
+        }
+        reached = functools.reduce(operator.or_, reaches.values(), 0)
+        operands = [k for k in needed if reached >> k & 1]
+        for k in operands:
+            if isinstance(x := arguments[k], Parameter):
+                x.has_compiled_gradient = True
+        effects, saved = arrays[self._effects], [arrays[k] for k in saving.passed] if saving else []
+
+        def backward(gradients: list[Tensor | None], needs: list[bool]) -> list[Tensor | None]:
+            seeds = {position: seed for position, seed in zip(reaches, gradients, strict=True) if seed is not None}
+            # What only this run's branches leave out stays in the request, so that one Program serves all runs.
+            left_out = {k for k, need in zip(operands, needs, strict=True) if not need}
+            request = Request(tuple(seeds), tuple(k for k in needed if k not in left_out))
+            if saving is None or mode.grad_enabled or Runner.finds_nans:
+                function, counts = self._repeated(request)  # Whose results depend on the arguments alone.
+                parts = function([*held, *(Tensor(EagerValue(array)) for array in effects), *seeds.values()])
+            else:
+                native, counts = saving.backward(request)
+                given = [*(x.array for x in held), *saved, *(seed.array for seed in seeds.values())]
+                parts = [Tensor(EagerValue(array)) for array in native.on_arrays(given)]
+            found = dict(zip(request.needed, _gradients(parts, counts, [held[k] for k in request.needed]), strict=True))
+            bits = functools.reduce(operator.or_, (reaches[position] for position in seeds))
+            return [found.get(k) if bits >> k & 1 else None for k in operands]
+
+        results = tape_step([held[k] for k in operands], [arrays[position] for position in reaches], backward)
+        taped = dict(zip(reaches, results, strict=True))
+        return [taped[k] if k in taped else Tensor(EagerValue(arrays[k])) for k in range(self._count)]
 
     @remembered
-    def _residuals(self) -> list[Tensor]:
-        """The forward values that the gradients of all outputs, for all inputs, are computed from."""
-        seeded, needs = (tuple(not x.stop_gradient for x in tensors) for tensors in (self.outputs, self.inputs))
-        whole = self._pullback(seeded, needs, False).function
-        block, forward = whole.program.block, len(self.program.block.ops)
-        gradient_ops = set(block.ops[forward:])
-        wanted = [y.graph_value for y in whole.outputs]
-        stack = [value for op in live_ops(block, wanted) if op in gradient_ops for value in op.inputs]
-        found: dict[Value, None] = {}
-        while stack:
-            op = (value := stack.pop()).producer
-            if op is not None and op not in gradient_ops and op.inputs:
-                if op.kind in _VIEWS:
-                    stack.extend(op.inputs)
-                else:
-                    found[value] = None
-        return [Tensor(value) for value in map(self.program.find, found) if value is not None]
+    def _forward(self) -> NativeFunction:
+        return NativeFunction(self._program, self._names)
 
-    def _pullback(self, seeded: Pattern, needs: Pattern, saving: bool) -> _Pullback:
-        key = (seeded, needs, saving)
-        if key not in self._pullbacks:
-            self._pullbacks[key] = _Pullback(self, seeded, needs, self._residuals if saving else ())
-        return self._pullbacks[key]
+    def _start_saving(self) -> _Saving | None:
+        with COMPILING, collector.paused():
+            self.prepare()
+            if self._joint is not None:
+                self._saving, self._joint = _Saving(self._program, self._names, self._whole, self._joint), None
+        return self._saving
+
+    def _repeated(self, request: Request) -> tuple[CompiledFunction, list[int]]:
+        if request not in self._repeating:
+            program, names, counts = repeating(self._program, self._names, request)
+            self._repeating[request] = CompiledFunction._of(program, self._names + names), counts
+        return self._repeating[request]
 
 
-class _Pullback:
-    """From a function's inputs, the gradients of its `seeded` outputs and `residuals`, to the gradients it `needs`."""
+class _Saving:
+    """A forward pass that saves values, and the backward passes that take them."""
 
-    def __init__(self, forward: CompiledFunction, seeded: Pattern, needs: Pattern, residuals: Sequence[Tensor]) -> None:
-        program = forward.program.clone()
-        targets = [y for y, is_seeded in zip(forward.outputs, seeded, strict=True) if is_seeded]
-        sources = [x for x, need in zip(forward.inputs, needs, strict=True) if need]
-        with recording(program) as frame, using(grad_enabled=True):
-            feeds = [_feed_like(program, y.type, differentiable=True) for y in targets]
-            found = iter(backward_pass(frame, gradient_request(frame, targets, sources, [seed for _, seed in feeds])))
-            gradients = [next(found) if need else None for need in needs]
-            # Each gradient is no tensor, one dense tensor, or ids and rows.
-            parts = [() if g is None else as_rows(g) or (g,) for g in gradients]
-            outputs = [apply(prim.identity, part) for group in parts for part in group]
-        self._counts = [len(group) for group in parts]
-        inputs = [*forward.inputs, *(feed for feed, _ in feeds)]
-        if residuals:
-            inputs += _feed_instead(program, [frame.read(x) for x in residuals])
-        self.function = CompiledFunction(program, inputs, outputs)
+    def __init__(self, program: Program, names: list[str], whole: Request, joint: Pullback[Program]) -> None:
+        from graphc.passes.program.halves import Halves  # Without gradients, cached code needs no pass.
 
-    def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor | None]:
-        results = iter(self.function(arguments) if self.function.outputs else ())
-        return [
-            from_rows(next(results), next(results), x.sizes[0]) if count == 2 else next(results) if count else None
-            for count, x in zip(self._counts, arguments, strict=False)
-        ]
+        self._halves, self._names = Halves(program, names, whole, joint), names
+        self.forward, self.passed = NativeFunction(self._halves.forward, names), self._halves.passed
+        self._backward: dict[Request, tuple[NativeFunction, list[int]]] = {}
+
+    def backward(self, request: Request) -> tuple[NativeFunction, list[int]]:
+        if request not in self._backward:
+            with COMPILING, collector.paused():
+                program, names, counts = self._halves.backward(request)
+            self._backward[request] = NativeFunction(program, self._names + names), counts
+        return self._backward[request]
 
 
-def _feed_like(program: Program, type: TensorType, *, differentiable: bool) -> tuple[Tensor, Tensor]:
-    """A new feed, and the same as a tensor of `type`, whose sizes may be expressions that no feed can declare."""
-    shape = [size if isinstance(size, int) else -1 for size in type.shape]
-    feed = data(f"@feed{len(program.block.ops)}", shape, type.dtype)
-    feed.stop_gradient = not differentiable
-    return feed, core.reshape(feed, type.shape)
-
-
-def _feed_instead(program: Program, values: Collection[Value]) -> list[Tensor]:
-    """Make each of these Values' users read a new feed, and return the feeds."""
-    block = program.block
-    original, feeds, stand_ins = list(block.ops), [], {}
-    inserted: dict[Op | None, list[Op]] = {}
-    with recording(program):
-        for value in values:
-            start = len(block.ops)
-            feed, stand_in = _feed_like(program, value.type, differentiable=False)
-            feeds.append(feed)
-            stand_ins[value] = stand_in.graph_value
-            inserted.setdefault(value.producer, []).extend(block.ops[start:])
-    edit.replace_operands(original, stand_ins)
-    edit.insert_after(block, inserted)  # Right after the Value's own op, all the sizes in its type are defined.
-    return feeds
+def _gradients(parts: Sequence[Tensor], counts: Sequence[int], inputs: Sequence[Tensor]) -> list[Tensor | None]:
+    remaining = iter(parts)
+    return [
+        from_rows(next(remaining), next(remaining), x.sizes[0]) if count == 2 else next(remaining) if count else None
+        for count, x in zip(counts, inputs, strict=True)
+    ]
