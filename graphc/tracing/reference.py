@@ -213,6 +213,7 @@ REFERENCE.update(
         prim.iota: _iota,
         prim.identity: lambda x: x,
         prim.detach: lambda x: x,
+        prim.anew: lambda x: x,
         prim.assign: lambda new, old, updated=0: new,
         prim.select: np.where,
         prim.bitcast: lambda x, *, dtype: x.view(dtype.numpy),
