@@ -1,5 +1,6 @@
 """Gradients in eager mode, whole matrices of derivatives, and derivatives that the user writes."""
 
+from graphc.autograd.functional import jvp, vjp
 from graphc.autograd.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from graphc.autograd.matrices import hessian, jacobian
 from graphc.autograd.py_layer import PyLayer, PyLayerContext
@@ -14,6 +15,8 @@ __all__ = [
     "hessian",
     "is_grad_enabled",
     "jacobian",
+    "jvp",
     "no_grad",
     "set_grad_enabled",
+    "vjp",
 ]

@@ -18,7 +18,8 @@ from graphc.tracing.tensor import Tensor
 class Jacobian:
     """The derivatives of `ys` by `xs`, of shape [M, N] or batched [B, M, N], without the axes that they lack.
 
-    Indexing gives a Tensor and computes only the rows that it selects. Any other use computes all of them.
+    Indexing gives a Tensor and computes only the rows that it selects, in one batched pass. Any other use computes
+    all of them.
     """
 
     def __init__(self, ys: Tensor, xs: Tensor, is_batched: bool = False) -> None:
@@ -28,6 +29,7 @@ class Jacobian:
                 raise located(ShapeError, f"{name} must have rank {self._axis} or {self._axis + 1}, but it is {x.type}")
         self._ys, self._xs = snapshot(ys), snapshot(xs)
         self._rows: dict[int, Tensor] = {}
+        self._stacks: dict[range | None, Tensor] = {}
 
     @property
     def shape(self) -> list[int]:
@@ -48,23 +50,35 @@ class Jacobian:
             raise located(UnsupportedError, f"the number of rows must be fixed, but ys is {self._ys.type}")
         return range(count)
 
-    def _stacked(self, indices: range) -> Tensor:
-        rows = [core.insert_axes(self._row(index), [self._axis]) for index in indices]
-        nothing = core.slice_axis(core.insert_axes(self._xs, [self._axis]), self._axis, 0, 0)
-        return core.concat(rows or [nothing], self._axis)
+    def _stacked(self, indices: range | None) -> Tensor:
+        """These rows, or with None all."""
+        from graphc.autograd.matrix_rows import rows_at_once  # It loads the batching rules.
+
+        if indices not in self._stacks:
+            is_several = indices is None or len(indices) > 1
+            found = rows_at_once(self._ys, self._xs, self._axis, indices) if is_several else None
+            if found is None:
+                rows = [self._row(index) for index in (self._all_rows() if indices is None else indices)]
+                nothing = core.slice_axis(core.insert_axes(self._xs, [self._axis]), self._axis, 0, 0)
+                return core.concat([core.insert_axes(row, [self._axis]) for row in rows] or [nothing], self._axis)
+            self._stacks[indices] = found
+        return snapshot(self._stacks[indices])
 
     def _whole(self) -> Tensor:
-        return self._stacked(self._all_rows()) if self._ys.ndim > self._axis else snapshot(self._row(0))
+        return self._stacked(None) if self._ys.ndim > self._axis else snapshot(self._row(0))
 
     def __getitem__(self, key: Any) -> Tensor:
         keys, axis = key if isinstance(key, tuple) else (key,), self._axis
-        if self._ys.ndim == axis or len(keys) <= axis or not all(isinstance(part, int | slice) for part in keys):
+        is_plain = len(keys) > axis and all(isinstance(part, int | slice) for part in keys)
+        if self._ys.ndim == axis or not is_plain or keys[axis] == slice(None):
             return self._whole()[key]
         rows, chosen = self._all_rows(), keys[axis]
         if isinstance(chosen, slice):
             return self._stacked(rows[chosen])[(*keys[:axis], slice(None), *keys[axis + 1 :])]
         if not -len(rows) <= chosen < len(rows):
             raise located(OutOfRangeError, f"row {chosen} is out of range for the shape {self.shape}")
+        if None in self._stacks:
+            return self._whole()[key]
         return self._row(rows[chosen])[(*keys[:axis], ..., *keys[axis + 1 :])]
 
     def __getattr__(self, name: str) -> Any:

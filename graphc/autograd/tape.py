@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -9,10 +10,11 @@ from graphc.autograd.watchers import accumulate, run_hooks, standalone
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.passes.program.gradients import append_gradients
 from graphc.tracing import core
-from graphc.tracing.bind import current_frame, eagerly
+from graphc.tracing.bind import current_frame, eagerly, snapshot
 from graphc.tracing.mode import using
+from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import RarelyNone, Tensor, attach
-from graphc.transforms.backprop import backpropagate
+from graphc.transforms.backprop import backpropagate, depend_on
 
 
 def tensor_list(items: Any, what: str, *, optional: bool = False) -> list[Any]:
@@ -97,7 +99,10 @@ def grad(
     if not sources:
         raise located(ArgumentError, "there are no inputs")
     frame = current_frame()
-    if frame is not None:
+    if frame is not None and frame.captures_taped:
+        found = _through_tape(frame, targets, sources, _seeds(targets, grad_outputs), stopped)
+        found = [gradient if gradient is None or create_graph else core.detach(gradient) for gradient in found]
+    elif frame is not None:
         found = append_gradients(frame, targets, sources, _seeds(targets, grad_outputs), stopped)
     else:
         with using(grad_enabled=create_graph):
@@ -118,6 +123,28 @@ def grad(
             reason = "has stop_gradient=True" if sources[position].stop_gradient else "does not affect the outputs"
             raise located(ArgumentError, f"input {position} {reason}", "hint: allow_unused=True gives None for it")
     return found
+
+
+def _through_tape(
+    frame: Frame, targets: list[Tensor], sources: list[Tensor], seeds: list[Tensor], stopped: list[Tensor]
+) -> list[Tensor | None]:
+    """Under an eager `vmap`: back through the recorded ops to the eager tensors that they use, then along the tape."""
+    targets = [snapshot(y) for y in targets]
+    taped, recorded = [x.value for x in sources if x.is_eager], [x for x in sources if not x.is_eager]
+    captured: dict[int, Tensor] = {}
+    outer: Frame | None = frame
+    while taped and outer is not None:
+        captured |= {id(x): x for x, _ in outer.captures.values() if x.is_eager}
+        outer = outer.parent
+    entries = list(itertools.compress(captured.values(), depend_on([x.value for x in captured.values()], taped)))
+    found = append_gradients(frame, targets, recorded + entries, seeds, [x for x in stopped if not x.is_eager])
+    reached = [(x.value, g) for x, g in zip(entries, found[len(recorded) :], strict=True) if g is not None]
+    stops = [x.value for x in stopped if x.is_eager]
+    with using(grad_enabled=True):
+        outputs, gradients = [value for value, _ in reached], [gradient for _, gradient in reached]
+        from_tape = iter(backpropagate(outputs, gradients, taped, stop_at=stops, on_gradient=run_hooks))
+    from_ops = iter(found)
+    return [next(from_tape if x.is_eager else from_ops) for x in sources]
 
 
 def _backward_method(

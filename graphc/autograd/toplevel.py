@@ -1,6 +1,7 @@
-"""The autograd names that Paddle also has at its top level."""
+"""The autograd names that are also at the top level."""
 
 from graphc.autograd.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from graphc.autograd.mapping import vmap
 from graphc.autograd.tape import grad
 
-__all__ = ["enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+__all__ = ["enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled", "vmap"]

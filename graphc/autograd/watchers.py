@@ -53,6 +53,10 @@ def _watchers(value: Node) -> tuple[Tensor | None, dict[object, Hook]]:
     return leaf, getattr(leaf, "_gradient_hooks", {})
 
 
+def has_hooks(value: Node) -> bool:
+    return bool(_watchers(value)[1])
+
+
 def _watch(value: Node) -> Watch:
     entry = value.producer
     return entry.watches.setdefault(value.index, Watch()) if isinstance(entry, TapeEntry) else Watch()

@@ -84,14 +84,20 @@ class _Attributes(str):
 
 @functools.lru_cache(maxsize=512)
 def _trace(kind: Composite[..., Any], inputs: tuple[TensorType, ...], attrs: _Attributes) -> Block:
+    block = traced(lambda params: kind.expand(params, attrs.items), inputs)
+    if block.owner and block.owner.variables:
+        raise CompilerError(f"the composite {kind.name} touches the state {list(block.owner.variables)}")
+    return block
+
+
+def traced(function: Callable[[list[Tensor]], Sequence[Tensor]], inputs: Sequence[TensorType]) -> Block:
+    """A function that captures no tensors, as a Block whose ops take the location of whoever replays it."""
     scratch = Graph()
     scratch.symbol_prefix = f"t{next(_SCRATCH_PROGRAMS)}_"
     block = scratch.block
     with recording(scratch), using(grad_enabled=True, location=CALLER, group=0):
         params = [Tensor(block.add_param(type, type.dtype is DType.bool)) for type in inputs]
-        block.results = [read(result) for result in kind.expand(params, attrs.items)]
-    if scratch.variables:
-        raise CompilerError(f"the composite {kind.name} touches the state {list(scratch.variables)}")
+        block.results = [read(result) for result in function(params)]
     return block
 
 

@@ -31,6 +31,8 @@ class Frame(Interpreter):
         self.wrap_size: Callable[[Expr], Any] = parent.wrap_size if parent else UnknownSize
         # Lets `to_static` stand a variable in for an eager tensor.
         self.adopt: Callable[[Tensor], Tensor] = parent.adopt if parent else lambda tensor: tensor
+        # Under an eager `vmap`: an eager tensor that has a gradient is an outer Tensor, rather than a constant.
+        self.captures_taped: bool = parent.captures_taped if parent else False
         self.captures: dict[object, tuple[Tensor, Value]] = {}
         self.writes: dict[object, tuple[Tensor, Value]] = {}
         self.reads = program.reads if parent is None else {}
@@ -78,7 +80,7 @@ class Frame(Interpreter):
             return self._read_variable(tensor, declare(self.program, tensor))
         if id(tensor) in self.writes:
             return self.writes[id(tensor)][1]
-        if isinstance(value, EagerValue):
+        if isinstance(value, EagerValue) and (value.stop_gradient or not self.captures_taped):
             if value.type.rank == 0:
                 return Literal(value.array, value.type)
             return self.emit(prim.constant, (), {"value": value.array})[0]
@@ -123,7 +125,7 @@ class Frame(Interpreter):
     def write(self, tensor: Tensor, value: Value) -> None:
         tensor = self.adopt(tensor)
         if tensor.state_name is None:
-            if self.parent is None or tensor.block in (self.block, None):
+            if self.parent is None or tensor.block is self.block or (tensor.block is None and not self.captures_taped):
                 tensor.value = value
             else:
                 self.writes[id(tensor)] = (tensor, value)

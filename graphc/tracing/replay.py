@@ -49,7 +49,7 @@ def replay(
             _learn_sizes(sizes, [declared], results, [size for size in declared.shape if as_symbol(size) not in sizes])
         else:
             with using(location=mode.location if op.location is CALLER else op.location):
-                results = _replay_op(op, operands(op.inputs), sizes)
+                results = replay_op(op, operands(op.inputs), sizes)
         for old, new in zip(op.results, results, strict=True):
             tensors[old] = apply(prim.detach, new) if old.stop_gradient and old.has_own_stop else new
     return operands(block.results)
@@ -72,7 +72,7 @@ def interpret(
     return results[: len(fetches)]
 
 
-def _resized(item: Any, sizes: Sizes) -> Any:
+def resized(item: Any, sizes: Sizes) -> Any:
     return map_sizes(item, lambda size: substitute(size, sizes)) if sizes else item
 
 
@@ -84,22 +84,22 @@ def _learn_sizes(sizes: Sizes, types: Sequence[TensorType], tensors: Sequence[Te
                 sizes[symbol] = actual
 
 
-def _replay_op(op: Op, inputs: list[Tensor], sizes: Sizes) -> list[Tensor]:
+def replay_op(op: Op, inputs: list[Tensor], sizes: Sizes) -> list[Tensor]:
     frame = current_frame()
     defines: Shape = op.attrs.get("defines", ())
     if frame is None:
         if op.kind in _EAGER_CONTROL:
             return _EAGER_CONTROL[op.kind](op, inputs, sizes)
-        return bind(op.kind, *inputs, **_resized(op.attrs, sizes))
+        return bind(op.kind, *inputs, **resized(op.attrs, sizes))
     for symbol in filter(None, map(as_symbol, defines)):
         sizes[symbol] = frame.program.fresh_symbol()
     blocks = []
     for block in op.blocks:
         with recording(frame.program, Block(), frame) as inner, using(grad_enabled=True):
-            params = [inner.block.add_param(_resized(p.type, sizes), p.stop_gradient) for p in block.params]
+            params = [inner.block.add_param(resized(p.type, sizes), p.stop_gradient) for p in block.params]
             inner.block.results = [read(x) for x in replay(block, [Tensor(param) for param in params], sizes)]
         blocks.append(inner.block)
-    return bind(op.kind, *inputs, blocks=blocks, **_resized(op.attrs, sizes))
+    return bind(op.kind, *inputs, blocks=blocks, **resized(op.attrs, sizes))
 
 
 def _read_size(op: Op, inputs: list[Tensor], sizes: Sizes) -> list[Tensor]:
@@ -130,14 +130,14 @@ def _scan(op: Op, inputs: list[Tensor], sizes: Sizes) -> list[Tensor]:
     count, end = op.attrs["carries"], op.attrs["carries"] + op.attrs["sequences"]
     carries, order = inputs[:count], -1 if op.attrs["reverse"] else 1
     rows: list[list[Tensor]] = []
-    for step in range(_resized(op.attrs["length"], sizes))[::order]:
+    for step in range(resized(op.attrs["length"], sizes))[::order]:
         index = Tensor(EagerValue(np.array(step, np.int64)))
         items = [apply(prim.gather, sequence, index) for sequence in inputs[count:end]]
         results = replay(op.blocks[0], carries + items + inputs[end:], sizes)
         carries = results[:count]
         rows.append([apply(prim.reshape, y, shape=(1, *y.sizes)) for y in results[count:]])
     if not rows:
-        types = [_resized(result.type, sizes) for result in op.results[count:]]
+        types = [resized(result.type, sizes) for result in op.results[count:]]
         return carries + [Tensor(EagerValue(np.empty(type.shape, type.dtype.numpy))) for type in types]
     return carries + [apply(prim.concat, *column, axis=0) for column in zip(*rows[::order], strict=True)]
 

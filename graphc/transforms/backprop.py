@@ -55,6 +55,17 @@ def backpropagate(
     return _walk(ops, needed, _key, outputs, seeds, wanted, on_gradient, free_tape)
 
 
+def steps_between(outputs: Sequence[Node], sources: Sequence[Node]) -> list[Step]:
+    """The ops that `backpropagate` would go through, last first."""
+    return _path(outputs, sources, set())[0]
+
+
+def depend_on(values: Sequence[Node], sources: Sequence[Node]) -> list[bool]:
+    """For each value, whether its gradient reaches one of the sources."""
+    reached = _path(values, sources, set())[1]
+    return [_key(value) in reached for value in values]
+
+
 def pull_back(
     ops: Sequence[Op],
     flowing: Iterable[Value],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from graphc.graph import edit
 from graphc.graph import primitives as prim
@@ -47,10 +47,37 @@ def expanded(program: GraphT) -> GraphT:
     return result
 
 
-def expand_in_place(frame: Frame) -> None:
+def expand_with_ancestors(frame: Frame) -> None:
+    """Expand the gradients of a Block that is being recorded, and those around it that they differentiate."""
+    if not any(map(prim.holds_gradient, frame.block.ops)):
+        return
+    origins, earlier = frame.origins(), set[Op]()
+    pending = [op for op in frame.block.ops if prim.holds_gradient(op)] if origins else []
+    while pending:
+        op = pending.pop()
+        is_plain = op.kind is prim.gradient  # Of one inside a branch or a loop, any outer value may be a source.
+        targets = prim.gradient_operands(op).targets if is_plain else op.inputs
+        sources = [origins.get(v, v) for group in prim.gradient_operands(op).sources for v in group] if is_plain else []
+        ops = paths.ancestors(targets, origins, sources)
+        found = set(filter(prim.holds_gradient, paths.dependents(ops, origins, sources) if is_plain else ops))
+        pending += found - earlier
+        earlier |= found
+    frames = [frame]
+    while not earlier.issubset(op for each in frames for op in each.block.ops):
+        assert frames[0].parent is not None
+        frames.insert(0, frames[0].parent)
+    for outer in frames[:-1]:
+        expand_in_place(outer, earlier)
+        outer.program.reindex()
+    expand_in_place(frame)
+
+
+def expand_in_place(frame: Frame, only: Container[Op] | None = None) -> None:
     """In the order of the ops, so that a gradient finds those that it differentiates already expanded."""
     for op in edit.take_ops(frame.block):
-        if op.kind is prim.gradient:
+        if only is not None and op not in only:
+            edit.put_back(frame.block, op)
+        elif op.kind is prim.gradient:
             with using(interpreter=frame, location=op.location, group=op.group):
                 _expand(frame, op)
         else:
