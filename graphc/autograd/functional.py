@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,12 +10,14 @@ import numpy as np
 
 from graphc.autograd.tape import grad
 from graphc.graph import primitives as prim
-from graphc.graph.errors import ArgumentError, DTypeError, located
+from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
 from graphc.ops.manipulation.arguments import with_shape
 from graphc.tracing import core
-from graphc.tracing.bind import apply, snapshot
+from graphc.tracing.bind import apply, in_dynamic_mode, snapshot
 from graphc.tracing.mode import mode, using
+from graphc.tracing.tape import OPAQUE, TapeEntry
 from graphc.tracing.tensor import Tensor
+from graphc.transforms.backprop import steps_between
 from graphc.utils.structures import extract, fill, leaves_like, outline
 
 
@@ -37,6 +40,8 @@ def jvp(function: Callable[..., Any], xs: Any, v: Any = None) -> tuple[Any, Any]
     """
     call = _Call(function, xs)
     with using(grad_enabled=True):
+        if in_dynamic_mode():
+            _require_transposable(call)
         products = pushed_forward(call.outputs, call.inputs, _vectors(v, xs, call.inputs, "xs"))
     return _finished(call.returned, call.outputs), _finished(call.returned, products)
 
@@ -69,6 +74,17 @@ class _Call:
         self.outputs = extract(self.returned, Tensor)[0]
         if not self.outputs:
             raise located(DTypeError, f"the function must return Tensors, not {type(self.returned).__name__}")
+
+
+def _require_transposable(call: _Call) -> None:
+    """A PyLayer whose `backward` leaves the tape, for NumPy say, would pass for one whose derivative is zero."""
+    for step in steps_between([y.value for y in call.outputs], [x.value for x in call.inputs]):
+        if isinstance(step, TapeEntry) and step.kind is OPAQUE:
+            probes = [_source(core.full(type.shape, 1, type.dtype)) for type, _ in step.results]
+            needs = [not value.stop_gradient for value in step.inputs]
+            found = itertools.compress(step.attrs["backward"](probes, needs), needs)
+            if any(g is not None and g.stop_gradient and g.array.any() for g in found):
+                raise located(UnsupportedError, "a PyLayer's backward must be made of differentiable ops")
 
 
 def _source(x: Tensor) -> Tensor:

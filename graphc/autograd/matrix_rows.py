@@ -7,13 +7,13 @@ from graphc.autograd.samples import for_each_sample
 from graphc.autograd.watchers import has_hooks
 from graphc.graph import edit
 from graphc.graph import primitives as prim
-from graphc.graph.errors import DTypeError, UnsupportedError
+from graphc.graph.errors import DTypeError, UnsupportedError, user_location
 from graphc.graph.nodes import Op
 from graphc.graph.sizes import Size
 from graphc.tracing import core
 from graphc.tracing.bind import current_frame
 from graphc.tracing.composite import VJP
-from graphc.tracing.mode import using
+from graphc.tracing.mode import mode, using
 from graphc.tracing.tape import OPAQUE
 from graphc.tracing.tensor import Tensor
 from graphc.transforms import paths
@@ -35,7 +35,7 @@ def rows_at_once(ys: Tensor, xs: Tensor, axis: int, indices: range | None) -> Te
         return None
     count = ys.sizes[axis] if indices is None else len(indices)
     try:
-        with using(grad_enabled=True):
+        with using(grad_enabled=True, location=mode.location or user_location()):
             rows = core.iota(count) if indices is None else core.iota(count) * indices.step + indices.start
             if _goes_forward(ys, xs, axis, count, steps):
                 columns = _products(ys, xs, axis, core.iota(xs.sizes[axis]), forward=True)

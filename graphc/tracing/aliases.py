@@ -7,6 +7,7 @@ from there. A write reaches every tensor of the Storage, and its gradient those 
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from graphc.graph import primitives as prim
-from graphc.graph.dtypes import Array
+from graphc.graph.dtypes import Array, DType
 from graphc.graph.types import TensorType
 from graphc.tracing.layouts import Layout
 from graphc.tracing.mode import mode
@@ -263,11 +264,32 @@ def _moved(value: EagerValue, source: Layout, target: Layout, cleared: Layout | 
 
 def _relaid(x: Tensor, source: Layout, target: Layout, cleared: Layout | None = None) -> Tensor:
     """What lies at `target`, if zeros were written with `x` at `source`, and then with zeros again at `cleared`."""
+    if not x.is_eager and source.dtype is target.dtype is (cleared or source).dtype:
+        return _gathered(x, source, target, cleared)
+    array = _relaid_array(x.array, source, target, cleared)
+    history = _moved(x.value, source, target, cleared) if mode.grad_enabled else History(target.type)  # type: ignore[arg-type]
+    return Tensor(history.holding(array))
+
+
+def _relaid_array(array: Array, source: Layout, target: Layout, cleared: Layout | None) -> Array:
     extents = [layout.extent for layout in (source, target) if layout.extent]
     start, stop = min((e.start for e in extents), default=0), max((e.stop for e in extents), default=0)
     data = np.zeros(stop - start, np.uint8)
-    source.over(data, start)[...] = x.array
+    source.over(data, start)[...] = array
     if cleared is not None:
         cleared.over(data, start)[...] = 0
-    history = _moved(x.value, source, target, cleared) if mode.grad_enabled else History(target.type)  # type: ignore[arg-type]
-    return Tensor(history.holding(target.over(data, start)))
+    return target.over(data, start)
+
+
+def _gathered(x: Tensor, source: Layout, target: Layout, cleared: Layout | None) -> Tensor:
+    """`_relaid` as ops, for a backward pass that `vmap` records. The elements' numbers, from 1, show where they go."""
+    from graphc.tracing import core  # It needs this module.
+
+    def of_numbers(layout: Layout) -> Layout:
+        offset, *strides = (step // x.dtype.itemsize * 8 for step in (layout.offset, *layout.strides))
+        return Layout(DType.int64, layout.shape, tuple(strides), offset)
+
+    count = math.prod(source.shape)
+    numbers = np.arange(1, count + 1).reshape(source.shape)
+    taken = _relaid_array(numbers, of_numbers(source), of_numbers(target), cleared and of_numbers(cleared))
+    return core.gather(core.pad_axis(core.reshape(x, [count]), 0, 1, count + 1), core.constant(taken.copy()))

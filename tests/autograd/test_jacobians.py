@@ -187,6 +187,26 @@ def test_derivatives_that_need_elements_get_one_row_at_a_time():
     assert [gradient.tolist() for gradient in seen] == (2 * np.eye(3)).tolist()
 
 
+def test_forward_mode_refuses_a_derivative_that_it_cannot_transpose():
+    with pytest.raises(graphc.UnsupportedError, match="differentiable ops"):
+        jvp(lambda x: InNumpy.apply(x) + x, graphc.ones([2]))
+    assert jvp(graphc.jit.to_static(lambda x: x * 3), graphc.ones([2]))[1].tolist() == [3, 3]
+
+
+def test_writes_through_views_are_batched_too():
+    def written(x):
+        y = graphc.outer(x, x)
+        column = y.T[1]
+        y[0, ::-1] = x.sin()
+        y[1:, :2] *= 3
+        return graphc.concat([y.flatten(), column])
+
+    x = source(graphc.to_tensor(double(3)))
+    matrix = jacobian(written(x), x)
+    assert_close(matrix[:].array, differences(written, x.array), 1e-5)
+    assert not matrix._rows
+
+
 def test_the_jacobian_of_a_test_clone_is_that_of_what_it_computes():
     def matrices(x):
         return [jacobian(layer(x), x, 0)[:] for layer in (nn.Dropout(), nn.BatchNorm1D(3, epsilon=1e-12))]

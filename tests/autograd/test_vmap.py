@@ -333,6 +333,14 @@ def test_a_gradient_inside_follows_what_was_computed_outside():
     assert_same(batched, loop, double(3, 2), double(2))
 
 
+def test_a_gradient_inside_a_branch():
+    def function(x, weight):
+        hidden = x * weight
+        return cond(x[0] > 0, lambda: graphc.grad(hidden * hidden, weight, create_graph=True)[0], lambda: hidden)
+
+    check(function, np.array([[1.0, 2.0], [-3.0, 4.0]]), double(2), in_axes=(0, None), compiles=False)
+
+
 def test_a_shared_table_keeps_its_sparse_gradient():
     table = nn.Embedding(1000, 2, sparse=True)
     vmap(table)(graphc.to_tensor([[1, 2], [2, 999]])).sum().backward()

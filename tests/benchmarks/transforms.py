@@ -4,6 +4,7 @@
 
 Every measurement has a fresh process and an empty cache. The frameworks take turns, and the best round counts. `first`
 runs from building to the first result, without the imports, and `step` is the quickest later call.
+A ratio is JAX's time over graphc's. `ode` is a `while_loop` in a Program, `ode_eager` a Python loop; JAX has `scan`.
 """
 
 import argparse
@@ -141,7 +142,7 @@ def compare(name, options):
         np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())
     for key in ("step", "first", "first CPU"):
         ours, theirs = (min(cell[key] for cell, _ in column) for column in zip(*rounds, strict=True))
-        print(f"| {name} | {key} | {ours * 1e3:.3f} | {theirs * 1e3:.3f} | {ours / theirs:.2f} |", flush=True)
+        print(f"| {name} | {key} | {ours * 1e3:.3f} | {theirs * 1e3:.3f} | {theirs / ours:.2f} |", flush=True)
 
 
 def main():
