@@ -88,7 +88,7 @@ def grad(
 ) -> list[Tensor | RarelyNone]:
     """The gradient of the `outputs`' sum, weighted by `grad_outputs`, for each input. No `.grad` changes.
 
-    With `create_graph` the results can be differentiated in turn; in a Program they always can. An input that the
+    With `create_graph` the results can be differentiated in turn; in static mode they always can. An input that the
     outputs do not depend on is an error, or gets None with `allow_unused`.
     """
     _refuse_dump(dump_backward_graph_path)
@@ -104,6 +104,8 @@ def grad(
         found = [gradient if gradient is None or create_graph else core.detach(gradient) for gradient in found]
     elif frame is not None:
         found = append_gradients(frame, targets, sources, _seeds(targets, grad_outputs), stopped)
+        if frame.rules and not create_graph:
+            found = [None if gradient is None else core.detach(gradient) for gradient in found]
     else:
         with using(grad_enabled=create_graph):
             found = backpropagate(

@@ -21,7 +21,7 @@ from graphc.graph.nodes import Value
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.store import STARTUP_HINTS
 from graphc.tracing import aliases, core, staging
-from graphc.tracing.bind import eagerly, rebind, recording
+from graphc.tracing.bind import eager_rules, eagerly, rebind, recording
 from graphc.tracing.layouts import Layout
 from graphc.tracing.mode import mode, using
 from graphc.tracing.storage import unborrowed
@@ -110,6 +110,8 @@ class Persistent(State):
     @classmethod
     def create(cls, name: str, type: TensorType, initial: Callable[[], Tensor]) -> Self:
         """The variable `name`, which starts as `initial()`. In static mode, variables of one name are the same."""
+        if rules := eager_rules():
+            rules.creates_variable()
         if not mode.static:
             return create_variable(cls, name, type, initial)
         earlier = defaults.startup.updates.get(name)

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TRACER = tuple(os.path.join(_PACKAGE, "jit", part) for part in ("python", "trace.py"))  # No op is named after these.
 _NOT_THE_USERS = (_PACKAGE, contextlib.contextmanager.__code__.co_filename)
 
 
@@ -34,7 +35,9 @@ def user_location() -> Location:
     call = ""
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         name = frame.f_code.co_name
-        if name.endswith("__") and name not in ("__call__", "__init__", "__enter__", "__exit__"):
+        if frame.f_code.co_filename.startswith(_TRACER):
+            pass
+        elif name.endswith("__") and name not in ("__call__", "__init__", "__enter__", "__exit__"):
             call = name.strip("_")
         elif name[0] not in "_<" and name not in ("forward", "located", "warn_at_user"):
             call = name

@@ -4,55 +4,53 @@ from __future__ import annotations
 
 import functools
 import inspect
+import logging
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphc.framework.program import Program
-from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located, warn_at_user
-from graphc.jit.keys import as_key
-from graphc.jit.trace import Trace, as_spec
+from graphc.graph.errors import ArgumentError, DTypeError, Location, UnsupportedError, located, user_location
+from graphc.jit.python.guards import Miss
+from graphc.jit.python.tracer import Uncompilable
+from graphc.jit.trace import Attempts, Trace, as_error, as_spec, location_of, name_of
 from graphc.nn.layer.layers import Layer
 from graphc.static.input_spec import InputSpec
 from graphc.static.strategy import BuildStrategy, check_strategy
 from graphc.tracing import core
 from graphc.tracing.bind import in_dynamic_mode
-from graphc.tracing.mode import mode
+from graphc.tracing.mode import mode, using
 from graphc.tracing.tensor import Tensor
-from graphc.utils.structures import Slot, extract, fill, parts_of
+from graphc.tracing.variants import MAX_FOR_ONE_CAUSE, Variants
+from graphc.utils.structures import leaves, map_leaves, parts_of
 
-MAX_TRACES = 64  # For each function, so that an argument that changes in every call cannot fill the memory.
+_switches = {"enabled": True}
+_logger = logging.getLogger("graphc")
 
-_disabled = threading.Event()
 
+class _Latest:
+    """What a function's latest call has left. A copy of the function starts without."""
 
-class _Traces:
-    """A function's traces, the latest used first. A copy of the function starts with none."""
+    trace: Trace | None = None
+    arguments: Any = None
 
     def __init__(self) -> None:
-        self.entries: list[tuple[object, Trace]] = []
-
-    def obtain(self, key: object, make: Callable[[], Trace]) -> Trace:
-        entries = self.entries
-        usable = (entry for entry in entries if entry[0] == key and entry[1].surroundings.unchanged())
-        entry = next(usable, None) or (key, make())
-        self.entries = [entry, *(other for other in entries if other is not entry)][:MAX_TRACES]
-        return entry[1]
+        self.warnings: set[object] = set()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _Traces, ()
+        return _Latest, ()
 
 
 class StaticFunction:
     """What `to_static` makes of a function. It is traced once for each kind of call."""
 
-    def __init__(self, function: Callable[..., Any], input_spec: Sequence[Any] | None) -> None:
+    def __init__(self, function: Callable[..., Any], input_spec: Sequence[Any] | None, full_graph: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.dygraph_function, self.input_spec = function, input_spec
-        self.latest_arguments: Any = None  # (args, kwargs), with an InputSpec for each tensor.
-        self._signature, self._traces = inspect.signature(function), _Traces()
+        self.dygraph_function, self.input_spec, self.full_graph = function, input_spec, full_graph
+        self._traces, self._latest = Variants[Trace](), _Latest()
 
     def __get__(self, instance: object, owner: type | None = None) -> StaticFunction:
         if instance is None:
@@ -61,29 +59,100 @@ class StaticFunction:
         methods: dict[object, StaticFunction] = vars(instance).setdefault("_static_methods", {})
         function = self.dygraph_function
         if function not in methods:
-            methods[function] = StaticFunction(function.__get__(instance, owner), self.input_spec)
+            methods[function] = StaticFunction(function.__get__(instance, owner), self.input_spec, self.full_graph)
         return methods[function]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not in_dynamic_mode() or _disabled.is_set():  # Inside another trace or a Program, it becomes part of that.
-            return self.dygraph_function(*args, **kwargs)
-        bound = self._signature.bind(*args, **kwargs)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function = self.dygraph_function
+        if (mode.interpreter or mode.static) and not in_dynamic_mode():  # It becomes part of the Program.
+            return function(*args, **kwargs)
+        if not _switches["enabled"]:
+            return self._eagerly(args, kwargs)
+        nearest = None
+        for trace in self._traces.entries:
+            result = trace.call(function, args, kwargs)
+            if type(result) is not Miss:
+                if trace is not self._latest.trace or trace.has_free_arguments:
+                    self._note_call(trace, args, kwargs)
+                return result
+            if not result.path:
+                return self._instead_of(trace, result, args, kwargs)
+            nearest = max(nearest or result, result)
+        return self._compile(nearest, args, kwargs)
+
+    def _compile(self, miss: Miss | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function = self.dygraph_function
+        if miss is not None and not (self.full_graph or self._traces.admits(miss.path)):
+            self._warn(f"it has been compiled {MAX_FOR_ONE_CAUSE} times because {miss} changed", user_location())
+            return self._eagerly(args, kwargs)
+        if miss is not None:
+            _logger.info("tracing %s again, since %s changed", name_of(function), miss)
+        trace = Attempts(function, args, kwargs).compile(self._declared(args, kwargs), self._traces.variation)
+        if trace.failure is not None and self.full_graph:
+            raise as_error(trace.failure, function)
+        if trace.failure is None:
+            self._traces.add(trace, trace.is_general, miss and miss.path)
+            self._note_call(trace, args, kwargs)
+            result = trace.call(function, args, kwargs)
+            return result if type(result) is not Miss else self._instead_of(trace, result, args, kwargs)
+        reason, where = str(trace.failure).partition("\n")[0], location_of(trace.failure, function)
+        if isinstance(trace.failure, Uncompilable):
+            self._warn(reason, where)
+        trace.failure = None  # Its traceback holds the arguments.
+        result = self._eagerly(args, kwargs)  # If that raises, the fault was the code's own.
+        self._warn(reason, where)
+        self._traces.add(trace, True, miss and miss.path)
+        return result
+
+    def _instead_of(self, trace: Trace, miss: Miss, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A run that fails has changed nothing, so eager code can raise Python's own error, or handle it."""
+        result = self._eagerly(args, kwargs)
+        if trace.program is not None:
+            reason = str(miss.error).partition("\n")[0] if miss.error else f"{miss} changes as it is traced"
+            self._warn(f"in some calls, {reason}", user_location())
+        return result
+
+    def _eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args = tuple(map(_with_tensors, args))
+        self._latest.trace, self._latest.arguments = None, _described((args, kwargs), {})
+        with using(is_compiled_call=True):
+            return self.dygraph_function(*args, **{key: _with_tensors(item) for key, item in kwargs.items()})
+
+    def _warn(self, reason: str, where: Location) -> None:
+        if reason not in self._latest.warnings:
+            self._latest.warnings.add(reason)
+            message = f"to_static runs {name_of(self.dygraph_function)} eagerly: {reason}"
+            warnings.warn_explicit(message, UserWarning, where.file, where.line)
+
+    def _note_call(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if trace.arguments is None or trace.has_free_arguments:
+            trace.arguments = _described((args, kwargs), self._declared(args, kwargs))
+        if trace is not self._latest.trace:
+            self._traces.promote(trace)
+        self._latest.trace, self._latest.arguments = trace, trace.arguments
+
+    def _declared(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[int, InputSpec]:
+        if not self.input_spec:
+            return {}
+        bound = inspect.signature(self.dygraph_function).bind(*args, **kwargs)
         bound.apply_defaults()
-        given, arguments = extract((bound.args, bound.kwargs), Tensor | np.ndarray)
-        tensors = [x if isinstance(x, Tensor) else core.constant(np.array(x)) for x in given]
-        declared = dict(_declarations(self.input_spec or (), arguments[0]))
-        specs = [_spec_of(x, declared.get(position)) for position, x in enumerate(tensors)]
-        key = (as_key(arguments), specs, mode.grad_enabled, mode.default_dtype)
-        trace = self._traces.obtain(key, lambda: Trace(self.dygraph_function, arguments, specs))
-        self.latest_arguments = fill(arguments, specs)
-        return trace(tensors)
+        return dict(_declarations(self.input_spec, bound.args))
+
+    @property
+    def latest_arguments(self) -> Any:
+        """(args, kwargs), with an InputSpec for each tensor. None before the first call."""
+        if self._latest.arguments is None:
+            return None
+        bound = inspect.signature(self.dygraph_function).bind(*self._latest.arguments[0], **self._latest.arguments[1])
+        return bound.args, bound.kwargs
 
     @property
     def main_program(self) -> Program:
         """The Program of the latest call."""
-        if not self._traces.entries:
-            raise located(ArgumentError, "the function has no Program until it is called")
-        return self._traces.entries[0][1].program
+        trace = self._latest.trace
+        if trace is None or trace.program is None:
+            raise located(ArgumentError, "the function has no Program until a call of it is compiled")
+        return trace.program
 
     def rollback(self) -> Callable[..., Any]:
         """The eager function. If this is a Layer's method, the Layer runs it eagerly from now on."""
@@ -94,25 +163,29 @@ class StaticFunction:
 
 
 def _declarations(input_spec: Any, structure: Any) -> Iterator[tuple[int, InputSpec]]:
-    """Pair the Slots of `structure` with what `input_spec` has in the same places."""
-    if isinstance(structure, Slot) and isinstance(input_spec, InputSpec | Tensor | np.ndarray):
-        yield structure.index, as_spec(input_spec)
+    """Pair the ids of the tensors in `structure` with what `input_spec` has in the same places."""
+    if isinstance(structure, Tensor | np.ndarray) and isinstance(input_spec, InputSpec | Tensor | np.ndarray):
+        yield id(structure), as_spec(input_spec)
     parts = parts_of(structure) or {}
     for key, part in (parts_of(input_spec) or {}).items():
         yield from _declarations(part, parts.get(key))
 
 
-def _spec_of(x: Tensor, declared: InputSpec | None) -> InputSpec:
-    """The inputs that one trace serves along with `x`."""
-    spec = InputSpec(x.shape, x.dtype, None if declared is None else declared.name, x.stop_gradient)
-    if declared is None:
-        return spec
-    fits = len(declared.shape) == x.ndim and all(a in (-1, b) for a, b in zip(declared.shape, x.sizes, strict=True))
-    if not fits or declared.dtype not in (None, x.dtype):
-        warn_at_user(f"the input {x.type} does not fit {declared}, so it is compiled on its own")
-    if fits:
-        spec.shape = declared.shape
-    return spec
+def _with_tensors(argument: Any) -> Any:
+    """An array among the arguments is a tensor, however the call runs."""
+    if isinstance(argument, Tensor) or not any(isinstance(leaf, np.ndarray) for leaf in leaves(argument)):
+        return argument
+    return map_leaves(argument, lambda x: core.constant(np.array(x)) if isinstance(x, np.ndarray) else x)
+
+
+def _described(arguments: Any, declared: dict[int, InputSpec]) -> Any:
+    def spec_of(x: Any) -> Any:
+        if not isinstance(x, Tensor | np.ndarray):
+            return x
+        given = declared.get(id(x))
+        return InputSpec(x.shape, x.dtype, given and given.name, getattr(x, "stop_gradient", True))
+
+    return map_leaves(arguments, spec_of)
 
 
 def to_static(
@@ -125,9 +198,9 @@ def to_static(
 ) -> Any:
     """Compile a function, or a Layer's `forward`, with its gradient. It shares parameters and buffers with eager code.
 
-    The function is traced, so its Python runs once for each combination of input types, other arguments and
-    train or eval mode; sizes that `input_spec` leaves as None do not count. To branch or loop on a tensor, use
-    `static.nn.cond` or `static.nn.while_loop`. Every `backend` and `full_graph` gives one whole compiled Program.
+    A call does what the same Python does eagerly, control flow on tensors and writes to Python's state included. One
+    that cannot be compiled runs eagerly and warns once, or with `full_graph` raises. Sizes that `input_spec` leaves as
+    None, and those that have varied, need no new compilation.
     """
     check_strategy(build_strategy)
     if backend not in ("CINN", None):
@@ -140,10 +213,11 @@ def to_static(
             vars(target)["forward"] = decorate(target.forward)
             return target
         if isinstance(target, StaticFunction):
-            return StaticFunction(target.dygraph_function, target.input_spec if input_spec is None else input_spec)
+            specs = target.input_spec if input_spec is None else input_spec
+            return StaticFunction(target.dygraph_function, specs, target.full_graph if full_graph is None else full_graph)
         if not callable(target):
             raise located(DTypeError, f"expected a function or a Layer, not {type(target).__name__}")
-        return target if getattr(target, "_stays_eager", False) else StaticFunction(target, input_spec)
+        return target if getattr(target, "_stays_eager", False) else StaticFunction(target, input_spec, bool(full_graph))
 
     return decorate if function is None else decorate(function)
 
@@ -160,4 +234,4 @@ def enable_to_static(enable_to_static_bool: bool) -> None:
     """With False, all `to_static` functions run eagerly, for debugging."""
     if not isinstance(enable_to_static_bool, bool):
         raise located(DTypeError, f"expected a bool, not {type(enable_to_static_bool).__name__}")
-    (_disabled.clear if enable_to_static_bool else _disabled.set)()
+    _switches["enabled"] = enable_to_static_bool

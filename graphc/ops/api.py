@@ -137,7 +137,7 @@ def _deliver(result: Any, given: Collection[Any], name: object, out: Any, view: 
     if _is_among(result, given) or (result.block is None and current_frame() is not None):
         result = apply(prim.identity, result)
     if result.block is not None:
-        result = with_plain_sizes(result)
+        result = with_plain_sizes(result if view else copied(result))
     elif not view and not hasattr(result, "components") and _may_share(result):
         result = copied(result)
     if name is not None:

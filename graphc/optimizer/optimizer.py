@@ -6,6 +6,7 @@ import numbers
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from graphc.autograd.tape import grad
 from graphc.framework.backward import append_backward, frame_of
 from graphc.framework.program import Program, program_of
 from graphc.framework.variables import State, create_variable, fresh_name
@@ -179,7 +180,8 @@ class Optimizer:
         if not is_eager(loss):
             return append_backward(loss, chosen, no_grad_set, callbacks)
         skipped = {item if isinstance(item, str) else item.name for item in no_grad_set or ()}
-        return _eager_pairs(parameter for parameter in chosen or () if parameter.name not in skipped)
+        wanted = [parameter for parameter in chosen or () if parameter.name not in skipped]
+        return _own_pairs(loss, wanted) if mode.is_compiled_call else _eager_pairs(wanted)
 
     def minimize(
         self,
@@ -296,3 +298,11 @@ class Optimizer:
 
 def _eager_pairs(parameters: Iterable[Tensor]) -> Pairs:
     return [(p, p.grad) for p in parameters if not p.stop_gradient and p.grad is not None]
+
+
+def _own_pairs(loss: Tensor, parameters: list[Tensor]) -> Pairs:
+    """In a `to_static` function `minimize` takes its own gradient, unless a `backward` there has used up the tape."""
+    if loss.value.producer is not None and not loss.value.producer.results:
+        return _eager_pairs(parameters)
+    found = grad(loss, parameters, retain_graph=True, allow_unused=True)
+    return [(p, g) for p, g in zip(parameters, found, strict=True) if g is not None and not p.stop_gradient]

@@ -173,6 +173,28 @@ def view_of(x: Tensor, compute: Callable[[Tensor], Tensor], layout: Layout) -> T
     return result
 
 
+def view_at(x: Tensor, layout: Layout, is_detached: bool) -> Tensor:
+    """The view at this layout, whose offset counts from the first element of `x`."""
+    place = placed(x.resident())
+    layout = layout._replace(offset=layout.offset + place.layout.offset)
+    if is_detached:
+        return join(new_tensor(), place.family.storage, layout)
+    Place(view := new_tensor(), place.family, layout, _moved(place.history.holding(None), place.layout, layout), False)
+    return view
+
+
+def overlap(written: Sequence[Tensor], tensors: Sequence[Tensor]) -> bool:
+    """Whether a write to one of the first may show in another of the second."""
+    places: dict[Storage, list[Place]] = {}
+    for place in filter(None, map(place_of, written)):
+        places.setdefault(place.family.storage, []).append(place)
+    return bool(places) and any(
+        other is not place and other.layout.may_overlap(place.layout)
+        for place in filter(None, map(place_of, tensors))
+        for other in places.get(place.family.storage, ())
+    )
+
+
 def _copy_of(value: EagerValue) -> EagerValue:
     if value.stop_gradient or not mode.grad_enabled:
         return EagerValue(value.array, value.type)

@@ -12,7 +12,7 @@ from graphc.graph.nodes import Block, OpKind, Value
 from graphc.tracing.eager import NUMPY
 from graphc.tracing.interpreter import Interpreter
 from graphc.tracing.mode import mode, using
-from graphc.tracing.recorder import Frame
+from graphc.tracing.recorder import EagerRules, Frame
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
@@ -30,6 +30,16 @@ def current_frame() -> Frame | None:
 def in_dynamic_mode() -> bool:
     """Whether ops are evaluated at once rather than recorded."""
     return current_frame() is None
+
+
+def eager_rules() -> EagerRules | None:
+    """Under `to_static`, what gives a Program's tensors the behaviour of eager ones."""
+    return mode.interpreter and getattr(mode.interpreter, "rules", None)  # type: ignore[return-value]
+
+
+def acts_eagerly() -> bool:
+    """Whether tensors share their elements and have histories: in eager mode, and under `to_static`."""
+    return current_frame() is None or eager_rules() is not None
 
 
 def is_tracing() -> bool:

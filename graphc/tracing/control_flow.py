@@ -12,7 +12,7 @@ from graphc.graph.nodes import Block
 from graphc.graph.sizes import Call, Size, Symbol, as_atom
 from graphc.graph.types import TensorType
 from graphc.tracing import core
-from graphc.tracing.bind import bind, current_frame, read, rebind, recording
+from graphc.tracing.bind import bind, current_frame, read, recording, require_assignable
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
 
@@ -52,8 +52,11 @@ def close(frames: Sequence[Frame], carries: int) -> tuple[Tensors, Tensors]:
 
 
 def _assign(assigned: Tensors, results: Tensors, start: int) -> Tensors:
+    frame = current_frame()
+    assert frame is not None
     for tensor, result in zip(assigned, results[start:], strict=False):
-        rebind(tensor, result)
+        require_assignable(tensor, result)
+        frame.write(tensor, result.graph_value)
     return results[:start] + results[start + len(assigned) :]
 
 
@@ -63,7 +66,11 @@ def cond(
     frame, predicate = current_frame(), as_predicate(predicate)
     if frame is None:
         return list(if_true() if predicate.array else if_false())
-    branches = [trace(frame, lambda _: if_true(), ()), trace(frame, lambda _: if_false(), ())]
+    return join_branches(predicate, [trace(frame, lambda _: if_true(), ()), trace(frame, lambda _: if_false(), ())])
+
+
+def join_branches(predicate: Tensor, branches: Sequence[Frame]) -> Tensors:
+    """The results of the `cond` of two traced Blocks."""
     assigned, captured = close(branches, 0)
     blocks = [branch.block for branch in branches]
     types, defines = [], []
@@ -71,7 +78,7 @@ def cond(
         shape = list(a.type.shape)
         for axis, (m, n) in enumerate(zip(a.type.shape, b.type.shape, strict=False)):
             if m != n:
-                shape[axis] = frame.program.fresh_symbol()
+                shape[axis] = branches[0].program.fresh_symbol()
                 defines.append(shape[axis])
         types.append(TensorType(a.type.dtype, tuple(shape)))
     attrs = {"types": tuple(types)} | ({"defines": tuple(defines)} if defines else {})

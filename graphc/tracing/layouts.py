@@ -66,7 +66,7 @@ class Layout(NamedTuple):
         offset, strides = self.offset, []
         for (start, _, step, mirrored), size, stride in zip(spans, self.shape, self.strides, strict=True):
             offset += (size - 1 - start if mirrored else start) * stride
-            strides.append(min(step, size) * (-stride if mirrored else stride))
+            strides.append((1 if step == 1 else min(step, size)) * (-stride if mirrored else stride))
         return Layout(self.dtype, tuple(span[1] for span in spans), tuple(strides), offset)
 
     def diagonal(self, shift: int, first: int, second: int) -> Layout:
@@ -80,6 +80,17 @@ class Layout(NamedTuple):
         """None if it merges axes whose elements are not evenly spaced."""
         if 0 in self.shape:
             return Layout.packed(self.dtype, shape, self.offset)
+        try:
+            return self._reshaped(shape)
+        except TypeError:  # Under `to_static` a size may be free, and then only the plain cases can be told.
+            if self.is_packed:
+                return Layout.packed(self.dtype, shape, self.offset)
+            if [size for size in shape if size != 1] != [size for size in self.shape if size != 1]:
+                raise
+        strides = (stride for size, stride in zip(self.shape, self.strides, strict=True) if size != 1)
+        return Layout(self.dtype, tuple(shape), tuple(0 if size == 1 else next(strides) for size in shape), self.offset)
+
+    def _reshaped(self, shape: Sequence[Any]) -> Layout | None:
         axes = [(size, stride) for size, stride in zip(self.shape, self.strides, strict=True) if size != 1]
         strides, room, step = [], 1, self.dtype.itemsize  # So many evenly spaced elements are left, so far apart.
         for size in reversed(shape):

@@ -32,6 +32,7 @@ class Mode(Settings):
     static: Interpreter | None = None  # In static mode, what records into the default main Program.
     interpreter: Interpreter | None = None  # What gets the ops for now, instead of the mode's own interpreter.
     grad_enabled = True
+    is_compiled_call = False  # Whether a function of `to_static` is running eagerly.
     location: Location | None = None  # Where new ops say they come from, instead of the call stack.
     group = 0  # The group of updates that new ops belong to.
     default_dtype = DType.float32

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from graphc.graph import edit
 from graphc.graph import primitives as prim
@@ -18,6 +18,23 @@ from graphc.tracing.tensor import Tensor, UnknownSize
 from graphc.tracing.variable_names import declare
 
 
+class EagerRules(Protocol):
+    """What makes a trace of `to_static` share, write and track tensors as eager mode does."""
+
+    def adopt(self, x: Tensor) -> Tensor: ...
+    def read(self, frame: Frame, x: Tensor) -> Value: ...
+    def origin(self, frame: Frame, x: Tensor) -> Value: ...
+    def rebind(self, frame: Frame, x: Tensor, new: Tensor, cause: Tensor | None = None) -> None: ...
+    def view(self, x: Tensor, compute: Callable[[Tensor], Tensor], locate: Any, may_copy: bool) -> Tensor: ...
+    def detached(self, x: Tensor) -> Tensor: ...
+    def become(self, x: Tensor, view: Tensor) -> None: ...
+    def is_view(self, x: Tensor) -> bool: ...
+    def show_size(self, size: Expr) -> Any: ...
+    def is_one(self, size: Expr) -> bool | None: ...
+    def creates_variable(self) -> None: ...
+    def before_gradient(self, sources: list[Tensor]) -> None: ...
+
+
 class Frame(Interpreter):
     """A Block that is being recorded.
 
@@ -28,11 +45,9 @@ class Frame(Interpreter):
     def __init__(self, program: Graph, block: Block, parent: Frame | None = None) -> None:
         self.program, self.block, self.parent = program, block, parent
         self.depth: int = parent.depth + 1 if parent else 0
-        self.wrap_size: Callable[[Expr], Any] = parent.wrap_size if parent else UnknownSize
-        # Lets `to_static` stand a variable in for an eager tensor.
-        self.adopt: Callable[[Tensor], Tensor] = parent.adopt if parent else lambda tensor: tensor
         # Under an eager `vmap`: an eager tensor that has a gradient is an outer Tensor, rather than a constant.
         self.captures_taped: bool = parent.captures_taped if parent else False
+        self.rules: EagerRules | None = parent.rules if parent else None
         self.captures: dict[object, tuple[Tensor, Value]] = {}
         self.writes: dict[object, tuple[Tensor, Value]] = {}
         self.reads = program.reads if parent is None else {}
@@ -44,7 +59,7 @@ class Frame(Interpreter):
         return self
 
     def show_size(self, size: Expr) -> Any:
-        return self.wrap_size(size)
+        return self.rules.show_size(size) if self.rules else UnknownSize(size)
 
     def bind(
         self, kind: OpKind, operands: Sequence[Tensor], attrs: dict[str, Any], blocks: Sequence[Block] = ()
@@ -52,7 +67,10 @@ class Frame(Interpreter):
         return [Tensor(value) for value in self.emit(kind, [self.read(x) for x in operands], attrs, blocks)]
 
     def rebind(self, tensor: Tensor, new: Tensor) -> None:
-        self.write(tensor, self.read_as_result(new))
+        if self.rules:
+            self.rules.rebind(self, tensor, new)
+        else:
+            self.write(tensor, self.read_as_result(new))
 
     def emit(
         self, kind: OpKind, inputs: Sequence[Value], attrs: dict[str, Any], blocks: Sequence[Block] = ()
@@ -72,7 +90,9 @@ class Frame(Interpreter):
 
     def read(self, tensor: Tensor) -> Value:
         """The Value of this Block that `tensor` stands for."""
-        tensor = self.adopt(tensor)
+        return self.rules.read(self, tensor) if self.rules else self.read_handle(tensor)
+
+    def read_handle(self, tensor: Tensor) -> Value:
         value = tensor.value
         if isinstance(value, Value) and value.block is self.block:
             return value
@@ -85,7 +105,7 @@ class Frame(Interpreter):
                 return Literal(value.array, value.type)
             return self.emit(prim.constant, (), {"value": value.array})[0]
         if self.parent is not None:
-            return self._stopped_like(tensor, self.capture(tensor))
+            return self.capture(tensor) if self.rules else self._stopped_like(tensor, self.capture(tensor))
         twin = tensor.value_in(self.program)
         if twin is None:
             where = "another Program" if tensor.block and tensor.block.owner else "a branch or loop body that has ended"
@@ -102,10 +122,10 @@ class Frame(Interpreter):
         cell = declare(self.program, tensor) if tensor.state_name else id(tensor)
         if cell not in self.captures:
             param = Value(tensor.type, self.block)
-            param.stop_gradient = tensor.stop_gradient
+            param.stop_gradient = (self.parent.read(tensor) if self.rules and self.parent else tensor).stop_gradient
             self.captures[cell] = (tensor, param)
         param = self.captures[cell][1]
-        if not tensor.stop_gradient:
+        if not tensor.stop_gradient and not self.rules:
             edit.set_stop_gradient(param, False)
         return param
 
@@ -123,7 +143,6 @@ class Frame(Interpreter):
         return outer | {param: outer.get(value, value) for param, value in entrances.items()}
 
     def write(self, tensor: Tensor, value: Value) -> None:
-        tensor = self.adopt(tensor)
         if tensor.state_name is None:
             if self.parent is None or tensor.block is self.block or (tensor.block is None and not self.captures_taped):
                 tensor.value = value

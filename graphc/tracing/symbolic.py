@@ -20,6 +20,7 @@ from graphc.tracing.composite import Composite
 from graphc.tracing.mode import mode
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.tensor import Tensor, UnknownSize
+from graphc.tracing.views import reshaped
 
 _MAX_ELEMENTS = 64
 _MAX_DEPTH = 100
@@ -160,4 +161,4 @@ def with_plain_sizes(x: Tensor) -> Tensor:
             names[frame.block, size] = frame.program.fresh_symbol()
             bind(prim.read_size, core.scalar(size, DType.int64), defines=(names[frame.block, size],))
         shape[size] = names[frame.block, size]
-    return core.reshape(x, [shape.get(size, size) for size in x.sizes])
+    return reshaped(x, [shape.get(size, size) for size in x.sizes])

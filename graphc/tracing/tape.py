@@ -38,6 +38,12 @@ class History:
         return self.given_to(NotSaved(self.type) if array is None else EagerValue(array, self.type))
 
 
+class Stopped(History):
+    """An operand that had `stop_gradient` when it was used. For any other, a later change of the flag does not count."""
+
+    __slots__ = ()
+
+
 class EagerValue(History):
     """Elements that never change, with their history."""
 
@@ -116,8 +122,7 @@ class TapeEntry:
         needs = [not value.stop_gradient for value in inputs]
         read, reads_results = SAVED[kind](needs, attrs) if kind in SAVED else (range(len(inputs)), True)
         self.kind, self.attrs, self.serial = kind, attrs, next(SERIALS)
-        # What is stopped when it is used stays so, whatever becomes of its flag.
-        self.inputs: Sequence[History] = [History(v.type) if v.stop_gradient else v.history for v in inputs]
+        self.inputs: Sequence[History] = [Stopped(v.type) if v.stop_gradient else v.history for v in inputs]
         self.saved = [unborrowed(value.array) if position in read else None for position, value in enumerate(inputs)]
         self.results: Sequence[tuple[TensorType, Array | None]] = [
             (result.type, result.array if reads_results else None) for result in results
@@ -128,7 +133,10 @@ class TapeEntry:
                 result.stop_gradient, result.producer, result.index = False, self, index
 
     def operands(self) -> list[EagerValue]:
-        return [history.holding(array) for history, array in zip(self.inputs, self.saved, strict=True)]
+        operands = [history.holding(array) for history, array in zip(self.inputs, self.saved, strict=True)]
+        for operand, history in zip(operands, self.inputs, strict=True):
+            operand.stop_gradient = type(history) is Stopped
+        return operands
 
     def outputs(self) -> list[EagerValue]:
         """The results with their history, so that a derivative that uses them can be differentiated in turn."""

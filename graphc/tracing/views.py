@@ -1,4 +1,4 @@
-"""The ops' side of eager views and writes. In a Program tensors are values, and nothing is shared."""
+"""The ops' side of eager views and writes. In a Program tensors are values, and share only under `to_static`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import GraphcError
 from graphc.graph.sizes import Size
 from graphc.tracing import aliases, core
-from graphc.tracing.bind import current_frame, rebind
+from graphc.tracing.bind import apply, current_frame, eager_rules, rebind
 from graphc.tracing.interpreter import at_users_line, infer_types
 from graphc.tracing.layouts import Layout
 from graphc.tracing.mode import mode
@@ -21,10 +21,10 @@ from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 
-def viewed(x: Tensor, compute: Callable[[Tensor], Tensor], locate: Callable[[Layout], Layout | None]) -> Tensor:
-    """`compute(x)`. In eager mode it shares the elements of `x`, unless `locate` finds no layout for it among them."""
+def viewed(x: Tensor, compute: Callable[[Tensor], Tensor], locate: Callable[[Layout], Layout | None], may_copy: bool = False) -> Tensor:
+    """`compute(x)`. In eager mode it shares the elements of `x`, unless it `may_copy` and `locate` finds no layout."""
     if current_frame() is not None or not (x := x.resident()).is_eager:
-        return compute(x)
+        return rules.view(x, compute, locate, may_copy) if (rules := eager_rules()) else compute(x)
     layout = locate(aliases.placed(x).layout)
     return compute(x) if layout is None else aliases.view_of(x, compute, layout)
 
@@ -35,7 +35,7 @@ def same(x: Tensor) -> Tensor:
 
 
 def reshaped(x: Tensor, sizes: Sequence[Size]) -> Tensor:
-    return viewed(x, lambda whole: core.reshape(whole, sizes), lambda layout: layout.reshaped(sizes))
+    return viewed(x, lambda whole: core.reshape(whole, sizes), lambda layout: layout.reshaped(sizes), True)
 
 
 def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
@@ -50,19 +50,31 @@ def along(layout: Layout, axis: int, start: Any, length: Any) -> Layout:
 def detached(x: Tensor) -> Tensor:
     """The elements of `x` without its history."""
     if current_frame() is not None or not (x := x.resident()).is_eager:
-        return core.detach(x)
+        return rules.detached(x) if (rules := eager_rules()) else core.detach(x)
     place = aliases.placed(x)
     return aliases.join(aliases.new_tensor(), place.family.storage, place.layout)
 
 
 def become(x: Tensor, view: Tensor) -> Tensor:
     """Have `x` see its elements as this result of a view op does. That writes nothing."""
+    if rules := eager_rules():
+        rules.become(x, view)
+        return x
     if current_frame() is not None or x.state_name is not None:
         return rebind(x, view)
     place, stays_trainable = aliases.placed(view), not mode.grad_enabled and not x.stop_gradient
     aliases.Place(x, place.family, place.layout, place.history, place.is_root)
     if stays_trainable or (x.stop_gradient and place.is_root):
         x.stop_gradient = not stays_trainable  # Which also makes `x` the leaf that gets `.grad`.
+    return x
+
+
+def assign_part(x: Tensor, whole: Tensor, part: Tensor) -> Tensor:
+    """`rebind`, where `whole` is `x` with `part` written into it."""
+    frame = current_frame()
+    if frame is None or frame.rules is None:
+        return rebind(x, whole)
+    frame.rules.rebind(frame, x, whole, part)
     return x
 
 
@@ -92,7 +104,7 @@ def _sums_directly(x: Tensor, updates: Tensor, indices: Sequence[Tensor]) -> boo
 def copied(x: Tensor) -> Tensor:
     """The same value in a handle of its own, which no write reaches and which stands in no write's way."""
     if current_frame() is not None or not isinstance(value := x.resident().value, EagerValue):
-        return x
+        return apply(prim.identity, x) if (rules := eager_rules()) and rules.is_view(x) else x
     value = value.frozen()
     array = unborrowed(value.array)
     return Tensor(value if array is value.array else value.history.holding(array))

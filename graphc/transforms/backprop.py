@@ -16,7 +16,7 @@ from graphc.tracing.composite import VJP, Composite
 from graphc.tracing.eager import taped
 from graphc.tracing.mode import mode, using
 from graphc.tracing.replay import CALLER, replay
-from graphc.tracing.tape import OPAQUE, History, TapeEntry
+from graphc.tracing.tape import OPAQUE, History, Stopped, TapeEntry
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.recomputation import Recomputation
 from graphc.transforms.row_gradient import add_gradients
@@ -137,16 +137,16 @@ def _walk(
 
 
 def _path(
-    outputs: Sequence[Node], wanted: Sequence[Node] | None, stopped: set[Hashable], since: int
+    outputs: Sequence[Node], wanted: Sequence[Node] | None, stopped: set[Hashable], since: int = -1
 ) -> tuple[list[Step], set[Hashable]]:
     """The ops between `wanted` and `outputs`, last first, and the Values on the way."""
     earliest = max(since, min((v.producer.serial if v.producer else -1 for v in wanted or ()), default=-1))
     reached: set[Hashable] = set()
     ops: set[Step] = set()
-    stack = list(outputs)
+    stack = [value for value in outputs if not value.stop_gradient]
     while stack:
         value = stack.pop()
-        if not value.stop_gradient and _key(value) not in stopped:
+        if not (value.stop_gradient and isinstance(value, Value | Stopped)) and _key(value) not in stopped:
             reached.add(_key(value))
             op = value.producer
             if op is not None and op not in ops and op.serial > earliest and op.kind is not prim.detach:

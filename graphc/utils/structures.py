@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 
@@ -79,3 +79,14 @@ def leaves_like(template: Any, structure: Any, kind: Any) -> list[Any]:
     if expected is None or parts is None:
         return [structure] if isinstance(structure, kind) else []
     return [leaf for key, part in expected.items() for leaf in leaves_like(part, parts[key], kind)]
+
+
+def leaves(structure: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    """Those of a container that is reached twice, as in a cycle, come once."""
+    seen, parts = set() if seen is None else seen, parts_of(structure)
+    if parts is None:
+        yield structure
+    elif id(structure) not in seen:
+        seen.add(id(structure))
+        for part in parts.values():
+            yield from leaves(part, seen)

@@ -30,6 +30,8 @@ def append_gradients(
     stop_at: Sequence[Tensor] = (),
 ) -> list[Tensor | None]:
     """Record d(sum of targets, weighted by seeds)/d(input), for each input that they reach."""
+    if frame.rules:
+        frame.rules.before_gradient(list(inputs))
     asked = gradient_request(frame, targets, inputs, seeds, stop_at)
     types = _result_types(frame, asked)
     sources = [readings for readings, found in zip(asked.sources, types, strict=True) if found]
@@ -81,7 +83,8 @@ def gradient_request(
     origins, variables = frame.origins(), _variable_readings(frame)
 
     def readings(x: Tensor) -> list[Value]:
-        x = frame.adopt(x)
+        if frame.rules:
+            return [frame.rules.origin(frame, x)]
         return [frame.read(x)] if x.state_name is None else variables.get(name_in(frame.program, x), [])
 
     sources = [[] if x.stop_gradient else [value for value in readings(x) if not value.stop_gradient] for x in inputs]

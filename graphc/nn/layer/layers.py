@@ -6,7 +6,6 @@ import itertools
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, Self, TypeVar, overload
 
 from graphc.framework.initializers import Initializer
@@ -23,9 +22,6 @@ from graphc.utils import unique_name
 Output_co = TypeVar("Output_co", covariant=True)
 
 _HOOK_KEYS = itertools.count()
-
-# Tells to_static which Layers a function calls.
-call_observer: ContextVar[Callable[[Layer], None] | None] = ContextVar("call_observer", default=None)
 
 
 class _Hook(NamedTuple):
@@ -97,8 +93,6 @@ class Layer(LayerTree):
     @overload
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any: ...
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
-        if observe := call_observer.get():
-            observe(self)
         for hook in tuple(self._forward_pre_hooks.values()):
             changed = hook.function(self, inputs, kwargs) if hook.with_kwargs else hook.function(self, inputs)
             if changed is not None and hook.with_kwargs:

@@ -24,7 +24,7 @@ from graphc.tracing.bind import apply, in_dynamic_mode, rebind
 from graphc.tracing.layouts import Layout
 from graphc.tracing.symbolic import as_size, with_plain_sizes
 from graphc.tracing.tensor import IntsLike, Tensor, attach
-from graphc.tracing.views import along, copied, reshaped, scatter_into, viewed
+from graphc.tracing.views import along, assign_part, copied, reshaped, scatter_into, viewed
 
 
 def _as_entry(item: Any) -> Any:
@@ -151,8 +151,10 @@ class Selection:
         return all(isinstance(pick, Span) for pick in self.picks)
 
     def locate(self, layout: Layout) -> Layout | None:
-        """Where the elements lie, unless the key holds index arrays."""
-        spread = layout.reshaped(self.sizes) if self.is_basic else None
+        """Where the elements lie, for a key without index arrays."""
+        if not self.is_basic:
+            raise TypeError("only the run knows the index")
+        spread = layout.reshaped(self.sizes)
         return spread and spread.sliced(self.picks).reshaped(self.shape)
 
     def _spread(self, value: Tensor) -> Tensor:
@@ -180,7 +182,8 @@ def _assigned(x: Tensor, key: Any, value: Any, mode: str, in_place: bool = False
     entries, value = _entries(key, x.ndim), as_fill(value, x.dtype)
     mask = entries[0] if entries else None
     only_mask = _is_mask(mask) and all(isinstance(e, builtins.slice) and e == builtins.slice(None) for e in entries[1:])
-    if mask is not None and only_mask and mode == "set" and value.ndim <= x.ndim - mask.ndim:
+    is_part = not (mask is not None and only_mask and mode == "set" and value.ndim <= x.ndim - mask.ndim)
+    if mask is not None and not is_part:
         # Every selected slice gets the same value, so there is no need to count them.
         mask = core.insert_axes(with_shape(mask, x.sizes[: mask.ndim], "the mask"), range(mask.ndim, x.ndim))
         result = select(mask, core.broadcast(value, x.sizes[x.ndim - value.ndim :]), x)
@@ -189,14 +192,14 @@ def _assigned(x: Tensor, key: Any, value: Any, mode: str, in_place: bool = False
         return x
     else:
         result = Selection(x, entries).write(x, value, mode)
-    return rebind(x, result) if in_place else result
+    return (assign_part(x, result, value) if is_part else rebind(x, result)) if in_place else result
 
 
 def __getitem__(self: Tensor, key: Any) -> Tensor:
     """NumPy's indexing. In eager mode the result is a view, unless the key holds index arrays or masks."""
     selection = Selection(self, _entries(key, self.ndim))
     return with_plain_sizes(
-        viewed(self, selection.read, selection.locate) if selection.is_basic else selection.read(self)
+        selection.read(self) if selection.arrays else viewed(self, selection.read, selection.locate)
     )
 
 

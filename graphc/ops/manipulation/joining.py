@@ -119,7 +119,10 @@ def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     parts, position = unstack(input, axis), _existing_axis(input, axis)
 
     def shared(index: int, part: Tensor) -> Tensor:
-        return viewed(input, lambda _: part, lambda layout: along(layout, position, index, 1).reshaped(part.sizes))
+        def compute(x: Tensor) -> Tensor:
+            return part if x is input else core.reshape(core.slice_axis(x, position, index, 1), part.sizes)
+
+        return viewed(input, compute, lambda layout: along(layout, position, index, 1).reshaped(part.sizes))
 
     return [shared(index, part) for index, part in enumerate(parts)]
 

@@ -14,6 +14,7 @@ from graphc.graph.sizes import Size, floor_div, product
 from graphc.ops.api import as_axis, public
 from graphc.ops.manipulation.arguments import Integer, as_integers, as_operand, at_least_1d, spread_integers
 from graphc.tracing import core
+from graphc.tracing.bind import eager_rules
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply
 from graphc.tracing.symbolic import as_size
@@ -114,6 +115,9 @@ def squeeze(x: Tensor, axis: IntsLike | None = None) -> Tensor:
     named = {as_axis(one, x.ndim) for one in as_integers([] if axis is None else axis)}
 
     def dropped(position: int, size: Size) -> bool:
+        rules = None if isinstance(size, int) or (named and position not in named) else eager_rules()
+        if rules and (is_one := rules.is_one(size)) is not None:  # type: ignore[arg-type]
+            return is_one
         return (size == 1 and (not named or position in named)) or (position in named and not isinstance(size, int))
 
     return reshaped(x, [size for position, size in enumerate(x.sizes) if not dropped(position, size)])

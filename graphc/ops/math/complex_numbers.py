@@ -66,7 +66,7 @@ def as_complex(x: Tensor) -> Tensor:
     """Complex numbers from the pairs of a last axis of size 2."""
     if not x.ndim or x.shape[-1] not in (2, -1):
         raise located(ShapeError, f"the last axis must have size 2, but x is {x.type}")
-    return viewed(x, lambda pairs: _as_complex(core.reshape(pairs, (*pairs.sizes[:-1], 2))), Layout.paired)
+    return viewed(x, lambda pairs: _as_complex(core.reshape(pairs, (*pairs.sizes[:-1], 2))), Layout.paired, True)
 
 
 @composite("as_complex")

@@ -13,7 +13,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape
 from graphc.ops.api import public
 from graphc.tracing import aliases, core, views
-from graphc.tracing.bind import apply, current_frame, rebind
+from graphc.tracing.bind import acts_eagerly, apply, current_frame, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.layouts import Layout
 from graphc.tracing.mode import mode
@@ -87,7 +87,7 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, place: object = None, s
         wanted = DType.bfloat16
     if _holds_tensors(data):
         result = _stacked(data, wanted)
-        result = views.copied(apply(prim.detach if stop_gradient or current_frame() is None else prim.identity, result))
+        result = views.copied(apply(prim.detach if stop_gradient or acts_eagerly() else prim.identity, result))
     else:
         result = core.constant(_as_array(data, wanted))
     result.stop_gradient = stop_gradient

@@ -15,7 +15,7 @@ from graphc.ops.api import plain_index
 from graphc.ops.math.common import as_scalar, tensor_members
 from graphc.ops.math.conversion import cast, clone, numbers, to_tensor
 from graphc.tracing import aliases, core, views
-from graphc.tracing.bind import in_dynamic_mode, rebind
+from graphc.tracing.bind import acts_eagerly, in_dynamic_mode, rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.places import CPUPlace, require_cpu
 from graphc.tracing.tape import EagerValue, History
@@ -27,7 +27,7 @@ _NOT_COPIED = ("value", "place_in_storage", "labels", "is_in_program", "_residen
 
 def overwrite(x: Tensor, new: Tensor) -> Tensor:
     """Give `x` elements that depend on nothing, so that no gradient goes back past them. A leaf stays one."""
-    if in_dynamic_mode():
+    if acts_eagerly():
         return rebind(x, core.detach(new))
     return _write_untracked(x, new)
 
@@ -111,7 +111,7 @@ class _Data(Tensor):
         return _DLPACK_CPU
 
     def __pos__(self) -> Tensor:
-        return self if in_dynamic_mode() else clone(self)
+        return self if acts_eagerly() else clone(self)
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -239,7 +239,7 @@ class _Description(Tensor):
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """The tensor converted to `dtype`. In eager mode, that is the tensor itself if it has that dtype."""
-        return self if as_dtype(dtype) is self.dtype and in_dynamic_mode() else cast(self, dtype)
+        return self if as_dtype(dtype) is self.dtype and acts_eagerly() else cast(self, dtype)
 
     def to(self, *args: Any, **kwargs: Any) -> Tensor:
         """Convert to a `dtype` or to that of an `other` tensor. A `device` must be the CPU, where copies block.

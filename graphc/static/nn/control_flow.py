@@ -93,6 +93,13 @@ def cond(
     return _rebuilt(returned[0], results, name)
 
 
+def is_bare(returned: Any, variables: Sequence[Any]) -> bool:
+    """Whether a loop's body has returned its one variable without a list around it."""
+    if not isinstance(returned, list | tuple):
+        return True
+    return len(variables) == 1 and structures.outline(returned, object) == structures.outline(variables[0], object)
+
+
 def while_loop(
     cond: Callable[..., Tensor],
     body: Callable[..., Any],
@@ -113,8 +120,7 @@ def while_loop(
 
     def advance(variables: list[Any]) -> list[Any]:
         returned = body(*variables)
-        is_bare = structures.outline([returned], _DATA) == structures.outline(variables, _DATA)
-        return [returned] if is_bare or not isinstance(returned, list | tuple) else list(returned)
+        return [returned] if is_bare(returned, variables) else list(returned)
 
     start = list(loop_vars)
     if in_dynamic_mode():
@@ -168,6 +174,10 @@ def switch_case(branch_index: Tensor, branch_fns: Any, default: Branch | None = 
 
     `branch_fns` is a list of functions, a list of (number, function) pairs, or a dict.
     """
+    return case(numbered_cases(branch_index, branch_fns), default, name)
+
+
+def numbered_cases(branch_index: Tensor, branch_fns: Any) -> list[tuple[Tensor, Branch]]:
     if not isinstance(branch_index, Tensor) or not branch_index.dtype.is_integer:
         raise located(DTypeError, f"branch_index must be an integer Tensor, not {branch_index!r}")
     if isinstance(branch_fns, dict):
@@ -180,7 +190,7 @@ def switch_case(branch_index: Tensor, branch_fns: Any, default: Branch | None = 
         raise located(DTypeError, f"branches must be numbered by integers, not {numbers}")
     if len(set(numbers)) < len(numbers):
         raise located(ArgumentError, f"two branches have the same number: {numbers}")
-    return case([(branch_index == number, function) for number, function in sorted(pairs)], default, name)
+    return [(branch_index == number, function) for number, function in sorted(pairs)]
 
 
 def static_pylayer(

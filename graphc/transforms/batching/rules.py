@@ -44,7 +44,7 @@ _ATTRIBUTES: dict[OpKind, Callable[..., dict[str, Any]]] = {
     prim.slice_: _lattice,
     **dict.fromkeys([prim.window, prim.concat, prim.cumulate], _shifted_axis),
     **dict.fromkeys([prim.flip, prim.reduce], _shifted_axes),
-    **dict.fromkeys([prim.argsort, prim.assign, prim.solve, prim.solve_lower], _unchanged),
+    **dict.fromkeys([prim.anew, prim.argsort, prim.assign, prim.solve, prim.solve_lower], _unchanged),
     **dict.fromkeys([prim.potrf, prim.geqrf, prim.gesdd, prim.heevd], _unchanged),
 }
 

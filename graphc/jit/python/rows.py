@@ -1,0 +1,96 @@
+"""Lists whose length depends on a tensor. Their items of unknown number are the rows of one."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphc.jit.python import native, numbers
+from graphc.jit.python.doubts import Rows, resolved
+from graphc.jit.python.numbers import Number
+from graphc.jit.python.tracer import refuse
+from graphc.ops.api import as_axis
+from graphc.ops.manipulation.joining import concat
+from graphc.tracing import core
+from graphc.tracing.bind import apply, snapshot
+from graphc.graph import primitives as prim
+from graphc.tracing.tensor import Tensor
+
+
+def has_rows(items: list[Any]) -> bool:
+    return any(type(item) is Rows for item in list.__iter__(items))
+
+
+def kind_of(item: object) -> type:
+    return item.kind if isinstance(item, Rows | Number) else Tensor if isinstance(item, Tensor) else type(item)
+
+
+def common_kind(items: Sequence[Any]) -> type | None:
+    """Tensor or a number's type, if the items could be the rows of one tensor."""
+    kinds = set(map(kind_of, items))
+    tensors = [x.tensor if isinstance(x, Rows) else x for x in items if kind_of(x) is Tensor]
+    forms = {(x.dtype, x.ndim - isinstance(item, Rows)) for x, item in zip(tensors, items, strict=False) if x is not None}
+    return kinds.pop() if len(kinds) == 1 and len(forms) < 2 and kinds <= {Tensor, *numbers.DTYPES} else None
+
+
+def _tensor_of(rows: Rows) -> Tensor:
+    if resolved(rows).tensor is None:
+        refuse("a loop reads the list that it appends to")
+    return rows.tensor  # type: ignore[return-value]
+
+
+def stacked(items: Sequence[Any]) -> Tensor:
+    if common_kind(items) is None:
+        refuse("the items of a list that depends on a tensor are not all tensors of one dtype and rank, or all numbers")
+    tensors = [x if isinstance(x, Tensor | Rows) else numbers.as_tensor(x) for x in items]
+    return core.concat([_tensor_of(x) if isinstance(x, Rows) else core.insert_axes(resolved(x), [0]) for x in tensors], 0)
+
+
+def count(items: Sequence[Any]) -> Any:
+    return numbers.from_size(sum(_tensor_of(item).sizes[0] if isinstance(item, Rows) else 1 for item in items))
+
+
+def most(items: Sequence[Any]) -> int | None:
+    counts = [item.most if isinstance(item, Rows) else 1 for item in items]
+    return None if None in counts else sum(filter(None, counts))
+
+
+def item(items: list[Any], index: Any) -> Any:
+    from graphc.jit.python.tracer import tracer
+
+    if type(index) is int:  # The items at the other end may have other shapes.
+        order, plain = -1 if index < 0 else 1, [k for k, x in enumerate(items[:: -1 if index < 0 else 1]) if not isinstance(x, Rows)]
+        place = ~index if index < 0 else index
+        if place < len(plain) and plain[place] == place:
+            return resolved(items[index])
+        items = items[::order][: plain[place] + 1 if place < len(plain) else None][::order]
+    row = apply(prim.identity, native.call_natively(operator.getitem, stacked(items), index))
+    tracer.copies.link(row, items)
+    return row if kind_of(items[0]) is Tensor else numbers.from_tensor(row)
+
+
+def _nonempty(items: list[Any]) -> list[Any]:
+    numbers.fail_if(count(items) == 0, "the list of tensors is empty")
+    if common_kind([item for item in items if isinstance(item, Rows)]) is not Tensor:
+        refuse("the list holds numbers, not tensors")
+    return items
+
+
+def stack(x: list[Any], axis: int = 0) -> Tensor:
+    whole = stacked(_nonempty(x))
+    return apply(prim.identity, core.move_axes(whole, [0], [as_axis(axis, whole.ndim)]))
+
+
+def concatenate(x: list[Any], axis: int = 0) -> Tensor:
+    def merged(rows: Tensor) -> Tensor:
+        at = as_axis(axis, rows.ndim - 1)
+        sizes = (moved := core.move_axes(rows, [0], [at])).sizes
+        return core.reshape(moved, [*sizes[:at], sizes[at] * sizes[at + 1], *sizes[at + 2 :]])
+
+    return concat([merged(_tensor_of(part)) if isinstance(part, Rows) else snapshot(part) for part in _nonempty(x)], axis)
+
+
+def to_tensor(convert: Callable[..., Tensor], data: list[Any], dtype: Any = None, **options: Any) -> Tensor:
+    kind = kind_of(data[-1])
+    return convert(stacked(data), dtype or (None if kind is Tensor else convert(kind()).dtype), **options)

@@ -1,0 +1,163 @@
+"""What converted code calls in place of Python's own syntax."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from graphc.graph.errors import GraphcError
+from graphc.jit.python import branches, calls, containers, loops, numbers, objects, sequences, text
+from graphc.jit.python.doubts import Maybe, resolved
+from graphc.jit.python.guards import ABSENT
+from graphc.jit.python.outside import is_ours
+from graphc.jit.python.statements import GO_ON, RETURN
+from graphc.jit.python.tracer import Restart, Uncompilable, refuse, tracer
+
+span = slice
+# fmt: off
+_ELSEWHERE = {
+    "branch": branches, "both": branches, "either": branches, "call": calls, "born": calls, "for_loop": loops,
+    "while_loop": loops, "truth": objects, "negation": objects, "unary": objects, "binary": objects, "in_place": objects,
+    "iterate": sequences, "unpacked": sequences, "joined": text, "formatted": text,
+}
+# fmt: on
+
+
+def __getattr__(name: str) -> Any:
+    """These modules import each other, so their functions may not exist yet when this one is imported."""
+    if name not in _ELSEWHERE:
+        raise AttributeError(name)
+    return globals().setdefault(name, getattr(_ELSEWHERE[name], name))
+
+
+class Attributes:
+    """`Attributes(x)["name"]` is `x.name`, wherever that can stand."""
+
+    def __init__(self, thing: object) -> None:
+        self._thing = thing
+
+    def __getitem__(self, name: str) -> Any:
+        return objects.attribute(self._thing, name)
+
+    def __setitem__(self, name: str, value: object) -> None:
+        objects.set_attribute(self._thing, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        objects.set_attribute(self._thing, name)
+
+
+class Items:
+    def __init__(self, thing: object) -> None:
+        self._thing = thing
+
+    def __getitem__(self, key: object) -> Any:
+        return objects.item(self._thing, key)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        objects.set_item(self._thing, key, value)
+
+    def __delitem__(self, key: object) -> None:
+        objects.set_item(self._thing, key)
+
+
+class Managed:
+    def __init__(self, manager: Any, pattern: tuple[Any, ...] | None) -> None:
+        self._manager, self._pattern = manager, pattern
+
+    def _call(self, name: str, *args: object) -> Any:
+        if is_ours(type(self._manager)) and not isinstance(self._manager, calls.Layer):
+            return getattr(self._manager, name)(*args)
+        return calls.call(objects.attribute(self._manager, name), *args)
+
+    def __enter__(self) -> Any:
+        value = self._call("__enter__")
+        return value if self._pattern is None else sequences.unpacked(value, self._pattern)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Uncompilable | Restart) and not is_ours(type(self._manager)):
+            return False
+        is_swallowed = bool(self._call("__exit__", kind, error, None)) and error is not None
+        if is_swallowed:
+            caught()
+        return is_swallowed
+
+
+def entered(own: types.FunctionType, outer: types.FunctionType, keywords: object) -> None:
+    """A converted function begins. The two lambdas close over the variables that it assigns."""
+    for thing in (*(own.__closure__ or ()), keywords):
+        tracer.journal.born(thing) if thing is not None else None
+    tracer.journal.touch_variables(outer)
+
+
+def returned(result: Any) -> Any:
+    return resolved(result.value if type(result) is Maybe else result)
+
+
+def then(signal: Any, rest: Callable[[], Any]) -> Any:
+    return branches.branch(signal == GO_ON, rest, lambda: signal)
+
+
+def endless(signal: Any) -> int:
+    return RETURN
+
+
+def compare(names: tuple[str, ...], left: Any, right: Any, *rest: Callable[[], Any]) -> Any:
+    result = objects.compared(names[0], left, right)
+    return branches.both(result, lambda: compare(names[1:], right, rest[0](), *rest[1:])) if rest else result
+
+
+def testable(thing: Any) -> Any:
+    """For an `and` or an `or` that Python itself evaluates."""
+    if objects.python_method(thing, "__bool__") or objects.python_method(thing, "__len__"):
+        refuse(f"it tests a {type(thing).__name__} beside an assignment expression")
+    return containers.opened(thing) if isinstance(thing, containers.CONTAINERS) else containers.concrete(thing)
+
+
+def plainly(thing: Any, pattern: object) -> Any:
+    """For a value that is both unpacked and assigned whole."""
+    return containers.comparable(thing) if type(thing) in (list, tuple) else refuse("it unpacks in a chained assignment")
+
+
+def place(holder: Any, key: object) -> tuple[Any, object, Any]:
+    return holder, key, holder[key]
+
+
+def updated(found: tuple[Any, object, Any], name: str, value: object) -> None:
+    holder, key, old = found
+    holder[key] = objects.in_place(name, old, value)
+
+
+def key(thing: object) -> Any:
+    return containers.concrete(thing)
+
+
+def mapping(thing: object) -> Any:
+    return containers.as_dict(thing)
+
+
+def new_set(items: list[Any]) -> Any:
+    return calls.call(set, items)
+
+
+def decorator(function: Any) -> Callable[[Any], Any]:
+    return lambda decorated: calls.call(function, decorated)
+
+
+def imported(module: str, package: str | None, name: str) -> Any:
+    found = calls.call(getattr, importlib.import_module(module, package), name, ABSENT)
+    return importlib.import_module(f"{module.removesuffix('.')}.{name}", package) if found is ABSENT else found
+
+
+def raised(error: Any) -> Any:
+    tracer.raised = calls.call(error) if isinstance(error, type) else error
+    return tracer.raised
+
+
+def caught() -> None:
+    """A handler of the user's is about to run. It may not hide what eager code would not have raised."""
+    error = sys.exception()
+    if not isinstance(error, Exception) or isinstance(error, GraphcError | branches.Conditional) or getattr(error, "is_conditional", False):
+        raise error if isinstance(error, Uncompilable | Restart) or not isinstance(error, Exception) else Uncompilable(f"it handles this error: {error}")
