@@ -65,7 +65,8 @@ class StaticFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self.dygraph_function
         if (mode.interpreter or mode.static) and not in_dynamic_mode():  # It becomes part of the Program.
-            return function(*args, **kwargs)
+            record = Attempts(function, args, kwargs).inline() if _switches["enabled"] else None
+            return function(*args, **kwargs) if record is None else record()
         if not _switches["enabled"]:
             return self._eagerly(args, kwargs)
         nearest = None
@@ -106,6 +107,8 @@ class StaticFunction:
 
     def _instead_of(self, trace: Trace, miss: Miss, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A run that fails has changed nothing, so eager code can raise Python's own error, or handle it."""
+        if isinstance(miss.error, FloatingPointError):  # The search for NaNs does not cover eager code.
+            raise miss.error
         result = self._eagerly(args, kwargs)
         if trace.program is not None:
             reason = str(miss.error).partition("\n")[0] if miss.error else f"{miss} changes as it is traced"

@@ -14,6 +14,7 @@ import numpy as np
 
 from graphc.framework.program import Program
 from graphc.graph import primitives as prim
+from graphc.graph.edit import excerpt
 from graphc.graph.errors import ArgumentError, GraphcError, Location, UnsupportedError, located
 from graphc.graph.liveness import is_effectful
 from graphc.graph.nodes import Value
@@ -31,9 +32,10 @@ from graphc.jit.python.tracer import Restart, Uncompilable, learn, refuse, trace
 from graphc.nn.layer.layers import Layer
 from graphc.static.input_spec import InputSpec
 from graphc.static.program import data
-from graphc.tracing.bind import apply, read, recording
+from graphc.tracing.bind import apply, read, rebind, recording, snapshot
 from graphc.tracing.host_calls import held_output
 from graphc.tracing.mode import mode, using
+from graphc.tracing.replay import replay
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variants import Variation
 from graphc.utils.structures import Slot, extract, fill, leaves
@@ -85,9 +87,7 @@ class Attempts:
         def attempt(program: Program) -> tuple[Program, Any, list[Tensor], Any]:
             given, args, kwargs = feeds()
             tracer.guards = Guards(self._call[0], args, kwargs)
-            result = native.mapped(self._run(), lambda x: x.tensor() if isinstance(x, numbers.Number) else x)
-            outputs, structure = extract(result, Tensor)
-            outputs = [apply(prim.identity, x) for x in outputs]
+            outputs, structure = _as_outputs(self._run())
             _keep_assignments(program)
             return program, given, outputs, structure
 
@@ -95,6 +95,37 @@ class Attempts:
         if found is None:
             raise as_error(self.failure, self._call[0])
         return found
+
+    def inline(self) -> Callable[[], Any] | None:
+        """What records the call into the Program that is being built, if that takes converting its control flow."""
+        function, args, kwargs = self._call
+        given, arguments = extract((args, kwargs), Tensor)
+
+        def attempt(program: Program) -> Callable[[], Any] | None:
+            feeds = [data(f"x{k}", [n if isinstance(n, int) else -1 for n in x.sizes], x.dtype) for k, x in enumerate(given)]
+            for feed, x in zip(feeds, given, strict=True):
+                feed.stop_gradient = x.stop_gradient
+            handles = [Tensor(feed.value) for feed in feeds]
+            tracer.guards = Guards(function, *fill(arguments, handles))
+            outputs, structure = _as_outputs(self._run())
+            if not tracer.has_converted or any(shadow.is_changed for shadow in tracer.outside.shadows.values()):
+                return None
+            originals = {handle: entry.source.value for handle, entry in tracer.inputs.by_handle.items()}
+            sources = {str(entry.first.variable): entry.source.value for entry in tracer.inputs.by_handle.values()}
+            sources |= {feed.name: x for feed, x in zip(feeds, given, strict=True)}
+            originals |= dict(zip(handles, given, strict=True))
+            written = [handle for handle in originals if handle in tracer.sharing.written_at]
+            block = excerpt(program.block.ops, [read(x) for x in (*outputs, *written)])
+
+            def record() -> Any:
+                results = replay(block, [], source=lambda op: snapshot(sources[op.attrs["name"]]))
+                for handle, new in zip(written, results[len(outputs) :], strict=True):
+                    rebind(originals[handle], new)
+                return fill(structure, results)
+
+            return record
+
+        return self._repeat(attempt, {}, None, is_export=True)
 
     @property
     def failure(self) -> BaseException:
@@ -113,7 +144,7 @@ class Attempts:
                 "guards": Guards(*self._call), "outside": Outside(), "inputs": Inputs(program, declared, arrays),
                 "sharing": sharing, "journal": Journal(), "copies": Copies(), "variation": variation, "lessons": lessons,
                 "failures": self._failures, "is_export": is_export, "later": [], "buffers": set(), "raised": None,
-                "has_free_numbers": False, "flushes": False, "is_quiet": False,
+                "has_free_numbers": False, "flushes": False, "is_quiet": False, "has_converted": False,
             }  # fmt: skip
             with recording(program) as frame, using(static=None, grad_enabled=mode.grad_enabled), tracer.using(**parts):
                 frame.rules = sharing
@@ -165,6 +196,13 @@ class Attempts:
             run = _printing(run, tracer.flushes)
         call = guards.function(run and f"{guards.constant(run)}([{', '.join(feeds.values())}])", statements)
         return Trace(call, inputs.has_free_sizes or tracer.has_free_numbers, program, None, self._has_free_arguments)
+
+
+def _as_outputs(result: Any) -> tuple[list[Tensor], Any]:
+    """A Program gives tensors only."""
+    plain = native.mapped(result, lambda x: x.tensor() if isinstance(x, numbers.Number) else x)
+    outputs, structure = extract(plain, Tensor)
+    return [apply(prim.identity, x) for x in outputs], structure
 
 
 def _require_gradients(function: CompiledFunction) -> None:

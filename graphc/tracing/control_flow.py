@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
@@ -16,6 +17,7 @@ from graphc.tracing.bind import bind, current_frame, read, recording, require_as
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
 
+T = TypeVar("T")
 Tensors = list[Tensor]
 
 
@@ -174,6 +176,20 @@ def scan(
     results = bind(prim.scan, *init, *assigned, *sequences, *captured, blocks=[body.block], **attrs)
     results = _assign(assigned, results[: len(results) - carries], count)
     return results[:count], results[count:]
+
+
+def scan_with_note(
+    step: Callable[[Tensors, Tensors], tuple[Tensors, Tensors, T]], init: Tensors, sequences: Tensors, *, reverse: bool
+) -> tuple[Tensors, Tensors, T]:
+    """`scan`, whose step also gives a Python value that is the same each time. So the step itself need change nothing."""
+    notes: list[T] = []
+
+    def noting(carries: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
+        *results, note = step(carries, rows)
+        notes[:] = [note]
+        return results[0], results[1]
+
+    return *scan(noting, init, sequences, reverse=reverse), notes[0]
 
 
 def _scan_eagerly(

@@ -86,7 +86,7 @@ def test_inference_model_loads_as_a_layer_and_trains(tmp_path):
     assert loaded.state_dict()["linear_0.b_0"].grad.tolist() == [12, 12]
 
 
-@pytest.mark.parametrize(("function", "batch"), [(lambda x: x / x.shape[0], -1), (lambda x: x / len(x), 6)])
+@pytest.mark.parametrize(("function", "batch"), [(lambda x: x / x.shape[0], -1), (lambda x: x / len(x.unbind()), 6)])
 def test_the_latest_call_fixes_the_batch_size_only_if_the_code_needs_it(function, batch, tmp_path):
     compiled = graphc.jit.to_static(function)
     compiled(graphc.to_tensor(X))

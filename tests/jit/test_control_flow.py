@@ -257,3 +257,16 @@ def test_an_export_keeps_state_and_leaves_the_layer_alone(tmp_path):
     served = graphc.jit.load(tmp_path / "m")
     for x in (graphc.ones([3, 2]), -graphc.ones([1, 2]), graphc.rand([2, 2]), graphc.ones([0, 2])):
         np.testing.assert_allclose(served(x).numpy(), (model(x) if len(x) else model.total).numpy(), rtol=1e-6)
+
+
+def test_a_compiled_function_in_a_program_and_under_vmap():
+    layer = nn.Linear(2, 2)
+    function = to_static(lambda x: layer(jumps(x)[0]) if x[0] > 0 else x)
+    x = graphc.to_tensor(np.float32(VECTORS))
+    wanted = graphc.stack([function(row) for row in x])
+    np.testing.assert_allclose(graphc.vmap(function)(x).numpy(), wanted.numpy(), rtol=1e-5)
+    np.testing.assert_allclose(*(graphc.grad(y, layer.weight)[0].numpy() for y in (graphc.vmap(function)(x), wanted)), rtol=1e-5)
+    graphc.enable_static()
+    y = function(static.data("x", [-1]))
+    for row, want in zip(x.numpy(), wanted.numpy(), strict=True):
+        np.testing.assert_allclose(static.Executor().run(feed={"x": row}, fetch_list=[y])[0], want, rtol=1e-5)

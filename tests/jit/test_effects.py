@@ -147,7 +147,7 @@ def test_gradients_that_are_taken_inside(compile):
         first = x[:, :2]
         first.stop_gradient = False
         y = layer(first).tanh()
-        return graphc.grad(y, first, create_graph=True)[0].square().sum(), graphc.grad(y, layer.weight)
+        return graphc.grad(y, first, create_graph=True)[0].square().sum(), graphc.grad(y, layer.weight, None, True)
 
     found = function(graphc.rand([4, 3]))
     found[0].backward()

@@ -188,7 +188,7 @@ def test_arguments_that_share_elements(compile):
 def test_a_number_that_keeps_changing_becomes_an_input(compile):
     @compile
     def function(x, step, rate):
-        half = x.astype("float16") * rate
+        half = (x.astype("bfloat16") * rate).astype("float32")
         return x * math.sqrt(rate) + step, x.sum() * rate, x.astype("int32") + step, half, F.pad(x, [0, 1], value=rate), step + 1
 
     for step in range(12):

@@ -60,6 +60,7 @@ def branch(test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any], *
         return if_true() if test else if_false()
     parent, predicate, journal = current_frame(), test.tensor(), tracer.journal
     assert parent is not None
+    tracer.has_converted = True
     with journal.recent():
         paths = [_Path(parent, if_true), _Path(parent, if_false)]
         if paths[0].raised and paths[1].raised:

@@ -37,6 +37,7 @@ _PURE = tuple(f"graphc.{name}" for name in (
 _FOLLOWED = tuple(f"graphc.{name}" for name in (
     "nn.layer", "optimizer", "utils.structures", "jit.translated", "jit.python.equivalents", "distributed.parallel",
 ))
+_FOLLOWED_CLASSES = ("graphc.nn.layer", "graphc.utils.structures")
 _WITH_EFFECTS = {
     "seed", "restart", "set_default_dtype", "set_printoptions", "from_dlpack", "gradient", "init_parallel_env", "init",
 }
@@ -130,7 +131,7 @@ def _call_function(function: types.FunctionType, args: tuple[Any, ...], kwargs: 
         holds = isinstance(args[0], Layer)  # Which only keeps what it is given, its sublayers too.
         return (known.holding if holds else native.call_natively)(functools.partial(function, args[0]), *args[1:], **kwargs)
     elif is_pure(function):
-        return native.call_natively(_with_converted_closure(function), *args, **kwargs)
+        return native.call_natively(with_converted_closure(function), *args, **kwargs)
     elif is_ours(function) and not package.startswith(_FOLLOWED) and not package.endswith("grad_mode"):
         refuse_call(function)
     elif package.partition(".")[0] in sys.stdlib_module_names - _FOLLOWED_STANDARD and "site-packages" not in function.__code__.co_filename and function.__code__.co_filename.startswith((sys.base_prefix, "<frozen")):
@@ -184,11 +185,12 @@ def _rebuilt(function: types.FunctionType, code: types.CodeType) -> types.Functi
     return twin
 
 
-def _with_converted_closure(function: types.FunctionType) -> Callable[..., Any]:
+def with_converted_closure(function: types.FunctionType) -> Callable[..., Any]:
     """A transform such as `vmap` gives a function of graphc's that holds one of the user's."""
-    if not function.__closure__ or not package_of(function).startswith(("graphc.autograd", "graphc.transforms")) or tracer.journal.is_local(function):
+    is_transformed = function.__closure__ and package_of(function).startswith(("graphc.autograd", "graphc.transforms"))
+    if not is_transformed or tracer.journal.is_local(function):
         return function
-    contents = native.call_natively(lambda *same: same, *containers.concrete([cell.cell_contents for cell in _parts(function)("__closure__")]))
+    contents = native.mapped([cell.cell_contents for cell in _parts(function)("__closure__")], lambda x: native.exposed(numbers.settled(x)))
     twin = types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__, tuple(map(types.CellType, contents)))
     twin.__kwdefaults__ = function.__kwdefaults__
     return twin
@@ -225,7 +227,7 @@ def _construct(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return tracer.journal.born(kind(*args, **kwargs))
     if package_of(kind).startswith(_PURE):
         return tracer.journal.born(native.call_natively(kind, *args, **kwargs))
-    if type(kind).__call__ is not type.__call__ or (is_ours(kind) and not issubclass(kind, Layer)):
+    if type(kind).__call__ is not type.__call__ or (is_ours(kind) and not package_of(kind).startswith(_FOLLOWED_CLASSES)):
         refuse_call(kind)
     if isinstance(new, staticmethod):
         instance = call(new.__func__, kind, *args, **kwargs)

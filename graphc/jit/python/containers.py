@@ -191,6 +191,10 @@ def method(function: Callable[..., Any], container: Any, *args: Any, **kwargs: A
     elif len(args) == 1 and isinstance(container, list | deque):
         if (found := _list_method(container, name, *args)) is not NotImplemented:
             return found
+    elif name == "add" and (shadow := closed(container)) is not None:
+        _before_change(container, shadow.writes)
+        shadow.writes[concrete(*args)] = True
+        return None
     if name == "__len__":
         return length(container)
     if name in ("update", "__init__", "__ior__") and isinstance(container, dict):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import types
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
@@ -112,11 +114,16 @@ class Effects:
     def _refill(self, name: str, holder: Any, first: Any, shadow: Shadow | None = None) -> None:
         content = content_of(holder)
         if isinstance(holder, dict):
-            if list(content)[: len(first)] != list(first):
-                self._lines.append(self._call(refill, name, "{}"))
-                first, shadow = {}, None
+            places = {key: position for position, key in enumerate(first)}
+            in_order = itertools.takewhile(lambda pair: pair[0] < pair[1] < math.inf, itertools.pairwise([-1, *(places.get(key, math.inf) for key in content)]))
+            staying = set(list(content)[: len(list(in_order))])
+            for key in first:
+                item = content[key] if key in staying else ABSENT
+                if item is ABSENT or type(item) is Maybe:
+                    condition = "" if item is ABSENT else f"if {self._name(item.is_absent)}: "
+                    self._lines.append(condition + self._call(base_of(holder).__delitem__, name, self._name(key)))
             for key, item in content.items():
-                if item is not first.get(key, ABSENT):
+                if key not in staying or item is not first[key]:
                     self._set_entry(name, holder, key, item, shadow)
         elif isinstance(holder, types.CellType):
             self._lines.append(self._call(refill, name, "ABSENT" if content is ABSENT else self._name(content)))
@@ -126,6 +133,9 @@ class Effects:
     def _set_entry(self, name: str, holder: Any, key: object, item: Any, shadow: Shadow | None) -> None:
         condition = f"if not {self._name(item.is_absent)}: " if type(item) is Maybe else ""
         index, value = self._name(key), self._name(item.value if type(item) is Maybe else item)
+        if isinstance(holder, set):
+            self._lines.append(condition + self._call(set.add, name, index))
+            return
         if shadow is not None and shadow.owner is not None:
             self._lines.append(condition + self._call(type.__setattr__, tracer.guards.constant(shadow.owner), index, value))
             return

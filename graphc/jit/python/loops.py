@@ -141,6 +141,7 @@ class _Loop:
     def _record(self) -> None:
         if self._state["goes on"] is False:
             return
+        tracer.has_converted = True
         recording = Recording(self._step, self._state, self._body.__code__)
         if self._scans:
             recording.scan(self._length(recording))

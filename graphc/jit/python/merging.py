@@ -206,7 +206,7 @@ class Merger:
         return build
 
     def _entries(self, a: Any, b: Any) -> Build:
-        keys = dict.fromkeys(key for side in (a, b) if side is not UNUSED for key in side)
+        keys = dict.fromkeys(key for side in sorted((x for x in (a, b) if x is not UNUSED), key=len, reverse=True) for key in side)
         parts = {key: self.value(*(side if side is UNUSED else side.get(key, ABSENT) for side in (a, b)), f"{key!r}") for key in keys}
         return lambda results: {key: item for key, part in parts.items() if (item := part(results)) is not ABSENT}
 

@@ -44,8 +44,10 @@ def exposed(thing: Any) -> Any:
         return thing
     if isinstance(thing, text.Text | sequences.Counted):
         return thing.settled()
-    if is_value(thing) or isinstance(thing, Number | np.ndarray | type) or calls.is_pure(thing):
+    if is_value(thing) or isinstance(thing, Number | np.ndarray | type):
         return thing
+    if calls.is_pure(thing):
+        return calls.with_converted_closure(thing)
     if isinstance(thing, types.FunctionType | types.MethodType | Layer) or (callable(thing) and not is_ours(type(thing))) or calls.is_static_function(thing):
         return callback(thing)
     if isinstance(thing, Iterator):

@@ -66,7 +66,7 @@ class Shadow:
     source: Source
     stand_in: Any
     owner: type | None = None  # The class, if these are its attributes.
-    writes: dict[Any, Any] = field(default_factory=dict)  # To a closed dict.
+    writes: dict[Any, Any] = field(default_factory=dict)  # To a closed dict or set.
     tail: list[Any] = field(default_factory=list)  # Appended to a closed list.
     is_open: bool = False
     first: Any = None  # Its content when it was opened.

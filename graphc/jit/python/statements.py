@@ -76,7 +76,11 @@ def rewritten(node: Definition) -> ast.FunctionDef:
     """Raises `SyntaxError` for what has no converted form."""
     if isinstance(node, ast.Lambda):
         node = ast.copy_location(_define("f", node.args, [ast.copy_location(ast.Return(node.body), node.body)]), node)
-    return ast.fix_missing_locations(_Function(node).definition(Expressions()))
+    result = ast.fix_missing_locations(_Function(node).definition(Expressions()))
+    for part in ast.walk(result):
+        if isinstance(part, ast.Attribute):  # Python puts a method's call on the last line of the attribute.
+            part.end_lineno, part.end_col_offset = part.lineno, part.col_offset
+    return result
 
 
 class _Function(Expressions):

@@ -40,6 +40,7 @@ class Tracer(Settings):
     buffers: set[Tensor]  # Those that have replaced a Layer's variable.
     failures: list[BaseException]  # Of all attempts.
     has_free_numbers = False
+    has_converted = False  # Whether a branch or a loop of Python's has become an op.
     flushes = False
     lessons: set[Hashable]  # What earlier attempts found out.
     is_export: bool

@@ -15,7 +15,7 @@ from graphc.nn.layer.rnn_cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCel
 from graphc.ops.api import as_int
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
-from graphc.tracing.control_flow import scan
+from graphc.tracing.control_flow import scan_with_note
 from graphc.tracing.tensor import Tensor
 from graphc.utils import structures
 
@@ -58,19 +58,17 @@ def _run_cell(
     is_hooked = cell._forward_pre_hooks or cell._forward_post_hooks
     if type(cell).forward is GatedCell.forward and not is_hooked:
         advance, sequences = cell.step, [cell.project(x) for x in sequences]
-    output_structures: list[Any] = []
 
-    def step(states: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def step(states: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor], Any]:
         output, new = advance(
             structures.fill(input_structure, rows), structures.fill(state_structure, states), **kwargs
         )
         (outputs, output_structure), (stepped, new_structure) = (structures.extract(x, Tensor) for x in (output, new))
-        output_structures[:] = output_structure, new_structure
         if masks:
             stepped = [_choose(rows[-1], after, before) for after, before in zip(stepped, states, strict=True)]
-        return stepped, outputs
+        return stepped, outputs, (output_structure, new_structure)
 
-    final, outputs = scan(step, initial, sequences + masks, reverse=reverse)
+    final, outputs, output_structures = scan_with_note(step, initial, sequences + masks, reverse=reverse)
     outputs = [_swap_leading(y, not time_major) for y in outputs]
     return structures.fill(output_structures[0], outputs), structures.fill(output_structures[1], final)
 
