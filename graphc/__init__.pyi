@@ -5,6 +5,7 @@ import builtins
 from collections.abc import Sequence
 from graphc import autograd as autograd, debug as debug, device as device, distributed as distributed, files as files, fluid as fluid, framework as framework, io as io, ir as ir, jit as jit, linalg as linalg, metric as metric, nn as nn, onnx as onnx, optimizer as optimizer, passes as passes, regularizer as regularizer, sparse as sparse, static as static, tensor as tensor, utils as utils
 from graphc.autograd.grad_mode import enable_grad as enable_grad, is_grad_enabled as is_grad_enabled, no_grad as no_grad, set_grad_enabled as set_grad_enabled
+from graphc.autograd.mapping import vmap as vmap
 from graphc.autograd.tape import grad as grad
 from graphc.device import get_device as get_device, is_compiled_with_cuda as is_compiled_with_cuda, set_device as set_device
 from graphc.files.disk import FileFormatError as FileFormatError
@@ -57,7 +58,7 @@ __all__ = [
     'strided_slice', 'subtract', 'sum', 'swapaxes', 't', 't_', 'take', 'take_along_axis', 'tan', 'tanh', 'tensordot',
     'tile', 'to_tensor', 'tolist', 'topk', 'trace', 'transpose', 'transpose_', 'tril', 'triu', 'trunc', 'uint16',
     'uint32', 'uint64', 'uint8', 'unbind', 'unflatten', 'uniform', 'unique', 'unsqueeze', 'unsqueeze_', 'unstack',
-    'utils', 'var', 'vecdot', 'view', 'view_as', 'vstack', 'where', 'zeros', 'zeros_like'
+    'utils', 'var', 'vecdot', 'view', 'view_as', 'vmap', 'vstack', 'where', 'zeros', 'zeros_like'
 ]
 
 __version__: str
