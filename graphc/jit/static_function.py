@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import logging
@@ -84,7 +85,7 @@ class StaticFunction:
     def _compile(self, miss: Miss | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function = self.dygraph_function
         if miss is not None and not (self.full_graph or self._traces.admits(miss.path)):
-            self._warn(f"it has been compiled {MAX_FOR_ONE_CAUSE} times because {miss} changed", user_location())
+            self._warn(f"it has been compiled {MAX_FOR_ONE_CAUSE} times because {miss} changed", location_of(None, function))
             return self._eagerly(args, kwargs)
         if miss is not None:
             _logger.info("tracing %s again, since %s changed", name_of(function), miss)
@@ -112,7 +113,7 @@ class StaticFunction:
         result = self._eagerly(args, kwargs)
         if trace.program is not None:
             reason = str(miss.error).partition("\n")[0] if miss.error else f"{miss} changes as it is traced"
-            self._warn(f"in some calls, {reason}", user_location())
+            self._warn(f"in some calls, {reason}", location_of(None, self.dygraph_function))
         return result
 
     def _eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -122,8 +123,8 @@ class StaticFunction:
             return self.dygraph_function(*args, **{key: _with_tensors(item) for key, item in kwargs.items()})
 
     def _warn(self, reason: str, where: Location) -> None:
-        if reason not in self._latest.warnings:
-            self._latest.warnings.add(reason)
+        if where[:2] not in self._latest.warnings:
+            self._latest.warnings.add(where[:2])
             message = f"to_static runs {name_of(self.dygraph_function)} eagerly: {reason}"
             warnings.warn_explicit(message, UserWarning, where.file, where.line)
 
@@ -188,7 +189,8 @@ def _described(arguments: Any, declared: dict[int, InputSpec]) -> Any:
         given = declared.get(id(x))
         return InputSpec(x.shape, x.dtype, given and given.name, getattr(x, "stop_gradient", True))
 
-    return map_leaves(arguments, spec_of)
+    with contextlib.suppress(RecursionError):  # What has a cycle cannot be exported.
+        return map_leaves(arguments, spec_of)
 
 
 def to_static(

@@ -259,11 +259,11 @@ def _parameter_names(function: Callable[..., Any]) -> list[str]:
     return [parameter.name for parameter in parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
 
 
-def location_of(failure: BaseException, function: object) -> Location:
+def location_of(failure: BaseException | None, function: object) -> Location:
     """The innermost line of the user's on the way to it, or else the function's first."""
     code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)  # type: ignore[arg-type]
     lines = [(code.co_filename, code.co_firstlineno)] if code else []
-    for frame, line in traceback.walk_tb(failure.__traceback__):
+    for frame, line in traceback.walk_tb(failure and failure.__traceback__):
         if str(frame.f_globals.get("__name__", "graphc")).partition(".")[0] not in ("graphc", "numpy", *sys.stdlib_module_names):
             lines.append((frame.f_code.co_filename, line))
     return Location(*lines[-1], "") if lines else Location("<unknown>", 0, "")

@@ -87,7 +87,7 @@ def join_branches(predicate: Tensor, branches: Sequence[Frame]) -> Tensors:
     return _assign(assigned, bind(prim.cond, predicate, *assigned, *captured, blocks=blocks, **attrs), 0)
 
 
-def _may_change(before: Size, after: Size, body: Block) -> bool:
+def may_change(before: Size, after: Size, body: Block) -> bool:
     """Whether a carry's size really varies, rather than being another name for the same size."""
     if before == after:
         return False
@@ -126,7 +126,7 @@ def while_loop(
         for position, (type, result) in enumerate(zip(types, body.block.results, strict=False)):
             shape = list(type.shape)
             for axis, (before, after) in enumerate(zip(type.shape, result.type.shape, strict=False)):
-                if before not in defines and _may_change(before, after, body.block):
+                if before not in defines and may_change(before, after, body.block):
                     shape[axis] = frame.program.fresh_symbol()
                     defines.append(shape[axis])
             types[position] = TensorType(type.dtype, tuple(shape))

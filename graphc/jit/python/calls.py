@@ -166,7 +166,7 @@ def _parts(function: types.FunctionType) -> Callable[[str], Any]:
 
     def part(name: str) -> Any:
         real = getattr(function, name)
-        if not real or tracer.journal.is_local(function):
+        if real is None or tracer.journal.is_local(function):
             return real
         if name != "__closure__":
             return outside.part(source, f".{name}")
@@ -181,7 +181,7 @@ def _rebuilt(function: types.FunctionType, code: types.CodeType) -> types.Functi
     cells = dict(zip(function.__code__.co_freevars, part("__closure__") or (), strict=True))
     closure = tuple(cells[name] for name in code.co_freevars)
     twin = types.FunctionType(code, _Globals(function.__globals__), None, part("__defaults__"), closure)
-    twin.__kwdefaults__ = containers.as_dict(part("__kwdefaults__") or {})
+    twin.__kwdefaults__ = None if function.__kwdefaults__ is None else containers.as_dict(part("__kwdefaults__"))
     return twin
 
 

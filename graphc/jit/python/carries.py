@@ -8,7 +8,7 @@ from types import CellType
 from typing import Any, Self
 
 from graphc.graph import edit
-from graphc.graph.nodes import Value
+from graphc.graph.nodes import Block, Value
 from graphc.graph.sizes import Size
 from graphc.jit.python import merging, numbers, rows
 from graphc.jit.python.doubts import Rows, Unknown
@@ -125,9 +125,11 @@ class Recording:
         return Unknown(f"{name!r} is not set yet", (self._key, name, "is read"))  # Most such are temporaries.
 
     def _first_carries(self) -> Tensors:
-        form, merger = self._form, merging.Merger([], trusts=True)
-        for (holder, _), general in zip(form.builds.values(), self._contents(form.examples), strict=True):
-            merger.content(holder, general, self._at_entry(holder))
+        form, merger = self._form, merging.Merger([block := Block()], trusts=True)
+        with tracer.journal.recent():
+            contents = self._contents([Tensor(block.add_param(x.type)) for x in form.examples])
+            for (holder, _), general in zip(form.builds.values(), contents, strict=True):
+                merger.content(holder, general, self._at_entry(holder))
         if len(merger.leaves) != len(form.examples):
             refuse("the variables of a loop that depends on a tensor do not fit their first values")
         found = [leaf.tensor(1) for leaf in merger.leaves]
@@ -166,6 +168,9 @@ class Recording:
         if not is_same or (wider.builds.keys(), wider.stops, wider.lifted, appended.keys()) != (form.builds.keys(), form.stops, form.lifted, form.appended.keys()):
             self._form = wider
             raise _Wider
+        for carry, x in zip(carries, nexts, strict=True) if self._scans else ():
+            if x is not None and any(control_flow.may_change(*sizes, frame.block) for sizes in zip(carry.sizes, x.sizes, strict=True)):
+                refuse("a variable changes its shape in a loop that depends on a tensor, and then has no gradient")
         assert frame.parent is not None
         self._before_writes = {x: frame.parent.read_handle(x) for x, _ in written}
         self.has_differentiable_rows = any(leaf.are_rows and not stop for leaf, stop in zip(merger.leaves, form.stops, strict=True))

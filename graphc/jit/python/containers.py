@@ -92,17 +92,16 @@ def concrete(thing: Any) -> Any:
     return comparable(numbers.settled(thing))
 
 
-def entry(mapping: Any, key: object) -> Any:
-    """A dict's entry, or ABSENT."""
+def entry(mapping: Any, key: object, default: Any = ABSENT) -> Any:
     shadow = closed(mapping)
-    if shadow is None:
-        return resolved(dict.get(resolved(mapping), key, ABSENT))
-    written = shadow.writes.get(key, ABSENT)
-    if written is ABSENT:
-        return resolved(shadow.entry(key))
-    if type(written) is Maybe and (before := shadow.entry(key)) is not ABSENT:
-        return resolved(branches.branch(written.is_absent, lambda: before, lambda: written.value))
-    return resolved(written)
+    found = dict.get(resolved(mapping) if shadow is None else shadow.writes, key, ABSENT)
+    if found is not ABSENT and type(found) is not Maybe:
+        return resolved(found)
+    before = ABSENT if shadow is None else shadow.entry(key)
+    before = default if before is ABSENT else before
+    if found is ABSENT or before is ABSENT:
+        return resolved(before if found is ABSENT else found)
+    return resolved(branches.branch(found.is_absent, lambda: before, lambda: found.value))
 
 
 def has_entry(mapping: Any, key: object) -> Any:
@@ -145,7 +144,9 @@ def _dict_method(mapping: Any, name: str, key: Any, *rest: Any) -> Any:
         return put(mapping, key, *rest)
     if name == "__contains__":
         return has_entry(mapping, key)
-    if name not in ("__getitem__", "get", "setdefault", "pop"):
+    if name == "get":
+        return entry(mapping, key, *rest or [None])
+    if name not in ("__getitem__", "setdefault", "pop"):
         return NotImplemented
     found = entry(mapping, key)
     if found is not ABSENT:
@@ -195,6 +196,9 @@ def method(function: Callable[..., Any], container: Any, *args: Any, **kwargs: A
         _before_change(container, shadow.writes)
         shadow.writes[concrete(*args)] = True
         return None
+    if name == "pop" and args in ((), (-1,)) and type(container) is list and rows.has_rows(opened(container, with_rows=True)):
+        _before_change(container, container)
+        return rows.pop(container)
     if name == "__len__":
         return length(container)
     if name in ("update", "__init__", "__ior__") and isinstance(container, dict):

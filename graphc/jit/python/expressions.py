@@ -144,7 +144,14 @@ class Expressions(ast.NodeTransformer):
     def _new(self, node: ast.expr) -> ast.expr:
         return helper("born", self.generic_visit(node))
 
-    visit_ListComp = visit_GeneratorExp = _new
+    visit_GeneratorExp = _new
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
+        """A function gives the part of the list that comes from some items, so that there can be a loop over them."""
+        if _binds_or_yields(node):
+            return self._new(node)
+        items, node.generators[0].iter = self.visit(node.generators[0].iter), ast.Name("<items>", ast.Load())
+        return helper("listed", items, ast.Lambda(no_parameters("<items>"), self._new(node)))
 
     def visit_List(self, node: ast.List) -> ast.AST:
         return self._new(node) if isinstance(node.ctx, ast.Load) else self.generic_visit(node)

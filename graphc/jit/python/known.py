@@ -7,10 +7,12 @@ import functools
 import itertools
 import math
 import operator
-import types
+import sys
 import typing
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from graphc.autograd.py_layer import PyLayer, PyLayerContext
 from graphc.framework.buffers import replace_buffer
@@ -51,6 +53,8 @@ def call_plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         calls.refuse_call(function)
     if any(isinstance(x, Number) for x in args) and numbers.are_known(*args) and not kwargs:
         return numbers.by_guards(function, *args)
+    if len(args) == 1 and isinstance(args[0], Number) and function.__name__ in numbers.FUNCTIONS:
+        return numbers.applied(function.__name__, args[0])
     return function(*containers.concrete(args), **containers.concrete(kwargs))
 
 
@@ -77,7 +81,8 @@ def without_source(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -
     tables = [table for layer in layers for table in (vars(layer), layer._buffers)]
     contents = [content_of(table) for table in tables]
     try:
-        return calls.born(holding(function, *args, **kwargs))
+        with tracer.using(is_unconverted=True):
+            return calls.born(holding(function, *args, **kwargs))
     finally:
         for table, content in zip(tables, contents, strict=True):
             refill(table, content)
@@ -125,7 +130,7 @@ for _function in (bool, int, float):
     instead_of(_function)(functools.partial(_conversion, _function))
 for _function in (min, max, sorted):
     instead_of(_function)(functools.partial(_ordering, _function))
-for _function in (slice, super, functools.partial, itertools.count, itertools.repeat, property):
+for _function in (slice, super, functools.partial, itertools.repeat, property):
     instead_of(_function)(lambda *args, _make=_function, **kwargs: calls.born(_make(*args, **kwargs)))
 for _function in (any, all, map, filter):
     instead_of(_function)(functools.partial(lambda *args: calls.call(*args), getattr(equivalents, f"{_function.__name__}_")))
@@ -218,9 +223,25 @@ def _copy(thing: Any) -> Any:
     return calls.born(thing.copy()) if type(thing) in (list, dict, set) else thing
 
 
-@instead_of(functools.wraps)
-def _wraps(wrapped: Any) -> Any:
-    return lambda wrapper: wrapper if calls.is_traced(wrapper) else refuse("it renames a function")
+def _renamed(wrapper: Any) -> Any:
+    return wrapper if calls.is_traced(wrapper) else refuse("it renames a function")
+
+
+instead_of(_renamed)(_renamed)
+instead_of(functools.wraps)(lambda wrapped: _renamed)
+
+
+@instead_of(itertools.count)
+def _count(start: Any = 0, step: Any = 1) -> Any:
+    at = lambda index: start + index * step  # noqa: E731
+    return sequences.Counted(itertools.count, sys.maxsize, at, lambda: itertools.count(*containers.concrete((start, step))))
+
+
+@instead_of(np.prod)
+def _product(*args: Any, **kwargs: Any) -> Any:
+    """Of a shape, which stays free."""
+    sizes = list(sequences.iterate(*args)) if len(args) == 1 and type(args[0]) in (list, tuple) and not kwargs else []
+    return math.prod(sizes) if any(isinstance(size, Number) for size in sizes) and numbers.sizes_of(*sizes) else NotImplemented
 
 
 @instead_of(Tensor)

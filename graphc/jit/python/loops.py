@@ -42,6 +42,21 @@ def for_loop(items: Any, body: Block, otherwise: Block | None, signals: Containe
     return _ended(loop.run(), otherwise, signals)
 
 
+def listed(items: Any, part_for: Callable[[Any], list[Any]]) -> list[Any]:
+    """A list comprehension."""
+    counted = sequences.as_counted(items)
+    if counted is None or not isinstance(counted.count, Number) or (part_for.__code__, "unroll") in tracer.lessons:
+        return part_for(items)
+    whole: list[Any] = tracer.journal.born([])
+
+    def act(index: Any) -> int:
+        containers.method(list.extend, whole, part_for([counted.at(index)]))
+        return GO_ON
+
+    _Loop(part_for, act, lambda index: index < counted.count, counted.take(), counted).run()
+    return whole
+
+
 def _ended(signal: Any, otherwise: Block | None, signals: Container[int]) -> Any:
     onward = (signal == RETURN) * RETURN if RETURN in signals else GO_ON
     if otherwise is None:

@@ -6,6 +6,7 @@ guard. The rest is computed by the Program.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,16 +15,20 @@ import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
+from graphc.graph.errors import user_location
 from graphc.graph.sizes import Expr, Size, is_nonnegative, max_size, min_size
 from graphc.jit.python.guards import Source
 from graphc.jit.python.tracer import refuse, tracer
+from graphc.ops import math as ops
 from graphc.tracing import core
 from graphc.tracing.bind import bind, snapshot
+from graphc.tracing.mode import using
 from graphc.tracing.tensor import Tensor
 
 FREE_KINDS = (int, float, np.integer, np.floating)
 DTYPES: dict[type, DType] = {bool: DType.bool, int: DType.int64, float: DType.float64}
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
+FUNCTIONS = ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tanh", "floor", "ceil", "isnan", "isinf", "isfinite")
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
@@ -119,7 +124,22 @@ def as_tensor(number: Any) -> Tensor:
 def fail_if(failed: Any, message: str) -> None:
     """End the run there. A call of `to_static` then runs eagerly, which raises Python's own error if there is one."""
     if failed is not False:
-        bind(prim.fail_if, as_tensor(failed), error="value", message=message.replace("{}", "{ }"))
+        with using(location=user_location()._replace(call="")):
+            bind(prim.fail_if, as_tensor(failed), error="value", message=message.replace("{}", "{ }"))
+
+
+def _finite(x: Tensor) -> Number:
+    """Where a float is not, Python may raise or give a complex number."""
+    fail_if(from_tensor(~(abs(x) < math.inf)), "a Python float is not finite")
+    return from_tensor(x)
+
+
+def applied(name: str, number: Number) -> Number:
+    """One of the `FUNCTIONS` of `math`, in the Program."""
+    result = getattr(ops, name)(core.cast(number.tensor(), DType.float64))
+    if name in ("floor", "ceil"):
+        return converted(int, from_tensor(result))  # type: ignore[no-any-return]
+    return from_tensor(result) if result.dtype is DType.bool else _finite(result)
 
 
 def nonzero(number: Any) -> Any:
@@ -188,11 +208,13 @@ def combined(name: str, *operands: Any) -> Any:
         return found
     if are_known(*operands):
         return by_guards(function, *operands)
-    if name in ("lshift", "rshift") or (name == "pow" and not (type(operands[1]) is int and 0 <= operands[1] < 4)):
-        refuse(f"it takes {name} of a Python number that only the run computes")
     if not all(isinstance(x, Number) or type(x) in DTYPES for x in operands):
         refuse("a NumPy scalar meets a Python number that only the run computes")
     kinds = {x.category if isinstance(x, Number) else type(x) for x in operands}
+    if name == "pow" and (float in kinds or (type(operands[1]) is int and operands[1] < 0)):
+        return _finite(function(*(core.cast(as_tensor(x), DType.float64) for x in operands)))
+    if name in ("lshift", "rshift") or (name == "pow" and isinstance(operands[1], Number)):
+        refuse(f"it takes {name} of an integer that only the run computes")
     stays_bool = kinds == {bool} and name in ("and", "or", "xor", "eq", "ne")
     dtype = DTYPES[float if float in kinds or name == "truediv" else bool if stays_bool else int]
     tensors = [core.cast(as_tensor(x), dtype) for x in operands]

@@ -9,7 +9,7 @@ from typing import Any
 from graphc.jit.python import native, numbers
 from graphc.jit.python.doubts import Rows, resolved
 from graphc.jit.python.numbers import Number
-from graphc.jit.python.tracer import refuse
+from graphc.jit.python.tracer import refuse, tracer
 from graphc.ops.api import as_axis
 from graphc.ops.manipulation.joining import concat
 from graphc.tracing import core
@@ -57,8 +57,6 @@ def most(items: Sequence[Any]) -> int | None:
 
 
 def item(items: list[Any], index: Any) -> Any:
-    from graphc.jit.python.tracer import tracer
-
     if type(index) is int:  # The items at the other end may have other shapes.
         order, plain = -1 if index < 0 else 1, [k for k, x in enumerate(items[:: -1 if index < 0 else 1]) if not isinstance(x, Rows)]
         place = ~index if index < 0 else index
@@ -68,6 +66,17 @@ def item(items: list[Any], index: Any) -> Any:
     row = apply(prim.identity, native.call_natively(operator.getitem, stacked(items), index))
     tracer.copies.link(row, items)
     return row if kind_of(items[0]) is Tensor else numbers.from_tensor(row)
+
+
+def pop(items: list[Any]) -> Any:
+    last, start = item(items, -1), max((k for k, x in enumerate(items) if type(x) is not Rows), default=0)
+    if type(items[-1]) is Rows:  # Which may be none, so the item before them may be the one that goes.
+        rest = Rows(apply(prim.identity, stacked(items[start:])[:-1]), kind_of(items[-1]))
+        tracer.copies.link(rest, items[start:])
+        items[start:] = [rest]
+    else:
+        items.pop()
+    return last
 
 
 def _nonempty(items: list[Any]) -> list[Any]:

@@ -22,7 +22,7 @@ from graphc.tracing.bind import apply, current_frame, read, snapshot
 from graphc.tracing.layouts import Layout
 from graphc.tracing.mode import mode, using
 from graphc.tracing.recorder import Frame
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import Tensor, UnknownSize
 
 
 @dataclass(eq=False)
@@ -90,8 +90,9 @@ class Sharing:
             value = value.producer.inputs[1]
         return value
 
-    def show_size(self, size: Expr) -> Tensor:
-        return apply(prim.size, value=size)  # A -1 would pass through arithmetic unnoticed; a tensor works or raises.
+    def show_size(self, size: Expr) -> Tensor | UnknownSize:
+        """For code that is not converted. In the user's, a -1 could pass unnoticed, but a tensor works or raises."""
+        return apply(prim.size, value=size) if tracer.is_unconverted else UnknownSize(size)
 
     def is_one(self, size: Expr) -> bool | None:
         return bool(numbers.from_size(size) == 1) if tracer.inputs.knows(size) else None

@@ -20,7 +20,7 @@ span = slice
 # fmt: off
 _ELSEWHERE = {
     "branch": branches, "both": branches, "either": branches, "call": calls, "born": calls, "for_loop": loops,
-    "while_loop": loops, "truth": objects, "negation": objects, "unary": objects, "binary": objects, "in_place": objects,
+    "while_loop": loops, "listed": loops, "truth": objects, "negation": objects, "unary": objects, "binary": objects, "in_place": objects,
     "iterate": sequences, "unpacked": sequences, "joined": text, "formatted": text,
 }
 # fmt: on

@@ -41,6 +41,7 @@ class Tracer(Settings):
     failures: list[BaseException]  # Of all attempts.
     has_free_numbers = False
     has_converted = False  # Whether a branch or a loop of Python's has become an op.
+    is_unconverted = False  # Whether code of the user's that has no source is running.
     flushes = False
     lessons: set[Hashable]  # What earlier attempts found out.
     is_export: bool
