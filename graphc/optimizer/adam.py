@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
+from typing import Any
 
 from graphc.graph import primitives as prim
 from graphc.graph.errors import DTypeError, located
@@ -143,6 +144,10 @@ class AdamW(Adam):
         )
         self._narrow_moments, self._lr_ratio, self._decays = use_lowprecision_moment, lr_ratio, apply_decay_param_fun
         self._defaults["weight_decay"] = weight_decay
+
+    def _settings_of(self, parameter: Tensor) -> list[Any]:
+        ratio, decays = self._lr_ratio and self._lr_ratio(parameter), self._decays and self._decays(parameter.name)
+        return [*super()._settings_of(parameter), ratio, bool(decays)]
 
     def _regularized(self, parameter: Tensor, gradient: Tensor, options: Options) -> Tensor:
         return super()._regularized(parameter, gradient, {})  # Here "weight_decay" is no term of the gradient.

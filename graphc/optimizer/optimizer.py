@@ -16,6 +16,7 @@ from graphc.graph.types import TensorType
 from graphc.nn.clip import ClipGradBase
 from graphc.optimizer.accumulators import MASTER, Accumulators
 from graphc.optimizer.lr import LRScheduler
+from graphc.optimizer.native_step import NativeStep, step_natively
 from graphc.optimizer.recording import Pairs, is_eager, minimizing, recording_updates
 from graphc.optimizer.updates import Hyperparameter, current_master, round_master
 from graphc.regularizer import L2Decay, WeightDecayRegularizer
@@ -24,6 +25,7 @@ from graphc.tracing.bind import eagerly, in_dynamic_mode, is_tracing
 from graphc.tracing.mode import mode
 from graphc.tracing.precision import working_dtype
 from graphc.tracing.tensor import Tensor
+from graphc.utils.warming import Warming
 
 Parameters: TypeAlias = "Iterable[Tensor] | Iterable[dict[str, Any]] | None"
 WeightDecay: TypeAlias = "float | WeightDecayRegularizer | None"
@@ -74,7 +76,7 @@ class Optimizer:
         self._learning_rate, self._grad_clip, self._name = learning_rate, grad_clip, name
         self.regularization = _as_regularizer(weight_decay)
         self._defaults: dict[str, Any] = {}  # A subclass's options, which a group may replace.
-        self._state = Accumulators()
+        self._state, self._native_steps = Accumulators(), Warming[NativeStep]()
         self._rate_name: str | None = None
         self._parameter_list: list[Any] | None = None if parameters is None else list(parameters)
         self._param_groups: list[Any] = []  # As in Paddle: the groups, or if there are none the parameters.
@@ -204,7 +206,8 @@ class Optimizer:
             return []
         if is_eager(pairs[0][1]):
             with eagerly():
-                staging.all_at_once(lambda: self._update_all(pairs, core.scalar(self.get_lr(), DType.float64)))
+                if not step_natively(self, pairs, self._native_steps):
+                    staging.all_at_once(lambda: self._update_all(pairs, core.scalar(self.get_lr(), DType.float64)))
             return []
         frame = frame_of(pairs[0][1])
         start = len(frame.block.ops)
@@ -240,6 +243,11 @@ class Optimizer:
                 if self._has_master(parameter):
                     now = staging.current(master), staging.current(parameter)
                     staging.assign(parameter, round_master(*now, training=True, updated=1))
+
+    def _settings_of(self, parameter: Tensor) -> list[Any]:
+        """What its update depends on, beside the options of its group. A compiled step is kept while they stay."""
+        factor = getattr(parameter, "optimize_attr", {}).get("learning_rate", 1)
+        return [factor, getattr(parameter, "regularizer", None), getattr(parameter, "need_clip", True)]
 
     def _regularized(self, parameter: Tensor, gradient: Tensor, options: Options) -> Tensor:
         own = getattr(parameter, "regularizer", None)

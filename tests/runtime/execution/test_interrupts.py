@@ -194,6 +194,21 @@ def test_eager_steps(kind):
     assert check_every_point(prepare, 3, counts=is_stateful) > 100
 
 
+def test_compiled_steps():
+    layer = graphc.jit.to_static(nn.Linear(2, 1))
+    view, optimizer = layer.weight.T, graphc.optimizer.Adam(0.1, parameters=layer.parameters())
+    layer(graphc.ones([1, 2])).backward()
+    optimizer.step()
+    weights, moments = ({key: x.numpy() for key, x in part.state_dict().items()} for part in (layer, optimizer))
+
+    def prepare():
+        layer.set_state_dict(weights)
+        optimizer.set_state_dict(moments)
+        return optimizer.step, lambda: as_bytes([*layer.parameters(), view, *optimizer.state_dict().values()])
+
+    assert check_every_point(prepare, 2) > 100
+
+
 @pytest.mark.parametrize("part", ["all", "LLVM"])
 @forked
 def test_compiles(part, static_mode, tmp_path, monkeypatch):
