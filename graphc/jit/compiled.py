@@ -11,6 +11,7 @@ from graphc.framework.variables import Parameter
 from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.forking import COMPILING, remembered
+from graphc.jit.losses import Losses
 from graphc.jit.native import NativeFunction
 from graphc.passes.program.autodiff import expanded, has_gradients
 from graphc.passes.program.dependence import as_bits, dependence
@@ -94,6 +95,7 @@ class _Differentiable:
         program.block.results = results + effects
         self._whole = Request(tuple(self._reaches), tuple(k for k, readings in enumerate(sources) if readings))
         self._joint: Pullback[Program] | None = None
+        self._losses = Losses(CompiledFunction)
         self._saving: _Saving | None = None
         self._repeating: dict[Request, tuple[CompiledFunction, list[int]]] = {}
 
@@ -137,7 +139,8 @@ class _Differentiable:
             bits = functools.reduce(operator.or_, (reaches[position] for position in seeds))
             return [found.get(k) if bits >> k & 1 else None for k in operands]
 
-        results = tape_step([held[k] for k in operands], [arrays[position] for position in reaches], backward)
+        flowing = [arrays[position] for position in reaches]
+        results = tape_step([held[k] for k in operands], flowing, backward, losses=self._losses)
         taped = dict(zip(reaches, results, strict=True))
         return [taped[k] if k in taped else Tensor(EagerValue(arrays[k])) for k in range(self._count)]
 

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
+from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import CompilerError
 from graphc.graph.graph import Graph
@@ -16,6 +17,7 @@ from graphc.tracing.bind import current_interpreter, read, recording
 from graphc.tracing.eager import taped
 from graphc.tracing.mode import mode, using
 from graphc.tracing.replay import CALLER
+from graphc.tracing.tape import TapeEntry
 from graphc.tracing.tensor import Tensor
 
 P = ParamSpec("P")
@@ -25,6 +27,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 # The derivative of each primitive, and of the composites that bring their own. See `graphc.transforms.derivatives`.
 VJP: dict[OpKind, Callable[..., Any]] = {}
 
+_REARRANGING = (prim.identity, prim.cast, prim.reshape, prim.transpose, prim.slice_)
 _SCRATCH_PROGRAMS = itertools.count()
 
 
@@ -35,8 +38,9 @@ class Composite(OpKind, Generic[P, R]):
     must follow from its operands' and its attributes. Its name and attributes are part of the file format.
     """
 
-    def __init__(self, function: Callable[P, R], name: str) -> None:
+    def __init__(self, function: Callable[P, R], name: str, is_loss: bool = False) -> None:
         super().__init__(name)
+        self.is_loss = is_loss
         self.function = cast(Callable[..., Any], function)
         self.__doc__ = function.__doc__
 
@@ -55,6 +59,8 @@ class Composite(OpKind, Generic[P, R]):
         return [results] if isinstance(results, Tensor) else list(results)
 
     def evaluate(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
+        if self.is_loss and (losses := _losses_of(operands[0])) and (compiled := losses(self, operands, attrs)):
+            return cast(list[Tensor], compiled)
         if self not in VJP or not mode.grad_enabled:
             return self.expand(operands, attrs)
         with using(grad_enabled=False):
@@ -76,6 +82,14 @@ class Composite(OpKind, Generic[P, R]):
         return self in VJP or not self.body(inputs, attrs).results[index].stop_gradient
 
 
+def _losses_of(x: Tensor) -> Any:
+    """What compiles the losses of `x`, if that is the result of a compiled function, or a rearrangement of one."""
+    entry = x.value.producer
+    while isinstance(entry, TapeEntry) and entry.kind in _REARRANGING and entry.inputs:
+        entry = entry.inputs[0].producer
+    return entry.attrs.get("losses") if isinstance(entry, TapeEntry) else None
+
+
 class _Attributes(str):
     """They are compared as text, since 1 == 1.0 and 0.0 == -0.0."""
 
@@ -95,6 +109,9 @@ def _trace(kind: Composite[..., Any], inputs: tuple[TensorType, ...], attrs: _At
     return block
 
 
-def composite(name: str) -> Callable[[Callable[P, R]], Composite[P, R]]:
-    """Make a function the composite that IR text and saved models call by this name, which must never change."""
-    return lambda function: Composite(function, name)
+def composite(name: str, *, is_loss: bool = False) -> Callable[[Callable[P, R]], Composite[P, R]]:
+    """Make a function the composite that IR text and saved models call by this name, which must never change.
+
+    A loss is compiled in eager mode too, if its first operand is large and comes from a compiled function.
+    """
+    return lambda function: Composite(function, name, is_loss)

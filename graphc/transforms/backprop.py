@@ -34,9 +34,9 @@ def _key(value: Node) -> Hashable:
 Backward = Callable[[list[Tensor | None], list[bool]], Sequence[Tensor | None]]
 
 
-def tape_step(operands: Sequence[Tensor], arrays: Sequence[Array], backward: Backward) -> list[Tensor]:
+def tape_step(operands: Sequence[Tensor], arrays: Sequence[Array], backward: Backward, **attrs: Any) -> list[Tensor]:
     """Wrap `arrays` as the results of one eager step. `backward(gradients, needs)` gives the operands' gradients."""
-    return taped(OPAQUE, operands, {"backward": backward}, arrays)
+    return taped(OPAQUE, operands, {"backward": backward, **attrs}, arrays)
 
 
 def backpropagate(

@@ -68,7 +68,7 @@ def _weighted(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
     return core.reduce(losses, "add") / select(total == 0, 1, total)
 
 
-@composite("cross_entropy")
+@composite("cross_entropy", is_loss=True)
 @widened
 def _cross_entropy(
     scores: Tensor,
@@ -99,7 +99,7 @@ def _cross_entropy(
     return reduced(losses, reduction)
 
 
-@composite("soft_cross_entropy")
+@composite("soft_cross_entropy", is_loss=True)
 @widened
 def _soft_cross_entropy(scores: Tensor, label: Tensor, *weight: Tensor, axis: int, kind: str, reduction: str) -> Tensor:
     label = core.detach(core.cast(label, scores.dtype))
