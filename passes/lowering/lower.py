@@ -104,12 +104,15 @@ class _BlockLowering:
             return fields.uniform(scalars.constant(value.array, value.type.dtype), value.type)
 
         windowed = {op.inputs[0] for op in block.ops if op.kind is prim.window}
+        fetched, laid_out = set(block.results if block.owner else ()), dict[Value, Field]()
         for op in block.ops:
             self.feeds_windows = not windowed.isdisjoint(op.results)
             results = self.lower_op(op, [field(value) for value in op.inputs])
             for value, result in zip(op.results, results, strict=True):
                 known[value] = self.builder.realized(result) if self.worth_storing(op, result, uses[value]) else result
-        return [field(value) for value in outputs]
+                if op.kind is prim.transpose and value in fetched:  # Now, so that its operand need not last to the end.
+                    laid_out[value] = fields.stored(self.builder.dense(result), result.type)
+        return [laid_out.get(value) or field(value) for value in outputs]
 
     def worth_storing(self, op: Op, x: Field, uses: int) -> bool:
         if x.depth > self.tuning.deepest_expression or x.cost > self.tuning.largest_expression:

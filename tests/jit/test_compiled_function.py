@@ -19,6 +19,7 @@ from graphc.nn import functional as F
 from graphc.tracing import control_flow
 from graphc.tracing.bind import apply, bind, recording
 from graphc.tracing.reference import REFERENCE
+from graphc.tracing.replay import interpret
 
 
 def leaf(*shape, seed=0):
@@ -175,7 +176,6 @@ def test_no_effect_happens_again(programs, monkeypatch):
         (y,) = control_flow.cond(x.sum() > -99, lambda: guarded(x), lambda: [x])
         return [graphc.exp(apply(prim.all_reduce, guarded(y)[0], ranks=1)) * x]
 
-    pytest.importorskip("mpi4py")
     monkeypatch.setitem(REFERENCE, prim.all_reduce, lambda x, ranks: x)
     monkeypatch.setattr(NativeFunction, "_run", interpreted)
     native = compiled(function, x := leaf(3))
@@ -187,8 +187,6 @@ def test_no_effect_happens_again(programs, monkeypatch):
 
 
 def interpreted(self, feeds):
-    from graphc.tracing.replay import interpret
-
     program = self._runner.source.program
     return interpret(program, dict(zip(self._names, feeds, strict=True)), program.block.results)
 
@@ -263,3 +261,10 @@ def test_a_large_loss_of_a_compiled_result_is_compiled_once(programs):
     for rows, count in [(2, 2), (256, 4), (256, 4), (257, 4)]:
         assert_like_eager(losses(lambda xs: [xs[0] * 2]), lambda xs: losses(native)(*xs), leaf(rows, 2048))
         assert len(programs) == count
+
+
+def test_transposed_gradients_do_not_pile_up_in_the_backward_pass(programs):
+    layers = graphc.jit.to_static(nn.Sequential(*(nn.Conv2D(64, 64, 3, padding=1) for _ in range(6))))
+    layers(graphc.ones([1, 64, 4, 4])).backward()
+    fetches = list(map(graphc.Tensor, programs[1].block.results))
+    assert static.Executor().compile(programs[1], None, fetches).memory.arena < 4 * layers[0].weight.numpy().nbytes
