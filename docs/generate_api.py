@@ -11,7 +11,7 @@ MODULES = """
     graphc graphc.linalg graphc.sparse graphc.static graphc.static.nn graphc.nn graphc.nn.functional
     graphc.nn.initializer graphc.optimizer graphc.optimizer.lr graphc.regularizer graphc.autograd graphc.jit graphc.io
     graphc.metric graphc.device graphc.framework graphc.utils.unique_name graphc.onnx graphc.distributed
-    graphc.distributed.fleet graphc.debug graphc.ir graphc.passes graphc.fluid
+    graphc.distributed.fleet graphc.distributed.fleet.utils graphc.debug graphc.ir graphc.passes graphc.fluid
 """
 # What the compiler's layers share through public classes, and users may not rely on.
 INTERNAL = {

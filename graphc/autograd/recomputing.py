@@ -103,7 +103,7 @@ class _Repetition:
         self._positions = [k for k, y in enumerate(outputs) if _is_dense(y) and self._is_inside(y.value)]
         taped = [outputs[position] for position in self._positions]
         self._types, self._sources = [y.type for y in taped], self._sources_of(taped)
-        operands = [Tensor(history.holding(None)) for history in self._sources]
+        operands = [Tensor(history.holding(None)) for history in self._sources.values()]
         results = tape_step(operands, [y.array for y in taped], self._backward)
         for position, result in zip(self._positions, results, strict=True):
             outputs[position] = result
@@ -112,19 +112,19 @@ class _Repetition:
     def _is_inside(self, value: Node) -> bool:
         return not value.stop_gradient and value.producer is not None and value.producer.serial > self._start
 
-    def _sources_of(self, outputs: Sequence[Tensor]) -> list[History]:
+    def _sources_of(self, outputs: Sequence[Tensor]) -> dict[object, History]:
         """Where the gradient leaves the call: at arguments, and at whatever else the function used."""
         entries: set[TapeEntry] = set()
         found: dict[object, History] = {}
         stack: list[Any] = [y.value for y in outputs]
         while stack:
             value = stack.pop()
-            if not self._is_inside(value):
+            if not self._is_inside(value) or value.producer.attrs.get("backward") == self._backward:
                 found[(value.producer, value.index) if value.producer else value.identity] = value
             elif value.producer not in entries:
                 entries.add(value.producer)
                 stack.extend(value.producer.inputs)
-        return [history for history in found.values() if not history.stop_gradient]
+        return {key: history for key, history in found.items() if not history.stop_gradient}
 
     def _backward(self, gradients: list[Tensor | None], needs: list[bool]) -> list[Tensor | None]:
         now = {x: snapshot(x) for x in self._then}
@@ -135,13 +135,14 @@ class _Repetition:
             outputs = [snapshot(again[position]) for position in self._positions if position < len(again)]
         finally:
             _restore(now)
-        if [y.type for y in outputs] != self._types:
-            raise located(ArgumentError, f"the function first gave {self._types}, but something else when called again")
+        if [y.type for y in outputs] != self._types or self._sources_of(outputs).keys() != self._sources.keys():
+            message = "a recomputed function used other tensors, or gave other shapes, when it was called again"
+            raise located(ArgumentError, message, "hint: a lambda that is made in a loop sees the loop's last values")
         seeded = [(y.value, seed) for y, seed in zip(outputs, gradients, strict=True) if seed is not None]
         found = backpropagate(
             [value for value, _ in seeded],
             [seed for _, seed in seeded],
-            [history for history, need in zip(self._sources, needs, strict=True) if need],
+            [history for history, need in zip(self._sources.values(), needs, strict=True) if need],
             on_gradient=lambda value, gradient: run_hooks(value, gradient) if self._is_inside(value) else gradient,
             since=self._start,
         )[::-1]

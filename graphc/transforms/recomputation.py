@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from graphc.graph import edit
 from graphc.graph import primitives as prim
+from graphc.graph.errors import ArgumentError
 from graphc.graph.liveness import is_effectful, makers
 from graphc.graph.nodes import Literal, Op, Value
 from graphc.tracing.bind import apply, read
@@ -17,6 +18,8 @@ from graphc.tracing.tensor import Tensor
 @composite("recomputed")
 def recomputed(x: Tensor, *bounds: Tensor, ends: int) -> Tensor:
     """`x`. The first `ends` bounds end a region and the others start it; a gradient keeps nothing from in between."""
+    if type(ends) is not int or not 0 < ends <= len(bounds):
+        raise ArgumentError(f"{ends!r} of {len(bounds)} tensors cannot end a region")
     return x
 
 

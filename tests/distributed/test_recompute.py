@@ -58,8 +58,7 @@ def test_gradients_statistics_and_random_numbers_stay_the_same(wrap):
 
 
 def test_a_static_program_gives_the_same_gradients(static_mode):
-    model, x, ids = Net(), static.data("x", [-1, 4]), static.data("ids", [-1], "int64")
-    x.stop_gradient, results = False, []
+    model, results = Net(), []
     static.Executor().run(static.default_startup_program())
     for call in (directly, recompute):
         with static.program_guard(program := static.Program()):
@@ -143,6 +142,10 @@ def test_options_and_mistakes():
     lengths = iter([2, 3])
     with pytest.raises(ValueError, match="called again"):
         recompute(lambda x: x[: next(lengths)] * 2, x).backward()
+    for layer in (nn.Linear(64, 64), nn.Linear(64, 64)):
+        x = recompute(lambda x: layer(x), x)  # noqa: B023
+    with pytest.raises(ValueError, match="loop's last values"):
+        x.backward()
     graphc.enable_static()
     with pytest.raises(NotImplementedError, match="preserve_rng_state"):
         recompute(dropout, static.data("x", [2]), preserve_rng_state=False)
