@@ -15,7 +15,7 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.graph.sizes import Size
 from graphc.tracing import core
-from graphc.tracing.arithmetic import select
+from graphc.tracing.arithmetic import minimum, select
 from graphc.tracing.bind import apply, current_frame, in_dynamic_mode, read, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.symbolic import symbolic_elements, with_plain_sizes
@@ -137,7 +137,7 @@ def _deliver(result: Any, given: Collection[Any], name: object, out: Any, view: 
     if _is_among(result, given) or (result.block is None and current_frame() is not None):
         result = apply(prim.identity, result)
     if result.block is not None:
-        result = with_plain_sizes(result)
+        result = with_plain_sizes(result if view else copied(result))
     elif not view and not hasattr(result, "components") and _may_share(result):
         result = copied(result)
     if name is not None:
@@ -172,6 +172,13 @@ def as_int(number: Any, what: str = "an axis") -> int:
         return operator.index(number)
     except TypeError:
         raise located(DTypeError, f"{what} must be an integer, not {number!r}") from None
+
+
+def plain_index(index: Any) -> Any:
+    """An index or a slice with ints for its tensors of one element, which Python takes only if they are 0-d."""
+    if isinstance(index, slice):
+        return slice(*map(plain_index, (index.start, index.stop, index.step)))
+    return as_int(index, "the index") if isinstance(index, Tensor) and index.count == 1 else index
 
 
 def as_axis(axis: Any, rank: int) -> int:
@@ -211,6 +218,8 @@ def checked_index(index: Tensor, size: Size, what: str = "index", *, negative: b
 
 @composite("check_index")
 def _check_index(index: Tensor, *, size: Size, negative: bool, what: str) -> Tensor:
+    if index.dtype is DType.uint64:  # The largest of these would count from the end as int64.
+        index = minimum(index, 2**63 - 1)
     index = core.detach(core.cast(index, DType.int64))
     lowest = -size if negative else 0
     smallest, largest = core.reduce(index, "min"), core.reduce(index, "max")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
@@ -12,10 +13,11 @@ from graphc.graph.nodes import Block
 from graphc.graph.sizes import Call, Size, Symbol, as_atom
 from graphc.graph.types import TensorType
 from graphc.tracing import core
-from graphc.tracing.bind import bind, current_frame, read, rebind, recording
+from graphc.tracing.bind import bind, current_frame, read, recording, require_assignable
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
 
+T = TypeVar("T")
 Tensors = list[Tensor]
 
 
@@ -52,8 +54,11 @@ def close(frames: Sequence[Frame], carries: int) -> tuple[Tensors, Tensors]:
 
 
 def _assign(assigned: Tensors, results: Tensors, start: int) -> Tensors:
+    frame = current_frame()
+    assert frame is not None
     for tensor, result in zip(assigned, results[start:], strict=False):
-        rebind(tensor, result)
+        require_assignable(tensor, result)
+        frame.write(tensor, result.graph_value)
     return results[:start] + results[start + len(assigned) :]
 
 
@@ -63,7 +68,11 @@ def cond(
     frame, predicate = current_frame(), as_predicate(predicate)
     if frame is None:
         return list(if_true() if predicate.array else if_false())
-    branches = [trace(frame, lambda _: if_true(), ()), trace(frame, lambda _: if_false(), ())]
+    return join_branches(predicate, [trace(frame, lambda _: if_true(), ()), trace(frame, lambda _: if_false(), ())])
+
+
+def join_branches(predicate: Tensor, branches: Sequence[Frame]) -> Tensors:
+    """The results of the `cond` of two traced Blocks."""
     assigned, captured = close(branches, 0)
     blocks = [branch.block for branch in branches]
     types, defines = [], []
@@ -71,7 +80,7 @@ def cond(
         shape = list(a.type.shape)
         for axis, (m, n) in enumerate(zip(a.type.shape, b.type.shape, strict=False)):
             if m != n:
-                shape[axis] = frame.program.fresh_symbol()
+                shape[axis] = branches[0].program.fresh_symbol()
                 defines.append(shape[axis])
         types.append(TensorType(a.type.dtype, tuple(shape)))
     attrs = {"types": tuple(types)} | ({"defines": tuple(defines)} if defines else {})
@@ -167,6 +176,20 @@ def scan(
     results = bind(prim.scan, *init, *assigned, *sequences, *captured, blocks=[body.block], **attrs)
     results = _assign(assigned, results[: len(results) - carries], count)
     return results[:count], results[count:]
+
+
+def scan_with_note(
+    step: Callable[[Tensors, Tensors], tuple[Tensors, Tensors, T]], init: Tensors, sequences: Tensors, *, reverse: bool
+) -> tuple[Tensors, Tensors, T]:
+    """`scan`, whose step also gives a Python value that is the same each time. So the step itself need change nothing."""
+    notes: list[T] = []
+
+    def noting(carries: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
+        *results, note = step(carries, rows)
+        notes[:] = [note]
+        return results[0], results[1]
+
+    return *scan(noting, init, sequences, reverse=reverse), notes[0]
 
 
 def _scan_eagerly(

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
+from graphc.graph.edit import silenced
 from graphc.graph.errors import ArgumentError, UnsupportedError, located
 from graphc.graph.nodes import Block, Op, Value
 from graphc.tracing import core
@@ -15,7 +16,7 @@ from graphc.tracing.composite import VJP, Composite
 from graphc.tracing.eager import taped
 from graphc.tracing.mode import mode, using
 from graphc.tracing.replay import CALLER, replay
-from graphc.tracing.tape import OPAQUE, History, TapeEntry
+from graphc.tracing.tape import OPAQUE, History, Stopped, TapeEntry
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.recomputation import Recomputation
 from graphc.transforms.row_gradient import add_gradients
@@ -56,6 +57,17 @@ def backpropagate(
     """
     ops, needed = _path(outputs, wanted, {_key(value) for value in stop_at}, since)
     return _walk(ops, needed, _key, outputs, seeds, wanted, on_gradient, free_tape)
+
+
+def steps_between(outputs: Sequence[Node], sources: Sequence[Node]) -> list[Step]:
+    """The ops that `backpropagate` would go through, last first."""
+    return _path(outputs, sources, set())[0]
+
+
+def depend_on(values: Sequence[Node], sources: Sequence[Node]) -> list[bool]:
+    """For each value, whether its gradient reaches one of the sources."""
+    reached = _path(values, sources, set())[1]
+    return [_key(value) in reached for value in values]
 
 
 def pull_back(
@@ -125,16 +137,16 @@ def _walk(
 
 
 def _path(
-    outputs: Sequence[Node], wanted: Sequence[Node] | None, stopped: set[Hashable], since: int
+    outputs: Sequence[Node], wanted: Sequence[Node] | None, stopped: set[Hashable], since: int = -1
 ) -> tuple[list[Step], set[Hashable]]:
     """The ops between `wanted` and `outputs`, last first, and the Values on the way."""
     earliest = max(since, min((v.producer.serial if v.producer else -1 for v in wanted or ()), default=-1))
     reached: set[Hashable] = set()
     ops: set[Step] = set()
-    stack = list(outputs)
+    stack = [value for value in outputs if not value.stop_gradient]
     while stack:
         value = stack.pop()
-        if not value.stop_gradient and _key(value) not in stopped:
+        if not (value.stop_gradient and isinstance(value, Value | Stopped)) and _key(value) not in stopped:
             reached.add(_key(value))
             op = value.producer
             if op is not None and op not in ops and op.serial > earliest and op.kind is not prim.detach:
@@ -180,7 +192,7 @@ def block_vjp(
         wanted = [x.value for x, need in zip(handles, needs, strict=True) if need]
         for value in wanted:
             value.stop_gradient = False
-        results = replay(block, handles)
+        results = replay(silenced(block), handles)
     seeded = [(out, grad) for out, grad in zip(results, gradients, strict=True) if grad is not None]
     seeds = [core.reshape(grad, out.sizes) for out, grad in seeded]
     found = iter(backpropagate([out.value for out, _ in seeded], seeds, wanted))

@@ -21,7 +21,7 @@ from graphc.ops.manipulation.positions import true_positions, unravel_index
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.control_flow import Tensors, while_loop
-from graphc.tracing.precision import widened
+from graphc.tracing.precision import widen, widened
 from graphc.tracing.tensor import Tensor
 
 
@@ -40,10 +40,14 @@ def non_max_suppression(
     center_point_box: int,
 ) -> Tensor:
     """Each step keeps the best remaining box of every image and class, and drops those that overlap it."""
+    if scores.count == 0:
+        return core.full([0, 3], 0, DType.int64)
     order = manipulation.argsort(-scores, axis=2, stable=True)
     a, b, c, d = _columns(core.gather(boxes, core.positions(order.sizes, 0), order))
-    ends = [(a - c / 2, a + c / 2), (b - d / 2, b + d / 2)] if center_point_box else [(a, c), (b, d)]
-    sides = [(minimum(*pair), maximum(*pair)) for pair in ends]
+    if center_point_box:  # A box of negative size overlaps nothing, while corners may come in either order.
+        sides = [(a - c / 2, a + c / 2), (b - d / 2, b + d / 2)]
+    else:
+        sides = [(minimum(*pair), maximum(*pair)) for pair in ((a, c), (b, d))]
     areas = (sides[0][1] - sides[0][0]) * (sides[1][1] - sides[1][0])
     places, count = core.positions(order.sizes, 2), order.sizes[2]
 
@@ -59,7 +63,8 @@ def non_max_suppression(
         dropped = (places == best) | (overlap > (0 if most_overlap is None else scalar(most_overlap)))
         return [steps + 1, remaining & ~dropped, kept | (places == best)]
 
-    eligible = pick_along_axis(scores, order, axis=2) > (-math.inf if least_score is None else scalar(least_score))
+    ranked = pick_along_axis(scores, order, axis=2)
+    eligible = ranked >= -math.inf if least_score is None else ranked > scalar(least_score)
     _, _, kept = while_loop(
         lambda state: (state[0] < (0 if limit is None else scalar(limit))) & core.reduce(state[1], "max"),
         step,
@@ -70,7 +75,6 @@ def non_max_suppression(
 
 
 @converts("DeformConv")
-@widened
 def deform_conv(
     x: Tensor,
     weight: Tensor,
@@ -85,17 +89,14 @@ def deform_conv(
 ) -> Tensor:
     sliding, masks = read_sliding(read_kernel(weight, kernel_shape), **attributes), [] if mask is None else [mask]
     y = deformable.deform_conv(
-        x,
-        weight,
-        offsets,
-        *masks,
+        *map(widen, (x, weight, offsets, *masks)),
         before=tuple(sliding.before),
         strides=tuple(sliding.strides),
         dilations=tuple(sliding.dilations),
         groups=group,
         offset_groups=offset_group,
     )
-    return with_bias(y, bias)
+    return core.cast(with_bias(y, bias), x.dtype)
 
 
 def _samples(start: Tensor, extent: Tensor, bins: int, ratio: int, size: Size) -> tuple[Tensor, Tensor, Tensor]:

@@ -7,6 +7,8 @@ import math
 import operator
 from collections.abc import Callable
 
+import numpy as np
+
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import UnsupportedError, located
 from graphc.graph.sizes import Call, Size, as_atom, is_nonnegative
@@ -134,6 +136,10 @@ def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
 
 @converts("Clip", constants=(1, 2))
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+    """A bound that is left out is the type's largest finite number, so it still clips an infinity."""
+    if x.dtype in (DType.float32, DType.float64):
+        largest = float(np.finfo(x.dtype.numpy).max)
+        min, max = -largest if min is None else min, largest if max is None else max
     for bound, limit in ((min, maximum), (max, minimum)):
         if bound is not None:
             x = limit(x, scalar(bound) if isinstance(bound, Tensor) else bound)
@@ -152,11 +158,7 @@ def mod(x: Tensor, y: Tensor, *, fmod: int) -> Tensor:
 
 @converts("BitShift")
 def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Tensor:
-    width = 8 * x.dtype.itemsize
-    within = (count >= 0) & (count < width)
-    if one_of(direction, ("LEFT", "RIGHT"), "direction") == "LEFT":
-        return select(within, x << count, 0)
-    return select(within, x >> count, x >> (width - 1) if x.dtype.kind == "i" else 0)
+    return x << count if one_of(direction, ("LEFT", "RIGHT"), "direction") == "LEFT" else x >> count
 
 
 @converts("IsInf")

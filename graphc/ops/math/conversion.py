@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape
 from graphc.ops.api import public
 from graphc.tracing import aliases, core, views
-from graphc.tracing.bind import apply, current_frame, rebind
+from graphc.tracing.bind import acts_eagerly, apply, current_frame, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.layouts import Layout
 from graphc.tracing.mode import mode
@@ -68,6 +69,9 @@ def _as_array(data: Any, dtype: DType | None) -> Array:
         dtype = {"f": mode.default_dtype, "c": mode.default_dtype.complex, "i": DType.int64}.get(array.dtype.kind)
     if dtype is None or array.dtype == dtype.numpy:
         return array
+    if dtype in (DType.int64, DType.uint64) and array.dtype.kind == "f" and isinstance(data, list | tuple):
+        with contextlib.suppress(OverflowError, ValueError, FloatingPointError), np.errstate(all="raise"):
+            return np.array(data, dtype.numpy, order="C")  # As floats, large integers have lost digits.
     with np.errstate(all="ignore"):
         return np.asarray(REFERENCE[prim.cast](array, dtype=dtype))
 
@@ -83,7 +87,7 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, place: object = None, s
         wanted = DType.bfloat16
     if _holds_tensors(data):
         result = _stacked(data, wanted)
-        result = views.copied(apply(prim.detach if stop_gradient or current_frame() is None else prim.identity, result))
+        result = views.copied(apply(prim.detach if stop_gradient or acts_eagerly() else prim.identity, result))
     else:
         result = core.constant(_as_array(data, wanted))
     result.stop_gradient = stop_gradient

@@ -11,10 +11,11 @@ import numpy as np
 
 from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, located
+from graphc.ops.api import plain_index
 from graphc.ops.math.common import as_scalar, tensor_members
 from graphc.ops.math.conversion import cast, clone, numbers, to_tensor
 from graphc.tracing import aliases, core, views
-from graphc.tracing.bind import in_dynamic_mode, rebind
+from graphc.tracing.bind import acts_eagerly, in_dynamic_mode, rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.places import CPUPlace, require_cpu
 from graphc.tracing.tape import EagerValue, History
@@ -26,7 +27,7 @@ _NOT_COPIED = ("value", "place_in_storage", "labels", "is_in_program", "_residen
 
 def overwrite(x: Tensor, new: Tensor) -> Tensor:
     """Give `x` elements that depend on nothing, so that no gradient goes back past them. A leaf stays one."""
-    if in_dynamic_mode():
+    if acts_eagerly():
         return rebind(x, core.detach(new))
     return _write_untracked(x, new)
 
@@ -80,8 +81,8 @@ class _Data(Tensor):
         else:
             self.value = to_tensor(source, None if hasattr(source, "dtype") else mode.default_dtype).value
 
-    def numpy(self) -> Array:
-        """A copy of the elements. bfloat16 comes as its bits, in uint16."""
+    def numpy(self, zero_dim_as_1d: bool = False, /) -> Array:
+        """A copy of the elements. bfloat16 comes as its bits, in uint16. As in Paddle 3, the flag has no effect."""
         array = np.array(self.array, order="C")
         return array.view(np.uint16) if self.dtype is DType.bfloat16 else array
 
@@ -89,7 +90,7 @@ class _Data(Tensor):
         """One element as a Python number: the only one, or the one at a flat or full index."""
         array = numbers(self)
         try:
-            return array.item(*index)
+            return array.item(*map(plain_index, index))
         except (ValueError, IndexError):
             if index:
                 raise located(OutOfRangeError, f"{list(index)} is not an index of {self.type}") from None
@@ -110,7 +111,7 @@ class _Data(Tensor):
         return _DLPACK_CPU
 
     def __pos__(self) -> Tensor:
-        return self if in_dynamic_mode() else clone(self)
+        return self if acts_eagerly() else clone(self)
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -125,8 +126,10 @@ class _Data(Tensor):
         return complex(self.item())
 
     def __index__(self) -> int:
-        if self.array.size != 1 or self.dtype.is_inexact:
-            raise located(DTypeError, f"only one integer can be an index, but this is {self.type}")
+        # NumPy asks this first, and would drop an axis if a vector of one element answered.
+        if self.array.ndim or self.dtype.is_inexact:
+            hints = ["hint: convert it with int()"] * (self.count == 1)
+            raise located(DTypeError, f"only a 0-d integer tensor can be an index, but this is {self.type}", *hints)
         return int(self.item())
 
     def __len__(self) -> int:
@@ -236,7 +239,7 @@ class _Description(Tensor):
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """The tensor converted to `dtype`. In eager mode, that is the tensor itself if it has that dtype."""
-        return self if as_dtype(dtype) is self.dtype and in_dynamic_mode() else cast(self, dtype)
+        return self if as_dtype(dtype) is self.dtype and acts_eagerly() else cast(self, dtype)
 
     def to(self, *args: Any, **kwargs: Any) -> Tensor:
         """Convert to a `dtype` or to that of an `other` tensor. A `device` must be the CPU, where copies block.
