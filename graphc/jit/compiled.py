@@ -24,7 +24,7 @@ from graphc.tracing.mode import mode
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import name_in
-from graphc.transforms.backprop import tape_step
+from graphc.transforms.backprop import Apart, tape_step
 from graphc.transforms.row_gradient import from_rows
 
 
@@ -121,26 +121,29 @@ class _Differentiable:
         for k in operands:
             if isinstance(x := arguments[k], Parameter):
                 x.has_compiled_gradient = True
-        effects, saved = arrays[self._effects], [arrays[k] for k in saving.passed] if saving else []
+        effects, saved = arrays[self._effects], [[arrays[k] for k in saving.passed]] if saving else []
 
         def backward(gradients: list[Tensor | None], needs: list[bool]) -> list[Tensor | None]:
             seeds = {position: seed for position, seed in zip(reaches, gradients, strict=True) if seed is not None}
             # What only this run's branches leave out stays in the request, so that one Program serves all runs.
-            left_out = {k for k, need in zip(operands, needs, strict=True) if not need}
+            bits = functools.reduce(operator.or_, (reaches[position] for position in seeds))
+            left_out = {k for k, need in zip(operands, needs, strict=True) if not need and bits >> k & 1}
             request = Request(tuple(seeds), tuple(k for k in needed if k not in left_out))
-            if saving is None or mode.grad_enabled or Runner.finds_nans:
+            if saving is None or not saved or mode.grad_enabled or Runner.finds_nans:
                 function, counts = self._repeated(request)  # Whose results depend on the arguments alone.
                 parts = function([*held, *(Tensor(EagerValue(array)) for array in effects), *seeds.values()])
             else:
                 native, counts = saving.backward(request)
-                given = [*(x.array for x in held), *saved, *(seed.array for seed in seeds.values())]
+                given = [*(x.array for x in held), *saved[0], *(seed.array for seed in seeds.values())]
                 parts = [Tensor(EagerValue(array)) for array in native.on_arrays(given)]
             found = dict(zip(request.needed, _gradients(parts, counts, [held[k] for k in request.needed]), strict=True))
-            bits = functools.reduce(operator.or_, (reaches[position] for position in seeds))
             return [found.get(k) if bits >> k & 1 else None for k in operands]
 
         flowing = [arrays[position] for position in reaches]
-        results = tape_step([held[k] for k in operands], flowing, backward, losses=self._losses)
+        attrs: dict[str, object] = {"losses": self._losses}
+        if len(reaches) > 1:
+            attrs["apart"] = Apart([[i for i, k in enumerate(operands) if bits >> k & 1] for bits in reaches.values()], saved)
+        results = tape_step([held[k] for k in operands], flowing, backward, **attrs)
         taped = dict(zip(reaches, results, strict=True))
         return [taped[k] if k in taped else Tensor(EagerValue(arrays[k])) for k in range(self._count)]
 

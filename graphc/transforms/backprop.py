@@ -35,6 +35,29 @@ def _key(value: Node) -> Hashable:
 Backward = Callable[[list[Tensor | None], list[bool]], Sequence[Tensor | None]]
 
 
+def _freed() -> Exception:
+    return located(ArgumentError, "the graph was freed by an earlier backward pass", "hint: pass retain_graph=True")
+
+
+class Apart:
+    """The attribute "apart" of a step that stands for many, whose results can be differentiated one after another."""
+
+    def __init__(self, operands: list[list[int]], saved: list[Any]) -> None:
+        """`operands` has those that each result depends on. `saved` is emptied once a result has been used up."""
+        self._operands, self._saved = dict(enumerate(operands)), saved
+
+    def operands_of(self, result: int, inputs: Sequence[Node]) -> list[Node]:
+        if result not in self._operands:
+            raise _freed()
+        return [inputs[position] for position in self._operands[result]]
+
+    def use_up(self, gradients: Sequence[Tensor | None]) -> bool:
+        """Returns whether no result is left."""
+        self._operands = {result: found for result, found in self._operands.items() if gradients[result] is None}
+        self._saved.clear()
+        return not self._operands
+
+
 def tape_step(operands: Sequence[Tensor], arrays: Sequence[Array], backward: Backward, **attrs: Any) -> list[Tensor]:
     """Wrap `arrays` as the results of one eager step. `backward(gradients, needs)` gives the operands' gradients."""
     return taped(OPAQUE, operands, {"backward": backward, **attrs}, arrays)
@@ -130,7 +153,8 @@ def _walk(
                     if need and entry is not None:
                         contribute(value, entry if isinstance(entry, Tensor) else entry())
         if free_tape and isinstance(op, TapeEntry):
-            op.free()
+            if op.kind is not OPAQUE or "apart" not in op.attrs or op.attrs["apart"].use_up(gradients):
+                op.free()
     for key in list(pending):
         finish(key)
     return [finished[key_of(value)] for value in wanted or ()]
@@ -142,6 +166,7 @@ def _path(
     """The ops between `wanted` and `outputs`, last first, and the Values on the way."""
     earliest = max(since, min((v.producer.serial if v.producer else -1 for v in wanted or ()), default=-1))
     reached: set[Hashable] = set()
+    opened: set[Hashable] = set()
     ops: set[Step] = set()
     stack = [value for value in outputs if not value.stop_gradient]
     while stack:
@@ -149,9 +174,14 @@ def _path(
         if not (value.stop_gradient and isinstance(value, Value | Stopped)) and _key(value) not in stopped:
             reached.add(_key(value))
             op = value.producer
-            if op is not None and op not in ops and op.serial > earliest and op.kind is not prim.detach:
-                ops.add(op)
+            if op is None or op.serial <= earliest or op.kind is prim.detach:
+                continue
+            if op.kind is OPAQUE and "apart" in op.attrs:
+                stack.extend(op.attrs["apart"].operands_of(value.index, op.inputs) if _key(value) not in opened else ())
+                opened.add(_key(value))
+            elif op not in ops:
                 stack.extend(op.inputs)
+            ops.add(op)
     ordered = sorted(ops, key=lambda op: op.serial)
     if wanted is not None:
         needed = reached.intersection(map(_key, wanted))
@@ -162,7 +192,7 @@ def _path(
                 needed.update(reached.intersection((op, index) for index in range(len(op.results))))
         ordered, reached = on_path, needed
     if any(not op.results for op in ordered):
-        raise located(ArgumentError, "the graph was freed by an earlier backward pass", "hint: pass retain_graph=True")
+        raise _freed()
     return [op for op in reversed(ordered) if op.inputs], reached
 
 
