@@ -37,6 +37,7 @@ fuzz: $(VENV)/installed
 	cd tests && $(BIN)/python -m fuzz --count 10000 --jobs 2 $(ARGS)
 	cd tests && $(BIN)/python -m fuzz.sequences --count 3000 --jobs 2
 	cd tests && $(BIN)/python -m fuzz.sharing --count 2000
+	cd tests && $(BIN)/python -m fuzz.functions --count 5000 --jobs 2 --native-every 10
 	GRAPHC_MUTATIONS=3000 $(BIN)/pytest --quiet --numprocesses 2 -k 'mutated or loads_whole' tests/graph tests/files
 
 bench: $(VENV)/installed $(PEERS)/installed

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import graphc
-from graphc.jit.trace import Attempts
+from graphc.jit import static_function
 
 _HIDDEN = ("forward", "_full_name", "_static_methods", "_forward_pre_hooks", "_forward_post_hooks")
 
@@ -75,7 +75,7 @@ def same_as_eager(scenario=None, *, traces=None, falls_back=None):
 
 
 def counted_traces():
-    return mock.patch.object(Attempts, "compile", autospec=True, side_effect=Attempts.compile)
+    return mock.patch.object(static_function, "traced", wraps=static_function.traced)
 
 
 def tensor(*elements, grad=False):

@@ -142,7 +142,9 @@ class _Differentiable:
         flowing = [arrays[position] for position in reaches]
         attrs: dict[str, object] = {"losses": self._losses}
         if len(reaches) > 1:
-            attrs["apart"] = Apart([[i for i, k in enumerate(operands) if bits >> k & 1] for bits in reaches.values()], saved)
+            attrs["apart"] = Apart(
+                [[i for i, k in enumerate(operands) if bits >> k & 1] for bits in reaches.values()], saved
+            )
         results = tape_step([held[k] for k in operands], flowing, backward, **attrs)
         taped = dict(zip(reaches, results, strict=True))
         return [taped[k] if k in taped else Tensor(EagerValue(arrays[k])) for k in range(self._count)]

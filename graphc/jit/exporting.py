@@ -17,8 +17,8 @@ from graphc.graph.errors import ArgumentError, UnsupportedError, located, warn_a
 from graphc.graph.text.printer import fingerprint
 from graphc.graph.verifier import verify
 from graphc.jit.static_function import StaticFunction
-from graphc.jit.trace import trace_for_export
 from graphc.jit.translated import TranslatedLayer, can_name_a_method
+from graphc.jit.unguarded import trace_for_export
 from graphc.nn.layer.layers import Layer
 from graphc.static.inference import for_inference
 from graphc.static.input_spec import InputSpec

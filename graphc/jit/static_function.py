@@ -6,20 +6,21 @@ import contextlib
 import functools
 import inspect
 import logging
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphc.framework.program import Program
-from graphc.graph.errors import ArgumentError, DTypeError, Location, UnsupportedError, located, user_location
+from graphc.graph.errors import ArgumentError, DTypeError, Location, UnsupportedError, located
+from graphc.jit.attempts import Attempts, as_error, location_of, name_of
 from graphc.jit.python.guards import Miss
 from graphc.jit.python.tracer import Uncompilable
-from graphc.jit.trace import Attempts, Trace, as_error, as_spec, location_of, name_of
+from graphc.jit.trace import Trace, traced
+from graphc.jit.unguarded import inlined
 from graphc.nn.layer.layers import Layer
-from graphc.static.input_spec import InputSpec
+from graphc.static.input_spec import InputSpec, as_spec
 from graphc.static.strategy import BuildStrategy, check_strategy
 from graphc.tracing import core
 from graphc.tracing.bind import in_dynamic_mode
@@ -48,7 +49,9 @@ class _Latest:
 class StaticFunction:
     """What `to_static` makes of a function. It is traced once for each kind of call."""
 
-    def __init__(self, function: Callable[..., Any], input_spec: Sequence[Any] | None, full_graph: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], input_spec: Sequence[Any] | None, full_graph: bool = False
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.dygraph_function, self.input_spec, self.full_graph = function, input_spec, full_graph
         self._traces, self._latest = Variants[Trace](), _Latest()
@@ -66,7 +69,7 @@ class StaticFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self.dygraph_function
         if (mode.interpreter or mode.static) and not in_dynamic_mode():  # It becomes part of the Program.
-            record = Attempts(function, args, kwargs).inline() if _switches["enabled"] else None
+            record = inlined(Attempts(function, args, kwargs)) if _switches["enabled"] else None
             return function(*args, **kwargs) if record is None else record()
         if not _switches["enabled"]:
             return self._eagerly(args, kwargs)
@@ -85,11 +88,13 @@ class StaticFunction:
     def _compile(self, miss: Miss | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function = self.dygraph_function
         if miss is not None and not (self.full_graph or self._traces.admits(miss.path)):
-            self._warn(f"it has been compiled {MAX_FOR_ONE_CAUSE} times because {miss} changed", location_of(None, function))
+            self._warn(
+                f"it has been compiled {MAX_FOR_ONE_CAUSE} times because {miss} changed", location_of(None, function)
+            )
             return self._eagerly(args, kwargs)
         if miss is not None:
             _logger.info("tracing %s again, since %s changed", name_of(function), miss)
-        trace = Attempts(function, args, kwargs).compile(self._declared(args, kwargs), self._traces.variation)
+        trace = traced(Attempts(function, args, kwargs), self._declared(args, kwargs), self._traces.variation)
         if trace.failure is not None and self.full_graph:
             raise as_error(trace.failure, function)
         if trace.failure is None:
@@ -187,7 +192,7 @@ def _described(arguments: Any, declared: dict[int, InputSpec]) -> Any:
         if not isinstance(x, Tensor | np.ndarray):
             return x
         given = declared.get(id(x))
-        return InputSpec(x.shape, x.dtype, given and given.name, getattr(x, "stop_gradient", True))
+        return InputSpec(x.shape, x.dtype, given.name if given else None, getattr(x, "stop_gradient", True))
 
     with contextlib.suppress(RecursionError):  # What has a cycle cannot be exported.
         return map_leaves(arguments, spec_of)
@@ -219,10 +224,14 @@ def to_static(
             return target
         if isinstance(target, StaticFunction):
             specs = target.input_spec if input_spec is None else input_spec
-            return StaticFunction(target.dygraph_function, specs, target.full_graph if full_graph is None else full_graph)
+            return StaticFunction(
+                target.dygraph_function, specs, target.full_graph if full_graph is None else full_graph
+            )
         if not callable(target):
             raise located(DTypeError, f"expected a function or a Layer, not {type(target).__name__}")
-        return target if getattr(target, "_stays_eager", False) else StaticFunction(target, input_spec, bool(full_graph))
+        return (
+            target if getattr(target, "_stays_eager", False) else StaticFunction(target, input_spec, bool(full_graph))
+        )
 
     return decorate if function is None else decorate(function)
 

@@ -72,3 +72,10 @@ class InputSpec:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{key}={item}' for key, item in vars(self).items())})"
+
+
+def as_spec(item: InputSpec | Tensor | Array) -> InputSpec:
+    """An entry of `input_spec`, which may be an example instead of a description."""
+    if isinstance(item, InputSpec):
+        return item
+    return InputSpec(item.shape, item.dtype)

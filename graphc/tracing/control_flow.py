@@ -181,7 +181,7 @@ def scan(
 def scan_with_note(
     step: Callable[[Tensors, Tensors], tuple[Tensors, Tensors, T]], init: Tensors, sequences: Tensors, *, reverse: bool
 ) -> tuple[Tensors, Tensors, T]:
-    """`scan`, whose step also gives a Python value that is the same each time. So the step itself need change nothing."""
+    """`scan`, whose step also gives a Python value that is the same each time, and so need not store it anywhere."""
     notes: list[T] = []
 
     def noting(carries: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:

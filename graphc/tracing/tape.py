@@ -39,7 +39,7 @@ class History:
 
 
 class Stopped(History):
-    """An operand that had `stop_gradient` when it was used. For any other, a later change of the flag does not count."""
+    """An operand that had `stop_gradient` when it was used. For any other, a later change does not count."""
 
     __slots__ = ()
 

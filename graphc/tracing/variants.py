@@ -26,7 +26,7 @@ class Variation:
 
 
 class Variants(Generic[T]):
-    """A copy starts empty. Threads may share one: `entries` is only ever replaced, and a lost update costs a compile."""
+    """A copy starts empty. Threads may share one: `entries` is only replaced, and a lost update costs a compile."""
 
     def __init__(self) -> None:
         self.entries: list[T] = []  # In the order in which to try them: the exact ones first, as they are faster.

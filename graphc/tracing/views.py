@@ -21,7 +21,9 @@ from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 
-def viewed(x: Tensor, compute: Callable[[Tensor], Tensor], locate: Callable[[Layout], Layout | None], may_copy: bool = False) -> Tensor:
+def viewed(
+    x: Tensor, compute: Callable[[Tensor], Tensor], locate: Callable[[Layout], Layout | None], may_copy: bool = False
+) -> Tensor:
     """`compute(x)`. In eager mode it shares the elements of `x`, unless it `may_copy` and `locate` finds no layout."""
     if current_frame() is not None or not (x := x.resident()).is_eager:
         return rules.view(x, compute, locate, may_copy) if (rules := eager_rules()) else compute(x)

@@ -152,9 +152,8 @@ def _walk(
                 for value, need, entry in zip(inputs, needs, entries, strict=False):
                     if need and entry is not None:
                         contribute(value, entry if isinstance(entry, Tensor) else entry())
-        if free_tape and isinstance(op, TapeEntry):
-            if op.kind is not OPAQUE or "apart" not in op.attrs or op.attrs["apart"].use_up(gradients):
-                op.free()
+        if free_tape and isinstance(op, TapeEntry) and ("apart" not in op.attrs or op.attrs["apart"].use_up(gradients)):
+            op.free()
     for key in list(pending):
         finish(key)
     return [finished[key_of(value)] for value in wanted or ()]

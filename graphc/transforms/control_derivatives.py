@@ -13,7 +13,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.edit import silenced
 from graphc.graph.errors import UnsupportedError, located
-from graphc.graph.nodes import Block, Op
+from graphc.graph.nodes import Block, Op, Value
 from graphc.graph.sizes import Size
 from graphc.tracing import core
 from graphc.tracing.control_flow import Tensors, cond, scan, while_loop
@@ -84,6 +84,19 @@ def _history(body: Block, init: Tensors, sequences: Tensors, captures: Tensors, 
     return scan(step, init, sequences, length=length, reverse=reverse)[1]
 
 
+def _flowing_carries(body: Block, count: int, gradients: MaybeTensors) -> list[bool]:
+    """Those that a result with a gradient depends on. Another one's zeros would turn an infinity into NaN."""
+    reached: set[Value] = set()
+    stack = [result for result, gradient in zip(body.results, gradients, strict=False) if gradient is not None]
+    following = dict(zip(body.params[:count], body.results, strict=False))
+    while stack:
+        if (value := stack.pop()) not in reached and value.type.dtype.is_inexact:
+            reached.add(value)
+            stack += value.producer.inputs if value.producer else [following[value]] if value in following else []
+    pairs = zip(following, gradients, strict=False)
+    return [param.type.dtype.is_inexact and (param in reached or gradient is not None) for param, gradient in pairs]
+
+
 def _loop_vjp(
     body: Block,
     history: Tensors,
@@ -96,7 +109,7 @@ def _loop_vjp(
 ) -> MaybeTensors:
     """Walk the steps backwards, carrying the carries' gradients and summing those of the captures."""
     count, end = len(history), len(history) + len(sequences)
-    flowing = [x.dtype.is_inexact for x in history]  # A carry that starts as a constant still passes gradients on.
+    flowing = _flowing_carries(body, count, gradients)
     inner_needs = flowing + needs[count:]
     seeded = [gradient is not None for gradient in gradients[count:]]
     carried, stacked = sum(flowing), sum(needs[count:end])

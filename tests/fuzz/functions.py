@@ -106,7 +106,8 @@ class Writer:
             return self.rng.choice(["not {}", "({} and {})", "({} or {})"]).format(self.test(0), self.test(0))
         if self.rng.random() < 0.3:
             return self.rng.choice(PYTHON_TESTS)
-        return f"{self.variable()}{self.rng.choice(['.mean()', '[0, 1]', '.sin().sum()'])} > {self.rng.uniform(-0.4, 0.4):.4f}"
+        measure = self.variable() + self.rng.choice([".mean()", "[0, 1]", ".sin().sum()"])
+        return f"{measure} > {self.rng.uniform(-0.4, 0.4):.4f}"
 
     def filled(self, forms):
         return self.rng.choice(forms).format(v=self.variable(), t=self.tensor(1), r=self.row(), n=self.number())
@@ -150,7 +151,9 @@ class Writer:
 
         helper = self.block(self.rng.randint(1, 2), 1, False, self.variable, 0)
         forward = self.block(self.rng.randint(2, 5), 2, False, result, 1)
-        return MODULE.format(helper=textwrap.indent(helper, " " * 8), forward=textwrap.indent(forward, " " * 8), result=result())
+        return MODULE.format(
+            helper=textwrap.indent(helper, " " * 8), forward=textwrap.indent(forward, " " * 8), result=result()
+        )
 
 
 def change(rng, space, model, hooks):
@@ -240,7 +243,9 @@ def check_function(seed, natively=True):
         raise
     finally:
         del linecache.cache[file]
-    return next((str(found.message).partition("eagerly: ")[2] for found in caught if "eagerly" in str(found.message)), None)
+    return next(
+        (str(found.message).partition("eagerly: ")[2] for found in caught if "eagerly" in str(found.message)), None
+    )
 
 
 def _job(job):

@@ -5,6 +5,7 @@ from runs import forked
 
 from fuzz.case import Case
 from fuzz.check import Mismatch, check
+from fuzz.functions import check_function
 from fuzz.sequences import check_sequence
 from fuzz.settings import Setting, settings_for
 from fuzz.sharing import check_sharing
@@ -214,3 +215,8 @@ def test_random_sequences(seed):
 @pytest.mark.parametrize("seed", range(30))
 def test_tensors_and_variables_share_what_they_should(seed):
     check_sharing(seed)
+
+
+def test_compiled_functions_do_what_python_does():
+    reasons = [check_function(seed, natively=seed % 12 == 0) for seed in range(24)]
+    assert reasons.count(None) >= 20, reasons

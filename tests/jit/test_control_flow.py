@@ -87,7 +87,8 @@ def writes_in_place(x):
 
 
 def temporaries(x):
-    for _ in range((x > 0).sum()):
+    unused = x
+    for _ in range((x > -2).sum()):
         unused = x.log()  # noqa: F841
         y = x * 2
         x = y - 1
@@ -201,7 +202,7 @@ def test_a_traceback_shows_the_users_lines():
         if x.sum() > 0:
             return x @ x.reshape([1, 2])
 
-    with pytest.raises(ValueError, match="^matmul") as caught:
+    with pytest.raises(ValueError, match=r"^matmul") as caught:
         to_static(lambda x: inner(x), full_graph=True)(tensor(1, 2))
     lines = [entry.line for entry in traceback.extract_tb(caught.tb) if entry.filename == __file__]
     assert lines[-2:] == ["if x.sum() > 0:", "return x @ x.reshape([1, 2])"]
@@ -265,7 +266,9 @@ def test_a_compiled_function_in_a_program_and_under_vmap():
     x = graphc.to_tensor(np.float32(VECTORS))
     wanted = graphc.stack([function(row) for row in x])
     np.testing.assert_allclose(graphc.vmap(function)(x).numpy(), wanted.numpy(), rtol=1e-5)
-    np.testing.assert_allclose(*(graphc.grad(y, layer.weight)[0].numpy() for y in (graphc.vmap(function)(x), wanted)), rtol=1e-5)
+    np.testing.assert_allclose(
+        *(graphc.grad(y, layer.weight)[0].numpy() for y in (graphc.vmap(function)(x), wanted)), rtol=1e-5
+    )
     graphc.enable_static()
     y = function(static.data("x", [-1]))
     for row, want in zip(x.numpy(), wanted.numpy(), strict=True):

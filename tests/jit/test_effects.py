@@ -175,7 +175,9 @@ def test_outputs_are_differentiated_one_after_another(compile):
 def test_minimize_takes_its_own_gradient(falls_back):
     layers = [nn.Linear(2, 1, nn.initializer.Constant(1.0)) for _ in range(2)]
     rates = [graphc.optimizer.lr.ExponentialDecay(0.1, 0.5) for _ in layers]
-    optimizers = [graphc.optimizer.Adam(rate, parameters=layer.parameters()) for rate, layer in zip(rates, layers, strict=True)]
+    optimizers = [
+        graphc.optimizer.Adam(rate, parameters=layer.parameters()) for rate, layer in zip(rates, layers, strict=True)
+    ]
 
     @graphc.jit.to_static(full_graph=not falls_back)
     def step(x):

@@ -72,7 +72,12 @@ def test_globals_closures_and_defaults(compile):
 
 @same_as_eager
 def test_objects_and_containers(compile):
-    plain, settings, slotted, array = types.SimpleNamespace(rate=1.0), Settings(rate=1.0), Slotted(), np.ones(3, "float32")
+    plain, settings, slotted, array = (
+        types.SimpleNamespace(rate=1.0),
+        Settings(rate=1.0),
+        Slotted(),
+        np.ones(3, "float32"),
+    )
     slotted.rate, options, names, table = 1.0, Options(), {"a"}, {"kind": Kind.SUM, "sizes": [(1, [2])]}
 
     @compile
@@ -189,7 +194,14 @@ def test_a_number_that_keeps_changing_becomes_an_input(compile):
     @compile
     def function(x, step, rate):
         half = (x.astype("bfloat16") * rate).astype("float32")
-        return x * math.sqrt(rate) + step, x.sum() * rate, x.astype("int32") + step, half, F.pad(x, [0, 1], value=rate), step + 1
+        return (
+            x * math.sqrt(rate) + step,
+            x.sum() * rate,
+            x.astype("int32") + step,
+            half,
+            F.pad(x, [0, 1], value=rate),
+            step + 1,
+        )
 
     for step in range(12):
         yield function(X, step, 1 / (step + 1))
@@ -278,7 +290,11 @@ def test_the_rest_of_python(compile):
         groups = collections.defaultdict(list)
         for key, item in sorted(named.items(), key=lambda pair: pair[0], reverse=True):
             groups[key[0]].append(item)
-        total = sum(halves(x)) + functools.reduce(lambda a, b: a * b, map(abs, others)) + functools.partial(graphc.pow, y=2)(x)
+        total = (
+            sum(halves(x))
+            + functools.reduce(lambda a, b: a * b, map(abs, others))
+            + functools.partial(graphc.pow, y=2)(x)
+        )
         try:
             total = total + {"a": 1}["b"]
         except KeyError as error:
@@ -311,7 +327,9 @@ def test_layers_of_graphc(compile):
             yield model(graphc.randint(0, 9, shape))
 
 
-@pytest.mark.parametrize("impure", [random.random, time.time, np.random.rand, iter(range(9)).__next__, lambda: X.numpy()[0]])
+@pytest.mark.parametrize(
+    "impure", [random.random, time.time, np.random.rand, iter(range(9)).__next__, lambda: X.numpy()[0]]
+)
 def test_a_call_that_is_not_known_to_be_pure_runs_eagerly_and_says_so_once(impure):
     calls = []
 
@@ -351,7 +369,9 @@ def test_the_log_tells_what_changed(caplog):
 
 def test_a_file_that_was_edited_after_its_import_is_not_trusted(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    (file := tmp_path / "edited_later.py").write_text("def f(x):\n    return x + 1\ng, h = lambda x: x * 2, lambda x: x * 3\n")
+    (file := tmp_path / "edited_later.py").write_text(
+        "def f(x):\n    return x + 1\ng, h = lambda x: x * 2, lambda x: x * 3\n"
+    )
     module = __import__("edited_later")
     file.write_text(file.read_text().replace("x + 1", "x - 1"))
     with pytest.warns(UserWarning, match="has changed since"):

@@ -7,7 +7,7 @@ from harness import assert_close, normal
 import graphc
 from graphc import nn, static
 from graphc.jit import to_static
-from graphc.jit.trace import trace_for_export
+from graphc.jit.unguarded import trace_for_export
 from graphc.static import InputSpec
 from graphc.transforms.row_gradient import as_rows
 from graphc.utils.structures import fill

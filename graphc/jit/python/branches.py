@@ -66,7 +66,9 @@ def branch(test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any], *
         if paths[0].raised and paths[1].raised:
             tracer.raised = error = Conditional(str(paths[0].raised))
             raise error
-        holders = list({key: holder for path in paths if not path.raised for key, (holder, _) in path.changes.items()}.values())
+        holders = list(
+            {key: holder for path in paths if not path.raised for key, (holder, _) in path.changes.items()}.values()
+        )
         merger = merging.Merger([path.frame.block for path in paths], holders)
         result = merger.value(paths[0].result, paths[1].result, "a value")
         builds = []
@@ -104,9 +106,14 @@ def _joined(predicate: Tensor, frames: list[Frame], leaves: list[merging.Leaf]) 
     blocks = [frame.block for frame in frames]
     with using(grad_enabled=True):
         is_trivial = not any(frame.block.ops or frame.writes for frame in frames)
-        if is_trivial and all(not value.type.shape and value.stop_gradient for block in blocks for value in block.results):
+        if is_trivial and all(
+            not value.type.shape and value.stop_gradient for block in blocks for value in block.results
+        ):
             outer = frames[0].entrances() | frames[1].entrances()
-            pairs = zip(*([Tensor(x if isinstance(x, Literal) else outer[x]) for x in block.results] for block in blocks), strict=True)
+            pairs = zip(
+                *([Tensor(x if isinstance(x, Literal) else outer[x]) for x in block.results] for block in blocks),
+                strict=True,
+            )
             return [apply(prim.select, predicate, *pair) for pair in pairs]
         results = control_flow.join_branches(predicate, frames)
     assert frames[0].parent is not None

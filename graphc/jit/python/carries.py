@@ -8,6 +8,7 @@ from types import CellType
 from typing import Any, Self
 
 from graphc.graph import edit
+from graphc.graph.dtypes import DType
 from graphc.graph.nodes import Block, Value
 from graphc.graph.sizes import Size
 from graphc.jit.python import merging, numbers, rows
@@ -31,7 +32,9 @@ Tensors = list[Tensor]
 class _Form:
     """How the carries make up the state of one step."""
 
-    builds: dict[int, tuple[Any, merging.Build]] = field(default_factory=dict)  # By the id of the cell or the container.
+    builds: dict[int, tuple[Any, merging.Build]] = field(
+        default_factory=dict
+    )  # By the id of the cell or the container.
     examples: Tensors = field(default_factory=list)  # Only their types count.
     stops: list[bool] = field(default_factory=list)
     appended: dict[int, tuple[list[Any], Rows]] = field(default_factory=dict)  # Lists that a scan's results extend.
@@ -62,7 +65,9 @@ class Recording:
 
         def test(carries: Tensors) -> Tensor:
             is_carried = id(self._state) in self._form.builds
-            return numbers.as_tensor(self._form.builds[id(self._state)][1](merging.Results(carries))["goes on"] if is_carried else True)
+            return numbers.as_tensor(
+                self._form.builds[id(self._state)][1](merging.Results(carries))["goes on"] if is_carried else True
+            )
 
         self._finish(self._widening(lambda first: control_flow.while_loop(test, lambda x: self._pass(x)[0], first)))
         return self
@@ -78,7 +83,9 @@ class Recording:
 
     def scan(self, length: Size) -> None:
         self._scans = True
-        carries, stacked = self._widening(lambda first: control_flow.scan(lambda x, _: self._pass(x), first, [], length=length))
+        carries, stacked = self._widening(
+            lambda first: control_flow.scan(lambda x, _: self._pass(x), first, [], length=length)
+        )
         self._finish(carries)
         for position, (items, _) in enumerate(self._form.appended.values()):
             whole, counts = stacked[2 * position : 2 * position + 2]
@@ -133,7 +140,10 @@ class Recording:
         if len(merger.leaves) != len(form.examples):
             refuse("the variables of a loop that depends on a tensor do not fit their first values")
         found = [leaf.tensor(1) for leaf in merger.leaves]
-        return [leaf.placeholder(like) if x is None else snapshot(x) for leaf, x, like in zip(merger.leaves, found, form.examples, strict=True)]
+        return [
+            leaf.placeholder(like) if x is None else snapshot(x)
+            for leaf, x, like in zip(merger.leaves, found, form.examples, strict=True)
+        ]
 
     def _pass(self, carries: Tensors) -> tuple[Tensors, Tensors]:
         form, frame, journal = self._form, _frame(), tracer.journal
@@ -158,26 +168,45 @@ class Recording:
             wider = _Form(appended=appended)
             for key, holder in holders.items():
                 start = starts[key] if key in starts else self._at_entry(holder)
-                wider.builds[key] = holder, merger.content(holder, start, changes[key][1] if key in changes else content_of(holder))
+                wider.builds[key] = (
+                    holder,
+                    merger.content(holder, start, changes[key][1] if key in changes else content_of(holder)),
+                )
         firsts, nexts = ([leaf.tensor(side) for leaf in merger.leaves] for side in (0, 1))
         wider.examples = [first if first is not None else last for first, last in zip(firsts, nexts, strict=True)]  # type: ignore[misc]
-        wider.stops = [all(x is None or read(x).stop_gradient for x in pair) for pair in zip(firsts, nexts, strict=True)]
+        wider.stops = [
+            all(x is None or read(x).stop_gradient for x in pair) for pair in zip(firsts, nexts, strict=True)
+        ]
         written = list(frame.writes.values())
-        wider.lifted = form.lifted | {x for x, value in written if not value.stop_gradient and frame.capture(x).stop_gradient}
+        wider.lifted = form.lifted | {
+            x for x, value in written if not value.stop_gradient and frame.capture(x).stop_gradient
+        }
         is_same = [getattr(x, "value", None) for x in firsts] == [x.value for x in carries] and not merger.is_lossy
-        if not is_same or (wider.builds.keys(), wider.stops, wider.lifted, appended.keys()) != (form.builds.keys(), form.stops, form.lifted, form.appended.keys()):
+        if not is_same or (wider.builds.keys(), wider.stops, wider.lifted, appended.keys()) != (
+            form.builds.keys(),
+            form.stops,
+            form.lifted,
+            form.appended.keys(),
+        ):
             self._form = wider
             raise _Wider
         for carry, x in zip(carries, nexts, strict=True) if self._scans else ():
-            if x is not None and any(control_flow.may_change(*sizes, frame.block) for sizes in zip(carry.sizes, x.sizes, strict=True)):
+            if x is not None and any(
+                control_flow.may_change(*sizes, frame.block) for sizes in zip(carry.sizes, x.sizes, strict=True)
+            ):
                 refuse("a variable changes its shape in a loop that depends on a tensor, and then has no gradient")
         assert frame.parent is not None
         self._before_writes = {x: frame.parent.read_handle(x) for x, _ in written}
-        self.has_differentiable_rows = any(leaf.are_rows and not stop for leaf, stop in zip(merger.leaves, form.stops, strict=True))
+        self.has_differentiable_rows = any(
+            leaf.are_rows and not stop for leaf, stop in zip(merger.leaves, form.stops, strict=True)
+        )
         self._items = [_added(changes[key][1], items, marker) for key, (items, marker) in appended.items()]
         self._kinds = [rows.common_kind(items) or Tensor for items in self._items]
         _require_unwritten([x for items in self._items for x in items], frame)
-        results = [leaf.placeholder(carry) if x is None else x for leaf, x, carry in zip(merger.leaves, nexts, carries, strict=True)]
+        results = [
+            leaf.placeholder(carry) if x is None else x
+            for leaf, x, carry in zip(merger.leaves, nexts, carries, strict=True)
+        ]
         return results, [part for items in self._items for part in _padded(items)]
 
 
@@ -193,9 +222,17 @@ def _added(content: list[Any], items: list[Any], marker: Rows) -> list[Any]:
 
 def _require_unwritten(items: list[Any], frame: Frame) -> None:
     """Eagerly the list would hold the tensor itself, and so show a later step's write to it."""
-    written = {key for x in tracer.sharing.written_at if x.block is frame.block for key in tracer.copies.originals(x) if key != id(x)}
+    written = {
+        key
+        for x in tracer.sharing.written_at
+        if x.block is frame.block
+        for key in tracer.copies.originals(x)
+        if key != id(x)
+    }
     reached = {key for item in items for key in tracer.copies.originals(item)}
-    if not frame.writes.keys().isdisjoint(reached) or (written and any(isinstance(item, Tensor | Rows) for item in items)):
+    if not frame.writes.keys().isdisjoint(reached) or (
+        written and any(isinstance(item, Tensor | Rows) for item in items)
+    ):
         refuse("a loop may write to a tensor that it has appended")
 
 
@@ -204,4 +241,4 @@ def _padded(items: list[Any]) -> Tensors:
     whole, most = rows.stacked(items), rows.most(items)
     if most is None:
         refuse("a step of a loop appends a number of items that has no bound")
-    return [core.pad_axis(whole, 0, 0, most), core.scalar(whole.sizes[0], core.DType.int64)]
+    return [core.pad_axis(whole, 0, 0, most), core.scalar(whole.sizes[0], DType.int64)]

@@ -9,21 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from graphc.jit.python import branches, calls, numbers, objects, rows, text
-from graphc.jit.python.doubts import Maybe, Rows, Unknown, resolved
+from graphc.jit.python import branches, calls, numbers, objects, rows, sequences, text
+from graphc.jit.python.doubts import Maybe, Unknown, resolved
 from graphc.jit.python.guards import ABSENT
 from graphc.jit.python.journal import CONTAINERS, base_of, content_of
 from graphc.jit.python.numbers import Number
 from graphc.jit.python.outside import Shadow, is_fixed, is_ours, is_value
-from graphc.jit.python import sequences
 from graphc.jit.python.tracer import refuse, tracer
 from graphc.tracing.tensor import Tensor
 
 VIEWS = tuple(type(getattr(kind(), name)()) for kind in (dict, OrderedDict) for name in ("keys", "values", "items"))
 # fmt: off
 _READERS = {
-    "__getitem__", "__len__", "__iter__", "__reversed__", "__contains__", "__add__", "__mul__", "__rmul__", "get", "keys",
-    "values", "items", "copy", "index", "count", "union", "intersection", "difference", "symmetric_difference",
+    "__getitem__", "__len__", "__iter__", "__reversed__", "__contains__", "__add__", "__mul__", "__rmul__", "get",
+    "keys", "values", "items", "copy", "index", "count", "union", "intersection", "difference", "symmetric_difference",
     "issubset", "issuperset", "isdisjoint",
 }
 # fmt: on
@@ -60,6 +59,10 @@ def _parts(container: Any) -> list[Any]:
     return [*content, *content.values()] if isinstance(content, dict) else content
 
 
+def _has_own_equality(kind: Any) -> bool:
+    return kind.__eq__ is not object.__eq__
+
+
 def comparable(thing: Any) -> Any:
     """Make it fit for built-in code that compares or hashes it."""
     thing = resolved(thing)
@@ -73,7 +76,7 @@ def comparable(thing: Any) -> Any:
     elif is_container and found is None:
         for part in _parts(thing):
             comparable(part)
-    elif type(thing).__eq__ is not object.__eq__ and not is_ours(type(thing)) or objects.python_method(thing, "__lt__"):  # type: ignore[comparison-overlap]
+    elif objects.python_method(thing, "__lt__") or (_has_own_equality(type(thing)) and not is_ours(type(thing))):
         refuse(f"built-in code compares a {type(thing).__name__}")
     return thing
 
@@ -167,7 +170,13 @@ def _list_method(items: Any, name: str, argument: Any) -> Any:
     shadow = closed(items)
     if name in ("append", "extend", "__iadd__"):
         is_list = type(argument) is list and name != "append"
-        added = [argument] if name == "append" else opened(argument, with_rows=True) if is_list else sequences.iterate(argument)
+        added = (
+            [argument]
+            if name == "append"
+            else opened(argument, with_rows=True)
+            if is_list
+            else sequences.iterate(argument)
+        )
         added, shadow = list(added), closed(items)
         _before_change(items, holder := items if shadow is None else shadow.tail)
         base_of(holder).extend(holder, added)
@@ -176,7 +185,12 @@ def _list_method(items: Any, name: str, argument: Any) -> Any:
         return NotImplemented
     if shadow is not None and not shadow.tail and type(argument) is int:
         return tracer.outside.part(shadow.source, f"[{argument}]")
-    if shadow is not None and type(argument) is int and -len(shadow.tail) <= argument < 0 and not rows.has_rows(shadow.tail):
+    if (
+        shadow is not None
+        and type(argument) is int
+        and -len(shadow.tail) <= argument < 0
+        and not rows.has_rows(shadow.tail)
+    ):
         return resolved(shadow.tail[argument])
     is_computed = isinstance(argument, Tensor) or (isinstance(argument, Number) and not argument.is_known)
     return rows.item(items, argument) if rows.has_rows(opened(items, with_rows=True)) or is_computed else NotImplemented
@@ -196,21 +210,31 @@ def method(function: Callable[..., Any], container: Any, *args: Any, **kwargs: A
         _before_change(container, shadow.writes)
         shadow.writes[concrete(*args)] = True
         return None
-    if name == "pop" and args in ((), (-1,)) and type(container) is list and rows.has_rows(opened(container, with_rows=True)):
+    if (
+        name == "pop"
+        and args in ((), (-1,))
+        and type(container) is list
+        and rows.has_rows(opened(container, with_rows=True))
+    ):
         _before_change(container, container)
         return rows.pop(container)
     if name == "__len__":
         return length(container)
     if name in ("update", "__init__", "__ior__") and isinstance(container, dict):
-        start = isinstance(container, defaultdict) and name == "__init__"
+        start = int(isinstance(container, defaultdict) and name == "__init__")
         if start:
-            defaultdict.__init__(container, *args[:1])
+            function(container, *args[:start])
         for key, item in calls.call(dict, *args[start:], **kwargs).items():
             put(container, key, item)
         return container if name == "__ior__" else None
     opened(container)
     if isinstance(container, set):
-        args = tuple(concrete(x if name in ("add", "remove", "discard", "__contains__") else set(map(concrete, sequences.iterate(x)))) for x in args)
+        args = tuple(
+            concrete(
+                x if name in ("add", "remove", "discard", "__contains__") else set(map(concrete, sequences.iterate(x)))
+            )
+            for x in args
+        )
     elif name in _COMPARING or name.strip("_") in numbers.COMPARISONS:
         args, _ = tuple(map(comparable, args)), comparable(container)
     elif name == "sort":

@@ -61,12 +61,17 @@ class Copies:
         for key, original in self.originals(thing).items() if id(thing) in self._copies else ():
             for other in (original, *self._copies[key]):
                 if other is not thing:
-                    if id(other) in tracer.outside.sources or (isinstance(other, Tensor) and other in tracer.inputs.by_handle):
+                    if id(other) in tracer.outside.sources or (
+                        isinstance(other, Tensor) and other in tracer.inputs.by_handle
+                    ):
                         refuse("it writes to what may or may not be an input, depending on a tensor")
                     self._spoiled[id(other)] = other
 
     def is_spoiled(self, thing: object) -> bool:
-        return bool(self._spoiled) and id(tracer.sharing.root(thing) if isinstance(thing, Tensor) else thing) in self._spoiled
+        return (
+            bool(self._spoiled)
+            and id(tracer.sharing.root(thing) if isinstance(thing, Tensor) else thing) in self._spoiled
+        )
 
 
 def resolved(thing: Any) -> Any:

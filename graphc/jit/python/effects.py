@@ -14,13 +14,12 @@ import numpy as np
 from graphc.framework.buffers import replace_buffer
 from graphc.graph import primitives as prim
 from graphc.graph.sizes import Size
-from graphc.jit.python import calls, inputs, members, text
+from graphc.jit.python import calls, sequences, text
 from graphc.jit.python.doubts import Maybe, Rows, resolved
 from graphc.jit.python.guards import ABSENT
 from graphc.jit.python.journal import CONTAINERS, base_of, content_of, refill
 from graphc.jit.python.numbers import Number
-from graphc.jit.python.outside import Shadow, is_fixed, is_ours, is_value
-from graphc.jit.python import sequences
+from graphc.jit.python.outside import Shadow, is_fixed, is_value
 from graphc.jit.python.tracer import refuse, tracer
 from graphc.tracing import aliases, core, staging
 from graphc.tracing.bind import apply, read, rebind
@@ -72,9 +71,14 @@ class Effects:
         if isinstance(thing, Tensor):
             return self._tensors.setdefault(thing, self._define(thing, None))
         if isinstance(thing, Number):
-            return thing.source.name if thing.is_known else self._define(thing, f"{self._output(thing.tensor())}.item()")
+            return (
+                thing.source.name if thing.is_known else self._define(thing, f"{self._output(thing.tensor())}.item()")
+            )
         if isinstance(thing, text.Text):
-            parts = [guards.constant(x) if isinstance(x, str) else self._call(text.shown, *map(self._name, x)) for x in thing.parts]
+            parts = [
+                guards.constant(x) if isinstance(x, str) else self._call(text.shown, *map(self._name, x))
+                for x in thing.parts
+            ]
             return f"''.join([{', '.join(parts)}])"
         if isinstance(thing, sequences.Counted):
             return self._name(thing.settled())
@@ -115,7 +119,10 @@ class Effects:
         content = content_of(holder)
         if isinstance(holder, dict):
             places = {key: position for position, key in enumerate(first)}
-            in_order = itertools.takewhile(lambda pair: pair[0] < pair[1] < math.inf, itertools.pairwise([-1, *(places.get(key, math.inf) for key in content)]))
+            in_order = itertools.takewhile(
+                lambda pair: pair[0] < pair[1] < math.inf,
+                itertools.pairwise([-1, *(places.get(key, math.inf) for key in content)]),
+            )
             staying = set(list(content)[: len(list(in_order))])
             for key in first:
                 item = content[key] if key in staying else ABSENT
@@ -137,7 +144,9 @@ class Effects:
             self._lines.append(condition + self._call(set.add, name, index))
             return
         if shadow is not None and shadow.owner is not None:
-            self._lines.append(condition + self._call(type.__setattr__, tracer.guards.constant(shadow.owner), index, value))
+            self._lines.append(
+                condition + self._call(type.__setattr__, tracer.guards.constant(shadow.owner), index, value)
+            )
             return
         if shadow is not None and shadow.source.path.endswith("._buffers") and value != tracer.guards.constant(None):
             value = self._call(replace_buffer, f"{name}.get({index})", value)
@@ -184,7 +193,9 @@ class Effects:
             if is_apart and not is_stopped:
                 refuse("a view with a history of its own outlives the call")
             shape, strides = (f"({''.join(f'{tracer.inputs.expression(n)}, ' for n in part)})" for part in layout[1:3])
-            place = self._call(Layout, tracer.guards.constant(layout.dtype), shape, strides, tracer.inputs.expression(layout.offset))
+            place = self._call(
+                Layout, tracer.guards.constant(layout.dtype), shape, strides, tracer.inputs.expression(layout.offset)
+            )
             lines.append(f"{name} = {whole if x is root else self._call(aliases.view_at, whole, place, str(is_apart))}")
         return lines
 
@@ -212,5 +223,7 @@ def require_apart() -> None:
     written = [given.source.name for given in every if given.is_written]
     if written and len(every) > 1:
         listed = (f"({', '.join(names)},)" for names in (written, [given.source.name for given in every]))
-        if guards.settle(f"{guards.constant(aliases.overlap)}({', '.join(listed)})", "which tensors share their elements"):
+        if guards.settle(
+            f"{guards.constant(aliases.overlap)}({', '.join(listed)})", "which tensors share their elements"
+        ):
             refuse("it writes to a tensor that shares its elements with another that it uses")

@@ -1,5 +1,7 @@
 """Functions that branch on their arguments, as plain Python. They are converted in place of the originals."""
 
+# ruff: noqa: SIM110
+
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -122,7 +122,9 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         if isinstance(node.func, ast.Name) and node.func.id == "super" and not node.args and self.first_parameter:
-            node.args = [ast.copy_location(ast.Name(name, ast.Load()), node) for name in ("__class__", self.first_parameter)]
+            node.args = [
+                ast.copy_location(ast.Name(name, ast.Load()), node) for name in ("__class__", self.first_parameter)
+            ]
         call = helper("call", self.visit(node.func), *map(self.visit, node.args))
         call.keywords = [self.visit(keyword) for keyword in node.keywords]
         return call
@@ -164,8 +166,10 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Dict(self, node: ast.Dict) -> ast.expr:
         keys = [key and helper("key", self.visit(key)) for key in node.keys]
-        values = [self.visit(v) if key else helper("mapping", self.visit(v)) for key, v in zip(keys, node.values, strict=True)]
-        return helper("born", ast.Dict(keys, values))  # type: ignore[arg-type]
+        values = [
+            self.visit(v) if key else helper("mapping", self.visit(v)) for key, v in zip(keys, node.values, strict=True)
+        ]
+        return helper("born", ast.Dict(keys, values))
 
     def visit_DictComp(self, node: ast.DictComp) -> ast.expr:
         self.generic_visit(node)

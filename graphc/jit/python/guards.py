@@ -74,13 +74,13 @@ class Guards:
         constant = self.constant(value)
         if value is None or type(value) is bool:
             self.require(f"{name} is {value}", source.path)
-        elif type(value) in (int, str) or (type(value) is float and 0 < abs(value)):
+        elif type(value) in (int, str) or (type(value) is float and abs(value) > 0):
             self.require(f"type({name}) is {type(value).__name__} and {name} == {constant}", source.path)
         else:
             self.require(f"{name} is {constant} or {self.constant(is_same)}({name}, {constant})", source.path)
 
     def function(self, run: str = "", effects: Sequence[str] = ("return None",)) -> Callable[..., Any]:
-        """Takes the function, its args and its kwargs. `run` is an expression, whose value the effects call `results`."""
+        """It takes the function, its args and its kwargs. The effects know the value of `run` as `results`."""
         misses = self.constant([None] * 3 + [Miss(*pair) for pair in enumerate(self._lines.values())])
         lines = ["try:", *(f" {line.replace('MISS', f'{misses}[{k}]')}" for k, line in enumerate(self._lines, 3))]
         lines += ["except Exception as error:", f" return {misses}[error.__traceback__.tb_lineno]"]

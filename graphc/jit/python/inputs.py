@@ -87,7 +87,7 @@ class Inputs:
         if real.state_name is not None and type_ == real.type:
             first = self.feeds[source.name] = self._top.read(real)
         else:
-            first = self.feed(source.name, type_, spec and spec.name)
+            first = self.feed(source.name, type_, spec.name if spec else None)
             first.stop_gradient = real.stop_gradient
         self.by_handle[handle := Tensor(first)] = Input(source, first, first.stop_gradient)
         return handle
@@ -103,7 +103,9 @@ class Inputs:
 
     def number(self, source: Source, dtype: DType) -> Tensor:
         guards = tracer.guards
-        name = guards.derive(f"{guards.constant(as_tensor)}({source.name}, {guards.constant(dtype.numpy)})", source.path).name
+        name = guards.derive(
+            f"{guards.constant(as_tensor)}({source.name}, {guards.constant(dtype.numpy)})", source.path
+        ).name
         return Tensor(self.feeds.get(name) or self.feed(name, TensorType(dtype, ())))
 
     @staticmethod
@@ -142,7 +144,9 @@ class Inputs:
     def expression(self, size: Size) -> str:
         def factor(atom: Atom) -> str:
             if isinstance(atom, Call):
-                return f"{tracer.guards.constant(FUNCTIONS[atom.function])}({', '.join(map(self.expression, atom.args))})"
+                return (
+                    f"{tracer.guards.constant(FUNCTIONS[atom.function])}({', '.join(map(self.expression, atom.args))})"
+                )
             return self._symbols[atom].name
 
         terms = ["*".join([str(number), *map(factor, atoms)]) for atoms, number in terms_of(size).items()]

@@ -10,13 +10,11 @@ from collections.abc import Callable, Container, Hashable, Iterator
 from typing import Any
 
 from graphc.graph.sizes import Size, max_size
-from graphc.jit.python import containers, numbers
-from graphc.jit.python import branches
+from graphc.jit.python import branches, containers, numbers, sequences
 from graphc.jit.python.carries import Recording
 from graphc.jit.python.numbers import Number
-from graphc.jit.python import sequences
 from graphc.jit.python.statements import BREAK, GO_ON, RETURN
-from graphc.jit.python.tracer import Restart, Uncompilable, learn, refuse, tracer
+from graphc.jit.python.tracer import Uncompilable, learn, refuse, tracer
 from graphc.tracing.arithmetic import maximum
 from graphc.tracing.bind import current_frame
 from graphc.tracing.symbolic import as_size
@@ -38,7 +36,9 @@ def for_loop(items: Any, body: Block, otherwise: Block | None, signals: Containe
         return _ended(_unrolled(sequences.iterate(items), body), otherwise, signals)
     at, count = counted.take().at, counted.count
     may_leave = BREAK in signals or RETURN in signals
-    loop = _Loop(body, lambda index: body(at(index)), lambda index: index < count, None if may_leave else counted, counted)
+    loop = _Loop(
+        body, lambda index: body(at(index)), lambda index: index < count, None if may_leave else counted, counted
+    )
     return _ended(loop.run(), otherwise, signals)
 
 
@@ -93,7 +93,14 @@ def _enclosed(body: Block, item: object) -> Callable[[], Any]:
 
 
 class _Loop:
-    def __init__(self, body: Block, act: Block, test: Block, exact: sequences.Counted | None, counted: sequences.Counted | None = None) -> None:
+    def __init__(
+        self,
+        body: Block,
+        act: Block,
+        test: Block,
+        exact: sequences.Counted | None,
+        counted: sequences.Counted | None = None,
+    ) -> None:
         """`exact` is given if the loop takes just that many steps."""
         self._body, self._act, self._test, self._exact, self._counted = body, act, test, exact, counted
         self._state: dict[str, Any] = tracer.journal.born({"index": 0, "signal": GO_ON})
@@ -123,20 +130,28 @@ class _Loop:
             self._step()
         try:
             if self._knows("peel"):
-                branches.branch(state["goes on"], lambda: self._step() or self._record(), lambda: None, favours_true=True)  # type: ignore[func-returns-value]
+                branches.branch(state["goes on"], self._peel, lambda: None, favours_true=True)
             else:
                 self._record()
         except (Exception, Uncompilable) as error:
-            tracer.note_failure(error)
+            tracer.failures.append(error)
             self._try_another_way()
             raise
         return state["signal"]
+
+    def _peel(self) -> None:
+        self._step()
+        self._record()
 
     def _stays_python(self, ops: int) -> bool:
         goes_on, steps = self._state["goes on"], self._state["index"]
         if isinstance(goes_on, Number):
             return goes_on.is_known and self._knows("unroll")
-        is_long = self._counted is None or isinstance(self._counted.count, Number) or self._counted.count - steps >= _FEWEST_LEFT
+        is_long = (
+            self._counted is None
+            or isinstance(self._counted.count, Number)
+            or self._counted.count - steps >= _FEWEST_LEFT
+        )
         return not (goes_on and is_long and ops >= steps >= _MOST_UNROLLED) or self._knows("unroll")
 
     @property
@@ -167,5 +182,5 @@ class _Loop:
         done = self._state["index"]
         left = recording.count_steps() - done if self._exact is None else self._exact.count - done
         if not isinstance(left, Number):
-            return max(left, 0)  # type: ignore[no-any-return]
+            return max(int(left), 0)
         return as_size(maximum(numbers.as_tensor(left), 0)) if left.size is None else max_size(left.size, 0)

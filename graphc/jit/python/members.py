@@ -11,7 +11,16 @@ from graphc.tracing.bind import current_frame, read
 from graphc.tracing.tensor import Tensor
 
 # What an input has apart from its elements.
-_OF_THE_ORIGINAL = ("grad", "name", "persistable", "is_parameter", "state_name", "optimize_attr", "regularizer", "need_clip")
+_OF_THE_ORIGINAL = (
+    "grad",
+    "name",
+    "persistable",
+    "is_parameter",
+    "state_name",
+    "optimize_attr",
+    "regularizer",
+    "need_clip",
+)
 _NEEDS_GRADIENT = ("trainable", "requires_grad")
 
 
@@ -39,7 +48,9 @@ def attribute(x: Tensor, name: str) -> Any:
         if not hasattr(source.value, name):
             guards.require(f"not hasattr({source.name}, {guards.constant(name)})", f"{source.path}.{name}")
             raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-        return tracer.outside.load(guards.derive(f"getattr({source.name}, {guards.constant(name)})", f"{source.path}.{name}"))
+        return tracer.outside.load(
+            guards.derive(f"getattr({source.name}, {guards.constant(name)})", f"{source.path}.{name}")
+        )
     return getattr(x, name)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from types import CellType
 from typing import Any, NamedTuple, TypeAlias
@@ -10,7 +11,7 @@ from graphc.graph.liveness import defined_symbols
 from graphc.graph.nodes import Block
 from graphc.graph.sizes import symbols_of
 from graphc.graph.types import symbols_in
-from graphc.jit.python import calls, containers, numbers, objects, rows, text
+from graphc.jit.python import calls, numbers, objects, rows, text
 from graphc.jit.python.doubts import Maybe, Rows, Unknown
 from graphc.jit.python.guards import ABSENT, is_same
 from graphc.jit.python.journal import content_of, refill
@@ -76,7 +77,9 @@ def _described(thing: Any) -> str:
 
 
 class Merger:
-    def __init__(self, blocks: Sequence[Block], changed: Sequence[object] = (), lesson: Hashable = None, *, trusts: bool = False) -> None:
+    def __init__(
+        self, blocks: Sequence[Block], changed: Sequence[object] = (), lesson: Hashable = None, *, trusts: bool = False
+    ) -> None:
         """`changed` has the containers whose present content is not what a path left. `lesson` may mend a mismatch."""
         self.leaves: list[Leaf] = []
         self.is_lossy = False  # Whether something that the first path had has become Unknown.
@@ -114,7 +117,14 @@ class Merger:
     def _optional(self, a: Any, b: Any) -> Build:
         if not any(side is ABSENT or type(side) is Maybe for side in (a, b)):
             return self._merge(a, b)
-        split = [(UNUSED, True) if x is ABSENT else (x.value, x.is_absent) if type(x) is Maybe else (x, x if x is UNUSED else False) for x in (a, b)]
+        split = [
+            (UNUSED, True)
+            if x is ABSENT
+            else (x.value, x.is_absent)
+            if type(x) is Maybe
+            else (x, x if x is UNUSED else False)
+            for x in (a, b)
+        ]
         value, is_absent = (self._merge(*pair) for pair in zip(*split, strict=True))
         return lambda results: ABSENT if (flag := is_absent(results)) is True else Maybe(value(results), flag)
 
@@ -142,12 +152,15 @@ class Merger:
             return _constant(live[0])
         if any(type(side) in (Unknown, Maybe) or self._is_spoiled(side) for side in live):
             raise Mismatch("what a write may or may not have changed")
-        kinds = {side.kind if isinstance(side, Number) else Tensor if isinstance(side, Tensor) else type(side) for side in live}
+        kinds = {
+            side.kind if isinstance(side, Number) else Tensor if isinstance(side, Tensor) else type(side)
+            for side in live
+        }
         if tracer.is_export and len(kinds) == 2 and kinds <= {Tensor, *numbers.DTYPES}:
             return self._promoted(a, b)
         kind = kinds.pop()
         if not kinds and kind is Tensor and len({(side.dtype, side.ndim) for side in live}) == 1:
-            index = self._leaf(*(None if side is UNUSED else side for side in (a, b)))
+            index = self._leaf(None if a is UNUSED else a, None if b is UNUSED else b)
             return lambda results: _copy_of(results[index], live)
         if not kinds and kind in numbers.DTYPES:
             index = self._leaf(_number_side(a), _number_side(b))
@@ -179,8 +192,12 @@ class Merger:
         def side_of(x: Any) -> Side:
             if isinstance(x, Tensor):
                 return x
-            dtype = tensors[0].dtype if tensors else numbers.DTYPES[float if float in map(objects.kind_of, (a, b)) else int]
-            return lambda: core.cast(numbers.as_tensor(x), dtype) + (Leaf((None, None)).placeholder(tensors[0]) if tensors else 0)
+            dtype = (
+                tensors[0].dtype if tensors else numbers.DTYPES[float if float in map(objects.kind_of, (a, b)) else int]
+            )
+            return lambda: (
+                core.cast(numbers.as_tensor(x), dtype) + (Leaf((None, None)).placeholder(tensors[0]) if tensors else 0)
+            )
 
         index = self._leaf(side_of(a), side_of(b))
         return lambda results: results[index] if tensors else numbers.from_tensor(results[index])
@@ -190,9 +207,11 @@ class Merger:
             return [side if side is UNUSED else read(side) for side in (a, b)]
 
         is_container, has_table = isinstance(live[0], list | dict), objects.table_of(live[0]) is not None
-        if calls.plain_base(kind) not in (list, dict, containers.OrderedDict) and not (has_table and not hasattr(kind, "__len__")):
+        if calls.plain_base(kind) not in (list, dict, OrderedDict) and not (has_table and not hasattr(kind, "__len__")):
             raise Mismatch(f"one {kind.__name__} or another")
-        content = (self._entries if issubclass(kind, dict) else self._items)(*both(content_of)) if is_container else None
+        content = (
+            (self._entries if issubclass(kind, dict) else self._items)(*both(content_of)) if is_container else None
+        )
         table = self._entries(*both(lambda side: content_of(objects.table_of(side)))) if has_table else None
 
         def build(results: Results) -> Any:
@@ -206,8 +225,14 @@ class Merger:
         return build
 
     def _entries(self, a: Any, b: Any) -> Build:
-        keys = dict.fromkeys(key for side in sorted((x for x in (a, b) if x is not UNUSED), key=len, reverse=True) for key in side)
-        parts = {key: self.value(*(side if side is UNUSED else side.get(key, ABSENT) for side in (a, b)), f"{key!r}") for key in keys}
+        keys = dict.fromkeys(
+            key for side in sorted((x for x in (a, b) if x is not UNUSED), key=len, reverse=True) for key in side
+        )
+
+        def at(side: Any, key: object) -> Any:
+            return side if side is UNUSED else side.get(key, ABSENT)
+
+        parts = {key: self.value(at(a, key), at(b, key), repr(key)) for key in keys}
         return lambda results: {key: item for key, part in parts.items() if (item := part(results)) is not ABSENT}
 
     def _items(self, a: Any, b: Any) -> Build:
@@ -217,7 +242,9 @@ class Merger:
             parts = [self._item(x, y) for x, y in zip(a, b, strict=True)]
         else:
             start = 0
-            while start < min(len(a), len(b)) and (_are_alike(a[start], b[start]) or self._is_carried(a[start], b[start])):
+            while start < min(len(a), len(b)) and (
+                _are_alike(a[start], b[start]) or self._is_carried(a[start], b[start])
+            ):
                 start += 1
             parts = [*map(self._item, a[:start], b[:start]), self._rows(a[start:], b[start:])]
         return lambda results: [part(results) for part in parts]
@@ -241,8 +268,13 @@ class Merger:
             is_whole = len(items) == 1 and type(items[0]) is Rows and items[0].tensor is not None
             return items[0].tensor if is_whole else (lambda: rows.stacked(items)) if items else None
 
-        index, most = self._leaf(side_of(a), side_of(b), True), None if None in limits or self._lesson else max(filter(None, [*limits, 1]))
-        return lambda results: _copy_of(Rows(results[index], kind, most), [x for x in a + b if isinstance(x, Tensor | Rows)])
+        index, most = (
+            self._leaf(side_of(a), side_of(b), True),
+            None if None in limits or self._lesson else max(filter(None, [*limits, 1])),
+        )
+        return lambda results: _copy_of(
+            Rows(results[index], kind, most), [x for x in a + b if isinstance(x, Tensor | Rows)]
+        )
 
 
 def _number_side(number: Any) -> Side:

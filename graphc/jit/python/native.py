@@ -1,4 +1,4 @@
-"""Calling graphc's own ops, which run as they are. All that they could read through an argument gets its guard first."""
+"""Calling graphc's own ops, which run as they are. All that they could read through an argument is guarded first."""
 
 from __future__ import annotations
 
@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from graphc.graph.dtypes import DType
-from graphc.jit.python import calls, containers, numbers, objects, text
+from graphc.jit.python import calls, containers, converting, numbers, objects, purity, sequences, text
 from graphc.jit.python.doubts import resolved
 from graphc.jit.python.journal import CONTAINERS
 from graphc.jit.python.numbers import Number
 from graphc.jit.python.outside import is_fixed, is_ours, is_value
-from graphc.jit.python import sequences
 from graphc.jit.python.tracer import Uncompilable, refuse, tracer
 from graphc.nn.layer.layers import Layer
 from graphc.tracing import control_flow, core
@@ -46,9 +45,13 @@ def exposed(thing: Any) -> Any:
         return thing.settled()
     if is_value(thing) or isinstance(thing, Number | np.ndarray | type):
         return thing
-    if calls.is_pure(thing):
-        return calls.with_converted_closure(thing)
-    if isinstance(thing, types.FunctionType | types.MethodType | Layer) or (callable(thing) and not is_ours(type(thing))) or calls.is_static_function(thing):
+    if purity.is_pure(thing):
+        return converting.with_converted_closure(thing)
+    if (
+        isinstance(thing, types.FunctionType | types.MethodType | Layer)
+        or (callable(thing) and not is_ours(type(thing)))
+        or calls.is_static_function(thing)
+    ):
         return callback(thing)
     if isinstance(thing, Iterator):
         return map(exposed, sequences.iterate(thing))
@@ -99,6 +102,18 @@ def callback(function: Any) -> Callable[..., Any]:
     return converted
 
 
+def holding(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """For graphc's code that only keeps its arguments."""
+
+    def prepared(thing: Any) -> Any:
+        if isinstance(thing, (*CONTAINERS, tuple)):
+            for part in thing if isinstance(thing, tuple) else containers.opened(thing):
+                prepared(part)
+        return thing.settled() if isinstance(thing, text.Text) else numbers.settled(thing)
+
+    return function(*map(prepared, args), **{name: prepared(thing) for name, thing in kwargs.items()})
+
+
 def call_natively(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     given = mapped((args, kwargs), exposed)
     found: list[Any] = []
@@ -114,9 +129,10 @@ def call_natively(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     # A Number goes in as a 0-d tensor, if the op takes one there, and then gives what it would for a number.
     wanted = _outcome(call_with, lambda number: number.source.value if number.is_known else number.kind(1))
     floats = [leaf.dtype for leaf in found if isinstance(leaf, Tensor) and leaf.dtype.is_inexact]
-    usual = {float: floats[0].real} if floats and not floats[0].is_half else {}
-    own = [form[0] for form in wanted or () if isinstance(form, _Form)][:1]
-    for dtypes in [usual, *({float: dtype, int: dtype} if dtype.is_float else {int: dtype} for dtype in own if dtype is not DType.bool)]:
+    choices: list[dict[type, DType]] = [{float: floats[0].real} if floats and not floats[0].is_half else {}]
+    for dtype, _ in [form for form in wanted or () if isinstance(form, _Form)][:1]:
+        choices += [{float: dtype, int: dtype}] if dtype.is_float else [{int: dtype}] * dtype.is_integer
+    for dtypes in choices:
         replace = _as_tensors(dtypes)
         outcome = _outcome(call_with, replace)
         if outcome is not None and (outcome == wanted or (wanted is None and not numbers.are_known(*free))):

@@ -1,7 +1,7 @@
 """Python numbers that differ from call to call: free sizes, numbers that keep changing, and what `item()` gives.
 
-Whatever follows from the call's inputs alone is computed by the guards, in Python, and a use that needs its value adds a
-guard. The rest is computed by the Program.
+Whatever follows from the call's inputs alone is computed by the guards, in Python, and a use that needs its value adds
+a guard. The rest is computed by the Program.
 """
 
 from __future__ import annotations
@@ -35,7 +35,9 @@ COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 class Number:
     __array_ufunc__ = None  # So that NumPy's scalars leave their operators to this class.
 
-    def __init__(self, kind: type, *, source: Source | None = None, size: Expr | None = None, data: Tensor | None = None):  # type: ignore[no-untyped-def]
+    def __init__(
+        self, kind: type, *, source: Source | None = None, size: Expr | None = None, data: Tensor | None = None
+    ) -> None:
         self.kind, self._source, self.size, self.data = kind, source, size, data
 
     @property
@@ -165,6 +167,11 @@ def is_number(thing: object) -> bool:
 
 def are_known(*things: object) -> bool:
     return all(thing.is_known if isinstance(thing, Number) else is_number(thing) for thing in things)
+
+
+def are_free(*things: object) -> bool:
+    """Whether all are numbers, and some of them Numbers."""
+    return all(map(is_number, things)) and any(isinstance(thing, Number) for thing in things)
 
 
 def by_guards(function: Callable[..., Any], *operands: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.jit.python import calls, containers, members, native, numbers, rows, sequences, text
+from graphc.jit.python import calls, containers, converting, members, native, numbers, rows, sequences, text
 from graphc.jit.python.doubts import resolved
 from graphc.jit.python.guards import ABSENT
 from graphc.jit.python.journal import CONTAINERS
@@ -22,7 +22,7 @@ from graphc.tracing.tensor import Tensor
 IMMUTABLE_TYPE = 1 << 8
 _PLAIN_BASES = (object, dict, list, tuple, set, deque, defaultdict, OrderedDict, BaseException, types.SimpleNamespace,
                 types.FunctionType, functools.partial)  # fmt: skip
-_PLAIN_GETTERS = [base.__getattribute__ for base in _PLAIN_BASES]
+_PLAIN_GETTERS: list[object] = [base.__getattribute__ for base in _PLAIN_BASES]
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
@@ -65,7 +65,7 @@ def table_of(thing: Any) -> Any:
         return tracer.outside.table_of(thing)
     if not type(thing).__dictoffset__:
         return None
-    if isinstance(thing, types.FunctionType) and not calls.is_traced(thing):
+    if isinstance(thing, types.FunctionType) and not converting.is_traced(thing):
         thing = tracer.outside.load_fixed(thing, thing.__name__)
     source = tracer.outside.sources.get(id(thing)) or (is_fixed(thing) and tracer.guards.fixed(thing, "a function"))
     return tracer.outside.part(source, ".__dict__") if source else object.__getattribute__(thing, "__dict__")
@@ -113,9 +113,17 @@ def attribute(thing: Any, name: str) -> Any:
     if isinstance(thing, super):
         instance, classes = thing.__self__, thing.__self_class__.__mro__  # type: ignore[attr-defined]
         found = class_attribute(classes[classes.index(thing.__thisclass__) + 1 :], name)  # type: ignore[attr-defined]
-        return getattr(thing, name) if found is ABSENT else _bound(found, ABSENT if instance is classes[0] else instance, classes[0], name)
+        return (
+            getattr(thing, name)
+            if found is ABSENT
+            else _bound(found, ABSENT if instance is classes[0] else instance, classes[0], name)
+        )
     if isinstance(thing, type):
-        found = ABSENT if hasattr(type(thing), name) and name.startswith("__") and name != "__init__" else class_attribute(thing.__mro__, name)
+        found = (
+            ABSENT
+            if hasattr(type(thing), name) and name.startswith("__") and name != "__init__"
+            else class_attribute(thing.__mro__, name)
+        )
         return getattr(thing, name) if found is ABSENT else _bound(found, ABSENT, thing, name)
     if isinstance(thing, text.Text | sequences.Counted):
         thing = thing.settled()
@@ -165,7 +173,11 @@ def set_plain_attribute(thing: Any, name: str, value: Any = ABSENT) -> None:
         tracer.journal.require_own(thing, "it sets a slot")
         found.__set__(thing, value)
     else:
-        is_plain = kind.__getattribute__ in _PLAIN_GETTERS or python_method(thing, "__getattribute__") or isinstance(thing, type | types.ModuleType)
+        is_plain = (
+            kind.__getattribute__ in _PLAIN_GETTERS
+            or python_method(thing, "__getattribute__")
+            or isinstance(thing, type | types.ModuleType)
+        )
         table = table_of(thing) if is_plain and not hasattr(type(found), "__set__") else None
         if table is None:
             refuse(f"it sets the attribute {name!r} of a {kind.__name__}")
@@ -210,9 +222,9 @@ def truth(thing: Any) -> Any:
         return truth(calls.call(method))
     if isinstance(thing, (*CONTAINERS, sequences.Counted)):
         return truth(calls.call(len, thing))
-    if id(thing) in tracer.outside.sources and not isinstance(thing, np.ndarray):
-        if hasattr(type(thing), "__bool__") or hasattr(type(thing), "__len__"):
-            refuse(f"it tests a {type(thing).__name__}")
+    has_test = hasattr(type(thing), "__bool__") or hasattr(type(thing), "__len__")
+    if has_test and id(thing) in tracer.outside.sources and not isinstance(thing, np.ndarray):
+        refuse(f"it tests a {type(thing).__name__}")
     return bool(thing.settled() if isinstance(thing, text.Text) else thing)
 
 
@@ -234,7 +246,11 @@ def _operand(thing: Any) -> Any:
 def binary(name: str, a: Any, b: Any) -> Any:
     function, is_comparison = getattr(operator, f"__{name}__"), name in _REFLECTED
     methods = [(python_method(a, f"__{name}__"), b), (python_method(b, f"__{_REFLECTED.get(name, 'r' + name)}__"), a)]
-    if name == "ne" and not any(method for method, _ in methods) and (python_method(a, "__eq__") or python_method(b, "__eq__")):
+    if (
+        name == "ne"
+        and not any(method for method, _ in methods)
+        and (python_method(a, "__eq__") or python_method(b, "__eq__"))
+    ):
         return negation(truth(binary("eq", a, b)))
     for method, other in methods:
         if method is not None and (result := calls.call(method, other)) is not NotImplemented:
@@ -275,13 +291,15 @@ def compared(name: str, a: Any, b: Any) -> Any:
     if name == "is":
         if a is not b and tracer.copies.may_be_same(a, b):
             refuse("whether two things are the same depends on a tensor")
-        return binary("eq", a, b) if kind_of(a) is kind_of(b) and isinstance(a, Number) | isinstance(b, Number) else a is b
+        return (
+            binary("eq", a, b) if kind_of(a) is kind_of(b) and isinstance(a, Number) | isinstance(b, Number) else a is b
+        )
     if name != "in":
         return binary(name, a, b)
     if (method := python_method(b, "__contains__")) is not None:
         return truth(calls.call(method, a))
     if isinstance(b, CONTAINERS):
-        return containers.method(type(b).__contains__, b, a)  # type: ignore[arg-type]
+        return containers.method(type(b).__contains__, b, a)
     if is_value(b) or isinstance(b, text.Text | np.ndarray):
         return containers.concrete(a) in containers.concrete(b)
     return containers.comparable(a) in map(containers.comparable, sequences.iterate(b))

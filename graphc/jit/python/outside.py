@@ -27,11 +27,14 @@ from graphc.tracing.mode import Settings
 from graphc.tracing.tensor import Tensor
 
 _VALUES = (type(None), bool, int, float, complex, str, bytes, range, frozenset, types.EllipsisType, types.UnionType)
-_DESCRIPTORS = (
+# fmt: off
+_FIXED = (
+    type, types.ModuleType, enum.Enum, OpKind, Settings, Expr, LoadedGraph, np.ufunc, type(functools.cache(abs)),
     property, staticmethod, classmethod, functools.cached_property, types.MemberDescriptorType,
-    types.GetSetDescriptorType, types.WrapperDescriptorType, types.MethodDescriptorType, types.ClassMethodDescriptorType,
-)  # fmt: skip
-_FIXED = (type, types.ModuleType, enum.Enum, OpKind, Settings, Expr, LoadedGraph, np.ufunc, type(functools.cache(abs)), *_DESCRIPTORS)
+    types.GetSetDescriptorType, types.WrapperDescriptorType, types.MethodDescriptorType,
+    types.ClassMethodDescriptorType,
+)
+# fmt: on
 _MOST_GUARDED_APART = 64  # A longer sequence of plain values has one guard.
 
 
@@ -42,7 +45,9 @@ def is_value(thing: object) -> bool:
 
 def package_of(thing: Any) -> str:
     """The module whose code a function is, or that defines a class."""
-    name = thing.__globals__.get("__name__") if isinstance(thing, types.FunctionType) else getattr(thing, "__module__", "")
+    name = (
+        thing.__globals__.get("__name__") if isinstance(thing, types.FunctionType) else getattr(thing, "__module__", "")
+    )
     return name if isinstance(name, str) else ""
 
 
@@ -53,7 +58,9 @@ def is_ours(thing: object) -> bool:
 def is_fixed(thing: object) -> bool:
     """Whether it is made once, so that a guard can ask for that very object."""
     if isinstance(thing, types.FunctionType):
-        return is_ours(thing) and not hasattr(thing, "__wrapped__") or package_of(thing).startswith(("graphc.ops", "numpy"))
+        return (is_ours(thing) and not hasattr(thing, "__wrapped__")) or package_of(thing).startswith(
+            ("graphc.ops", "numpy")
+        )
     if isinstance(thing, types.BuiltinFunctionType):
         return isinstance(thing.__self__, types.ModuleType | type | None)
     return isinstance(thing, _FIXED) or (callable(thing) and package_of(type(thing)).startswith(("numpy", "typing")))
@@ -89,7 +96,9 @@ class Shadow:
         if not guards.evaluate(has):
             guards.require(f"not {has}", path)
             return ABSENT
-        return tracer.outside.load(guards.derive(f"{name}[{index}]" if is_plain else f"dict.get({name}, {index}, ABSENT)", path))
+        return tracer.outside.load(
+            guards.derive(f"{name}[{index}]" if is_plain else f"dict.get({name}, {index}, ABSENT)", path)
+        )
 
     def open(self) -> None:
         guards, outside, (name, path, real) = tracer.guards, tracer.outside, self.source
@@ -99,9 +108,8 @@ class Shadow:
             learn(("open", path))
         listed = f"tuple({guards.constant(base_of(real))}.__iter__({name}))"
         self.is_open, items = True, outside.items_of(guards.derive(listed, path))
-        if isinstance(real, dict):
-            items = {key: self.entry(key) for key in map(numbers.settled, items)}
-        refill(self.stand_in, items)
+        keys = map(numbers.settled, items) if isinstance(real, dict) else None
+        refill(self.stand_in, items if keys is None else {key: self.entry(key) for key in keys})
         self.first = content_of(self.stand_in)
 
 
@@ -136,7 +144,9 @@ class Outside:
 
     def load_fixed(self, thing: object, path: str) -> Any:
         """For what the trace will always be used with."""
-        return self._by_real[id(thing)][1] if id(thing) in self._by_real else self.load(tracer.guards.fixed(thing, path))
+        return (
+            self._by_real[id(thing)][1] if id(thing) in self._by_real else self.load(tracer.guards.fixed(thing, path))
+        )
 
     def part(self, source: Source, code: str) -> Any:
         return self.load(tracer.guards.derive(source.name + code, source.path + code))
@@ -160,9 +170,9 @@ class Outside:
 
     def _load(self, source: Source) -> Any:
         guards, (name, path, real) = tracer.guards, source
-        if isinstance(real, numbers.FREE_KINDS) and is_value(real) and type(real) is not bool:
-            if self.observe(path, (repr(real),))[0]:
-                return numbers.from_source(source)
+        may_be_free = isinstance(real, numbers.FREE_KINDS) and is_value(real) and type(real) is not bool
+        if may_be_free and self.observe(path, (repr(real),))[0]:
+            return numbers.from_source(source)
         if is_value(real):
             guards.require_same(source)
             return real

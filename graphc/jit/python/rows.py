@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from graphc.graph import primitives as prim
 from graphc.jit.python import native, numbers
 from graphc.jit.python.doubts import Rows, resolved
 from graphc.jit.python.numbers import Number
@@ -14,7 +15,6 @@ from graphc.ops.api import as_axis
 from graphc.ops.manipulation.joining import concat
 from graphc.tracing import core
 from graphc.tracing.bind import apply, snapshot
-from graphc.graph import primitives as prim
 from graphc.tracing.tensor import Tensor
 
 
@@ -30,7 +30,9 @@ def common_kind(items: Sequence[Any]) -> type | None:
     """Tensor or a number's type, if the items could be the rows of one tensor."""
     kinds = set(map(kind_of, items))
     tensors = [x.tensor if isinstance(x, Rows) else x for x in items if kind_of(x) is Tensor]
-    forms = {(x.dtype, x.ndim - isinstance(item, Rows)) for x, item in zip(tensors, items, strict=False) if x is not None}
+    forms = {
+        (x.dtype, x.ndim - isinstance(item, Rows)) for x, item in zip(tensors, items, strict=False) if x is not None
+    }
     return kinds.pop() if len(kinds) == 1 and len(forms) < 2 and kinds <= {Tensor, *numbers.DTYPES} else None
 
 
@@ -44,7 +46,9 @@ def stacked(items: Sequence[Any]) -> Tensor:
     if common_kind(items) is None:
         refuse("the items of a list that depends on a tensor are not all tensors of one dtype and rank, or all numbers")
     tensors = [x if isinstance(x, Tensor | Rows) else numbers.as_tensor(x) for x in items]
-    return core.concat([_tensor_of(x) if isinstance(x, Rows) else core.insert_axes(resolved(x), [0]) for x in tensors], 0)
+    return core.concat(
+        [_tensor_of(x) if isinstance(x, Rows) else core.insert_axes(resolved(x), [0]) for x in tensors], 0
+    )
 
 
 def count(items: Sequence[Any]) -> Any:
@@ -58,7 +62,10 @@ def most(items: Sequence[Any]) -> int | None:
 
 def item(items: list[Any], index: Any) -> Any:
     if type(index) is int:  # The items at the other end may have other shapes.
-        order, plain = -1 if index < 0 else 1, [k for k, x in enumerate(items[:: -1 if index < 0 else 1]) if not isinstance(x, Rows)]
+        order, plain = (
+            -1 if index < 0 else 1,
+            [k for k, x in enumerate(items[:: -1 if index < 0 else 1]) if not isinstance(x, Rows)],
+        )
         place = ~index if index < 0 else index
         if place < len(plain) and plain[place] == place:
             return resolved(items[index])
@@ -97,7 +104,9 @@ def concatenate(x: list[Any], axis: int = 0) -> Tensor:
         sizes = (moved := core.move_axes(rows, [0], [at])).sizes
         return core.reshape(moved, [*sizes[:at], sizes[at] * sizes[at + 1], *sizes[at + 2 :]])
 
-    return concat([merged(_tensor_of(part)) if isinstance(part, Rows) else snapshot(part) for part in _nonempty(x)], axis)
+    return concat(
+        [merged(_tensor_of(part)) if isinstance(part, Rows) else snapshot(part) for part in _nonempty(x)], axis
+    )
 
 
 def to_tensor(convert: Callable[..., Tensor], data: list[Any], dtype: Any = None, **options: Any) -> Tensor:

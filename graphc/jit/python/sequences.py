@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, cast
 
 import numpy as np
 
@@ -34,12 +34,15 @@ class Counted:
 
 
 def new_range(*bounds: Any) -> Any:
-    bounds = tuple(numbers.from_tensor(x) if isinstance(x, Tensor) and x.dtype.is_integer and not x.ndim else x for x in bounds)
+    bounds = tuple(
+        numbers.from_tensor(x) if isinstance(x, Tensor) and x.dtype.is_integer and not x.ndim else x for x in bounds
+    )
     if not any(isinstance(bound, Number) and bound.category is int for bound in bounds):
         return range(*bounds)
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     step = numbers.settled(step)
-    range(*(0 if isinstance(x, Number) and x.category is int else x for x in (start, stop)), step)  # Python's errors.
+    first, last = (0 if isinstance(x, Number) and x.category is int else x for x in (start, stop))
+    range(first, last, step)  # For Python's errors.
     count = calls.call(max, 0, ((stop - start + step - 1) // step if step > 0 else (start - stop - step - 1) // -step))
     return Counted(range, count, _progression(start, step), lambda: range(*bounds))
 
@@ -89,7 +92,7 @@ def iterate(thing: Any, pattern: Any = None) -> Iterator[Any]:
 def _iterator(thing: Any) -> Iterator[Any]:
     journal = tracer.journal
     if (counted := as_counted(thing)) is not None:
-        return journal.born(iter(counted.settled()))
+        return journal.born(iter(cast("Iterable[Any]", counted.settled())))
     if (method := objects.python_method(thing, "__iter__")) is not None:
         thing = calls.call(method)
         if objects.python_method(thing, "__next__"):
@@ -108,7 +111,7 @@ def _iterator(thing: Any) -> Iterator[Any]:
     is_plain = isinstance(thing, (*CONTAINERS, tuple, np.ndarray, Tensor)) or is_value(thing) or is_fixed(thing)
     if not is_plain and id(thing) in tracer.outside.sources:
         refuse(f"it iterates over a {type(thing).__name__}")
-    return journal.born(iter(thing))
+    return journal.born(iter(cast("Iterable[Any]", thing)))
 
 
 def _by_index(thing: Any) -> Iterator[Any]:

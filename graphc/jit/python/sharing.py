@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from graphc.graph import edit
 from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
 from graphc.graph.nodes import SERIALS, Value
 from graphc.graph.sizes import Expr
 from graphc.jit.python import inputs, numbers
@@ -155,7 +156,7 @@ class Sharing:
         view = self.views.get(x)
         if view is None or (view.is_apart and is_tracked):
             if is_tracked and frame.read(new).stop_gradient and not frame.read(x).stop_gradient:
-                new = select(core.scalar(False, core.DType.bool), x, new)  # It keeps its place on the tape.
+                new = select(core.scalar(False, DType.bool), x, new)  # It keeps its place on the tape.
             frame.write(x, frame.read_as_result(apply(prim.identity, new) if is_tracked else with_history(new, x)))
         if view is not None:
             self._store(frame, view.parent, _put_back(view, new), is_tracked and not view.is_apart)

@@ -1,7 +1,6 @@
 """The syntax tree of a function, proven to be that of the code which the function runs."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -75,10 +74,14 @@ def _definitions(text: str) -> dict[tuple[str, int], list[tuple[Definition, str]
         return found
     for node, owner in pending:
         if isinstance(node, ast.FunctionDef):
-            found.setdefault((node.name, [*node.decorator_list, node][0].lineno), []).append((node, owner))
+            found.setdefault(
+                (node.name, (node.decorator_list[0].lineno if node.decorator_list else node.lineno)), []
+            ).append((node, owner))
         elif isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append((node, owner))
-        pending += [(child, node.name if isinstance(node, ast.ClassDef) else owner) for child in ast.iter_child_nodes(node)]
+        pending += [
+            (child, node.name if isinstance(node, ast.ClassDef) else owner) for child in ast.iter_child_nodes(node)
+        ]
     return found
 
 
@@ -94,8 +97,17 @@ def _traits(code: CodeType, skipped: Container[int]) -> Iterator[object]:
             yield place.lineno, name, None if "JUMP" in name else instruction.argrepr
         elif name.startswith(_PLACED) and value is not None and not isinstance(value, tuple):
             yield place.lineno, place.col_offset, value if isinstance(value, frozenset) else repr(value)
-        elif instruction.opcode in dis.hasname or instruction.opcode in dis.hasconst or "FAST" in name or "_DEREF" in name:
-            yield from ((place.lineno, repr(part)) for part in (value if isinstance(value, tuple) else [value]) if part is not None)
+        elif (
+            instruction.opcode in dis.hasname
+            or instruction.opcode in dis.hasconst
+            or "FAST" in name
+            or "_DEREF" in name
+        ):
+            yield from (
+                (place.lineno, repr(part))
+                for part in (value if isinstance(value, tuple) else [value])
+                if part is not None
+            )
 
 
 class _Mangler(ast.NodeTransformer):

@@ -111,7 +111,9 @@ class _Function(Expressions):
         result.decorator_list = [helper("decorator", outer.visit(decorator)) for decorator in node.decorator_list]
         return result
 
-    def _closure(self, into: list[ast.stmt], statements: Sequence[ast.stmt], target: ast.expr | None = None) -> ast.Name:
+    def _closure(
+        self, into: list[ast.stmt], statements: Sequence[ast.stmt], target: ast.expr | None = None
+    ) -> ast.Name:
         """Append a function that runs these statements, after assigning its parameter to `target`."""
         if target is not None:
             statements = [ast.copy_location(ast.Assign([target], _name("<item>")), target), *statements]
@@ -120,7 +122,9 @@ class _Function(Expressions):
 
     def _enclosed(self, into: list[ast.stmt], body: list[ast.stmt], parameters: ast.arguments) -> ast.Name:
         name = f"<block {next(_NUMBERS)}>"
-        into.append(_define(name, parameters, [ast.Nonlocal(sorted(self._names)), *body, ast.Return(ast.Constant(GO_ON))]))
+        into.append(
+            _define(name, parameters, [ast.Nonlocal(sorted(self._names)), *body, ast.Return(ast.Constant(GO_ON))])
+        )
         return _name(name)
 
     def _block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -152,13 +156,17 @@ class _Function(Expressions):
         if isinstance(node, ast.Assert) and not sys.flags.optimize:
             node = _as_if(node)
         if isinstance(node, ast.If):
-            return helper("branch", self.test(node.test), self._closure(block, node.body), self._closure(block, node.orelse))
+            return helper(
+                "branch", self.test(node.test), self._closure(block, node.body), self._closure(block, node.orelse)
+            )
         if isinstance(node, ast.While | ast.For):
             signals, otherwise = tuple(_jumps(node.body)), self._closure(block, node.orelse) if node.orelse else None
             if isinstance(node, ast.For):
                 body = self._closure(block, node.body, node.target)
                 return helper("for_loop", self.visit(node.iter), body, otherwise, signals)
-            test = self._enclosed(block, [ast.copy_location(ast.Return(self.test(node.test)), node.test)], no_parameters())
+            test = self._enclosed(
+                block, [ast.copy_location(ast.Return(self.test(node.test)), node.test)], no_parameters()
+            )
             return helper("while_loop", test, self._closure(block, node.body), otherwise, signals)
         if not jumps:
             return None

@@ -9,28 +9,27 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc.graph.errors import GraphcError
-from graphc.jit.python import branches, calls, containers, loops, numbers, objects, sequences, text
+from graphc.jit.python import branches, calls, containers, loops, objects, sequences, text
 from graphc.jit.python.doubts import Maybe, resolved
 from graphc.jit.python.guards import ABSENT
+from graphc.jit.python.journal import CONTAINERS
 from graphc.jit.python.outside import is_ours
 from graphc.jit.python.statements import GO_ON, RETURN
 from graphc.jit.python.tracer import Restart, Uncompilable, refuse, tracer
+from graphc.nn.layer.layers import Layer
 
 span = slice
-# fmt: off
-_ELSEWHERE = {
-    "branch": branches, "both": branches, "either": branches, "call": calls, "born": calls, "for_loop": loops,
-    "while_loop": loops, "listed": loops, "truth": objects, "negation": objects, "unary": objects, "binary": objects, "in_place": objects,
-    "iterate": sequences, "unpacked": sequences, "joined": text, "formatted": text,
-}
-# fmt: on
-
-
-def __getattr__(name: str) -> Any:
-    """These modules import each other, so their functions may not exist yet when this one is imported."""
-    if name not in _ELSEWHERE:
-        raise AttributeError(name)
-    return globals().setdefault(name, getattr(_ELSEWHERE[name], name))
+branch, both, either = branches.branch, branches.both, branches.either
+for_loop, while_loop, listed = loops.for_loop, loops.while_loop, loops.listed
+truth, negation, unary, binary, in_place = (
+    objects.truth,
+    objects.negation,
+    objects.unary,
+    objects.binary,
+    objects.in_place,
+)
+call, born, iterate, unpacked = calls.call, calls.born, sequences.iterate, sequences.unpacked
+joined, formatted, key, mapping = text.joined, text.formatted, containers.concrete, containers.as_dict
 
 
 class Attributes:
@@ -68,7 +67,7 @@ class Managed:
         self._manager, self._pattern = manager, pattern
 
     def _call(self, name: str, *args: object) -> Any:
-        if is_ours(type(self._manager)) and not isinstance(self._manager, calls.Layer):
+        if is_ours(type(self._manager)) and not isinstance(self._manager, Layer):
             return getattr(self._manager, name)(*args)
         return calls.call(objects.attribute(self._manager, name), *args)
 
@@ -87,8 +86,9 @@ class Managed:
 
 def entered(own: types.FunctionType, outer: types.FunctionType, keywords: object) -> None:
     """A converted function begins. The two lambdas close over the variables that it assigns."""
-    for thing in (*(own.__closure__ or ()), keywords):
-        tracer.journal.born(thing) if thing is not None else None
+    for cell in own.__closure__ or ():
+        tracer.journal.born(cell)
+    calls.born(keywords)
     tracer.journal.touch_variables(outer)
 
 
@@ -113,12 +113,14 @@ def testable(thing: Any) -> Any:
     """For an `and` or an `or` that Python itself evaluates."""
     if objects.python_method(thing, "__bool__") or objects.python_method(thing, "__len__"):
         refuse(f"it tests a {type(thing).__name__} beside an assignment expression")
-    return containers.opened(thing) if isinstance(thing, containers.CONTAINERS) else containers.concrete(thing)
+    return containers.opened(thing) if isinstance(thing, CONTAINERS) else containers.concrete(thing)
 
 
 def plainly(thing: Any, pattern: object) -> Any:
     """For a value that is both unpacked and assigned whole."""
-    return containers.comparable(thing) if type(thing) in (list, tuple) else refuse("it unpacks in a chained assignment")
+    return (
+        containers.comparable(thing) if type(thing) in (list, tuple) else refuse("it unpacks in a chained assignment")
+    )
 
 
 def place(holder: Any, key: object) -> tuple[Any, object, Any]:
@@ -128,14 +130,6 @@ def place(holder: Any, key: object) -> tuple[Any, object, Any]:
 def updated(found: tuple[Any, object, Any], name: str, value: object) -> None:
     holder, key, old = found
     holder[key] = objects.in_place(name, old, value)
-
-
-def key(thing: object) -> Any:
-    return containers.concrete(thing)
-
-
-def mapping(thing: object) -> Any:
-    return containers.as_dict(thing)
 
 
 def new_set(items: list[Any]) -> Any:
@@ -159,5 +153,7 @@ def raised(error: Any) -> Any:
 def caught() -> None:
     """A handler of the user's is about to run. It may not hide what eager code would not have raised."""
     error = sys.exception()
-    if not isinstance(error, Exception) or isinstance(error, GraphcError | branches.Conditional) or getattr(error, "is_conditional", False):
-        raise error if isinstance(error, Uncompilable | Restart) or not isinstance(error, Exception) else Uncompilable(f"it handles this error: {error}")
+    if isinstance(error, GraphcError | branches.Conditional):
+        refuse(f"it handles this error: {error}")
+    if error is not None and not isinstance(error, Exception):
+        raise error

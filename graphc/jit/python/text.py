@@ -8,11 +8,10 @@ import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from graphc.jit.python import calls, containers, numbers, objects
+from graphc.jit.python import calls, containers, numbers, objects, sequences
 from graphc.jit.python.doubts import resolved
 from graphc.jit.python.numbers import Number
 from graphc.jit.python.outside import is_fixed, is_ours, is_value
-from graphc.jit.python import sequences
 from graphc.jit.python.tracer import refuse, tracer
 from graphc.tracing.bind import snapshot
 from graphc.tracing.host_calls import Shown, show
@@ -38,7 +37,9 @@ class Text:
     def settled(self) -> str:
         if any(isinstance(part, Field) and isinstance(part.value, Tensor) for part in self.parts):
             refuse("Python needs a string that shows a tensor")
-        return "".join(part if isinstance(part, str) else shown(numbers.settled(part.value), *part[1:]) for part in self.parts)
+        return "".join(
+            part if isinstance(part, str) else shown(numbers.settled(part.value), *part[1:]) for part in self.parts
+        )
 
     def __eq__(self, other: object) -> bool:
         return self.settled() == other
@@ -76,9 +77,13 @@ def formatted(value: Any, spec: Any = "", conversion: str = "") -> Any:
 def _listed(container: Any) -> Any:
     items = [formatted(item, "", "r") for item in sequences.iterate(container)]
     if isinstance(container, dict):
-        items = [joined(key, ": ", formatted(item, "", "r")) for key, item in zip(items, container.values(), strict=True)]
-    opening, closing = repr(type(container)())
-    return joined(opening, separated(", ", items), "," * (isinstance(container, tuple) and len(items) == 1), closing)
+        items = [
+            joined(key, ": ", formatted(item, "", "r")) for key, item in zip(items, container.values(), strict=True)
+        ]
+    brackets = repr(type(container)())
+    return joined(
+        brackets[0], separated(", ", items), "," * (isinstance(container, tuple) and len(items) == 1), brackets[1]
+    )
 
 
 def format_method(template: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -111,10 +116,17 @@ def percent(template: str, operands: Any) -> Any:
 def print_later(*values: Any, sep: Any = None, end: Any = None, file: Any = None, flush: Any = False) -> None:
     if file is not None and file is not sys.stdout:
         refuse("it prints to a file")
-    line = joined(separated(" " if sep is None else sep, [formatted(x, "", "s") for x in values]), "\n" if end is None else end)
+    line = joined(
+        separated(" " if sep is None else sep, [formatted(x, "", "s") for x in values]), "\n" if end is None else end
+    )
     if not tracer.is_quiet:
         tracer.flushes |= bool(flush)
-        show([part if isinstance(part, str) else _operand(part) for part in (line.parts if isinstance(line, Text) else [line])])
+        show(
+            [
+                part if isinstance(part, str) else _operand(part)
+                for part in (line.parts if isinstance(line, Text) else [line])
+            ]
+        )
 
 
 def _operand(field: Field) -> Shown | str:

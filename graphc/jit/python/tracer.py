@@ -39,20 +39,21 @@ class Tracer(Settings):
     later: list[tuple[str, object]]  # Statements on inputs for after the run, each with what its `{}` stands for.
     buffers: set[Tensor]  # Those that have replaced a Layer's variable.
     failures: list[BaseException]  # Of all attempts.
-    has_free_numbers = False
-    has_converted = False  # Whether a branch or a loop of Python's has become an op.
-    is_unconverted = False  # Whether code of the user's that has no source is running.
-    flushes = False
+    has_free_numbers: bool
+    has_free_arguments: bool  # Whether some of those numbers are arguments.
+    has_converted: bool  # Whether a branch or a loop of Python's has become an op.
+    is_unconverted: bool  # Whether code of the user's that has no source is running.
+    flushes: bool  # Whether a `print` does.
     lessons: set[Hashable]  # What earlier attempts found out.
     is_export: bool
-    is_quiet = False  # Whether a loop is only counting its steps, and so prints nothing.
-    raised: BaseException | None = None  # By the latest `raise` statement.
-
-    def note_failure(self, error: BaseException) -> None:
-        self.failures.append(error)
+    is_quiet: bool  # Whether a loop is only counting its steps, and so prints nothing.
+    raised: BaseException | None  # By the latest `raise` statement.
 
 
 tracer = Tracer()
+FLAGS_AT_FIRST = {"raised": None} | dict.fromkeys(
+    ["has_free_numbers", "has_free_arguments", "has_converted", "is_unconverted", "flushes", "is_quiet"], False
+)
 
 
 def refuse(reason: str) -> NoReturn:

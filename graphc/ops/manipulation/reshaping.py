@@ -14,9 +14,8 @@ from graphc.graph.sizes import Size, floor_div, product
 from graphc.ops.api import as_axis, public
 from graphc.ops.manipulation.arguments import Integer, as_integers, as_operand, at_least_1d, spread_integers
 from graphc.tracing import core
-from graphc.tracing.bind import eager_rules
 from graphc.tracing.arithmetic import select
-from graphc.tracing.bind import apply
+from graphc.tracing.bind import apply, eager_rules
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import IntsLike, Tensor
 from graphc.tracing.views import reshaped, viewed

@@ -1,0 +1,126 @@
+"""Traces that are used once and need no guards: for an export, and into a Program that is being built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.framework.program import Program
+from graphc.graph import primitives as prim
+from graphc.graph.edit import excerpt
+from graphc.graph.errors import ArgumentError, located
+from graphc.jit.attempts import Attempts, as_error, parameter_names, run
+from graphc.jit.python import containers, native, numbers
+from graphc.jit.python.guards import Guards
+from graphc.jit.python.journal import content_of
+from graphc.jit.python.tracer import refuse, tracer
+from graphc.nn.layer.layers import Layer
+from graphc.static.input_spec import InputSpec, as_spec
+from graphc.static.program import data
+from graphc.tracing.bind import apply, read, rebind, snapshot
+from graphc.tracing.mode import using
+from graphc.tracing.replay import replay
+from graphc.tracing.tensor import Tensor
+from graphc.utils.structures import Slot, extract, fill
+
+
+def trace_for_export(
+    layer_or_function: Callable[..., Any], input_spec: Sequence[Any] | None
+) -> tuple[Program, list[Tensor], list[Tensor], Any]:
+    """The Program, its feeds, its outputs, and the structure that `structures.fill` puts the outputs into.
+
+    Without `input_spec`, the inputs are those that `to_static` was given, or else those of the latest call.
+    """
+    forward = layer_or_function.forward if isinstance(layer_or_function, Layer) else layer_or_function
+    input_spec = getattr(forward, "input_spec", None) if input_spec is None else input_spec
+    described: Any = (list(input_spec), {}) if input_spec is not None else getattr(forward, "latest_arguments", None)
+    names = parameter_names(forward)
+    if described is None and names:
+        hint = "hint: pass input_spec, or call the to_static function once"
+        raise located(ArgumentError, f"the shapes and dtypes of the inputs {names} are not known", hint)
+    examples, arguments = extract(described or ([], {}), InputSpec | Tensor | np.ndarray)
+    by_slot = {arg.index: name for arg, name in zip(arguments[0], names, strict=False) if isinstance(arg, Slot)}
+
+    def feeds() -> tuple[list[Tensor], tuple[Any, ...], dict[str, Any]]:
+        made: dict[str, Tensor] = {}
+        for position, spec in enumerate(map(as_spec, examples)):
+            name = spec.name or by_slot.get(position) or f"x{position}"
+            while name in made:
+                name += f"_{position}"
+            made[name] = feed = data(name, spec.shape, spec.dtype)
+            feed.stop_gradient = spec.stop_gradient or not feed.dtype.is_inexact
+        args, kwargs = fill(arguments, [Tensor(feed.value) for feed in made.values()])
+        return list(made.values()), tuple(args), kwargs
+
+    def attempt(program: Program) -> tuple[Program, list[Tensor], list[Tensor], Any]:
+        given, args, kwargs = feeds()
+        tracer.guards = Guards(layer_or_function, args, kwargs)
+        outputs, structure = _as_outputs(run())
+        _keep_assignments(program)
+        return program, given, outputs, structure
+
+    attempts = Attempts(layer_or_function, (), {})
+    with using(grad_enabled=True):
+        found = attempts.repeat(attempt)
+    if found is None:
+        raise as_error(attempts.failure, layer_or_function)
+    return found
+
+
+def inlined(attempts: Attempts) -> Callable[[], Any] | None:
+    """What records the call into the Program that is being built, if that takes converting its control flow."""
+    function, args, kwargs = attempts.call
+    given, arguments = extract((args, kwargs), Tensor)
+
+    def attempt(program: Program) -> Callable[[], Any] | None:
+        feeds = [
+            data(f"x{k}", [n if isinstance(n, int) else -1 for n in x.sizes], x.dtype) for k, x in enumerate(given)
+        ]
+        for feed, x in zip(feeds, given, strict=True):
+            feed.stop_gradient = x.stop_gradient
+        handles = [Tensor(feed.value) for feed in feeds]
+        tracer.guards = Guards(function, *fill(arguments, handles))
+        outputs, structure = _as_outputs(run())
+        if not tracer.has_converted or any(shadow.is_changed for shadow in tracer.outside.shadows.values()):
+            return None
+        originals = {handle: entry.source.value for handle, entry in tracer.inputs.by_handle.items()}
+        sources = {str(entry.first.variable): entry.source.value for entry in tracer.inputs.by_handle.values()}
+        sources |= {feed.name: x for feed, x in zip(feeds, given, strict=True)}
+        originals |= dict(zip(handles, given, strict=True))
+        written = [handle for handle in originals if handle in tracer.sharing.written_at]
+        block = excerpt(program.block.ops, [read(x) for x in (*outputs, *written)])
+
+        def record() -> Any:
+            results = replay(block, [], source=lambda op: snapshot(sources[op.attrs["name"]]))
+            for handle, new in zip(written, results[len(outputs) :], strict=True):
+                rebind(originals[handle], new)
+            return fill(structure, results)
+
+        return record
+
+    return attempts.repeat(attempt)
+
+
+def _as_outputs(result: Any) -> tuple[list[Tensor], Any]:
+    """A Program gives tensors only."""
+    plain = native.mapped(result, lambda x: x.tensor() if isinstance(x, numbers.Number) else x)
+    outputs, structure = extract(plain, Tensor)
+    return [apply(prim.identity, x) for x in outputs], structure
+
+
+def _keep_assignments(program: Program) -> None:
+    """An exported model goes on updating the tensors that it has read from its Layers."""
+    by_handle = tracer.inputs.by_handle
+    final = {given: handle for handle, given in by_handle.items() if given.is_written}
+    handles = {id(given.source.value): handle for handle, given in by_handle.items()}
+    for shadow in [shadow for shadow in tracer.outside.shadows.values() if isinstance(shadow.stand_in, dict)]:
+        for key in list(content_of(shadow.stand_in) if shadow.is_open else shadow.writes):
+            if (handle := handles.get(id(shadow.source.value.get(key)))) is not None:
+                new = containers.entry(shadow.stand_in, key)
+                final |= {by_handle[handle]: new} if isinstance(new, Tensor) and new is not handle else {}
+    for given, new in final.items():
+        if new.type != given.first.type:
+            refuse(f"{given.source.path} changes from {given.first.type} to {new.type}, which no variable can")
+        program.updates[str(given.first.variable)] = read(new)
