@@ -12,9 +12,8 @@ from types import FrameType
 from typing import NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_TRACER = tuple(
-    os.path.join(_PACKAGE, "jit", part) for part in ("python", "attempts.py", "trace.py", "unguarded.py")
-)  # No op is named after these.
+# No op is named after a function of these.
+_TRACER = tuple(os.path.join(_PACKAGE, "jit", part) for part in ("python", "attempts.py", "trace.py", "unguarded.py"))
 _NOT_THE_USERS = (_PACKAGE, contextlib.contextmanager.__code__.co_filename)
 
 

@@ -50,7 +50,12 @@ class Attempts:
     ) -> T | None:
         """Until it no longer starts again. None if it fails. Without `declared`, the trace has no guards to rely on."""
         arrays = {id(leaf) for leaf in leaves(self.call[1:]) if isinstance(leaf, np.ndarray)}
-        lasting = {"lessons": set(), "failures": self._failures, "variation": variation, "is_export": declared is None}
+        lasting: dict[str, Any] = {
+            "lessons": set(),
+            "failures": self._failures,
+            "variation": variation,
+            "is_export": declared is None,
+        }
         for _ in range(_MOST_RESTARTS):
             program = Program()
             fresh = {

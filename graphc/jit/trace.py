@@ -13,6 +13,7 @@ from graphc.graph.liveness import is_effectful
 from graphc.jit.attempts import Attempts, run
 from graphc.jit.compiled import CompiledFunction
 from graphc.jit.python.effects import Effects, require_apart
+from graphc.jit.python.guards import Miss
 from graphc.jit.python.inputs import as_tensor
 from graphc.jit.python.loops import EVERY_LOOP_SCANS
 from graphc.jit.python.tracer import Uncompilable, learn, tracer
@@ -51,7 +52,7 @@ def traced(attempts: Attempts, declared: Mapping[int, InputSpec], variation: Var
             return trace
         if not (failed and failed[0].is_general):
             break
-    trace = failed[0] if failed else Trace(lambda *_: None, False)
+    trace = failed[0] if failed else Trace(lambda *_: Miss(0, ""), False)
     trace.failure = attempts.failure
     return trace
 
