@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -41,3 +42,8 @@ def byte_pieces(array: Array) -> Iterator[memoryview]:
         parts = np.nditer(array, flags, op_dtypes=[dtype], order="C", buffersize=_PIECE_BYTES // dtype.itemsize)
     for part in parts:
         yield np.ascontiguousarray(part, dtype).reshape(-1).view(np.uint8).data
+
+
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+quiet = _QUIET.copy  # `quiet().run(f)` is a call under `np.errstate(all="ignore")`, at a tenth of the cost.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.graph.dtypes import DType
+from graphc.graph.dtypes import Array, DType
 from graphc.graph.nodes import Block, Literal, Op, Value
 from graphc.graph.types import TensorType
 from graphc.tracing import core, staging
@@ -16,7 +16,7 @@ from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import bind, current_frame, rebind
 from graphc.tracing.composite import Composite, composite
 from graphc.tracing.precision import working_dtype
-from graphc.tracing.reference import REFERENCE
+from graphc.tracing.reference import reference_for
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import as_rows, merge_rows
 
@@ -84,21 +84,25 @@ def update_rule(name: str) -> Callable[[Callable[..., Sequence[Tensor]]], Update
 
 def _evaluate(body: Block, operands: Sequence[Tensor]) -> list[Tensor]:
     """Run a rule straight on arrays. Dispatching each op would cost many times a small parameter's arithmetic."""
-    arrays = {param: x.array for param, x in zip(body.params, operands, strict=True)}
+    steps, literals = _steps(body)
+    arrays = literals | {param: x.array for param, x in zip(body.params, operands, strict=True)}
     with np.errstate(all="ignore"):
-        for op, dead in _steps(body):
-            inputs = [value.array if isinstance(value, Literal) else arrays[value] for value in op.inputs]
-            arrays[op.results[0]] = REFERENCE[op.kind](*inputs, **op.attrs)
+        for compute, op, dead in steps:
+            arrays[op.results[0]] = compute(*map(arrays.__getitem__, op.inputs), **op.attrs)
             for value in dead:
                 del arrays[value]
     return [core.constant(np.asarray(arrays[value], value.type.dtype.numpy)) for value in body.results]
 
 
 @functools.lru_cache(maxsize=64)
-def _steps(body: Block) -> list[tuple[Op, list[Value]]]:
+def _steps(body: Block) -> tuple[list[tuple[Callable[..., Any], Op, list[Value]]], dict[Value, Array]]:
     """Each op with the Values that it is the last to use, so that a large parameter has few temporaries at a time."""
     last_users = {value: op for op in body.ops for value in op.inputs if value.block and value not in body.results}
-    return [(op, [value for value, user in last_users.items() if user is op]) for op in body.ops]
+    steps = [
+        (reference_for(op.kind, [x.type for x in op.inputs]), op, [x for x, user in last_users.items() if user is op])
+        for op in body.ops
+    ]
+    return steps, {x: x.array for op in body.ops for x in op.inputs if isinstance(x, Literal)}
 
 
 def as_scalar(number: Hyperparameter, dtype: DType) -> Tensor:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphc.graph import primitives as prim
+from graphc.graph.arrays import quiet
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.sizes import Expr, Size, product, repeats
@@ -21,7 +22,7 @@ from graphc.tracing.composite import composite
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor, UnknownSize
 
-_rounded = np.errstate(over="ignore")(np.array)  # A number beyond a float type's range is infinite.
+_SCALAR_TYPES = {dtype: TensorType(dtype, ()) for dtype in DType}
 
 
 def constant(array: Array) -> Tensor:
@@ -34,10 +35,10 @@ def scalar(number: Any, dtype: DType) -> Tensor:
     if isinstance(number, (Expr, UnknownSize)):
         return cast(apply(prim.size, value=number if isinstance(number, Expr) else number.size), dtype)
     try:
-        array = _rounded(number, dtype.numpy)
+        array = quiet().run(np.array, number, dtype.numpy)  # A number beyond a float type's range is infinite.
     except (OverflowError, ValueError, TypeError):
         raise located(ArgumentError, f"{number!r} does not fit in {dtype.name}") from None
-    return Tensor(EagerValue(array, TensorType(dtype, array.shape)))
+    return Tensor(EagerValue(array, TensorType(dtype, array.shape) if array.shape else _SCALAR_TYPES[dtype]))
 
 
 def integer_range(dtype: DType) -> tuple[int, int]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, cast
 
 import numpy as np
 
+from graphc.graph.arrays import quiet
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import GraphcError
 from graphc.graph.nodes import Block, OpKind, Primitive
@@ -16,11 +17,15 @@ from graphc.graph.types import TensorType
 from graphc.tracing import aliases
 from graphc.tracing.interpreter import Interpreter, at_users_line, infer_types
 from graphc.tracing.mode import mode
-from graphc.tracing.reference import REFERENCE
+from graphc.tracing.reference import REFERENCE, reference_for
 from graphc.tracing.tape import EagerValue, TapeEntry
 from graphc.tracing.tensor import Tensor
 
 _stops_gradient = operator.attrgetter("stop_gradient")
+
+
+def _as_array(result: Any, dtype: Any) -> Array:
+    return result if type(result) is np.ndarray and result.dtype is dtype else quiet().run(np.asarray, result, dtype)
 
 
 class _Compound(Protocol):
@@ -39,17 +44,19 @@ class NumpyInterpreter(Interpreter):
         arrays = [value.array for value in inputs]
         try:
             if inputs:
-                types = _known_types(kind, tuple(attrs.items()), *[value.type for value in inputs])
+                types, compute = _prepared(kind, tuple(attrs.items()), *[value.type for value in inputs])
             else:  # A source's attribute may be an array, which is no key.
-                types = infer_types(kind, (), attrs)
+                types, compute = infer_types(kind, (), attrs), REFERENCE[kind]
         except GraphcError as error:
             raise at_users_line(error, inputs) from None
-        with np.errstate(all="ignore"):  # Not as a decorator, whose frame errors would take for the user's.
-            outputs = REFERENCE[kind](*arrays, **attrs)
-            if isinstance(outputs, list):
-                results = [EagerValue(np.asarray(a, t.dtype.numpy), t) for a, t in zip(outputs, types, strict=True)]
-            else:
-                results = [EagerValue(np.asarray(outputs, types[0].dtype.numpy), types[0])]
+        outputs = quiet().run(compute, *arrays, **attrs)
+        if isinstance(outputs, list):
+            results = [EagerValue(_as_array(a, t.dtype.numpy), t) for a, t in zip(outputs, types, strict=True)]
+        else:
+            result = EagerValue(_as_array(outputs, types[0].dtype.numpy), types[0])
+            if not mode.grad_enabled:
+                return [Tensor(result)]
+            results = [result]
         return _with_history(kind, inputs, attrs, results)
 
     def rebind(self, tensor: Tensor, new: Tensor) -> None:
@@ -60,9 +67,11 @@ NUMPY = NumpyInterpreter()
 
 
 @functools.lru_cache(maxsize=4096)
-def _known_types(kind: OpKind, attrs: tuple[tuple[str, Any], ...], *inputs: TensorType) -> Sequence[TensorType]:
+def _prepared(
+    kind: OpKind, attrs: tuple[tuple[str, Any], ...], *inputs: TensorType
+) -> tuple[Sequence[TensorType], Callable[..., Any]]:
     """A type rule costs more than a small op's arithmetic, and a training loop asks it the same things every step."""
-    return infer_types(kind, inputs, dict(attrs))
+    return infer_types(kind, inputs, dict(attrs)), reference_for(kind, inputs)
 
 
 def _values(operands: Sequence[Tensor]) -> list[EagerValue]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from graphc.graph.accuracy import AccuracyLimits
 from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import CHECK_ERRORS, ShapeError, located
 from graphc.graph.nodes import OpKind
+from graphc.graph.types import TensorType
 from graphc.tracing.mode import mode
 
 # `REFERENCE[primitive](*arrays, **attrs)`
@@ -49,7 +50,14 @@ def _in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
                 return function(*map(_wide, arrays), **attrs)
         return function(*arrays, **attrs)
 
+    vars(compute)["without_halves"] = function
     return compute
+
+
+def reference_for(kind: OpKind, inputs: Iterable[TensorType]) -> Callable[..., Any]:
+    """`REFERENCE[kind]`, without the step that these types do not need."""
+    function = REFERENCE[kind]
+    return function if any(type.dtype.is_half for type in inputs) else getattr(function, "without_halves", function)
 
 
 def _erf(x: Array) -> Any:

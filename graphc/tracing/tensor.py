@@ -209,8 +209,7 @@ class Tensor(AttachedMembers):
             )
         return value.array
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__
 
 
 def attach(name: str, member: object) -> None:

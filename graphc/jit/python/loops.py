@@ -6,6 +6,7 @@ There is more than one way to record the rest. When one fails, the trace starts 
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable, Container, Hashable, Iterator
 from typing import Any
 
@@ -22,7 +23,8 @@ from graphc.tracing.symbolic import as_size
 Block = Callable[..., Any]
 
 EVERY_LOOP_SCANS = "every loop scans"
-_FEWEST_LEFT, _MOST_UNROLLED = 192, 64  # A loop of fixed length stays Python's, unless it records ops for longer.
+# A loop of fixed length is unrolled, unless so many steps and so many ops are yet to come.
+_MANY_STEPS, _MANY_OPS = 32, 4000
 _MOST_CONDITIONAL = 1000
 
 
@@ -147,12 +149,10 @@ class _Loop:
         goes_on, steps = self._state["goes on"], self._state["index"]
         if isinstance(goes_on, Number):
             return goes_on.is_known and self._knows("unroll")
-        is_long = (
-            self._counted is None
-            or isinstance(self._counted.count, Number)
-            or self._counted.count - steps >= _FEWEST_LEFT
-        )
-        return not (goes_on and is_long and ops >= steps >= _MOST_UNROLLED) or self._knows("unroll")
+        count = self._counted.count if self._counted else None
+        left = count - steps if isinstance(count, int) and count < sys.maxsize else steps  # Or else a guess.
+        is_long = steps >= 2 and left >= _MANY_STEPS and left * ops >= _MANY_OPS * steps
+        return not (goes_on and is_long) or self._knows("unroll")
 
     @property
     def _scans(self) -> bool:

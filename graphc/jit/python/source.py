@@ -74,9 +74,8 @@ def _definitions(text: str) -> dict[tuple[str, int], list[tuple[Definition, str]
         return found
     for node, owner in pending:
         if isinstance(node, ast.FunctionDef):
-            found.setdefault(
-                (node.name, (node.decorator_list[0].lineno if node.decorator_list else node.lineno)), []
-            ).append((node, owner))
+            line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+            found.setdefault((node.name, line), []).append((node, owner))
         elif isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append((node, owner))
         pending += [
