@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import operator
 import os
 import sys
 from collections.abc import Iterator
@@ -24,7 +25,8 @@ def digest() -> str | None:
         for name, path in _sources():
             content, status = _read(path)
             hashed.update(f"\0{name}\0{len(content)}\0".encode())
-            hashed.update(content + _outdated_bytecode(path, status))
+            hashed.update(content)
+            hashed.update(_outdated_bytecode(path, status))
             times.append(status.st_ctime_ns)
         return hashed.hexdigest() if _before_import(times) else None
     return None
@@ -49,7 +51,7 @@ def _sources() -> Iterator[tuple[str, str]]:
     folders = [("", origin.PLACE)]
     for prefix, folder in folders:
         with os.scandir(folder) as found:
-            for entry in sorted(found, key=lambda entry: entry.name):
+            for entry in sorted(found, key=operator.attrgetter("name")):
                 stem, _, suffix = entry.name.partition(".")
                 if stem.isidentifier() and suffix in ("py", "pyc") and entry.is_file():
                     yield prefix + entry.name, entry.path
@@ -70,5 +72,10 @@ def _outdated_bytecode(path: str, source: os.stat_result) -> bytes:
 
 
 def _read(path: str) -> tuple[bytes, os.stat_result]:
-    with open(path, "rb", buffering=0) as file:
-        return file.readall(), os.fstat(file.fileno())
+    """With half of the system calls that `open` would make."""
+    file = os.open(path, os.O_RDONLY)
+    try:
+        status = os.fstat(file)
+        return os.read(file, status.st_size), status
+    finally:
+        os.close(file)

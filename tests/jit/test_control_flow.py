@@ -1,5 +1,7 @@
 """Python's control flow on tensors compiles, and exports."""
 
+import itertools
+import math
 import traceback
 
 import numpy as np
@@ -111,6 +113,15 @@ def prints(x):
     return x
 
 
+def counts_and_pops(x):
+    for k in itertools.count(1):
+        x = x.abs() * 2 + math.sqrt(x.square().sum().item() + k)
+        if x.sum() > 40:
+            break
+    parts = [x * j for j in range((x > 15).sum() + 2)]
+    return parts.pop() + graphc.stack(parts).mean(0), k
+
+
 def explicit(x):
     log = []
     y = static.nn.cond(x.sum() > 0, lambda: log.append(x[0]) or x * 2, lambda: -x)
@@ -121,7 +132,7 @@ def explicit(x):
 @pytest.mark.parametrize(
     "function",
     [branches, jumps, search, endless, first_step_sets_the_types, appends, reads_what_it_appends, writes_in_place,
-     temporaries, over_layers, prints, explicit],
+     temporaries, over_layers, prints, counts_and_pops, explicit],
 )  # fmt: skip
 def test_one_trace_follows_all_data(function):
     @same_as_eager(traces=1)
@@ -273,3 +284,12 @@ def test_a_compiled_function_in_a_program_and_under_vmap():
     y = function(static.data("x", [-1]))
     for row, want in zip(x.numpy(), wanted.numpy(), strict=True):
         np.testing.assert_allclose(static.Executor().run(feed={"x": row}, fetch_list=[y])[0], want, rtol=1e-5)
+
+
+def test_an_export_prints(tmp_path, capsys):
+    graphc.jit.save(prints, tmp_path / "m", [InputSpec([None])])
+    assert capsys.readouterr().out == ""
+    prints(tensor(6, 4, grad=True))
+    wanted = capsys.readouterr().out
+    graphc.jit.load(tmp_path / "m")(tensor(6, 4))
+    assert capsys.readouterr().out == wanted

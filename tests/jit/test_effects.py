@@ -278,3 +278,14 @@ def test_transforms_and_sparse_tensors(compile):
         batched = lambda x: graphc.stack([row * scale[0] if row.sum() > 0 else layer(row).tile([2]) for row in x])  # noqa: E731
     for scale[0] in (2.0, 3.0):
         yield function(x, (graphc.eye(2) * scale[0]).to_sparse_coo(2))
+
+
+@pytest.mark.parametrize("compile", [lambda function: function, graphc.jit.to_static])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_stop_gradient_may_change_before_the_backward_pass(compile, create_graph):
+    used, frozen = tensor(2, grad=True), tensor(3)
+    y = compile(lambda: used * frozen)()
+    used.stop_gradient, frozen.stop_gradient = True, False
+    found = graphc.grad(y, [used, frozen], create_graph=create_graph, retain_graph=True, allow_unused=True)
+    y.backward()
+    assert found[0].item() == used.grad.item() == 3 and found[1] is frozen.grad is None
