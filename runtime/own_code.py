@@ -16,6 +16,9 @@ from collections.abc import Iterator
 
 from graphc.graph import origin
 
+# These only hand Programs to the compiler, and the Program is in the key. They define no op.
+CALLERS = ("cli", "debug", "files", "io", "jit", "onnx")
+
 
 @functools.cache
 def digest() -> str | None:
@@ -55,7 +58,12 @@ def _sources() -> Iterator[tuple[str, str]]:
                 stem, _, suffix = entry.name.partition(".")
                 if stem.isidentifier() and suffix in ("py", "pyc") and entry.is_file():
                     yield prefix + entry.name, entry.path
-                elif entry.name.isidentifier() and stem != "__pycache__" and entry.is_dir():
+                elif (
+                    entry.name.isidentifier()
+                    and prefix + stem not in CALLERS
+                    and stem != "__pycache__"
+                    and entry.is_dir()
+                ):
                     folders.append((f"{prefix}{stem}/", entry.path))
 
 

@@ -1,14 +1,18 @@
 """Whatever is wrong with the disk cache costs a recompile and nothing else."""
 
 import ctypes
+import importlib
 import os
+import pkgutil
 import resource
 
 import pytest
 from runs import Model, forked, in_threads, ones
 
+from graphc.graph.nodes import OpKind
 from graphc.runtime import cache, jit, own_code
 from graphc.runtime.cpu import support
+from graphc.tracing.composite import VJP
 
 
 @pytest.fixture
@@ -110,3 +114,13 @@ def test_the_least_recently_used_entries_go(folder, monkeypatch):
     (folder / "notes.txt").write_text("not an entry")
     assert [compiles(1.0), compiles(3.0), compiles(1.0), compiles(2.0)] == [False, True, False, True]
     assert (folder / "notes.txt").exists()
+
+
+def test_the_folders_that_the_key_leaves_out_define_no_op():
+    for folder in own_code.CALLERS:
+        for module in pkgutil.walk_packages(importlib.import_module(f"graphc.{folder}").__path__, f"graphc.{folder}."):
+            importlib.import_module(module.name)
+    rules = [*VJP.values(), *(getattr(kind, "function", None) for kind in OpKind.by_name.values())]
+    modules = {getattr(rule, "__module__", None) or "" for rule in rules}
+    assert "graphc.ops.api" in modules
+    assert not [name for name in modules if name.startswith(tuple(f"graphc.{folder}" for folder in own_code.CALLERS))]
