@@ -98,9 +98,9 @@ def _evaluate(body: Block, operands: Sequence[Tensor]) -> list[Tensor]:
 def _steps(body: Block) -> tuple[list[tuple[Callable[..., Any], Op, list[Value]]], dict[Value, Array]]:
     """Each op with the Values that it is the last to use, so that a large parameter has few temporaries at a time."""
     last_users = {value: op for op in body.ops for value in op.inputs if value.block and value not in body.results}
+    has_halves = any(value.type.dtype.is_half for value in body.values())
     steps = [
-        (reference_for(op.kind, [x.type for x in op.inputs]), op, [x for x, user in last_users.items() if user is op])
-        for op in body.ops
+        (reference_for(op.kind, has_halves), op, [x for x, user in last_users.items() if user is op]) for op in body.ops
     ]
     return steps, {x: x.array for op in body.ops for x in op.inputs if isinstance(x, Literal)}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -17,7 +17,7 @@ from graphc.graph.types import TensorType
 from graphc.tracing import aliases
 from graphc.tracing.interpreter import Interpreter, at_users_line, infer_types
 from graphc.tracing.mode import mode
-from graphc.tracing.reference import REFERENCE, reference_for
+from graphc.tracing.reference import reference_for
 from graphc.tracing.tape import EagerValue, TapeEntry
 from graphc.tracing.tensor import Tensor
 
@@ -44,12 +44,12 @@ class NumpyInterpreter(Interpreter):
         arrays = [value.array for value in inputs]
         try:
             if inputs:
-                types, compute = _prepared(kind, tuple(attrs.items()), *[value.type for value in inputs])
+                types, has_halves = _prepared(kind, tuple(attrs.items()), *[value.type for value in inputs])
             else:  # A source's attribute may be an array, which is no key.
-                types, compute = infer_types(kind, (), attrs), REFERENCE[kind]
+                types, has_halves = infer_types(kind, (), attrs), False
         except GraphcError as error:
             raise at_users_line(error, inputs) from None
-        outputs = quiet().run(compute, *arrays, **attrs)
+        outputs = quiet().run(reference_for(kind, has_halves), *arrays, **attrs)
         if isinstance(outputs, list):
             results = [EagerValue(_as_array(a, t.dtype.numpy), t) for a, t in zip(outputs, types, strict=True)]
         else:
@@ -69,9 +69,9 @@ NUMPY = NumpyInterpreter()
 @functools.lru_cache(maxsize=4096)
 def _prepared(
     kind: OpKind, attrs: tuple[tuple[str, Any], ...], *inputs: TensorType
-) -> tuple[Sequence[TensorType], Callable[..., Any]]:
+) -> tuple[Sequence[TensorType], bool]:
     """A type rule costs more than a small op's arithmetic, and a training loop asks it the same things every step."""
-    return infer_types(kind, inputs, dict(attrs)), reference_for(kind, inputs)
+    return infer_types(kind, inputs, dict(attrs)), any(type.dtype.is_half for type in inputs)
 
 
 def _values(operands: Sequence[Tensor]) -> list[EagerValue]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from graphc.graph.accuracy import AccuracyLimits
 from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import CHECK_ERRORS, ShapeError, located
 from graphc.graph.nodes import OpKind
-from graphc.graph.types import TensorType
 from graphc.tracing.mode import mode
 
 # `REFERENCE[primitive](*arrays, **attrs)`
@@ -54,10 +53,10 @@ def _in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
     return compute
 
 
-def reference_for(kind: OpKind, inputs: Iterable[TensorType]) -> Callable[..., Any]:
-    """`REFERENCE[kind]`, without the step that these types do not need."""
+def reference_for(kind: OpKind, has_halves: bool) -> Callable[..., Any]:
+    """`REFERENCE[kind]`, without the widening if no operand needs it."""
     function = REFERENCE[kind]
-    return function if any(type.dtype.is_half for type in inputs) else getattr(function, "without_halves", function)
+    return function if has_halves else getattr(function, "without_halves", function)
 
 
 def _erf(x: Array) -> Any:
