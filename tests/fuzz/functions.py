@@ -112,6 +112,13 @@ class Writer:
     def filled(self, forms):
         return self.rng.choice(forms).format(v=self.variable(), t=self.tensor(1), r=self.row(), n=self.number())
 
+    def aliased_write(self):
+        view, whole, other = self.rng.sample("abc", 3)
+        write = self.rng.choice(WRITES[:11]).format(v=self.rng.choice([view, whole]), t=other, r=self.row(), n=0.5)
+        return (
+            f"{view} = {self.rng.choice(VIEWS).format(whole)}\n{write}\n{other} = ({other} + {view} * {whole}).tanh()"
+        )
+
     def block(self, count, depth, in_loop, result, calls):
         return "\n".join(self.statement(depth, in_loop, result, calls) for _ in range(count))
 
@@ -125,6 +132,7 @@ class Writer:
         simple = [
             (6, lambda: f"{v} = {self.tensor()}"),
             (3, lambda: self.filled(WRITES)),
+            (2, self.aliased_write),
             (1, lambda: f"with graphc.no_grad():\n    {self.filled(WRITES)}"),
             (4, lambda: self.filled(EFFECTS)),
             (0.5, lambda: f"{v} = {self.tensor()} * 1\n{v}.stop_gradient = True"),
@@ -189,10 +197,12 @@ def history(seed, text, wrap):
     exec(compile(text, f"<function {seed}>", "exec"), space)
     model = wrap(space["Model"]())
     cache, retains, rows, k = {"row": graphc.ones([3], "float64"), "items": []}, rng.random() < 0.7, 2, 2
+    varies = rng.random() < 0.5
     for _ in range(4):
         rows, k = rng.choice([rows, rows, 3, 4]), rng.choice([k, k, 0, 1, 3])
         x, y = (graphc.to_tensor(data.uniform(-1, 1, (rows, 3)), stop_gradient=stop) for stop in (False, True))
-        y = rng.choices([y, x, x * 1], [8, 1, 1])[0]
+        if varies:
+            x, y = rng.choice([(x, x), (x, x * 1), (x, graphc.to_tensor(y, stop_gradient=False))])
         with contextlib.redirect_stdout(io.StringIO()) as output:
             try:
                 result = model(x, y, k, cache)

@@ -289,3 +289,18 @@ def test_stop_gradient_may_change_before_the_backward_pass(compile, create_graph
     found = graphc.grad(y, [used, frozen], create_graph=create_graph, retain_graph=True, allow_unused=True)
     y.backward()
     assert found[0].item() == used.grad.item() == 3 and found[1] is frozen.grad is None
+
+
+@same_as_eager(traces=1)
+def test_a_view_sees_a_write_in_a_branch(compile):
+    @compile
+    def function(x):
+        whole = x * 1
+        view = whole.detach()
+        if x.sum() > 0:
+            whole[0] = 7
+        else:
+            x = x * view
+        return x + view
+
+    yield with_gradient(function, 1, 2), with_gradient(function, -1, -2)

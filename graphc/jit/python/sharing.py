@@ -81,9 +81,12 @@ class Sharing:
         with using(interpreter=frame, grad_enabled=True):
             fresh = view.compute(snapshot(view.parent))
             value = read(with_history(fresh, Tensor(frame.read_handle(x))) if view.is_apart else fresh)
-        if x.block is frame.block:
+        if x.block is frame.block and frame is current_frame():  # An inner one may be holding back a write.
             x.value, view.made_at = value, next(self._clock)
         return value
+
+    def note_write(self, x: Tensor) -> None:
+        self.written_at[x] = next(self._clock)
 
     def origin(self, frame: Frame, x: Tensor) -> Value:
         value = frame.read(x)
@@ -149,6 +152,8 @@ class Sharing:
         is_tracked = mode.grad_enabled and not (is_stopped and (frame.read(root).stop_gradient or self.is_leaf(root)))
         given = tracer.inputs.by_handle.get(root)
         is_tracked = is_tracked and not (given is not None and given.settle(_is_parameter))
+        if is_tracked and tracer.has_converted and not frame.read(root).stop_gradient and self.is_leaf(root):
+            refuse("it writes to a leaf, which may or may not get a history, depending on a tensor")
         with using(grad_enabled=True):
             self._store(frame, x, core.reshape(new, x.sizes), is_tracked)
 
@@ -161,7 +166,6 @@ class Sharing:
         if view is not None:
             self._store(frame, view.parent, _put_back(view, new), is_tracked and not view.is_apart)
             return
-        self.written_at[x] = next(self._clock)
         tracer.copies.note_write(x)
         if (given := tracer.inputs.by_handle.get(x)) is not None:
             given.is_written, given.is_tracked = True, given.is_tracked or is_tracked
