@@ -143,8 +143,9 @@ def test_ctrl_c_stops_an_endless_loop_and_changes_no_parameter(body):
 def test_idle_workers_go_to_sleep():
     threads = len(os.listdir("/proc/self/task"))
     check_centred(centred(), 0)
-    assert len(os.listdir("/proc/self/task")) == threads + 2
     signal.alarm(60)
+    while len(os.listdir("/proc/self/task")) != threads + 2:  # LLVM's thread may still be ending.
+        time.sleep(0.001)
     while support.thread_pool()[pool.SLEEPERS] < 2:  # They then wait on a condition variable.
         time.sleep(0.001)
     check_centred(centred(), 0)
