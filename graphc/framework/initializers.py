@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from graphc.framework.buffers import recipe_for
+from graphc.framework.inverse_erf import inverse_erf, single_precision_inverse_erf
 from graphc.framework.variables import Persistent
-from graphc.graph import primitives as prim
-from graphc.graph.dtypes import DType
+from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.ops.math import standard_normal, uniform
-from graphc.tracing import core
-from graphc.tracing.arithmetic import maximum, minimum, sign
-from graphc.tracing.bind import apply, rebind
-from graphc.tracing.composite import composite
+from graphc.tracing import core, random_arrays
+from graphc.tracing.arithmetic import maximum, minimum
+from graphc.tracing.bind import rebind
 from graphc.tracing.mode import using
+from graphc.tracing.random_arrays import in_pieces, is_drawn_in_numpy
+from graphc.tracing.random_bits import next_key
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
@@ -82,7 +83,15 @@ def _uniform(shape: Sizes, dtype: DType, low: float, high: float) -> Tensor:
 
 
 def _normal(shape: Sizes, dtype: DType, mean: float, std: float) -> Tensor:
-    return standard_normal(shape, _inexact(dtype)) * std + mean
+    are_numbers = isinstance(mean, int | float) and isinstance(std, int | float)
+    if not (is_drawn_in_numpy(shape) and dtype in (DType.float32, DType.float64) and are_numbers):
+        return standard_normal(shape, _inexact(dtype)) * std + mean
+    key = next_key().array.item()
+
+    def draw(positions: range) -> Array:
+        return random_arrays.standard_normal(key, positions, dtype) * float(std) + float(mean)
+
+    return core.constant(in_pieces(shape, dtype, draw))
 
 
 class Uniform(Initializer):
@@ -107,17 +116,6 @@ class Normal(Initializer):
         return _normal(shape, dtype, self._mean, self._std_dev)
 
 
-@composite("inverse_erf")
-def _inverse_erf(y: Tensor) -> Tensor:
-    # Winitzki's approximation is within 0.2%, and each Newton step doubles the correct digits.
-    log = apply(prim.log, (1 - y) * (1 + y))
-    middle = 2 / (math.pi * 0.147) + log / 2
-    x = sign(y) * apply(prim.sqrt, maximum(apply(prim.sqrt, middle * middle - log / 0.147) - middle, 0))
-    for _ in range(2):
-        x = x - (apply(prim.erf, x) - y) * apply(prim.exp, x * x) * (math.sqrt(math.pi) / 2)
-    return x
-
-
 class TruncatedNormal(Initializer):
     """Gaussian, restricted to the values in [a, b]."""
 
@@ -131,8 +129,19 @@ class TruncatedNormal(Initializer):
     def sample(self, shape: Sizes, dtype: DType) -> Tensor:
         scale, limit = self._std_dev * math.sqrt(2), 1 - 2.0**-50
         low, high = (min(max(math.erf((end - self._mean) / scale), -limit), limit) for end in (self._a, self._b))
-        levels = _uniform(shape, DType.float64 if dtype.is_inexact else dtype, low, high)
-        return core.cast(minimum(maximum(_inverse_erf(levels) * scale + self._mean, self._a), self._b), dtype)
+        _inexact(dtype)
+        if not is_drawn_in_numpy(shape):
+            levels = _uniform(shape, DType.float64, low, high)
+            return core.cast(minimum(maximum(inverse_erf(levels) * scale + self._mean, self._a), self._b), dtype)
+        key, bounds = next_key().array.item(), (np.array(low), np.array(high))
+        is_double = dtype.real is DType.float64
+
+        def draw(positions: range) -> Array:
+            levels = random_arrays.uniform(key, positions, *bounds, DType.float64)
+            drawn = inverse_erf(core.constant(levels)).array if is_double else single_precision_inverse_erf(levels)
+            return np.clip(drawn * float(scale) + float(self._mean), float(self._a), float(self._b))
+
+        return core.constant(in_pieces(shape, dtype, draw))
 
 
 def _fans(shape: Sizes) -> tuple[int, int]:

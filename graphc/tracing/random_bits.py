@@ -13,16 +13,15 @@ import numpy as np
 
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.sizes import Shape, product
-from graphc.tracing import core
+from graphc.tracing import core, random_arrays
 from graphc.tracing.bind import eagerly, rebind, snapshot
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import using
+from graphc.tracing.random_arrays import GOLDEN_GAMMA, in_pieces, is_drawn_in_numpy
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import RNG_STATE as RNG_STATE
 from graphc.utils.signals import Step
-
-_GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 
 # Eager mode's generator. A Scope starts its own from it, whenever it has none or `seed` was called since.
 generator = Tensor(EagerValue(np.array(int.from_bytes(os.urandom(8)), np.uint64)))
@@ -60,27 +59,33 @@ def restart(state: Tensor) -> None:
 def next_key() -> Tensor:
     """The key for one random op. Composites take it as an operand, since they may not touch state."""
     key = snapshot(generator)
-    rebind(generator, key + _GOLDEN_GAMMA)
+    rebind(generator, key + GOLDEN_GAMMA)
     return key
 
 
 def _mix(bits: Tensor) -> Tensor:
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
-    return bits ^ (bits >> 31)
+    for shift, factor in random_arrays.MIXING_ROUNDS:
+        bits = (bits ^ (bits >> shift)) * factor
+    return bits ^ (bits >> random_arrays.LAST_SHIFT)
 
 
 @composite("random_bits")
 def random_bits(key: Tensor, *, shape: Shape) -> Tensor:
     """Independent, uniform uint64."""
+    if is_drawn_in_numpy(shape):
+        number = key.array.item()
+        return core.constant(in_pieces(shape, DType.uint64, lambda part: random_arrays.leading_bits(number, part, 64)))
     counter = core.cast(core.reshape(core.iota(product(shape)), shape), DType.uint64)
-    return _mix(_mix(key) + counter * _GOLDEN_GAMMA)
+    return _mix(_mix(key) + counter * GOLDEN_GAMMA)
 
 
 @composite("random_unit")
 def random_unit(key: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
     """Independent, uniform numbers in [0, 1), with as many random bits as the dtype's significand has."""
-    precision = {DType.float64: 53, DType.float32: 24, DType.float16: 11, DType.bfloat16: 8}[dtype]
+    if is_drawn_in_numpy(shape):
+        number = key.array.item()
+        return core.constant(in_pieces(shape, dtype, lambda part: random_arrays.unit(number, part, dtype)))
+    precision = random_arrays.PRECISIONS[dtype]
     whole = core.cast(random_bits(key, shape=shape) >> (64 - precision), DType.int64 if precision > 31 else DType.int32)
     return core.cast(core.cast(whole, DType.float64 if precision > 31 else DType.float32) * 2.0**-precision, dtype)
 

@@ -23,11 +23,12 @@ from graphc.ops.math.common import (
     within_range,
 )
 from graphc.ops.math.members import overwrite
-from graphc.tracing import core
+from graphc.tracing import core, random_arrays
 from graphc.tracing.arithmetic import inexact, minimum, promote, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
 from graphc.tracing.places import require_cpu
+from graphc.tracing.random_arrays import in_pieces, is_drawn_in_numpy
 from graphc.tracing.random_bits import generator, next_key, random_bits, random_unit, restart
 from graphc.tracing.symbolic import as_shape, as_size
 from graphc.tracing.tensor import IntsLike, Operand, Tensor
@@ -78,6 +79,10 @@ def uniform(
 
 @composite("uniform")
 def _uniform(key: Tensor, low: Tensor, high: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    if is_drawn_in_numpy(shape) and not dtype.is_complex:
+        number, bounds = key.array.item(), (low.array, high.array)
+        return core.constant(in_pieces(shape, dtype, lambda part: random_arrays.uniform(number, part, *bounds, dtype)))
+
     def part(key: Tensor) -> Tensor:
         unit = random_unit(key, shape=shape, dtype=low.dtype)
         scale = select(abs(high - low) == math.inf, 2.0, core.scalar(1, low.dtype))  # Half the span cannot overflow.
@@ -107,6 +112,9 @@ def standard_normal(shape: IntsLike, dtype: DTypeLike | None = None) -> Tensor:
 
 @composite("standard_normal")
 def _standard_normal(key: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    if is_drawn_in_numpy(shape) and not dtype.is_complex:
+        number, wide = key.array.item(), formula_dtype(dtype)
+        return core.constant(in_pieces(shape, dtype, lambda part: random_arrays.standard_normal(number, part, wide)))
     # The Box-Muller transform. A complex number spreads its variance over both parts.
     u, v = (random_unit(k, shape=shape, dtype=formula_dtype(dtype).real) for k in (key, ~key))
     radius = apply(prim.sqrt, apply(prim.log, 1 - u) * (-1 if dtype.is_complex else -2))
