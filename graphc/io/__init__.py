@@ -4,7 +4,7 @@ from graphc.io.datasets import Dataset, IterableDataset, Subset, TensorDataset, 
 from graphc.io.distributed import DistributedBatchSampler
 from graphc.io.loader import DataLoader
 from graphc.io.samplers import BatchSampler, RandomSampler, Sampler, SequenceSampler
-from graphc.io.workers import get_worker_info
+from graphc.io.worker_info import get_worker_info
 
 # fmt: off
 __all__ = [

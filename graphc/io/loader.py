@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-import functools
+import itertools
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -14,11 +13,12 @@ from graphc.graph.dtypes import as_tensor_data
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.io.datasets import IterableDataset, TensorDataset
 from graphc.io.samplers import BatchSampler, RandomSampler, SequenceSampler, in_groups, require_positive
-from graphc.io.workers import EXHAUSTED, Task, WorkerInfo, prefetched
 from graphc.tracing.bind import eagerly, in_dynamic_mode
 from graphc.tracing.places import require_cpu
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
+
+_EXHAUSTED = object()
 
 
 def default_collate_fn(batch: Sequence[Any]) -> Any:
@@ -44,13 +44,13 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
     return [default_collate_fn(field) for field in zip(*batch, strict=True)]
 
 
-def _as_tensors(batch: Any) -> Any:
+def _as_tensors(batch: Any, is_borrowed: bool) -> Any:
     if isinstance(batch, np.ndarray) and batch.dtype.kind not in "OSU":
-        array = np.array(batch, order="C")  # A copy, since a data set may reuse its arrays.
+        array = np.array(batch, order="C", copy=is_borrowed or None)
         return Tensor(EagerValue(as_tensor_data(array)))
     if isinstance(batch, Mapping):
-        return {key: _as_tensors(field) for key, field in batch.items()}
-    return [_as_tensors(field) for field in batch] if isinstance(batch, list | tuple) else batch
+        return {key: _as_tensors(field, is_borrowed) for key, field in batch.items()}
+    return [_as_tensors(field, is_borrowed) for field in batch] if isinstance(batch, list | tuple) else batch
 
 
 def _rows(source: Any, indices: list[int]) -> Any:
@@ -62,10 +62,10 @@ def _rows(source: Any, indices: list[int]) -> Any:
 class DataLoader:
     """Iterates over a data set in batches of eager tensors, which can also be fed to an Executor.
 
-    `num_workers` threads load `prefetch_factor` batches each ahead; the order does not depend on them. Each thread has
-    a shallow copy of an IterableDataset, and all share any other data set. With `return_list=False`, a batch is a
-    list of one feed: a dict keyed by the names of `feed_list`. The arguments that tune Paddle's worker processes and
-    device buffers have no counterpart here, and no effect on the batches.
+    `num_workers` forked processes, each with its own copy of the data set, load `prefetch_factor` batches each ahead;
+    the order does not depend on them. Their random generators are seeded from graphc's, anew for each epoch. With
+    `return_list=False`, a batch is a list of one feed: a dict keyed by the names of `feed_list`. The arguments that
+    tune Paddle's device buffers have no counterpart here, and no effect on the batches.
     """
 
     def __init__(
@@ -90,6 +90,8 @@ class DataLoader:
     ) -> None:
         for place in places if isinstance(places, list | tuple) else [places]:
             require_cpu(place)
+        if not isinstance(num_workers, int | np.integer):
+            raise located(ArgumentError, f"num_workers must be an integer, not {num_workers!r}")
         if num_workers < 0 or timeout < 0:
             raise located(ArgumentError, f"num_workers={num_workers} and timeout={timeout} must not be negative")
         require_positive(prefetch_factor, "prefetch_factor")
@@ -108,6 +110,7 @@ class DataLoader:
         self.shuffle, self.drop_last, self.collate_fn = shuffle, drop_last, collate_fn
         self.num_workers, self.prefetch_factor = num_workers, prefetch_factor
         self.timeout, self.worker_init_fn = timeout, worker_init_fn
+        self.use_shared_memory, self.persistent_workers = use_shared_memory, persistent_workers
         self._feed_names = None if return_list or feed_list is None else [feed.name for feed in feed_list]
 
     def _keys(self) -> Any:
@@ -125,7 +128,8 @@ class DataLoader:
         return samples if self.batch_size is None else default_collate_fn(samples)
 
     def _deliver(self, collated: Any) -> Any:
-        batch = _as_tensors(collated)
+        # A data set or a collate_fn may reuse its arrays, whereas stacking makes new ones.
+        batch = _as_tensors(collated, is_borrowed=self.collate_fn is not None or self.batch_size is None)
         if self._feed_names is None:
             return batch
         fields = batch if isinstance(batch, list) else list(batch.values()) if isinstance(batch, dict) else [batch]
@@ -152,22 +156,19 @@ class DataLoader:
         for samples in dataset if self.batch_size is None else in_groups(dataset, self.batch_size, self.drop_last):
             yield self._deliver(self._collate(samples))
 
+    def _batches(self, keys: Iterable[Any]) -> Iterator[Any]:
+        return self._stream(self.dataset) if isinstance(self.dataset, IterableDataset) else map(self._load, keys)
+
     def __iter__(self) -> Iterator[Any]:
-        is_stream = isinstance(self.dataset, IterableDataset)
+        keys = itertools.repeat(None) if isinstance(self.dataset, IterableDataset) else iter(self._keys())
         if not self.num_workers:
-            return _eagerly_drawn(self._stream(self.dataset) if is_stream else map(self._load, self._keys()))
-        datasets = [copy.copy(self.dataset) if is_stream else self.dataset for _ in range(self.num_workers)]
-        workers = [WorkerInfo(number, self.num_workers, dataset) for number, dataset in enumerate(datasets)]
-        streams = [self._stream(dataset) for dataset in datasets] if is_stream else []
-        keys = iter(() if is_stream else self._keys())
+            return _eagerly_drawn(self._batches(keys))
+        from graphc.io import serving, workers  # They import multiprocessing, which would slow graphc's start.
 
-        def next_task(worker: WorkerInfo) -> Task | None:
-            if is_stream:
-                return functools.partial(next, streams[worker.id], EXHAUSTED)
-            key = next(keys, EXHAUSTED)
-            return None if key is EXHAUSTED else functools.partial(self._load, key)
-
-        return prefetched(workers, self.worker_init_fn, next_task, self.prefetch_factor, self.timeout or None)
+        job = serving.Job(self.dataset, self.num_workers, self.worker_init_fn, self._batches)
+        depth = int(self.prefetch_factor)
+        settings = workers.Settings(depth, self.timeout, self.use_shared_memory, self.persistent_workers)
+        return workers.prefetched(self, job, keys, settings)
 
     __call__ = __iter__
 
@@ -176,7 +177,7 @@ def _eagerly_drawn(batches: Iterator[Any]) -> Iterator[Any]:
     """A data set's own tensor ops must not be recorded, even while the consumer is in static mode."""
     while True:
         with eagerly():
-            batch = next(batches, EXHAUSTED)
-        if batch is EXHAUSTED:
+            batch = next(batches, _EXHAUSTED)
+        if batch is _EXHAUSTED:
             return
         yield batch

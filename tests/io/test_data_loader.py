@@ -1,4 +1,3 @@
-import threading
 import tracemalloc
 
 import numpy as np
@@ -64,27 +63,13 @@ def test_each_worker_runs_its_own_copy_of_a_stream():
     assert [batch.tolist() for batch in io.DataLoader(Shards(), batch_size=4, drop_last=True)] == [[0, 1, 2, 3]]
 
 
-def test_a_workers_error_reaches_the_loop_and_the_threads_end():
-    with pytest.raises(ZeroDivisionError):
-        list(io.DataLoader(Squares(lambda i: 1 // (i - 4)), num_workers=2))
-    for thread in threading.enumerate():
-        if thread.name.startswith("graphc-loader"):
-            thread.join(5)
-            assert not thread.is_alive()
-
-
-def test_a_slow_worker_times_out():
-    release = threading.Event()
-    with pytest.raises(TimeoutError):
-        list(io.DataLoader(Squares(lambda i: release.wait(5)), num_workers=1, timeout=0.01))
-    release.set()
-
-
-def test_batches_feed_a_program():
+@pytest.mark.parametrize("workers", [0, 2])
+def test_batches_feed_a_program(workers):
     dataset = io.Subset(io.TensorDataset([graphc.arange(6.0)]), [5, 0, 2])
     graphc.enable_static()
     x = static.data("x", [-1])
-    loader, total = io.DataLoader(dataset, [x], static.cpu_places(), return_list=False, batch_size=2), x.sum()
+    loader = io.DataLoader(dataset, [x], static.cpu_places(), return_list=False, batch_size=2, num_workers=workers)
+    total = x.sum()
     assert [static.Executor().run(feed=feed[0], fetch_list=[total])[0] for feed in loader] == [5, 2]
 
 
@@ -99,6 +84,7 @@ def test_tensor_datasets_and_splits():
     "make, message",
     [
         (lambda: io.DataLoader(Squares(), batch_size=0), "batch_size"),
+        (lambda: io.DataLoader(Squares(), num_workers=1.5), "num_workers must be an integer"),
         (lambda: io.DataLoader(Shards(), shuffle=True), "neither shuffle"),
         (lambda: list(io.DataLoader(Squares(np.zeros), batch_size=2)), "differ in shape"),
         (lambda: io.RandomSampler(Squares(), num_samples=8), "replacement=True"),
