@@ -106,7 +106,6 @@ def serve(
 ) -> None:
     """Answer each request with a batch, `Exhausted` or a `Failure`, until the loop hangs up."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the loop's to handle.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The parent's handler might write a checkpoint.
     end.setblocking(True)
     channel, worker = Channel(end, None, lambda: None), _Worker(job, number)

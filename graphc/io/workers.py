@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import threading
 import time
 import warnings
 import weakref
@@ -37,16 +38,26 @@ class Settings(NamedTuple):
     is_persistent: bool
 
 
-def _start(process: BaseProcess) -> None:
-    # Ctrl-C waits until the child ignores it.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+@contextlib.contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Ctrl-C inside a fork or a join would lose a process. Masking it is not enough, since any thread may take it."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    arrived: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
     try:
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        with warnings.catch_warnings():  # graphc's own threads and locks are made for a fork.
-            warnings.filterwarnings("ignore", r".*multi-threaded, use of fork\(\)", DeprecationWarning)
-            process.start()
+        yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            signal.raise_signal(signal.SIGINT)
+
+
+def _start(process: BaseProcess) -> None:
+    with warnings.catch_warnings():  # graphc's own threads and locks are made for a fork.
+        warnings.filterwarnings("ignore", r".*multi-threaded, use of fork\(\)", DeprecationWarning)
+        process.start()
 
 
 def _dismiss(processes: list[BaseProcess], ends: list[socket.socket], dismissed: mmap.mmap) -> None:
@@ -81,6 +92,7 @@ class _Pool:
         # It also runs when the pool is dropped and when Python exits, but never in a fork.
         self._finalize = Finalize(self, _dismiss, (self._processes, self._ends, self._dismissed), exitpriority=0)
 
+    @_interrupt_deferred()
     def hire(self, job: Job) -> None:
         """Start the workers that it lacks."""
         for number in range(len(self._processes), job.num_workers):
@@ -95,6 +107,7 @@ class _Pool:
                 self._processes.append(process)
                 _start(process)
 
+    @_interrupt_deferred()
     def close(self) -> None:
         self._finalize()
         self._memories.clear()

@@ -177,6 +177,21 @@ def test_descriptors_do_not_grow_with_the_batches():
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
+def test_an_interrupt_during_the_fork_loses_no_worker(monkeypatch):
+    fork, children = os.fork, []
+
+    def interrupted_fork():
+        children.append(fork())
+        signal.raise_signal(signal.SIGINT)
+        return children[-1]
+
+    monkeypatch.setattr(os, "fork", interrupted_fork)
+    with pytest.raises(KeyboardInterrupt):
+        iter(loader_of(pid, num_workers=1))
+    with pytest.raises(ChildProcessError):
+        os.waitpid(children[0], os.WNOHANG)
+
+
 SCRIPT = """
 import sys, time, graphc
 from graphc.io import workers
