@@ -109,8 +109,11 @@ class Sequence:
             self.added.append(name)
 
     def text(self):
-        text = self.static.program.to_text()
+        """Text has only the names of variables, so the weights of a loaded export must be put under those."""
+        text, state = self.static.program.to_text(), self.state()
         self.static.program = graphc.ir.parse(text)
+        if self.is_exported:
+            self.scope.write({name: state[name] for name in self.static.program.variables if name in state})
         assert self.static.program.to_text() == text
         self.added, self.foreign = [], set(self.static.steps)
 
