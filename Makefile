@@ -38,8 +38,10 @@ fuzz: $(VENV)/installed
 	cd tests && $(BIN)/python -m fuzz.sequences --count 3000 --jobs 2
 	cd tests && $(BIN)/python -m fuzz.sharing --count 2000
 	cd tests && $(BIN)/python -m fuzz.functions --count 5000 --jobs 2 --native-every 10
+	cd tests && $(BIN)/python -m fuzz.eager --count 1000 --jobs 2
 	GRAPHC_MUTATIONS=3000 $(BIN)/pytest --quiet --numprocesses 2 -k 'mutated or loads_whole' tests/graph tests/files
 
 bench: $(VENV)/installed $(PEERS)/installed
 	$(BIN)/python tests/benchmarks/run.py --peer-python $(PEERS)/bin/python $(ARGS)
+	$(BIN)/python tests/benchmarks/eager.py --peer-python $(PEERS)/bin/python
 	$(BIN)/python tests/benchmarks/limits.py

@@ -3,6 +3,7 @@
 # ruff: noqa: F403, F405
 
 import importlib
+import os as _os
 from math import e, inf, nan, pi
 from typing import Any
 
@@ -10,6 +11,7 @@ from graphc.graph import origin as _origin  # noqa: F401 (It notes the time, bef
 
 # isort: split
 from graphc import autograd, device, framework, linalg, sparse, utils
+from graphc import eager as _eager  # noqa: F401 (It becomes the interpreter of eager mode.)
 from graphc.autograd import toplevel as _autograd
 from graphc.autograd.toplevel import *
 from graphc.device import *
@@ -80,3 +82,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+if _os.environ.get("GRAPHC_FIND_NANS"):  # Eager ops know nothing of the finder until it is loaded.
+    importlib.import_module("graphc.debug")

@@ -57,5 +57,7 @@ def compile_source(source: Source, options: Options, sample: Mapping[Atom, int] 
         return compile()
     variant = None if sample is None else guards_for(source, options, sample)
     disabled = sorted({name for change in options.selection if isinstance(change, Disabled) for name in change.names})
-    key = (fingerprint(source.program), variant, type(options.backend), disabled, options.timed, bool(options.fence))
-    return cache.cached(key, target, compile)
+    switches = (options.timed, bool(options.fence), options.is_piece)
+    return cache.cached(
+        (fingerprint(source.program), variant, type(options.backend), disabled, switches), target, compile
+    )

@@ -24,6 +24,8 @@ class Options:
     timed: bool = False
     fence: str = ""  # "before" or "after": a test mode, with an inaccessible page at that end of every buffer.
     verifies: bool = False
+    # For one of eager mode's many kernels, which share memory and microkernels and leave their drivers unoptimised.
+    is_piece: bool = False
 
     @remembered
     def passes(self) -> tuple[Pass, ...]:

@@ -42,7 +42,9 @@ def lower_source(
     memory = plan_memory(plan, separately=bool(options.fence))
     if options.verifies:
         _verify_memory(plan, memory)
-    generated = generate(plan, memory, inputs.feeds, context.guards, options.backend, timed=options.timed)
+    generated = generate(
+        plan, memory, inputs.feeds, context.guards, options.backend, timed=options.timed, is_piece=options.is_piece
+    )
     return Lowered(plan, memory, generated, emit_module(generated.module, [ENTRY]), inputs)
 
 

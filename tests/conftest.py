@@ -8,6 +8,7 @@ import pytest
 
 import graphc
 from graphc import nn, static
+from graphc.eager import jobs
 from graphc.runtime import stages
 
 # One cache for the whole run, which starts empty and is never the user's own.
@@ -17,7 +18,8 @@ os.environ["GRAPHC_CACHE_DIR"] = _cache.name
 
 @pytest.fixture(autouse=True)
 def fresh_defaults():
-    """Each test starts in eager mode, seeded, with empty default Programs and an empty Scope."""
+    """Each test starts in eager mode, seeded, with empty default Programs, an empty Scope and no eager kernels."""
+    jobs.forget_all()
     graphc.disable_static()
     graphc.set_default_dtype("float32")
     graphc.seed(0)

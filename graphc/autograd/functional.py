@@ -80,7 +80,7 @@ def _require_transposable(call: _Call) -> None:
     """A PyLayer whose `backward` leaves the tape, for NumPy say, would pass for one whose derivative is zero."""
     for step in steps_between([y.value for y in call.outputs], [x.value for x in call.inputs]):
         if isinstance(step, TapeEntry) and step.kind is OPAQUE:
-            probes = [_source(core.full(type.shape, 1, type.dtype)) for type, _ in step.results]
+            probes = [_source(core.full(type.shape, 1, type.dtype)) for type in step.results]
             needs = [not value.stop_gradient for value in step.inputs]
             found = itertools.compress(step.attrs["backward"](probes, needs), needs)
             if any(g is not None and g.stop_gradient and g.array.any() for g in found):

@@ -120,7 +120,7 @@ class _Repetition:
         while stack:
             value = stack.pop()
             if not self._is_inside(value) or value.producer.attrs.get("backward") == self._backward:
-                found[(value.producer, value.index) if value.producer else value.identity] = value
+                found[value.identity] = value
             elif value.producer not in entries:
                 entries.add(value.producer)
                 stack.extend(value.producer.inputs)

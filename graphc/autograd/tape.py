@@ -6,15 +6,16 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from graphc.autograd.watchers import accumulate, run_hooks, standalone
+from graphc.autograd.watchers import deliver, run_hooks, standalone
+from graphc.eager.backward import WalkInStretches
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.passes.program.gradients import append_gradients
 from graphc.tracing import core
-from graphc.tracing.bind import current_frame, eagerly, snapshot
+from graphc.tracing.bind import current_frame, eagerly, in_dynamic_mode, snapshot
 from graphc.tracing.mode import using
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import RarelyNone, Tensor, attach
-from graphc.transforms.backprop import backpropagate, depend_on
+from graphc.transforms.backprop import Walk, backpropagate, depend_on
 
 
 def tensor_list(items: Any, what: str, *, optional: bool = False) -> list[Any]:
@@ -35,10 +36,11 @@ def _seeds(outputs: Sequence[Tensor], given: Any) -> list[Tensor]:
             continue
         if seed.sizes != output.sizes and not seed.count == output.count == 1:
             raise located(ShapeError, f"the output is {output.type}, but its initial gradient is {seed.type}")
-    return [
-        core.full(y.sizes, 1, y.dtype) if seed is None else core.reshape(seed, y.sizes)
-        for y, seed in zip(outputs, seeds, strict=True)
-    ]
+    return [_ones(y) if seed is None else core.reshape(seed, y.sizes) for y, seed in zip(outputs, seeds, strict=True)]
+
+
+def _ones(y: Tensor) -> Tensor:
+    return core.scalar(1, y.dtype) if not y.sizes and in_dynamic_mode() else core.full(y.sizes, 1, y.dtype)
 
 
 def _refuse_dump(path: str | None) -> None:
@@ -69,8 +71,9 @@ def backward(
         backpropagate(
             [output.value for output in outputs],
             _seeds(outputs, grad_tensors),
-            on_gradient=lambda value, gradient: accumulate(value, run_hooks(value, gradient)),
+            on_gradient=deliver,
             free_tape=not retain_graph,
+            walk=WalkInStretches,
         )
 
 
@@ -115,6 +118,7 @@ def grad(
                 stop_at=[x.value for x in stopped],
                 on_gradient=run_hooks,
                 free_tape=not (create_graph if retain_graph is None else retain_graph),
+                walk=Walk if create_graph else WalkInStretches,
             )
             found = [None if gradient is None else standalone(gradient) for gradient in found]
         for gradient in found:

@@ -6,6 +6,7 @@ has a `Watch`.
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -15,13 +16,14 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.tracing import aliases, core
-from graphc.tracing.bind import apply, eagerly
-from graphc.tracing.mode import using
+from graphc.graph.types import TensorType
+from graphc.tracing import aliases
+from graphc.tracing.bind import apply, in_dynamic_mode
+from graphc.tracing.mode import mode, using
 from graphc.tracing.tape import EagerValue, History, TapeEntry, Watch
 from graphc.tracing.tensor import Tensor, attach
 from graphc.transforms.backprop import Node
-from graphc.transforms.row_gradient import add_gradients, as_rows, from_rows
+from graphc.transforms.row_gradient import EagerRows, add_gradients, as_rows, from_rows
 
 Hook = Callable[[Tensor], Tensor | None]
 
@@ -64,6 +66,9 @@ def _watch(value: Node) -> Watch:
 
 def standalone(gradient: Tensor) -> Tensor:
     """The gradient in a value of its own: one value often reaches several tensors."""
+    value = gradient.value
+    if type(value) is EagerValue and not mode.grad_enabled and gradient.place_in_storage is None and in_dynamic_mode():
+        return Tensor(EagerValue(value.array, value.type))
     sparse = as_rows(gradient)
     return from_rows(*sparse, gradient.sizes[0]) if sparse else apply(prim.identity, gradient)
 
@@ -85,18 +90,28 @@ def accumulate(value: Node, gradient: Tensor) -> Tensor:
     keeper = _watchers(value)[0]
     if keeper is None:
         return gradient
-    if keeper.grad is None:
-        keeper.grad = standalone(gradient)
-    elif isinstance(keeper.grad.value, _Cleared) or keeper.grad.type != gradient.type:
-        _replace(keeper.grad, standalone(gradient).value)
+    earlier = keeper._grad
+    if earlier is None:
+        keeper._grad = standalone(gradient)
+    elif type(earlier.value) is _Cleared or _lacks_rows(earlier, gradient) or earlier.type != gradient.type:
+        _replace(earlier, standalone(gradient).value)
     else:
-        _replace(keeper.grad, add_gradients(keeper.grad, gradient).value)
+        _replace(earlier, add_gradients(earlier, gradient).value)
     return gradient
+
+
+def _lacks_rows(earlier: Tensor, gradient: Tensor) -> bool:
+    return isinstance(earlier.value, EagerRows) and not earlier.value.ids.size and isinstance(gradient.value, EagerRows)
+
+
+def deliver(value: Node, gradient: Tensor) -> Tensor:
+    """What `backward` does with a finished gradient."""
+    return accumulate(value, run_hooks(value, gradient) if _watchers(value)[1] else gradient)
 
 
 def _replace(gradient: Tensor, value: Any) -> None:
     """A gradient that nothing views takes the value as it is, so that a sparse one stays so."""
-    if aliases.place_of(gradient) is None:
+    if gradient.place_in_storage is None or aliases.place_of(gradient) is None:
         gradient.value = value
     else:
         with using(grad_enabled=False):
@@ -125,16 +140,18 @@ def retain_grads(self: Tensor) -> None:
 
 def clear_gradient(self: Tensor, set_to_zero: bool = True) -> None:
     """Set `.grad` to zeros, or with `set_to_zero=False` to None."""
-    if self.grad is None or not set_to_zero:
-        self.grad = None
-        return
-    gradient = self.grad
-    with eagerly():
-        if as_rows(gradient):
-            ids, rows = (core.slice_axis(part, 0, 0, 0) for part in as_rows(gradient) or ())
-            _replace(gradient, from_rows(ids, rows, gradient.sizes[0]).value)
-        else:
-            _replace(gradient, _Cleared(core.zeros_like(gradient).array))
+    gradient = self._grad
+    if gradient is None or not set_to_zero:
+        self._grad = None
+    elif isinstance(value := gradient.value, EagerRows):
+        _replace(gradient, EagerRows(value.ids[:0].copy(), value.rows[:0].copy(), value.type))
+    else:
+        _replace(gradient, _Cleared(_zeros(value.type), value.type))
+
+
+@functools.lru_cache(maxsize=1024)
+def _zeros(type: TensorType) -> Array:
+    return np.broadcast_to(np.zeros((), type.dtype.numpy), type.shape)  # type: ignore[arg-type]
 
 
 def gradient(self: Tensor) -> Array | None:

@@ -7,20 +7,22 @@ an op makes is a fault unless it is only ever tested or selected away, as in `wh
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from graphc.eager.observing import OBSERVERS, Event
 from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType, as_dtype
-from graphc.graph.errors import GraphcError, located
+from graphc.graph.errors import GraphcError, Location, located
 from graphc.graph.nodes import SERIALS, Block, Op, OpKind, Value
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.runner import Runner
-from graphc.tracing.bind import eagerly
+from graphc.tracing.bind import on_numpy
 from graphc.tracing.host_calls import dropped_output
 from graphc.tracing.mode import using
 from graphc.tracing.replay import replay
@@ -40,13 +42,40 @@ def find_nans(enabled: bool = True) -> Iterator[None]:
     """Inside a `with` block, in any thread, a run that makes a NaN or an infinity raises `NonFiniteError` instead.
 
     The error names the first op to make one, and its line; the run changes no variable. Runs are far slower meanwhile.
+    An eager op, a step of its backward pass and an optimizer's step raise at once.
     """
     previous = Runner.finds_nans
-    Runner.set_finding_nans(enabled)
+    _switch(enabled)
     try:
         yield
     finally:
-        Runner.set_finding_nans(previous)
+        _switch(previous)
+
+
+def _switch(enabled: bool) -> None:
+    Runner.set_finding_nans(enabled)
+    OBSERVERS[:] = [other for other in OBSERVERS if not isinstance(other, _EagerFinder)] + [_EagerFinder()] * enabled
+
+
+class _EagerFinder:
+    """It cannot see ahead, so what an op makes is a fault even if it will be selected away."""
+
+    sees_each_op = True
+
+    def __init__(self) -> None:
+        self._written = weakref.WeakValueDictionary[int, Array]()  # Arrays whose NaNs came from a number.
+
+    def note(self, event: Event) -> None:
+        suspects = [array for array in event.results if not _is_finite(array)]
+        if not suspects:
+            return
+        given = [x for x in event.operands if x.ndim and id(x) not in self._written and _has_nan(x)]
+        if given and any(map(_has_nan, suspects)):
+            raise _report(f"the op {event.name} was given", given, event.operands, event.location)
+        if _is_written(event.operands, event.attrs or {}, suspects):
+            self._written.update({id(array): array for array in suspects})
+        else:
+            raise _report(f"the op {event.name} made", suspects, event.operands, event.location)
 
 
 def search(runner: Runner, arrays: Sequence[Array], state: Mapping[str, Array]) -> None:
@@ -60,7 +89,7 @@ def search(runner: Runner, arrays: Sequence[Array], state: Mapping[str, Array]) 
     def supply(op: Op) -> Tensor:
         return Tensor(EagerValue((feeds if op.kind is prim.data else state)[op.attrs["name"]]))
 
-    with eagerly(), using(grad_enabled=False), np.errstate(all="ignore"), dropped_output():
+    with on_numpy(), using(grad_enabled=False), np.errstate(all="ignore"), dropped_output():
         tracker.report(tracker.faults_in([result.array for result in replay(block, [], source=supply)]))
 
 
@@ -125,16 +154,29 @@ def _passed_on(op: Op, operands: Sequence[Array]) -> list[Array]:
 
 def _fault_of(op: Op, operands: Sequence[Array], suspects: Sequence[Array]) -> _Fault | None:
     """What to say about an op with results that are not finite, whose operands are blameless."""
-    with_nan = next((array for array in suspects if np.isnan(array).any()), None)
-    written = [*operands, *(np.asarray(item) for item in op.attrs.values() if isinstance(item, float))]
     if op.kind in (prim.data, prim.state):
-        if with_nan is None:
+        if not any(map(_has_nan, suspects)):
             return None
         what = f"the {'feed' if op.kind is prim.data else 'variable'} {op.attrs['name']!r} already holds"
-    elif op.kind is prim.constant or any((np.isinf if with_nan is None else np.isnan)(x).any() for x in written):
+    elif op.kind is prim.constant or _is_written(operands, op.attrs, suspects):
         return None
     else:
         what = f"the op {op.kind}{', added for training,' * bool(op.group)} made"
+    return next(SERIALS), _report(what, suspects, operands, op.location)
+
+
+def _is_written(operands: Sequence[Array], attrs: Mapping[str, Any], suspects: Sequence[Array]) -> bool:
+    """Whether an op only hands on the NaN, or else the infinity, that its results have."""
+    written = [*operands, *(np.asarray(item) for item in attrs.values() if isinstance(item, float))]
+    return any((np.isnan if any(map(_has_nan, suspects)) else np.isinf)(x).any() for x in written)
+
+
+def _has_nan(array: Array) -> bool:
+    return bool(np.isnan(array).any())
+
+
+def _report(what: str, suspects: Sequence[Array], operands: Sequence[Array], location: Location) -> GraphcError:
+    with_nan = next(filter(_has_nan, suspects), None)
     array = suspects[0] if with_nan is None else with_nan
     wrong = np.isinf(array) if with_nan is None else np.isnan(array)
     index = tuple(map(int, np.unravel_index(wrong.argmax(), array.shape)))
@@ -143,7 +185,7 @@ def _fault_of(op: Op, operands: Sequence[Array], suspects: Sequence[Array]) -> _
     for position, x in enumerate(operands):
         there = f"; {x[index]!s} there" if x.ndim and x.shape == array.shape else ""
         details.append(f"operand {position}: {_summary(x)}{there}")
-    return next(SERIALS), located(NonFiniteError, message, *details, at=op.location)
+    return located(NonFiniteError, message, *details, at=location)
 
 
 def _is_finite(array: Array) -> bool:
@@ -156,3 +198,6 @@ def _summary(array: Array) -> str:
         return str(type)
     low, high = float(array.min()), float(array.max())
     return f"{type}, {low:g}" if low == high else f"{type}, from {low:g} to {high:g}"
+
+
+_switch(Runner.finds_nans)

@@ -57,6 +57,8 @@ class Atom:
 class Symbol(Atom):
     """A named, non-negative run-time integer."""
 
+    typical = 128  # What cost models take it to be.
+
     def __init__(self, name: str, extent: Size | None = None) -> None:
         self.text, self.extent = name, extent
         self.symbols = frozenset([self])
@@ -176,6 +178,14 @@ def from_terms(terms: dict[Monomial, int]) -> Size:
 
 def symbol(name: str) -> Expr:
     return interned(name, lambda: Symbol(name)).size
+
+
+def symbol_near(name: str, typical: int) -> Expr:
+    """One whose usual value is known. That is in its name, and so in the key of the code that is tuned for it."""
+    size = symbol(f"{name}_near_{typical}")
+    for atom in symbols_of(size):
+        atom.typical = typical
+    return size
 
 
 def as_atom(size: Size) -> Atom | None:

@@ -6,12 +6,12 @@ import functools
 import operator
 from collections.abc import Sequence
 
+from graphc.eager.warming import BUDGET
 from graphc.framework.program import Program
 from graphc.framework.variables import Parameter
 from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.forking import COMPILING, remembered
-from graphc.jit.losses import Losses
 from graphc.jit.native import NativeFunction
 from graphc.passes.program.autodiff import expanded, has_gradients
 from graphc.passes.program.dependence import as_bits, dependence
@@ -25,7 +25,7 @@ from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import name_in
 from graphc.transforms.backprop import Apart, tape_step
-from graphc.transforms.row_gradient import from_rows
+from graphc.transforms.row_gradient import from_parts
 
 
 class CompiledFunction:
@@ -95,7 +95,6 @@ class _Differentiable:
         program.block.results = results + effects
         self._whole = Request(tuple(self._reaches), tuple(k for k, readings in enumerate(sources) if readings))
         self._joint: Pullback[Program] | None = None
-        self._losses = Losses(CompiledFunction)
         self._saving: _Saving | None = None
         self._repeating: dict[Request, tuple[CompiledFunction, list[int]]] = {}
 
@@ -105,6 +104,7 @@ class _Differentiable:
                 self._joint = joined(self._program, self._names, self._whole)
 
     def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        BUDGET.note_compiled_function()
         held = [snapshot(x) for x in arguments]  # Later assignments must not reach the backward pass.
         # The search for NaNs must see composites whole, since inside one an infinity may be intended.
         saving = None if Runner.finds_nans else self._saving or self._start_saving()
@@ -136,11 +136,12 @@ class _Differentiable:
                 native, counts = saving.backward(request)
                 given = [*(x.array for x in held), *saved[0], *(seed.array for seed in seeds.values())]
                 parts = [Tensor(EagerValue(array)) for array in native.on_arrays(given)]
-            found = dict(zip(request.needed, _gradients(parts, counts, [held[k] for k in request.needed]), strict=True))
+            types = [held[k].type for k in request.needed]
+            found = dict(zip(request.needed, from_parts(parts, counts, types), strict=True))
             return [found.get(k) if bits >> k & 1 else None for k in operands]
 
         flowing = [arrays[position] for position in reaches]
-        attrs: dict[str, object] = {"losses": self._losses}
+        attrs: dict[str, object] = {}
         if len(reaches) > 1:
             attrs["apart"] = Apart(
                 [[i for i, k in enumerate(operands) if bits >> k & 1] for bits in reaches.values()], saved
@@ -183,11 +184,3 @@ class _Saving:
                 program, names, counts = self._halves.backward(request)
             self._backward[request] = NativeFunction(program, self._names + names), counts
         return self._backward[request]
-
-
-def _gradients(parts: Sequence[Tensor], counts: Sequence[int], inputs: Sequence[Tensor]) -> list[Tensor | None]:
-    remaining = iter(parts)
-    return [
-        from_rows(next(remaining), next(remaining), x.sizes[0]) if count == 2 else next(remaining) if count else None
-        for count, x in zip(counts, inputs, strict=True)
-    ]

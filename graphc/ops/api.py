@@ -13,15 +13,17 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.nodes import SERIALS
 from graphc.graph.sizes import Size
 from graphc.tracing import core
 from graphc.tracing.arithmetic import minimum, select
 from graphc.tracing.bind import apply, current_frame, in_dynamic_mode, read, rebind
 from graphc.tracing.composite import composite
+from graphc.tracing.mode import mode
 from graphc.tracing.symbolic import symbolic_elements, with_plain_sizes
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor, attach
-from graphc.tracing.views import copied
+from graphc.tracing.views import combined_in_place, copied
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,7 +36,7 @@ _USUAL_ALIASES = {"input": "x", "other": "y", "dim": "axis"}
 def public(
     *,
     method: bool = False,
-    in_place: bool = False,
+    in_place: bool | np.ufunc = False,
     aliases: Mapping[str, str] | None = None,
     usual_aliases: bool = True,
     view: bool = False,
@@ -44,7 +46,8 @@ def public(
     It gains a trailing `name` that names its result and a keyword `out` that is rebound to it (unless it declares
     them, to fix their position), and the `aliases` for its keywords beside `input`, `other` and `dim`. An argument
     annotated as exactly `Tensor` is checked to be one. `method` attaches it to Tensor, and `in_place` also attaches
-    `<name>_`, which writes to the first argument. `usual_aliases=False` refuses those three, for an op that means
+    `<name>_`, which writes to the first argument; as a ufunc, it is what the op does to two floating-point operands.
+    `usual_aliases=False` refuses those three, for an op that means
     something else in the libraries that spell its arguments so. Only with `view` may a result share elements with an
     argument.
     """
@@ -67,10 +70,13 @@ def public(
 
         def _call(*args: Any, **kwargs: Any) -> Any:
             if not kwargs and len(args) < len(positional) and not declared:  # Most calls: nothing to sort out.
+                start = next(SERIALS)
                 for position, key in checked:
-                    if position < len(args):
+                    if position < len(args) and not isinstance(args[position], Tensor):
                         _require_tensor(args[position], key)
-                return _deliver(function(*args, **kwargs), args, None, None, view)
+                result = function(*args, **kwargs)
+                is_done = args and result is not args[0] and _is_fresh(result, start, view)
+                return result if is_done else _deliver(result, args, None, None, view)
             for alias in renames.keys() & kwargs.keys():
                 if renames[alias] in kwargs or renames[alias] in positional[: len(args)]:
                     raise located(ArgumentError, f"{alias!r} and {renames[alias]!r} are the same argument; pass one")
@@ -91,7 +97,7 @@ def public(
         if method:
             attach(function.__name__, op)
         if in_place:
-            in_place_form(op)
+            in_place_form(op, function=None if in_place is True else in_place)
         return op
 
     return decorate
@@ -111,11 +117,19 @@ def _overwrite(x: Tensor, result: Tensor) -> Tensor:
 
 
 def in_place_form(
-    op: Callable[..., Any], write: Callable[[Tensor, Tensor], Tensor] = _overwrite
+    op: Callable[..., Any], write: Callable[[Tensor, Tensor], Tensor] = _overwrite, function: np.ufunc | None = None
 ) -> Callable[..., Tensor]:
     """Attach and return the method `<op>_`, which passes its first argument and the result to `write`."""
 
     def _call(x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        if (
+            function
+            and len(args) == 1
+            and not kwargs
+            and isinstance(x, Tensor)
+            and combined_in_place(x, function, *args)
+        ):
+            return x
         return write(x, op(x, *args, **kwargs))
 
     _call.__name__ = _call.__qualname__ = f"{op.__name__}_"
@@ -124,6 +138,14 @@ def in_place_form(
     vars(_call)["in_place_of"] = op  # For docs/generate_stubs.py.
     attach(_call.__name__, _call)
     return _call
+
+
+def _is_fresh(result: Any, start: int, view: bool) -> bool:
+    """Whether it is an eager tensor that this call has made, which `_deliver` would leave as it is."""
+    if type(result) is not Tensor or type(value := result.value) is not EagerValue or value.identity < start:
+        return False
+    is_alone = view or (result.place_in_storage is None and value.array.base is None)
+    return is_alone and mode.interpreter is None and mode.static is None
 
 
 def _deliver(result: Any, given: Collection[Any], name: object, out: Any, view: bool) -> Any:

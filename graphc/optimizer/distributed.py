@@ -29,6 +29,8 @@ class DistributedOptimizer:
 
     def __init__(self, optimizer: Optimizer) -> None:
         self._optimizer, self._job = optimizer, world.join()
+        if self._job.size > 1:
+            optimizer._native_steps.replicate()
         if in_dynamic_mode():
             self._equalise(optimizer._parameters(), None)
             rank = core.scalar(self._job.rank, DType.int64)

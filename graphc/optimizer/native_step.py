@@ -5,33 +5,41 @@ The optimizer's Python then runs once, so this is only for graphc's own classes,
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphc.eager.observing import OBSERVERS, Event, clock, each_op_is_seen, report
+from graphc.eager.warming import BUDGET, Budget, Heat, Policy, earnings, policy
+from graphc.eager.work import Work
 from graphc.framework.program import Program
 from graphc.framework.variables import State
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
+from graphc.graph.errors import user_location
 from graphc.graph.forking import COMPILING
 from graphc.graph.types import TensorType
 from graphc.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from graphc.optimizer.recording import Pairs
 from graphc.regularizer import L1Decay, L2Decay
 from graphc.runtime.execution.store import VariableStore
-from graphc.tracing import aliases
-from graphc.tracing.bind import apply, recording
+from graphc.tracing import aliases, core, staging
+from graphc.tracing.bind import apply, on_numpy, recording
 from graphc.tracing.mode import using
+from graphc.tracing.storage import Storage
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
-from graphc.transforms.row_gradient import as_rows, from_rows
-from graphc.utils.warming import Warming
+from graphc.transforms.row_gradient import EagerRows, from_rows, parts_of
 
 if TYPE_CHECKING:
     from graphc.optimizer.optimizer import Optimizer
 
-_WORK_OF_A_PARAMETER = 30_000  # The elements that NumPy would update while Python prepares one parameter's update.
-_PLAIN = (type(None), bool, int, float, str, np.float32, np.float64)
+_MOST_KINDS = 8
+_array_of = operator.attrgetter("array")
+_PLAIN = frozenset([type(None), bool, int, float, str, np.float32, np.float64])
 _KNOWN = (ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue, L1Decay, L2Decay)
 
 
@@ -39,50 +47,101 @@ class _Unknown(Exception):
     """A step depends on something that could change unseen."""
 
 
-def step_natively(optimizer: Optimizer, pairs: Pairs, steps: Warming[NativeStep]) -> bool:
-    """Update the parameters, or return False having changed nothing."""
-    parts = [as_rows(gradient) or (gradient,) for _, gradient in pairs]
-    try:
-        kind = _kind(optimizer, pairs, parts)
-    except _Unknown:
-        return False
-    arrays = [part.array for group in parts for part in group]
-    work = sum(array.size for array in arrays) + _WORK_OF_A_PARAMETER * len(pairs)
-    is_expected = any(getattr(parameter, "has_compiled_gradient", False) for parameter, _ in pairs)
-    step = steps.code_for(kind, work, lambda: NativeStep(optimizer, pairs, parts), is_expected=is_expected)
-    return step is not None and step.run([np.array(optimizer.get_lr()), *arrays])
+class Steps:
+    """The code for the kinds of step that an optimizer took last. A copy starts with none."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[Hashable, tuple[Work, Heat | NativeStep]] = {}
+        self._has_compiled, self._budget = False, BUDGET
+
+    def replicate(self) -> None:
+        """Give the same bits as the other ranks of a job, whatever other work each has done."""
+        self._budget = Budget()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Steps, ()
+
+    def take(self, optimizer: Optimizer, pairs: Pairs) -> None:
+        def in_ops() -> None:
+            rate = core.scalar(optimizer.get_lr(), DType.float64)
+            with nullcontext() if self._budget is BUDGET or each_op_is_seen() else on_numpy():
+                staging.all_at_once(lambda: optimizer._update_all(pairs, rate))
+
+        if OBSERVERS and each_op_is_seen():
+            return in_ops()
+        try:
+            kind, arrays = _kind_and_gradients(optimizer, pairs)
+        except _Unknown:
+            return in_ops()  # Each op may get a kernel of its own.
+        began = OBSERVERS and clock()
+        work, step = self._kinds.get(kind) or self._add(kind, optimizer, pairs)
+        if isinstance(step, Heat) and self._is_due(step, work, pairs):
+            step, self._has_compiled = NativeStep(optimizer, pairs), True
+            self._kinds[kind] = work, step
+            BUDGET.kernels += 1
+        if isinstance(step, Heat):
+            with on_numpy():
+                in_ops()
+        elif step.run([np.array(optimizer.get_lr()), *arrays]):
+            BUDGET.credit += earnings(work)
+        else:
+            return in_ops()
+        if began:
+            report(
+                Event(f"{type(optimizer).__name__}.step", user_location(), began, clock(), not isinstance(step, Heat))
+            )
+
+    def _add(self, kind: Hashable, optimizer: Optimizer, pairs: Pairs) -> tuple[Work, Heat]:
+        work = Work.of_update([x.type for x, _ in pairs], [parts_of(g)[-1].type for _, g in pairs], optimizer._passes)
+        self._kinds = dict(list(self._kinds.items())[1 - _MOST_KINDS :]) | {kind: (work, heat := Heat())}
+        return work, heat
+
+    def _is_due(self, heat: Heat, work: Work, pairs: Pairs) -> bool:
+        """The first step after a compiled function is expected to recur."""
+        if (setting := policy()) is not Policy.AUTO:
+            return setting is Policy.NATIVE
+        is_expected = not self._has_compiled and any(getattr(x, "has_compiled_gradient", False) for x, _ in pairs)
+        return is_expected or heat.is_due(work, self._budget)
 
 
 def _setting(item: Any) -> Hashable:
     if type(item) in _PLAIN:
         return item  # type: ignore[no-any-return]
     if type(item) in _KNOWN:
-        return type(item).__name__, _settings(vars(item))
+        return type(item).__name__, _options(vars(item))
     raise _Unknown
 
 
-def _settings(options: dict[str, Any]) -> Hashable:
-    return tuple([(name, _setting(item)) for name, item in options.items() if name != "params"])
+def _settings(items: Sequence[Any]) -> Hashable:
+    return tuple(items if _PLAIN.issuperset(map(type, items)) else map(_setting, items))
 
 
-def _kind(optimizer: Optimizer, pairs: Pairs, parts: Sequence[Sequence[Tensor]]) -> Hashable:
-    """All that the step's ops follow from. Parameters are there by identity, and the step keeps them alive."""
+def _options(options: dict[str, Any]) -> Hashable:
+    return (*options, _settings([item for name, item in options.items() if name != "params"]))
+
+
+def _kind_and_gradients(optimizer: Optimizer, pairs: Pairs) -> tuple[Hashable, list[Array]]:
+    """The kind is all that the step's ops follow from. It has parameters by identity, and the step keeps them alive."""
     if not type(optimizer).__module__.startswith(f"{__package__}.") or "_update" in vars(optimizer):
         raise _Unknown
-    members = []
-    for (parameter, gradient), group in zip(pairs, parts, strict=True):
-        if not isinstance(parameter, State) or not parameter.is_eager or hasattr(gradient, "components"):
+    kind: list[Hashable] = [_options(optimizer._defaults)]
+    settings, arrays = [optimizer._grad_clip, optimizer.regularization], list[Array]()
+    for parameter, gradient in pairs:
+        if not isinstance(parameter, State) or not isinstance(gradient, Tensor):
             raise _Unknown
-        if not gradient.is_eager or gradient.type != parameter.type:
+        own, value = parameter.value, gradient.value
+        if not (isinstance(own, EagerValue) and isinstance(value, EagerValue)) or value.type != own.type:
             raise _Unknown
-        members.append((id(parameter), parameter.type, len(group), *map(_setting, optimizer._settings_of(parameter))))
-    groups = [(_settings(group), *map(id, group["params"])) for group in optimizer._groups()]
-    shared = _settings(optimizer._defaults), _setting(optimizer._grad_clip), _setting(optimizer.regularization)
-    return shared, tuple(groups), tuple(members)
+        arrays += (value.ids, value.rows) if isinstance(value, EagerRows) else (value.array,)
+        kind += (id(parameter), own.type, len(arrays))
+        settings += optimizer._settings_of(parameter)
+    for group in optimizer._groups():
+        kind += (len(group) > 1 and _options(group), *map(id, group["params"]))
+    return (*kind, _settings(settings)), arrays
 
 
 class NativeStep:
-    def __init__(self, optimizer: Optimizer, pairs: Pairs, parts: Sequence[Sequence[Tensor]]) -> None:
+    def __init__(self, optimizer: Optimizer, pairs: Pairs) -> None:
         program, self._names = Program(), list[str]()
 
         def fed(type: TensorType) -> Tensor:
@@ -98,12 +157,12 @@ class NativeStep:
 
         with recording(program), using(grad_enabled=False, group=0):
             rate = fed(TensorType(DType.float64, ()))
-            gradients = [(p, fed_gradient(p, group)) for (p, _), group in zip(pairs, parts, strict=True)]
+            gradients = [(parameter, fed_gradient(parameter, parts_of(gradient))) for parameter, gradient in pairs]
             optimizer._update_all(gradients, rate)
         # The variables are lent for each run. As a Scope's guests they could not be shared with another Scope.
         self._variables, program.variables = program.variables, {}
         self._store, self._places = VariableStore(), list[aliases.Place]()
-        self._lent: dict[str, Array] = {}
+        self._storages, self._lent = list[Storage](), list[Array]()
         with COMPILING:
             from graphc.runtime.execution.runner import Runner  # The compiler is loaded on first use.
             from graphc.runtime.options import Options
@@ -113,22 +172,27 @@ class NativeStep:
 
     def run(self, arrays: list[Array]) -> bool:
         """Only the native call changes a value, and no interrupt ends that half way."""
-        places = [aliases.placed(x) for x in self._variables.values()]
-        storages = [place.family.storage for place in places]
-        if places != self._places:
+        variables = self._variables.values()
+        if list(map(aliases.place_of, variables)) != self._places:
+            places = list(map(aliases.placed, variables))
+            storages = [place.family.storage for place in places]
             if len(set(storages)) < len(storages) or not all(place.is_whole for place in places):
                 return False
-            self._places, self._lent = places, {}
+            for storage in storages:
+                storage.admit_writer(self._store)
+            self._lent, self._storages, self._places = [], storages, places
+        with self._store.lock:  # No other thread starts to read meanwhile.
+            return self._run_locked(arrays)
+
+    def _run_locked(self, arrays: list[Array]) -> bool:
         runner, store = self._runner, self._store
-        if runner.finds_nans or any(storage.home is not None for storage in storages):
+        if not Storage.recall_all(self._storages):  # Whatever has read the old values keeps them, gradients included.
             return False
-        for name, place, storage in zip(self._variables, places, storages, strict=True):
-            storage.recall()  # Whatever has read the old values keeps them, gradients included.
-            storage.version += 1
-            if self._lent.get(name) is not storage.array:
-                store.rearranged()
-                store.arrays[name] = storage.elements(place.layout)
-                self._lent[name] = storage.array
+        if not self._lent or not all(map(operator.is_, self._lent, map(_array_of, self._storages))):
+            store.rearranged()
+            for name, place in zip(self._variables, self._places, strict=True):
+                store.arrays[name] = place.family.storage.elements(place.layout)
+            self._lent = list(map(_array_of, self._storages))
         feeds = tuple([np.asarray(arrays[position], order="C") for position in self._positions])
         if runner.latest is None or runner.latest.run(feeds, store) is None:
             runner.run_slowly({self._names[position]: arrays[position] for position in self._positions}, store)

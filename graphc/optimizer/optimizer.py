@@ -17,7 +17,7 @@ from graphc.graph.types import TensorType
 from graphc.nn.clip import ClipGradBase
 from graphc.optimizer.accumulators import MASTER, Accumulators
 from graphc.optimizer.lr import LRScheduler
-from graphc.optimizer.native_step import NativeStep, step_natively
+from graphc.optimizer.native_step import Steps
 from graphc.optimizer.recording import Pairs, is_eager, minimizing, recording_updates
 from graphc.optimizer.updates import Hyperparameter, current_master, round_master
 from graphc.regularizer import L2Decay, WeightDecayRegularizer
@@ -26,7 +26,6 @@ from graphc.tracing.bind import eagerly, in_dynamic_mode, is_tracing
 from graphc.tracing.mode import mode
 from graphc.tracing.precision import working_dtype
 from graphc.tracing.tensor import Tensor
-from graphc.utils.warming import Warming
 
 Parameters: TypeAlias = "Iterable[Tensor] | Iterable[dict[str, Any]] | None"
 WeightDecay: TypeAlias = "float | WeightDecayRegularizer | None"
@@ -56,6 +55,7 @@ class Optimizer:
     """
 
     _multi_precision = False
+    _passes = 10  # About how many ops update a parameter.
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class Optimizer:
         self._learning_rate, self._grad_clip, self._name = learning_rate, grad_clip, name
         self.regularization = _as_regularizer(weight_decay)
         self._defaults: dict[str, Any] = {}  # A subclass's options, which a group may replace.
-        self._state, self._native_steps = Accumulators(), Warming[NativeStep]()
+        self._state, self._native_steps = Accumulators(), Steps()
         self._rate_name: str | None = None
         self._parameter_list: list[Any] | None = None if parameters is None else list(parameters)
         self._param_groups: list[Any] = []  # As in Paddle: the groups, or if there are none the parameters.
@@ -208,8 +208,7 @@ class Optimizer:
             return []
         if is_eager(pairs[0][1]):
             with eagerly():
-                if not step_natively(self, pairs, self._native_steps):
-                    staging.all_at_once(lambda: self._update_all(pairs, core.scalar(self.get_lr(), DType.float64)))
+                self._native_steps.take(self, pairs)
             return []
         frame = frame_of(pairs[0][1])
         start = len(frame.block.ops)
@@ -305,7 +304,7 @@ class Optimizer:
 
 
 def _eager_pairs(parameters: Iterable[Tensor]) -> Pairs:
-    return [(p, p.grad) for p in parameters if not p.stop_gradient and p.grad is not None]
+    return [(p, p._grad) for p in parameters if p._grad is not None and not p.value.stop_gradient]
 
 
 def _own_pairs(loss: Tensor, parameters: list[Tensor]) -> Pairs:

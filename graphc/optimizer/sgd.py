@@ -22,6 +22,8 @@ def _sgd_update(gradient: Tensor, rate: Tensor, weight: Tensor) -> list[Tensor]:
 class SGD(Optimizer):
     """`w -= learning_rate * g`. With `multi_precision`, half-precision parameters have float32 copies."""
 
+    _passes = 2
+
     def __init__(
         self,
         learning_rate: float | LRScheduler = 0.001,
@@ -56,6 +58,8 @@ class Momentum(Optimizer):
 
     Gradients are first multiplied by `rescale_grad`. `use_multi_tensor` asks for fused updates, which a Program has.
     """
+
+    _passes = 4
 
     def __init__(
         self,

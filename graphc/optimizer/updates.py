@@ -13,8 +13,9 @@ from graphc.graph.nodes import Block, Literal, Op, Value
 from graphc.graph.types import TensorType
 from graphc.tracing import core, staging
 from graphc.tracing.arithmetic import select
-from graphc.tracing.bind import bind, current_frame, rebind
+from graphc.tracing.bind import bind, current_frame, current_interpreter, rebind
 from graphc.tracing.composite import Composite, composite
+from graphc.tracing.eager import NUMPY
 from graphc.tracing.precision import working_dtype
 from graphc.tracing.reference import reference_for
 from graphc.tracing.tensor import Tensor
@@ -64,7 +65,7 @@ class UpdateRule:
             old = [core.gather(table, ids) for table in old]
         attrs |= {"training": True, "updated": len(old) + len(counters)}
         operands = [gradient, *numbers, *old, *map(staging.current, counters)]
-        if current_frame() is None:
+        if current_interpreter() is NUMPY:
             # The rule is elementwise, so its trace on 0-d tensors serves every shape.
             types = [TensorType(x.dtype, ()) for x in (gradient, *numbers, *old)] + [x.type for x in counters]
             new = _evaluate(self._op.body(types, attrs), operands)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from graphc.graph import primitives as prim
+from graphc.graph.arrays import aligned_empty, quiet
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.types import TensorType
 from graphc.tracing.layouts import Layout
@@ -76,12 +77,12 @@ class Place:
         return self._history
 
     def read(self, holder: Tensor) -> EagerValue:
-        storage = self.family.storage
+        storage, layout = self.family.storage, self.layout
         with storage.locked():
-            layout = self.layout
-            value = _Exposed(storage, layout) if storage.is_exposed else EagerValue(storage.read(layout), layout.type)
+            history = self.history
+            value = _Exposed(storage, layout) if storage.is_exposed else EagerValue(storage.read(layout), history.type)
             storage.watch(self)
-            holder.value = self.value = self.history.given_to(value)
+            holder.value = self.value = history.given_to(value)
         return value
 
     def stop_apart(self, holder: Tensor) -> None:
@@ -113,13 +114,18 @@ def place_of(x: Tensor) -> Place | None:
     return place if place is not None and vars(x).get("value") is place.value else None
 
 
+@functools.lru_cache(maxsize=1024)
+def _packed(type: TensorType) -> Layout:
+    return Layout.packed(type.dtype, type.shape)
+
+
 def placed(x: Tensor) -> Place:
     """The Place of an eager tensor, which gets a Storage if it has none."""
     place = place_of(x)
     if place is None:
         value = x.value
         assert isinstance(value, EagerValue)
-        layout = Layout.packed(value.type.dtype, value.type.shape)
+        layout = _packed(value.type)
         place = Place(x, Family(Storage(value.array), layout, x, value.history), layout, None, True)
     return place
 
@@ -165,8 +171,8 @@ def view_of(x: Tensor, compute: Callable[[Tensor], Tensor], layout: Layout) -> T
         result, history = compute(x), None
         if result is x:
             result = Tensor(_copy_of(x.value))  # type: ignore[arg-type]
-        is_apart = result.stop_gradient != x.stop_gradient
-    is_apart |= layout.dtype.real is not family.layout.dtype.real
+        is_apart = result.value.stop_gradient != x.value.stop_gradient
+    is_apart |= layout.dtype is not family.layout.dtype and layout.dtype.real is not family.layout.dtype.real
     if is_apart:
         family = Family(storage, layout, result, history or result.value.history)  # type: ignore[union-attr]
     Place(result, family, layout, history, is_apart)
@@ -226,6 +232,25 @@ def write(x: Tensor, new: EagerValue) -> None:
         history.leaf = weakref.ref(x)
     leave(x)
     x.value = history.holding(unborrowed(new.array))
+
+
+def combine_in_place(x: Tensor, function: np.ufunc, y: Array) -> bool:
+    """An untracked `write` of `function(x, y)`, which has the type of `x`. Returns False to leave it to `write`.
+
+    An array that `x` was made with may be shared, so the first result goes to memory that later ones can reuse.
+    """
+    place = place_of(x)
+    if place is None or not place.family.storage.is_own:
+        is_reordered = not x.array.flags.c_contiguous and 0 not in x.array.strides  # Its order is worth keeping.
+        if is_reordered or not (place := placed(x)).is_whole:
+            return False
+        result = quiet().run(function, x.array, y, aligned_empty(place.layout.shape, place.layout.dtype.numpy))
+        uninterrupted(*place.family.storage.steps_to_write(place.layout, result, is_own=True))
+        return True
+    with place.family.storage.locked():
+        elements = place.family.storage.writable(place.layout)
+        quiet().run(function, elements, y, elements)
+    return True
 
 
 def leave(x: Tensor) -> None:

@@ -13,7 +13,7 @@ from graphc.graph.errors import DTypeError, located
 from graphc.graph.nodes import OpKind
 from graphc.graph.sizes import Expr
 from graphc.tracing import core
-from graphc.tracing.bind import apply
+from graphc.tracing.bind import apply, current_interpreter
 from graphc.tracing.composite import composite
 from graphc.tracing.interpreter import describe
 from graphc.tracing.mode import mode
@@ -92,7 +92,7 @@ def promote(x: Operand, y: Operand) -> tuple[Tensor, Tensor]:
 
 def inexact(x: Tensor) -> Tensor:
     """Integers and bools as float32, the way functions like `exp` take them."""
-    return x if x.dtype.is_inexact else core.cast(x, DType.float32)
+    return x if x.value.type.dtype.is_inexact else core.cast(x, DType.float32)
 
 
 def _outranges_float16(operand: Operand) -> bool:
@@ -129,9 +129,9 @@ def _surely_holds(dtype: DType, number: object) -> bool:
 def _usual_operands(x: Operand, y: Operand) -> tuple[Tensor, Tensor] | None:
     """The short path of eager ops: tensors of one dtype, or one and a number that it holds, need none of the rules."""
     if isinstance(x, Tensor):
-        dtype = x.dtype
+        dtype = x.value.type.dtype
         if isinstance(y, Tensor):
-            return (x, y) if y.dtype is dtype else None
+            return (x, y) if y.value.type.dtype is dtype else None
         return (x, core.scalar(y, dtype)) if _surely_holds(dtype, y) else None
     return (core.scalar(x, y.dtype), y) if isinstance(y, Tensor) and _surely_holds(y.dtype, x) else None
 
@@ -140,8 +140,8 @@ def _binary(kind: OpKind, for_bool: OpKind | None = None) -> Callable[[Operand, 
     plain_kinds = "fc" if kind is prim.div else "iufc"
 
     def function(x: Operand, y: Operand) -> Tensor:
-        if (operands := _usual_operands(x, y)) and operands[0].dtype.kind in plain_kinds:
-            return apply(kind, *operands)
+        if (operands := _usual_operands(x, y)) and operands[0].value.type.dtype.kind in plain_kinds:
+            return current_interpreter().bind(kind, operands, {})[0]
         a, b, dtype = promote_in_range(x, y)
         if kind is prim.div and not dtype.is_inexact:
             return apply(kind, inexact(a), inexact(b))
@@ -257,8 +257,15 @@ def sign(x: Tensor) -> Tensor:
     return select(x > 0, 1, negative)
 
 
+_UFUNCS: dict[object, np.ufunc] = {add: np.add, subtract: np.subtract, multiply: np.multiply, divide: np.divide}
+
+
 def _operator(function: Callable[[Any, Any], Tensor], reflected: bool) -> Callable[[Tensor, Operand], Tensor]:
+    ufunc = _UFUNCS.get(function) if not reflected or function in (add, multiply) else None
+
     def operator(self: Tensor, other: Operand) -> Tensor:
+        if ufunc is not None and (result := current_interpreter().shortcut(ufunc, self, other)) is not None:
+            return result
         if not isinstance(other, _OPERAND):
             return NotImplemented
         return function(other, self) if reflected else function(self, other)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from graphc.graph.errors import ShapeError, located
@@ -16,9 +16,18 @@ from graphc.tracing.recorder import EagerRules, Frame
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
+_eager: Interpreter = NUMPY
+_AS_IT_IS = nullcontext()
+
+
+def set_eager(interpreter: Interpreter) -> None:
+    """Choose what gets the ops of eager mode. `graphc.eager` does, which lies above the compiler."""
+    global _eager
+    _eager = interpreter
+
 
 def current_interpreter() -> Interpreter:
-    return mode.interpreter or mode.static or NUMPY
+    return mode.interpreter or mode.static or _eager
 
 
 def current_frame() -> Frame | None:
@@ -49,7 +58,14 @@ def is_tracing() -> bool:
 
 def eagerly() -> AbstractContextManager[None]:
     """Evaluate ops at once inside a `with` block, whatever the mode."""
+    if mode.static is None and mode.interpreter is None:
+        return _AS_IT_IS
     return using(interpreter=None if is_tracing() else mode.interpreter, static=None)
+
+
+def on_numpy() -> AbstractContextManager[None]:
+    """`eagerly`, by the reference interpreter alone."""
+    return using(interpreter=NUMPY, static=None)
 
 
 def recording(program: Graph, block: Block | None = None, parent: Frame | None = None) -> AbstractContextManager[Frame]:
@@ -65,7 +81,7 @@ def bind(kind: OpKind, /, *operands: Tensor, blocks: Sequence[Block] = (), **att
 
 def apply(kind: OpKind, /, *operands: Tensor, **attrs: Any) -> Tensor:
     """`bind` for an op with one result."""
-    return current_interpreter().bind(kind, operands, attrs)[0]
+    return (mode.interpreter or mode.static or _eager).bind(kind, operands, attrs)[0]
 
 
 def read(tensor: Tensor) -> Value:

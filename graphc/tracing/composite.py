@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
+import marshal
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import CompilerError
 from graphc.graph.graph import Graph
@@ -17,7 +17,6 @@ from graphc.tracing.bind import current_interpreter, read, recording
 from graphc.tracing.eager import taped
 from graphc.tracing.mode import mode, using
 from graphc.tracing.replay import CALLER
-from graphc.tracing.tape import TapeEntry
 from graphc.tracing.tensor import Tensor
 
 P = ParamSpec("P")
@@ -27,8 +26,8 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 # The derivative of each primitive, and of the composites that bring their own. See `graphc.transforms.derivatives`.
 VJP: dict[OpKind, Callable[..., Any]] = {}
 
-_REARRANGING = (prim.identity, prim.cast, prim.reshape, prim.transpose, prim.slice_)
 _SCRATCH_PROGRAMS = itertools.count()
+_MOST_CALLS = 256
 
 
 class Composite(OpKind, Generic[P, R]):
@@ -38,16 +37,14 @@ class Composite(OpKind, Generic[P, R]):
     must follow from its operands' and its attributes. Its name and attributes are part of the file format.
     """
 
-    def __init__(self, function: Callable[P, R], name: str, is_loss: bool = False) -> None:
+    def __init__(self, function: Callable[P, R], name: str) -> None:
         super().__init__(name)
-        self.is_loss = is_loss
         self.function = cast(Callable[..., Any], function)
         self.__doc__ = function.__doc__
 
     def __call__(self, *operands: P.args, **attrs: P.kwargs) -> R:
-        tensors, named = cast(Sequence[Tensor], operands), cast(dict[str, Any], attrs)
-        results = current_interpreter().bind(self, tensors, named)
-        return cast(R, results[0] if len(results) == 1 else tuple(results))
+        results = current_interpreter().bind(self, operands, attrs)  # type: ignore[arg-type]
+        return results[0] if len(results) == 1 else tuple(results)  # type: ignore[return-value]
 
     def vjp(self, rule: Rule) -> Rule:
         """Give the composite a derivative of its own, where that is cheaper or more stable than its body's."""
@@ -59,8 +56,6 @@ class Composite(OpKind, Generic[P, R]):
         return [results] if isinstance(results, Tensor) else list(results)
 
     def evaluate(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
-        if self.is_loss and (losses := _losses_of(operands[0])) and (compiled := losses(self, operands, attrs)):
-            return cast(list[Tensor], compiled)
         if self not in VJP or not mode.grad_enabled:
             return self.expand(operands, attrs)
         with using(grad_enabled=False):
@@ -80,14 +75,6 @@ class Composite(OpKind, Generic[P, R]):
 
     def passes_gradient(self, inputs: Sequence[TensorType], attrs: dict[str, Any], index: int) -> bool:
         return self in VJP or not self.body(inputs, attrs).results[index].stop_gradient
-
-
-def _losses_of(x: Tensor) -> Any:
-    """What compiles the losses of `x`, if that is the result of a compiled function, or a rearrangement of one."""
-    entry = x.value.producer
-    while isinstance(entry, TapeEntry) and entry.kind in _REARRANGING and entry.inputs:
-        entry = entry.inputs[0].producer
-    return entry.attrs.get("losses") if isinstance(entry, TapeEntry) else None
 
 
 class _Attributes(str):
@@ -115,9 +102,53 @@ def traced(function: Callable[[list[Tensor]], Sequence[Tensor]], inputs: Sequenc
     return block
 
 
-def composite(name: str, *, is_loss: bool = False) -> Callable[[Callable[P, R]], Composite[P, R]]:
-    """Make a function the composite that IR text and saved models call by this name, which must never change.
+def composite(name: str) -> Callable[[Callable[P, R]], Composite[P, R]]:
+    """Make a function the composite that IR text and saved models call by this name, which must never change."""
+    return lambda function: Composite(function, name)
 
-    A loss is compiled in eager mode too, if its first operand is large and comes from a compiled function.
+
+class Whole(Composite[..., Any]):
+    """A call of a pure function as one eager op. No Program holds one, so its name is not registered."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        def _call(*operands: Tensor, call: bytes) -> Any:
+            places, arguments, keywords = marshal.loads(call)
+            for place, x in zip(places, operands, strict=True):
+                (arguments if isinstance(place, int) else keywords)[place] = x
+            return function(*arguments, **keywords)
+
+        self.name, self.function = function.__name__.lstrip("_"), _call
+
+
+def whole(function: Callable[P, R]) -> Callable[P, R]:
+    """Make all that a function does one op in eager mode, so that it has one kernel and its Python is skipped.
+
+    It follows a composite's rules, but its tensors and other arguments may come in any order.
     """
-    return lambda function: Composite(function, name, is_loss)
+    kind, plain_calls = Whole(function), set[bytes]()
+
+    def _call(*args: Any, **kwargs: Any) -> Any:
+        interpreter = current_interpreter()
+        if not interpreter.takes_wholes:
+            return function(*args, **kwargs)
+        operands, places, arguments, keywords = [], [], list(args), kwargs.copy()
+        place: Any
+        for place, item in itertools.chain(enumerate(args), kwargs.items()) if kwargs else enumerate(args):
+            if isinstance(item, Tensor):
+                operands.append(item)
+                places.append(place)
+                (arguments if type(place) is int else keywords)[place] = None
+        try:
+            call = marshal.dumps(rest := (places, arguments, keywords), 2)
+        except ValueError:
+            return function(*args, **kwargs)
+        if call not in plain_calls:
+            if not operands or repr(marshal.loads(call)) != repr(rest):  # NumPy's numbers come back as bytes.
+                return function(*args, **kwargs)
+            if len(plain_calls) == _MOST_CALLS:
+                plain_calls.clear()
+            plain_calls.add(call)
+        results = interpreter.bind(kind, operands, {"call": call})
+        return results[0] if len(results) == 1 else tuple(results)
+
+    return cast(Callable[P, R], functools.wraps(function)(_call))

@@ -6,6 +6,7 @@ change nothing. The public API normalises what users pass, then calls these.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,13 +33,28 @@ def constant(array: Array) -> Tensor:
 
 def scalar(number: Any, dtype: DType) -> Tensor:
     """A number or a size as a 0-d operand. In a Program a number stays a literal, not an op of its own."""
+    if type(number) in (int, float) and number:  # The key of a zero would not tell its sign.
+        tensor = Tensor.__new__(Tensor)
+        tensor.value = EagerValue(_shared_array(number, dtype), _SCALAR_TYPES[dtype])
+        return tensor
     if isinstance(number, (Expr, UnknownSize)):
         return cast(apply(prim.size, value=number if isinstance(number, Expr) else number.size), dtype)
+    array = _array(number, dtype)
+    return Tensor(EagerValue(array, TensorType(dtype, array.shape) if array.shape else _SCALAR_TYPES[dtype]))
+
+
+def _array(number: Any, dtype: DType) -> Array:
     try:
-        array = quiet().run(np.array, number, dtype.numpy)  # A number beyond a float type's range is infinite.
+        return quiet().run(np.array, number, dtype.numpy)  # A number beyond a float type's range is infinite.
     except (OverflowError, ValueError, TypeError):
         raise located(ArgumentError, f"{number!r} does not fit in {dtype.name}") from None
-    return Tensor(EagerValue(array, TensorType(dtype, array.shape) if array.shape else _SCALAR_TYPES[dtype]))
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _shared_array(number: float, dtype: DType) -> Array:
+    array = _array(number, dtype)
+    array.flags.writeable = False
+    return array
 
 
 def integer_range(dtype: DType) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""The interpreter of eager mode: it computes each op in NumPy, and puts it on the tape."""
+"""The reference interpreter: it computes each primitive in NumPy, and puts it on the tape."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ from graphc.tracing import aliases
 from graphc.tracing.interpreter import Interpreter, at_users_line, infer_types
 from graphc.tracing.mode import mode
 from graphc.tracing.reference import reference_for
-from graphc.tracing.tape import EagerValue, TapeEntry
+from graphc.tracing.tape import EagerValue, TapeEntry, Taping
 from graphc.tracing.tensor import Tensor
 
 _stops_gradient = operator.attrgetter("stop_gradient")
 
 
-def _as_array(result: Any, dtype: Any) -> Array:
+def as_array(result: Any, dtype: Any) -> Array:
     return result if type(result) is np.ndarray and result.dtype is dtype else quiet().run(np.asarray, result, dtype)
 
 
@@ -40,7 +40,7 @@ class NumpyInterpreter(Interpreter):
     ) -> list[Tensor]:
         if not isinstance(kind, Primitive):
             return cast(_Compound, kind).evaluate(operands, attrs)
-        inputs = _values(operands)
+        inputs = values_of(operands)
         arrays = [value.array for value in inputs]
         try:
             if inputs:
@@ -51,16 +51,16 @@ class NumpyInterpreter(Interpreter):
             raise at_users_line(error, inputs) from None
         outputs = quiet().run(reference_for(kind, has_halves), *arrays, **attrs)
         if isinstance(outputs, list):
-            results = [EagerValue(_as_array(a, t.dtype.numpy), t) for a, t in zip(outputs, types, strict=True)]
+            results = [EagerValue(as_array(a, t.dtype.numpy), t) for a, t in zip(outputs, types, strict=True)]
         else:
-            result = EagerValue(_as_array(outputs, types[0].dtype.numpy), types[0])
+            result = EagerValue(as_array(outputs, types[0].dtype.numpy), types[0])
             if not mode.grad_enabled:
                 return [Tensor(result)]
             results = [result]
         return _with_history(kind, inputs, attrs, results)
 
     def rebind(self, tensor: Tensor, new: Tensor) -> None:
-        aliases.write(tensor.resident(), _values([new])[0])
+        aliases.write(tensor.resident(), values_of([new])[0])
 
 
 NUMPY = NumpyInterpreter()
@@ -74,7 +74,7 @@ def _prepared(
     return infer_types(kind, inputs, dict(attrs)), any(type.dtype.is_half for type in inputs)
 
 
-def _values(operands: Sequence[Tensor]) -> list[EagerValue]:
+def values_of(operands: Sequence[Tensor]) -> list[EagerValue]:
     return [x.value if isinstance(x.value, EagerValue) else _from_scope(x) for x in operands]
 
 
@@ -85,12 +85,12 @@ def _from_scope(variable: Tensor) -> EagerValue:
 
 def taped(kind: OpKind, operands: Sequence[Tensor], attrs: dict[str, Any], arrays: Sequence[Array]) -> list[Tensor]:
     """Wrap eager results, remembering how they were made if a gradient may be asked for."""
-    return _with_history(kind, _values(operands), attrs, [EagerValue(array) for array in arrays])
+    return _with_history(kind, values_of(operands), attrs, [EagerValue(array) for array in arrays])
 
 
 def _with_history(
     kind: OpKind, inputs: list[EagerValue], attrs: dict[str, Any], results: list[EagerValue]
 ) -> list[Tensor]:
     if mode.grad_enabled and not all(map(_stops_gradient, inputs)):
-        TapeEntry(kind, inputs, attrs, results)
+        TapeEntry(Taping(kind, inputs, attrs, [result.type for result in results]), inputs, results)
     return list(map(Tensor, results))

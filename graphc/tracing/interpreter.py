@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphc.graph import primitives as prim
@@ -23,6 +23,13 @@ _BUILD_TIME = Constraints()
 class Interpreter(ABC):
     """One meaning of ops on Tensors, such as computing them in NumPy or recording them."""
 
+    takes_wholes = False  # See `graphc.tracing.composite.whole`.
+
+    @property
+    def writes_in_place(self) -> bool:
+        """Whether an in-place op may write to a Storage without passing through here."""
+        return False
+
     @property
     def frame(self) -> Frame | None:
         """Where it records ops, or None if it computes them at once."""
@@ -37,6 +44,10 @@ class Interpreter(ABC):
     @abstractmethod
     def rebind(self, tensor: Tensor, new: Tensor) -> None:
         """Make `tensor` stand for `new`."""
+
+    def shortcut(self, function: Callable[..., Any], x: Tensor, y: object) -> Tensor | None:
+        """The ufunc of two operands, if it has a way that is quicker than `bind`."""
+        return None
 
     def show_size(self, size: Expr) -> Any:
         """What `Tensor.shape` has for a size that is known only at run time."""

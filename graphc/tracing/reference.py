@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,11 +15,13 @@ from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import CHECK_ERRORS, ShapeError, located
 from graphc.graph.nodes import OpKind
 from graphc.tracing.mode import mode
+from graphc.utils.threads import product_on_one_thread
 
 # `REFERENCE[primitive](*arrays, **attrs)`
 REFERENCE: dict[OpKind, Callable[..., Any]] = {}
 
 _ACCURACY = AccuracyLimits()
+_THREADED_MATRICES, _THREADED_VECTORS = 1 << 18, 1 << 13  # Multiply-adds, below which OpenBLAS uses one thread anyway.
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -104,7 +107,7 @@ def _lattice(starts: Sequence[int], shape: Sequence[int], steps: Sequence[int]) 
 
 
 def _pad(x: Array, fill: Array, *, starts: Sequence[int], shape: Sequence[int], steps: Sequence[int]) -> Array:
-    result = np.full(shape, fill, x.dtype)
+    result = np.full_like(x, fill, shape=shape, order="C" if 0 in x.strides else "K")
     result[_lattice(starts, x.shape, steps)] = x
     return result
 
@@ -152,9 +155,12 @@ def _contract(x: Array, y: Array, *, batch: int, depth: int) -> Any:
         x, y = x.astype(np.float64), y.astype(np.float64)
     if k == 1:  # BLAS would add each product to 0.0, which loses the sign of a zero.
         return (x.reshape(*outer, m, 1) * y.reshape(*outer, 1, n)).reshape(outer + rows + columns)
-    if not batch:
-        return (x.reshape(m, k) @ y.reshape(k, n)).reshape(rows + columns)
-    return (x.reshape(*outer, m, k) @ y.reshape(*outer, k, n)).reshape(outer + rows + columns)
+    multiply = (
+        operator.matmul
+        if m * k * n < (_THREADED_MATRICES if min(m, n) > 1 else _THREADED_VECTORS)
+        else product_on_one_thread
+    )
+    return multiply(x.reshape(*outer, m, k), y.reshape(*outer, k, n)).reshape(outer + rows + columns)
 
 
 def _fail_if(failed: Array, *culprits: Array, error: str, message: str) -> list[Array]:

@@ -15,7 +15,7 @@ from graphc.graph.liveness import live_part
 from graphc.graph.nodes import Block, Literal, Op, Value
 from graphc.graph.sizes import Atom, Shape, Size, as_symbol, substitute
 from graphc.graph.types import TensorType, map_sizes
-from graphc.tracing.bind import apply, bind, current_frame, eagerly, read, recording
+from graphc.tracing.bind import apply, bind, current_frame, on_numpy, read, recording
 from graphc.tracing.mode import mode, using
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
@@ -39,6 +39,9 @@ def replay(
     """
     sizes = {} if sizes is None else sizes
     tensors = dict(zip(block.params, arguments, strict=True))
+    # Arrays are dropped after their last use.
+    last_users: dict[Value, Op | None] = {} if current_frame() else {x: op for op in block.ops for x in op.inputs}
+    last_users.update(dict.fromkeys(block.results))
 
     def operands(values: Sequence[Value]) -> list[Tensor]:
         return [Tensor(value) if isinstance(value, Literal) else tensors[value] for value in values]
@@ -52,6 +55,9 @@ def replay(
                 results = replay_op(op, operands(op.inputs), sizes)
         for old, new in zip(op.results, results, strict=True):
             tensors[old] = apply(prim.detach, new) if old.stop_gradient and old.has_own_stop else new
+        for value in op.inputs:
+            if last_users.get(value) is op:
+                tensors.pop(value, None)
     return operands(block.results)
 
 
@@ -66,7 +72,7 @@ def interpret(
         array = (feed if op.kind is prim.data else state)[op.attrs["name"]]
         return Tensor(EagerValue(np.asarray(array)))
 
-    with eagerly(), using(grad_enabled=False):
+    with on_numpy(), using(grad_enabled=False):
         results = [np.array(result.array) for result in replay(pruned, (), source=source)]
     state.update(zip(program.updates, results[len(fetches) :], strict=True))
     return results[: len(fetches)]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 import weakref
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Protocol
@@ -46,14 +47,18 @@ class Reader(Protocol):
 class _Loan:
     """NumPy keeps this as the base of every array that is a view of it."""
 
+    __slots__ = ("__array_interface__", "__weakref__", "array", "storage")
+
     def __init__(self, storage: Storage) -> None:
         self.storage, self.array = storage, (array := storage.array)
-        self.__array_interface__ = {
-            "shape": (array.nbytes,),
-            "typestr": "|u1",
-            "data": (array.ctypes.data, True),
-            "version": 3,
-        }
+        if storage.interface is None:  # A weight is lent again after each step.
+            storage.interface = {
+                "shape": (array.nbytes,),
+                "typestr": "|u1",
+                "data": (array.ctypes.data, True),
+                "version": 3,
+            }
+        self.__array_interface__ = storage.interface
 
 
 def _bytes(array: Array) -> Array:
@@ -64,18 +69,24 @@ def _no_one() -> None:
     return None
 
 
+_UNLOCKED = nullcontext()
+
+
 class Storage:
     """It starts with an array that others may share, and takes a copy of its own when it is first written to."""
 
+    version = 0  # Counts eager writes.
+    is_exposed = False  # Whether code outside graphc can write to it, as through DLPack.
+    key = ""  # Where its home has it.
+    interface: dict[str, Any] | None = None  # Of `array`, for loans.
+    _home: Any = staticmethod(_no_one)
+    _writer: Any = staticmethod(_no_one)  # What else runs native code that writes to it, under its `lock`.
+    _loan: Any = staticmethod(_no_one)
+    _tidy_at = 8
+
     def __init__(self, array: Array, *, is_own: bool = False) -> None:
         self.array, self.is_own = array, is_own
-        self.version = 0  # Counts eager writes.
-        self.is_exposed = False  # Whether code outside graphc can write to it, as through DLPack.
-        self.key = ""  # Where its home has it.
-        self._home: Any = _no_one
-        self._loan: Any = _no_one
         self._readers: list[weakref.ref[Reader]] = []
-        self._tidy_at = 8
 
     @property
     def home(self) -> Home | None:
@@ -84,6 +95,9 @@ class Storage:
 
     def step_to_move_in(self, home: Home, key: str) -> Step:
         return partial(vars(self).update, key=key, _home=weakref.ref(home))
+
+    def admit_writer(self, writer: Home) -> None:
+        self._writer = weakref.ref(writer)
 
     def leave_home(self) -> None:
         self._home = _no_one
@@ -103,8 +117,8 @@ class Storage:
 
     def locked(self) -> AbstractContextManager[object]:
         """No run writes meanwhile."""
-        home = self._home()
-        return nullcontext() if home is None else home.lock
+        home = self._home() or self._writer()
+        return _UNLOCKED if home is None else home.lock
 
     def read(self, layout: Layout) -> Array:
         """Elements that will not change. The caller holds `locked`."""
@@ -122,19 +136,32 @@ class Storage:
 
     def recall(self) -> None:
         """Make the bytes this Storage's alone, by a copy if anything else can still see them."""
-        self._forget()
+        if self._readers:
+            self._forget()
         if not self.is_own or self._loan() is not None:
             array, home = aligned_copy(self.array), self._home()
             uninterrupted(self._step_to_hold(array, True), *(home.steps_to_move(self.key, array) if home else ()))
 
     def _step_to_hold(self, array: Array, is_own: bool) -> Step:
-        return partial(vars(self).update, array=array, is_own=is_own, _loan=_no_one)
+        return partial(vars(self).update, array=array, is_own=is_own, interface=None, _loan=_no_one)
 
     def _forget(self) -> None:
         while self._readers:
             if (reader := self._readers[-1]()) is not None:
                 reader.forget()
             self._readers.pop()
+
+    @staticmethod
+    def recall_all(storages: Sequence[Storage]) -> bool:
+        """Before native code writes to them. Returns False, having done nothing, if one belongs to a Scope."""
+        for storage in storages:
+            if storage._home() is not None:
+                return False
+        for storage in storages:
+            if storage._readers or not storage.is_own or storage._loan() is not None:
+                storage.recall()
+            storage.version += 1
+        return True
 
     def writable(self, layout: Layout) -> Array:
         """The elements, for a write. The caller holds `locked` until that is done."""
@@ -145,14 +172,14 @@ class Storage:
         self.version += 1
         return self.elements(layout)
 
-    def steps_to_write(self, layout: Layout, array: Array) -> list[Step]:
-        """The caller holds `locked` until it has taken them."""
+    def steps_to_write(self, layout: Layout, array: Array, *, is_own: bool = False) -> list[Step]:
+        """The caller holds `locked` until it has taken them. With `is_own`, nothing else has the array."""
         is_whole = array.nbytes == self.array.nbytes and layout.is_packed
         if not is_whole or self.is_exposed or self._home() is not None:
             return [partial(operator.setitem, self.writable(layout), ..., array)]
         self._forget()
         self.version += 1
-        return [self._step_to_hold(array, False)]  # Nothing needs the bytes to stay where they are.
+        return [self._step_to_hold(array, is_own)]  # Nothing needs the bytes to stay where they are.
 
     def expose(self, layout: Layout) -> Array:
         """The elements themselves, for others to read and write. From now on, every read here is a copy."""

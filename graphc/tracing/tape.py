@@ -7,13 +7,15 @@ from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphc.graph.dtypes import Array
-from graphc.graph.errors import CompilerError
+from graphc.graph.errors import CompilerError, Location
 from graphc.graph.nodes import SERIALS, OpKind, stops_gradient
 from graphc.graph.types import TensorType
 from graphc.tracing.storage import unborrowed
 
 if TYPE_CHECKING:
     from graphc.tracing.tensor import Tensor
+
+_new = object.__new__
 
 
 class History:
@@ -58,9 +60,10 @@ class EagerValue(History):
     def history(self) -> History:
         """The one object that stands for it on the tape."""
         if self.shared is None:
-            shared = self.shared = History(self.type)
+            shared = _new(History)
             shared.producer, shared.index, shared.stop_gradient = self.producer, self.index, self.stop_gradient
-            shared.identity, shared.leaf = self.identity, self.leaf
+            shared.identity, shared.leaf, shared.type = self.identity, self.leaf, self.type
+            self.shared = shared
         return self.shared
 
     def set_stop_gradient(self, stop: bool, holder: Tensor) -> None:
@@ -110,30 +113,66 @@ class Watch:
         self.keeper: Callable[[], Tensor | None] = lambda: None  # A weak reference, once `retain_grads` is called.
 
 
+class Taping:
+    """What all entries of one op on operands of one type have in common."""
+
+    __slots__ = ("attrs", "derivative", "flows", "kind", "reads", "results", "stopped")
+
+    def __init__(
+        self,
+        kind: OpKind,
+        inputs: Sequence[History],
+        attrs: dict[str, Any],
+        results: Sequence[TensorType],
+        flows: Sequence[bool] | None = None,
+        reads: Sequence[bool] | None = None,
+    ) -> None:
+        """`flows` says which results have a gradient, and `reads` which operands and results the derivative reads."""
+        self.kind, self.attrs, self.results = kind, attrs, results
+        self.stopped = [Stopped(value.type) if value.stop_gradient else None for value in inputs]
+        if flows is None:
+            flows = [not stops_gradient(kind, inputs, attrs, k, type.dtype) for k, type in enumerate(results)]
+        if reads is None:
+            needs = [not value.stop_gradient for value in inputs]
+            read, reads_results = SAVED[kind](needs, attrs) if kind in SAVED else (range(len(inputs)), True)
+            reads = [position in read for position in range(len(inputs))] + [reads_results] * len(results)
+        self.flows, self.reads = flows, [position for position, is_read in enumerate(reads) if is_read]
+        # For a composite without a rule: from the operands, the results' gradients and the needs, the gradients.
+        self.derivative: Callable[[list[Tensor], list[Tensor | None], list[bool]], Sequence[Any]] | None = None
+
+
 class TapeEntry:
     """One eager op, as the backward pass needs it. It does not point at its results' values: without a cycle, a
     dropped tape is freed at once."""
 
-    __slots__ = ("attrs", "inputs", "kind", "results", "saved", "serial", "watches")
+    __slots__ = ("attrs", "inputs", "keys", "kind", "location", "results", "saved", "serial", "taping", "watches")
+    location: Location  # Only while a debugging tool is on.
 
-    def __init__(
-        self, kind: OpKind, inputs: Sequence[EagerValue], attrs: dict[str, Any], results: Sequence[EagerValue]
-    ) -> None:
-        needs = [not value.stop_gradient for value in inputs]
-        read, reads_results = SAVED[kind](needs, attrs) if kind in SAVED else (range(len(inputs)), True)
-        self.kind, self.attrs, self.serial = kind, attrs, next(SERIALS)
-        self.inputs: Sequence[History] = [Stopped(v.type) if v.stop_gradient else v.history for v in inputs]
-        self.saved = [unborrowed(value.array) if position in read else None for position, value in enumerate(inputs)]
-        self.results: Sequence[tuple[TensorType, Array | None]] = [
-            (result.type, result.array if reads_results else None) for result in results
-        ]
+    def __init__(self, taping: Taping, inputs: list[EagerValue], results: list[EagerValue]) -> None:
+        self.taping, self.kind, self.attrs, self.results = taping, taping.kind, taping.attrs, taping.results
+        self.serial = next(SERIALS)
         self.watches: dict[int, Watch] = {}
-        for index, result in enumerate(results):
-            if not stops_gradient(kind, inputs, attrs, index, result.type.dtype):
-                result.stop_gradient, result.producer, result.index = False, self, index
+        self.inputs: list[History] = []
+        self.keys: list[int | None] = []  # The identity of each result that has a gradient.
+        position = 0  # Each op comes through here, and counting is quicker than `zip`.
+        for stopped in taping.stopped:
+            self.inputs.append(stopped or inputs[position].shared or inputs[position].history)
+            position += 1
+        self.saved: list[Array | None] = [None] * (position + len(results))  # For each operand, then each result.
+        values = inputs + results
+        for position in taping.reads:
+            array = values[position].array
+            self.saved[position] = array if array.base is None else unborrowed(array)
+        position = 0
+        for flows in taping.flows:
+            result = results[position]
+            if flows:
+                result.stop_gradient, result.producer, result.index = False, self, position
+            self.keys.append(result.identity if flows else None)
+            position += 1  # noqa: SIM113
 
     def operands(self) -> list[EagerValue]:
-        operands = [history.holding(array) for history, array in zip(self.inputs, self.saved, strict=True)]
+        operands = [history.holding(array) for history, array in zip(self.inputs, self.saved, strict=False)]
         for operand, history in zip(operands, self.inputs, strict=True):
             operand.stop_gradient = type(history) is Stopped
         return operands
@@ -141,15 +180,16 @@ class TapeEntry:
     def outputs(self) -> list[EagerValue]:
         """The results with their history, so that a derivative that uses them can be differentiated in turn."""
         outputs = []
-        for index, (type, array) in enumerate(self.results):
-            history = History(type)
-            if array is not None and not stops_gradient(self.kind, self.inputs, self.attrs, index, type.dtype):
-                history.stop_gradient, history.producer, history.index = False, self, index
+        for index, (type, key) in enumerate(zip(self.results, self.keys, strict=True)):
+            history, array = History(type), self.saved[len(self.inputs) + index]
+            if array is not None and key is not None:
+                history.stop_gradient, history.producer, history.index, history.identity = False, self, index, key
             outputs.append(history.holding(array))
         return outputs
 
     def free(self) -> None:
-        self.inputs, self.saved, self.results, self.attrs, self.watches = (), [], (), {}, {}
+        self.results, self.inputs, self.saved, self.attrs, self.watches = (), [], [], {}, {}
+        self.taping = _FREED
 
 
 class _Opaque(OpKind):
@@ -164,6 +204,7 @@ class _Opaque(OpKind):
 
 OPAQUE = _Opaque()  # Its attribute `backward(gradients, needs)` gives the operands' gradients.
 saves(OPAQUE)
+_FREED = Taping(OPAQUE, (), {}, ())
 
 
 def step_history(kind: OpKind, inputs: Sequence[EagerValue], attrs: dict[str, Any], type: TensorType) -> History:
@@ -171,5 +212,5 @@ def step_history(kind: OpKind, inputs: Sequence[EagerValue], attrs: dict[str, An
     result = History(type).holding(None)
     result.shared = None
     if not all(value.stop_gradient for value in inputs):
-        TapeEntry(kind, inputs, attrs, [result])
+        TapeEntry(Taping(kind, inputs, attrs, [type]), list(inputs), [result])
     return result.history

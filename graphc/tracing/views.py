@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.accuracy import AccuracyLimits
@@ -12,7 +15,7 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import GraphcError
 from graphc.graph.sizes import Size
 from graphc.tracing import aliases, core
-from graphc.tracing.bind import apply, current_frame, eager_rules, rebind
+from graphc.tracing.bind import apply, current_frame, current_interpreter, eager_rules, rebind
 from graphc.tracing.interpreter import at_users_line, infer_types
 from graphc.tracing.layouts import Layout
 from graphc.tracing.mode import mode
@@ -20,12 +23,14 @@ from graphc.tracing.storage import unborrowed
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
+_LEAST_IN_PLACE = 1 << 12  # Elements. A smaller array is made as quickly as it is recalled.
+
 
 def viewed(
     x: Tensor, compute: Callable[[Tensor], Tensor], locate: Callable[[Layout], Layout | None], may_copy: bool = False
 ) -> Tensor:
     """`compute(x)`. In eager mode it shares the elements of `x`, unless it `may_copy` and `locate` finds no layout."""
-    if current_frame() is not None or not (x := x.resident()).is_eager:
+    if current_frame() is not None or not isinstance((x := x.resident()).value, EagerValue):
         return rules.view(x, compute, locate, may_copy) if (rules := eager_rules()) else compute(x)
     layout = locate(aliases.placed(x).layout)
     return compute(x) if layout is None else aliases.view_of(x, compute, layout)
@@ -36,8 +41,13 @@ def same(x: Tensor) -> Tensor:
     return viewed(x, lambda whole: whole, lambda layout: layout)
 
 
+@functools.lru_cache(maxsize=1024)
+def _reshaped(layout: Layout, *sizes: Size) -> Layout | None:
+    return layout.reshaped(sizes)
+
+
 def reshaped(x: Tensor, sizes: Sequence[Size]) -> Tensor:
-    return viewed(x, lambda whole: core.reshape(whole, sizes), lambda layout: layout.reshaped(sizes), True)
+    return viewed(x, lambda whole: core.reshape(whole, sizes), lambda layout: _reshaped(layout, *sizes), True)
 
 
 def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
@@ -69,6 +79,21 @@ def become(x: Tensor, view: Tensor) -> Tensor:
     if stays_trainable or (x.stop_gradient and place.is_root):
         x.stop_gradient = not stays_trainable  # Which also makes `x` the leaf that gets `.grad`.
     return x
+
+
+def combined_in_place(x: Tensor, function: np.ufunc, y: object) -> bool:
+    """Write `function(x, y)` over the elements of `x`, if that is all that an eager in-place op has to do."""
+    if not current_interpreter().writes_in_place or not x.is_eager:
+        return False
+    type, is_tracked = x.type, mode.grad_enabled and not x.stop_gradient
+    if is_tracked or type.dtype not in (DType.float32, DType.float64) or math.prod(x.shape) < _LEAST_IN_PLACE:
+        return False
+    if isinstance(y, int | float) and not isinstance(y, bool):
+        y = core.scalar(y, type.dtype)
+    if not (isinstance(y, Tensor) and y.is_eager and y.dtype is type.dtype and y.ndim <= type.rank):
+        return False
+    fits = all(size in (1, own) for size, own in zip(y.sizes[::-1], type.shape[::-1], strict=False))
+    return fits and (y.stop_gradient or not mode.grad_enabled) and aliases.combine_in_place(x, function, y.array)
 
 
 def assign_part(x: Tensor, whole: Tensor, part: Tensor) -> Tensor:

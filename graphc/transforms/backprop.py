@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeAlias, cast
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
@@ -14,7 +16,7 @@ from graphc.tracing import core
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import VJP, Composite
 from graphc.tracing.eager import taped
-from graphc.tracing.mode import mode, using
+from graphc.tracing.mode import using
 from graphc.tracing.replay import CALLER, replay
 from graphc.tracing.tape import OPAQUE, History, Stopped, TapeEntry
 from graphc.tracing.tensor import Tensor
@@ -24,12 +26,20 @@ from graphc.transforms.row_gradient import add_gradients
 Node: TypeAlias = Value | History
 Step: TypeAlias = Op | TapeEntry
 
+_serial, _results = operator.attrgetter("serial"), operator.attrgetter("results")
+
 
 def _key(value: Node) -> Hashable:
-    # The tape makes its values anew, so one is known by its place or its number rather than by its object.
-    if value.producer is not None:
-        return value.producer, value.index
+    # The tape makes its values anew, so one is known by its number rather than by its object.
     return value if isinstance(value, Value) else value.identity
+
+
+def _result_keys(op: Step) -> Sequence[Hashable]:
+    return op.results if isinstance(op, Op) else op.keys
+
+
+def _at_line_of(op: Step) -> AbstractContextManager[None]:
+    return using(location=op.location) if isinstance(op, Op) and op.location is not CALLER else nullcontext()
 
 
 Backward = Callable[[list[Tensor | None], list[bool]], Sequence[Tensor | None]]
@@ -63,6 +73,79 @@ def tape_step(operands: Sequence[Tensor], arrays: Sequence[Array], backward: Bac
     return taped(OPAQUE, operands, {"backward": backward, **attrs}, arrays)
 
 
+class Walk:
+    """The gradients that are on their way back through some ops."""
+
+    def __init__(
+        self,
+        needed: Container[Hashable],
+        wanted: Sequence[Node] = (),
+        on_gradient: Callable[[Node, Tensor], Tensor] | None = None,
+        free_tape: bool = False,
+        key_of: Callable[[Any], Hashable] = _key,
+    ) -> None:
+        self.needed, self.on_gradient, self.free_tape, self.key_of = needed, on_gradient, free_tape, key_of
+        self.wanted = list(map(key_of, wanted))
+        self.pending: dict[Hashable, tuple[Node, Tensor]] = {}
+        self.finished: dict[Hashable, Tensor | None] = dict.fromkeys(self.wanted)
+
+    def run(self, ops: Iterable[Step], outputs: Sequence[Node], seeds: Sequence[Tensor]) -> list[Tensor | None]:
+        """The gradients that are wanted. The ops come last first."""
+        for output, seed in zip(outputs, seeds, strict=True):
+            if self.key_of(output) in self.needed:
+                self.contribute(output, seed)
+        self.go_through(ops)
+        for key in list(self.pending):
+            self.finish(key)
+        return [self.finished[key] for key in self.wanted]
+
+    def go_through(self, ops: Iterable[Step]) -> None:
+        for op in ops:
+            self.step(op, [self.finish(key) for key in _result_keys(op)])
+
+    def contribute(self, value: Node, gradient: Tensor) -> None:
+        if gradient.value.type != value.type:
+            if gradient.dtype.is_complex and not value.type.dtype.is_complex:
+                gradient = apply(prim.real, gradient)
+            gradient = core.cast(core.sum_to(gradient, value.type.shape), value.type.dtype)
+        key = self.key_of(value)
+        first, earlier = self.pending.get(key, (value, None))
+        self.pending[key] = (first, gradient if earlier is None else add_gradients(earlier, gradient))
+
+    def finish(self, key: Hashable) -> Tensor | None:
+        if key not in self.pending:
+            return None
+        value, gradient = self.pending.pop(key)
+        gradient = self.on_gradient(value, gradient) if self.on_gradient else gradient
+        if key in self.finished:
+            self.finished[key] = gradient
+        return gradient
+
+    def step(self, op: Step, gradients: list[Tensor | None]) -> None:
+        """Hand the finished gradients of an op's results on to its operands."""
+        if any(gradient is not None for gradient in gradients):
+            inputs: Sequence[Node] = op.inputs
+            needs = [self.key_of(value) in self.needed for value in inputs]
+            with _at_line_of(op):
+                entries = self.differentiate(op, gradients, needs)
+                for value, need, entry in zip(inputs, needs, entries, strict=False):
+                    if need and entry is not None:
+                        self.contribute(value, entry if isinstance(entry, Tensor) else entry())
+        is_freed = self.free_tape and isinstance(op, TapeEntry)
+        if is_freed and ("apart" not in op.attrs or op.attrs["apart"].use_up(gradients)):
+            cast(TapeEntry, op).free()
+
+    def differentiate(self, op: Step, gradients: list[Tensor | None], needs: list[bool]) -> Sequence[Any]:
+        return _differentiate(op, gradients, needs)
+
+
+class _WalkWithHints(Walk):
+    hints: Recomputation
+
+    def differentiate(self, op: Step, gradients: list[Tensor | None], needs: list[bool]) -> Sequence[Any]:
+        return _differentiate(self.hints.stand_in(cast(Op, op)), gradients, needs)
+
+
 def backpropagate(
     outputs: Sequence[Node],
     seeds: Sequence[Tensor],
@@ -72,14 +155,15 @@ def backpropagate(
     on_gradient: Callable[[Node, Tensor], Tensor] | None = None,
     free_tape: bool = False,
     since: int = -1,
+    walk: type[Walk] = Walk,
 ) -> list[Tensor | None]:
     """Carry the `seeds` back from the `outputs`, and return the gradient of each of `wanted` that they reach.
 
     With `wanted=None` they go to every leaf. `on_gradient` sees each Value's finished gradient, and may replace it.
     Only ops with a later serial than `since` are passed.
     """
-    ops, needed = _path(outputs, wanted, {_key(value) for value in stop_at}, since)
-    return _walk(ops, needed, _key, outputs, seeds, wanted, on_gradient, free_tape)
+    ops, needed = _path(outputs, wanted, set(map(_key, stop_at)), since)
+    return walk(needed, wanted or (), on_gradient, free_tape).run(ops, outputs, seeds)
 
 
 def steps_between(outputs: Sequence[Node], sources: Sequence[Node]) -> list[Step]:
@@ -104,93 +188,45 @@ def pull_back(
     """`backpropagate` along a path that `graphc.transforms.paths` found, which may lead out of the current Block."""
 
     def key(value: Any) -> Hashable:
-        return _key(origins.get(value, value))
+        return origins.get(value, value)
 
-    return _walk(ops[::-1], set(map(_key, flowing)), key, outputs, seeds, wanted, stand_in=Recomputation(ops).stand_in)
-
-
-def _walk(
-    ops: Sequence[Step],
-    needed: Container[Hashable],
-    key_of: Callable[[Node], Hashable],
-    outputs: Sequence[Node],
-    seeds: Sequence[Tensor],
-    wanted: Sequence[Node] | None,
-    on_gradient: Callable[[Node, Tensor], Tensor] | None = None,
-    free_tape: bool = False,
-    stand_in: Callable[[Any], Step] = lambda op: op,
-) -> list[Tensor | None]:
-    pending: dict[Hashable, tuple[Node, Tensor]] = {}
-    finished: dict[Hashable, Tensor | None] = dict.fromkeys(map(key_of, wanted or ()))
-
-    def contribute(value: Node, gradient: Tensor) -> None:
-        if gradient.dtype.is_complex and not value.type.dtype.is_complex:
-            gradient = apply(prim.real, gradient)
-        gradient = core.cast(core.sum_to(gradient, value.type.shape), value.type.dtype)
-        first, earlier = pending.get(key_of(value), (value, None))
-        pending[key_of(value)] = (first, gradient if earlier is None else add_gradients(earlier, gradient))
-
-    def finish(key: Hashable) -> Tensor | None:
-        if key not in pending:
-            return None
-        value, gradient = pending.pop(key)
-        gradient = on_gradient(value, gradient) if on_gradient else gradient
-        if key in finished:
-            finished[key] = gradient
-        return gradient
-
-    for output, seed in zip(outputs, seeds, strict=True):
-        if key_of(output) in needed:
-            contribute(output, seed)
-    for op in ops:
-        gradients = [finish((op, index)) for index in range(len(op.results))]
-        if any(gradient is not None for gradient in gradients):
-            inputs: Sequence[Node] = op.inputs
-            needs = [key_of(value) in needed for value in inputs]
-            with using(location=op.location if isinstance(op, Op) and op.location is not CALLER else mode.location):
-                entries = _differentiate(stand_in(op), gradients, needs)
-                for value, need, entry in zip(inputs, needs, entries, strict=False):
-                    if need and entry is not None:
-                        contribute(value, entry if isinstance(entry, Tensor) else entry())
-        if free_tape and isinstance(op, TapeEntry) and ("apart" not in op.attrs or op.attrs["apart"].use_up(gradients)):
-            op.free()
-    for key in list(pending):
-        finish(key)
-    return [finished[key_of(value)] for value in wanted or ()]
+    walk = _WalkWithHints(set(flowing), wanted, key_of=key)
+    walk.hints = Recomputation(ops)
+    return walk.run(ops[::-1], outputs, seeds)
 
 
 def _path(
     outputs: Sequence[Node], wanted: Sequence[Node] | None, stopped: set[Hashable], since: int = -1
 ) -> tuple[list[Step], set[Hashable]]:
     """The ops between `wanted` and `outputs`, last first, and the Values on the way."""
-    earliest = max(since, min((v.producer.serial if v.producer else -1 for v in wanted or ()), default=-1))
+    earliest = max(since, min(v.producer.serial if v.producer else -1 for v in wanted)) if wanted else since
     reached: set[Hashable] = set()
-    opened: set[Hashable] = set()
     ops: set[Step] = set()
     stack = [value for value in outputs if not value.stop_gradient]
-    while stack:
-        value = stack.pop()
-        if not (value.stop_gradient and isinstance(value, Value | Stopped)) and _key(value) not in stopped:
-            reached.add(_key(value))
-            op = value.producer
-            if op is None or op.serial <= earliest or op.kind is prim.detach:
-                continue
-            if op.kind is OPAQUE and "apart" in op.attrs:
-                stack.extend(op.attrs["apart"].operands_of(value.index, op.inputs) if _key(value) not in opened else ())
-                opened.add(_key(value))
-            elif op not in ops:
-                stack.extend(op.inputs)
-            ops.add(op)
-    ordered = sorted(ops, key=lambda op: op.serial)
+    for value in stack:
+        if value.stop_gradient and isinstance(value, (Value, Stopped)):
+            continue
+        key, op = value if isinstance(value, Value) else value.identity, value.producer
+        if key in reached or key in stopped:
+            continue
+        reached.add(key)
+        if op is None or op.serial <= earliest or op.kind is prim.detach:
+            continue
+        if op.kind is OPAQUE and "apart" in op.attrs:
+            stack += op.attrs["apart"].operands_of(value.index, op.inputs)
+        elif op not in ops:
+            stack += op.inputs
+        ops.add(op)
+    ordered = sorted(ops, key=_serial)
     if wanted is not None:
         needed = reached.intersection(map(_key, wanted))
         on_path = []
         for op in ordered:
-            if not op.results or any(_key(value) in needed for value in op.inputs):  # A freed op might be.
+            if not op.results or not needed.isdisjoint(map(_key, op.inputs)):  # A freed op might be.
                 on_path.append(op)
-                needed.update(reached.intersection((op, index) for index in range(len(op.results))))
+                needed.update(reached.intersection(_result_keys(op)))
         ordered, reached = on_path, needed
-    if any(not op.results for op in ordered):
+    if not all(map(_results, ordered)):
         raise _freed()
     return [op for op in reversed(ordered) if op.inputs], reached
 
@@ -201,6 +237,8 @@ def _differentiate(op: Step, gradients: list[Tensor | None], needs: list[bool]) 
     inputs = [Tensor(value) for value in (op.inputs if isinstance(op, Op) else op.operands())]
     if isinstance(op, Op) and op.blocks:
         return VJP[op.kind](op, gradients, inputs, needs)  # type: ignore[no-any-return]
+    if isinstance(op, TapeEntry) and op.taping.derivative:
+        return op.taping.derivative(inputs, gradients, needs)
     if op.kind not in VJP:
         if not isinstance(op.kind, Composite):
             raise located(UnsupportedError, f"{op.kind.name} has no derivative")

@@ -6,7 +6,7 @@ Such a gradient is an ordinary Tensor of the table's type, so anything may read 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
@@ -21,7 +21,7 @@ from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 
-class _EagerRows(EagerValue):
+class EagerRows(EagerValue):
     """A value whose dense array is built when it is first read."""
 
     __slots__ = ("_dense", "ids", "rows")
@@ -53,13 +53,13 @@ def from_rows(ids: Tensor, rows: Tensor, height: Size) -> Tensor:
     """A tensor of `height` rows in which row `ids[i]` is `rows[i]`. Rows with equal ids add up; the rest are zero."""
     if current_frame() is not None or (mode.grad_enabled and not rows.stop_gradient):
         return _from_rows(ids, rows, height=height)
-    return Tensor(_EagerRows(ids.array, rows.array, TensorType(rows.dtype, (height, *rows.sizes[1:]))))
+    return Tensor(EagerRows(ids.array, rows.array, TensorType(rows.dtype, (height, *rows.sizes[1:]))))
 
 
 def as_rows(gradient: Tensor) -> tuple[Tensor, Tensor] | None:
     """The ids and rows that `from_rows` made `gradient` of, or None if it is dense."""
     value = gradient.value
-    if isinstance(value, _EagerRows):
+    if isinstance(value, EagerRows):
         return Tensor(EagerValue(value.ids)), Tensor(EagerValue(value.rows))
     while isinstance(value, Value) and value.producer is not None:
         op = value.producer
@@ -69,6 +69,20 @@ def as_rows(gradient: Tensor) -> tuple[Tensor, Tensor] | None:
             break
         value = op.inputs[0]
     return None
+
+
+def parts_of(gradient: Tensor | None) -> Sequence[Tensor]:
+    """Nothing, the dense gradient, or its ids and rows."""
+    return () if gradient is None else as_rows(gradient) or (gradient,)
+
+
+def from_parts(parts: Sequence[Tensor], counts: Sequence[int], types: Sequence[TensorType]) -> list[Tensor | None]:
+    """The gradients of values of these types, from all their `parts_of` in a row."""
+    remaining = iter(parts)
+    return [
+        from_rows(next(remaining), next(remaining), type.shape[0]) if count == 2 else next(remaining) if count else None
+        for count, type in zip(counts, types, strict=True)
+    ]
 
 
 def add_gradients(a: Tensor, b: Tensor) -> Tensor:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from typing import Any
 
 _MOST_THREADS = 1024
 
@@ -38,3 +40,28 @@ def limit_blas(threads: int, *, numpys_too: bool) -> None:
     for library in ThreadpoolController().select(user_api="blas").lib_controllers:
         if library.num_threads > threads and (numpys_too or "numpy.libs" not in library.filepath):
             library.set_num_threads(threads)
+
+
+@functools.cache
+def _numpys_blas() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+_products: list[list[int]] = []  # For each that is running, the counts from before the first of them.
+
+
+def product_on_one_thread(x: Any, y: Any) -> Any:
+    """`x @ y`. BLAS would give other bits on other numbers of threads, which would also spin beside graphc's own."""
+    libraries = _numpys_blas()
+    counts = next(iter(_products), None) or [library.num_threads for library in libraries]
+    _products.append(counts)
+    try:
+        for library in libraries:
+            library.set_num_threads(1)
+        return x @ y
+    finally:
+        _products.pop()
+        for library, count in zip(libraries, () if _products else counts, strict=False):
+            library.set_num_threads(count)

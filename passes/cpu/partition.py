@@ -14,6 +14,7 @@ from graphc.graph.sizes import Size, ceil_div, max_size, min_size, product, stri
 from graphc.passes.cpu.panels import tile_rows, tiled
 from graphc.passes.cpu.target import CpuTarget, as_cpu
 from graphc.passes.cpu.tuning import CpuTuning
+from graphc.passes.cpu.turns import with_runs_joined
 from graphc.passes.plan.indexing import estimate, outer_terms
 from graphc.passes.plan.rows import accesses, stays_in_row
 from graphc.passes.plan.scalars import Buffer, Role, load
@@ -45,6 +46,8 @@ def _partition(kernel: Kernel, mentions: Counter[Buffer], target: CpuTarget) -> 
         grid = task_grid(kernel.nests[0], target)
         kernel.rows, kernel.tasks = None, kernel.nests[0].axes[0].extent * grid.down * grid.across
         return [kernel]
+    if len(kernel.nests) == 1 and estimate(kernel.nests[0].points) >= tuning.fewest_transposed:
+        kernel.nests = [with_runs_joined(kernel.nests[0])]
     rows = kernel.rows = (
         _own_rows(kernel.nests[0], tuning) if len(kernel.nests) == 1 or kernel.rows is None else kernel.rows
     )

@@ -93,7 +93,7 @@ def _transposition(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget) 
     turned = [node for node in nest.nodes if node.op is Leaf.LOAD and step_along(node.offset, stored[0]) not in (0, 1)]
     loaded = [a for a in lengths if turned and all(step_along(node.offset, a) == 1 for node in turned)]
     lanes = min(_register_lanes(nest, stored[0], target), 8)
-    if not loaded or any(step_along(node.offset, stored[0]) is None for node in turned):
+    if not loaded:
         return None
     if (
         min(estimate(lengths[a]) for a in (loaded[0], stored[0])) < lanes

@@ -20,7 +20,7 @@ from graphc.graph.types import symbols_in
 from graphc.passes.optimize.powers import expand_power
 from graphc.passes.rewrite import copy_op, inline, rewrite
 from graphc.tracing import core
-from graphc.tracing.bind import apply, bind, current_frame, eagerly
+from graphc.tracing.bind import apply, bind, current_frame, on_numpy
 from graphc.tracing.control_flow import Tensors
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.tape import EagerValue
@@ -54,7 +54,7 @@ def _fold(op: Op, inputs: Tensors) -> Tensors | None:
     limit = 1 if op.kind in (prim.broadcast, prim.iota) else SMALL_CONSTANT
     if symbols_in(op.attrs) or not all(isinstance(v.type.numel, int) and v.type.numel <= limit for v in op.results):
         return None
-    with eagerly():
+    with on_numpy():
         results = bind(op.kind, *(core.constant(a) for a in arrays if a is not None), **op.attrs)
     return [_uniform(x) if x.count == 1 else x for x in results]
 
@@ -107,7 +107,7 @@ def _is_uniform(x: Tensor) -> bool:
 def _fold_literals(op: Op, operands: Tensors) -> Tensor | None:
     if not all(x.is_eager for x in operands):
         return None
-    with eagerly():
+    with on_numpy():
         return apply(op.kind, *operands, **op.attrs)
 
 

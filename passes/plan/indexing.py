@@ -25,8 +25,6 @@ from graphc.graph.sizes import (
 from graphc.passes.plan.scalars import Scalar, rebuild
 from graphc.passes.plan.steps import Axis, Combine, Nest, Store, axis
 
-_TYPICAL_SIZE = 128  # What cost models take an unknown size to be.
-
 
 def estimate(size: Size) -> int:
     return size if isinstance(size, int) else _estimate(size)
@@ -34,7 +32,7 @@ def estimate(size: Size) -> int:
 
 @functools.lru_cache(maxsize=4096)
 def _estimate(size: Expr) -> int:
-    guess = substitute(size, dict.fromkeys(symbols_of(size), _TYPICAL_SIZE))
+    guess = substitute(size, {symbol: symbol.typical for symbol in symbols_of(size)})
     assert isinstance(guess, int)
     return max(abs(guess), 2)
 

@@ -41,31 +41,44 @@ class TileArguments(NamedTuple):
 
 def multiply(block: TileArguments, height: int, width: int) -> None:
     """Build a call of the kernel for tiles of `height` by `width`."""
-    record = lir.scratch(DType.int64, len(block))
+    record, dtype = lir.scratch(DType.int64, len(block)), block.left.type.dtype
     for position, field in enumerate(block):
         record[position] = field.view(lir.I64)
+    name = f"multiply_{dtype.short}_{height}x{width}"
+    if lir.current_module().shares_routines:
+        lir.call(f"shared_{name}", None, record)
+    else:
+        lir.subroutine(name, functools.partial(_panels, dtype, height, width), None, record)
 
-    def unpacked(record: Val) -> TileArguments:
-        return TileArguments(*(record[position].view(field.type) for position, field in enumerate(block)))
 
+def define_shared(module: lir.Module, symbol: str) -> None:
+    *_, short, tile = symbol.split("_")
+    height, width = map(int, tile.split("x"))
+    with module.function(symbol, [lir.WORDS]) as (record,):
+        _panels(next(dtype for dtype in DType if dtype.short == short), height, width, record)
+
+
+def _unpacked(dtype: DType, record: Val) -> TileArguments:
+    types = dict.fromkeys(("left", "right", "results"), lir.pointer(dtype))
+    types |= dict.fromkeys(("row_offsets", "segment_offsets", "upcoming"), lir.WORDS)
+    return TileArguments(*(record[k].view(types.get(name, lir.I64)) for k, name in enumerate(TileArguments._fields)))
+
+
+def _panels(dtype: DType, height: int, width: int, record: Val) -> None:
     def tiles(size: int, record: Val, panel: Val, first: Val, count: Val) -> None:
-        _tiles(unpacked(record), size, width, panel, first, count)
+        _tiles(_unpacked(dtype, record), size, width, panel, first, count)
 
-    def panels(record: Val) -> None:
-        own = unpacked(record)
-        whole, rest = own.rows // height, own.rows % height
-        sizes = [height, *(size for size in (4, 2) if size < height), 0]
-        counts = {size: ((rest > less) & (rest <= size)).to(DType.int64) for size, less in itertools.pairwise(sizes)}
-        counts[height] += whole  # The rows that are left go to the lowest tile that holds them.
-        for panel in lir.loop(own.panels):
-            for size, count in counts.items():
-                with lir.when(count.to(DType.bool)):
-                    first = 0 if size == height else whole * height
-                    name, body = f"tiles_{dtype.short}_{size}x{width}", functools.partial(tiles, size)
-                    lir.subroutine(name, body, None, record, panel, first, count)
-
-    dtype = block.left.type.dtype
-    lir.subroutine(f"multiply_{dtype.short}_{height}x{width}", panels, None, record)
+    own = _unpacked(dtype, record)
+    whole, rest = own.rows // height, own.rows % height
+    sizes = [height, *(size for size in (4, 2) if size < height), 0]
+    counts = {size: ((rest > less) & (rest <= size)).to(DType.int64) for size, less in itertools.pairwise(sizes)}
+    counts[height] += whole  # The rows that are left go to the lowest tile that holds them.
+    for panel in lir.loop(own.panels):
+        for size, count in counts.items():
+            with lir.when(count.to(DType.bool)):
+                first = 0 if size == height else whole * height
+                name, body = f"tiles_{dtype.short}_{size}x{width}", functools.partial(tiles, size)
+                lir.subroutine(name, body, None, record, panel, first, count)
 
 
 def _accumulate(block: TileArguments, right: Val, rows: list[Val], sums: list[list[lir.Var]]) -> None:

@@ -43,6 +43,17 @@ def library() -> Any:
     return _immortal(jit.link(entry.code, entry.plan["imports"], _EXPORTS))
 
 
+@functools.cache
+def _shared_routine(symbol: str) -> int:
+    def compile() -> cache.Entry:
+        from graphc.runtime.cpu.microkernel import define_shared
+
+        define_shared(module := lir.Module(host_target()), symbol)
+        return cache.Entry({}, jit.object_code(emit_module(module, [symbol]), module.target))
+
+    return int(_immortal(jit.link(cache.cached((symbol,), host_target(), compile).code, [], [symbol]))[symbol])
+
+
 def _extern_address(symbol: str) -> int:
     from graphc.runtime.cpu.extern import collectives, lapack  # Most Programs need neither.
 
@@ -50,6 +61,7 @@ def _extern_address(symbol: str) -> int:
 
 
 jit.RESOLVERS["graphc_"] = lambda symbol: int(library()[symbol])
+jit.RESOLVERS["shared_"] = _shared_routine
 jit.RESOLVERS.update(dict.fromkeys(("lapack_", "blas_", "MPI_", "mpi_"), _extern_address))
 
 

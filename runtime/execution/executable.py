@@ -42,7 +42,7 @@ class Code:
             entry = compile_source(source, options, sample)
         library = jit.link(entry.code, entry.plan["imports"], [ENTRY])
         self.plan, self.pooled, self.locations, self.fence = entry.plan, source.pooled, source.locations, options.fence
-        self.backend = options.backend
+        self.backend, self.shares_memory = options.backend, options.is_piece and not options.fence
         if self.fence:
             self.pooled = [self.backend.fenced_copy(array, self.fence) for array in self.pooled]
         self.definition = _MethodDef(b"graphc_entry", library[ENTRY], _METH_O, None)

@@ -17,6 +17,7 @@ from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import CHECK_ERRORS, located
 from graphc.passes.plan.scalars import Role
 from graphc.runtime.execution import collector
+from graphc.runtime.execution.blocks import pooled_empty
 from graphc.tracing.host_calls import call_host
 from graphc.tracing.reference import check_message
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from graphc.runtime.execution.executable import Code
 
 _BYTE = np.dtype(np.uint8)
+_LEAST_BORROWED = 256 << 10
 
 
 class _Recycler:
@@ -51,6 +53,8 @@ class _Regions:
         self.address_cells = {n: numbers["region", key[1]] for key, n in numbers.items() if key[0] == "capacity"}
         self.cells, self.backend, self.fence = cells, code.backend, code.fence
         self.arrays: dict[int, Array] = {}
+        self.shares_memory, self.kept = code.shares_memory, numbers.get(("capacity", "kept"))
+        self.borrowed: list[int] = []  # The cells of those that go back to the pool after the run.
 
     def grow(self, request: tuple[int, int]) -> None:
         cell, size = request
@@ -58,10 +62,19 @@ class _Regions:
             raise MemoryError("the run needs a tensor that is too large for any memory")
         self.cells[cell], had_memory = 0, self.arrays.pop(cell, None) is not None
         size += size // 4 if had_memory and not self.fence else 0  # What grew once tends to grow again.
-        array = self.backend.empty((size,), _BYTE, self.fence)
+        if self.shares_memory and size >= _LEAST_BORROWED and cell != self.kept:
+            self.borrowed.append(cell)
+            array = pooled_empty(_BYTE, (size,))
+        else:
+            array = self.backend.empty((size,), _BYTE, self.fence)
+            collector.note_buffer(size)
         self.arrays[cell] = array
-        collector.note_buffer(size)
         self.cells[self.address_cells[cell]], self.cells[cell] = array.ctypes.data, size
+
+    def give_back(self) -> None:
+        while self.borrowed:
+            self.cells[cell := self.borrowed.pop()] = 0
+            self.arrays.pop(cell, None)
 
 
 class _Host:
@@ -101,17 +114,21 @@ class Workspace:
         self.is_exposed = False  # Whether others may have written to them since, as through DLPack.
         self.stale: int | None = None
         self.held: list[object] = [code.pin]
+        regions = _Regions(self.cells, code)
+        self.borrowed, self.give_back = regions.borrowed, regions.give_back
         objects: dict[str, Callable[..., object]] = {
             "none": lambda: None,
             "ndarray": lambda: np.ndarray,
             "dtype": lambda name: DType[name].numpy,
             "empty": lambda position, name: functools.partial(np.empty, dtype=DType[name].numpy),
             "recycled": lambda position, name: _Recycler(DType[name].numpy),
-            "grow": lambda: _Regions(self.cells, code).grow,
+            "grow": lambda: regions.grow,
             "fail": lambda: functools.partial(_fail, code.plan["faults"], code.locations),
             "host": lambda: _Host(self.cells, code).call,
             "poll": lambda: _poll,
         }
+        if code.shares_memory:
+            objects["recycled"] = lambda position, name: functools.partial(pooled_empty, DType[name].numpy)
         if code.fence:
             objects["empty"] = objects["recycled"] = lambda position, name: functools.partial(
                 code.backend.empty, dtype=DType[name].numpy, fence=code.fence

@@ -58,12 +58,17 @@ def generate(
     backend: Backend,
     *,
     timed: bool = False,
+    is_piece: bool = False,
 ) -> Generated:
     """With `timed`, each kernel adds to its cells: its nanoseconds, its launches, and when it last began and ended."""
     module, cells = lir.Module(plan.target), Cells(memory, plan.fed, plan.target.tuning)
+    module.shares_routines = is_piece
     kernels = define_kernels(plan, module, cells, backend)
+    of_kernels = set(module.functions)
     driver = _Driver(plan, cells, kernels, backend, timed)
     define_entry(module, cells, feeds, guards, len(plan.fetches), lambda: driver.run(guards))
+    if is_piece and not any(isinstance(step, Control) and step.form is Form.LOOP for step in walk(plan.steps)):
+        module.unoptimized = module.functions.keys() - of_kernels
     description = {"cell count": len(cells.numbers), "cells": cells.described(), "faults": driver.faults}
     description["host calls"] = driver.host_calls
     return Generated(module, description, {step: kernel.function for step, kernel in kernels.items()})

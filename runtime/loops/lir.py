@@ -77,6 +77,8 @@ class Module:
         self.target = target
         self.functions: dict[str, Function] = {}
         self.data: dict[bytes, str] = {}
+        self.shares_routines = False  # Whether it may call large routines that the process compiles once.
+        self.unoptimized: set[str] = set()  # The functions whose time to compile matters more than their time to run.
 
     @contextmanager
     def function(self, name: str, types: Sequence[Type], returns: Type | None = None) -> Iterator[list[Val]]:

@@ -46,6 +46,8 @@ def emit_module(module: Module, exported: Collection[str]) -> str:
     parts += declarations.values()
     width = 8 * module.target.vector_bytes
     parts.append(f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" "probe-stack"="inline-asm" }}')
+    if module.unoptimized:
+        parts.append('attributes #1 = { nounwind noinline optnone "probe-stack"="inline-asm" }')
     parts.append('!0 = !{!"branch_weights", i32 1, i32 2000}')
     return "\n".join(parts) + "\n"
 
@@ -117,7 +119,8 @@ class _FunctionEmitter:
         self._body(function.stack + function.body)
         self._line("ret void" if function.returns is None else "unreachable")
         params = ", ".join(map(_typed, function.params))
-        heading = f"define {'' if exported else 'internal '}{_type(function.returns)} @{function.name}({params}) #0 {{"
+        linkage, attributes = "" if exported else "internal ", int(function.name in function.module.unoptimized)
+        heading = f"define {linkage}{_type(function.returns)} @{function.name}({params}) #{attributes} {{"
         return "\n".join([heading, "entry:", *self.lines, "}"])
 
     def _line(self, text: str) -> None:

@@ -5,14 +5,11 @@ each step a run must give the values and the weights of the same model run eager
 compiled, and the others interpreted.
 """
 
-import argparse
-import concurrent.futures
 import contextlib
 import os
 import random
 import sys
 import tempfile
-import traceback
 import warnings
 
 import numpy as np
@@ -21,6 +18,7 @@ from runs import scope_contents
 import graphc
 from fuzz import models
 from fuzz.models import FLAGS, IDS, ROWS, SWAPS, WIDTH, Statement
+from fuzz.seeds import main
 from graphc import static
 from graphc.framework.defaults import statically
 from graphc.runtime.compiler import differentiated
@@ -230,29 +228,5 @@ def check_sequence(seed):
             raise
 
 
-def failure(seed):
-    try:
-        return check_sequence(seed)
-    except Exception:
-        return f"seed {seed}: {traceback.format_exc(-4)}"
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--start", type=int, default=0)
-    parser.add_argument("--count", type=int, default=100)
-    parser.add_argument("--jobs", type=int, default=1)
-    options, failed = parser.parse_args(), 0
-    with (
-        tempfile.TemporaryDirectory() as os.environ["GRAPHC_CACHE_DIR"],
-        concurrent.futures.ProcessPoolExecutor(options.jobs) as pool,
-    ):
-        for report in filter(None, pool.map(failure, range(options.start, options.start + options.count))):
-            failed += 1
-            print(report, flush=True)
-    print(f"{failed} of {options.count} sequences failed")
-    return bool(failed)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(check_sequence, __doc__))

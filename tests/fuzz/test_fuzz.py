@@ -5,6 +5,7 @@ from runs import forked
 
 from fuzz.case import Case
 from fuzz.check import Mismatch, check
+from fuzz.eager import check_script
 from fuzz.functions import check_function
 from fuzz.sequences import check_sequence
 from fuzz.settings import Setting, settings_for
@@ -210,6 +211,11 @@ def test_past_finds(find):
 @pytest.mark.parametrize("seed", range(24))
 def test_random_sequences(seed):
     check_sequence(seed)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_eager_scripts_on_numpy_and_on_kernels(seed):
+    check_script(seed)
 
 
 @pytest.mark.parametrize("seed", range(30))

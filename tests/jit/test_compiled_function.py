@@ -250,19 +250,6 @@ def test_adam_leaves_the_layers_of_other_branches_alone():
         assert {p for p in layers.parameters() if p.grad is not None} == set(used.parameters())
 
 
-def test_a_large_loss_of_a_compiled_result_is_compiled_once(programs):
-    def losses(call):
-        def function(x):
-            return [F.cross_entropy(call([x])[0].reshape([-1, 1024]), graphc.arange(x.shape[0] * 2))]
-
-        return function
-
-    native = compiled(lambda x: [x * 2], leaf(1, 2048), free=True)
-    for rows, count in [(2, 2), (256, 4), (256, 4), (257, 4)]:
-        assert_like_eager(losses(lambda xs: [xs[0] * 2]), lambda xs: losses(native)(*xs), leaf(rows, 2048))
-        assert len(programs) == count
-
-
 def test_transposed_gradients_do_not_pile_up_in_the_backward_pass(programs):
     layers = graphc.jit.to_static(nn.Sequential(*(nn.Conv2D(64, 64, 3, padding=1) for _ in range(6))))
     layers(graphc.ones([1, 64, 4, 4])).backward()

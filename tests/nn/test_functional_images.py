@@ -82,6 +82,38 @@ def test_conv2d_transpose():
     check_op(function, reference, IMAGES, normal(4, 3, 3, 2, dtype="float64"), unknown=[0])
 
 
+@pytest.mark.parametrize(
+    ("kernel", "strides", "pads", "groups", "unknown"),
+    [
+        ((3, 3), (2, 2), (1, 1), 1, [0, 2, 3]),
+        ((4, 1), (2, 2), (1, 0), 2, []),
+        ((5, 2), (3, 4), (3, 0), 4, [2]),
+        ((8, 3), (8, 1), (0, 2), 1, []),
+    ],
+)
+def test_a_strided_conv2d_transpose_multiplies_no_inserted_zero(kernel, strides, pads, groups, unknown):
+    x, w = abs(normal(2, 4, 5, 6, dtype="float64")), normal(4, 3, *kernel, dtype="float64")
+    w[0, 0, 0, 0] = np.inf
+
+    def function(x):
+        return F.conv2d_transpose(x, graphc.to_tensor(w), None, strides, pads, (1, 0), groups=groups)
+
+    def reference(x):
+        y = np.zeros((2, 3 * groups, 4 * strides[0] + kernel[0] + 1, 5 * strides[1] + kernel[1]))
+        for c, i, j in np.ndindex(4, *kernel):
+            first = c // (4 // groups) * 3
+            y[:, first : first + 3, i :: strides[0], j :: strides[1]][..., :5, :6] += (
+                x[:, c, None] * w[c, :, i, j, None, None]
+            )
+        return y[..., pads[0] : y.shape[2] - pads[0], pads[1] : y.shape[3] - pads[1]]
+
+    found, expected = run_compiled(function, x, unknown=unknown)[0], reference(x)
+    # At the border the infinite weight still meets the padding.
+    assert_close(found[..., :5, :4], expected[..., :5, :4])
+    w[0, 0, 0, 0] = 1
+    check_op(function, reference, x, unknown=unknown)
+
+
 def cells(x, rows, columns, combine):
     """Combine each (start, stop) range of rows with each of columns."""
     grid = [[combine(x[..., max(a, 0) : b, max(c, 0) : d], axis=(2, 3)) for c, d in columns] for a, b in rows]

@@ -7,9 +7,9 @@ import pytest
 
 import graphc
 from graphc import nn, optimizer, static
+from graphc.eager.warming import Heat
 from graphc.optimizer.native_step import NativeStep
 from graphc.regularizer import L1Decay
-from graphc.utils import warming
 
 
 @pytest.fixture
@@ -71,7 +71,8 @@ def test_values_views_and_state_dicts_are_as_in_numpy(make, dtype, runs):
 
 
 def test_work_is_counted_for_each_choice_of_options(runs, monkeypatch):
-    monkeypatch.setattr(warming, "WORTH_COMPILING", 250_000)
+    calls = []
+    monkeypatch.setattr(Heat, "is_due", lambda heat, *_: calls.append(heat) or calls.count(heat) == 3)
     layers = model()
     trainer = optimizer.SGD(0.1, layers.parameters())
     for count in (0, 0, 1, 2):

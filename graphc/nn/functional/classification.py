@@ -13,7 +13,7 @@ from graphc.ops.probabilities import log_softmax, shifted_exponentials, softmax
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply
-from graphc.tracing.composite import composite
+from graphc.tracing.composite import composite, whole
 from graphc.tracing.precision import floating, widened, working_dtype
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
@@ -68,7 +68,7 @@ def _weighted(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
     return core.reduce(losses, "add") / select(total == 0, 1, total)
 
 
-@composite("cross_entropy", is_loss=True)
+@composite("cross_entropy")
 @widened
 def _cross_entropy(
     scores: Tensor,
@@ -99,7 +99,7 @@ def _cross_entropy(
     return reduced(losses, reduction)
 
 
-@composite("soft_cross_entropy", is_loss=True)
+@composite("soft_cross_entropy")
 @widened
 def _soft_cross_entropy(scores: Tensor, label: Tensor, *weight: Tensor, axis: int, kind: str, reduction: str) -> Tensor:
     label = core.detach(core.cast(label, scores.dtype))
@@ -117,6 +117,7 @@ def _soft_cross_entropy(scores: Tensor, label: Tensor, *weight: Tensor, axis: in
 
 
 @public(aliases={"target": "label"})
+@whole
 def cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -187,6 +188,7 @@ def softmax_with_cross_entropy(
 
 
 @public()
+@whole
 def nll_loss(
     input: Tensor, label: Tensor, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean"
 ) -> Tensor:

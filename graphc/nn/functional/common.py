@@ -13,7 +13,7 @@ from graphc.ops.probabilities import softmax
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply, rebind
-from graphc.tracing.composite import composite
+from graphc.tracing.composite import composite, whole
 from graphc.tracing.precision import floating, widen, widened
 from graphc.tracing.random_bits import next_key, random_unit
 from graphc.tracing.tape import saves
@@ -23,6 +23,7 @@ from graphc.transforms.derivatives import Gradients
 
 
 @public()
+@whole
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight + bias`, with `weight` of shape [in, out]."""
     return x @ weight if bias is None else x @ weight + bias
@@ -132,6 +133,24 @@ def scaled_dot_product_attention(
     if query.ndim not in (3, 4) or not query.ndim == key.ndim == value.ndim:
         types = f"{query.type}, {key.type} and {value.type}"
         raise located(ShapeError, f"query, key and value must all have rank 3 or all rank 4, but they are {types}")
+    if isinstance(dropout_p, Tensor) or dropout_p != 0:
+        rate = _probability(dropout_p)
+        if training:
+            return _attend(query, key, value, attn_mask, is_causal, scale, enable_gqa, next_key(), rate)
+    return _attend(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+
+
+@whole
+def _attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+    *key_and_rate: Tensor,
+) -> Tensor:
     q, k, v = (_heads_first(floating(x, what)) for x, what in ((query, "query"), (key, "key"), (value, "value")))
     if enable_gqa:
         k, v = (_share_heads(x, q) for x in (k, v))
@@ -147,7 +166,10 @@ def scaled_dot_product_attention(
         scores = select(mask, scores, -math.inf) if mask.dtype is DType.bool else scores + core.cast(mask, scores.dtype)
     if is_causal:
         scores = select(core.positions(scores.sizes, 3) <= core.positions(scores.sizes, 2), scores, -math.inf)
-    mixed = core.contract(dropout(softmax(scores), dropout_p, training=training), v, 2, 1)
+    weights = softmax(scores)
+    if key_and_rate:
+        weights = _dropout(weights, *key_and_rate, axes=(0, 1, 2, 3), upscale=True, training=True)
+    mixed = core.contract(weights, v, 2, 1)
     result = core.cast(core.transpose(mixed, [0, 2, 1, 3]), query.dtype)
     return core.reshape(result, result.sizes[-query.ndim :])
 

@@ -5,11 +5,13 @@ A convolution and its transpose are each other's derivative, and share one descr
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Sequence
-from typing import TypedDict, Unpack
+from typing import NamedTuple, TypedDict, Unpack, cast
 
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.graph.sizes import Shape, Size
+from graphc.graph.sizes import Shape, Size, ceil_div
 from graphc.nn.functional.support import along, at_most, require_rank, shaped
 from graphc.nn.functional.windows import (
     Ints,
@@ -28,7 +30,7 @@ from graphc.nn.functional.windows import (
 )
 from graphc.ops.api import as_int, public
 from graphc.tracing import core
-from graphc.tracing.composite import composite
+from graphc.tracing.composite import composite, whole
 from graphc.tracing.precision import floating
 from graphc.tracing.tape import SAVED, other_factor
 from graphc.tracing.tensor import Tensor
@@ -94,10 +96,65 @@ def _conv(x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpack[Geometry
     return _correlate(x, _filters(weight, geometry["groups"]), _kernel(weight), size, geometry)
 
 
+class _Phases(NamedTuple):
+    """Adjacent positions within each stride of a transposed convolution's result, which read the same inputs."""
+
+    length: int
+    first_tap: int  # Of the first position. Each has every stride-th tap from its own first.
+    taps: int
+    last_input: int  # That stride 0 reads.
+
+
+def _phases(kernel: int, stride: int, before: int) -> list[_Phases]:
+    """At most three."""
+    found = [(len(range(place % stride, kernel, stride)), place // stride) for place in range(before, before + stride)]
+    starts = [k for k in range(stride) if k == 0 or found[k] != found[k - 1]]
+    return [_Phases(end - k, (before + k) % stride, *found[k]) for k, end in itertools.pairwise([*starts, stride])]
+
+
+def _phase_product(x: Tensor, weight: Tensor, phases: Sequence[_Phases], counts: Shape, geometry: Geometry) -> Tensor:
+    """[N, count, length, count, length, ..., C]."""
+    rank, groups = len(phases), geometry["groups"]
+    shape = [size for count, own in zip(counts, phases, strict=True) for size in (count, own.length)]
+    if not all(own.taps for own in phases):
+        return core.full((x.sizes[0], *shape, groups * weight.sizes[1]), 0, x.dtype)
+    for axis, own, stride in reversed(list(zip(range(2, weight.ndim), phases, geometry["strides"], strict=True))):
+        weight = core.slice_axis(weight, axis, own.first_tap, (own.taps - 1) * stride + own.length)
+        weight = core.flip(core.window(weight, axis, own.length, stride), [axis])
+    filters = core.transpose(weight, [*range(2, weight.ndim, 2), *range(3, weight.ndim, 2), 1, 0])
+    filters, batch = _split_groups(filters, groups), int(groups > 1)
+    filters = core.move_axes(filters, [filters.ndim - 1], [batch + rank])
+    before = tuple(own.taps - 1 - own.last_input for own in phases)
+    patches = _patches(x, [own.taps for own in phases], counts, {**geometry, "before": before, "strides": (1,) * rank})
+    y = _merge_groups(core.contract(patches, filters, batch, rank + 1), groups)
+    return core.transpose(y, [0, *(1 + axis + half for axis in range(rank) for half in (0, rank)), y.ndim - 1])
+
+
+def _by_phases(x: Tensor, weight: Tensor, size: Shape, geometry: Geometry) -> Tensor:
+    """A few dense products in place of one that would multiply mostly the zeros between the elements of `x`."""
+    strides = geometry["strides"]
+    counts = tuple(map(ceil_div, size, strides))
+    choices = list(map(_phases, _kernel(weight), strides, cast(tuple[int, ...], geometry["before"])))
+
+    def joined(chosen: list[_Phases]) -> Tensor:
+        if len(chosen) == len(choices):
+            return _phase_product(x, weight, chosen, counts, geometry)
+        return core.concat([joined([*chosen, own]) for own in choices[len(chosen)]], 2 + 2 * len(chosen))
+
+    y = joined([])
+    y = core.reshape(y, (y.sizes[0], *map(operator.mul, counts, strides), y.sizes[-1]))
+    for axis, extent in enumerate(size, 1):
+        y = core.slice_axis(y, axis, 0, extent)
+    return y if geometry["channel_last"] else core.move_axes(y, [y.ndim - 1], [1])
+
+
 @composite("conv_transpose")
 def _conv_transpose(x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpack[Geometry]) -> Tensor:
     """Spread `x` by the strides, and convolve it with the flipped weight, whose two channel axes change roles."""
     kernel, ones = _kernel(weight), (1,) * len(size)
+    is_fixed = all(isinstance(before, int) for before in geometry["before"])
+    if geometry["strides"] != ones and geometry["dilations"] == ones and is_fixed:
+        return _by_phases(x, weight, size, geometry)
     reaches = [span(k, d) - 1 for k, d in zip(kernel, geometry["dilations"], strict=True)]
     starts = [reach - before for reach, before in zip(reaches, geometry["before"], strict=True)]
     canvas = [extent + reach for extent, reach in zip(size, reaches, strict=True)]
@@ -185,6 +242,7 @@ def _convolve(
 
 
 @public()
+@whole
 def conv1d(
     x: Tensor,
     weight: Tensor,
@@ -201,6 +259,7 @@ def conv1d(
 
 
 @public()
+@whole
 def conv2d(
     x: Tensor,
     weight: Tensor,
@@ -221,6 +280,7 @@ def conv2d(
 
 
 @public()
+@whole
 def conv3d(
     x: Tensor,
     weight: Tensor,
@@ -237,6 +297,7 @@ def conv3d(
 
 
 @public()
+@whole
 def conv2d_transpose(
     x: Tensor,
     weight: Tensor,
@@ -259,6 +320,7 @@ def conv2d_transpose(
 
 
 @public()
+@whole
 def conv3d_transpose(
     x: Tensor,
     weight: Tensor,

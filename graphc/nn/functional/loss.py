@@ -42,7 +42,7 @@ def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
     return _mse_loss(*promote(input, label), reduction=one_of(reduction, REDUCTIONS, "reduction"))
 
 
-@composite("mse_loss", is_loss=True)
+@composite("mse_loss")
 @widened
 def _mse_loss(x: Tensor, label: Tensor, *, reduction: str) -> Tensor:
     error = x - label
@@ -55,7 +55,7 @@ def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
     return _l1_loss(*promote(input, label), reduction=one_of(reduction, REDUCTIONS, "reduction"))
 
 
-@composite("l1_loss", is_loss=True)
+@composite("l1_loss")
 @widened
 def _l1_loss(x: Tensor, label: Tensor, *, reduction: str) -> Tensor:
     return reduced(abs(x - label), reduction)
@@ -72,7 +72,7 @@ def smooth_l1_loss(
     return _smooth_l1_loss(*_paired(input, label), delta=delta, huber=bool(is_huber), reduction=reduction)
 
 
-@composite("smooth_l1_loss", is_loss=True)
+@composite("smooth_l1_loss")
 @widened
 def _smooth_l1_loss(x: Tensor, label: Tensor, *, delta: float, huber: bool, reduction: str) -> Tensor:
     error = x - label
@@ -92,7 +92,7 @@ def kl_div(input: Tensor, label: Tensor, reduction: str = "mean", log_target: bo
     return _kl_div(*_paired(input, label), log_target=bool(log_target), reduction=reduction)
 
 
-@composite("kl_div", is_loss=True)
+@composite("kl_div")
 @widened
 def _kl_div(x: Tensor, label: Tensor, *, log_target: bool, reduction: str) -> Tensor:
     label = core.detach(label)
@@ -108,7 +108,7 @@ def log_loss(input: Tensor, label: Tensor, epsilon: float = 0.0001) -> Tensor:
     return _log_loss(*_paired(input, label), epsilon=as_float(epsilon, "epsilon"))
 
 
-@composite("log_loss", is_loss=True)
+@composite("log_loss")
 @widened
 def _log_loss(x: Tensor, label: Tensor, *, epsilon: float) -> Tensor:
     label = core.detach(label)
@@ -129,7 +129,7 @@ def binary_cross_entropy(input: Tensor, label: Tensor, weight: Tensor | None = N
     return reduced(_weighted_by(_binary_cross_entropy(x, core.detach(label)), weight), reduction)
 
 
-@composite("binary_cross_entropy", is_loss=True)
+@composite("binary_cross_entropy")
 @widened
 def _binary_cross_entropy(x: Tensor, label: Tensor) -> Tensor:
     low, high = core.reduce(x, "min"), core.reduce(x, "max")
@@ -158,7 +158,7 @@ def binary_cross_entropy_with_logits(
     return reduced(_weighted_by(_logistic_loss(x, label, *positive), weight), reduction)
 
 
-@composite("logistic_loss", is_loss=True)
+@composite("logistic_loss")
 @widened
 def _logistic_loss(x: Tensor, label: Tensor, *pos_weight: Tensor) -> Tensor:
     label = core.detach(label)

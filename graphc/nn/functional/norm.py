@@ -16,7 +16,7 @@ from graphc.ops.linalg import norm
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, promote, select
 from graphc.tracing.bind import apply, rebind
-from graphc.tracing.composite import composite
+from graphc.tracing.composite import composite, whole
 from graphc.tracing.precision import floating, widen, widened
 from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tensor import Tensor
@@ -87,6 +87,7 @@ def _scale_and_shift(x: Tensor, affine: Sequence[Tensor], axis: int) -> Tensor:
 
 
 @public(aliases={"eps": "epsilon"})
+@whole
 def layer_norm(
     x: Tensor,
     normalized_shape: int | Sequence[int],
@@ -111,6 +112,7 @@ def _layer_norm(x: Tensor, *affine: Tensor, first: int, epsilon: float) -> Tenso
 
 
 @public(aliases={"eps": "epsilon"})
+@whole
 def group_norm(
     x: Tensor,
     num_groups: int,

@@ -27,7 +27,7 @@ from graphc.ops.api import public
 from graphc.ops.manipulation.arguments import cast_counts
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
-from graphc.tracing.composite import composite
+from graphc.tracing.composite import composite, whole
 from graphc.tracing.precision import floating, widened
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
@@ -111,6 +111,7 @@ def _maxima(x: Tensor, pool: Pool, return_mask: bool) -> Tensor | tuple[Tensor, 
 
 
 @public()
+@whole
 def max_pool2d(
     x: Tensor,
     kernel_size: Ints,
@@ -158,6 +159,7 @@ def _avg_pool(x: Tensor, *, exclusive: bool, **pool: Unpack[Pool]) -> Tensor:
 
 
 @public()
+@whole
 def avg_pool2d(
     x: Tensor,
     kernel_size: Ints,
@@ -217,6 +219,7 @@ def adaptive_avg_pool(x: Tensor, *, size: Shape, channel_last: bool) -> Tensor:
 
 
 @public()
+@whole
 def adaptive_avg_pool2d(
     x: Tensor, output_size: int | Sequence[int | Tensor | None] | Tensor, data_format: str = "NCHW"
 ) -> Tensor:

@@ -45,6 +45,10 @@ def _matmul(x: Tensor, y: Tensor, *, transpose_x: bool = False, transpose_y: boo
 @public(method=True)
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     """The matrix product over the last two axes; the others broadcast. A 1-d operand is a vector."""
+    first, second = x.value.type, y.value.type
+    is_plain = first.dtype is second.dtype and not (transpose_x or transpose_y) and len(second.shape) > 1
+    if is_plain and first.shape[-1:] == second.shape[-2:-1]:  # The usual case of what follows.
+        return _matmul(x, y)
     if not (x.ndim and y.ndim):
         raise _refuse("the operands must have at least one axis", x, y)
     columns = x.sizes[-2 if transpose_x and x.ndim > 1 else -1]
@@ -194,8 +198,10 @@ def _trace(x: Tensor, *, offset: int, axes: tuple[int, ...]) -> Tensor:
 
 
 def _matmul_operator(x: Tensor | Array, y: Tensor | Array) -> Tensor:
+    if isinstance(x, Tensor) and isinstance(y, Tensor):
+        return matmul(x, y)
     if all(isinstance(operand, Tensor | np.ndarray) for operand in (x, y)):
-        return matmul(x, y) if isinstance(x, Tensor) and isinstance(y, Tensor) else matmul(*promote(x, y))
+        return matmul(*promote(x, y))
     return NotImplemented  # type: ignore[no-any-return]
 
 

@@ -19,6 +19,8 @@ from graphc.tracing.views import same, transposed, viewed
 
 
 def as_permutation(perm: Any, rank: int) -> tuple[int, ...]:
+    if type(perm) in (list, tuple) and set(map(type, perm)) == {int} and sorted(perm) == list(range(rank)):
+        return tuple(perm)
     axes = as_integers(perm)
     if len(axes) != rank:
         raise located(ShapeError, f"{axes} is not a permutation of the {rank} axes")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, located
+from graphc.graph.nodes import Value
 from graphc.graph.sizes import Expr, Shape, Size
 from graphc.ops.api import as_axes, as_axis, as_int, checked_index, public
 from graphc.ops.manipulation.arguments import as_fill, as_integer, as_integers, as_tensors, with_shape
@@ -18,13 +20,15 @@ from graphc.ops.manipulation.positions import true_positions, unravel_index
 from graphc.ops.manipulation.repeating import common_shape
 from graphc.ops.manipulation.scattering import combine_at, combiner
 from graphc.ops.manipulation.spans import Span, resolve_slice, single
-from graphc.tracing import core
+from graphc.tracing import aliases, core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply, in_dynamic_mode, rebind
 from graphc.tracing.layouts import Layout
 from graphc.tracing.symbolic import as_size, with_plain_sizes
 from graphc.tracing.tensor import IntsLike, Tensor, attach
 from graphc.tracing.views import along, assign_part, copied, reshaped, scatter_into, viewed
+
+_BOUNDS = frozenset([int, type(None)])
 
 
 def _as_entry(item: Any) -> Any:
@@ -138,13 +142,19 @@ class Selection:
         return index if settled else checked_index(index, size, negative=False)
 
     def read(self, x: Tensor) -> Tensor:
-        spans = [pick for pick in self.picks if isinstance(pick, Span)]
-        x = core.reshape(x, self.sizes)
-        if len(spans) < len(self.picks):
-            return core.gather(x, *self._indices())
-        x = core.flip(x, [axis for axis, span in enumerate(spans) if span.mirrored])
+        return self.reader()(x) if self.is_basic else core.gather(core.reshape(x, self.sizes), *self._indices())
+
+    def reader(self) -> Callable[[Tensor], Tensor]:
+        """`read`, for a key without index arrays."""
+        spans, sizes, result = cast(list[Span], self.picks), tuple(self.sizes), self.shape
+        mirrored = [axis for axis, span in enumerate(spans) if span.mirrored]
         starts, shape, steps = (tuple(span[field] for span in spans) for field in range(3))
-        return core.reshape(apply(prim.slice_, x, starts=starts, shape=shape, steps=steps), self.shape)
+
+        def read(x: Tensor) -> Tensor:
+            x = core.flip(core.reshape(x, sizes), mirrored)
+            return core.reshape(apply(prim.slice_, x, starts=starts, shape=shape, steps=steps), result)
+
+        return read
 
     @property
     def is_basic(self) -> bool:
@@ -195,8 +205,33 @@ def _assigned(x: Tensor, key: Any, value: Any, mode: str, in_place: bool = False
     return (assign_part(x, result, value) if is_part else rebind(x, result)) if in_place else result
 
 
+def _as_plain(key: Any) -> tuple[Any, ...] | None:
+    """A key of Python's ints, slices of those, None and Ellipsis, with tuples for the slices, which have no hash."""
+    plain = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is builtins.slice:
+            item = (item.start, item.stop, item.step)
+            if not _BOUNDS.issuperset(map(type, item)):
+                return None
+        elif not (type(item) is int or item is None or item is Ellipsis):
+            return None
+        plain.append(item)
+    return tuple(plain)
+
+
+@functools.lru_cache(maxsize=4096)
+def _located(layout: Layout, plain: tuple[Any, ...]) -> tuple[Callable[[Tensor], Tensor], Layout | None]:
+    """A loop takes the same slices at each step, and working one out takes ten times as long as taking it."""
+    key = tuple(builtins.slice(*item) if type(item) is tuple else item for item in plain)
+    selection = Selection(Tensor(Value(layout.type)), _entries(key, len(layout.shape)))
+    return selection.reader(), selection.locate(layout)
+
+
 def __getitem__(self: Tensor, key: Any) -> Tensor:
     """NumPy's indexing. In eager mode the result is a view, unless the key holds index arrays or masks."""
+    if in_dynamic_mode() and (plain := _as_plain(key)) is not None and (x := self.resident()).is_eager:
+        read, layout = _located(aliases.placed(x).layout, plain)
+        return viewed(x, read, lambda _: layout)
     selection = Selection(self, _entries(key, self.ndim))
     return with_plain_sizes(
         selection.read(self) if selection.arrays else viewed(self, selection.read, selection.locate)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,12 @@ from graphc.tracing.views import reshaped, viewed
 
 def resolve_shape(old: Sequence[Size], shape: Any) -> list[Size]:
     """The sizes that `shape` asks of a tensor whose sizes are `old`, with each 0 and -1 worked out."""
+    if type(shape) in (list, tuple) and set(map(type, shape)) == {int}:
+        return list(_resolved_plainly(tuple(old), tuple(shape)))
+    return _resolved(old, shape)
+
+
+def _resolved(old: Sequence[Size], shape: Any) -> list[Size]:
     asked, count = as_integers(shape), product(old)
     for axis, size in enumerate(asked):
         if isinstance(size, Tensor) and axis < len(old):
@@ -44,6 +51,9 @@ def resolve_shape(old: Sequence[Size], shape: Any) -> list[Size]:
     if product(resolved) != count and isinstance(product(resolved) - count, int):
         raise located(ShapeError, f"cannot arrange the {count} elements of the shape {list(old)} as {sizes}")
     return resolved
+
+
+_resolved_plainly = functools.lru_cache(maxsize=1024)(_resolved)
 
 
 def _read_computed(asked: Sequence[Integer], count: Size) -> list[Size]:

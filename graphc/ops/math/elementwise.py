@@ -42,25 +42,25 @@ def _with_multiple(combine: Callable[[Operand, Operand], Tensor], x: Tensor, y: 
     return combine(x, y * alpha)
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=np.add)
 def add(x: Tensor, y: Operand, *, alpha: float = 1) -> Tensor:
     """`x + alpha * y`."""
     return _with_multiple(arithmetic.add, x, y, alpha)
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=np.subtract)
 def subtract(x: Tensor, y: Operand, *, alpha: float = 1) -> Tensor:
     """`x - alpha * y`."""
     return _with_multiple(arithmetic.subtract, x, y, alpha)
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=np.multiply)
 def multiply(x: Tensor, y: Operand) -> Tensor:
     """`x * y`."""
     return arithmetic.multiply(x, y)
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=np.divide)
 def divide(x: Tensor, y: Operand, *, rounding_mode: str | None = None) -> Tensor:
     """`x / y`, which for integers is float32, unless `rounding_mode` is "floor" or "trunc"."""
     if rounding_mode not in (None, "floor", "trunc"):

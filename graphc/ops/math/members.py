@@ -83,8 +83,8 @@ class _Data(Tensor):
 
     def numpy(self, zero_dim_as_1d: bool = False, /) -> Array:
         """A copy of the elements. bfloat16 comes as its bits, in uint16. As in Paddle 3, the flag has no effect."""
-        array = np.array(self.array, order="C")
-        return array.view(np.uint16) if self.dtype is DType.bfloat16 else array
+        array = self.array.copy()
+        return array.view(np.uint16) if array.itemsize == 2 and self.dtype is DType.bfloat16 else array
 
     def item(self, *index: int) -> Any:
         """One element as a Python number: the only one, or the one at a flat or full index."""

@@ -16,6 +16,7 @@ import time
 
 import numpy as np
 import pytest
+from fuzz.eager import eager_policy
 from llvmlite.binding import ffi
 from runs import forked, in_threads
 
@@ -279,3 +280,38 @@ def test_real_signals_leave_no_lock_held_and_no_mode_stuck():
                 with COMPILING, mode.using(grad_enabled=False):
                     pass
         assert mode.grad_enabled and not COMPILING._is_owned()
+
+
+def test_native_eager_ops_and_their_gradients():
+    with eager_policy("native"):
+        layer, x = nn.Linear(128, 256), graphc.ones([128, 128])
+
+        def prepare():
+            found = []
+
+            def action():
+                found[:] = as_bytes(graphc.grad(layer(x).tanh().sum(), layer.parameters()))
+
+            return action, lambda: list(found)
+
+        assert check_every_point(prepare, step=3) > 100
+
+
+def test_a_signal_handler_may_save_while_an_eager_op_is_traced_or_compiled(tmp_path):
+    layer, saved = nn.Linear(4, 4), []
+
+    def save(frame, event, argument):
+        if event == "call" and next(points) % 997 == 0:
+            graphc.save(layer.state_dict(), tmp_path / "weights.pdparams")
+            saved.append(graphc.load(tmp_path / "weights.pdparams", return_numpy=True)["weight"])
+
+    with eager_policy("native"):
+        nn.functional.relu(layer.weight).sum().backward()  # The compiler's imports are not to be entered twice.
+        points = itertools.count()
+        sys.setprofile(save)
+        try:
+            layer(graphc.ones([3, 4])).sum().backward()
+        finally:
+            sys.setprofile(None)
+    assert len(saved) > 5 and all((weight == layer.weight.numpy()).all() for weight in saved)
+    assert layer.bias.grad.tolist() == [3] * 4

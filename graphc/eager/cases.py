@@ -1,0 +1,187 @@
+"""One op on operands of given types and orders: how to compute it, and how to put it on the tape."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from graphc.eager.jobs import Declare, Job, family_of
+from graphc.eager.orders import Order
+from graphc.eager.pullbacks import Pullback
+from graphc.eager.warming import Policy
+from graphc.eager.work import Work, elements
+from graphc.graph.arrays import quiet
+from graphc.graph.dtypes import Array
+from graphc.graph.nodes import OpKind, Primitive
+from graphc.graph.sizes import Size
+from graphc.graph.types import TensorType
+from graphc.tracing.bind import bind
+from graphc.tracing.composite import VJP, Composite
+from graphc.tracing.eager import NUMPY, as_array
+from graphc.tracing.interpreter import infer_types
+from graphc.tracing.mode import mode, using
+from graphc.tracing.reference import reference_for
+from graphc.tracing.tape import EagerValue, Taping
+from graphc.tracing.tensor import Tensor
+
+# The attributes that hold sizes, in each op that has one of these names. Any other is fixed in a kernel.
+SIZE_ATTRIBUTES = frozenset(["count", "counts", "height", "sections", "shape", "size", "sizes", "starts"])
+_ENDLESS = 1e13  # Nanoseconds. NumPy says what is wrong with such sizes.
+_SMALL = 1 << 12  # Elements, up to which dispatching is all the work.
+_LEAST_PACKED = 1 << 14  # Elements of a weight whose packed form is worth keeping.
+
+
+def without_sizes(item: Any, sizes: list[int]) -> Any:
+    """A size or a shape, as a family has it. Sizes of 0 and 1 stay, since ops treat them apart."""
+    if type(item) is not tuple:
+        return without_sizes((item,), sizes)[0]
+    outline = []
+    for size in item:
+        if is_free := type(size) is int and size > 1:
+            sizes.append(size)
+        outline.append(... if is_free else size)
+    return tuple(outline)
+
+
+def with_sizes(item: Any, sizes: Iterator[Size]) -> Any:
+    if type(item) is tuple:
+        return tuple([with_sizes(size, sizes) for size in item])
+    return next(sizes) if item is ... else item
+
+
+def typed(outlines: Iterable[TensorType], sizes: Iterator[Size]) -> list[TensorType]:
+    return [TensorType(dtype, with_sizes(shape, sizes)) for dtype, shape in outlines]
+
+
+class Case(Job):
+    """Raises a `GraphcError` if the op refuses the operands."""
+
+    taping: CaseTaping | None = None
+    results: Sequence[TensorType] = ()  # Those of a composite are known after its first run.
+    result_orders: Sequence[Order] = ()
+
+    def __init__(
+        self, kind: OpKind, operands: Sequence[Tensor], values: list[EagerValue], attrs: dict[str, Any]
+    ) -> None:
+        self.kind, self.attrs, self.name = kind, attrs, kind.name
+        self.types, self.orders = [value.type for value in values], [Order.of(value.array) for value in values]
+        self.tracked = tuple(mode.grad_enabled and not value.stop_gradient for value in values)
+        self.is_tracked = any(self.tracked)
+        self._find_family(operands)
+        self.work = self._counted()
+        self.weight = self.weight if self.work.multiplies else None
+        self._reference: Callable[..., Any] | None = None
+        if isinstance(kind, Primitive):
+            reference = reference_for(kind, any(type.dtype.is_half for type in self.types))
+            self._reference = functools.partial(reference, **attrs) if attrs else reference
+            self._dtype = self.results[0].dtype.numpy
+        is_forced = self.family.policy is Policy.NATIVE
+        self.is_worth_compiling = self.work.computes and (is_forced or self.work.gain > 0) and self.work.time < _ENDLESS
+        self._flows_and_reads: tuple[Any, ...] = ()
+        self.is_one_entry = True  # Otherwise the ops inside go on the tape.
+        if self.is_tracked and isinstance(kind, Composite) and kind not in VJP:
+            self.is_one_entry = self.work.is_repeatable
+            self._pullback = Pullback(kind, self.types, attrs, self.tracked)
+            if self.is_one_entry and self.tracked not in self.family.facts:
+                self.family.facts[self.tracked] = self._pullback.flows_and_reads()
+            self._flows_and_reads = self.family.facts.get(self.tracked, ())
+
+    def _find_family(self, operands: Sequence[Tensor]) -> None:
+        sizes: list[int] = []
+        self.outlines = [
+            type if x.is_parameter else TensorType(type.dtype, without_sizes(type.shape, sizes))
+            for x, type in zip(operands, self.types, strict=True)
+        ]
+        self._attr_outline = {k: without_sizes(v, sizes) if k in SIZE_ATTRIBUTES else v for k, v in self.attrs.items()}
+        self.sizes, self.weight = tuple(sizes), self._largest_weight(operands)
+        packing = self.weight is not None and (self.weight, self.is_tracked)
+        key = (self.kind, repr(self._attr_outline), mode.default_dtype, packing, *self.outlines, *self.orders)
+        self.family = family_of(key)
+
+    def _largest_weight(self, operands: Sequence[Tensor]) -> int | None:
+        found = [
+            (x.array.size, position)
+            for position, x in enumerate(operands)
+            if x.is_parameter and x.ndim > 1 and self.orders[position].is_plain and x.array.flags.aligned
+        ]
+        return max(found)[1] if found and max(found)[0] >= _LEAST_PACKED else None
+
+    def _counted(self) -> Work:
+        """Tracing a composite takes longer than a small one's run, so jobs of like size share one count."""
+        if isinstance(self.kind, Primitive):
+            self.results = infer_types(self.kind, self.types, self.attrs)
+            return Work.of(self.kind, self.types, self.attrs, self.results)
+        count = max(elements(self.types) + (0 if self.types[0].rank else math.prod(self.sizes)), _SMALL)
+        if count.bit_length() not in self.family.facts:
+            work = Work.of(self.kind, self.types, self.attrs, infer_types(self.kind, self.types, self.attrs))
+            self.family.facts[count.bit_length()] = work, count
+        work, counted = self.family.facts[count.bit_length()]
+        return cast(Work, work if count == counted else work.scaled(count / counted))
+
+    @property
+    def keeps_weight(self) -> bool:
+        return not self.is_tracked or self.family.reuses_weights
+
+    def with_sizes(self, sizes: Iterator[Size]) -> tuple[list[TensorType], dict[str, Any]]:
+        types = typed(self.outlines, sizes)
+        return types, {k: with_sizes(v, sizes) if k in SIZE_ATTRIBUTES else v for k, v in self._attr_outline.items()}
+
+    def record(self, sizes: Sequence[Size], declare: Declare) -> tuple[list[tuple[Tensor, Order]], None]:
+        types, attrs = self.with_sizes(iter(sizes))
+        operands = list(map(declare, types, self.orders))
+        kind = self.kind
+        results = kind.expand(operands, attrs) if isinstance(kind, Composite) else bind(kind, *operands, **attrs)
+        return [(y, self._order_for(y.type)) for y in results], None
+
+    def _order_for(self, result: TensorType) -> Order:
+        """A rule that NumPy's results are made to follow too, so that no op sees a change when another turns native."""
+        if self.work.convolves and result.rank > 2:
+            return Order((0, *range(2, result.rank), 1)).fitted(result.shape)
+        alike = [k for k, type in enumerate(self.outlines) if type.rank == result.rank and not self.orders[k].repeated]
+        if self.work.multiplies or not alike:
+            return Order.row_major(result.rank)
+        fullest = min(alike, key=lambda k: self.outlines[k].shape.count(1))
+        return self.orders[fullest].fitted(result.shape)
+
+    def on_numpy(self, operands: Sequence[Tensor], arrays: list[Array]) -> list[Array]:
+        if self._reference is None:
+            with using(interpreter=NUMPY, grad_enabled=False):
+                results = [y.array for y in cast(Composite[..., Any], self.kind).expand(operands, self.attrs)]
+        else:
+            found = quiet().run(self._reference, *arrays)
+            if type(found) is np.ndarray and found.dtype is self._dtype:
+                results = [found]
+            else:
+                found = found if isinstance(found, list) else [found]
+                results = [as_array(array, t.dtype.numpy) for array, t in zip(found, self.results, strict=True)]
+        if not self.result_orders:
+            self.learn(results)
+        for position in self._misplaced:
+            results[position] = self.result_orders[position].imposed(results[position])
+        return results
+
+    def learn(self, results: Sequence[Array]) -> None:
+        """From its first run."""
+        self.results = [TensorType.of(array) for array in results]
+        found = [Order.of(array) for array in results]
+        orders = list(map(self._order_for, self.results)) if self.work.computes else found
+        self._misplaced = [k for k, order in enumerate(found) if order.axes != orders[k].axes and not order.repeated]
+        self.result_orders = orders
+
+    def start_taping(self, values: list[EagerValue]) -> CaseTaping:
+        taping = CaseTaping(self.kind, values, self.attrs, self.results, *self._flows_and_reads)
+        taping.case, taping.derivative = self, self._pullback if self._flows_and_reads else None
+        taping.ends_stretch, taping.stands_alone = self.work.multiplies, self.work.convolves
+        self.taping = taping
+        return taping
+
+
+class CaseTaping(Taping):
+    __slots__ = ("case", "ends_stretch", "stands_alone")
+    case: Case
+    ends_stretch: bool  # Of the backward pass.
+    stands_alone: bool  # A convolution's derivative takes long to compile, and gains little from its neighbours.
