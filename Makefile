@@ -44,4 +44,5 @@ fuzz: $(VENV)/installed
 bench: $(VENV)/installed $(PEERS)/installed
 	$(BIN)/python tests/benchmarks/run.py --peer-python $(PEERS)/bin/python $(ARGS)
 	$(BIN)/python tests/benchmarks/eager.py --peer-python $(PEERS)/bin/python
+	$(BIN)/python tests/benchmarks/sweep.py --peer-python $(PEERS)/bin/python
 	$(BIN)/python tests/benchmarks/limits.py

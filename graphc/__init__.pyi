@@ -44,21 +44,22 @@ __all__ = [
     'in_dynamic_mode', 'increment', 'index_add', 'index_add_', 'index_fill', 'index_fill_', 'index_put', 'index_put_',
     'index_sample', 'index_select', 'inf', 'inner', 'int16', 'int32', 'int64', 'int8', 'inverse', 'io', 'ir',
     'is_compiled_with_cuda', 'is_complex', 'is_floating_point', 'is_grad_enabled', 'is_integer', 'is_tensor', 'isclose',
-    'isfinite', 'isinf', 'isnan', 'jit', 'kron', 'lerp', 'less_equal', 'less_than', 'linalg', 'linspace', 'load', 'log',
-    'log10', 'log1p', 'log2', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'logsumexp', 'masked_fill',
-    'masked_fill_', 'masked_select', 'matmul', 'matrix_transpose', 'max', 'maximum', 'mean', 'meshgrid', 'metric',
-    'min', 'minimum', 'mm', 'mod', 'moveaxis', 'multinomial', 'multiply', 'mv', 'nan', 'nan_to_num', 'narrow', 'neg',
-    'newaxis', 'nn', 'no_grad', 'nonzero', 'norm', 'normal', 'not_equal', 'numel', 'ones', 'ones_like', 'optimizer',
-    'outer', 'permute', 'pi', 'pow', 'prod', 'put_along_axis', 'put_along_axis_', 'rand', 'rand_like', 'randint',
-    'randint_like', 'randn', 'randn_like', 'randperm', 'rank', 'ravel', 'real', 'reciprocal', 'regularizer',
-    'remainder', 'repeat_interleave', 'reshape', 'reshape_', 'roll', 'rot90', 'round', 'rsqrt', 'save', 'scale',
-    'scatter', 'scatter_', 'scatter_nd', 'scatter_nd_add', 'searchsorted', 'seed', 'set_default_dtype', 'set_device',
-    'set_grad_enabled', 'set_printoptions', 'set_rng_state', 'shape', 'sigmoid', 'sign', 'sin', 'sinh', 'slice', 'sort',
-    'sparse', 'split', 'sqrt', 'square', 'squeeze', 'squeeze_', 'stack', 'standard_normal', 'static', 'std',
-    'strided_slice', 'subtract', 'sum', 'swapaxes', 't', 't_', 'take', 'take_along_axis', 'tan', 'tanh', 'tensordot',
-    'tile', 'to_tensor', 'tolist', 'topk', 'trace', 'transpose', 'transpose_', 'tril', 'triu', 'trunc', 'uint16',
-    'uint32', 'uint64', 'uint8', 'unbind', 'unflatten', 'uniform', 'unique', 'unsqueeze', 'unsqueeze_', 'unstack',
-    'utils', 'var', 'vecdot', 'view', 'view_as', 'vmap', 'vstack', 'where', 'zeros', 'zeros_like'
+    'isfinite', 'isinf', 'isnan', 'jit', 'kron', 'kthvalue', 'lerp', 'less_equal', 'less_than', 'linalg', 'linspace',
+    'load', 'log', 'log10', 'log1p', 'log2', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'logsumexp',
+    'masked_fill', 'masked_fill_', 'masked_select', 'matmul', 'matrix_transpose', 'max', 'maximum', 'mean', 'median',
+    'meshgrid', 'metric', 'min', 'minimum', 'mm', 'mod', 'moveaxis', 'multinomial', 'multiply', 'mv', 'nan',
+    'nan_to_num', 'narrow', 'neg', 'newaxis', 'nn', 'no_grad', 'nonzero', 'norm', 'normal', 'not_equal', 'numel',
+    'ones', 'ones_like', 'optimizer', 'outer', 'permute', 'pi', 'pow', 'prod', 'put_along_axis', 'put_along_axis_',
+    'rand', 'rand_like', 'randint', 'randint_like', 'randn', 'randn_like', 'randperm', 'rank', 'ravel', 'real',
+    'reciprocal', 'regularizer', 'remainder', 'repeat_interleave', 'reshape', 'reshape_', 'roll', 'rot90', 'round',
+    'rsqrt', 'save', 'scale', 'scatter', 'scatter_', 'scatter_nd', 'scatter_nd_add', 'searchsorted', 'seed',
+    'set_default_dtype', 'set_device', 'set_grad_enabled', 'set_printoptions', 'set_rng_state', 'shape', 'sigmoid',
+    'sign', 'sin', 'sinh', 'slice', 'sort', 'sparse', 'split', 'sqrt', 'square', 'squeeze', 'squeeze_', 'stack',
+    'standard_normal', 'static', 'std', 'strided_slice', 'subtract', 'sum', 'swapaxes', 't', 't_', 'take',
+    'take_along_axis', 'tan', 'tanh', 'tensordot', 'tile', 'to_tensor', 'tolist', 'topk', 'trace', 'transpose',
+    'transpose_', 'tril', 'triu', 'trunc', 'uint16', 'uint32', 'uint64', 'uint8', 'unbind', 'unflatten', 'uniform',
+    'unique', 'unsqueeze', 'unsqueeze_', 'unstack', 'utils', 'var', 'vecdot', 'view', 'view_as', 'vmap', 'vstack',
+    'where', 'zeros', 'zeros_like'
 ]
 
 __version__: str
@@ -605,6 +606,10 @@ def kron(*, input: Tensor, y: Tensor, name: str | None = None, out: Tensor | Non
 @overload
 def kron(*, input: Tensor, other: Tensor, name: str | None = None, out: Tensor | None = None) -> Tensor: ...
 @overload
+def kthvalue(x: Tensor, k: int | Tensor, axis: int | None = None, keepdim: builtins.bool = False, name: str | None = None, *, out: Sequence[Tensor] | None = None, dim: int | None = None) -> TopK: ...
+@overload
+def kthvalue(*, input: Tensor, k: int | Tensor, axis: int | None = None, keepdim: builtins.bool = False, name: str | None = None, out: Sequence[Tensor] | None = None, dim: int | None = None) -> TopK: ...
+@overload
 def lerp(x: Tensor, y: Tensor, weight: Operand, name: str | None = None, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def lerp(x: Tensor, *, other: Tensor, weight: Operand, name: str | None = None, out: Tensor | None = None) -> Tensor: ...
@@ -718,6 +723,10 @@ def maximum(*, input: Tensor, other: Operand, name: str | None = None, out: Tens
 def mean(x: Tensor, axis: IntsLike | None = None, keepdim: builtins.bool = False, name: str | None = None, *, dtype: DTypeLike | None = None, out: Tensor | None = None, dim: IntsLike | None = None) -> Tensor: ...
 @overload
 def mean(*, input: Tensor, axis: IntsLike | None = None, keepdim: builtins.bool = False, name: str | None = None, dtype: DTypeLike | None = None, out: Tensor | None = None, dim: IntsLike | None = None) -> Tensor: ...
+@overload
+def median(x: Tensor, axis: int | None = None, keepdim: builtins.bool = False, mode: str = 'avg', name: str | None = None, *, out: Tensor | None = None, dim: int | None = None) -> Tensor | TopK: ...
+@overload
+def median(*, input: Tensor, axis: int | None = None, keepdim: builtins.bool = False, mode: str = 'avg', name: str | None = None, out: Tensor | None = None, dim: int | None = None) -> Tensor | TopK: ...
 def meshgrid(*args: Any, indexing: str | None = 'ij', name: str | None = None, out: Sequence[Tensor] | None = None) -> list[Tensor]: ...
 def min(x: Tensor, axis: IntsLike | None = None, keepdim: builtins.bool = False, name: str | None = None, *, out: Tensor | None = None) -> Tensor: ...
 @overload

@@ -13,13 +13,16 @@ from graphc.graph.sizes import Atom
 from graphc.passes.fusion.group import group_nests
 from graphc.passes.fusion.hoist import hoist_invariants
 from graphc.passes.fusion.in_place import remove_copies
+from graphc.passes.fusion.journal import journal_updates
 from graphc.passes.lowering.lower import lower
 from graphc.passes.optimize.dead_code import remove_dead_code
 from graphc.passes.optimize.decompose import decompose, detach_checks, lower_scans
 from graphc.passes.optimize.legalize import legalize
+from graphc.passes.optimize.products import merge_products
 from graphc.passes.optimize.shapes import Guard, infer_shapes
 from graphc.passes.optimize.simplify import fold_constants, merge_common_ops, share_factorizations, simplify
 from graphc.passes.plan.steps import Plan
+from graphc.passes.program.attention import fuse_attention
 from graphc.passes.program.autodiff import autodiff
 from graphc.passes.program.extract import Inputs
 from graphc.passes.target import Target
@@ -63,9 +66,12 @@ def plain_pass(function: Callable[..., Graph | None], optional: bool = True, nam
     return Pass(name or function.__name__, lambda subject, context: function(subject), optional)
 
 
-GRAPH_PASSES: tuple[Pass, ...] = (
+DIFFERENTIATION: tuple[Pass, ...] = (
+    Pass("fuse_attention", lambda program, context: fuse_attention(program, context.target.tuning)),
     Pass("autodiff", _autodiff, optional=False),
-    plain_pass(decompose, optional=False),
+)
+GRAPH_PASSES: tuple[Pass, ...] = (
+    Pass("decompose", lambda program, context: decompose(program, context.target.tuning.routines), optional=False),
     # Before any check becomes a statement, and any constraint a guard: what is not needed must not fail.
     plain_pass(remove_dead_code, optional=False, name="prune"),
     Pass("infer_shapes", _infer_shapes, optional=False),
@@ -74,6 +80,7 @@ GRAPH_PASSES: tuple[Pass, ...] = (
     plain_pass(fold_constants),
     plain_pass(simplify),
     plain_pass(merge_common_ops),
+    Pass("merge_products", lambda program, context: merge_products(program, context.target.tuning)),
     plain_pass(share_factorizations),  # After merging, which makes the two matrices one value.
     plain_pass(legalize, optional=False),  # After folding, which would make complex literals again.
 )
@@ -82,6 +89,7 @@ LOWERING: tuple[Pass, ...] = (
     Pass("lower", lambda program, context: lower(program, context.target), optional=False),
 )
 FUSION: tuple[Pass, ...] = (
+    plain_pass(journal_updates),
     plain_pass(remove_copies),
     plain_pass(
         hoist_invariants
@@ -96,7 +104,7 @@ def up_to(name: str, passes: tuple[Pass, ...]) -> tuple[Pass, ...]:
 
 def run_passes(subject: Graph | Plan, passes: tuple[Pass, ...], context: Context) -> Graph | Plan:
     given, is_private = subject, context.observe is None and not any(each.is_custom for each in passes)
-    dependencies = None
+    dependencies, is_verified = None, False
     for each in passes:
         start, before = time.perf_counter(), subject
         try:
@@ -109,7 +117,8 @@ def run_passes(subject: Graph | Plan, passes: tuple[Pass, ...], context: Context
             before.block.dismantle()
         if context.observe:
             context.observe(each.name, subject, time.perf_counter() - start)
-        if context.verifies:
+        if context.verifies and not (is_verified and subject is before and isinstance(subject, Graph)):
+            is_verified = True
             dependencies = verify_after(each.name, subject, dependencies)
     return subject
 

@@ -9,11 +9,21 @@ from dataclasses import dataclass
 class Tuning:
     """Costs and work count instructions for one lane. A back end adds its own fields, and sets the required ones."""
 
+    # Routines.
+    routines: tuple[str, ...] = ()  # Those that the back end has kernels for, by name.
+    few_queries: int = 15  # Up to these lengths, attention does better as nests that fuse with their neighbours.
+    few_keys: int = 192
+
+    # Products.
+    shallow_depth: int = 128  # Of those that are merged if they are summed,
+    fewest_merged: int = 4  # and there are so many.
+
     # Lowering.
     cheap_cost: int = 6  # An expression up to this cost is computed again rather than stored.
     largest_expression: int = 160
     deepest_expression: int = 48
     longest_unrolled: int = 9  # Terms of a reduction that becomes an elementwise expression.
+    largest_stencil: int = 25  # The same, where the terms are whole rows apart.
     fewest_channels: int = 8  # For which a padded image is laid out with its channels last.
     smallest_bordered: int = 1 << 15  # Elements of a padded tensor of which only the borders are filled.
 
@@ -35,6 +45,8 @@ class Tuning:
     alignment: int  # Of slots and of each thread's scratch, in bytes.
     slot_skew: int  # Bytes of padding after a slot of over `skewed_from` bytes.
     skewed_from: int
+    smallest_recipe: int = 64 << 10  # Bytes that are prepared from a weight, and are worth keeping track of apart.
+    smallest_journaled: int = 64 << 10  # Bytes of a variable that is not copied to write a few of its rows.
     recent_slots: int = 32  # Free slots that are considered for a buffer.
     sizes_per_slot: int = 8  # Symbolic sizes that may share one, and so make up its formula.
     huge_bytes: int = 256 << 20  # From here on, what a branch writes gets its memory only once it is reached.

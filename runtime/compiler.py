@@ -33,7 +33,8 @@ def differentiated(program: Graph, options: Options) -> Graph:
     """What the Program means: it after the user's passes and `autodiff`, before anything is optimised."""
     from graphc.passes.pipeline import Context, run_passes, up_to
 
-    result = run_passes(program, up_to("autodiff", options.passes), Context(options.backend.target))
+    passes = tuple(each for each in up_to("autodiff", options.passes) if each.is_custom or not each.optional)
+    result = run_passes(program, passes, Context(options.backend.target))
     assert isinstance(result, Graph)
     return result
 

@@ -11,7 +11,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.errors import Location
 from graphc.graph.nodes import Op
 from graphc.graph.sizes import Atom, Size, substitute, total
-from graphc.passes.plan.scalars import Buffer, Leaf
+from graphc.passes.plan.scalars import Buffer, Leaf, multiply_add
 from graphc.passes.plan.steps import ExternCall, Kernel, Nest
 
 _NOT_ARITHMETIC = (prim.select, prim.cast)
@@ -86,7 +86,7 @@ def flops(step: Kernel | ExternCall, sizes: Mapping[Atom, int]) -> int | None:
 
 def _flops_per_point(nest: Nest) -> Size:
     nodes = [node for node in nest.nodes if not isinstance(node.op, Leaf) and node.op not in _NOT_ARITHMETIC]
-    count = sum(node.dtype.is_float for node in nodes)
+    count = sum(node.dtype.is_float + (node.op is multiply_add) for node in nodes)
     count += sum(store.combine is not None and store.value.dtype.is_float for store in nest.stores)
     return count + (2 * nest.matmul.depth if nest.matmul else 0)
 

@@ -20,7 +20,7 @@ from graphc.graph.nodes import OpKind, Primitive
 from graphc.graph.sizes import Size
 from graphc.graph.types import TensorType
 from graphc.tracing.bind import bind
-from graphc.tracing.composite import VJP, Composite
+from graphc.tracing.composite import VJP, Composite, Routine
 from graphc.tracing.eager import NUMPY, as_array
 from graphc.tracing.interpreter import infer_types
 from graphc.tracing.mode import mode, using
@@ -29,10 +29,11 @@ from graphc.tracing.tape import EagerValue, Taping
 from graphc.tracing.tensor import Tensor
 
 # The attributes that hold sizes, in each op that has one of these names. Any other is fixed in a kernel.
-SIZE_ATTRIBUTES = frozenset(["count", "counts", "height", "sections", "shape", "size", "sizes", "starts"])
+SIZE_ATTRIBUTES = frozenset(["count", "counts", "height", "sections", "shape", "size", "sizes", "start", "starts"])
 _ENDLESS = 1e13  # Nanoseconds. NumPy says what is wrong with such sizes.
+_MOST_PARTS = 8  # Operands or results. More are the steps of a loop, whose every length would need a kernel.
 _SMALL = 1 << 12  # Elements, up to which dispatching is all the work.
-_LEAST_PACKED = 1 << 14  # Elements of a weight whose packed form is worth keeping.
+LEAST_PACKED = 1 << 14  # Elements of a weight whose packed form is worth keeping.
 
 
 def without_sizes(item: Any, sizes: list[int]) -> Any:
@@ -60,7 +61,7 @@ def typed(outlines: Iterable[TensorType], sizes: Iterator[Size]) -> list[TensorT
 class Case(Job):
     """Raises a `GraphcError` if the op refuses the operands."""
 
-    taping: CaseTaping | None = None
+    taping: Taping | None = None
     results: Sequence[TensorType] = ()  # Those of a composite are known after its first run.
     result_orders: Sequence[Order] = ()
 
@@ -81,6 +82,7 @@ class Case(Job):
             self._dtype = self.results[0].dtype.numpy
         is_forced = self.family.policy is Policy.NATIVE
         self.is_worth_compiling = self.work.computes and (is_forced or self.work.gain > 0) and self.work.time < _ENDLESS
+        self.is_worth_compiling &= len(operands) <= _MOST_PARTS
         self._flows_and_reads: tuple[Any, ...] = ()
         self.is_one_entry = True  # Otherwise the ops inside go on the tape.
         if self.is_tracked and isinstance(kind, Composite) and kind not in VJP:
@@ -108,7 +110,7 @@ class Case(Job):
             for position, x in enumerate(operands)
             if x.is_parameter and x.ndim > 1 and self.orders[position].is_plain and x.array.flags.aligned
         ]
-        return max(found)[1] if found and max(found)[0] >= _LEAST_PACKED else None
+        return max(found)[1] if found and max(found)[0] >= LEAST_PACKED else None
 
     def _counted(self) -> Work:
         """Tracing a composite takes longer than a small one's run, so jobs of like size share one count."""
@@ -134,7 +136,10 @@ class Case(Job):
         types, attrs = self.with_sizes(iter(sizes))
         operands = list(map(declare, types, self.orders))
         kind = self.kind
-        results = kind.expand(operands, attrs) if isinstance(kind, Composite) else bind(kind, *operands, **attrs)
+        is_expanded = isinstance(kind, Composite) and not isinstance(kind, Routine)
+        results = (
+            cast(Composite[..., Any], kind).expand(operands, attrs) if is_expanded else bind(kind, *operands, **attrs)
+        )
         return [(y, self._order_for(y.type)) for y in results], None
 
     def _order_for(self, result: TensorType) -> Order:
@@ -172,15 +177,21 @@ class Case(Job):
         self._misplaced = [k for k, order in enumerate(found) if order.axes != orders[k].axes and not order.repeated]
         self.result_orders = orders
 
-    def start_taping(self, values: list[EagerValue]) -> CaseTaping:
-        taping = CaseTaping(self.kind, values, self.attrs, self.results, *self._flows_and_reads)
-        taping.case, taping.derivative = self, self._pullback if self._flows_and_reads else None
-        taping.ends_stretch, taping.stands_alone = self.work.multiplies, self.work.convolves
+    def start_taping(self, values: list[EagerValue]) -> Taping:
+        is_narrow = max(len(values), len(self.results)) <= _MOST_PARTS
+        taping = (CaseTaping if is_narrow else Taping)(
+            self.kind, values, self.attrs, self.results, *self._flows_and_reads
+        )
+        taping.derivative = self._pullback if self._flows_and_reads else None
+        if isinstance(taping, CaseTaping):
+            taping.case, taping.ends_stretch, taping.stands_alone = self, self.work.multiplies, self.work.convolves
         self.taping = taping
         return taping
 
 
 class CaseTaping(Taping):
+    """Of an entry that may be part of a stretch."""
+
     __slots__ = ("case", "ends_stretch", "stands_alone")
     case: Case
     ends_stretch: bool  # Of the backward pass.

@@ -85,7 +85,7 @@ class Kernel:
         try:
             workspace = idle.pop()
         except IndexError:
-            workspace = Workspace(self._code) if weight is None else self._workspace_with(weight)
+            workspace = self._workspace_with(weight)
         results = workspace.call(feeds)
         if results is None:
             results = workspace.call(tuple(map(self._conformed, feeds)))
@@ -119,10 +119,12 @@ class Kernel:
             _packed[key] = (weight.nbytes, (weakref.ref(weight, forget), weakref.ref(self, forget)), [])
         return _packed[key][2]
 
-    def _workspace_with(self, weight: Array) -> Workspace:
+    def _workspace_with(self, weight: Any) -> Workspace:
         workspace = Workspace(self._code)
         for cell in workspace.states.values():
             workspace.cells[cell] = weight.ctypes.data
+        workspace.preparations.bind(dict.fromkeys(workspace.states, weight), None)
+        workspace.preparations.request()
         return workspace
 
 

@@ -9,7 +9,7 @@ from graphc.eager.work import Work
 from graphc.graph.errors import ArgumentError, located
 
 _LOADING_THE_COMPILER = 200_000_000  # In nanoseconds, like all work.
-_SHARE = 0.25  # Of the time on NumPy alone, by which compiling may prolong a script that ends at the worst moment.
+_SHARE = 0.22  # Of the time on NumPy alone, by which compiling may prolong a script that ends at the worst moment.
 _TRUSTED = 0.9  # Of what a kernel saves, which may go into compiling too.
 _CALLS_AHEAD = 300  # That are expected of an op which has recurred.
 

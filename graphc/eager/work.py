@@ -11,7 +11,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.errors import UnsupportedError
 from graphc.graph.nodes import Block, OpKind, Primitive
 from graphc.graph.types import TensorType
-from graphc.tracing.composite import Composite
+from graphc.tracing.composite import Composite, Routine
 
 # All in nanoseconds. Those for NumPy are on the low side, since compiling is paid for with a share of them.
 _DISPATCH = 3_500
@@ -20,6 +20,7 @@ _NATIVE_ELEMENT = 0.1  # Of an operand or a result.
 _MULTIPLY_ADD = 0.017
 _SIMPLE_ELEMENT = 0.4
 _ROW_ELEMENT = 7.0  # Of a sparse update.
+_SELECTED_ELEMENT = 3.0
 _POOLED_ELEMENT = 2.0  # NumPy is slow over short axes.
 _ELEMENT: dict[OpKind, float] = {
     **dict.fromkeys([prim.exp, prim.log, prim.sin, prim.cos, prim.tanh, prim.reduce, prim.pad], 0.7),
@@ -54,6 +55,7 @@ class Work:
     computes: bool = False  # Whether it does more than view its operands.
     multiplies: bool = False
     has_images: bool = False  # Whether it slides windows over operands whose channels come first.
+    is_strided: bool = False  # Whether those windows skip positions.
     is_repeatable: bool = True  # Whether its derivative may do it again, as it may not a sort or a factorisation.
 
     @property
@@ -63,6 +65,11 @@ class Work:
     @property
     def pools(self) -> bool:
         return self.has_images and not self.multiplies
+
+    @property
+    def _compiling_derivative(self) -> float:
+        """That of a strided convolution has a product for each phase."""
+        return (4 if self.convolves and self.is_strided else 2) * (self.compiling - _COMPILING) + _COMPILING_AN_OP
 
     @property
     def gain(self) -> float:
@@ -90,7 +97,7 @@ class Work:
             time=sum((5 if work.pools else 2) * work.time + 3 * _DISPATCH for work in steps),
             native=_NATIVE_CALL + sum(work.native for work in steps),
             products=sum(2 * work.products for work in steps),
-            compiling=_COMPILING + sum(2 * (work.compiling - _COMPILING) + _COMPILING_AN_OP for work in steps),
+            compiling=_COMPILING + sum(work._compiling_derivative for work in steps),
         )
 
     @staticmethod
@@ -114,8 +121,14 @@ class Work:
     def _count(
         self, kind: OpKind, inputs: Sequence[TensorType], attrs: dict[str, Any], results: Sequence[TensorType]
     ) -> None:
+        if isinstance(kind, Routine) and kind.shortcut:
+            self.time += 4 * _DISPATCH + elements(inputs[-1:]) * _SELECTED_ELEMENT
+            self.compiling += _COMPILING_A_PRODUCT
+            self.computes, self.is_repeatable = True, False
+            return
         if isinstance(kind, Composite):
             self.has_images |= attrs.get("channel_last") is False
+            self.is_strided |= max(attrs.get("strides", [1])) > 1
             self._count_block(kind.body(inputs, attrs))
             return
         assert isinstance(kind, Primitive)

@@ -275,6 +275,21 @@ def is_nonnegative(size: Size) -> bool:
     return low is not None and all(coefficient > 0 for coefficient in terms_of(low).values())
 
 
+def is_surely_nonnegative(size: Size, reach: int = 3) -> bool:
+    """A costlier proof, for dropping a check: a maximum is at least each of its arguments, and a minimum at most.
+
+    No size is simplified by it, since the form of those in a stored Program must stay what the type rules give.
+    """
+    if is_nonnegative(size):
+        return True
+    for monomial, coefficient in terms_of(size).items() if reach and len(terms_of(size)) <= 6 else ():
+        atom = monomial[0] if len(monomial) == 1 else None
+        if isinstance(atom, Call) and atom.function in ("max", "min"):
+            options = (is_surely_nonnegative(size + (x - atom.size) * coefficient, reach - 1) for x in atom.args)
+            return (any if (atom.function == "max") == (coefficient > 0) else all)(options)
+    return False
+
+
 def is_below(size: Size, limit: Size) -> bool:
     """Whether `0 <= size < limit` is provable."""
     return is_nonnegative(size) and is_nonnegative(limit - 1 - size)
@@ -389,10 +404,31 @@ def repeats(whole: Size, part: Size) -> Size:
     return _call("repeats", whole, part)
 
 
+def as_one(size: Size) -> Size:
+    """The same number as a single atom, which a run computes once."""
+    return size if isinstance(size, int) or len(size.terms) == 1 else _call("one", size)
+
+
+def partial_sums(sizes: Sequence[Size]) -> list[Size]:
+    """The sum of the sizes before each. A long one has few terms all the same: atoms for aligned runs of 8, 16, ..."""
+    sums, runs = list[Size](), list[Size]()
+    for count, size in enumerate(sizes, 1):
+        sums.append(total(runs))
+        runs.append(size)
+        for _ in range(1, (count & -count).bit_length()):
+            joined = runs.pop() + runs.pop()
+            is_long = len(terms_of(joined)) > 4 or any(
+                isinstance(a, Call) and a.function == "one" for a in atoms_of(joined)
+            )
+            runs.append(as_one(joined) if is_long else joined)
+    return sums
+
+
 FUNCTIONS: dict[str, Callable[..., Size]] = {
     "div": floor_div,
     "max": max_size,
     "min": min_size,
     "join": join,
     "repeats": repeats,
+    "one": as_one,
 }

@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 
 from graphc.graph.dtypes import BY_NUMPY, Array, DType, as_dtype
 from graphc.graph.errors import ShapeError
-from graphc.graph.sizes import Expr, Shape, Size, Symbol, is_nonnegative, join, product, symbols_of
+from graphc.graph.sizes import (
+    Expr,
+    Shape,
+    Size,
+    Symbol,
+    is_nonnegative,
+    is_surely_nonnegative,
+    join,
+    product,
+    symbols_of,
+)
 
 MAX_RANK = 32
 
@@ -55,7 +65,7 @@ class Constraints:
         return b if isinstance(b, int) else a
 
     def at_most(self, a: Size, b: Size, message: str) -> None:
-        if not is_nonnegative(b - a):
+        if not is_surely_nonnegative(b - a):
             if is_nonnegative(a - b - 1):
                 raise ShapeError(message.format(a, b))
             self.undecided(Relation.AT_MOST, a, b, message)

@@ -6,12 +6,14 @@ import functools
 import operator
 from collections.abc import Sequence
 
+from graphc.eager.cases import LEAST_PACKED
 from graphc.eager.warming import BUDGET
 from graphc.framework.program import Program
 from graphc.framework.variables import Parameter
 from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.forking import COMPILING, remembered
+from graphc.graph.types import TensorType
 from graphc.jit.native import NativeFunction
 from graphc.passes.program.autodiff import expanded, has_gradients
 from graphc.passes.program.dependence import as_bits, dependence
@@ -59,22 +61,36 @@ class CompiledFunction:
 
     @remembered
     def _plain(self) -> NativeFunction:
-        return NativeFunction(self._pure(), self._names)
+        return NativeFunction(self._pure(packs_weights=True), self._names)
 
     @remembered
     def _differentiable(self) -> _Differentiable:
         return _Differentiable(self._pure(), self._names)
 
-    def _pure(self) -> Program:
-        """A copy without state and without `gradient` ops, whose Block's results are the outputs."""
-        program = expanded(self.program) if has_gradients(self.program) else self.program.clone()
-        program.updates = {}
+    def _pure(self, packs_weights: bool = False) -> Program:
+        """A copy without updates and without `gradient` ops, whose Block's results are the outputs.
+
+        With `packs_weights` the large variables stay state, which the code packs once for as long as it gets the same.
+        """
+        program = self.program.clone()
         program.block.results = [resolve_fetch(program, y) for y in self.outputs]
-        program.variables, program.supplied = {}, {}
+        program = expanded(_fused(program)) if has_gradients(program) else program
+        program.updates, program.variables, program.supplied = {}, {}, {}
         for op in program.block.ops:
-            if op.kind is prim.state:
+            if op.kind is prim.state and not (packs_weights and _is_weight(op.results[0].type)):
                 edit.turn_into_feed(op.results[0])
         return program
+
+
+def _is_weight(type: TensorType) -> bool:
+    return type.rank > 1 and isinstance(type.numel, int) and type.numel >= LEAST_PACKED
+
+
+def _fused(program: Program) -> Program:
+    """For a Program that is differentiated before the passes see it."""
+    from graphc.passes.program.attention import fuse_attention  # Without gradients, cached code needs no pass.
+
+    return fuse_attention(program, trains=True)
 
 
 class _Differentiable:
@@ -101,7 +117,7 @@ class _Differentiable:
     def prepare(self) -> None:
         with COMPILING, collector.paused():
             if self._saving is None and self._joint is None and self._reaches:
-                self._joint = joined(self._program, self._names, self._whole)
+                self._joint = joined(self._fused, self._names, self._whole)
 
     def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         BUDGET.note_compiled_function()
@@ -151,6 +167,10 @@ class _Differentiable:
         return [taped[k] if k in taped else Tensor(EagerValue(arrays[k])) for k in range(self._count)]
 
     @remembered
+    def _fused(self) -> Program:
+        return _fused(self._program)
+
+    @remembered
     def _forward(self) -> NativeFunction:
         return NativeFunction(self._program, self._names)
 
@@ -158,7 +178,7 @@ class _Differentiable:
         with COMPILING, collector.paused():
             self.prepare()
             if self._joint is not None:
-                self._saving, self._joint = _Saving(self._program, self._names, self._whole, self._joint), None
+                self._saving, self._joint = _Saving(self._fused, self._names, self._whole, self._joint), None
         return self._saving
 
     def _repeated(self, request: Request) -> tuple[CompiledFunction, list[int]]:

@@ -21,7 +21,6 @@ from graphc.graph.nodes import Value
 from graphc.graph.sizes import Atom
 from graphc.passes.program.updates import keep_updates_of
 from graphc.runtime.execution.feeds import conform_feeds
-from graphc.runtime.execution.store import VariableStore
 from graphc.static.fetches import fetched_groups, fetched_items, resolve_fetch
 from graphc.tracing.interpreter import describe
 from graphc.tracing.places import CPUPlace, require_cpu
@@ -32,6 +31,7 @@ from graphc.tracing.tensor import Tensor
 if TYPE_CHECKING:
     from graphc.debug.compilation import Compilation
     from graphc.runtime.execution.runner import Runner
+    from graphc.runtime.execution.store import Variables
 
 _value_of = operator.attrgetter("value")
 _SEQUENCES = (list, tuple)
@@ -183,7 +183,7 @@ class _DebuggingTools:
 
             Compilation(runner, sample).dump(folder)
 
-    def before_running(self, runner: Runner, arrays: Sequence[Array], store: VariableStore) -> None:
+    def before_running(self, runner: Runner, arrays: Sequence[Array], store: Variables) -> None:
         if runner.finds_nans and len(state := runner.state(store)) == len(runner.inputs.reads):
             from graphc.debug.nans import search
 

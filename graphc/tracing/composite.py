@@ -6,22 +6,25 @@ import functools
 import itertools
 import marshal
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, cast
 
-from graphc.graph.dtypes import DType
-from graphc.graph.errors import CompilerError
+from graphc.graph.dtypes import Array, DType
+from graphc.graph.errors import CompilerError, GraphcError
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Block, OpKind
 from graphc.graph.types import Constraints, TensorType
-from graphc.tracing.bind import current_interpreter, read, recording
-from graphc.tracing.eager import taped
+from graphc.tracing.bind import current_frame, current_interpreter, read, recording
+from graphc.tracing.eager import taped, values_of
+from graphc.tracing.interpreter import at_users_line
 from graphc.tracing.mode import mode, using
 from graphc.tracing.replay import CALLER
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Rule = TypeVar("Rule", bound=Callable[..., Any])
+TypeRule: TypeAlias = Callable[..., Sequence[TensorType]]
 
 # The derivative of each primitive, and of the composites that bring their own. See `graphc.transforms.derivatives`.
 VJP: dict[OpKind, Callable[..., Any]] = {}
@@ -105,6 +108,52 @@ def traced(function: Callable[[list[Tensor]], Sequence[Tensor]], inputs: Sequenc
 def composite(name: str) -> Callable[[Callable[P, R]], Composite[P, R]]:
     """Make a function the composite that IR text and saved models call by this name, which must never change."""
     return lambda function: Composite(function, name)
+
+
+class Routine(Composite[P, R]):
+    """A composite for which a back end may have a kernel. Then `decompose` leaves it whole, like a primitive.
+
+    Its body is for all else: other back ends, `vmap` and derivatives. Its type rule states all that a kernel relies on.
+    """
+
+    def __init__(
+        self, function: Callable[P, R], name: str, rule: TypeRule, computed: Sequence[int], dense: Sequence[int]
+    ) -> None:
+        super().__init__(function, name)
+        self.rule, self.computed, self.dense = rule, computed, dense
+        self.shortcut: Callable[..., Array] | None = None
+
+    def in_numpy(self, shortcut: Rule) -> Rule:
+        """Give a routine whose result has no gradient a faster way for arrays."""
+        self.shortcut = shortcut
+        return shortcut
+
+    def evaluate(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
+        return self.expand(operands, attrs) if self.shortcut else super().evaluate(operands, attrs)
+
+    def expand(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
+        if self.shortcut is None or current_frame() is not None:
+            return super().expand(operands, attrs)
+        try:
+            self.infer(Constraints(), [x.type for x in operands], attrs, ())
+        except GraphcError as error:
+            raise at_users_line(error, values_of(operands)) from None
+        return [Tensor(EagerValue(self.shortcut(*(x.array for x in operands), **attrs)))]
+
+    def infer(
+        self, sizes: Constraints, inputs: Sequence[TensorType], attrs: dict[str, Any], blocks: Sequence[Block]
+    ) -> Sequence[TensorType]:
+        return self.rule(sizes, *inputs, **attrs)
+
+    def passes_gradient(self, inputs: Sequence[TensorType], attrs: dict[str, Any], index: int) -> bool:
+        return self.infer(Constraints(), inputs, attrs, ())[index].dtype.is_inexact
+
+
+def routine(
+    name: str, rule: TypeRule, computed: Sequence[int] = (), dense: Sequence[int] = ()
+) -> Callable[[Callable[P, R]], Routine[P, R]]:
+    """A kernel gets the `computed` operands as expressions to evaluate in pieces, and the `dense` ones row-major."""
+    return lambda function: Routine(function, name, rule, computed, dense)
 
 
 class Whole(Composite[..., Any]):

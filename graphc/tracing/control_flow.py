@@ -7,13 +7,14 @@ from typing import TypeVar
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
-from graphc.graph.errors import ShapeError, UnsupportedError, located
+from graphc.graph.errors import ShapeError, UnsupportedError, located, user_location
 from graphc.graph.liveness import defined_symbols
 from graphc.graph.nodes import Block
 from graphc.graph.sizes import Call, Size, Symbol, as_atom
 from graphc.graph.types import TensorType
 from graphc.tracing import core
 from graphc.tracing.bind import bind, current_frame, read, recording, require_assignable
+from graphc.tracing.mode import Settings
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
 
@@ -111,6 +112,33 @@ def may_change(before: Size, after: Size, body: Block) -> bool:
     return isinstance(before, int) or not is_alias(after)
 
 
+class _Notes:
+    """Which sizes a loop's body changes, and the notes of the loops inside it.
+
+    When a body is recorded again, those start from what they found, or the time would double with each level.
+    """
+
+    def __init__(self, outline: object) -> None:
+        self.outline, self.changing, self.inner, self.begun = outline, list[tuple[int, int]](), list[_Notes](), 0
+
+    @staticmethod
+    def for_next_loop(types: Sequence[TensorType]) -> _Notes:
+        outer, outline = _loops.innermost, (user_location(), [(type.dtype, type.rank) for type in types])
+        if outer is None:
+            return _Notes(outline)
+        if outer.begun == len(outer.inner) or outer.inner[outer.begun].outline != outline:
+            outer.inner[outer.begun :] = [_Notes(outline)]
+        outer.begun += 1
+        return outer.inner[outer.begun - 1]
+
+
+class _Loops(Settings):
+    innermost: _Notes | None = None  # Of the loop whose body this thread is recording.
+
+
+_loops = _Loops()
+
+
 def while_loop(
     test: Callable[[Tensors], Tensor], step: Callable[[Tensors], Sequence[Tensor]], init: Tensors
 ) -> Tensors:
@@ -119,19 +147,24 @@ def while_loop(
         while as_predicate(test(init)).array:
             init = list(step(init))
         return init
-    types = [x.type for x in init]
-    defines: list[Size] = []
+    notes = _Notes.for_next_loop([x.type for x in init])
+    symbols: dict[tuple[int, int], Size] = {}
     while True:  # A size that the body changes becomes a symbol, and the body is recorded again with it.
-        body, known = trace(frame, step, types), len(defines)
+        symbols |= {place: frame.program.fresh_symbol() for place in notes.changing if place not in symbols}
+        types = [
+            TensorType(x.dtype, tuple(symbols.get((k, a), n) for a, n in enumerate(x.sizes)))
+            for k, x in enumerate(init)
+        ]
+        notes.begun = 0
+        with _loops.using(innermost=notes):
+            body = trace(frame, step, types)
         for position, (type, result) in enumerate(zip(types, body.block.results, strict=False)):
-            shape = list(type.shape)
             for axis, (before, after) in enumerate(zip(type.shape, result.type.shape, strict=False)):
-                if before not in defines and may_change(before, after, body.block):
-                    shape[axis] = frame.program.fresh_symbol()
-                    defines.append(shape[axis])
-            types[position] = TensorType(type.dtype, tuple(shape))
-        if len(defines) == known:
+                if (position, axis) not in symbols and may_change(before, after, body.block):
+                    notes.changing.append((position, axis))
+        if len(notes.changing) == len(symbols):
             break
+    defines = list(symbols.values())
     if len(body.block.results) != len(init):
         raise located(ShapeError, f"the body returns {len(body.block.results)} tensors for {len(init)} loop variables")
     condition = trace(frame, lambda carries: [as_predicate(test(carries))], types)
@@ -203,8 +236,9 @@ def _scan_eagerly(
         _, samples = step(carries, [core.full(x.sizes[1:], 0, x.dtype) for x in sequences])
         return carries, [core.full((0, *y.sizes), 0, y.dtype) for y in samples]
     order, rows = -1 if reverse else 1, []
+    items = [core.unbind(x, 0) for x in sequences]  # Taken one by one, each would have a gradient as large as all.
     for index in range(length)[::order]:
-        stepped, outputs = step(carries, [core.gather(x, core.scalar(index, DType.int64)) for x in sequences])
+        stepped, outputs = step(carries, [column[index] for column in items])
         carries = list(stepped)
         rows.append([core.insert_axes(y, [0]) for y in outputs])
     return carries, [core.concat(column, 0) for column in zip(*rows[::order], strict=True)]

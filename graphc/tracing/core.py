@@ -20,7 +20,7 @@ from graphc.graph.sizes import Expr, Size, product, repeats
 from graphc.graph.types import TensorType
 from graphc.tracing.bind import apply, current_frame
 from graphc.tracing.composite import composite
-from graphc.tracing.tape import EagerValue
+from graphc.tracing.tape import EagerValue, saves
 from graphc.tracing.tensor import Tensor, UnknownSize
 
 _SCALAR_TYPES = {dtype: TensorType(dtype, ()) for dtype in DType}
@@ -159,6 +159,27 @@ def window(x: Tensor, axis: int, length: int, stride: int = 1, dilation: int = 1
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     return parts[0] if len(parts) == 1 else apply(prim.concat, *parts, axis=axis)
+
+
+@composite("stack")
+def stack(*parts: Tensor, axis: int) -> Tensor:
+    return concat([insert_axes(part, [min(axis, part.ndim)]) for part in parts], axis)
+
+
+def unbind(x: Tensor, axis: int) -> list[Tensor]:
+    """The inverse of `stack`. The axis has a fixed size."""
+    parts = _unbind(x, axis=axis) if x.sizes[axis] else ()
+    return [parts] if isinstance(parts, Tensor) else list(parts)
+
+
+@composite("unbind")
+def _unbind(x: Tensor, *, axis: int) -> tuple[Tensor, ...]:
+    shape = x.sizes[:axis] + x.sizes[axis + 1 :]
+    return tuple(reshape(slice_axis(x, axis, i, 1), shape) for i in range(x.shape[axis]))
+
+
+_unbind.vjp(lambda grads, outs, x, *, axis: [stack(*([grads] if isinstance(grads, Tensor) else grads), axis=axis)])
+saves(_unbind)
 
 
 def gather(x: Tensor, *indices: Tensor) -> Tensor:

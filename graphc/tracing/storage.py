@@ -26,7 +26,8 @@ class Home(Protocol):
 
     lock: Any
     lent: set[str]  # The keys of the Storages that it recalls before a run writes.
-    writes: int
+
+    def changing(self, *keys: str) -> None: ...
 
     def wait_for_readers(self) -> None: ...
 
@@ -167,7 +168,7 @@ class Storage:
         """The elements, for a write. The caller holds `locked` until that is done."""
         if (home := self._home()) is not None:
             home.wait_for_readers()
-            home.writes += 1
+            home.changing(self.key)
         self.recall()
         self.version += 1
         return self.elements(layout)

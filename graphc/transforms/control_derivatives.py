@@ -1,6 +1,6 @@
 """The derivatives of branches and loops. Each is again a branch or a loop, so they compose to any order.
 
-A Block's intermediate values are computed again rather than stored: a loop keeps only its carries, one row per step.
+A Block's intermediate values are computed again rather than stored: a loop keeps only the history of its carries.
 What the Block prints is not printed again.
 A rule is `rule(op, gradients, inputs, needs)`.
 """
@@ -22,6 +22,8 @@ from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.backprop import block_vjp
 from graphc.transforms.derivatives import vjp_rule
+from graphc.transforms.loop_history import History
+from graphc.transforms.loop_sums import LoopSum
 
 MaybeTensors = list[Tensor | None]
 
@@ -59,7 +61,7 @@ def _while_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[boo
         [core.full((), 0, DType.int64), *map(core.detach, init)],
     )[0]
     length = as_size(trips)
-    history = _history(body, init, [], captures, length, False)
+    history = History.of(body, init, [], captures, length, False)
     return _loop_vjp(body, history, [], captures, gradients, needs, length, False)
 
 
@@ -69,19 +71,10 @@ def _scan_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[bool
     end = count + op.attrs["sequences"]
     stacked = dict(zip(body.results[count:], op.results[count:], strict=True))
     if all(param in stacked for param in body.params[:count]):
-        history = [Tensor(stacked[param]) for param in body.params[:count]]
+        history = History([Tensor(stacked[param]) for param in body.params[:count]], [], [None] * count)
     else:
-        history = _history(silenced(body), inputs[:count], inputs[count:end], inputs[end:], length, reverse)
+        history = History.of(silenced(body), inputs[:count], inputs[count:end], inputs[end:], length, reverse)
     return _loop_vjp(body, history, inputs[count:end], inputs[end:], gradients, needs, length, reverse)
-
-
-def _history(body: Block, init: Tensors, sequences: Tensors, captures: Tensors, length: Size, reverse: bool) -> Tensors:
-    """Run a loop again to stack the carries that each step starts with."""
-
-    def step(carries: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
-        return replay(body, carries + rows + captures)[: len(init)], carries
-
-    return scan(step, init, sequences, length=length, reverse=reverse)[1]
 
 
 def _flowing_carries(body: Block, count: int, gradients: MaybeTensors) -> list[bool]:
@@ -99,7 +92,7 @@ def _flowing_carries(body: Block, count: int, gradients: MaybeTensors) -> list[b
 
 def _loop_vjp(
     body: Block,
-    history: Tensors,
+    history: History,
     sequences: Tensors,
     captures: Tensors,
     gradients: MaybeTensors,
@@ -108,27 +101,38 @@ def _loop_vjp(
     reverse: bool,
 ) -> MaybeTensors:
     """Walk the steps backwards, carrying the carries' gradients and summing those of the captures."""
-    count, end = len(history), len(history) + len(sequences)
+    count, end = len(history.writes), len(history.writes) + len(sequences)
     flowing = _flowing_carries(body, count, gradients)
     inner_needs = flowing + needs[count:]
     seeded = [gradient is not None for gradient in gradients[count:]]
     carried, stacked = sum(flowing), sum(needs[count:end])
+    sums = [LoopSum() for need in needs[end:] if need]
+    summed, kept = carried + len(sums), len(history.stacks)
 
     def step(carries: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
-        incoming = _spread(carries[:carried], flowing) + _spread(rows[end:], seeded)
-        found = _dense_vjp(body, rows[:end] + captures, incoming, inner_needs)
-        sums = [a + b for a, b in zip(carries[carried:], found[carried + stacked :], strict=True)]
-        return found[:carried] + sums, found[carried : carried + stacked]
+        before = history.before_step(carries[summed:], rows[:kept])
+        incoming = _spread(carries[:carried], flowing) + _spread(rows[kept + len(sequences) :], seeded)
+        found = _dense_vjp(body, before + rows[kept : kept + len(sequences)] + captures, incoming, inner_needs)
+        totals = list(map(LoopSum.added, sums, carries[carried:summed], found[carried + stacked :]))
+        outputs = found[carried : carried + stacked] + [x for own in sums for x in own.factors]
+        return found[:carried] + totals + history.only_rewound(before), outputs
 
     init = [
-        core.full(x.sizes[1:], 0, x.dtype) if gradient is None else gradient
-        for x, gradient, flows in zip(history, gradients, flowing, strict=False)
+        core.full(x.sizes, 0, x.dtype) if gradient is None else gradient
+        for x, gradient, flows in zip(map(Tensor, body.params), gradients, flowing, strict=False)
         if flows
     ]
     init += [core.zeros_like(x) for x, need in zip(captures, needs[end:], strict=True) if need]
     row_gradients = [gradient for gradient in gradients[count:] if gradient is not None]
-    finals, rows = scan(step, init, history + sequences + row_gradients, length=length, reverse=not reverse)
-    return _spread(finals[:carried] + rows + finals[carried:], inner_needs)
+    finals, rows = scan(
+        step, init + history.rewound, history.stacks + sequences + row_gradients, length=length, reverse=not reverse
+    )
+    stacks = iter(rows[stacked:])
+    totals = [
+        own.finished(x, [next(stacks) for _ in own.factors])
+        for own, x in zip(sums, finals[carried:summed], strict=True)
+    ]
+    return _spread(finals[:carried] + rows[:stacked] + totals, inner_needs)
 
 
 @vjp_rule(prim.custom_gradient)

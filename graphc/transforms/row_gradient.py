@@ -19,6 +19,7 @@ from graphc.tracing.composite import composite
 from graphc.tracing.mode import mode
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
+from graphc.transforms.sparse_terms import with_rows_added
 
 
 class EagerRows(EagerValue):
@@ -92,7 +93,12 @@ def add_gradients(a: Tensor, b: Tensor) -> Tensor:
         ids, rows = (core.concat(pair, 0) for pair in zip(first, second, strict=True))
         return from_rows(ids, rows, a.sizes[0])
     sparse, dense = (first, b) if first else (second, a)
-    return core.scatter(dense, sparse[1], sparse[0], mode="add") if sparse else a + b
+    if sparse:
+        return core.scatter(dense, sparse[1], sparse[0], mode="add")
+    for total, term in ((a, b), (b, a)) if current_frame() is not None else ():
+        if (summed := with_rows_added(total, term)) is not None:
+            return summed
+    return a + b
 
 
 def map_rows(gradient: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:

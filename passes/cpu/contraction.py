@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from graphc.graph import primitives as prim
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Op
@@ -17,16 +19,37 @@ from graphc.tracing.tensor import Tensor
 
 
 def shape_contractions(program: Graph, target: Target) -> Graph:
+    turned = _turned_results(program)
+
     def rule(op: Op, inputs: Tensors) -> Tensor | None:
         if op.kind is not prim.contract:
             return None
-        result = _reshaped(*inputs, **op.attrs, fixed=_is_fixed(op, program), tuning=as_cpu(target).tuning)
+        if op in turned:
+            x, y = (core.transpose(operand, [1, 0]) for operand in inputs)
+            result = _reshaped(y, x, batch=0, depth=1, fixed=False, tuning=as_cpu(target).tuning)
+            return core.transpose(core.contract(y, x, 0, 1) if result is None else result, [1, 0])
+        result = _reshaped(*inputs, **op.attrs, fixed=is_fixed(op, program), tuning=as_cpu(target).tuning)
         return None if result is None else core.reshape(result, op.results[0].type.shape)
 
     return rewrite(program, rule)
 
 
-def _is_fixed(op: Op, program: Graph) -> bool:
+def _turned_results(program: Graph) -> set[Op]:
+    """The products of two matrices that are only used transposed, and whose operands are cheaper to turn than they."""
+    users = Counter(value for op in program.block.walk() for value in op.inputs)
+    found = set()
+    for op in program.block.walk():
+        source = op.inputs[0].producer if op.kind is prim.transpose else None
+        if source is None or source.kind is not prim.contract or users[op.inputs[0]] > 1:
+            continue
+        x, y, result = (value.type for value in (*source.inputs, op.inputs[0]))
+        is_plain = x.rank == y.rank == result.rank == 2 and source.attrs["batch"] == 0 and op.attrs["perm"] == (1, 0)
+        if is_plain and estimate(result.numel) > estimate(x.numel) + estimate(y.numel):
+            found.add(source)
+    return found
+
+
+def is_fixed(op: Op, program: Graph) -> bool:
     """Whether the right operand is a view of something that outlives the op, so that packing it is paid for once."""
     value = op.inputs[1]
     while value.producer is not None and value.producer.kind in (prim.transpose, prim.reshape):

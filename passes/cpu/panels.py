@@ -90,14 +90,14 @@ def _pack_all(plan: Plan, steps: list[Step], is_invariant: Callable[[Buffer], bo
             continue
         if isinstance(step, Control):
             for body in step.bodies:
-                _pack_all(plan, body, _invariants_of(step))
+                _pack_all(plan, body, _invariants_of(step, is_invariant))
         builder.steps.append(step)
     steps[:] = builder.steps
 
 
-def _invariants_of(step: Control) -> Callable[[Buffer], bool]:
+def _invariants_of(step: Control, outside: Callable[[Buffer], bool]) -> Callable[[Buffer], bool]:
     written = set(step.writes)
-    return lambda buffer: step.form is Form.LOOP and buffer not in written
+    return lambda buffer: buffer not in written if step.form is Form.LOOP else outside(buffer)
 
 
 def panel_width(target: Target, dtype: DType, columns: Size) -> int:
@@ -110,8 +110,12 @@ def panel_width(target: Target, dtype: DType, columns: Size) -> int:
 
 
 def tile_rows(target: Target, of: TiledMatmul) -> int:
+    return tile_height(target, of.dtype, of.width)
+
+
+def tile_height(target: Target, dtype: DType, width: int) -> int:
     """Enough sums to cover the latency of two FMA units, leaving registers for a panel's row and one element."""
-    vectors = of.width // target.lanes(of.dtype)
+    vectors = width // target.lanes(dtype)
     return 8 if vectors == 1 else min(6, (target.vector_registers - vectors - 1) // vectors)
 
 

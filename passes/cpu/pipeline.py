@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from graphc.passes.cpu.contraction import shape_contractions
+from graphc.passes.cpu.factors import pack_factors
 from graphc.passes.cpu.panels import pack_panels
 from graphc.passes.cpu.partition import partition_kernels
 from graphc.passes.cpu.vectorize import vectorize
-from graphc.passes.pipeline import FUSION, GRAPH_PASSES, LOWERING, Pass, plain_pass
+from graphc.passes.cpu.winograd import use_winograd
+from graphc.passes.pipeline import DIFFERENTIATION, FUSION, GRAPH_PASSES, LOWERING, Pass, plain_pass
 
 PIPELINE: tuple[Pass, ...] = (
+    *DIFFERENTIATION,
+    Pass("winograd", lambda graph, context: use_winograd(graph, context.target)),
     *GRAPH_PASSES,
     Pass("shape_contractions", lambda graph, context: shape_contractions(graph, context.target), optional=False),
     *LOWERING,
+    plain_pass(pack_factors),
     plain_pass(pack_panels, optional=False),  # Before hoisting, which is what packs a weight only once.
     *FUSION,
     plain_pass(partition_kernels, optional=False),

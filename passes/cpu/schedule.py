@@ -19,7 +19,9 @@ SHUFFLED_STRIDES = (2, 3, 4)  # Up to here it is cheaper to load whole vectors a
 class Schedule(NamedTuple):
     lengths: dict[Axis, Size]  # Of one pass over each loop, outermost first. The last is the vector axis.
     lanes: int
-    sums_columns: bool = False  # The last loop but one runs inside each vector step, with its sums in registers.
+    sums_columns: bool = (
+        False  # The last loop but one runs inside each vector step, with sums and weights in registers.
+    )
     transposes: bool = False  # The last two axes are taken a square at a time, which is turned in registers.
 
     def __str__(self) -> str:
@@ -54,9 +56,11 @@ def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget)
             # Reordering loops has a price in locality that the count of instructions does not show.
             options.append((_cost(nest, axis, lengths[axis], lanes) * (1 if axis is axes[-1] else 1.2), axis, lanes))
     _, axis, lanes = min(options, key=lambda option: option[0])
+    order = [*(other for other in axes if other is not axis), axis]
+    if lanes > 1 and _holds_factors(nest, order, lengths, target.tuning):
+        return Schedule({a: lengths[a] for a in order}, lanes, True)
     if lanes > 1:
         lanes *= _interleaving(nest, axis, lengths[axis], lanes)
-    order = [*(other for other in axes if other is not axis), axis]
     sums_columns, width = lanes > 1 and _is_narrow_sum(nest, order, lengths, target.tuning), estimate(lengths[axis])
     if (
         sums_columns
@@ -65,6 +69,18 @@ def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget)
     ):
         lanes = max(lanes, 1 << (width - 1).bit_length())  # All columns in one pass down the rows.
     return Schedule({a: lengths[a] for a in order}, lanes, sums_columns)
+
+
+def _holds_factors(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size], tuning: CpuTuning) -> bool:
+    """Whether it is a stencil, whose weights should stay in registers down the rows."""
+    if len(order) < 2 or nest.scatters or estimate(lengths[order[-2]]) < 4:
+        return False
+    if any(reduces(store, order[-1]) for store in nest.stores):
+        return False
+    loads = [node for node in nest.nodes if node.op is Leaf.LOAD and order[-1] in node.symbols]
+    held = sum(order[-2] not in node.symbols for node in loads)
+    streams = {node.detail for node in loads if order[-2] in node.symbols}
+    return held >= tuning.fewest_held and len(loads) - held >= len(streams) + tuning.fewest_held - 2
 
 
 def _is_narrow_sum(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size], tuning: CpuTuning) -> bool:

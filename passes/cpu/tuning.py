@@ -33,7 +33,14 @@ class CpuTuning(Tuning):
     group_bytes: int = 512  # Of a row of results that it collects before its epilogue runs.
     bytes_beside_matmul: int  # A buffer up to this size stays in L2 while a product runs.
     most_streams: int = 4  # Buffers that a product prefetches for its epilogue.
-    most_prefetched: int = 16  # Lines of the next panel, for each tile. More at once would stall.
+
+    # Winograd's convolution.
+    fewest_winograd_channels: int = 32
+    winograd_share: float = 0.8  # Of the direct sum's estimated time, below which it is used.
+    winograd_tiles: tuple[int, ...] = (2, 4)
+    winograd_block: int = 24  # Tiles of 4 x 4 at a time.
+    winograd_channels: int = 64  # That a task of the filters' gradient has.
+    winograd_depth: int = 32  # Channels that are summed in turn. Interpolating magnifies that sum's error.
 
     # Threads.
     task_work: int = 1 << 16  # Some microseconds, against a fraction of one to claim a task.
@@ -45,6 +52,8 @@ class CpuTuning(Tuning):
     prefetched_bytes: int  # Smaller buffers are taken to be cached.
     largest_transposed: int = 10  # Nodes of a nest that is turned in registers, which repeats them for each row.
     fewest_transposed: int = 2048  # Its points.
+    fewest_reuses: int = 8  # Of each element of an operand that is transposed for the sake of its reader.
+    fewest_held: int = 6  # Vectors that are the same in all rows, for which the rows become the inner loop.
     narrow_row: int = 64  # Up to here, sums down the columns are always held in registers,
     widest_held: int = 512  # and up to here, if there are no more than `cached_points`.
     cached_points: int
@@ -54,6 +63,19 @@ class CpuTuning(Tuning):
     # Extern kernels.
     ranked_row: int = 384  # Up to here, comparing all pairs without a branch is the fastest sort.
     wide_digit_row: int = 2048  # From here on, fewer passes of a radix sort are worth more counters.
+    routines: tuple[str, ...] = (
+        "ranked",
+        "insertion_points",
+        "true_positions",
+        "attention",
+        "attention_gradient",
+        "winograd",
+        "winograd_gradient",
+    )
+    attended_keys: int = 72  # At a time: a multiple of 24, and so of every tile's height.
+    attended_bytes: int = 256  # Of a row of scores, for the queries that attend together.
+    spare_candidates: int = 96  # That a selection collects beyond twice its count, before it drops the worse.
+    sorted_whole: int = 64  # Up to here, sorting all candidates is faster than selecting among them.
     sorted_per_task: int = 2048
     cumulated_columns: int  # Running totals that advance together. They stay in L1.
     cumulated_per_task: int = 8192

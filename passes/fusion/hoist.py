@@ -6,13 +6,14 @@ This is how a weight matrix comes to be packed once, rather than at each step of
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from graphc.graph.errors import CheckError
 from graphc.graph.sizes import Symbol, symbols_of
-from graphc.passes.plan.indexing import offsets_of
+from graphc.passes.plan.indexing import estimate, offsets_of
 from graphc.passes.plan.scalars import Buffer, Lookup, Role
 from graphc.passes.plan.steps import Axis, Control, Copy, Fail, Form, Nest, Plan, SetSizes, Step, walk
+from graphc.passes.tuning import Tuning
 
 
 def hoist_invariants(plan: Plan) -> None:
@@ -25,9 +26,34 @@ def hoist_invariants(plan: Plan) -> None:
     def is_fixed(buffer: Buffer) -> bool:
         return buffer.role in (Role.STATE, Role.POOLED, Role.CONSTANT) and not writers[buffer]
 
-    prepared = _extract(plan.steps, writers, is_fixed, lambda symbols: not symbols)
+    bodies = [plan.steps, *(body for step in walk(plan.steps) if isinstance(step, Control) for body in step.bodies)]
+    done, prepared = set[Buffer](), list[Step]()
+    for body in bodies:  # Outer ones first.
+        found = _extract(
+            body, writers, lambda b: b in done or is_fixed(b), lambda symbols: not symbols, plan.conditional
+        )
+        done.update(step.writes[0].root for step in found)
+        prepared += found
     if prepared:
-        plan.steps.insert(0, Control(Form.PREPARE, [prepared]))
+        plan.steps.insert(0, Control(Form.PREPARE, _recipes(prepared, plan.target.tuning)))
+
+
+def _recipes(steps: list[Step], tuning: Tuning) -> list[list[Step]]:
+    """Parts that share no temporary, each of which is kept until its own variables change. The small ones are one."""
+    part_of: dict[Buffer, list[Buffer]] = {}
+    for step in steps:
+        own = part_of.setdefault(step.writes[0].root, [step.writes[0].root])
+        for buffer in step.reads:
+            if (other := part_of.get(buffer.root, own)) is not own:
+                own, other = sorted((own, other), key=len, reverse=True)
+                own += other
+                part_of.update(dict.fromkeys(other, own))
+    is_large = {id(part): any(estimate(b.bytes) >= tuning.smallest_recipe for b in part) for part in part_of.values()}
+    recipes: defaultdict[int, list[Step]] = defaultdict(list)
+    for step in steps:
+        part = id(part_of[step.writes[0].root])
+        recipes[part if is_large[part] else 0].append(step)
+    return list(recipes.values())
 
 
 def _out_of_loops(steps: list[Step], writers: dict[Buffer, list[Step]]) -> None:
@@ -64,6 +90,7 @@ def _extract(
     writers: dict[Buffer, list[Step]],
     is_given: Callable[[Buffer], bool],
     has_stable_sizes: Callable[[set[Symbol]], bool],
+    staying: Container[Buffer] = (),
 ) -> list[Step]:
     """Take out of `steps` those that fill temporaries from given Buffers alone."""
     done: set[Buffer] = set()
@@ -73,7 +100,11 @@ def _extract(
         seen_unfinished.update(buffer.root for buffer in step.reads if buffer.root not in done)
         if isinstance(step, Nest | Copy) and all(b.root in done or is_given(b.root) for b in step.reads):
             target = step.writes[0].root
-            if target.role is Role.TEMPORARY and has_stable_sizes(_size_symbols(step)):
+            if (
+                target.role is Role.TEMPORARY
+                and step.writes[0] not in staying
+                and has_stable_sizes(_size_symbols(step))
+            ):
                 able.add(step)
                 if step is writers[target][-1] and able.issuperset(writers[target]) and target not in seen_unfinished:
                     done.add(target)

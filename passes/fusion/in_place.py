@@ -6,7 +6,7 @@ import bisect
 from collections import Counter, defaultdict
 
 from graphc.passes.plan.scalars import Buffer, Role
-from graphc.passes.plan.steps import Control, Copy, Nest, Plan, Step
+from graphc.passes.plan.steps import Control, Copy, Form, Nest, Plan, Step
 
 
 def remove_copies(plan: Plan) -> None:
@@ -80,8 +80,23 @@ class _Region:
 def _reads_only_what_it_overwrites(step: Step, source: Buffer, target: Buffer) -> bool:
     if isinstance(step, Copy):
         return step.target.root is source and step.source.root is target
+    if isinstance(step, Control) and step.form is Form.BRANCH:
+        return all(_is_done_with(target, body, source) for body in step.bodies)
     if not isinstance(step, Nest) or step.scatters:
         return False
     (store,) = step.stores
     reads = [access.offset for access in step.loads if access.buffer.root is target]
     return store.buffer.root is source and not store.combine and all(offset == store.offset for offset in reads)
+
+
+def _is_done_with(target: Buffer, steps: list[Step], source: Buffer) -> bool:
+    """Whether the steps leave `target` as it is, and have read it by the time that they write `source`."""
+    has_begun = False
+    for step in steps:
+        reads, writes = ({buffer.root for buffer in buffers} for buffers in (step.reads, step.writes))
+        if target in writes or (target in reads and has_begun):
+            return False
+        if target in reads and source in writes and not _reads_only_what_it_overwrites(step, source, target):
+            return False
+        has_begun |= source in writes
+    return True

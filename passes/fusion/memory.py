@@ -10,7 +10,7 @@ from graphc.graph.sizes import Size, ceil_div, max_size
 from graphc.passes.plan.indexing import estimate, may_exceed
 from graphc.passes.plan.scalars import Buffer, Role
 from graphc.passes.plan.slots import MemoryPlan, Slots
-from graphc.passes.plan.steps import Control, Form, Kernel, Plan, Step, is_barrier
+from graphc.passes.plan.steps import Control, Kernel, Plan, Step, is_barrier
 from graphc.passes.tuning import Tuning
 
 
@@ -22,8 +22,7 @@ def plan_memory(plan: Plan, *, separately: bool = False) -> MemoryPlan:
         return buffer in conditional or plan.is_late(buffer.count)
 
     spans = _lifetimes(plan, is_late)
-    first = plan.steps[0] if plan.steps else None
-    prepared = {b.root for b in first.writes} if isinstance(first, Control) and first.form is Form.PREPARE else set()
+    prepared = {buffer.root for body in plan.preparations for step in body for buffer in step.writes}
     kept = prepared.intersection(buffer.root for step in plan.steps[1:] for buffer in step.reads)
     late = {b: span for b, span in spans.items() if separately or is_late(b)}
     slots = functools.partial(assign_slots, size_of=_bytes, tuning=plan.target.tuning)

@@ -20,8 +20,20 @@ from graphc.passes.plan.indexing import (
     row_major,
     split_axes,
 )
-from graphc.passes.plan.scalars import Buffer, Leaf, Scalar, in_order, node, storage
-from graphc.passes.plan.steps import Axis, Combine, Contraction, Factor, Nest, Step, Store, Strided, axis, new_lineage
+from graphc.passes.plan.scalars import Buffer, Leaf, Scalar, constant, in_order, node, storage
+from graphc.passes.plan.steps import (
+    Axis,
+    Combine,
+    Computed,
+    Contraction,
+    Factor,
+    Nest,
+    Step,
+    Store,
+    Strided,
+    axis,
+    new_lineage,
+)
 from graphc.passes.target import Target
 
 
@@ -104,6 +116,11 @@ class Builder:
             start = substitute(value.offset, dict.fromkeys(axes, 0))
             return Strided(value.detail, x.type, start, tuple(stride_of(value.offset, a) for a in axes))
         return Strided(self.dense(x), x.type, 0, row_major(x.shape))
+
+    def computed(self, x: Field) -> Computed:
+        axes = provisional_axes(x.shape)
+        value = constant(0, x.type.dtype) if 0 in x.shape else x.at(point_of(axes))
+        return Computed(x.type, tuple(axes), value)
 
     def reduced(self, type: TensorType, x: Field, mode: Combine, dropped: Sequence[int]) -> Field:
         axes = provisional_axes(x.shape)

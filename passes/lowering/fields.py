@@ -13,7 +13,7 @@ from graphc.graph.sizes import Shape, Size, is_below, product
 from graphc.graph.types import TensorType
 from graphc.passes.plan import scalars
 from graphc.passes.plan.indexing import estimate, linear, row_major, unflatten
-from graphc.passes.plan.scalars import Buffer, Leaf, Scalar, node, storage
+from graphc.passes.plan.scalars import Buffer, Leaf, Scalar, multiply_add, node, storage
 from graphc.passes.plan.steps import Combine, cost_of
 
 Point: TypeAlias = Sequence[Size]
@@ -28,7 +28,7 @@ class Field(NamedTuple):
     streams: int = 0  # How many buffers of about its own size that reads.
     depth: int = 0  # How deep `at` calls go.
     origins: frozenset[tuple[str, Location]] = frozenset()
-    indirect: bool = False  # Whether it gathers.
+    is_windowed: bool = False
 
     @property
     def shape(self) -> Shape:
@@ -55,7 +55,7 @@ def derived(
         copies * sum(x.streams for x in large),
         1 + max(x.depth for x in operands),
         frozenset().union(*(x.origins for x in operands)),
-        any(x.indirect for x in operands),
+        any(x.is_windowed for x in operands),
     )
 
 
@@ -112,7 +112,7 @@ def view(kind: OpKind, type: TensorType, x: Field, attrs: dict[str, Any]) -> Fie
     if kind is prim.reshape and not set(row_major(x.shape)) <= {type.numel, *row_major(type.shape)}:
         # Merged axes are taken apart by divisions, and each such level multiplies the length of the offsets.
         return field._replace(depth=field.depth + _DEPTH_OF_A_MERGE)
-    return field
+    return field._replace(is_windowed=True) if kind is prim.window else field
 
 
 def indexed_point(shape: Shape, indices: Sequence[Field], point: Point) -> Point:
@@ -133,8 +133,7 @@ def _clamped(position: Scalar, extent: Size) -> Size:
 
 
 def gathered(type: TensorType, x: Field, indices: Sequence[Field]) -> Field:
-    field = derived(type, lambda point: x.at(indexed_point(x.shape, indices, point)), [x, *indices], 8)
-    return field._replace(indirect=True)
+    return derived(type, lambda point: x.at(indexed_point(x.shape, indices, point)), [x, *indices], 8)
 
 
 def unrolled_reduction(type: TensorType, x: Field, mode: Combine, axes: Sequence[int], count: int) -> Field:
@@ -147,7 +146,9 @@ def unrolled_reduction(type: TensorType, x: Field, mode: Combine, axes: Sequence
             terms.append(x.at([next(dropped if axis in axes else kept) for axis in range(x.type.rank)]))
         result = terms[0]
         for term in terms[1:]:
-            result = node(mode.primitive, result.dtype, (result, term))
+            is_fused = x.is_windowed and mode is Combine.ADD and term.op is prim.mul and term.dtype.is_float
+            kind, operands = (multiply_add, (*term.args, result)) if is_fused else (mode.primitive, (result, term))
+            result = node(kind, result.dtype, operands)
         return result
 
     return derived(type, at, [x], count - 1, copies=count)

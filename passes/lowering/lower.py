@@ -5,7 +5,6 @@ Every other value stays a Field, and so becomes part of the expressions that use
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,17 +14,20 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import CheckError
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Block, Literal, Op, Primitive, Value
-from graphc.graph.sizes import Shape, Size, Symbol, as_symbol, product, symbols_of
+from graphc.graph.sizes import Shape, Size, Symbol, as_symbol, partial_sums, product, symbols_of
 from graphc.graph.types import TensorType
 from graphc.passes.lowering import fields
 from graphc.passes.lowering.builder import Builder, point_of, provisional_axes
 from graphc.passes.lowering.fields import VIEWS, Field
+from graphc.passes.lowering.overwrites import read_before_overwritten, with_reads_first
+from graphc.passes.lowering.uses import REPEATED, count_uses
 from graphc.passes.optimize.legalize import from_parts, to_parts
 from graphc.passes.plan import scalars
-from graphc.passes.plan.indexing import estimate, linear, row_major
+from graphc.passes.plan.indexing import estimate, linear, may_exceed, row_major
 from graphc.passes.plan.scalars import Buffer, Role, storage
 from graphc.passes.plan.steps import (
     Combine,
+    Computed,
     Control,
     Copy,
     ExternCall,
@@ -40,9 +42,8 @@ from graphc.passes.plan.steps import (
 )
 from graphc.passes.target import Target
 from graphc.passes.tuning import Tuning
+from graphc.tracing.composite import Routine
 from graphc.tracing.reference import neutral
-
-_REPEATED = 1000  # The use count of a value whose elements are each used many times, or which has to be in memory.
 
 
 def lower(program: Graph, target: Target) -> Plan:
@@ -69,35 +70,17 @@ def _buffer(type: TensorType, role: Role = Role.TEMPORARY, source: object = None
     return Buffer(storage(type.dtype.real), _real(type).numel, role, source)
 
 
-def _count_uses(block: Block, outputs: Sequence[Value]) -> Counter[Value]:
-    """How often each element of a value is asked for."""
-    uses = Counter(outputs)
-    for op in reversed(block.ops):
-        shape = op.results[0].type.shape if op.results else ()
-        for position, operand in enumerate(dict.fromkeys(op.inputs)):
-            if op.kind in (prim.broadcast, prim.window) or (isinstance(op.kind, Primitive) and op.kind.elementwise):
-                times = uses[op.results[0]] if op.kind in VIEWS else 1
-                if operand.type.numel != product(shape):  # What is constant along the inner loop is hoisted from it.
-                    times = 2 if operand.type.shape[-1:] in ((), (1,)) else _REPEATED
-            elif op.kind in VIEWS or op.kind in (to_parts, from_parts):
-                times = uses[op.results[0]]
-            elif op.kind is prim.gather:
-                times = 1 if position or estimate(operand.type.numel) >= estimate(product(shape)) else _REPEATED
-            elif op.kind is prim.contract:
-                times = 1 if position else _REPEATED
-            else:
-                times = _REPEATED if op.kind is prim.while_ else 2 if op.blocks else 1
-            uses[operand] += times
-    return uses
+def _needed_dense(block: Block) -> set[Value]:
+    return {op.inputs[position] for op in block.ops if isinstance(op.kind, Routine) for position in op.kind.dense}
 
 
 class _BlockLowering:
     def __init__(self, builder: Builder, states: dict[str, Buffer]) -> None:
         self.builder, self.states, self.tuning = builder, states, builder.target.tuning
-        self.feeds_windows = False  # Whether the op being lowered does.
+        self.feeds_windows = self.must_be_dense = False  # Of the result of the op being lowered.
 
     def run(self, block: Block, arguments: Sequence[Field], outputs: Sequence[Value]) -> list[Field]:
-        known, uses = dict(zip(block.params, arguments, strict=True)), _count_uses(block, outputs)
+        known, uses = dict(zip(block.params, arguments, strict=True)), count_uses(block, outputs)
 
         def field(value: Value) -> Field:
             if not isinstance(value, Literal):
@@ -105,12 +88,16 @@ class _BlockLowering:
             return fields.uniform(scalars.constant(value.array, value.type.dtype), value.type)
 
         windowed = {op.inputs[0] for op in block.ops if op.kind is prim.window}
+        ops, dense = with_reads_first(block), _needed_dense(block)
+        overtaken = read_before_overwritten(ops)
         fetched, laid_out = set(block.results if block.owner else ()), dict[Value, Field]()
-        for op in block.ops:
+        for op in ops:
             self.feeds_windows = not windowed.isdisjoint(op.results)
+            self.must_be_dense = not dense.isdisjoint(op.results)
             results = self.lower_op(op, [field(value) for value in op.inputs])
             for value, result in zip(op.results, results, strict=True):
-                known[value] = self.builder.realized(result) if self.worth_storing(op, result, uses[value]) else result
+                is_stored = value in overtaken or self.worth_storing(op, result, uses[value])
+                known[value] = self.builder.realized(result) if is_stored else result
                 if op.kind is prim.transpose and value in fetched:  # Now, so that its operand need not last to the end.
                     laid_out[value] = fields.stored(self.builder.dense(result), result.type)
         return [laid_out.get(value) or field(value) for value in outputs]
@@ -121,7 +108,7 @@ class _BlockLowering:
         if op.kind in VIEWS or uses <= 1 or not x.origins:
             return False
         return x.cost > self.tuning.cheap_cost or (
-            x.type.rank > 0 and (x.streams > 1 or (uses >= _REPEATED and x.streams > 0))
+            x.type.rank > 0 and (x.streams > 1 or (uses >= REPEATED and x.streams > 0))
         )
 
     def lower_op(self, op: Op, inputs: list[Field]) -> Sequence[Field]:
@@ -194,13 +181,22 @@ class _BlockLowering:
         count = product(x.shape[axis] for axis in axes)
         if count == 0:
             return _filled(type, neutral(mode, type.dtype))
-        if (
-            isinstance(count, int)
-            and count <= self.tuning.longest_unrolled
-            and count * x.cost <= self.tuning.largest_expression
-        ):
+        is_stencil = self.is_stencil(x, axes)
+        longest = self.tuning.largest_stencil if is_stencil else self.tuning.longest_unrolled
+        if isinstance(count, int) and count <= longest and count * x.cost <= self.tuning.largest_expression:
             return fields.unrolled_reduction(type, x, Combine(mode), axes, count)
+        last = max(axes, default=0)
+        if is_stencil and len(axes) > 1 and not may_exceed(x.shape[last], self.tuning.longest_unrolled):
+            rest = TensorType(x.type.dtype, x.shape[:last] + x.shape[last + 1 :])
+            x, axes = self.lower_reduce(rest, x, mode=mode, axes=(last,)), tuple(k for k in axes if k != last)
         return self.builder.reduced(type, x, Combine(mode), axes)
+
+    def is_stencil(self, x: Field, axes: Sequence[int]) -> bool:
+        """Whether these axes slide over the same memory as others, and a long one that is kept is the innermost."""
+        if not x.is_windowed or may_exceed(product(x.shape[k] for k in axes), self.tuning.largest_stencil**2):
+            return False
+        inner = [axis for axis in self.builder.layout_order(x) if x.shape[axis] != 1][-1:]
+        return any(axis not in axes and estimate(x.shape[axis]) >= self.tuning.fewest_channels for axis in inner)
 
     def lower_contract(self, type: TensorType, x: Field, y: Field, *, batch: int, depth: int) -> Field:
         return _filled(type, 0) if 0 in x.shape else self.builder.contracted(type, x, y, batch, depth)
@@ -213,7 +209,7 @@ class _BlockLowering:
     def lower_pad(
         self, type: TensorType, x: Field, fill: Field, *, starts: Shape, shape: Shape, steps: Sequence[int]
     ) -> Field:
-        order = self.builder.layout_order(x)
+        order = list(range(type.rank)) if self.must_be_dense else self.builder.layout_order(x)
         whole = [axis for axis in order[1:] if x.shape[axis] == shape[axis]]
         if self.feeds_windows and estimate(product(shape[axis] for axis in whole)) >= self.tuning.fewest_channels:
             order = [axis for axis in order if axis not in whole] + whole  # A row of a window is then one run.
@@ -226,19 +222,19 @@ class _BlockLowering:
 
     def lower_concat(self, type: TensorType, *parts: Field, axis: int) -> Field:
         buffer, strides = self.assembled(type, self.builder.layout_order(parts[0]))
-        start: Size = 0
-        for part in parts:
+        for part, start in zip(parts, partial_sums([part.shape[axis] for part in parts]), strict=True):
             self.builder.write(part, buffer, lambda point, at=start: linear(point, strides) + at * strides[axis])  # type: ignore[misc]
-            start = start + part.shape[axis]
         return fields.stored(buffer, type, strides)
 
     def lower_scatter(self, type: TensorType, x: Field, updates: Field, *indices: Field, mode: str) -> Field:
         if 0 in updates.shape:
             return x
         # Rows gathered from `x` are read before any is written, so that the copy below can turn out to be needless.
-        updates = self.builder.realized(updates) if updates.indirect else updates
-        buffer, axes = self.builder.temporary(type.dtype, type.numel), provisional_axes(updates.shape)
-        self.builder.steps.append(Copy(buffer, self.builder.dense(x)))
+        source, axes = self.builder.dense(x), provisional_axes(updates.shape)
+        if source in self.builder.computed(updates).buffers:
+            updates = self.builder.realized(updates)
+        buffer = self.builder.temporary(type.dtype, type.numel)
+        self.builder.steps.append(Copy(buffer, source))
         offset = linear(fields.indexed_point(type.shape, indices, point_of(axes)), row_major(type.shape))
         store = Store(buffer, offset, updates.at(point_of(axes)), None if mode == "set" else Combine(mode))
         self.builder.add_nest(axes, store, updates, scatters=True)
@@ -248,10 +244,13 @@ class _BlockLowering:
         def whole(buffer: Buffer, type: TensorType) -> Strided:
             return Strided(buffer, type, 0, row_major(type.shape))
 
-        operands = [
-            whole(self.builder.dense(x), value.type) if value.type.dtype.is_complex else self.builder.strided(x)
-            for value, x in zip(op.inputs, inputs, strict=True)
-        ]
+        def operand(position: int, type: TensorType, x: Field) -> Strided | Computed:
+            if isinstance(op.kind, Routine) and position in op.kind.computed:
+                return self.builder.computed(x)
+            is_dense = type.dtype.is_complex or (isinstance(op.kind, Routine) and position in op.kind.dense)
+            return whole(self.builder.dense(x), type) if is_dense else self.builder.strided(x)
+
+        operands = [operand(k, op.inputs[k].type, x) for k, x in enumerate(inputs)]
         outputs = [whole(self.builder.temporary(v.type.dtype.real, _real(v.type).numel), v.type) for v in op.results]
         self.builder.steps.append(ExternCall(op.kind, op.attrs, operands, outputs, op.location))
         return [fields.stored(output.buffer, _real(output.type)) for output in outputs]

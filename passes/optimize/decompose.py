@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Container
+
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, located
@@ -17,17 +20,19 @@ from graphc.tracing.replay import Sizes
 from graphc.tracing.tensor import Tensor
 
 
-def decompose(program: Graph) -> Graph:
-    """Expand composites into primitives, and drop the ops that only matter to autodiff."""
-    return rewrite(program, _expand)
+def decompose(program: Graph, routines: Container[str] = ()) -> Graph:
+    """Expand composites into primitives and these routines, and drop the ops that only matter to autodiff."""
+    return rewrite(program, functools.partial(_expand, routines))
 
 
-def _expand(op: Op, inputs: Tensors) -> Tensors | None:
+def _expand(routines: Container[str], op: Op, inputs: Tensors) -> Tensors | None:
     if op.kind in (prim.identity, prim.detach, prim.assign, prim.custom_gradient):
         return inputs[: len(op.results)]
     if op.kind is prim.gradient:
         raise located(ArgumentError, "the pass autodiff must run before decompose", at=op.location)
     if not isinstance(op.kind, Composite):
+        return None
+    if op.kind.name in routines and not any(x.dtype.is_half for x in inputs):
         return None
     body, frame = op.kind.body([x.type for x in inputs], op.attrs), current_frame()
     assert frame is not None
@@ -38,7 +43,7 @@ def _expand(op: Op, inputs: Tensors) -> Tensors | None:
     def renamed(size: Expr) -> Size:
         return substitute(size, fresh)
 
-    return inline(body, inputs, _expand, renamed if fresh else None)
+    return inline(body, inputs, functools.partial(_expand, routines), renamed if fresh else None)
 
 
 def lower_scans(program: Graph) -> Graph:

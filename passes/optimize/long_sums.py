@@ -27,14 +27,20 @@ def accurate_sum(
         x, y = inputs
         is_long = exceeds(y.sizes[op.attrs["batch"]], accuracy.deepest_product)
         return _contract_in_pieces(x, y, accuracy.deepest_product // 4, **op.attrs) if is_long else None
-    x, updates, *indices = inputs
+    x, updates = inputs[:2]
     if accuracy.is_crowded(x.count, updates.count):
-        wide = core.scatter(core.cast(x, DType.float64), core.cast(updates, DType.float64), *indices, mode="add")
-        return core.cast(wide, x.dtype)
+        return _scatter_widened(*inputs)
     is_long = exceeds(product(_index_shape(*inputs)), accuracy.longest_chain)
     if is_long is None:
         return _scatter_either_way(*inputs, longest=accuracy.longest_chain)
-    return _scatter_in_float64(*inputs) if is_long else None
+    if not is_long:
+        return None
+    return (_scatter_widened if exceeds(x.count - updates.count, 0) is False else _scatter_in_float64)(*inputs)
+
+
+def _scatter_widened(x: Tensor, updates: Tensor, *indices: Tensor) -> Tensor:
+    wide = core.scatter(core.cast(x, DType.float64), core.cast(updates, DType.float64), *indices, mode="add")
+    return core.cast(wide, x.dtype)
 
 
 def _contract_in_pieces(x: Tensor, y: Tensor, length: int, *, batch: int, depth: int) -> Tensor:

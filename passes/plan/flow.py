@@ -69,7 +69,7 @@ class _Walk:
 
     def control(self, step: Control, contents: _Contents) -> None:
         if step.form is Form.PREPARE:
-            return self.steps(step.bodies[0], contents)
+            return self.steps([inner for body in step.bodies for inner in body], contents)
         self.read(step, frozenset([step]), step.tested, contents)
         outcomes = [contents.new_child() for _ in step.bodies]
         for body, outcome in zip(step.bodies, outcomes, strict=True):

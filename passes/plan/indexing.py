@@ -22,7 +22,7 @@ from graphc.graph.sizes import (
     symbols_of,
     total,
 )
-from graphc.passes.plan.scalars import Scalar, rebuild
+from graphc.passes.plan.scalars import Lookup, Scalar, rebuild
 from graphc.passes.plan.steps import Axis, Combine, Nest, Store, axis
 
 
@@ -122,8 +122,14 @@ def memory_order(axes: Sequence[Axis], offsets: Iterable[Size]) -> list[Axis]:
     """Order axes so that the largest of the accesses runs through memory, the next largest settling ties."""
 
     def strides(offset: Size) -> dict[Axis, int]:
-        touched = symbols_of(offset)
-        return {a: abs(estimate(stride_of(offset, a))) or 1 << 62 for a in axes if a in touched}
+        touched, lookups = symbols_of(offset), [atom for atom in atoms_of(offset) if isinstance(atom, Lookup)]
+
+        def stride(counter: Axis) -> int:
+            """One that only picks an index goes by what that index steps over."""
+            atoms = [counter, *(lookup for lookup in lookups if counter in lookup.symbols)]
+            return next(filter(None, (abs(estimate(stride_of(offset, atom))) for atom in atoms)), 1 << 62)
+
+        return {a: stride(a) for a in axes if a in touched}
 
     accesses = sorted(map(strides, offsets), key=lambda found: -estimate(product(a.extent for a in found)))
     order: list[Axis] = []

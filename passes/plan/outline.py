@@ -6,8 +6,8 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from graphc.graph.sizes import Atom, Size, from_terms, substitute, symbol, symbols_of, terms_of
-from graphc.passes.plan.scalars import Buffer, Leaf, Lookup, Role, Scalar, is_plain_number
-from graphc.passes.plan.steps import TASK, Access, Axis, ExternCall, Kernel, Nest
+from graphc.passes.plan.scalars import Buffer, Leaf, Lookup, Role, Scalar, in_order, is_plain_number
+from graphc.passes.plan.steps import TASK, Access, Axis, Computed, ExternCall, Kernel, Nest, Strided
 
 
 class Outline(NamedTuple):
@@ -18,9 +18,12 @@ class Outline(NamedTuple):
 
 def outline_of(step: Kernel | ExternCall) -> Outline:
     if isinstance(step, ExternCall):
-        tracer = _Tracer(set())
-        operands = tuple((tracer.buffer(tensor.buffer), *tensor[1:]) for tensor in (*step.inputs, *step.outputs))
-        return Outline((step.kind, repr(step.attrs), operands), list(tracer.parts), {})
+        tensors = [*step.inputs, *step.outputs]
+        tracer = _Tracer({x.buffer.root for x in tensors if isinstance(x, Strided)})
+        operands = tuple(
+            (tracer.buffer(x.buffer), *x[1:]) if isinstance(x, Strided) else tracer.computed(x) for x in tensors
+        )
+        return Outline((step.kind, repr(step.attrs), operands), list(tracer.parts), tracer.origins)
     if step.outline is None:
         step.outline = _kernel_outline(step)
     return step.outline
@@ -80,6 +83,10 @@ class _Tracer:
 
     def use(self, node: Scalar) -> Hashable:
         return (node.dtype, repr(node.detail)) if node.op is Leaf.CONSTANT else self.nodes[node]
+
+    def computed(self, operand: Computed) -> Hashable:
+        self.nodes = {node: position for position, node in enumerate(in_order([operand.value]))}
+        return operand.type, tuple(map(self.node, self.nodes)), self.use(operand.value)
 
     def nest(self, nest: Nest) -> Hashable:
         self.nodes = {node: position for position, node in enumerate(nest.nodes)}

@@ -39,6 +39,16 @@ class Leaf(enum.StrEnum):
     MATMUL = enum.auto()  # The element that the nest's matrix product gives here.
 
 
+class _Instruction(OpKind):
+    """No Program holds one, so its name is not registered."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+multiply_add = _Instruction("fma")  # `a * b + c` in a sum of products, rounded once if the machine can.
+
+
 class Buffer:
     """A flat array."""
 

@@ -200,13 +200,25 @@ class Strided(NamedTuple):
     strides: Shape
 
 
+class Computed(NamedTuple):
+    """A tensor as an expression of its axes."""
+
+    type: TensorType
+    axes: tuple[Axis, ...]
+    value: Scalar
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return _loaded([self.value])
+
+
 @dataclass(eq=False, repr=False)
 class ExternCall:
-    """A primitive with a kernel of its own."""
+    """A primitive or a routine with a kernel of its own."""
 
     kind: OpKind
     attrs: dict[str, Any]
-    inputs: list[Strided]
+    inputs: list[Strided | Computed]
     outputs: list[Strided]
     location: Location
 
@@ -216,7 +228,7 @@ class ExternCall:
 
     @property
     def reads(self) -> list[Buffer]:
-        return [operand.buffer for operand in self.inputs]
+        return [buffer for x in self.inputs for buffer in ([x.buffer] if isinstance(x, Strided) else x.buffers)]
 
     @property
     def writes(self) -> list[Buffer]:
@@ -247,6 +259,28 @@ class Copy:
     @property
     def writes(self) -> list[Buffer]:
         return [self.target]
+
+
+class JournalEntry(NamedTuple):
+    """Runs of `length` elements of a variable, which start at the offsets in `places`, held what is in `old`."""
+
+    variable: Buffer
+    places: Buffer
+    old: Buffer
+    length: Size
+
+
+@dataclass(eq=False, repr=False)
+class Journal:
+    """Makes an entry the last of `count` that a failure undoes. With a count of 0 it ends the need for all of them."""
+
+    entries: list[JournalEntry]
+    count: int
+    writes: Sequence[Buffer] = ()
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [buffer for entry in self.entries for buffer in (entry.places, entry.old)]
 
 
 class _Statement:
@@ -299,7 +333,7 @@ class Leave(_Statement):
 class Form(enum.StrEnum):
     LOOP = enum.auto()  # Repeat one body until it leaves.
     BRANCH = enum.auto()  # Take the first body if the condition holds, else the second.
-    PREPARE = enum.auto()  # Take one body only if a variable has changed since the last run.
+    PREPARE = enum.auto()  # Take each body only if a variable that it reads has changed.
 
 
 @dataclass(eq=False, repr=False)
@@ -323,7 +357,9 @@ class Control:
         return [buffer for body in self.bodies for step in body for buffer in step.writes]
 
 
-Step: TypeAlias = Nest | Kernel | Contraction | ExternCall | HostCall | Copy | Fail | SetSizes | Leave | Control
+Step: TypeAlias = (
+    Nest | Kernel | Contraction | ExternCall | HostCall | Copy | Journal | Fail | SetSizes | Leave | Control
+)
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
@@ -342,6 +378,11 @@ class Plan:
     fed: frozenset[Symbol]  # The symbols that are known on entry.
     target: Target
 
+    @property
+    def preparations(self) -> list[list[Step]]:
+        first = self.steps[0] if self.steps else None
+        return first.bodies if isinstance(first, Control) and first.form is Form.PREPARE else []
+
     def is_late(self, size: Size) -> bool:
         """Whether a size becomes known only during the run."""
         return not isinstance(size, int) and not symbols_of(size) <= self.fed
@@ -351,6 +392,8 @@ class Plan:
 
         Temporaries of a late size get their memory right after the barrier before them, and a fetch at its copy.
         """
+        if isinstance(step, Journal) and not step.count:
+            return False
         if self.has_late_sizes and (
             is_barrier(step) or any(self.is_late(b.count) for b in step.writes if b.role is Role.FETCH)
         ):
@@ -384,7 +427,9 @@ def is_barrier(step: Step) -> bool:
     """Whether later steps may rely on this one in a way that no Buffer shows: for a size, or for its being valid."""
     if has_effect(step):
         return True
-    return isinstance(step, SetSizes | Leave | Control) or (isinstance(step, Fail) and step.error is CheckError.SHAPE)
+    return isinstance(step, SetSizes | Leave | Control | Journal) or (
+        isinstance(step, Fail) and step.error is CheckError.SHAPE
+    )
 
 
 def stretches(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:

@@ -16,6 +16,7 @@ from graphc.passes.plan.steps import (
     ExternCall,
     Fail,
     HostCall,
+    Journal,
     Kernel,
     Leave,
     Nest,
@@ -108,11 +109,19 @@ class PlanPrinter:
                 yield f"{indent}kernel {self.kernel(step)}: {outputs} = {step.kind}({inputs})"
             elif isinstance(step, HostCall):
                 yield f"{indent}host {step.attrs['function']}({', '.join(map(self.buffer, step.reads))})"
+            elif isinstance(step, Journal):
+                notes = (
+                    f"{self.buffer(e.variable)} at {self.buffer(e.places)} was {self.buffer(e.old)}"
+                    for e in step.entries
+                )
+                yield f"{indent}journal: {next(notes) if step.count else 'closed'}"
             elif isinstance(step, Copy):
                 yield f"{indent}{self.buffer(step.target)} = copy({self.buffer(step.source)})"
             elif isinstance(step, Control):
                 yield from self.expressions(in_order([step.condition] if step.condition else []), indent)
-                headings = [f"if {self.names[step.condition]}", "else"] if step.condition else [step.form]
+                headings = (
+                    [f"if {self.names[step.condition]}", "else"] if step.condition else [step.form] * len(step.bodies)
+                )
                 for heading, body in zip(headings, step.bodies, strict=True):
                     yield f"{indent}{heading}:"
                     yield from self.steps(body, indent + "  ")

@@ -18,6 +18,7 @@ from graphc.passes.plan.steps import (
     Control,
     Fail,
     Form,
+    Journal,
     Kernel,
     Leave,
     Nest,
@@ -111,9 +112,11 @@ def _verify_rows(plan: Plan, kernel: Kernel) -> None:
 
 def _verify_commit(plan: Plan) -> None:
     """A run succeeds or changes nothing."""
-    written = None
+    written, journaled = None, set[Buffer]()
     for step in plan.steps:
-        written = written or next((buffer for buffer in step.writes if buffer.root.role is Role.STATE), None)
+        journaled.update(entry.variable for entry in (step.entries if isinstance(step, Journal) else ()))
+        states = (buffer for buffer in step.writes if buffer.root.role is Role.STATE and buffer not in journaled)
+        written = written or next(states, None)
         if written and plan.can_fail(step):
             raise _error(plan, step, "the run can fail after {} is written", written)
 

@@ -9,6 +9,11 @@ from graphc.graph.nodes import Op, Value
 from graphc.passes.plan.indexing import estimate
 
 Order = tuple[int, ...]  # Axes, from the outermost in memory to the innermost.
+CONVOLUTIONS = [
+    "conv",
+    "conv_transpose",
+    "conv_weight_gradient",
+]  # A back end chooses their method while they are whole.
 _KEEPING = (prim.flip, prim.slice_, prim.pad, prim.concat, prim.check, prim.anew)
 
 
@@ -16,7 +21,7 @@ def axis_orders(ops: Iterable[Op]) -> dict[Value, Order]:
     """For those results of these primitives that are not row-major. A wrong forecast costs a copy."""
     orders: dict[Value, Order] = {}
     for op in ops:
-        if op.kind is prim.transpose or not orders.keys().isdisjoint(op.inputs):
+        if op.kind is prim.transpose or op.kind.name in CONVOLUTIONS or not orders.keys().isdisjoint(op.inputs):
             order = _order(op, orders)
             long = [axis for axis in order if op.results[0].type.shape[axis] != 1]
             if long != sorted(long):
@@ -31,6 +36,8 @@ def _order(op: Op, orders: Mapping[Value, Order]) -> Order:
     order = orders.get(x, tuple(range(x.type.rank)))
     if op.kind is prim.transpose:
         return tuple(op.attrs["perm"].index(axis) for axis in order)
+    if op.kind.name in CONVOLUTIONS:
+        return () if op.attrs["channel_last"] else (0, *range(2, len(shape)), 1)
     if op.kind in _KEEPING:
         return order
     if getattr(op.kind, "elementwise", False):

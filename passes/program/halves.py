@@ -1,8 +1,8 @@
 """A pure function and its gradient as two graphs, the first of which gives the second what is worth saving.
 
-The cut is made among primitives, after equal ops are merged, since a derivative repeats much of a composite's body.
-Whatever follows them, the function's own ops then come out the same, so a place in their list names a value in all
-the graphs that are made here.
+The cut is made among primitives, routines and convolutions, after equal ops are merged, since a derivative repeats much
+of a composite's body. Whatever follows them, the function's own ops then come out the same, so a place in their list
+names a value in all the graphs that are made here.
 """
 
 from __future__ import annotations
@@ -14,17 +14,19 @@ from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.liveness import defined_symbols, live_ops, makers, used_symbols
-from graphc.graph.nodes import Op, Value
+from graphc.graph.nodes import Op, OpKind, Value
 from graphc.graph.sizes import Shape, Symbol
 from graphc.graph.types import TensorType, symbols_in
+from graphc.passes.lowering.uses import count_uses
 from graphc.passes.optimize.decompose import decompose
 from graphc.passes.optimize.simplify import merge_common_ops
-from graphc.passes.program.axis_order import axis_orders
+from graphc.passes.program.axis_order import CONVOLUTIONS, axis_orders
 from graphc.passes.program.pullbacks import Pullback, Request, joined
 from graphc.passes.program.saving import choose_saved
 from graphc.passes.rewrite import GraphT
 from graphc.tracing import core
 from graphc.tracing.bind import apply, read, recording
+from graphc.tracing.composite import Routine
 from graphc.tracing.mode import using
 from graphc.tracing.tensor import Tensor
 
@@ -41,7 +43,9 @@ class Halves(Generic[GraphT]):
         flat, first, second = self._parts(joint)
         places = {value: place for place, value in enumerate(_values(first))}
         wanted = [*(value for op in second for value in op.inputs), *flat.block.results]
-        saved = choose_saved(first, wanted, {value for value, place in places.items() if values[place] in outputs})
+        stored = {value for value, place in places.items() if values[place] in outputs}
+        uses = count_uses(edit.excerpt([*first, *second]), [*flat.block.results, *stored])
+        saved = choose_saved(first, wanted, stored, {value for value in places if not uses[value]})
         self._saved = {
             k: None if values[k] in outputs else orders.get(values[k]) for k in map(places.__getitem__, saved)
         }
@@ -104,7 +108,9 @@ class Halves(Generic[GraphT]):
 
 
 def _flattened(graph: GraphT) -> GraphT:
-    primitives = decompose(graph)
+    primitives = decompose(
+        graph, [name for name, kind in OpKind.by_name.items() if isinstance(kind, Routine)] + CONVOLUTIONS
+    )
     merged = merge_common_ops(primitives)
     primitives.block.dismantle()
     return cast(GraphT, merged)

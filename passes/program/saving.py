@@ -39,10 +39,13 @@ class _Node(NamedTuple):
     is_wanted: bool
 
 
-def choose_saved(ops: Sequence[Op], wanted: Iterable[Value], results: Container[Value]) -> list[Value]:
+def choose_saved(
+    ops: Sequence[Op], wanted: Iterable[Value], results: Container[Value], unstored: Container[Value] = ()
+) -> list[Value]:
     """The results of these primitives from which, with the feeds, the `wanted` ones follow most cheaply.
 
-    Saving one of the `results` of the forward pass costs less, since it is stored anyway.
+    Saving one of the `results` of the forward pass costs less, since it is stored anyway. The `unstored` are only
+    evaluated in pieces, like the masks of attention, and so are always repeated.
     """
     needed = set(wanted)
     reached, pending = set(needed), []
@@ -59,7 +62,7 @@ def choose_saved(ops: Sequence[Op], wanted: Iterable[Value], results: Container[
         nodes = tuple(
             _Node(
                 0 if value in needed and value not in operands else _saving(value) // (2 if value in results else 1),
-                _repeating(value.producer) if value in operands else None,  # type: ignore[arg-type]
+                _cost(value, value in unstored) if value in operands else None,
                 tuple(places[x] for x in operands.get(value, ())),
                 value in needed and value in operands,
             )
@@ -81,6 +84,11 @@ def _operands(value: Value) -> Sequence[Value]:
 
 def _saving(value: Value) -> int:
     return _BYTE * (estimate(value.type.numel) * value.type.dtype.itemsize + 1024)  # An array has a cost of its own.
+
+
+def _cost(value: Value, is_unstored: bool) -> int | None:
+    cost = None if value.producer is None else _repeating(value.producer)
+    return 0 if cost and is_unstored else cost
 
 
 def _repeating(op: Op) -> int | None:

@@ -18,7 +18,7 @@ from graphc.passes.cpu.vectorize import by_rows
 from graphc.passes.fusion.memory import plan_scratch
 from graphc.passes.plan.indexing import estimate, exact_quotient, flat_index, may_exceed
 from graphc.passes.plan.scalars import Lookup
-from graphc.passes.plan.steps import TASK, Access, ExternCall, Kernel, Nest, Store, Strided
+from graphc.passes.plan.steps import TASK, Access, Computed, ExternCall, Kernel, Nest, Store, Strided
 from graphc.runtime.cpu.matmul import emit_matmul
 from graphc.runtime.cpu.vectorizer import Span, Vectorizer, identity_of
 from graphc.runtime.host.arguments import KernelArguments
@@ -38,6 +38,7 @@ def emit_kernel(step: Kernel | ExternCall, arguments: KernelArguments, target: C
 
 
 def _emit_extern_call(step: ExternCall, arguments: KernelArguments, target: CpuTarget) -> Launch:
+    from graphc.runtime.cpu.extern.computed import Expression
     from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, StridedArray, Task  # Most Programs have none.
 
     at = Evaluator(arguments)
@@ -49,8 +50,11 @@ def _emit_extern_call(step: ExternCall, arguments: KernelArguments, target: CpuT
         return StridedArray(address, list(map(at.size, tensor.type.shape)), list(map(at.size, tensor.strides)))
 
     with lir.when(at.size(total(tensor.type.numel for tensor in step.outputs) + step.is_effectful) > 0):
-        inputs, outputs = (list(map(operand, operands)) for operands in (step.inputs, step.outputs))
-        extern.body(Task(inputs, outputs, arguments.task, arguments.scratch(), lambda size: at.inner().size(size)))
+        inputs, outputs = (
+            [operand(x) for x in group if isinstance(x, Strided)] for group in (step.inputs, step.outputs)
+        )
+        computed = [Expression(x, arguments) for x in step.inputs if isinstance(x, Computed)]
+        extern.body(Task(inputs, outputs, arguments.task, arguments.scratch(), lambda n: at.inner().size(n), computed))
     return Launch(extern.tasks, extern.work * 8, extern.scratch_bytes, extern.brings_threads)
 
 

@@ -134,7 +134,7 @@ def _through_depth(
                 depth_stride=depth_stride,
                 panel_stride=panel_stride,
                 adds=segment + start,
-                ahead=taken * length if may_exceed(panels_bytes, 2 * tuning.bytes_beside_matmul) else lir.lift(0),
+                ahead=lir.lift(int(may_exceed(panels_bytes, 2 * tuning.bytes_beside_matmul))),
                 **fixed | {"streams": lir.select(is_last, fixed["streams"], 0)},
             )
             multiply(block, height, matmul.width)

@@ -34,7 +34,7 @@ class TileArguments(NamedTuple):
     results: Val
     spacing: Val  # Of the rows of `results`.
     adds: Val  # 0 for the first block of K, which overwrites.
-    ahead: Val  # How many rows of the next panel to prefetch.
+    ahead: Val  # Not 0 to prefetch the next panel.
     streams: Val  # How many addresses for each row `upcoming` has.
     upcoming: Val  # Where the epilogue will touch each row's first column. They are prefetched, a tile at a time.
 
@@ -81,7 +81,7 @@ def _panels(dtype: DType, height: int, width: int, record: Val) -> None:
                 lir.subroutine(name, body, None, record, panel, first, count)
 
 
-def _accumulate(block: TileArguments, right: Val, rows: list[Val], sums: list[list[lir.Var]]) -> None:
+def _accumulate(block: TileArguments, right: Val, rows: list[Val], sums: list[list[lir.Var]], distance: Val) -> None:
     """The inner loop, which is at the machine's limit when it does nothing but two FMAs a cycle."""
     lanes, across = sums[0][0].type.lanes, lir.Var(right)
     for segment in lir.loop(block.segments):
@@ -92,6 +92,7 @@ def _accumulate(block: TileArguments, right: Val, rows: list[Val], sums: list[li
                 element = lir.lift(row[along.value], vectors[0].type)
                 for total, vector in zip(row_sums, vectors, strict=True):
                     total.value = lir.fma(element, vector, total.value)
+            lir.prefetch(across.value + distance)
             along.value += block.step
             across.value += block.depth_stride
 
@@ -99,18 +100,17 @@ def _accumulate(block: TileArguments, right: Val, rows: list[Val], sums: list[li
 def _tiles(block: TileArguments, height: int, width: int, panel: Val, first_row: Val, count: Val) -> None:
     dtype, target = block.left.type.dtype, as_cpu(lir.current_module().target)
     lanes, line = target.lanes(dtype), CACHE_LINE // dtype.itemsize
-    right, ahead = block.right + panel * block.panel_stride, target.tuning.most_prefetched
+    right = block.right + panel * block.panel_stride
     for tile in lir.loop(count):
         top = first_row + tile * height
         for k in lir.loop(top * block.streams, (top + height) * block.streams):
             for column in range(0, width, line):
                 lir.prefetch(block.upcoming[k].view(block.left.type) + (panel * width + column))
-        for k in lir.loop(tile * ahead, lir.minimum((tile + 1) * ahead, block.ahead)):
-            for column in range(0, width, line):
-                lir.prefetch(right + (block.panel_stride + k * block.depth_stride + column))
+        # Each of the first tiles fetches one line of each row of the next panel, a row at each step.
+        distance = lir.select((block.ahead != 0) & (tile * line < width), block.panel_stride + tile * line, 0)
         rows = [block.left + block.row_offsets[top + row] for row in range(height)]
         sums = [[lir.Var(lir.const(0, lir.Type(dtype, lanes))) for _ in range(0, width, lanes)] for _ in rows]
-        _accumulate(block, right, rows, sums)
+        _accumulate(block, right, rows, sums, distance)
         starts = [block.results + (top * block.spacing + panel * width)]
         while len(starts) < height:
             starts.append(starts[-1] + block.spacing)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import operator
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,7 +18,8 @@ from graphc.passes.program.extract import Inputs, Source
 from graphc.runtime import jit
 from graphc.runtime.compiler import compile_source
 from graphc.runtime.execution import collector
-from graphc.runtime.execution.store import STARTUP_HINTS, VariableStore
+from graphc.runtime.execution.prepared import GivenWeights, Pending
+from graphc.runtime.execution.store import STARTUP_HINTS, Variables, VariableStore
 from graphc.runtime.execution.workspace import Workspace
 from graphc.runtime.host.python_calls import ENTRY
 from graphc.runtime.options import Options
@@ -69,28 +72,35 @@ class Executable:
         self.reads = self.inputs.reads
         self.writes = {name: value.type for name, value in source.program.updates.items()}
         self.variables = {name: x for name, x in (variables or {}).items() if name in self.reads or name in self.writes}
+        self.is_bare = not (self.reads or self.writes or self.code.plan["recipes"])
         self.idle: list[Workspace] = []
 
-    def run(self, arrays: tuple[Any, ...], store: VariableStore) -> list[Array] | None:
+    def run(self, arrays: tuple[Any, ...], store: Variables) -> list[Array] | None:
         """One native call. Returns None, having done nothing, if the arrays are not what the code expects."""
         try:
             workspace = self.idle.pop()
         except IndexError:
             workspace = Workspace(self.code)
         try:
-            if self.writes:
-                with store.lock:
-                    if store.readers:
-                        store.wait_for_readers()
-                    if store.lent:
-                        store.recall(store.lent)
-                    if workspace.layout is not store.layout:
-                        return self._first_run(workspace, arrays, store)
-                    if workspace.stale is not None and (workspace.writes != store.writes or workspace.is_exposed):
-                        workspace.cells[workspace.stale] = 1
-                    workspace.writes = store.writes = store.writes + 1
-                    return workspace.call(arrays)
-            return self._reading_run(workspace, arrays, store) if self.reads else workspace.call(arrays)
+            if self.is_bare:
+                return workspace.call(arrays)
+            if isinstance(store, GivenWeights) or not (self.reads or self.writes):
+                return self._run_with(workspace, arrays, store if isinstance(store, GivenWeights) else {})
+            if not self.writes:
+                return self._reading_run(workspace, arrays, store)
+            with store.lock:
+                if store.readers:
+                    store.wait_for_readers()
+                if store.lent:
+                    store.recall(store.lent)
+                if workspace.layout is not store.layout:
+                    return self._first_run(workspace, arrays, store)
+                watchers = store.watchers
+                if watchers.by_source:
+                    watchers.changing(workspace.written)
+                if workspace.changes != watchers.changes:
+                    return self._preparing_run(workspace, arrays, store)
+                return workspace.call(arrays)
         finally:
             self.idle.append(workspace)
 
@@ -102,12 +112,45 @@ class Executable:
                     if workspace.layout is not store.layout:
                         self._bind(workspace, store, self._keys(store), {})
                         workspace.layout = store.layout
-                    if workspace.stale is not None and (workspace.writes != store.writes or workspace.is_exposed):
-                        workspace.cells[workspace.stale], workspace.writes = 1, store.writes
+                    if workspace.changes != store.watchers.changes and self._request(workspace, store):
+                        return self._preparing_run(workspace, arrays, store)
                     store.readers.add(reading)
                 return workspace.call(arrays)
         finally:
             store.readers.discard(reading)
+
+    def _request(self, workspace: Workspace, store: VariableStore) -> Pending:
+        store.watchers.changing(workspace.exposed)
+        pending = workspace.preparations.request()
+        store.watchers.watch(pending)
+        workspace.changes = -1 if pending else store.watchers.changes
+        return pending
+
+    def _preparing_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: VariableStore) -> list[Array] | None:
+        """Under the store's lock, so that no other run sees half of what this one prepares."""
+        pending = self._request(workspace, store)
+        try:
+            return workspace.call(arrays)
+        finally:
+            workspace.preparations.settle(pending)
+
+    def _run_with(
+        self, workspace: Workspace, arrays: tuple[Any, ...], given: Mapping[str, Array]
+    ) -> list[Array] | None:
+        weights, preparations = [given[name] for name in workspace.states], workspace.preparations
+        if workspace.given is not None and all(map(operator.is_, map(operator.call, workspace.given), weights)):
+            return workspace.call(arrays)
+        workspace.given = None
+        for cell, weight in zip(workspace.states.values(), weights, strict=True):
+            workspace.cells[cell] = weight.ctypes.data
+        preparations.bind(given, GivenWeights.registry, are_fixed=True)
+        pending = preparations.request()
+        results = workspace.call(arrays)
+        if preparations.settle(pending):
+            GivenWeights.registry.update({made.key: made for _, made, _ in pending})
+            # If another thread made the same meanwhile, the next call takes whichever was registered last.
+            workspace.given = None if pending else list(map(weakref.ref, weights))
+        return results
 
     def _first_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: VariableStore) -> list[Array] | None:
         """A run that may create variables. They appear in the VariableStore only if it succeeds."""
@@ -121,14 +164,16 @@ class Executable:
         }
         self._bind(workspace, store, keys, fresh)
         store.replacing(fresh)
-        store.writes += 1
+        store.watchers.changing(workspace.written)
+        pending = self._request(workspace, store)
         returned: list[list[Array] | None] = []
         try:
             returned.extend(map(workspace.call, [arrays]))  # An interrupt right after the call finds its result here.
         finally:
             if returned and returned[0] is not None:
-                workspace.layout, workspace.writes = store.layout, store.writes
+                workspace.layout = store.layout
                 store.arrays.update(fresh)
+            workspace.preparations.settle(pending)
         return returned[0]
 
     def _keys(self, store: VariableStore) -> dict[str, str]:
@@ -145,8 +190,11 @@ class Executable:
                     ShapeError, f"{name!r} is {TensorType.of(arrays[name])} in the Scope, but {type} in the Program"
                 )
         workspace.layout, workspace.bound = None, [arrays[name] for name in workspace.states]
-        workspace.is_exposed = any(getattr(store.shared(key), "is_exposed", False) for key in keys.values())
+        exposed = (name for name, key in keys.items() if getattr(store.shared(key), "is_exposed", False))
+        workspace.exposed, workspace.written = (
+            {id(arrays[name]) for name in names} for names in (exposed, self.writes)
+        )
         for cell, array in zip(workspace.states.values(), workspace.bound, strict=True):
             workspace.cells[cell] = array.ctypes.data
-        if workspace.stale is not None:
-            workspace.cells[workspace.stale] = 1
+        workspace.changes = -1
+        workspace.preparations.bind(arrays, store.watchers.registry)

@@ -23,7 +23,8 @@ from graphc.runtime.cache import logger
 from graphc.runtime.compiler import differentiated, guards_for
 from graphc.runtime.execution.executable import Executable
 from graphc.runtime.execution.feeds import conform_feeds, feed_sizes
-from graphc.runtime.execution.store import VariableStore
+from graphc.runtime.execution.prepared import GivenWeights
+from graphc.runtime.execution.store import Variables, VariableStore
 from graphc.runtime.options import Options, is_on
 from graphc.tracing import random_bits
 from graphc.tracing.tensor import Tensor
@@ -37,7 +38,7 @@ class Observer(Protocol):
 
     def before_compiling(self, runner: Runner, sample: Mapping[Atom, int] | None) -> None: ...
 
-    def before_running(self, runner: Runner, arrays: Sequence[Array], store: VariableStore) -> None:
+    def before_running(self, runner: Runner, arrays: Sequence[Array], store: Variables) -> None:
         """Called on the slow path only. It may raise, and then the run changes nothing."""
 
 
@@ -118,11 +119,13 @@ class Runner:
             state, jump = random_bits.fork_generator()
             store.write({random_bits.RNG_STATE: state}, jump, *store.steps_to_position())
 
-    def state(self, store: VariableStore) -> dict[str, Array]:
+    def state(self, store: Variables) -> dict[str, Array]:
         """What a run would read, as far as the store has it."""
+        if isinstance(store, GivenWeights):
+            return {name: store[name] for name in self.inputs.reads}
         return store.values({name: self.variables[name] for name in self.inputs.reads})
 
-    def run_slowly(self, feed: Mapping[str, Any], store: VariableStore) -> list[Array]:
+    def run_slowly(self, feed: Mapping[str, Any], store: Variables) -> list[Array]:
         """A run whose feed needs converting, or code that does not exist yet."""
         unknown = [name for name in feed if name not in self.declared]
         if unknown:
@@ -143,7 +146,7 @@ class Runner:
             raise CompilerError(f"the code compiled for the sizes {sample} refuses them")
         return results
 
-    def _try_variants(self, arrays: tuple[Array, ...], store: VariableStore) -> list[Array] | None:
+    def _try_variants(self, arrays: tuple[Array, ...], store: Variables) -> list[Array] | None:
         for variant in list(self.variants.values()):
             results = variant.run(arrays, store)
             if results is not None:

@@ -7,12 +7,14 @@ import operator
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
 from graphc.graph.arrays import aligned_empty, is_aligned
 from graphc.graph.dtypes import Array, as_dtype
 from graphc.graph.forking import around_fork, new_lock
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.guests import Guests
+from graphc.runtime.execution.prepared import GivenWeights, Watchers
 from graphc.tracing import random_bits
 from graphc.tracing.layouts import Layout
 from graphc.tracing.random_bits import ProgramSeed
@@ -36,7 +38,7 @@ class VariableStore:
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
         self.layout = object()  # Replaced whenever an array is, so that runs know to look its address up again.
-        self.writes = 0  # Counts changes of content, so that what was derived from it can be kept until the next.
+        self.watchers = Watchers()
         self.seeding: object = None  # The call of `seed` that the random state here descends from.
         self.seeds_taken: weakref.WeakSet[ProgramSeed] = weakref.WeakSet()
         self.storages: weakref.WeakValueDictionary[str, Storage] = weakref.WeakValueDictionary()  # Eager tensors'.
@@ -65,6 +67,10 @@ class VariableStore:
         """For a write of the random state, which no seed of so far is to replace."""
         taken = weakref.WeakSet(filter(None, [*self.seeds_taken, seed]))
         return [functools.partial(vars(self).update, seeding=random_bits.seeding[0], seeds_taken=taken)]
+
+    def changing(self, *keys: str) -> None:
+        """Before these arrays are written to."""
+        self.watchers.changing({id(self.arrays.get(key)) for key in keys})
 
     def rearranged(self) -> None:
         self.layout = object()
@@ -157,8 +163,11 @@ class VariableStore:
                 if target is not array:
                     copies.append(functools.partial(operator.setitem, target, ..., array))
             self.replacing(fresh)
-            self.writes += 1
+            self.changing(*arrays)
             uninterrupted(*copies, functools.partial(self.arrays.update, fresh), *also)
+
+
+Variables: TypeAlias = VariableStore | GivenWeights
 
 
 def layout_of(array: Array) -> Layout:

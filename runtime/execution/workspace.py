@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 import sys
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from graphc.graph.errors import CHECK_ERRORS, located
 from graphc.passes.plan.scalars import Role
 from graphc.runtime.execution import collector
 from graphc.runtime.execution.blocks import pooled_empty
+from graphc.runtime.execution.prepared import Preparations
 from graphc.tracing.host_calls import call_host
 from graphc.tracing.reference import check_message
 
@@ -53,7 +55,7 @@ class _Regions:
         self.address_cells = {n: numbers["region", key[1]] for key, n in numbers.items() if key[0] == "capacity"}
         self.cells, self.backend, self.fence = cells, code.backend, code.fence
         self.arrays: dict[int, Array] = {}
-        self.shares_memory, self.kept = code.shares_memory, numbers.get(("capacity", "kept"))
+        self.shares_memory = code.shares_memory
         self.borrowed: list[int] = []  # The cells of those that go back to the pool after the run.
 
     def grow(self, request: tuple[int, int]) -> None:
@@ -62,7 +64,7 @@ class _Regions:
             raise MemoryError("the run needs a tensor that is too large for any memory")
         self.cells[cell], had_memory = 0, self.arrays.pop(cell, None) is not None
         size += size // 4 if had_memory and not self.fence else 0  # What grew once tends to grow again.
-        if self.shares_memory and size >= _LEAST_BORROWED and cell != self.kept:
+        if self.shares_memory and size >= _LEAST_BORROWED:
             self.borrowed.append(cell)
             array = pooled_empty(_BYTE, (size,))
         else:
@@ -110,9 +112,11 @@ class Workspace:
         self.states: dict[str, int] = {}
         self.layout: object = None  # The VariableStore's, when the addresses of its arrays were taken.
         self.bound: list[Array] = []
-        self.writes = -1  # The VariableStore's, when what is derived from its arrays was prepared.
-        self.is_exposed = False  # Whether others may have written to them since, as through DLPack.
-        self.stale: int | None = None
+        self.written: set[int] = set()  # The ids of those that a run writes to.
+        self.exposed: set[int] = set()  # Of those that others may write to at any time, as through DLPack.
+        self.preparations = Preparations(self.cells, code)
+        self.changes = -1  # The count of the store's Watchers, when all those were last known to be fresh.
+        self.given: list[weakref.ref[Array]] | None = None  # The weights that they are fresh for, without a store.
         self.held: list[object] = [code.pin]
         regions = _Regions(self.cells, code)
         self.borrowed, self.give_back = regions.borrowed, regions.give_back
@@ -143,6 +147,4 @@ class Workspace:
                 self.cells[number] = code.pooled[details[0]].ctypes.data
             elif kind == Role.STATE:
                 self.states[details[0]] = number
-            elif kind == "stale":
-                self.stale, self.cells[number] = number, 1
         self.call = code.bind(self.cells.ctypes.data)

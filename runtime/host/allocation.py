@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-from graphc.graph.sizes import Size, ceil_div, total
+from graphc.graph.sizes import Size, ceil_div
 from graphc.passes.plan.scalars import Buffer, Role
 from graphc.passes.plan.steps import THREADS, Plan
 from graphc.runtime.host.cells import Cells
@@ -27,16 +27,15 @@ class Allocator:
         cells.for_each((size for size in sizes if not self.plan.is_late(size)), self.refuse_overflow)
         fetches = enumerate(self.plan.fetches)
         cells.for_each((position for position, (b, _) in fetches if not self.is_late_fetch(b)), self.make_fetch)
-        self.reserve("kept", total(self.memory.kept.slots))
-        self.reserve("arena", cells.starts["arena"][-1])
-        starts = enumerate(cells.starts["arena"][:-1])
+        self.reserve("arena", cells.starts[-1])
+        starts = enumerate(cells.starts[:-1])
         cells.for_each((slot for slot, start in starts if not isinstance(start, int)), self.place_slot)
         self.reserve_scratch(max((size for size in early if isinstance(size, int)), default=0))
         cells.for_each((size for size in early if not isinstance(size, int)), self.reserve_scratch)
 
     def place_slot(self, slot: int) -> None:
         """After the slot before it, since the formula for its start may be as long as the list of slots."""
-        cells, start = self.cells, self.cells.starts["arena"][slot - 1]
+        cells, start = self.cells, self.cells.starts[slot - 1]
         before = cells.get("region", "arena") + start if isinstance(start, int) else cells.get("slot", slot - 1)
         cells.at("slot", slot)[0] = before + cells.size(self.memory.arena.slots[slot - 1])
 

@@ -16,6 +16,7 @@ from graphc.passes.plan.scalars import Buffer, Role, Scalar
 from graphc.passes.plan.slots import MemoryPlan
 from graphc.passes.plan.steps import THREADS
 from graphc.passes.tuning import Tuning
+from graphc.runtime.host.journal import exchange
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.evaluator import Evaluator
 from graphc.runtime.loops.lir import WORDS, Val
@@ -34,9 +35,8 @@ class Cells:
         self.tuning = tuning
         self.memory, self.known_on_entry = memory, fed | {THREADS}
         self.numbers: dict[tuple[Hashable, ...], int] = {("argument", k): k for k in range(MAX_RANK)}
-        self.starts = {
-            name: list(itertools.accumulate([0, *getattr(memory, name).slots])) for name in ("arena", "kept")
-        }
+        self.starts = list(itertools.accumulate([0, *memory.arena.slots]))
+        self.is_journaling = False  # Whether the code being built may come after an entry of the journal.
         self.derived: set[Atom] | None = None  # While the sizes that follow from the feeds' are computed: those done.
 
     @contextmanager
@@ -85,10 +85,11 @@ class Cells:
             return self.index(item.role, item.source), 0
         if item in self.memory.late.slot_of:
             return self.index("region", self.memory.late.slot_of[item]), 0
-        name = "kept" if item in self.memory.kept.slot_of else "arena"
-        slot = getattr(self.memory, name).slot_of[item]
-        start = self.starts[name][slot]
-        return (self.index("region", name), start) if isinstance(start, int) else (self.index("slot", slot), 0)
+        if item in self.memory.kept.slot_of:
+            return self.index("kept", self.memory.kept.slot_of[item]), 0
+        slot = self.memory.arena.slot_of[item]
+        start = self.starts[slot]
+        return (self.index("region", "arena"), start) if isinstance(start, int) else (self.index("slot", slot), 0)
 
     def address(self, buffer: Buffer) -> Val:
         if buffer.root.role is Role.CONSTANT:
@@ -115,7 +116,11 @@ class Cells:
         for position, number in enumerate(numbers):
             arguments[position] = number
         callee = self.get(function) if isinstance(function, str) else function
+        if self.is_journaling:  # So Python, a signal's handler too, sees the state from before the run.
+            exchange(self.at("journal", 0), self.get("journaled"), backwards=True)
         result: Val = lir.call("graphc_invoke", WORDS, callee, arguments, len(numbers))
         with lir.when(result.view(lir.I64) == 0, rarely=True):
             lir.give(0)
+        if self.is_journaling:
+            exchange(self.at("journal", 0), self.get("journaled"), backwards=False)
         return result

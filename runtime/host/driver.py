@@ -23,6 +23,7 @@ from graphc.passes.plan.steps import (
     Fail,
     Form,
     HostCall,
+    Journal,
     Kernel,
     Leave,
     Plan,
@@ -35,8 +36,10 @@ from graphc.runtime.host.allocation import Allocator
 from graphc.runtime.host.backend import Backend
 from graphc.runtime.host.cells import Cells
 from graphc.runtime.host.entry import define_entry
+from graphc.runtime.host.journal import ENTRY_WORDS
 from graphc.runtime.host.launches import Defined, define_kernels, start
 from graphc.runtime.host.overflow import exceeds, risky_parts
+from graphc.runtime.host.recipes import describe_recipes
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.evaluator import Evaluator
 from graphc.runtime.loops.lir import Val
@@ -70,7 +73,7 @@ def generate(
     if is_piece and not any(isinstance(step, Control) and step.form is Form.LOOP for step in walk(plan.steps)):
         module.unoptimized = module.functions.keys() - of_kernels
     description = {"cell count": len(cells.numbers), "cells": cells.described(), "faults": driver.faults}
-    description["host calls"] = driver.host_calls
+    description |= {"host calls": driver.host_calls, "recipes": describe_recipes(plan, memory.kept)}
     return Generated(module, description, {step: kernel.function for step, kernel in kernels.items()})
 
 
@@ -83,6 +86,9 @@ class _Driver:
         self.host_calls: list[Any] = []
 
     def run(self, guards: Sequence[Guard]) -> None:
+        entries = max((step.count for step in self.plan.steps if isinstance(step, Journal)), default=0)
+        for word in range(entries * ENTRY_WORDS):  # They must be adjacent.
+            self.cells.index("journal", word)
         early = (size for size in _unstored_sizes(walk(self.plan.steps)) if not self.plan.is_late(size))
         self.allocator.refuse_overflows([*early, *(side for guard in guards for side in (guard.left, guard.right))])
         self.allocator.on_entry(kernel.launch.scratch_bytes for kernel in self.kernels.values())
@@ -122,6 +128,8 @@ class _Driver:
             self.control(step)
         elif isinstance(step, HostCall):
             self.call_host(step)
+        elif isinstance(step, Journal):
+            self.journal(step)
         elif isinstance(step, SetSizes):
             for symbol, value in zip(step.values, Evaluator(cells).scalars(step.scalars()), strict=True):
                 cells.at(symbol)[0] = value
@@ -130,6 +138,15 @@ class _Driver:
         else:
             assert isinstance(step, Fail)
             self.check(step)
+
+    def journal(self, step: Journal) -> None:
+        cells = self.cells
+        if step.count:
+            (variable, places, old, length), size = step.entries[0], step.entries[0].old.dtype.itemsize
+            addresses = (cells.address(buffer).view(lir.I64) for buffer in (variable, places, old))
+            for word, number in enumerate((*addresses, *map(cells.size, (places.count, size, length * size)))):
+                cells.at("journal", (step.count - 1) * ENTRY_WORDS + word)[0] = number
+        cells.at("journaled")[0], cells.is_journaling = step.count, bool(step.count)
 
     def check(self, step: Fail) -> None:
         at, origin = Evaluator(self.cells), step.location.origin
@@ -168,7 +185,7 @@ class _Driver:
     def control(self, step: Control) -> None:
         if step.form is Form.PREPARE:
             with lir.when(self.cells.get("stale") != 0):
-                self.steps(step.bodies[0])
+                self.cells.for_each(enumerate(step.bodies), lambda recipe: self.prepare(*recipe))
                 self.cells.at("stale")[0] = 0
         elif step.condition is not None:
             with lir.when(Evaluator(self.cells).scalars([step.condition])[0]):
@@ -179,6 +196,11 @@ class _Driver:
             with lir.forever():
                 self.steps(step.bodies[0])
                 self.poll(self.work(step.bodies[0]))
+
+    def prepare(self, number: int, body: Sequence[Step]) -> None:
+        with lir.when(self.cells.get("stale", number) != 0):
+            self.steps(body)
+            self.cells.at("stale", number)[0] = 0
 
     def poll(self, work: Size) -> None:
         """Let Python handle signals, such as Ctrl-C, every so often."""

@@ -14,6 +14,7 @@ from typing import Any
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.nodes import OpKind
+from graphc.passes.plan.scalars import multiply_add
 from graphc.runtime.loops import vector_math
 from graphc.runtime.loops.lir import (
     Val,
@@ -21,6 +22,7 @@ from graphc.runtime.loops.lir import (
     any_lane,
     const,
     current_module,
+    fma,
     forever,
     intrinsic,
     leave_if,
@@ -112,6 +114,7 @@ def _shift(shift: Callable[[Val, Val], Val], x: Val, count: Val) -> Val:
 
 
 LOWERINGS: dict[OpKind, Callable[..., Val]] = {
+    multiply_add: fma,
     prim.identity: lambda x: x,
     prim.detach: lambda x: x,
     prim.neg: operator.neg,

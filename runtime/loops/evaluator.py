@@ -91,6 +91,8 @@ class Evaluator:
 def _apply(call: Call, args: list[Val]) -> Val:
     if call.function == "div":
         return floor_divide(args[0], args[1], call.nonnegative)
+    if call.function == "one":
+        return args[0]
     if call.function == "join":
         # Sizes that do not broadcast give the largest, as in `sizes.join`: guards are chosen by that, and tested here.
         return functools.reduce(lambda a, b: lir.select(a == 1, b, lir.select(b == 1, a, lir.maximum(a, b))), args)

@@ -45,7 +45,10 @@ def emit_module(module: Module, exported: Collection[str]) -> str:
     parts += [_FunctionEmitter(f, declarations).text(f.name in exported) for f in module.functions.values()]
     parts += declarations.values()
     width = 8 * module.target.vector_bytes
-    parts.append(f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" "probe-stack"="inline-asm" }}')
+    # LLVM may move a prologue behind an early exit, where its loop of stack probes overwrites a live register. This
+    # attribute is the one way to keep it at the entry. It adds no code, since the sanitizer's pass is not run.
+    probing = 'sanitize_thread "probe-stack"="inline-asm"'
+    parts.append(f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" {probing} }}')
     if module.unoptimized:
         parts.append('attributes #1 = { nounwind noinline optnone "probe-stack"="inline-asm" }')
     parts.append('!0 = !{!"branch_weights", i32 1, i32 2000}')

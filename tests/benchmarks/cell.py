@@ -10,12 +10,13 @@ import sys
 import tempfile
 import time
 
+import models
 import more_workloads
 import numpy as np
 import workloads
 from frameworks import FRAMEWORKS, Unsupported
 
-WORKLOADS = workloads.WORKLOADS | more_workloads.WORKLOADS
+WORKLOADS = workloads.WORKLOADS | more_workloads.WORKLOADS | models.WORKLOADS
 
 
 def measure(framework, name):

@@ -5,17 +5,21 @@ A ratio is the fastest peer's time over graphc's, so above 1 graphc is ahead.
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 
+import models
 import more_workloads
 import numpy as np
 import workloads
-from cell import measure_apart
+from cell import WORKLOADS, measure_apart
 from chart import ratio_chart
+from frameworks import static_graph
+from limits import peak_gflops
 
 STARTING = ("layer_norm_grad", "mlp_step", "cnn_step", "transformer_step")
 THREADED = ("matmul", "transformer", "conv_block")
@@ -76,6 +80,27 @@ def speed(names, options):
     return rows, ratios
 
 
+def plain_products(name):
+    """The GFLOP of the kernels that multiply matrices, with direct convolutions and whole attention."""
+    import graphc
+
+    step = static_graph("graphc", WORKLOADS[name]())
+    graphc.passes.disable(step.args[0], "winograd", "fuse_attention")
+    return (
+        sum(kernel.flops for kernel in step.func.__self__.compile(*step.args).kernels if "matmul =" in kernel.plan)
+        / 1e9
+    )
+
+
+def share_of_peak(rows):
+    peak = peak_gflops() * len(os.sched_getaffinity(0))
+    heading("Workload", "GFLOP", "GFLOP/s", f"Share of {peak:.0f}", "Peak MB", "Lowest peer's")
+    for name, cells in rows.items():
+        work, ours = plain_products(name), cells["graphc"]
+        peaks = ours["peak"], min(cell["peak"] for framework, cell in cells.items() if framework != "graphc")
+        row(name, work, round(work / ours["step"]), f"{work / ours['step'] / peak:.0%}", *(p // 10**6 for p in peaks))
+
+
 def start_up(rows):
     heading("First result, s", "graphc, empty cache", "graphc, cached", "jax", "Peak MB: graphc", "Lowest peer")
     for name in (name for name in STARTING if "jax" in rows.get(name, ())):
@@ -114,7 +139,7 @@ def import_times():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="only these, and only their speed")
-    parser.add_argument("--parts", default="main,self,more", help="which tables to measure")
+    parser.add_argument("--parts", default="main,self,more,models", help="which tables to measure")
     parser.add_argument("--peers", default="jax,torch,inductor,ort")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has the peers")
     parser.add_argument("--rounds", type=int, default=3, help="repeat each row, and keep each framework's best")
@@ -138,6 +163,8 @@ def main():
         import_times()
     if "more" in parts:
         speed(more_workloads.WORKLOADS, options)
+    if "models" in parts:
+        share_of_peak(speed(models.WORKLOADS, options)[0])
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ def test_cache(cli, monkeypatch):
         ("show junk", "junk: it is not UTF-8 text"),
         ("show missing", "missing"),
         ("show .", "."),
-        ("show a.ir --stage nothing", "there are: source, autodiff"),
+        ("show a.ir --stage nothing", "there are: source, fuse_attention"),
         ("show a.ir --fetch root", "need --stage or --html"),
         ("opt a.ir -p lower", "show --stage"),
         ("run a.ir", "the feed lacks 'x'"),

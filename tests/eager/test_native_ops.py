@@ -123,7 +123,10 @@ def test_a_weight_is_packed_once_while_it_stays(native):
     with graphc.no_grad():
         layer(x), layer(x)
     ((_, _, (workspace,)),) = (entry for key, entry in _packed.items() if key[1] == id(layer.weight.array))
-    assert workspace.cells[workspace.stale] == 0
+    assert len(workspace.preparations.held) == 1
+    assert not any(
+        workspace.cells[cell] for cell, kind, *_ in workspace.preparations._code.plan["cells"] if kind == "stale"
+    )
     count = len(_packed)
     del layer
     assert len(_packed) == count - 1

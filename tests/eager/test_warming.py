@@ -65,7 +65,7 @@ def test_compiling_never_takes_more_than_a_share_of_the_work():
             done += work.time
             spent += work.compiling * heat.is_due(work, budget)
             assert spent <= 0.3 * done
-    assert spent > 0.2 * done
+    assert spent > 0.15 * done
 
 
 def test_an_op_turns_native_once():
@@ -209,3 +209,11 @@ def test_memory_stays_flat_over_100_000_steps_of_changing_shapes():
             optimizer.clear_grad()
         sizes.append(memory())
     assert max(sizes[1:]) - sizes[0] < 16 and BUDGET.kernels < 40, (sizes, BUDGET.kernels)
+
+
+def test_a_recurrent_layer_compiles_nothing_for_further_lengths(native):
+    layer, counts = nn.LSTM(4, 6), []
+    for length in range(9, 16):
+        layer(graphc.ones([2, length, 4], requires_grad=True))[0].sum().backward()
+        counts.append(BUDGET.kernels)
+    assert counts[2] == counts[-1]

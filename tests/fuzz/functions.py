@@ -228,7 +228,8 @@ def interpreted():
         self.program, self.names = program, names
 
     def on_arrays(self, arrays):
-        return interpret(self.program, dict(zip(self.names, arrays, strict=True)), self.program.block.results)
+        given = dict(zip(self.names, arrays, strict=True))
+        return interpret(self.program, given, self.program.block.results, given)
 
     def call(self, tensors):
         return list(map(graphc.to_tensor, on_arrays(self, [x.array for x in tensors])))

@@ -1,6 +1,7 @@
 """The steps from which random Programs are made. Each takes a Builder and returns a new tensor, or several."""
 
 import contextlib
+import math
 
 from fuzz.builder import MOST_ELEMENTS, Builder, Unfit, require
 from fuzz.case import Case
@@ -8,7 +9,10 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ShapeError, UnsupportedError
 from graphc.graph.liveness import live_ops
-from graphc.graph.sizes import ceil_div, max_size, min_size, symbols_of
+from graphc.graph.sizes import ceil_div, max_size, min_size, product, symbols_of
+from graphc.nn import functional as F
+from graphc.routines.attention import attention
+from graphc.routines.selection import first_true_positions, insertion_points, ranked
 from graphc.tracing import control_flow, core
 from graphc.tracing.bind import apply, bind, read, rebind, recording, snapshot
 from graphc.transforms.backprop import backpropagate
@@ -312,6 +316,67 @@ def convolve(b):
 
 
 @step(0.5)
+def summed_products(b):
+    x, columns = b.pick("f", 2), b.new_sizes(1, dynamic=False)[0]
+    x = core.reshape(x, (x.sizes[0], product(x.sizes[1:])))
+    b.fitting((x.sizes[0], columns))
+    terms = [core.contract(b.like(x.sizes, x.dtype), b.fresh((x.sizes[1], columns), x.dtype), 0, 1) for _ in range(4)]
+    return core.transpose(terms[0] + terms[1], [1, 0]) + core.transpose(terms[2] + terms[3], [1, 0])
+
+
+@step(0.7)
+def conv3x3(b):
+    """Dense or depthwise, on numbers of one magnitude: Winograd's error is relative to the largest of a tile."""
+    channels, groups = b.choice([(16, 1), (32, 1), (9, 9), (16, 16)])
+    x = b.feed([*b.new_sizes(1, (channels, 900)), *b.new_sizes(2, (channels, 9)), channels], DType.float32)
+    require(min(min(b.values_of(size)) for size in x.sizes[1:]) > 0)
+    filters = groups if groups > 1 else b.choice([5, 16, 32])
+    weight = b.fresh((filters, channels // groups, *[3 if groups == 1 else b.choice([3, 5])] * 2), DType.float32)
+    b.fitting((*x.sizes[:3], filters))
+    x, weight = (apply(prim.tanh, y) if b.chance(0.9) else y for y in (x, weight))
+    return F.conv2d(x, weight, padding=weight.sizes[2] // 2, groups=groups, data_format="NHWC")
+
+
+@step(1)
+def attend(b):
+    query, width = b.pick("f", 2), b.choice([1, 3, 16, 20])
+    require(not query.dtype.is_half and isinstance(query.sizes[-1], int) and 0 < query.sizes[-1] <= 300)
+    key = b.fresh([*query.sizes[:-2], *b.new_sizes(1, (*query.sizes, width)), query.sizes[-1]], query.dtype)
+    value, shape = b.fresh([*key.sizes[:-1], width], query.dtype), b.fitting((*query.sizes[:-1], key.sizes[-2]))
+    causal = core.positions(shape, query.ndim - 1) <= core.positions(shape, query.ndim - 2)
+    shown, zero = b.choice([causal, b.partner(shape, DType.bool), core.scalar(True, DType.bool)]), b.literal(key.dtype)
+    bias = apply(
+        prim.select,
+        shown,
+        b.choice([zero, b.partner(shape, key.dtype)]),
+        core.scalar(b.choice([-1e4, -math.inf]), key.dtype),
+    )
+    query, key = apply(prim.tanh, query), apply(prim.tanh, key)
+    if b.chance(0.5):
+        tiles = (shown, core.detach(bias), core.cast(b.partner(shape, DType.bool), key.dtype) + b.choice([0, 1]))
+        return attention(query, key, value, *(core.broadcast(tile, shape) for tile in tiles))[0]
+    return F.softmax(query @ core.move_axes(key, [key.ndim - 1], [key.ndim - 2]) * 0.5 + bias) @ value
+
+
+@step(1)
+def search(b):
+    x = b.pick("biuf", 1)
+    require(not x.dtype.is_half)
+    length, kind = x.sizes[-1], b.randrange(3)
+    if kind == 0:
+        start = b.choice([0, 0, length // 2])
+        return ranked(x, start=start, count=min_size(b.choice([1, 5, 70]), length - start), descending=b.chance(0.5))
+    if kind == 1:
+        others = (core.positions(x.sizes, axis) for axis in range(x.ndim - 1))
+        table = core.gather(x, *others, apply(prim.argsort, x))
+        return insertion_points(table, b.like(x.sizes, x.dtype), right=b.chance(0.5))
+    mask, size = core.reshape(core.cast(x, DType.bool), [x.count]), b.program.fresh_symbol()
+    b.bound(size, b.values_of(x.count))
+    bind(prim.read_size, core.reduce(core.cast(mask, DType.int64), "add"), defines=(size,))
+    return first_true_positions(mask, count=size)
+
+
+@step(0.5)
 def factorise(b):
     order, dtype = b.choice([1, 2, 3, 4, 7, 20]), b.choice([DType.float32, DType.float64, DType.complex64])
     x = b.feed([*b.new_sizes(b.randint(0, 1), (order, order, 100)), order, order], dtype)
@@ -483,6 +548,7 @@ THEMES = [
     {arithmetic, reduce, normalise, reshape, transpose, broadcast},
     {arithmetic, reduce, normalise, reshape, transpose, contract, convolve},
     {arithmetic, reduce, slice_, concat, pad, flip, unrolled},
+    {arithmetic, transpose, slice_, attend, search, conv3x3, summed_products},
     VIEWS,
     {arithmetic, gather, scatter, update, concat, cond, while_, scan, check},
 ]

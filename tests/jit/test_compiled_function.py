@@ -186,7 +186,7 @@ def test_no_effect_happens_again(programs, monkeypatch):
     assert [kinds(program).count(prim.all_reduce) for program in programs[:3]] == [1, 1, 1]  # Backward, its transpose.
 
 
-def interpreted(self, feeds):
+def interpreted(self, feeds, weights):
     program = self._runner.source.program
     return interpret(program, dict(zip(self._names, feeds, strict=True)), program.block.results)
 

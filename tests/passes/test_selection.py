@@ -87,7 +87,7 @@ def test_graphc_verify_checks_the_usual_passes_even_if_the_code_is_cached(progra
     broken = (PIPELINE[0]._replace(run=lambda program, context: drop_an_op(program)), *PIPELINE[1:])
     monkeypatch.setattr(CpuBackend, "passes", broken)
     monkeypatch.setenv("GRAPHC_VERIFY", "1")
-    with pytest.raises(graphc.CompilerError, match="the pass autodiff gave an invalid Program"):
+    with pytest.raises(graphc.CompilerError, match="the pass fuse_attention gave an invalid Program"):
         static.Executor().run(program.clone(), FEED, [y])
 
 

@@ -14,8 +14,9 @@ from graphc.nn.functional.activation import (
     softplus,
     swish,
 )
+from graphc.nn.functional.attention import scaled_dot_product_attention
 from graphc.nn.functional.classification import cross_entropy, nll_loss, softmax_with_cross_entropy
-from graphc.nn.functional.common import bilinear, dropout, linear, scaled_dot_product_attention
+from graphc.nn.functional.common import bilinear, dropout, linear
 from graphc.nn.functional.conv import conv1d, conv2d, conv2d_transpose, conv3d, conv3d_transpose
 from graphc.nn.functional.input import embedding, one_hot
 from graphc.nn.functional.loss import (

@@ -152,6 +152,9 @@ def _by_phases(x: Tensor, weight: Tensor, size: Shape, geometry: Geometry) -> Te
 def _conv_transpose(x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpack[Geometry]) -> Tensor:
     """Spread `x` by the strides, and convolve it with the flipped weight, whose two channel axes change roles."""
     kernel, ones = _kernel(weight), (1,) * len(size)
+    # Along an axis of one element any stride means the same, and that of the kernel leaves no zeros to multiply.
+    axes = zip(spatial_sizes(x, geometry["channel_last"]), kernel, geometry["strides"], geometry["before"], strict=True)
+    geometry["strides"] = tuple(taps if (own, before) == (1, 0) else stride for own, taps, stride, before in axes)
     is_fixed = all(isinstance(before, int) for before in geometry["before"])
     if geometry["strides"] != ones and geometry["dilations"] == ones and is_fixed:
         return _by_phases(x, weight, size, geometry)
@@ -164,11 +167,12 @@ def _conv_transpose(x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpac
     return _correlate(spread, filters, kernel, size, {**geometry, "before": (0,) * len(size), "strides": ones})
 
 
-def _weight_gradient(x: Tensor, grad: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
+@composite("conv_weight_gradient")
+def _weight_gradient(x: Tensor, grad: Tensor, *, kernel: tuple[int, ...], **geometry: Unpack[Geometry]) -> Tensor:
     """For the convolution of `x` whose result has the gradient `grad`."""
     groups, channel_last, depth = geometry["groups"], geometry["channel_last"], x.ndim - 1
     batch = int(groups > 1)
-    patches = _patches(x, _kernel(weight), spatial_sizes(grad, channel_last), geometry)
+    patches = _patches(x, kernel, spatial_sizes(grad, channel_last), geometry)
     patches = core.move_axes(patches, range(batch, batch + depth), range(batch + depth, patches.ndim))
     filters = core.contract(patches, _split_groups(_channels_last(grad, channel_last), groups), batch, depth)
     return core.transpose(_merge_groups(filters, groups), [depth, depth - 1, *range(depth - 1)])
@@ -180,7 +184,7 @@ def _conv_vjp(
 ) -> Gradients:
     return [
         lambda: _conv_transpose(grad, weight, size=spatial_sizes(x, geometry["channel_last"]), **geometry),
-        lambda: _weight_gradient(x, grad, weight, geometry),
+        lambda: _weight_gradient(x, grad, kernel=tuple(_kernel(weight)), **geometry),
     ]
 
 
@@ -190,7 +194,7 @@ def _conv_transpose_vjp(
 ) -> Gradients:
     return [
         lambda: _conv(grad, weight, size=spatial_sizes(x, geometry["channel_last"]), **geometry),
-        lambda: _weight_gradient(grad, x, weight, geometry),
+        lambda: _weight_gradient(grad, x, kernel=tuple(_kernel(weight)), **geometry),
     ]
 
 

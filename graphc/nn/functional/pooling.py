@@ -8,12 +8,13 @@ from typing import Any, TypedDict, Unpack
 
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, located
-from graphc.graph.sizes import Shape, Size, ceil_div, product
+from graphc.graph.sizes import Shape, Size, ceil_div, max_size, product
 from graphc.nn.functional.support import along, as_float, at_most, mean, require_rank, take
 from graphc.nn.functional.windows import (
     Ints,
     Padding,
     count_windows,
+    embed,
     ints_per_axis,
     is_channel_last,
     kernel_axes,
@@ -28,7 +29,8 @@ from graphc.ops.manipulation.arguments import cast_counts
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.composite import composite, whole
-from graphc.tracing.precision import floating, widened
+from graphc.tracing.precision import floating, widen, widened, working_dtype
+from graphc.tracing.tape import saves
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 
@@ -149,13 +151,40 @@ def max_pool1d(
 @widened
 def _avg_pool(x: Tensor, *, exclusive: bool, **pool: Unpack[Pool]) -> Tensor:
     spread, axes = _pool_windows(x, pool, 0)
+    return core.reduce(spread, "add", axes) / _window_sizes(x, exclusive, pool)
+
+
+@_avg_pool.vjp
+def _avg_pool_vjp(grad: Tensor, out: Tensor, x: Tensor, *, exclusive: bool, **pool: Unpack[Pool]) -> Gradients:
+    """One axis at a time: the derivative of the windows themselves would hold each element once for each of them."""
+    shares = widen(grad) / _window_sizes(x, exclusive, pool)
+    for i, axis in enumerate(spatial_axes(x, pool["channel_last"])):
+        length, stride, before, size = pool["kernel"][i], pool["strides"][i], pool["before"][i], x.sizes[axis]
+        if length == stride:
+            around = shares.sizes[:axis], shares.sizes[axis + 1 :]
+            repeated = core.broadcast(
+                core.insert_axes(shares, [axis + 1]), (*around[0], shares.sizes[axis], length, *around[1])
+            )
+            shares = core.reshape(repeated, (*around[0], shares.sizes[axis] * length, *around[1]))
+            shares = embed(shares, range(axis, axis + 1), [-before], [size], [1], 0)
+        else:
+            canvas = max_size(size, 1) + length - 1
+            spread = embed(shares, range(axis, axis + 1), [length - 1 - before], [canvas], [stride], 0)
+            shares = core.slice_axis(core.reduce(core.window(spread, axis, length), "add", [axis + 1]), axis, 0, size)
+    return [shares]
+
+
+saves(_avg_pool)
+
+
+def _window_sizes(x: Tensor, exclusive: bool, pool: Pool) -> Tensor:
     divisor = core.scalar(1, DType.int64)
     for i, axis in enumerate(spatial_axes(x, pool["channel_last"])):
         starts = along(core.iota(pool["size"][i]), axis, x.ndim) * pool["strides"][i] - pool["before"][i]
         margin = 0 if exclusive else pool["before"][i]  # As in Paddle, the leading padding counts for both ends.
         low, high = -margin, x.sizes[axis] + margin
         divisor = divisor * maximum(minimum(starts + pool["kernel"][i], high) - maximum(starts, low), 1)
-    return core.reduce(spread, "add", axes) / core.cast(divisor, x.dtype)
+    return core.cast(divisor, working_dtype(x.dtype))
 
 
 @public()

@@ -10,6 +10,7 @@ from graphc.framework.parameter import Attr, ParamAttr
 from graphc.graph.dtypes import as_dtype
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.nn import functional as F
+from graphc.nn.functional.common import linear_by_rows
 from graphc.nn.layer.activation import activation_named
 from graphc.nn.layer.layers import Layer
 from graphc.tracing import core
@@ -66,10 +67,10 @@ class GatedCell(RNNCellBase):
 
     def project(self, inputs: Tensor) -> Tensor:
         """The inputs' share of the gates."""
-        return F.linear(inputs, core.transpose(self.weight_ih, (1, 0)), self.bias_ih)
+        return linear_by_rows(inputs, self.weight_ih, self.bias_ih)
 
     def _recur(self, hidden: Tensor) -> Tensor:
-        return F.linear(hidden, core.transpose(self.weight_hh, (1, 0)), self.bias_hh)
+        return linear_by_rows(hidden, self.weight_hh, self.bias_hh)
 
     def step(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
         """The output and the new states, given what `project` made of the inputs."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from graphc.framework.parameter import Attr
 from graphc.graph.errors import ArgumentError, ShapeError, located
-from graphc.nn import functional as F
+from graphc.nn.functional.attention import attention_weights, dropout_operands, mixed_heads
 from graphc.nn.layer.activation import activation_named
 from graphc.nn.layer.common import Dropout, Linear
 from graphc.nn.layer.container import LayerList
@@ -94,17 +94,12 @@ class MultiHeadAttention(Layer):
             k, v = self.compute_kv(query if key is None else key, query if value is None else value)
         if isinstance(cache, self.Cache):
             k, v = cache = self.Cache(core.concat([cache.k, k], 2), core.concat([cache.v, v], 2))
-        scores = matmul(q * self.head_dim**-0.5, k, transpose_y=True)
-        if attn_mask is not None:
-            # A finite penalty, as in Paddle, so that a row with every position hidden is not NaN.
-            penalty = 6e4 if scores.dtype.name == "float16" else 1e9
-            mask = core.cast(attn_mask, scores.dtype)
-            scores = scores + (mask if attn_mask.dtype.is_float else (mask - 1) * penalty)
-        weights = F.softmax(scores)
-        weights = F.dropout(weights, self.dropout, training=self.training) if self.dropout else weights
-        heads = core.transpose(matmul(weights, v), (0, 2, 1, 3))
+        thinning = dropout_operands(self.dropout, self.training)
+        weights = [attention_weights(q, k, attn_mask, *thinning)] if self.need_weights else []
+        heads = matmul(weights[0], v) if weights else mixed_heads(q, k, v, attn_mask, *thinning)
+        heads = core.transpose(heads, (0, 2, 1, 3))
         out = self.out_proj(core.reshape(heads, (*heads.sizes[:2], self.embed_dim)))
-        extras = ([weights] if self.need_weights else []) + ([] if cache is None else [cache])
+        extras = weights + ([] if cache is None else [cache])
         return (out, *extras) if extras else out
 
 

@@ -42,18 +42,19 @@ def non_max_suppression(
     """Each step keeps the best remaining box of every image and class, and drops those that overlap it."""
     if scores.count == 0:
         return core.full([0, 3], 0, DType.int64)
-    order = manipulation.argsort(-scores, axis=2, stable=True)
-    a, b, c, d = _columns(core.gather(boxes, core.positions(order.sizes, 0), order))
+    a, b, c, d = _columns(core.insert_axes(boxes, [1]))
     if center_point_box:  # A box of negative size overlaps nothing, while corners may come in either order.
         sides = [(a - c / 2, a + c / 2), (b - d / 2, b + d / 2)]
     else:
         sides = [(minimum(*pair), maximum(*pair)) for pair in ((a, c), (b, d))]
     areas = (sides[0][1] - sides[0][0]) * (sides[1][1] - sides[1][0])
-    places, count = core.positions(order.sizes, 2), order.sizes[2]
+    places, count = core.positions(scores.sizes, 2), scores.sizes[2]
+    most = minimum(as_operand(0) if limit is None else core.cast(scalar(limit), DType.int64), count)
 
     def step(state: Tensors) -> Tensors:
-        steps, remaining, kept = state
-        best = core.reduce(select(remaining, places, count), "min", [2], keepdim=True)
+        steps, remaining, picks = state
+        highest = core.reduce(select(remaining, scores, -math.inf), "max", [2], keepdim=True)
+        best = core.reduce(select(remaining & (scores == highest), places, count), "min", [2], keepdim=True)
 
         def of_best(x: Tensor) -> Tensor:
             return pick_along_axis(x, best, axis=2)
@@ -61,17 +62,20 @@ def non_max_suppression(
         height, width = (maximum(minimum(high, of_best(high)) - maximum(low, of_best(low)), 0) for low, high in sides)
         overlap = height * width / (areas + of_best(areas) - height * width)
         dropped = (places == best) | (overlap > (0 if most_overlap is None else scalar(most_overlap)))
-        return [steps + 1, remaining & ~dropped, kept | (places == best)]
+        return [
+            steps + 1,
+            remaining & ~dropped,
+            core.scatter(picks, core.reshape(best, picks.sizes[1:]), steps, mode="set"),
+        ]
 
-    ranked = pick_along_axis(scores, order, axis=2)
-    eligible = ranked >= -math.inf if least_score is None else ranked > scalar(least_score)
-    _, _, kept = while_loop(
-        lambda state: (state[0] < (0 if limit is None else scalar(limit))) & core.reduce(state[1], "max"),
-        step,
-        [as_operand(0), eligible, core.full(order.sizes, False, DType.bool)],
+    eligible = scores >= -math.inf if least_score is None else scores > scalar(least_score)
+    nothing = core.full((positive_part(most), *scores.sizes[:2]), count, DType.int64)
+    _, _, picks = while_loop(
+        lambda state: (state[0] < most) & core.reduce(state[1], "max"), step, [as_operand(0), eligible, nothing]
     )
-    image, category, place = unravel_index(true_positions(kept), order.sizes)
-    return manipulation.stack([image, category, core.gather(order, image, category, place)], 1)
+    picks = core.move_axes(picks, [0], [2])
+    image, category, turn = unravel_index(true_positions(picks < count), picks.sizes)
+    return manipulation.stack([image, category, core.gather(picks, image, category, turn)], 1)
 
 
 @converts("DeformConv")

@@ -18,6 +18,7 @@ from graphc.ops.manipulation.gathering import gather, gather_nd, index_sample, i
 from graphc.ops.manipulation.indexing import index_put, narrow, slice, strided_slice
 from graphc.ops.manipulation.joining import chunk, concat, hstack, split, stack, unbind, unstack, vstack
 from graphc.ops.manipulation.masks import masked_fill, masked_select, nonzero
+from graphc.ops.manipulation.medians import kthvalue, median
 from graphc.ops.manipulation.ordering import argmax, argmin, argsort, bucketize, searchsorted, sort, topk
 from graphc.ops.manipulation.repeating import (
     broadcast_shape,
@@ -60,10 +61,11 @@ __all__ = [
     "argmax", "argmin", "argsort", "bincount", "broadcast_shape", "broadcast_tensors", "broadcast_to", "bucketize",
     "chunk", "concat", "diagonal", "expand", "expand_as", "flatten", "flatten_", "flip", "gather", "gather_nd",
     "hstack", "index_add", "index_add_", "index_fill", "index_fill_", "index_put", "index_put_", "index_sample",
-    "index_select", "masked_fill", "masked_fill_", "masked_select", "matrix_transpose", "moveaxis", "narrow", "nonzero",
-    "permute", "put_along_axis", "put_along_axis_", "ravel", "repeat_interleave", "reshape", "reshape_", "roll",
-    "rot90", "scatter", "scatter_", "scatter_nd", "scatter_nd_add", "searchsorted", "slice", "sort", "split", "squeeze",
-    "squeeze_", "stack", "strided_slice", "swapaxes", "t", "t_", "take", "take_along_axis", "tile", "topk", "transpose",
-    "transpose_", "unbind", "unflatten", "unique", "unsqueeze", "unsqueeze_", "unstack", "view", "view_as", "vstack",
+    "index_select", "kthvalue", "masked_fill", "masked_fill_", "masked_select", "matrix_transpose", "median",
+    "moveaxis", "narrow", "nonzero", "permute", "put_along_axis", "put_along_axis_", "ravel", "repeat_interleave",
+    "reshape", "reshape_", "roll", "rot90", "scatter", "scatter_", "scatter_nd", "scatter_nd_add", "searchsorted",
+    "slice", "sort", "split", "squeeze", "squeeze_", "stack", "strided_slice", "swapaxes", "t", "t_", "take",
+    "take_along_axis", "tile", "topk", "transpose", "transpose_", "unbind", "unflatten", "unique", "unsqueeze",
+    "unsqueeze_", "unstack", "view", "view_as", "vstack",
 ]
 # fmt: on

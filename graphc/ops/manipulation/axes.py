@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, ShapeError, located
@@ -14,6 +14,7 @@ from graphc.ops.manipulation.gathering import take_on_axis
 from graphc.tracing import core
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
+from graphc.tracing.tape import saves
 from graphc.tracing.tensor import IntsLike, Tensor, attach
 from graphc.tracing.views import same, transposed, viewed
 
@@ -107,13 +108,28 @@ def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
 @public(method=True, aliases={"dims": "axis"})
 def roll(x: Tensor, shifts: IntsLike, axis: int | Sequence[int] | None = None) -> Tensor:
     """Shift the elements cyclically along each given axis, or through the flattened tensor if there is none."""
-    amounts = [as_operand(shift) for shift in as_integers(shifts)]
+    amounts = as_integers(shifts)
     axes = tuple(as_axis(one, x.ndim) for one in as_integers([] if axis is None else axis))
     if len(amounts) != max(len(axes), 1):
         raise located(ArgumentError, f"needs one shift for each axis, not {len(amounts)} for {len(axes)}")
-    if axes and x.ndim:
-        return _roll(x, *amounts, axes=axes)
-    return core.reshape(_roll(flat(x), amounts[0], axes=(0,)), x.sizes)
+    rows, axes = (x, axes) if axes and x.ndim else (flat(x), (0,))
+    if all(isinstance(shift, int) for shift in amounts):
+        return core.reshape(_rotate(rows, shifts=tuple(cast(list[int], amounts)), axes=axes), x.sizes)
+    return core.reshape(_roll(rows, *map(as_operand, amounts), axes=axes), x.sizes)
+
+
+@composite("rotate")
+def _rotate(x: Tensor, *, shifts: tuple[int, ...], axes: tuple[int, ...]) -> Tensor:
+    for shift, axis in zip(shifts, axes, strict=True):
+        size = x.sizes[axis]
+        tail = min_size(max_size(shift % max_size(size, 1), 0), size)
+        parts = core.slice_axis(x, axis, size - tail, tail), core.slice_axis(x, axis, 0, size - tail)
+        x = core.concat(parts, axis)
+    return x
+
+
+_rotate.vjp(lambda grad, out, x, *, shifts, axes: [_rotate(grad, shifts=tuple(-n for n in shifts), axes=axes)])
+saves(_rotate)
 
 
 @composite("roll")

@@ -39,12 +39,7 @@ def concat(x: Sequence[Tensor], axis: int | Tensor = 0) -> Tensor:
 def stack(x: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join tensors of one shape and dtype along a new axis."""
     parts = as_tensors(x)
-    return _stack(*parts, axis=as_axis(axis, parts[0].ndim + 1))
-
-
-@composite("stack")
-def _stack(*parts: Tensor, axis: int) -> Tensor:
-    return core.concat([core.insert_axes(part, [min(axis, part.ndim)]) for part in parts], axis)
+    return core.stack(*parts, axis=as_axis(axis, parts[0].ndim + 1))
 
 
 @public()
@@ -135,18 +130,7 @@ def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
     if not isinstance(count, int):
         raise located(ArgumentError, f"the number of parts must be fixed, but axis {axis} of {x.type} is not")
     x = with_shape(x, (*x.sizes[:axis], count, *x.sizes[axis + 1 :]), f"a tensor of {count} parts")
-    return _listed(_unbind(x, axis=axis)) if count else []
+    return core.unbind(x, axis)
 
 
-@composite("unbind")
-def _unbind(x: Tensor, *, axis: int) -> tuple[Tensor, ...]:
-    shape = x.sizes[:axis] + x.sizes[axis + 1 :]
-    return tuple(core.reshape(core.slice_axis(x, axis, i, 1), shape) for i in range(x.shape[axis]))
-
-
-@_unbind.vjp
-def _unbind_vjp(grads: Any, outs: Any, x: Tensor, *, axis: int) -> list[Tensor]:
-    return [_stack(*_listed(grads), axis=axis)]
-
-
-saves(_split, _unbind)
+saves(_split)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType, DTypeLike
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.sizes import Size
 from graphc.ops.api import as_axis, checked_index, public
 from graphc.ops.manipulation.arguments import as_index_dtype, as_operand, at_least_1d, cast_counts, flat
-from graphc.ops.manipulation.gathering import along_axis, pick_along_axis
+from graphc.ops.manipulation.gathering import pick_along_axis
+from graphc.routines.selection import insertion_points, last_axis_order, ranked
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select, widest
-from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
+from graphc.tracing.precision import widen
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
 
@@ -70,12 +70,14 @@ def argmin(x: Tensor, axis: int | None = None, keepdim: bool = False, dtype: DTy
 @composite("sort_order")
 def _sort_order(x: Tensor, *, axis: int, descending: bool) -> Tensor:
     last = x.ndim - 1
-    rows = core.move_axes(x, [axis], [last])
-    if descending:  # Reversing before and after keeps ties in order, and needs no negation, which could overflow.
-        order = as_operand(x.sizes[axis] - 1) - core.flip(apply(prim.argsort, core.flip(rows, [last])), [last])
-    else:
-        order = apply(prim.argsort, rows)
-    return core.move_axes(order, [last], [axis])
+    return core.move_axes(last_axis_order(core.move_axes(x, [axis], [last]), descending), [last], [axis])
+
+
+@composite("ranks_along")
+def ranks_along(x: Tensor, *, start: Size, count: Size, axis: int, descending: bool) -> Tensor:
+    last = x.ndim - 1
+    found = ranked(core.move_axes(widen(x), [axis], [last]), start=start, count=count, descending=descending)
+    return core.move_axes(found, [last], [axis])
 
 
 @public(method=True)
@@ -110,7 +112,7 @@ def _topk(x: Tensor, *, k: Size, axis: int, largest: bool) -> tuple[Tensor, Tens
     if k == 1 and largest:
         indices = core.insert_axes(_argmax(x, axis=axis), [axis])
     else:
-        indices = core.slice_axis(_sort_order(x, axis=axis, descending=largest), axis, 0, k)
+        indices = ranks_along(x, start=0, count=k, axis=axis, descending=largest)
     return pick_along_axis(x, indices, axis=axis), indices
 
 
@@ -142,12 +144,7 @@ def searchsorted(
 
 @composite("searchsorted")
 def _searchsorted(rows: Tensor, values: Tensor, *, right: bool) -> Tensor:
-    # Sort both together, and count the elements of `rows` ahead of each value. Stability settles the ties.
-    last, length, count = rows.ndim - 1, rows.sizes[-1], values.sizes[-1]
-    order = apply(prim.argsort, core.concat([rows, values] if right else [values, rows], last))
-    ahead = core.cumulate(core.cast(order < length if right else order >= count, DType.int64), "add", last)
-    unsorted = core.scatter(core.zeros_like(ahead), ahead, *along_axis(ahead, order, last), mode="set")
-    return core.slice_axis(unsorted, last, length if right else 0, count)
+    return insertion_points(widen(rows), widen(values), right=right)
 
 
 @public(method=True, aliases={"boundaries": "sorted_sequence"})

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Size
 from graphc.ops.manipulation.arguments import as_operand, flat
+from graphc.routines.selection import first_true_positions
 from graphc.tracing import core
-from graphc.tracing.arithmetic import select
-from graphc.tracing.bind import apply
+from graphc.tracing.bind import apply, current_frame
 from graphc.tracing.composite import composite
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
@@ -18,16 +20,10 @@ from graphc.tracing.tensor import Tensor
 
 def true_positions(mask: Tensor) -> Tensor:
     """The ascending flat offsets at which `mask` is true. How many there are is a run-time size."""
+    if current_frame() is None:
+        return core.constant(np.flatnonzero(mask.array).astype(np.int64, copy=False))
     mask = flat(mask)
-    return _true_positions(mask, count=as_size(core.reduce(core.cast(mask, DType.int64), "add")))
-
-
-@composite("true_positions")
-def _true_positions(mask: Tensor, *, count: Size) -> Tensor:
-    # Every false element goes to one spare slot at the end.
-    slots = select(mask, core.cumulate(core.cast(mask, DType.int64), "add", 0) - 1, count)
-    found = core.scatter(core.full([count + 1], 0, DType.int64), core.iota(mask.count), slots, mode="set")
-    return core.slice_axis(found, 0, 0, count)
+    return first_true_positions(mask, count=as_size(core.reduce(core.cast(mask, DType.int64), "add")))
 
 
 def histogram(bins: Tensor, length: Size) -> Tensor:

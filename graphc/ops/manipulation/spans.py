@@ -66,6 +66,8 @@ def resolve_slice(start: Any, stop: Any, step: Any, size: Size) -> Span | Tensor
         raise located(ArgumentError, "the step of a slice cannot be zero")
     mirrored, stride = step is not None and step < 0, min(abs(step or 1), _FAR)
     # x[a:b:-s] is flip(x)[-1-a:-1-b:s].
+    if stride == 1 and not mirrored and stop is None and isinstance(start, int) and -_FAR < start < 0:
+        return Span(size - min_size(size, -start), min_size(size, -start))  # The short form of the usual "last few".
     first = 0 if start is None else max_size(_bound(-1 - start if mirrored else start, size), 0)
     end = size if stop is None else min_size(_bound(-1 - stop if mirrored else stop, size), size)
     return Span(first, max_size(ceil_div(end - first, stride), 0), stride, mirrored)

@@ -1,3 +1,13 @@
-"""Kernels that are written by hand, in the loop IR, for the primitives that do not fuse."""
+"""Kernels that are written by hand, in the loop IR, for the primitives and routines that do not fuse."""
 
-from graphc.runtime.cpu.extern import collectives, cumulate, factorisations, sort  # noqa: F401
+# ruff: noqa: F401
+from graphc.runtime.cpu.extern import (
+    attention,
+    collectives,
+    cumulate,
+    factorisations,
+    selection,
+    sort,
+    winograd,
+    winograd_gradient,
+)

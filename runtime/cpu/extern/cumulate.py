@@ -9,6 +9,7 @@ from graphc.graph.dtypes import DType
 from graphc.graph.sizes import ceil_div, floor_div, max_size, product
 from graphc.graph.types import TensorType
 from graphc.passes.cpu.target import CpuTarget
+from graphc.passes.plan.indexing import may_exceed
 from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, StridedArray, Task
 from graphc.runtime.cpu.extern.lapack import batch_offset
 from graphc.runtime.loops.lir import Type, Val, Var, binary, const, lift, load, loop, minimum, scratch, store
@@ -27,6 +28,8 @@ def _cumulate(
     wide = DType.float64 if dtype.is_float else dtype
     neutral = 1 if mode == "mul" else -0.0  # Adding +0 would change a leading -0.
     inner = [a for a in range(axis + 1, len(shape)) if shape[a] != 1][-1:]
+    if may_exceed(shape[axis], 64) and not may_exceed(product(shape[axis + 1 :]), 3):
+        inner = []  # So few totals do better in registers, one after the other.
     outer = [a for a in range(len(shape)) if a not in (axis, *inner)]
     width = product(shape[a] for a in inner)
     blocks = ceil_div(width, columns)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from graphc.graph.nodes import OpKind
 from graphc.graph.sizes import Size
+from graphc.runtime.cpu.extern.computed import Expression
 from graphc.runtime.loops.lir import Val
 
 
@@ -26,6 +27,7 @@ class Task(NamedTuple):
     task: Val  # Which of the ExternKernel's tasks to do.
     scratch: Val  # This thread's `scratch_bytes`, cache-line aligned.
     size: Callable[[Size], Val]
+    computed: Sequence[Expression] = ()  # The operands that a routine takes as expressions. `inputs` has the others.
 
 
 class ExternKernel(NamedTuple):

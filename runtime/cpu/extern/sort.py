@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
-from graphc.graph.sizes import ceil_div, floor_div, max_size, product
+from graphc.graph.sizes import Size, ceil_div, floor_div, max_size, product
 from graphc.graph.types import TensorType
 from graphc.passes.cpu.target import CpuTarget
 from graphc.passes.cpu.tuning import CpuTuning
+from graphc.passes.plan.indexing import may_exceed
 from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, Task
 from graphc.runtime.cpu.extern.lapack import batch_offset
 from graphc.runtime.loops.lir import (
@@ -31,7 +32,11 @@ from graphc.runtime.loops.lir import (
 _NARROW_DIGIT, _WIDE_DIGIT = 8, 11
 
 
-def _key(x: Val, dtype: DType) -> Val:
+def key_dtype(dtype: DType) -> DType:
+    return DType.int64 if dtype.itemsize == 8 else DType.int32
+
+
+def key_of(x: Val, dtype: DType) -> Val:
     """A signed integer that orders as `x` does, with one key for both zeros and the largest for NaN."""
     sign_bit = 8 * dtype.itemsize - 1
     if x.type.dtype.is_float:
@@ -103,9 +108,23 @@ def _swapped_if(condition: Val, a: Val, b: Val) -> tuple[Val, Val]:
     return select(condition, b, a), select(condition, a, b)
 
 
+def sort_keys(
+    keys: Val, count: Val, order: Val, spare_keys: Val, spare_order: Val, target: CpuTarget, longest: Size
+) -> None:
+    """Fill `order`, and spoil the keys. There are at most `longest`, with room for two more vectors."""
+    tuning, lanes = target.tuning, 2 * target.lanes(keys.type.dtype)
+    is_short = count <= tuning.ranked_row
+    if count.literal is None or count.literal <= tuning.ranked_row:
+        with when(is_short):
+            _sort_by_rank(keys, count, order, lanes, tuning.ranked_row)
+    if may_exceed(longest, tuning.ranked_row):
+        with when(~is_short):
+            _sort_by_radix(keys, count, order, spare_keys, spare_order, tuning)
+
+
 def _argsort(target: CpuTarget, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> ExternKernel:
     (*batch, length), tuning = inputs[0].shape, target.tuning
-    dtype = DType.int64 if inputs[0].dtype.itemsize == 8 else DType.int32
+    dtype = key_dtype(inputs[0].dtype)
     rows, per_task = product(batch), max_size(floor_div(tuning.sorted_per_task, length), 1)
     lanes = 2 * target.lanes(dtype)
     padded = ceil_div(length, lanes) * lanes
@@ -118,14 +137,8 @@ def _argsort(target: CpuTarget, inputs: Sequence[TensorType], outputs: Sequence[
         for row in loop(first, minimum(first + job.size(per_task), job.size(rows))):
             source, order = x.address + batch_offset(x, len(batch), row), out.address + row * count
             for i in loop(count):
-                keys[i] = _key(source[i * x.strides[-1]], dtype)
-            is_short = count <= tuning.ranked_row
-            if count.literal is None or count.literal <= tuning.ranked_row:
-                with when(is_short):
-                    _sort_by_rank(keys, count, order, lanes, tuning.ranked_row)
-            if count.literal is None or count.literal > tuning.ranked_row:
-                with when(~is_short):
-                    _sort_by_radix(keys, count, order, spare_keys, spare_order, tuning)
+                keys[i] = key_of(source[i * x.strides[-1]], dtype)
+            sort_keys(keys, count, order, spare_keys, spare_order, target, length)
 
     return ExternKernel(task, ceil_div(rows, per_task), 64 * rows * length, padded * (2 * dtype.itemsize + 8))
 

@@ -47,3 +47,19 @@ def test_a_deep_product_with_few_results_is_split():
         return %4
     """
     check_pass(lambda program: remove_dead_code(shape_contractions(program)), product(8, 4096, 8), after)
+
+
+def test_a_large_result_that_is_only_used_transposed_is_computed_so():
+    before = product(64, 4, 32).replace("return %0", "%1: f32[32,64] = transpose(%0, perm=[1,0])\n        return %1")
+    after = """
+        %x: f32[64,4] = data()
+        %y: f32[4,32] = data()
+        %0: f32[4,64] = transpose(%x, perm=[1,0])
+        %1: f32[32,4] = transpose(%y, perm=[1,0])
+        %2: f32[32,64] = contract(%1, %0, batch=0, depth=1)
+        %3: f32[64,32] = transpose(%2, perm=[1,0])
+        %4: f32[32,64] = transpose(%3, perm=[1,0])
+        return %4
+    """
+    check_pass(shape_contractions, before, after)
+    check_pass(shape_contractions, before.replace("64,4]", "64,40]").replace("[4,32]", "[40,32]"))

@@ -27,7 +27,7 @@ def users(dtype):
         for arity in (1, 2):
             try:
                 kind.infer(Constraints(), [TensorType(dtype, ())] * arity, {}, ())
-            except (GraphcError, TypeError):
+            except (GraphcError, TypeError, NotImplementedError):
                 continue
             yield lambda x, y, kind=kind, arity=arity: LOWERINGS[kind](*(y, x)[-arity:])
     for other in (DType.int8, DType.int64, DType.float32, DType.float64):

@@ -1,7 +1,11 @@
 import numpy as np
 from native import compile_native
+from targets import AVX2
 
+from graphc.graph.dtypes import DType
+from graphc.runtime import jit
 from graphc.runtime.loops import lir
+from graphc.runtime.loops.llvm import emit_module
 
 
 def test_masked_tail_touches_only_its_lanes():
@@ -30,3 +34,11 @@ def test_control_flow_variables_and_calls():
     out = np.zeros(1, "int64")
     compile_native(body, "int64")(27, out)
     assert out[0] == 111
+
+
+def test_a_large_frame_is_probed_before_any_value_is_in_a_register():
+    module = lir.Module(AVX2)
+    with module.function("early_exit", [lir.WORDS]) as (words,), lir.when(words[0] > 0):
+        lir.call("puts", None, lir.scratch(DType.int64, 8192))
+    code = jit.assembly(emit_module(module, ["early_exit"]), AVX2)
+    assert code.index("%rsp") < code.index("(%rdi)")

@@ -1,0 +1,53 @@
+"""Transposing a small operand once, where a nest would gather its lanes from it over and over.
+
+The weight of a depthwise convolution is the usual case: its taps are adjacent, but the vectors run across channels.
+"""
+
+from __future__ import annotations
+
+from graphc.graph.sizes import Size
+from graphc.passes.cpu.schedule import step_along
+from graphc.passes.cpu.target import as_cpu
+from graphc.passes.cpu.tuning import CpuTuning
+from graphc.passes.plan.indexing import estimate, is_linear, reindexed
+from graphc.passes.plan.scalars import Buffer, Leaf, Scalar, load
+from graphc.passes.plan.steps import Control, Nest, Plan, Step, Store, axis, new_lineage
+
+
+def pack_factors(plan: Plan) -> None:
+    _pack_all(plan.steps, as_cpu(plan.target).tuning)
+
+
+def _pack_all(steps: list[Step], tuning: CpuTuning) -> None:
+    result: list[Step] = []
+    for step in steps:
+        for body in step.bodies if isinstance(step, Control) else ():
+            _pack_all(body, tuning)
+        is_candidate = isinstance(step, Nest) and len(step.axes) > 1 and not step.scatters
+        result += _with_packed(step, tuning) if is_candidate and isinstance(step, Nest) else [step]
+    steps[:] = result
+
+
+def _with_packed(nest: Nest, tuning: CpuTuning) -> list[Nest]:
+    inner, copies, replacements = nest.axes[-1], dict[tuple[Buffer, int], Nest](), dict[Scalar, Scalar]()
+    if estimate(inner.extent) < tuning.fewest_channels:
+        return [nest]
+    loads = [node for node in nest.nodes if node.op is Leaf.LOAD and not node.args]
+    for node in loads:
+        source, step = node.detail, step_along(node.offset, inner)
+        if not (isinstance(step, int) and step > 1 and isinstance(source.count, int) and source.count % step == 0):
+            continue
+        reads = estimate(nest.points) * sum(other.detail is source for other in loads)
+        offset: Size = node.offset % step * (source.count // step) + node.offset // step
+        if reads >= tuning.fewest_reuses * source.count and all(is_linear(offset, a) for a in nest.axes):
+            if (source, step) not in copies:
+                copies[source, step] = _transposed(source, step, nest)
+            replacements[node] = load(copies[source, step].stores[0].buffer, offset, node.dtype)
+    return [*copies.values(), reindexed(nest, nest.axes, {}, replacements)]
+
+
+def _transposed(source: Buffer, columns: int, user: Nest) -> Nest:
+    column, row = axis(0, columns), axis(1, source.count // columns)
+    value = load(source, row.size * columns + column.size)
+    store = Store(Buffer(source.dtype, source.count), column.size * row.extent + row.size, value)
+    return Nest((column, row), (store,), user.origins, lineage=new_lineage())

@@ -1,0 +1,330 @@
+"""Attention, a band of queries and a block of keys at a time, with the softmax kept up to date as the blocks pass.
+
+Tiles are [key, query], with a query in each lane. So no maximum or sum crosses lanes, and the keys and values are the
+products' left operands, which are read where they lie.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.sizes import Size, ceil_div, max_size, product
+from graphc.graph.types import TensorType
+from graphc.passes.cpu.panels import panel_width
+from graphc.passes.cpu.target import CpuTarget
+from graphc.routines.attention import attention, attention_gradient
+from graphc.runtime.cpu.extern.computed import Expression, Range
+from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, StridedArray, Task
+from graphc.runtime.cpu.extern.products import SPARE_ROWS, Scratch, fill, multiply_into, transpose_into
+from graphc.runtime.loops import lir
+from graphc.runtime.loops.elementwise import LOWERINGS
+from graphc.runtime.loops.lir import Val, ValLike, Var
+
+_UNDERFLOW = {DType.float32: 110.0, DType.float64: 760.0}  # So far below the largest score, a weight is exactly 0.
+
+
+class _Sizes:
+    def __init__(self, target: CpuTarget, inputs: Sequence[TensorType]) -> None:
+        query, key, value = inputs[:3]
+        self.target, self.dtype, self.lanes = target, query.dtype, target.lanes(query.dtype)
+        self.heads, self.queries, self.keys = query.shape[:-2], query.shape[-2], key.shape[-2]
+        self.depth, self.width = cast(int, query.shape[-1]), cast(int, value.shape[-1])
+        self.panel = panel_width(target, self.dtype, 4 * self.lanes)
+        self.band = -(-target.tuning.attended_bytes // self.dtype.itemsize // self.panel) * self.panel
+        self.block, self.bands = target.tuning.attended_keys, ceil_div(self.queries, self.band)
+        self.work = product(self.heads) * self.queries * self.keys * (self.depth + self.width) // 8
+
+    def scratch(self, **more: Size) -> Scratch:
+        tiles = dict.fromkeys(("scores", "shown", "bias", "keep"), self.tall(self.block))
+        rows = dict.fromkeys(("peak", "total", "reach", "taint"), self.band)
+        return Scratch(self.dtype, query=self.tall(self.depth), **tiles, **rows, **more)
+
+    def tall(self, rows: int) -> int:
+        return (rows + SPARE_ROWS) * self.band
+
+
+class _Band:
+    """What the forward and the backward kernel both do for a band of queries of one head."""
+
+    def __init__(self, sizes: _Sizes, job: Task, memory: dict[str, Val], head: Val, number: Val) -> None:
+        self.sizes, self.job, self.memory, self.point = sizes, job, memory, _point(job, sizes, head)
+        self.key, self.value = (_matrix(x, self.point) for x in job.inputs)
+        self.shown, self.bias, self.keep = job.computed[1:4]
+        self.top = number * sizes.band
+        self.count = lir.minimum(job.size(sizes.queries) - self.top, sizes.band)
+        self.rows: Range = (self.top, self.count, sizes.band)
+        self.turn_into("query", job.computed[0], sizes.depth)
+        for column in self.columns() if self.bias.constant is None else ():
+            self.put("reach", column, self.squares("query", column, sizes.depth))
+
+    def turn_into(self, name: str, operand: Expression, width: int) -> None:
+        with lir.when(self.count < self.sizes.band):
+            fill(self.memory[name], width * self.sizes.band, 0)
+        operand.fill(self.memory[name], self.point, [self.rows, _all(width)], [1, self.sizes.band])
+
+    def columns(self) -> Iterator[Val]:
+        return lir.loop(0, self.count, self.sizes.lanes)
+
+    def down(self, column: Val, rows: ValLike) -> Iterator[Val]:
+        return lir.loop(column, lir.lift(rows) * self.sizes.band + column, self.sizes.band)
+
+    def get(self, name: str, at: Val) -> Val:
+        return lir.load(
+            (self.memory[name].view(DType.bool) if name == "shown" else self.memory[name]) + at, self.sizes.lanes
+        )
+
+    def put(self, name: str, at: Val, vector: Val) -> None:
+        lir.store(self.memory[name] + at, vector)
+
+    def zeros(self) -> Var:
+        return Var(lir.const(0, lir.Type(self.sizes.dtype, self.sizes.lanes)))
+
+    def squares(self, name: str, column: Val, rows: int) -> Val:
+        total = self.zeros()
+        for at in self.down(column, rows):
+            total.value = lir.fma(element := self.get(name, at), element, total.value)
+        return total.value
+
+    def scale(self, name: str, column: Val, rows: int, factor: Val) -> None:
+        for at in self.down(column, rows):
+            self.put(name, at, self.get(name, at) * factor)
+
+    def multiply(
+        self, result: str, left: tuple[Val, Val, Val], right: str, rows: ValLike, run: ValLike, adds: int
+    ) -> None:
+        """A few queries take one vector, and not a whole panel."""
+        sizes = self.sizes
+
+        def in_panels(width: int) -> None:
+            counts, panels = (rows, run, (self.count + (width - 1)) // width), (self.memory[right], sizes.band, width)
+            multiply_into((self.memory[result], sizes.band), left, panels, counts, width, adds)
+
+        if isinstance(sizes.queries, int) and not 0 < sizes.queries % sizes.band <= sizes.lanes:
+            return in_panels(sizes.panel)
+        with lir.when(self.count <= sizes.lanes):
+            in_panels(sizes.lanes)
+        with lir.otherwise():
+            in_panels(sizes.panel)
+
+    def blocks(self) -> Iterator[tuple[Val, Val]]:
+        """The start and length of each block of keys that has any weight, with its tiles filled."""
+        sizes, keys = self.sizes, self.job.size(self.sizes.keys)
+        for start in lir.loop(0, keys, sizes.block):
+            length = lir.minimum(keys - start, sizes.block)
+            tile = self.point, [self.rows, (start, length, sizes.block)], [1, sizes.band]
+            is_needed = Var(lir.const(True, lir.BOOL))
+            if self.bias.constant is None:
+                self.bias.fill(self.memory["bias"], *tile)
+                with lir.when(~self.has_weight(1, None)):
+                    norms = [_squares(x, start, length, sizes.lanes) for x in (self.key, self.value)]
+                    is_needed.value = self.has_weight(length, norms)
+            with lir.when(is_needed.value):
+                if self.shown.constant is None:
+                    self.shown.fill(self.memory["shown"].view(DType.bool), *tile)
+                if self.keep.constant is None:
+                    self.keep.fill(self.memory["keep"], *tile)
+                self.multiply("scores", _rows_from(self.key, start), "query", length, sizes.depth, 0)
+                yield start, length
+
+    def has_weight(self, keys: ValLike, norms: Sequence[Val] | None) -> Val:
+        """Whether the bias leaves any. With the squared `norms` of the keys and values, a no is certain.
+
+        A weight of 0 must still meet a NaN or an infinity. Those make the bound NaN, and the answer yes.
+        """
+        found, lanes = Var(lir.const(False, lir.BOOL)), self.sizes.lanes
+        for column in self.columns():
+            bound = self.zeros().value
+            if norms is not None:
+                taint = (self.get("taint", column) + 1) * (norms[1] + 1) * 0
+                bound = 2 * lir.intrinsic("sqrt", self.get("reach", column) * norms[0]) + taint
+            floor, is_empty = (
+                self.get("peak", column) - _UNDERFLOW[self.sizes.dtype],
+                Var(lir.const(True, lir.Type(DType.bool, lanes))),
+            )
+            for at in self.down(column, keys):
+                highest = self.get("bias", at) + bound
+                is_empty.value &= (highest < floor) | (highest == -math.inf)
+            found.value |= lir.any_lane(~is_empty.value & (lir.lane_numbers(lanes) < self.count - column))
+        return found.value
+
+    def tile(self, name: str, at: Val) -> Val:
+        operand: Expression = getattr(self, name)
+        type = lir.Type(operand.operand.type.dtype, self.sizes.lanes)
+        return self.get(name, at) if operand.constant is None else lir.const(operand.constant, type)
+
+    def if_shown(self, x: Val, at: Val) -> Val:
+        return x if self.shown.constant else lir.select(self.tile("shown", at), x, 0)
+
+    def score(self, at: Val) -> Val:
+        raw = self.if_shown(self.get("scores", at), at)
+        return raw if self.bias.constant == 0 else raw + self.tile("bias", at)
+
+    def dropped(self, x: Val, at: Val) -> Val:
+        keep = self.tile("keep", at)
+        return x if self.keep.constant == 1 else lir.select(keep == 0, 0, x * keep)
+
+    def store_turned(self, target: StridedArray, name: str, head: Val, width: int) -> None:
+        first = target.address + (head * self.job.size(self.sizes.queries) + self.top) * width
+        rows = (lir.lift(0), self.count, self.sizes.band)
+        transpose_into(first, (self.memory[name], self.sizes.band), rows, width, self.bias.arguments)
+
+
+def _all(width: int) -> Range:
+    return lir.lift(0), lir.lift(width), width
+
+
+def _point(job: Task, sizes: _Sizes, head: Val) -> list[Val]:
+    point = []
+    for size in reversed(sizes.heads):
+        extent = job.size(max_size(size, 1))
+        point.append(head % extent)
+        head = head // extent
+    return point[::-1]
+
+
+def _matrix(x: StridedArray, point: Sequence[Val]) -> StridedArray:
+    return StridedArray(
+        functools.reduce(operator.add, map(operator.mul, point, x.strides), x.address), x.shape[-2:], x.strides[-2:]
+    )
+
+
+def _rows_from(x: StridedArray, start: Val) -> tuple[Val, Val, Val]:
+    return x.address + start * x.strides[0], x.strides[0], x.strides[1]
+
+
+def _columns_from(x: StridedArray, start: Val) -> tuple[Val, Val, Val]:
+    return x.address + start * x.strides[0], x.strides[1], x.strides[0]
+
+
+def _squares(x: StridedArray, start: Val, length: Val, lanes: int) -> Val:
+    width, dtype = x.shape[1].literal, x.address.type.dtype
+    whole = width - width % lanes if x.strides[1].literal == 1 else 0
+    total, rest = Var(lir.const(0, lir.Type(dtype, lanes))), Var(lir.const(0, lir.Type(dtype)))
+    for row in lir.loop(start, start + length):
+        first = x.address + row * x.strides[0]
+        if whole:
+            vectors = (lir.load(first + column, lanes) for column in range(0, whole, lanes))
+            total.value += functools.reduce(operator.add, (vector * vector for vector in vectors))
+        for column in lir.loop(whole, width):
+            rest.value = lir.fma(element := first[column * x.strides[1]], element, rest.value)
+    return lir.fold_lanes(total.value, operator.add) + rest.value
+
+
+def _exp(x: Val) -> Val:
+    return LOWERINGS[prim.exp](x)
+
+
+def _advance_softmax(band: _Band, length: Val) -> None:
+    """Turn a tile of scores into weights, and scale what was summed under a lower peak."""
+    for column in band.columns():
+        before = band.get("peak", column)
+        peak, total = Var(before), band.zeros()
+        for at in band.down(column, length):
+            band.put("scores", at, score := band.score(at))
+            peak.value = lir.maximum(score, peak.value)
+        shift = lir.select(peak.value == -math.inf, 0, peak.value)
+        for at in band.down(column, length):
+            total.value += (weight := _exp(band.get("scores", at) - shift))
+            band.put("scores", at, band.dropped(weight, at))
+        decay = _exp(before - shift)
+        band.put("peak", column, peak.value)
+        band.put("total", column, lir.fma(band.get("total", column), decay, total.value))
+        band.scale("mixed", column, band.sizes.width, decay)
+
+
+def _attention(target: CpuTarget, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> ExternKernel:
+    sizes = _Sizes(target, inputs)
+    scratch = sizes.scratch(mixed=sizes.tall(sizes.width))
+
+    def task(job: Task) -> None:
+        memory, bands = scratch.arrays(job), job.size(max_size(sizes.bands, 1))
+        head = job.task // bands
+        band = _Band(sizes, job, memory, head, bands - 1 - job.task % bands)  # Under a causal mask, the longest first.
+        fill(memory["mixed"], sizes.tall(sizes.width), 0)
+        for name, number in (("peak", -math.inf), ("total", 0), ("taint", 0)):
+            fill(memory[name], sizes.band, number)
+        for start, length in band.blocks():
+            _advance_softmax(band, length)
+            band.multiply("mixed", _columns_from(band.value, start), "scores", sizes.width, length, 1)
+        with lir.when(job.size(sizes.keys) > 0):
+            for column in band.columns():
+                band.scale("mixed", column, sizes.width, 1 / band.get("total", column))
+        band.store_turned(job.outputs[0], "mixed", head, sizes.width)
+        for name, out in zip(("peak", "total"), job.outputs[1:], strict=True):
+            first = out.address + (head * job.size(sizes.queries) + band.top)
+            lir.copy_bytes(first, memory[name], band.count * sizes.dtype.itemsize)
+
+    return ExternKernel(task, product(sizes.heads) * sizes.bands, sizes.work, scratch.bytes)
+
+
+def _differentiate_softmax(band: _Band, length: Val) -> None:
+    """Turn the scores into the weights that were used, and the gradients of those into the gradients of the scores."""
+    for column in band.columns():
+        peak, share, mean = band.get("peak", column), 1 / band.get("total", column), band.get("mean", column)
+        for at in band.down(column, length):
+            weight = _exp(band.score(at) - peak) * share
+            band.put("scores", at, band.dropped(weight, at))
+            band.put("slopes", at, band.if_shown(weight * (band.dropped(band.get("slopes", at), at) - mean), at))
+
+
+def _gradient(
+    target: CpuTarget, inputs: Sequence[TensorType], outputs: Sequence[TensorType], *, parts: int
+) -> ExternKernel:
+    sizes = _Sizes(target, inputs)
+    widths = {"key": sizes.depth, "value": sizes.width}
+    panels = {name: panel_width(target, sizes.dtype, width) for name, width in widths.items()}
+    padded = {name: -(-width // panels[name]) * panels[name] for name, width in widths.items()}
+    scratch = sizes.scratch(
+        grad=sizes.tall(sizes.width),
+        slopes=sizes.tall(sizes.block),
+        mean=sizes.band,
+        for_query=sizes.tall(sizes.depth),
+        **{f"{name}_factor": sizes.band * width for name, width in padded.items()},
+        **{f"for_{name}": (sizes.keys + SPARE_ROWS) * width for name, width in padded.items()},
+    )
+
+    def through_band(band: _Band, head: Val) -> None:
+        memory, (query, *_, grad, peak, total, mean) = band.memory, band.job.computed
+        band.turn_into("grad", grad, sizes.width)
+        for name, operand in (("key", query), ("value", grad)):
+            operand.fill(memory[f"{name}_factor"], band.point, [band.rows, _all(widths[name])], [padded[name], 1])
+        for name, operand in (("peak", peak), ("total", total), ("mean", mean)):
+            fill(memory[name], sizes.band, 1)
+            operand.fill(memory[name], band.point, [band.rows], [1])
+        for column in band.columns() if band.bias.constant is None else ():
+            others = band.get("peak", column) * 0 + band.get("total", column) + abs(band.get("mean", column))
+            band.put("taint", column, band.squares("grad", column, sizes.width) + others)
+        fill(memory["for_query"], sizes.tall(sizes.depth), 0)
+        for start, length in band.blocks():
+            band.multiply("slopes", _rows_from(band.value, start), "grad", length, sizes.width, 0)
+            _differentiate_softmax(band, length)
+            for name, tile in (("value", "scores"), ("key", "slopes")):
+                sums, factor = memory[f"for_{name}"] + start * padded[name], memory[f"{name}_factor"]
+                counts, right = (length, band.count, padded[name] // panels[name]), (factor, padded[name], panels[name])
+                multiply_into((sums, padded[name]), (memory[tile], sizes.band, 1), right, counts, panels[name], 1)
+            band.multiply("for_query", _columns_from(band.key, start), "slopes", sizes.depth, length, 1)
+        band.store_turned(band.job.outputs[0], "for_query", head, sizes.depth)
+
+    def task(job: Task) -> None:
+        memory, head, part, keys = scratch.arrays(job), job.task // parts, job.task % parts, job.size(sizes.keys)
+        for name, width in padded.items():
+            fill(memory[f"{name}_factor"], sizes.band * width, 0)
+            fill(memory[f"for_{name}"], (keys + SPARE_ROWS) * width, 0)
+        for number in lir.loop(part, job.size(sizes.bands), parts):
+            through_band(_Band(sizes, job, memory, head, number), head)
+        first_row = (part * job.size(product(sizes.heads)) + head) * keys
+        for (name, width), out in zip(widths.items(), job.outputs[1:], strict=True):
+            for row in lir.loop(keys):
+                source = memory[f"for_{name}"] + row * padded[name]
+                lir.copy_bytes(out.address + (first_row + row) * width, source, width * sizes.dtype.itemsize)
+
+    return ExternKernel(task, product(sizes.heads) * parts, 3 * sizes.work, scratch.bytes)
+
+
+EXTERN_KERNELS |= {attention: _attention, attention_gradient: _gradient}

@@ -1,0 +1,114 @@
+"""What code derives from weights alone, such as packed matrices. It exists once, for all runs that derive the same."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import weakref
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from graphc.graph.dtypes import Array
+from graphc.runtime.execution import collector
+from graphc.runtime.execution.blocks import pooled_empty
+
+if TYPE_CHECKING:
+    from graphc.runtime.execution.executable import Code
+
+
+class Prepared:
+    """The results of one recipe for some arrays. It is fresh while `made` is the `version` of their content."""
+
+    def __init__(self, key: Hashable, sources: Sequence[Array], memory: Array) -> None:
+        self.key, self.sources, self.memory = key, list(map(weakref.ref, sources)), memory
+        self.version, self.made = 0, -1
+
+    def is_of(self, sources: Sequence[Array]) -> bool:
+        return all(known() is source for known, source in zip(self.sources, sources, strict=True))
+
+
+Registry: TypeAlias = "weakref.WeakValueDictionary[Hashable, Prepared]"
+Pending: TypeAlias = list[tuple[int, Prepared, int]]  # The cell that the code clears once it has made this version.
+
+
+class Preparations:
+    """Those of one workspace."""
+
+    def __init__(self, cells: Array, code: Code) -> None:
+        self._cells, self._code, self._recipes = cells, code, code.plan["recipes"]
+        self._numbers: dict[tuple[Any, ...], int] = {}
+        if self._recipes:
+            self._numbers = {tuple(key): number for number, *key in code.plan["cells"]}
+        self.held: list[Prepared] = []
+
+    def bind(self, arrays: Mapping[str, Array], registry: Registry | None, *, are_fixed: bool = False) -> None:
+        """Take what the registry has, and memory for the rest. The caller holds the registry's lock, or else the arrays
+        `are_fixed`; then the registry has only what is finished."""
+        held = []
+        for recipe in self._recipes:
+            sources = [arrays[name] if isinstance(name, str) else self._code.pooled[name] for name in recipe["sources"]]
+            key, starts = (recipe["digest"], *map(id, sources)), [0, *itertools.accumulate(recipe["bytes"])]
+            prepared = registry.get(key) if registry is not None and recipe["slots"] else None
+            if prepared is None or not prepared.is_of(sources):
+                prepared = Prepared(key, sources, self._memory(starts[-1], are_fixed))
+                if registry is not None and not are_fixed:
+                    registry[key] = prepared
+            held.append(prepared)
+            for slot, start in zip(recipe["slots"], starts, strict=False):
+                self._cells[self._numbers["kept", slot]] = prepared.memory.ctypes.data + start
+        self.held = held
+
+    def _memory(self, size: int, may_be_brief: bool) -> Array:
+        if may_be_brief and size:
+            return pooled_empty(np.dtype(np.uint8), (size,))
+        collector.note_buffer(size)
+        return self._code.backend.empty((size,), np.dtype(np.uint8))
+
+    def request(self) -> Pending:
+        """Have the next call make all that is not fresh."""
+        pending = []
+        for position, prepared in enumerate(self.held):
+            self._cells[cell := self._numbers["stale", position]] = prepared.made != prepared.version
+            if prepared.made != prepared.version:
+                pending.append((cell, prepared, prepared.version))
+        if self.held:
+            self._cells[self._numbers["stale",]] = bool(pending)
+        return pending
+
+    def settle(self, pending: Pending) -> bool:
+        """After the call, which may have ended early. Returns whether it made all."""
+        for cell, prepared, version in pending:
+            if not self._cells[cell]:
+                prepared.made = version
+        return all(prepared.made == prepared.version for _, prepared, _ in pending)
+
+
+class Watchers:
+    """For a store, whose arrays change in place: what was prepared from each, by its id."""
+
+    def __init__(self) -> None:
+        self.registry: Registry = weakref.WeakValueDictionary()
+        self.by_source: dict[int, weakref.WeakSet[Prepared]] = {}
+        self.changes = 0  # While this stays, so does all that is fresh.
+
+    def watch(self, pending: Pending) -> None:
+        for key in [key for key, found in self.by_source.items() if not found] if pending else ():
+            del self.by_source[key]
+        for _, prepared, _ in pending:
+            for source in map(operator.call, prepared.sources):
+                self.by_source.setdefault(id(source), weakref.WeakSet()).add(prepared)
+
+    def changing(self, sources: set[int]) -> None:
+        for source in self.by_source.keys() & sources:
+            self.changes += 1
+            for prepared in self.by_source[source]:
+                prepared.version += 1
+            del self.by_source[source]
+
+
+class GivenWeights(dict[str, Array]):
+    """In place of a store: the variables of one call, as arrays that never change."""
+
+    registry: ClassVar[Registry] = weakref.WeakValueDictionary()
