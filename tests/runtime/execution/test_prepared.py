@@ -1,6 +1,7 @@
 """Packed weights exist once, and last until their own variable changes."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -40,11 +41,17 @@ class Model:
 
 
 def test_threads_and_fetch_lists_share_them(packings):
-    model, gate = Model(), threading.Barrier(4)
-    threads = [threading.Thread(target=lambda: (gate.wait(), model.check(), model.check())) for _ in range(4)]
-    for action in ("start", "join"):
-        for thread in threads:
-            getattr(thread, action)()
+    model, gate, scope = Model(), threading.Barrier(4), static.global_scope()
+
+    def serve():
+        with static.scope_guard(scope):
+            gate.wait()
+            model.check()
+            model.check()
+
+    with ThreadPoolExecutor(4) as pool:
+        for served in [pool.submit(serve) for _ in range(4)]:
+            served.result()
     model.check(model.hidden)
     assert len(packings) == 2
 
