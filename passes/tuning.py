@@ -13,6 +13,7 @@ class Tuning:
     routines: tuple[str, ...] = ()  # Those that the back end has kernels for, by name.
     few_queries: int = 15  # Up to these lengths, attention does better as nests that fuse with their neighbours.
     few_keys: int = 192
+    narrow_scores: int = 32  # The same for the keys of more queries than that, whose scores nests may have to store.
 
     # Products.
     shallow_depth: int = 128  # Of those that are merged if they are summed,

@@ -57,7 +57,9 @@ def _is_large_softmax(op: Op, tuning: Tuning | type[Tuning]) -> bool:
     (type,) = (value.type for value in op.inputs)
     if type.dtype not in (DType.float32, DType.float64) or type.rank < 2 or op.attrs["axis"] != type.rank - 1:
         return False
-    return may_exceed(type.shape[-2], tuning.few_queries) and may_exceed(type.shape[-1], tuning.few_keys)
+    queries, keys = type.shape[-2:]
+    most_keys = min(tuning.few_keys, tuning.narrow_scores) if may_exceed(queries, tuning.few_keys) else tuning.few_keys
+    return may_exceed(queries, tuning.few_queries) and may_exceed(keys, most_keys)
 
 
 def _fuse_in(frame: Frame, tuning: Tuning | type[Tuning], trains: bool) -> None:
