@@ -34,6 +34,8 @@ _COMPILING = 18_000_000
 _COMPILING_AN_OP = 900_000
 _COMPILING_A_PRODUCT = 22_000_000
 _COMPILING_A_WINDOW = 3_000_000
+_COMPILING_A_WIDE_CONVOLUTION = 55_000_000  # Its filters are packed, or evaluated for Winograd's method.
+_WIDE_DEPTH = 3 * 3 * 32
 
 # They make no new elements.
 VIEWS = frozenset(
@@ -52,6 +54,7 @@ class Work:
     native: float = 0  # What a kernel takes too, apart from its products.
     products: float = 0  # The part of `time` that is multiply-adds.
     compiling: float = _COMPILING
+    packing: float = 0  # The part of that which a derivative has only once.
     computes: bool = False  # Whether it does more than view its operands.
     multiplies: bool = False
     has_images: bool = False  # Whether it slides windows over operands whose channels come first.
@@ -69,7 +72,8 @@ class Work:
     @property
     def _compiling_derivative(self) -> float:
         """That of a strided convolution has a product for each phase."""
-        return (4 if self.convolves and self.is_strided else 2) * (self.compiling - _COMPILING) + _COMPILING_AN_OP
+        copies = 4 if self.convolves and self.is_strided else 2
+        return copies * (self.compiling - _COMPILING - self.packing) + self.packing + _COMPILING_AN_OP
 
     @property
     def gain(self) -> float:
@@ -159,7 +163,8 @@ class Work:
         gathered = elements([x]) * 1.5 if attrs["depth"] > 1 else 0  # NumPy copies the windows.
         self.time += products + gathered + elements([*inputs, *results]) * _SIMPLE_ELEMENT / 2
         self.products += products
-        self.compiling += _COMPILING_A_PRODUCT
+        packing = _COMPILING_A_WIDE_CONVOLUTION * (attrs["depth"] > 1 and depth >= _WIDE_DEPTH)
+        self.compiling, self.packing = self.compiling + _COMPILING_A_PRODUCT + packing, self.packing + packing
         self.multiplies = True
 
     def _count_block(self, block: Block) -> None:

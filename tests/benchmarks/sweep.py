@@ -8,6 +8,7 @@ A case is an op on one shape, alone and with its gradient. graphc runs it as a P
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -204,7 +205,8 @@ def main():
     if options.as_peer:
         return print(json.dumps(measure("torch", options)))
     command = [options.peer_python, __file__, *sys.argv[1:], "--as-peer"]
-    theirs = json.loads(subprocess.check_output(command).splitlines()[-1])
+    quiet = os.environ | {"KINETO_LOG_LEVEL": "6"}  # Its profiler logs each start and stop.
+    theirs = json.loads(subprocess.check_output(command, env=quiet).splitlines()[-1])
     ours, ratios = measure("graphc", options), []
     print("\n| Family | Shapes | | graphc, ms | torch, ms | Time | Memory |\n" + "| --- " * 7 + "|")
     for name, (other, room) in theirs.items():
