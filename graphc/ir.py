@@ -1,4 +1,4 @@
-"""The intermediate representation as text: reading it back, and verifying it."""
+"""The intermediate representation as users read it: the views of its ops, and its text."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from graphc.graph.nodes import OpKind
 from graphc.graph.text.parser import parse_into
 from graphc.graph.text.scanner import ParseError
 from graphc.graph.verifier import VerificationError, verify
+from graphc.tracing.operations import Operation, OperationBlock
 
-__all__ = ["ParseError", "VerificationError", "parse", "verify"]
+__all__ = ["Operation", "OperationBlock", "ParseError", "VerificationError", "parse", "verify"]
 
 
 def parse(text: str, filename: str = "<text>", *, pool: Mapping[str, Array] | None = None) -> Program:

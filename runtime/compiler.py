@@ -10,6 +10,7 @@ from graphc.graph.forking import COMPILING
 from graphc.graph.graph import Graph
 from graphc.graph.sizes import Atom
 from graphc.graph.text.printer import fingerprint
+from graphc.passes.program.definitions import without_definitions
 from graphc.passes.program.extract import Source
 from graphc.passes.selection import Disabled
 from graphc.runtime import cache, jit
@@ -54,11 +55,11 @@ def compile_source(source: Source, options: Options, sample: Mapping[Atom, int] 
         return cache.Entry(lowered.generated.plan | linking, code)
 
     # Nothing tells when the code of a user's own pass changes, and only passes that run can be verified.
-    if options.verifies or options.has_custom_passes:
+    # Nor can the cache hold a Python function.
+    plain = without_definitions(source.program)
+    if options.verifies or options.has_custom_passes or any("target" in op.attrs for op in plain.block.walk()):
         return compile()
     variant = None if sample is None else guards_for(source, options, sample)
     disabled = sorted({name for change in options.selection if isinstance(change, Disabled) for name in change.names})
     switches = (options.timed, bool(options.fence), options.is_piece)
-    return cache.cached(
-        (fingerprint(source.program), variant, type(options.backend), disabled, switches), target, compile
-    )
+    return cache.cached((fingerprint(plain), variant, type(options.backend), disabled, switches), target, compile)

@@ -35,7 +35,7 @@ def rows_at_once(ys: Tensor, xs: Tensor, axis: int, indices: range | None) -> Te
         return None
     count = ys.sizes[axis] if indices is None else len(indices)
     try:
-        with using(grad_enabled=True, location=mode.location or user_location()):
+        with using(grad_enabled=True, location=mode.location or user_location(mode.scope)):
             rows = core.iota(count) if indices is None else core.iota(count) * indices.step + indices.start
             if _goes_forward(ys, xs, axis, count, steps):
                 columns = _products(ys, xs, axis, core.iota(xs.sizes[axis]), forward=True)

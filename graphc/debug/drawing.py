@@ -30,11 +30,12 @@ def to_networkx(program: Graph) -> Any:
     numbers = {op: number for number, op in enumerate(program.block.walk())}
     parents = {inner: numbers[op] for op in numbers for block in op.blocks for inner in block.ops}
     for op, number in numbers.items():
-        results = {names[result]: str(result.type) for result in op.results}
+        results = {names[result]: result.type for result in op.results}
         location = f"{op.location.file}:{op.location.line}"
-        graph.add_node(number, op=op.kind.name, results=results, parent=parents.get(op), location=location)
+        details = {"op": op.kind.name, "attrs": dict(op.attrs), "scope": op.location.scope, "parent": parents.get(op)}
+        graph.add_node(number, results=results, location=location, **details)
     for producer, consumer, position, value in edges_of(program):
-        graph.add_edge(numbers[producer], numbers[consumer], position, name=names[value], type=str(value.type))
+        graph.add_edge(numbers[producer], numbers[consumer], position, name=names[value], type=value.type)
     return graph
 
 

@@ -14,6 +14,7 @@ from graphc.graph.graph import Graph
 from graphc.passes.program.gradients import backward_value
 from graphc.passes.program.updates import leave_training
 from graphc.passes.selection import PassSelection
+from graphc.tracing.operations import Operation
 from graphc.tracing.random_bits import RNG_STATE, ProgramSeed
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
@@ -79,6 +80,30 @@ class Program(Graph):
     def __deepcopy__(self, memo: dict[int, Any]) -> Program:
         return self.clone()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from graphc.framework.pickling import state_of
+
+        return Program, (), state_of(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from graphc.framework.pickling import restore
+
+        restore(self, state)
+
+    def __copy__(self) -> Program:
+        return self.clone()
+
+    @property
+    def ops(self) -> list[Operation]:
+        """The top-level ops, in order. Those of a branch or a loop are in its `blocks`."""
+        return list(map(Operation, self.block.ops))
+
+    def to_text(self) -> str:
+        """The Program as versioned IR text, with your composites expanded. `graphc.ir.parse` reads it back."""
+        from graphc.passes.program.definitions import without_definitions
+
+        return Graph.to_text(without_definitions(self))
+
     def all_parameters(self) -> list[Tensor]:
         """The parameters that the Program uses, in the order of their first use."""
         return [variable for variable in self.variables.values() if variable.is_parameter]
@@ -129,8 +154,9 @@ class Program(Graph):
     def to_networkx(self) -> Any:
         """A `networkx.MultiDiGraph` with a node for each op, numbered as in the text, and an edge for each operand.
 
-        A node has `op`, `results` (name to type), `location` and `parent` (the op whose block it is in, or None).
-        An edge has the value's `name` and `type`, and its key is the operand's position.
+        A node has `op`, `attrs`, `results` (name to type), `location`, `scope` and `parent` (the op whose block it is
+        in, or None). An edge has the value's `name` and `type`, and its key is the operand's position. A type has a
+        `dtype` and a `shape`.
         """
         from graphc.debug import drawing
 

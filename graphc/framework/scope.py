@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from graphc.graph.dtypes import Array
+from graphc.graph.errors import UnsupportedError, located
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.guests import PRIVATE
 from graphc.runtime.execution.store import VariableStore
 from graphc.tracing.places import require_cpu
+from graphc.tracing.random_bits import ProgramSeed
 from graphc.tracing.tensor import RarelyNone
 
 
@@ -30,6 +32,21 @@ class Scope(VariableStore):
 
     def local_var_names(self) -> list[str]:
         return [name for name in list(self.arrays) if not name.startswith(PRIVATE)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self.lock:
+            if changed := self.guests.changed_copies():
+                message = f"this Scope has its own trained copy of {changed}, of a Layer or a loaded model"
+                raise located(UnsupportedError, message, "hint: pickle program.state_dict(scope=scope) instead")
+            arrays = {name: self.lend(name) for name in self.local_var_names()}
+            return _restored, (arrays, list(self.seeds_taken))
+
+
+def _restored(arrays: dict[str, Array], seeds: list[ProgramSeed]) -> Scope:
+    scope = Scope()
+    scope.seeds_taken.update(seeds)
+    scope.write(arrays, *scope.steps_to_position())
+    return scope
 
 
 class ScopeVariable:

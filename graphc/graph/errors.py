@@ -24,13 +24,14 @@ class Location(NamedTuple):
     line: int
     call: str
     origin: int = -1  # During a compilation: the op's position in the Program that is being compiled.
+    scope: str = ""  # The `name_scope`s and Layers around it, joined by "/".
 
     def __str__(self) -> str:
         source = linecache.getline(self.file, self.line).strip()
         return f"{self.file}:{self.line}" + (f":  {source}" if source else "")
 
 
-def user_location() -> Location:
+def user_location(scope: str = "") -> Location:
     """Return the innermost frame of the call stack that lies outside graphc."""
     frame: FrameType = sys._getframe(1)
     call = ""
@@ -43,7 +44,7 @@ def user_location() -> Location:
         elif name[0] not in "_<" and name not in ("forward", "located", "warn_at_user"):
             call = name
         frame = frame.f_back
-    return Location(frame.f_code.co_filename, frame.f_lineno, call)
+    return Location(frame.f_code.co_filename, frame.f_lineno, call, -1, scope)
 
 
 class GraphcError(Exception):

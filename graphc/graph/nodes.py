@@ -40,6 +40,10 @@ class OpKind:
             raise ValueError(f"there is already an op named {name!r}")
         OpKind.by_name[name] = self
 
+    @property
+    def module(self) -> str:
+        return str(self._module["__name__"])
+
     def infer(
         self, sizes: Constraints, inputs: Sequence[TensorType], attrs: dict[str, Any], blocks: Sequence[Block]
     ) -> Sequence[TensorType]:
@@ -180,6 +184,7 @@ class Block:
         self.params: list[Value] = []
         self.ops: list[Op] = []
         self.results: list[Value] = []
+        self.uses: tuple[object, dict[Value, list[int]]] | None = None  # What `users_of` found, and when.
 
     def add_param(self, type: TensorType, stop_gradient: bool = True) -> Value:
         param = Value(type, self)

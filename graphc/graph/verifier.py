@@ -15,6 +15,7 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import GraphcError
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import MAX_NESTING, Block, Literal, Op, Primitive, Value
+from graphc.graph.primitives.host import PythonFunction
 from graphc.graph.sizes import Call, Expr, Symbol, as_symbol, atoms_of, terms_of
 from graphc.graph.types import MAX_RANK, Constraints, TensorType, symbols_in
 
@@ -93,6 +94,7 @@ _ATTRIBUTE_KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "Shape": ("a list of sizes", lambda item: _tuple_of(_is_size)(item) and len(item) <= 1024),
     "tuple[int, ...]": ("a list of 64-bit integers", _tuple_of(_is_integer)),
     "tuple[str, ...]": ("a list of strings", _tuple_of(lambda item: isinstance(item, str))),
+    "PythonFunction | None": ("a function of py_func", lambda item: isinstance(item, PythonFunction)),
     "tuple[TensorType, ...]": ("a list of types", _tuple_of(_is_type)),
 }
 

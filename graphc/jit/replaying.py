@@ -44,6 +44,9 @@ class LoadedGraph:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoadedGraph, (ModelGraph(self.program, self.feeds, self.outputs, self.keys),)
+
 
 def replayed(graph: LoadedGraph, inputs: Sequence[Any], variables: Mapping[str, Tensor]) -> Any:
     """What the graph returns. It reads and assigns no tensor but the `variables`, which go by the graph's names."""

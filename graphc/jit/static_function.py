@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import logging
+import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -46,6 +47,24 @@ class _Latest:
         return _Latest, ()
 
 
+class _Methods(dict[object, "StaticFunction"]):
+    """An instance's own forms of its class's `to_static` methods. A copy of the instance makes them anew."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Methods, ()
+
+
+def _under_its_name(function: Any) -> object:
+    """What pickle would find for a function. For one that was decorated, that is its StaticFunction."""
+    path = getattr(function, "__qualname__", "").split(".")
+    return functools.reduce(lambda place, name: getattr(place, name, None), path, inspect.getmodule(function))
+
+
+def _rebuilt(function: Any, is_wrapped: bool, owner: object, *settings: Any) -> StaticFunction:
+    function = function.dygraph_function if is_wrapped else function
+    return StaticFunction(function if owner is None else types.MethodType(function, owner), *settings)
+
+
 class StaticFunction:
     """What `to_static` makes of a function. It is traced once for each kind of call."""
 
@@ -56,11 +75,20 @@ class StaticFunction:
         self.dygraph_function, self.input_spec, self.full_graph = function, input_spec, full_graph
         self._traces, self._latest = Variants[Trace](), _Latest()
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        given = self.dygraph_function
+        function, owner = (given.__func__, given.__self__) if inspect.ismethod(given) else (given, None)
+        named = _under_its_name(function)
+        if named is self:
+            return str(function.__qualname__)
+        is_wrapped = isinstance(named, StaticFunction) and named.dygraph_function is function
+        return _rebuilt, (named if is_wrapped else function, is_wrapped, owner, self.input_spec, self.full_graph)
+
     def __get__(self, instance: object, owner: type | None = None) -> StaticFunction:
         if instance is None:
             return self
         # The instance keeps its own traces, so that they end with it.
-        methods: dict[object, StaticFunction] = vars(instance).setdefault("_static_methods", {})
+        methods: dict[object, StaticFunction] = vars(instance).setdefault("_static_methods", _Methods())
         function = self.dygraph_function
         if function not in methods:
             methods[function] = StaticFunction(function.__get__(instance, owner), self.input_spec, self.full_graph)

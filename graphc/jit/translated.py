@@ -35,14 +35,24 @@ class TranslatedLayer(Layer):
             self._evaluation[name] = graph = LoadedGraph(evaluation)
             own = LoadedGraph(training) if isinstance(training, ModelGraph) else training
             self._training[name] = graph if own is None else own
-            if name != FORWARD:
-                vars(self)[name] = MethodType(_method(name, graph.specs), self)
+        self._add_methods()
         variables = {key: _variable(weight, model.members[key]) for key, weight in model.weights.items()}
         for key, member in model.members.items():
             table: dict[str, Any] = self._parameters if variables[member.weight].is_parameter else self._buffers
             table[key] = variables[member.weight]
             if not member.is_in_state_dict:
                 self._non_persistable_buffer_names_set.add(key)
+
+    def _add_methods(self) -> None:
+        for name in self._evaluation.keys() - {FORWARD}:
+            vars(self)[name] = MethodType(_method(name, self._evaluation[name].specs), self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: item for key, item in vars(self).items() if key not in self._evaluation.keys() - {FORWARD}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._add_methods()
 
     def program(self, method_name: str = "forward") -> Program:
         """The graph that was loaded for a method, in evaluation mode."""

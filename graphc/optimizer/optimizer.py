@@ -18,13 +18,14 @@ from graphc.nn.clip import ClipGradBase
 from graphc.optimizer.accumulators import MASTER, Accumulators
 from graphc.optimizer.lr import LRScheduler
 from graphc.optimizer.native_step import Steps
-from graphc.optimizer.recording import Pairs, is_eager, minimizing, recording_updates
+from graphc.optimizer.recording import Pairs, SuppliedRate, is_eager, minimizing, recording_updates
 from graphc.optimizer.updates import Hyperparameter, current_master, round_master
 from graphc.regularizer import L2Decay, WeightDecayRegularizer
 from graphc.tracing import core, staging
 from graphc.tracing.bind import eagerly, in_dynamic_mode, is_tracing
 from graphc.tracing.mode import mode
 from graphc.tracing.precision import working_dtype
+from graphc.tracing.scopes import inside
 from graphc.tracing.tensor import Tensor
 
 Parameters: TypeAlias = "Iterable[Tensor] | Iterable[dict[str, Any]] | None"
@@ -212,14 +213,14 @@ class Optimizer:
             return []
         frame = frame_of(pairs[0][1])
         start = len(frame.block.ops)
-        with recording_updates(frame, startup):
+        with recording_updates(frame, startup), inside(type(self).__name__):
             self._update_all(pairs, self._rate_variable(program_of(frame.program)))
         return frame.block.ops[start:]
 
     def _rate_variable(self, program: Program) -> Tensor:
         """The rate as state that Python supplies before each run, so that changing it compiles nothing."""
         self._rate_name = self._rate_name or fresh_name("learning_rate")
-        program.supplied[self._rate_name] = self.get_lr
+        program.supplied[self._rate_name] = SuppliedRate(self.get_lr, lambda: self._learning_rate)
         type = TensorType(DType.float64, ())
         return create_variable(State, self._rate_name, type, lambda: core.full((), self.get_lr(), DType.float64))
 

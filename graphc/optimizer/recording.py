@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import TypeAlias
@@ -20,6 +21,20 @@ from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
 
 Pairs: TypeAlias = list[tuple[Tensor, Tensor]]
+
+
+class SuppliedRate:
+    """An optimizer's rate, for a Program. A pickle has the scheduler, or else the number, and not the optimizer."""
+
+    def __init__(self, rate: Callable[[], float], source: Callable[[], object]) -> None:
+        self._rate, self._source = rate, source
+
+    def __call__(self) -> float:
+        return self._rate()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        source = self._source()
+        return functools.partial, (source,) if callable(source) else (float, self._rate())
 
 
 def is_eager(x: object) -> bool:

@@ -6,7 +6,18 @@ from graphc.framework.backward import append_backward, gradients
 from graphc.framework.defaults import default_main_program, default_startup_program, program_guard
 from graphc.framework.program import Program
 from graphc.framework.scope import Scope, global_scope, scope_guard
-from graphc.static import averaging, exporting, helpers, input_spec, io, metrics, nn, printing, strategy
+from graphc.static import (
+    averaging,
+    exporting,
+    helpers,
+    input_spec,
+    io,
+    metrics,
+    nn,
+    printing,
+    python_functions,
+    strategy,
+)
 from graphc.static.averaging import *
 from graphc.static.executor import Executor
 from graphc.static.exporting import *
@@ -16,6 +27,7 @@ from graphc.static.io import *
 from graphc.static.metrics import *
 from graphc.static.printing import *
 from graphc.static.program import data
+from graphc.static.python_functions import *
 from graphc.static.strategy import *
 from graphc.tracing.tensor import Tensor as Variable
 
@@ -42,4 +54,5 @@ __all__ += averaging.__all__
 __all__ += exporting.__all__
 __all__ += metrics.__all__
 __all__ += printing.__all__
+__all__ += python_functions.__all__
 __all__ += strategy.__all__

@@ -17,6 +17,7 @@ from graphc.ops.math import full
 from graphc.tracing.bind import current_frame
 from graphc.tracing.mode import using
 from graphc.tracing.places import CPUPlace
+from graphc.tracing.scopes import inside
 from graphc.tracing.tensor import Tensor
 
 __all__ = ["WeightNormParamAttr", "cpu_places", "create_global_var", "create_parameter", "name_scope", "training_only"]
@@ -50,10 +51,11 @@ def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
 
 @contextmanager
 def name_scope(prefix: str | None = None) -> Iterator[None]:
-    """Mark a part of a model for its reader. As in Paddle, no value or parameter is renamed."""
+    """Add `prefix` to the scope path of the ops in a `with` block. As in Paddle, no value or parameter is renamed."""
     if not isinstance(prefix, str) or not prefix:
         raise located(ArgumentError, f"the prefix must be a non-empty string, not {prefix!r}")
-    yield
+    with inside(prefix):
+        yield
 
 
 @contextmanager

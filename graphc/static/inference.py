@@ -67,13 +67,14 @@ def _feed_value(program: Program, tensor: Tensor) -> Value:
 
 def _differentiated(program: Program) -> Program:
     from graphc.passes.program.autodiff import autodiff
+    from graphc.passes.program.definitions import without_definitions
     from graphc.runtime.compiler import differentiated
     from graphc.runtime.options import Options
 
     options = Options(selection=program.passes)
     result = program_of(differentiated(program, options)) if options.has_custom_passes else autodiff(program)
     result.passes = ()
-    return result
+    return without_definitions(result)
 
 
 def _silence_unfed(program: Program, fed: Sequence[Value]) -> None:

@@ -9,10 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, cast
 
 from graphc.graph.dtypes import Array, DType
-from graphc.graph.errors import CompilerError, GraphcError
+from graphc.graph.errors import ArgumentError, CompilerError, GraphcError, located
 from graphc.graph.graph import Graph
+from graphc.graph.liveness import is_effectful
 from graphc.graph.nodes import Block, OpKind
-from graphc.graph.types import Constraints, TensorType
+from graphc.graph.sizes import Symbol
+from graphc.graph.types import Constraints, TensorType, symbols_in
 from graphc.tracing.bind import current_frame, current_interpreter, read, recording
 from graphc.tracing.eager import taped, values_of
 from graphc.tracing.interpreter import at_users_line
@@ -108,6 +110,31 @@ def traced(function: Callable[[list[Tensor]], Sequence[Tensor]], inputs: Sequenc
 def composite(name: str) -> Callable[[Callable[P, R]], Composite[P, R]]:
     """Make a function the composite that IR text and saved models call by this name, which must never change."""
     return lambda function: Composite(function, name)
+
+
+class Defined(Composite[..., Any]):
+    """One call of a user's composite. It keeps its traces, whatever becomes of what the function read."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self.name, self.function, self._bodies = name, function, dict[tuple[object, ...], Block]()
+
+    def body(self, inputs: Sequence[TensorType], attrs: dict[str, Any]) -> Block:
+        if (key := (*inputs, repr(attrs))) not in self._bodies:
+            block = traced(lambda params: self.expand(params, attrs), inputs)
+            if problem := _impurity(block, symbols_in((*inputs, *attrs.values()))):
+                raise located(ArgumentError, f"{self.name} {problem}")
+            self._bodies[key] = block
+        return self._bodies[key]
+
+
+def _impurity(body: Block, known: set[Symbol]) -> str | None:
+    if body.owner and body.owner.variables:
+        return f"uses the variables {list(body.owner.variables)}; pass parameters and random numbers as operands"
+    if any(map(is_effectful, body.ops)):
+        return "prints, calls Python or communicates, which only a plain function may"
+    if not all(symbols_in(value.type) <= known for value in body.results):
+        return "has a result whose size depends on data, which only a plain function may"
+    return None
 
 
 class Routine(Composite[P, R]):

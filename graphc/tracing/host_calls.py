@@ -1,4 +1,4 @@
-"""Printing from a Program: recording a `host_call`, and what one does when it runs."""
+"""Recording a `host_call` that prints, and what any one does when it runs."""
 
 from __future__ import annotations
 
@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
-from graphc.graph.errors import UnsupportedError, located
-from graphc.graph.primitives.host import Field, View, fields_of
-from graphc.tracing.bind import bind
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.primitives.host import Field, PythonFunction, View, fields_of
+from graphc.graph.types import TensorType
+from graphc.tracing.bind import bind, eagerly
 from graphc.tracing.mode import Settings, using
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.tape import EagerValue
@@ -104,12 +107,46 @@ def _print(arrays: Sequence[Array], arguments: Sequence[str]) -> list[Array]:
     return []
 
 
-_FUNCTIONS: dict[str, Callable[[Sequence[Array], Sequence[str]], list[Array]]] = {"print": _print}
+def _call_python(target: PythonFunction, arrays: Sequence[Array], types: Sequence[TensorType]) -> list[Array]:
+    with eagerly():  # A function that uses graphc's ops must not add them to a Program.
+        returned = target.function(*map(np.array, arrays))
+    items = list(returned) if isinstance(returned, list | tuple) else [returned] * bool(types)
+    if len(types) == 1 and len(items) != 1:
+        items = [returned]  # A list of numbers.
+    if len(items) != len(types):
+        raise located(ArgumentError, f"{target} returns {len(items)} results, not {len(types)}", at=target.location)
+    return [_as_declared(target, item, type) for item, type in zip(items, types, strict=True)]
 
 
-def call_host(*arrays: Array, function: str, arguments: Sequence[str]) -> list[Array]:
+def _as_declared(target: PythonFunction, item: Any, type: TensorType) -> Array:
+    if item is None and target.gives_gradients:
+        return np.zeros(type.shape, type.dtype.numpy)  # type: ignore[type-var]
+    array = item.array if isinstance(item, Tensor) else np.asarray(item)
+    fits = np.can_cast(array.dtype, np.float32 if type.dtype.is_float else type.dtype.numpy, "same_kind")
+    if fits or array.dtype == type.dtype.numpy:
+        converted = np.array(array, type.dtype.numpy, order="C")
+        if array.shape != type.shape and not array.size == type.numel == 1:
+            message = f"{target} returns the shape {list(array.shape)} for a result of type {type}"
+            raise located(ShapeError, message, at=target.location)
+        if type.dtype.is_inexact or np.array_equal(converted, array):
+            return converted.reshape(type.shape)  # type: ignore[arg-type]
+    found = f"{array.dtype.name} that does not fit" if array.dtype != object else repr(item)[:80]
+    raise located(DTypeError, f"{target} returns {found}, for a result of type {type}", at=target.location)
+
+
+def call_host(
+    *arrays: Array,
+    function: str,
+    arguments: Sequence[str],
+    types: Sequence[TensorType] = (),
+    target: PythonFunction | None = None,
+) -> list[Array]:
     """What a `host_call` does, in the interpreter and in compiled code alike."""
-    return _FUNCTIONS[function](arrays, arguments)
+    if function == "print":
+        return _print(arrays, arguments)
+    if target is None:
+        raise located(UnsupportedError, "the Program calls a Python function, which its text does not hold")
+    return _call_python(target, arrays, types)
 
 
 REFERENCE[prim.host_call] = call_host

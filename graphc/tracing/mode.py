@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from operator import setitem
@@ -34,6 +35,8 @@ class Mode(Settings):
     grad_enabled = True
     is_compiled_call = False  # Whether a function of `to_static` is running eagerly.
     location: Location | None = None  # Where new ops say they come from, instead of the call stack.
+    scope = ""  # The path that new ops get, and the paths of the Layers in the innermost one, by their ids.
+    members: Callable[[], Mapping[int, str]] | None = None
     group = 0  # The group of updates that new ops belong to.
     default_dtype = DType.float32
 

@@ -80,7 +80,7 @@ class Frame(Interpreter):
             types = infer_types(kind, [value.type for value in inputs], attrs, blocks)
         except GraphcError as error:
             raise at_users_line(error, inputs) from None
-        op = Op(kind, inputs, attrs, blocks, mode.location or user_location())
+        op = Op(kind, inputs, attrs, blocks, mode.location or user_location(mode.scope))
         op.group = mode.group
         results = self.block.append(op, types)
         if mode.grad_enabled:

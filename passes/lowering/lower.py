@@ -125,6 +125,8 @@ class _BlockLowering:
             return [x._replace(origins=x.origins | origin)]
         if op.blocks:
             return self.branch(op, inputs) if op.kind is prim.cond else self.loop(op, inputs)
+        if op.kind is prim.host_call:
+            return self.host_call(op, inputs)
         method = getattr(self, f"lower_{op.kind.name}", None)
         if method is None:
             return self.extern_call(op, inputs)
@@ -173,9 +175,10 @@ class _BlockLowering:
         error, numbers = CheckError(op.attrs["error"]), [x.at(()) for x in culprits]
         self.builder.steps.append(Fail(failed.at(()), numbers, error, op.attrs["message"], op.location))
 
-    def lower_host_call(self, op: Op, *operands: Field) -> None:
-        buffers = [self.builder.dense(x) for x in operands]
-        self.builder.steps.append(HostCall(op.attrs, buffers, [value.type for value in op.inputs]))
+    def host_call(self, op: Op, operands: Sequence[Field]) -> list[Field]:
+        reads, writes = [self.builder.dense(x) for x in operands], [_buffer(value.type) for value in op.results]
+        self.builder.steps.append(HostCall(op.attrs, reads, [v.type for v in (*op.inputs, *op.results)], writes))
+        return [fields.stored(buffer, _real(value.type)) for buffer, value in zip(writes, op.results, strict=True)]
 
     def lower_reduce(self, type: TensorType, x: Field, *, mode: str, axes: tuple[int, ...]) -> Field:
         count = product(x.shape[axis] for axis in axes)

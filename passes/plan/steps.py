@@ -237,11 +237,11 @@ class ExternCall:
 
 @dataclass(eq=False, repr=False)
 class HostCall:
-    """A `host_call`, which the driver makes between kernels. Each operand is dense in its Buffer."""
+    """A `host_call`, which the driver makes between kernels. Each operand and result is dense in its Buffer."""
 
     attrs: dict[str, Any]
     reads: list[Buffer]
-    types: list[TensorType]
+    types: list[TensorType]  # Of the operands, and then of the results.
     writes: Sequence[Buffer] = ()
 
 

@@ -108,7 +108,8 @@ class PlanPrinter:
                 outputs, inputs = (", ".join(map(self.buffer, buffers)) for buffers in (step.writes, step.reads))
                 yield f"{indent}kernel {self.kernel(step)}: {outputs} = {step.kind}({inputs})"
             elif isinstance(step, HostCall):
-                yield f"{indent}host {step.attrs['function']}({', '.join(map(self.buffer, step.reads))})"
+                outputs, inputs = (", ".join(map(self.buffer, buffers)) for buffers in (step.writes, step.reads))
+                yield f"{indent}{outputs and f'{outputs} = '}host {step.attrs['function']}({inputs})"
             elif isinstance(step, Journal):
                 notes = (
                     f"{self.buffer(e.variable)} at {self.buffer(e.places)} was {self.buffer(e.old)}"

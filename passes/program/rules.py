@@ -5,7 +5,7 @@ The compiler's own passes need none of that, and use `graphc.passes.rewrite`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from graphc.graph import edit
 from graphc.graph import primitives as prim
@@ -14,19 +14,24 @@ from graphc.graph.nodes import Block, Op, Value
 from graphc.passes.rewrite import GraphT, Rule
 from graphc.tracing.bind import rebind, recording
 from graphc.tracing.mode import using
+from graphc.tracing.operations import Operation
 from graphc.tracing.random_bits import RNG_STATE, generator
 from graphc.tracing.recorder import Frame
 from graphc.tracing.reopened import ReopenedFrame
 from graphc.tracing.tensor import Tensor
 
 
-def rewrite(program: GraphT, rule: Rule) -> GraphT:
+def rewrite(program: GraphT, rule: Callable[[Operation, list[Tensor]], Tensor | Sequence[Tensor] | None]) -> GraphT:
     """Rebuild a Program op by op, inner Blocks included.
 
     `rule(op, inputs)` builds an op's replacement from ordinary ops and returns its results, or returns None to keep
     the op. Gradients go through the replacement. It takes the op's source line, and its results' names, so the
     original's tensors can be fetched from the new Program.
     """
+    return rewrite_ops(program, lambda op, inputs: rule(Operation(op), inputs))
+
+
+def rewrite_ops(program: GraphT, rule: Rule) -> GraphT:
     program.name_values()
     result, rewriting = program.empty_like(), _Rewriting(rule)
     with recording(result) as frame, using(grad_enabled=True, location=None, group=0):

@@ -16,7 +16,9 @@ from typing import TYPE_CHECKING
 from graphc.graph.arrays import aligned_copy
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, located
+from graphc.graph.types import TensorType
 from graphc.tracing import aliases
+from graphc.tracing.layouts import Layout
 from graphc.tracing.storage import Storage
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import has_own_value, name_in_scope
@@ -88,6 +90,17 @@ class Guests:
         if (key := self._key_of(storage)) is not None:
             self._store.replacing([key])
             del self._keys[id(storage)], self._at[key], self._store.arrays[key]
+
+    def changed_copies(self) -> list[str]:
+        """The names of the guests of which the store has a copy that is no longer equal to theirs."""
+        held = {
+            key: storage for key, at in self._at.items() if (storage := at()) and self._store.shared(key) is not storage
+        }
+        return [
+            key.partition(":")[2] if key.startswith(PRIVATE) else key
+            for key, storage in held.items()
+            if storage.read(Layout.packed(*TensorType.of(copy := self._store.arrays[key]))).tobytes() != copy.tobytes()
+        ]
 
     def _key_of(self, storage: Storage) -> str | None:
         key = self._keys.get(id(storage), "")

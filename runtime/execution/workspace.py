@@ -16,6 +16,7 @@ import numpy as np
 from graphc.graph.arrays import ALIGNMENT
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import CHECK_ERRORS, located
+from graphc.graph.types import TensorType
 from graphc.passes.plan.scalars import Role
 from graphc.runtime.execution import collector
 from graphc.runtime.execution.blocks import pooled_empty
@@ -86,14 +87,17 @@ class _Host:
 
     def call(self, request: tuple[int]) -> None:
         """The function gets copies, since a traceback may keep them for longer than the run keeps its memory."""
-        (attrs, operands), arrays = self.calls[request[0]], []
-        numbers = map(self.cells.item, self.passed)
-        for dtype, rank in operands:
+        (attrs, described), numbers, places = self.calls[request[0]], map(self.cells.item, self.passed), []
+        for dtype, rank in described:
             address, *shape = itertools.islice(numbers, 1 + rank)
-            arrays.append(array := np.empty(shape, DType[dtype].numpy))
-            if array.size:
-                ctypes.memmove(array.ctypes.data, address, array.nbytes)
-        call_host(*arrays, **attrs)
+            places.append((address, TensorType(DType[dtype], tuple(shape))))
+        count = len(places) - len(attrs.get("types", ()))
+        arrays = [np.empty(type.shape, type.dtype.numpy) for _, type in places[:count]]  # type: ignore[type-var]
+        for array, (address, _) in zip(arrays, places, strict=False):
+            ctypes.memmove(array.ctypes.data, address, array.nbytes)
+        results = call_host(*arrays, **attrs | {"types": [type for _, type in places[count:]]})
+        for result, (address, _) in zip(results, places[count:], strict=True):
+            ctypes.memmove(address, result.ctypes.data, result.nbytes)
 
 
 def _fail(faults: list[Any], locations: list[Any], report: tuple[int, ...]) -> None:

@@ -163,14 +163,14 @@ class _Driver:
         self.faults.append([step.error, step.message, origin, [c.dtype.name for c in step.culprits]])
 
     def call_host(self, step: HostCall) -> None:
-        """The code passes each operand's address and sizes. The attributes, a user's text among them, stay data."""
+        """The code passes each buffer's address and sizes. The attributes, a user's text among them, stay data."""
         cells, positions = self.cells, itertools.count()
 
         def place(operand: tuple[Buffer, TensorType]) -> None:
             for number in (cells.address(operand[0]).view(lir.I64), *map(cells.size, operand[1].shape)):
                 cells.at("passed", next(positions))[0] = number
 
-        cells.for_each(zip(step.reads, step.types, strict=True), place)
+        cells.for_each(zip((*step.reads, *step.writes), step.types, strict=True), place)
         cells.call_back("host", len(self.host_calls))
         self.host_calls.append([step.attrs, [[type.dtype.name, type.rank] for type in step.types]])
 

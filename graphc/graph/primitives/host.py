@@ -5,9 +5,10 @@ from __future__ import annotations
 import enum
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from graphc.graph.errors import ArgumentError, UnsupportedError
+from graphc.graph.errors import ArgumentError, Location, UnsupportedError
 from graphc.graph.nodes import primitive
 from graphc.graph.types import Constraints, TensorType
 
@@ -50,12 +51,30 @@ def _print(operands: Sequence[TensorType], arguments: Sequence[str]) -> list[Ten
     return []
 
 
-_TYPE_RULES: dict[str, Callable[[Sequence[TensorType], Sequence[str]], list[TensorType]]] = {"print": _print}
+@dataclass(frozen=True, repr=False)
+class PythonFunction:
+    """What a `py_func` calls, and the line that asked for it."""
+
+    function: Callable[..., Any]
+    location: Location
+    gives_gradients: bool = False  # Then None stands for zeros.
+
+    def __repr__(self) -> str:
+        return f"<{ascii(getattr(self.function, '__name__', type(self.function).__name__))[1:-1]}>"
 
 
 @primitive("host_call", differentiable=False, effectful=True)
-def host_call(sizes: Constraints, *operands: TensorType, function: str, arguments: tuple[str, ...]) -> list[TensorType]:
-    """Call a function of graphc's own on the operands. The set is closed, so that a file can name no other code."""
-    if function not in _TYPE_RULES:
-        raise ArgumentError(f"the host has only the functions {', '.join(_TYPE_RULES)}, not {function!r:.80}")
-    return _TYPE_RULES[function](operands, arguments)
+def host_call(
+    sizes: Constraints,
+    *operands: TensorType,
+    function: str,
+    arguments: tuple[str, ...],
+    types: tuple[TensorType, ...] = (),
+    target: PythonFunction | None = None,
+) -> Sequence[TensorType]:
+    """Print the operands, or call a `target` on them. No text can spell one, so that a file can name no code."""
+    if function == "python" and not arguments:
+        return types
+    if function != "print" or types or target:
+        raise ArgumentError(f"the host has only the functions print and python, not {function!r:.80} like this")
+    return _print(operands, arguments)

@@ -45,6 +45,7 @@ class _Parser(Scanner):
         self.starts: dict[Op | str | None, int] = {}  # Where each op and each update is, for the verifier's errors.
         self.stops: dict[Value, bool] = {}  # Where `stop_gradient` is not the default.
         self.parameters: set[str] = set()
+        self.scope = ""
         self.frozen: dict[str, bool] = {}  # Where a variable is not as it was at its first use.
 
     def run(self) -> dict[str, Declared]:
@@ -104,13 +105,19 @@ class _Parser(Scanner):
 
     def ops(self, block: Block, depth: int, group: int) -> None:
         while self.token not in ("return", "update", "block", ""):
+            if self.accept("scope"):
+                self.scope = self.string()
+                self.end_line()
+                continue
             start, line = self.position, self.line
             results = []
             if self.token[0] == "%":
                 results = self.separated(lambda: self.declaration(block))
                 self.expect("=")
                 self.skip_lines()
-            op = Op(self.kind(), [], {}, [], Location(self.filename, line, self.tokens[self.position - 1]))
+            op = Op(
+                self.kind(), [], {}, [], Location(self.filename, line, self.tokens[self.position - 1], -1, self.scope)
+            )
             op.inputs = [value for value in self.bracketed("()", lambda: self.argument(op, results)) if value]  # noqa: B023
             op.group = group
             self.append(block, op, results)

@@ -7,15 +7,16 @@ import hashlib
 import itertools
 import numbers
 import re
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType, as_dtype
-from graphc.graph.errors import CompilerError
+from graphc.graph.errors import CompilerError, UnsupportedError, located
 from graphc.graph.nodes import Block, Literal, Op, Value
+from graphc.graph.primitives.host import PythonFunction
 from graphc.graph.sizes import Expr
 from graphc.graph.text.syntax import FORMAT_VERSION, digest, element_text, implied_attributes, quoted, reference
 from graphc.graph.types import TensorType
@@ -30,6 +31,21 @@ _PHRASES = re.compile(rf'(?:{_STRING}|(?!, | = )[^"])*+(?:, | = )?')
 _ITEMS = re.compile(rf'(?:{_STRING}|[^",])*+(?:, ?)?')
 
 
+class Line(NamedTuple):
+    """Of the text, before it is broken to fit the page."""
+
+    indent: str
+    text: str
+    defines: Sequence[Value] = ()
+    uses: Sequence[Value] = ()
+    origin: int = -1
+
+
+def whole_lines(program: Graph) -> list[Line]:
+    """Those of `print_graph` with `renumber`."""
+    return list(_Printer(program, lambda array: "value=...", renumber=True).whole_lines())
+
+
 def print_graph(program: Graph, *, renumber: bool = False) -> str:
     """The compact text, without large constants. With `renumber`, only feeds and state keep their names."""
     return "\n".join(_Printer(program, lambda array: "value=...", renumber).lines())
@@ -37,6 +53,10 @@ def print_graph(program: Graph, *, renumber: bool = False) -> str:
 
 def lossless_text(program: Graph, pool: dict[str, Array] | None = None) -> str:
     """The versioned text. Large constants are written out, or put in `pool` under their digests."""
+    for op in program.block.walk():
+        if op.kind is prim.host_call and "target" in op.attrs:
+            message = f"a text or a file cannot hold the Python function {op.attrs['target']}"
+            raise located(UnsupportedError, message, "hint: pickle the Program, or use graphc's ops", at=op.location)
 
     def large(array: Array) -> str:
         if pool is None:
@@ -49,9 +69,9 @@ def lossless_text(program: Graph, pool: dict[str, Array] | None = None) -> str:
 
 
 def fingerprint(program: Graph) -> str:
-    """A digest of what the Program computes, which its values' names and its current learning rate are no part of."""
+    """A digest of what the Program computes, which names, scopes and its current learning rate are no part of."""
     printer = _Printer(program, digest, renumber=True)
-    printer.supplied = dict.fromkeys(printer.supplied, "")
+    printer.supplied, printer.is_fingerprint = dict.fromkeys(printer.supplied, ""), True
     return hashlib.sha256("\n".join(printer.lines()).encode()).hexdigest()
 
 
@@ -70,7 +90,7 @@ def value_names(program: Graph, renumber: bool = False) -> dict[Value, str]:
 
 class _Printer:
     def __init__(self, program: Graph, large: Callable[[Array], str], renumber: bool = False) -> None:
-        self.program, self.large = program, large
+        self.program, self.large, self.scope, self.is_fingerprint = program, large, "", False
         self.names = value_names(program, renumber)
         self.references = {value: reference(name) for value, name in self.names.items()}
         self.supplied = {
@@ -79,30 +99,37 @@ class _Printer:
         }
 
     def lines(self) -> Iterator[str]:
-        yield "program:"
+        return (piece for line in self.whole_lines() for piece in _wrapped(line.indent, line.text))
+
+    def whole_lines(self) -> Iterator[Line]:
+        yield Line("", "program:")
         yield from self.ops(self.program.block, "  ", 0)
         for name, value in self.program.updates.items():
-            yield from _wrapped("  ", f"update {quoted(name)} = {self.operand(value)}")
+            yield Line("  ", f"update {quoted(name)} = {self.operand(value)}", (), [value])
         if self.program.block.results:
-            yield from self.results(self.program.block, "  ")
+            yield self.results(self.program.block, "  ", -1)
 
-    def ops(self, block: Block, indent: str, group: int) -> Iterator[str]:
+    def ops(self, block: Block, indent: str, group: int) -> Iterator[Line]:
         for op in block.ops:
-            flags = self.flags(op, group)
+            flags, origin = self.flags(op, group), op.location.origin
+            if op.location.scope != self.scope and not self.is_fingerprint:
+                self.scope = op.location.scope
+                yield Line(indent, f"scope {quoted(self.scope)}")
             results = ", ".join(
                 self.declaration(result, "parameter" not in flags and op.stops_gradient(index, result.type.dtype))
                 for index, result in enumerate(op.results)
             )
             call = f"{op.kind}({', '.join([*map(self.operand, op.inputs), *self.attributes(op)])})"
-            yield from _wrapped(indent, " ".join([f"{results} = {call}" if results else call, *flags]))
+            text = " ".join([f"{results} = {call}" if results else call, *flags])
+            yield Line(indent, text, op.results, op.inputs, origin)
             for inner in op.blocks:
                 params = ", ".join(self.declaration(param, not param.type.dtype.is_inexact) for param in inner.params)
-                yield from _wrapped(indent + "  ", f"block({params}):")
+                yield Line(indent + "  ", f"block({params}):", inner.params, (), origin)
                 yield from self.ops(inner, indent + "    ", op.group)
-                yield from self.results(inner, indent + "    ")
+                yield self.results(inner, indent + "    ", origin)
 
-    def results(self, block: Block, indent: str) -> list[str]:
-        return _wrapped(indent, f"return {', '.join(map(self.operand, block.results))}".rstrip())
+    def results(self, block: Block, indent: str, origin: int) -> Line:
+        return Line(indent, f"return {', '.join(map(self.operand, block.results))}".rstrip(), (), block.results, origin)
 
     def declaration(self, value: Value, stops_by_default: bool) -> str:
         flag = "" if value.stop_gradient == stops_by_default else " nograd" if value.stop_gradient else " grad"
@@ -117,6 +144,8 @@ class _Printer:
         if op.kind is prim.constant:
             array = op.attrs["value"]
             return [f"value={_elements(array)}" if array.size <= MAX_LISTED_ELEMENTS else self.large(array)]
+        if op.kind is prim.host_call and self.is_fingerprint and "target" in op.attrs:
+            return [f"{id(op.attrs['target'].function)} {op.attrs['types']}"]
         implied = implied_attributes(op.kind, op.results)
         if "name" in implied:
             implied["name"] = self.names[op.results[0]]
@@ -146,7 +175,7 @@ def _elements(array: Array) -> str:
 
 
 def attribute_text(item: Any) -> str:
-    if type(item) is int or isinstance(item, Expr | TensorType):
+    if type(item) is int or isinstance(item, Expr | TensorType | PythonFunction):
         return str(item)
     if isinstance(item, tuple | list):
         return f"[{','.join(map(attribute_text, item))}]"

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from graphc.autograd import defined
 from graphc.autograd.py_layer import PyLayer, PyLayerContext
 from graphc.framework.buffers import replace_buffer
 from graphc.jit.python import calls, containers, equivalents, members, native, objects, rows, sequences
@@ -13,11 +14,13 @@ from graphc.jit.python.journal import CONTAINERS
 from graphc.jit.python.outside import is_ours
 from graphc.jit.python.purity import instead_of
 from graphc.jit.python.tracer import refuse, tracer
+from graphc.nn.layer.layers import Layer
 from graphc.ops.manipulation.joining import concat, stack
 from graphc.ops.math.conversion import to_tensor
 from graphc.optimizer.optimizer import Optimizer
 from graphc.static.nn import control_flow
 from graphc.tracing.bind import snapshot
+from graphc.tracing.scopes import inside
 from graphc.tracing.tensor import Tensor
 
 for _name in ("item", "requires_grad_", "detach_", "contiguous", "clear_gradient"):
@@ -26,6 +29,19 @@ for _name in ("cond", "while_loop", "case"):
     instead_of(getattr(control_flow, _name))(functools.partial(calls.call, getattr(equivalents, _name)))
 for _holding in (control_flow.is_bare, PyLayerContext.save_for_backward, PyLayerContext.saved_tensor):
     instead_of(_holding)(_holding)  # These look into none of their arguments' items.
+
+
+@instead_of(Layer.__call__)
+def _call_layer(layer: Layer, /, *inputs: Any, **kwargs: Any) -> Any:
+    """A scope only labels ops, so nothing that it reads needs a guard."""
+    with layer._as_scope() if "_full_name" in vars(layer) else inside(type(layer).__name__):
+        return calls.call(Layer._call_with_hooks, layer, inputs, calls.born(kwargs))
+
+
+@instead_of(defined.CompositeFunction.__call__)
+def _call_composite(op: defined.CompositeFunction, /, *inputs: Any, **attrs: Any) -> Any:
+    function, rule = (objects.attribute(op, name) for name in ("function", "rule"))
+    return native.call_natively(defined.call, op.name, function, rule, inputs, attrs)
 
 
 @instead_of(Tensor)

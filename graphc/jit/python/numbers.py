@@ -22,7 +22,7 @@ from graphc.jit.python.tracer import refuse, tracer
 from graphc.ops import math as ops
 from graphc.tracing import core
 from graphc.tracing.bind import bind, snapshot
-from graphc.tracing.mode import using
+from graphc.tracing.mode import mode, using
 from graphc.tracing.tensor import Tensor
 
 FREE_KINDS = (int, float, np.integer, np.floating)
@@ -126,7 +126,7 @@ def as_tensor(number: Any) -> Tensor:
 def fail_if(failed: Any, message: str) -> None:
     """End the run there. A call of `to_static` then runs eagerly, which raises Python's own error if there is one."""
     if failed is not False:
-        with using(location=user_location()._replace(call="")):
+        with using(location=user_location(mode.scope)._replace(call="")):
             bind(prim.fail_if, as_tensor(failed), error="value", message=message.replace("{}", "{ }"))
 
 

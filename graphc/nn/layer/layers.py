@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, Self, TypeVar, overload
 
 from graphc.framework.initializers import Initializer
@@ -15,7 +17,9 @@ from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, GraphcError, located, warn_at_user
 from graphc.nn.layer.tree import LayerTree
 from graphc.tracing import core
+from graphc.tracing.mode import mode
 from graphc.tracing.places import require_cpu
+from graphc.tracing.scopes import calling
 from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
 
@@ -93,6 +97,16 @@ class Layer(LayerTree):
     @overload
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any: ...
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        if mode.interpreter is None and mode.static is None:
+            return self._call_with_hooks(inputs, kwargs)
+        with self._as_scope():
+            return self._call_with_hooks(inputs, kwargs)
+
+    def _as_scope(self) -> AbstractContextManager[None]:
+        members = functools.cache(lambda: {id(layer): path for path, layer in LayerTree.named_sublayers(self)})
+        return calling(self, self._full_name, members)
+
+    def _call_with_hooks(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for hook in tuple(self._forward_pre_hooks.values()):
             changed = hook.function(self, inputs, kwargs) if hook.with_kwargs else hook.function(self, inputs)
             if changed is not None and hook.with_kwargs:

@@ -11,15 +11,19 @@ import numpy as np
 
 from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, located
+from graphc.graph.graph import Graph
+from graphc.graph.nodes import Value
 from graphc.ops.api import plain_index
 from graphc.ops.math.common import as_scalar, tensor_members
 from graphc.ops.math.conversion import cast, clone, numbers, to_tensor
 from graphc.tracing import aliases, core, views
-from graphc.tracing.bind import acts_eagerly, in_dynamic_mode, rebind
+from graphc.tracing.bind import acts_eagerly, current_frame, in_dynamic_mode, rebind
 from graphc.tracing.mode import mode, using
+from graphc.tracing.operations import Operation, users_of
 from graphc.tracing.places import CPUPlace, require_cpu
 from graphc.tracing.tape import EagerValue, History
 from graphc.tracing.tensor import Tensor, UnknownSize, attach
+from graphc.tracing.variable_names import name_in
 
 _DLPACK_CPU = (1, 0)
 _NOT_COPIED = ("value", "place_in_storage", "labels", "is_in_program", "_resident", "_gradient_hooks")
@@ -36,6 +40,10 @@ def _write_untracked(x: Tensor, new: Tensor) -> Tensor:
     """Give `x` other elements. In eager mode its gradient takes the path that it took before."""
     with using(grad_enabled=False):
         return rebind(x, views.copied(core.detach(new)))
+
+
+def _value_of(program: Graph, name: str) -> Tensor:
+    return Tensor(program.find(name))
 
 
 def _restore(cls: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
@@ -143,7 +151,21 @@ class _Data(Tensor):
             return format(self.item(), spec)
         return format(str(self), spec)
 
+    def get_defining_op(self) -> Operation | None:
+        """The op of a Program that computes it. None for a block's parameter, a variable or an eager tensor."""
+        producer = self.value.producer if isinstance(self.value, Value) else None
+        return None if producer is None else Operation(producer)
+
+    def all_used_ops(self) -> list[Operation]:
+        """The ops of a Program that take it as an operand, in order. For a variable, those of the main Program."""
+        if self.state_name is not None and (frame := current_frame()) is not None:
+            readings = (value for op in frame.program.block.ops for value in op.results)
+            return users_of([value for value in readings if value.variable == name_in(frame.program, self)])
+        return users_of([self.value]) if isinstance(self.value, Value) else []
+
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.block is not None and self.block.owner is not None:
+            return _value_of, (self.block.owner, self.name)
         attributes = {key: item for key, item in vars(self).items() if key not in _NOT_COPIED}
         return _restore, (type(self), self.array, self.stop_gradient), attributes
 

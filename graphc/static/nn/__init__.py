@@ -4,6 +4,7 @@ from graphc.static.nn.control_flow import case, cond, static_pylayer, switch_cas
 from graphc.static.nn.conv import conv2d, conv2d_transpose, conv3d, conv3d_transpose, deform_conv2d
 from graphc.static.nn.dense import bilinear_tensor_product, embedding, fc, prelu
 from graphc.static.nn.norm import batch_norm, group_norm, instance_norm, layer_norm, spectral_norm
+from graphc.static.python_functions import py_func
 
 __all__ = [
     "batch_norm",
@@ -21,6 +22,7 @@ __all__ = [
     "instance_norm",
     "layer_norm",
     "prelu",
+    "py_func",
     "spectral_norm",
     "static_pylayer",
     "switch_case",
