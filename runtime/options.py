@@ -49,3 +49,10 @@ class Options:
 
 def is_on(variable: str) -> bool:
     return os.environ.get(variable, "") not in ("", "0")
+
+
+def standalone_options(processor: str | None, selection: PassSelection = ()) -> Options:
+    """For code that runs outside Python, on this kind of processor."""
+    from graphc.runtime.cpu.standalone import standalone_backend
+
+    return Options(standalone_backend(processor), selection)

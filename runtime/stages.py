@@ -13,8 +13,9 @@ from graphc.passes.pipeline import Context, run_passes
 from graphc.passes.plan.slots import MemoryPlan
 from graphc.passes.plan.steps import Plan
 from graphc.passes.program.extract import Inputs, Source
+from graphc.runtime.host.caller import Caller
 from graphc.runtime.host.driver import Generated, generate
-from graphc.runtime.host.python_calls import ENTRY
+from graphc.runtime.host.entry import PYTHON
 from graphc.runtime.loops.llvm import emit_module
 from graphc.runtime.options import Options
 
@@ -34,6 +35,7 @@ def lower_source(
     options: Options,
     sample: Mapping[Atom, int] | None = None,
     observe: Callable[[str, Graph | Plan, float], None] | None = None,
+    caller: Caller = PYTHON,
 ) -> Lowered:
     context = Context(options.backend.target, sample, observe=observe, verifies=options.verifies)
     plan = run_passes(source.program, options.passes, context)
@@ -43,9 +45,16 @@ def lower_source(
     if options.verifies:
         _verify_memory(plan, memory)
     generated = generate(
-        plan, memory, inputs.feeds, context.guards, options.backend, timed=options.timed, is_piece=options.is_piece
+        plan,
+        memory,
+        inputs.feeds,
+        context.guards,
+        options.backend,
+        timed=options.timed,
+        is_piece=options.is_piece,
+        caller=caller,
     )
-    return Lowered(plan, memory, generated, emit_module(generated.module, [ENTRY]), inputs)
+    return Lowered(plan, memory, generated, emit_module(generated.module, caller.exports), inputs)
 
 
 def _verify_memory(plan: Plan, memory: MemoryPlan) -> None:

@@ -1,4 +1,4 @@
-"""The command line: `graphc show`, `opt`, `run`, `profile` and `cache`."""
+"""The command line: `graphc show`, `opt`, `run`, `profile`, `build` and `cache`."""
 
 from __future__ import annotations
 
@@ -91,6 +91,12 @@ def _parser() -> argparse.ArgumentParser:
     profile = command(_profile, model, compiled, fed)
     profile.add_argument("--runs", type=int, default=20, metavar="N", help="how many runs to time (default: 20)")
     profile.add_argument("--trace", metavar="FILE", help="also write a Chrome trace")
+    build = command(_build, model)
+    build.add_argument("-o", "--output", required=True, metavar="DIR", help="the folder to write")
+    build.add_argument("--cpu", metavar="NAME", help="x86-64, x86-64-v3 or x86-64-v4 (default: this processor's)")
+    build.add_argument("--name", default="model", help="of the files, and the prefix of the C names (default: model)")
+    build.add_argument("--disable", **listed, metavar="PASS,...", help="passes to leave out")
+    build.add_argument("--state", **many, metavar="[NAME=]FILE", help="variables, from an .npy or .npz file")
     command(_cache).add_argument("action", nargs="?", choices=["size", "clear"], default="size")
     return parser
 
@@ -105,7 +111,7 @@ def _load(arguments: argparse.Namespace) -> tuple[Model, dict[str, Array]]:
     if unknown := [name for name in state if name not in program.variables]:
         warnings.warn(f"the model has no variable named {unknown}", stacklevel=1)
     names = [op.attrs["name"] for op in program.block.ops if op.kind is prim.data]
-    return model, read_arrays(arguments.feed, names)
+    return model, read_arrays(getattr(arguments, "feed", []), names)
 
 
 def _text(program: Program, lossless: bool) -> str:
@@ -165,6 +171,13 @@ def _profile(arguments: argparse.Namespace) -> None:
     print(profile)
     if arguments.trace is not None:
         profile.save_trace(arguments.trace)
+
+
+def _build(arguments: argparse.Namespace) -> None:
+    """Compile a model into an object file for C, which needs neither Python nor LLVM."""
+    from graphc.cli.building import build
+
+    build(_load(arguments)[0], arguments.output, arguments.name, arguments.cpu)
 
 
 def _cache(arguments: argparse.Namespace) -> None:

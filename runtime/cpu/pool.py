@@ -7,14 +7,18 @@ that is asleep or descheduled delays nothing.
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 from graphc.graph.dtypes import DType
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import WORDS, Val
 
+Count = TypeVar("Count", int, Val)
+
 _LINE = 16  # Words between things that different threads write.
 
 # The pool is an array of int64 words. GATE is 1 while a job may be joined, plus 2 for each worker inside it.
-THREADS, STARTED, BUSY, NUMBERED = 0, 1, 2, 3
+THREADS, STARTED, BUSY, NUMBERED, LIVING, ENDING = range(6)
 EPOCH, FUNCTION, CELLS, TABLE, PARKED = range(_LINE, _LINE + 5)
 GATE, SLEEPERS, MUTEX, CONDITION, RANGES = (k * _LINE for k in range(2, 7))
 
@@ -22,7 +26,7 @@ _SPINS = 1 << 14  # About half a millisecond: longer than Python takes between t
 _SPINS_PER_YIELD = 1 << 9
 
 
-def pool_words(threads: int) -> int:
+def pool_words(threads: Count) -> Count:
     return RANGES + threads * _LINE
 
 
@@ -59,6 +63,9 @@ def _worker(pool: Val) -> None:
             lir.atomic("add", pool + SLEEPERS, -1)
             lir.call("pthread_mutex_unlock", lir.I32, pool + MUTEX)
         seen.value = lir.atomic("load", pool + EPOCH)
+        with lir.when(lir.atomic("load", pool + ENDING) != 0, rarely=True):
+            lir.atomic("add", pool + LIVING, -1)
+            lir.give()
         with lir.when((lir.atomic("add", pool + GATE, 2) & 1) == 1):
             lir.subroutine("pool_work", _work, None, pool, thread)
         lir.atomic("add", pool + GATE, -2)
@@ -72,8 +79,30 @@ def _start(pool: Val) -> None:
     lir.call("pthread_attr_init", lir.I32, attributes)
     lir.call("pthread_attr_setstacksize", lir.I32, attributes, 8 << 20)
     for _ in lir.loop(pool[THREADS] - 1):
-        lir.call("pthread_create", lir.I32, handle, attributes, lir.address_of("pool_worker"), pool)
+        with lir.when(
+            lir.call("pthread_create", lir.I32, handle, attributes, lir.address_of("pool_worker"), pool) == 0
+        ):
+            lir.call("pthread_detach", lir.I32, handle[0])
+            lir.atomic("add", pool + LIVING, 1)
+    lir.call("pthread_attr_destroy", lir.I32, attributes)
     pool[STARTED] = 1
+
+
+def _wake(pool: Val) -> None:
+    lir.atomic("add", pool + EPOCH, 1)
+    with lir.when(lir.atomic("load", pool + SLEEPERS) != 0):
+        lir.call("pthread_mutex_lock", lir.I32, pool + MUTEX)
+        lir.call("pthread_mutex_unlock", lir.I32, pool + MUTEX)
+        lir.call("pthread_cond_broadcast", lir.I32, pool + CONDITION)
+
+
+def end_workers(pool: Val) -> None:
+    """Afterwards none touches the pool's memory."""
+    lir.atomic("xchg", pool + ENDING, 1)
+    _wake(pool)
+    with lir.forever():
+        lir.leave_if(lir.atomic("load", pool + LIVING) == 0)
+        lir.call("sched_yield", lir.I32)
 
 
 def define_pool(module: lir.Module) -> None:
@@ -94,11 +123,7 @@ def define_pool(module: lir.Module) -> None:
             pool[FUNCTION], pool[CELLS], pool[TABLE] = (address.view(lir.I64) for address in (function, cells, table))
             pool[PARKED] = 0
             lir.atomic("or", pool + GATE, 1)
-            lir.atomic("add", pool + EPOCH, 1)
-            with lir.when(lir.atomic("load", pool + SLEEPERS) != 0):
-                lir.call("pthread_mutex_lock", lir.I32, pool + MUTEX)
-                lir.call("pthread_mutex_unlock", lir.I32, pool + MUTEX)
-                lir.call("pthread_cond_broadcast", lir.I32, pool + CONDITION)
+            _wake(pool)
             lir.subroutine("pool_work", _work, None, pool, 0)
             lir.atomic("and", pool + GATE, -2)
             for spins in lir.loop(1 << 62):

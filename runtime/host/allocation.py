@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 from graphc.graph.sizes import Size, ceil_div
 from graphc.passes.plan.scalars import Buffer, Role
 from graphc.passes.plan.steps import THREADS, Plan
+from graphc.runtime.host.caller import Caller
 from graphc.runtime.host.cells import Cells
 from graphc.runtime.host.overflow import LARGEST_SIZE, exceeds, risky_parts
-from graphc.runtime.host.python_calls import ARRAY_DATA
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.evaluator import Evaluator
 
@@ -17,8 +17,8 @@ _LARGEST_BUFFER = 2**48  # Beyond any address space, and small enough that the s
 
 
 class Allocator:
-    def __init__(self, plan: Plan, cells: Cells) -> None:
-        self.plan, self.cells, self.memory = plan, cells, cells.memory
+    def __init__(self, plan: Plan, cells: Cells, caller: Caller) -> None:
+        self.plan, self.cells, self.memory, self.caller = plan, cells, cells.memory, caller
 
     def on_entry(self, scratch_sizes: Iterable[Size]) -> None:
         cells, early = self.cells, [size for size in dict.fromkeys(scratch_sizes) if not self.plan.is_late(size)]
@@ -27,7 +27,7 @@ class Allocator:
         cells.for_each((size for size in sizes if not self.plan.is_late(size)), self.refuse_overflow)
         fetches = enumerate(self.plan.fetches)
         cells.for_each((position for position, (b, _) in fetches if not self.is_late_fetch(b)), self.make_fetch)
-        self.reserve("arena", cells.starts[-1])
+        self.cells.reserve("arena", cells.starts[-1])
         starts = enumerate(cells.starts[:-1])
         cells.for_each((slot for slot, start in starts if not isinstance(start, int)), self.place_slot)
         self.reserve_scratch(max((size for size in early if isinstance(size, int)), default=0))
@@ -47,7 +47,7 @@ class Allocator:
 
     def reserve_late(self, buffer: Buffer) -> None:
         self.refuse_overflow(buffer.bytes)
-        self.reserve(self.memory.late.slot_of[buffer], buffer.bytes)
+        self.cells.reserve(self.memory.late.slot_of[buffer], buffer.bytes)
 
     def is_late_fetch(self, buffer: Buffer) -> bool:
         return buffer.role is Role.FETCH and any(map(self.plan.is_late, self.plan.fetches[buffer.source][1].shape))
@@ -62,27 +62,13 @@ class Allocator:
         self.cells.for_each(risky_parts(sizes), lambda size: self.refuse_overflow(size, LARGEST_SIZE))
 
     def make_fetch(self, position: int) -> None:
-        (buffer, type), cells = self.plan.fetches[position], self.cells
-        small, large = (cells.get(name, position, type.dtype.name) for name in ("empty", "recycled"))
-        maker = lir.select(cells.size(buffer.bytes) < cells.tuning.large_fetch, small, large)
-        array = cells.call_back(maker, *map(cells.size, type.shape))
-        cells.at(Role.FETCH, position)[0] = array[ARRAY_DATA]
-        gil = lir.call("PyGILState_Ensure", lir.I32) if self.is_late_fetch(buffer) else None
-        lir.call("PyList_SetItem", lir.I32, cells.get("results").view(lir.BYTES), position, array)
-        if gil is not None:
-            lir.call("PyGILState_Release", None, gil)
-
-    def reserve(self, region: Hashable, size: Size) -> None:
-        """Have a region of at least this many bytes. If it has to grow, its content is lost."""
-        if size != 0:
-            needed, capacity = self.cells.size(size), self.cells.index("capacity", region)
-            self.cells.index("region", region)
-            with lir.when(needed > self.cells.get("capacity", region), rarely=True):
-                self.cells.call_back("grow", capacity, needed)
+        buffer, type = self.plan.fetches[position]
+        address = self.caller.make_fetch(self.cells, position, type, buffer.bytes, self.is_late_fetch(buffer))
+        self.cells.at(Role.FETCH, position)[0] = address
 
     def reserve_scratch(self, size: Size) -> None:
         if size != 0:
             alignment = self.cells.tuning.alignment
-            self.reserve("scratch", ceil_div(size, alignment) * alignment * THREADS.size)
+            self.cells.reserve("scratch", ceil_div(size, alignment) * alignment * THREADS.size)
             each = self.cells.get("capacity", "scratch") // self.cells.size(THREADS.size)
             self.cells.at("scratch spacing")[0] = each & -alignment

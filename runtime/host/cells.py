@@ -107,6 +107,14 @@ class Cells:
     def size(self, size: Size) -> Val:
         return Evaluator(self).size(size)
 
+    def reserve(self, region: Hashable, size: Size) -> None:
+        """Have a region of at least this many bytes. If it has to grow, its content is lost."""
+        if size != 0:
+            needed, capacity = self.size(size), self.index("capacity", region)
+            self.index("region", region)
+            with lir.when(needed > self.get("capacity", region), rarely=True):
+                self.call_back("grow", capacity, needed)
+
     def call_back(self, function: Val | str, *numbers: lir.ValLike) -> Val:
         """Call a Python function of the workspace on a tuple of ints, and end the run if it raises.
 

@@ -34,8 +34,9 @@ from graphc.passes.plan.steps import (
 )
 from graphc.runtime.host.allocation import Allocator
 from graphc.runtime.host.backend import Backend
+from graphc.runtime.host.caller import Caller, Interface
 from graphc.runtime.host.cells import Cells
-from graphc.runtime.host.entry import define_entry
+from graphc.runtime.host.entry import PYTHON
 from graphc.runtime.host.journal import ENTRY_WORDS
 from graphc.runtime.host.launches import Defined, define_kernels, start
 from graphc.runtime.host.overflow import exceeds, risky_parts
@@ -62,14 +63,15 @@ def generate(
     *,
     timed: bool = False,
     is_piece: bool = False,
+    caller: Caller = PYTHON,
 ) -> Generated:
     """With `timed`, each kernel adds to its cells: its nanoseconds, its launches, and when it last began and ended."""
     module, cells = lir.Module(plan.target), Cells(memory, plan.fed, plan.target.tuning)
     module.shares_routines = is_piece
     kernels = define_kernels(plan, module, cells, backend)
     of_kernels = set(module.functions)
-    driver = _Driver(plan, cells, kernels, backend, timed)
-    define_entry(module, cells, feeds, guards, len(plan.fetches), lambda: driver.run(guards))
+    driver = _Driver(plan, cells, kernels, backend, timed, caller)
+    caller.define_entry(module, cells, Interface(plan, feeds, guards, driver.faults), lambda: driver.run(guards))
     if is_piece and not any(isinstance(step, Control) and step.form is Form.LOOP for step in walk(plan.steps)):
         module.unoptimized = module.functions.keys() - of_kernels
     description = {"cell count": len(cells.numbers), "cells": cells.described(), "faults": driver.faults}
@@ -78,10 +80,12 @@ def generate(
 
 
 class _Driver:
-    def __init__(self, plan: Plan, cells: Cells, kernels: dict[Step, Defined], backend: Backend, timed: bool) -> None:
-        self.backend, self.tuning = backend, plan.target.tuning
+    def __init__(
+        self, plan: Plan, cells: Cells, kernels: dict[Step, Defined], backend: Backend, timed: bool, caller: Caller
+    ) -> None:
+        self.backend, self.tuning, self.caller = backend, plan.target.tuning, caller
         self.plan, self.cells, self.kernels, self.timed = plan, cells, kernels, timed
-        self.allocator = Allocator(plan, cells)
+        self.allocator = Allocator(plan, cells, caller)
         self.faults: list[Any] = []
         self.host_calls: list[Any] = []
 
@@ -96,7 +100,7 @@ class _Driver:
         loops = any(isinstance(step, Control) and step.form is Form.LOOP for step in walk(self.plan.steps))
         enough = self.tuning.work_without_gil
         with lir.when(self.cells.size(enough if loops or self.plan.is_late(work) else work) >= enough):
-            self.cells.at("thread state")[0] = lir.call("PyEval_SaveThread", lir.I64)
+            self.caller.before_long_work(self.cells)
         self.steps(self.plan.steps)
 
     def work(self, steps: Sequence[Step]) -> Size:

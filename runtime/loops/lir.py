@@ -78,6 +78,7 @@ class Module:
         self.functions: dict[str, Function] = {}
         self.data: dict[bytes, str] = {}
         self.shares_routines = False  # Whether it may call large routines that the process compiles once.
+        self.portable: set[str] = set()  # The functions that any processor of the family can run.
         self.unoptimized: set[str] = set()  # The functions whose time to compile matters more than their time to run.
 
     @contextmanager
@@ -415,3 +416,8 @@ def prefetch(address: Val) -> None:
 def pause() -> None:
     """Tell the processor that this is a spin loop."""
     effect("pause")
+
+
+def machine_code(text: str, constraints: str) -> Val:
+    """The int32 that a few instructions in LLVM's inline assembly give."""
+    return emit("machine_code", I32, detail=(text, constraints))

@@ -51,6 +51,9 @@ def emit_module(module: Module, exported: Collection[str]) -> str:
     parts.append(f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" {probing} }}')
     if module.unoptimized:
         parts.append('attributes #1 = { nounwind noinline optnone "probe-stack"="inline-asm" }')
+    if module.portable:
+        processor = "x86-64" if module.target.triple.startswith("x86_64") else "generic"
+        parts.append(f'attributes #2 = {{ nounwind "target-cpu"="{processor}" "target-features"="" }}')
     parts.append('!0 = !{!"branch_weights", i32 1, i32 2000}')
     return "\n".join(parts) + "\n"
 
@@ -122,7 +125,8 @@ class _FunctionEmitter:
         self._body(function.stack + function.body)
         self._line("ret void" if function.returns is None else "unreachable")
         params = ", ".join(map(_typed, function.params))
-        linkage, attributes = "" if exported else "internal ", int(function.name in function.module.unoptimized)
+        linkage, module = "" if exported else "internal ", function.module
+        attributes = 2 if function.name in module.portable else int(function.name in module.unoptimized)
         heading = f"define {linkage}{_type(function.returns)} @{function.name}({params}) #{attributes} {{"
         return "\n".join([heading, "entry:", *self.lines, "}"])
 
@@ -283,6 +287,9 @@ class _FunctionEmitter:
 
     def _emit_prefetch(self, instruction: Instruction, address: Val) -> str:
         return self._call("llvm.prefetch.p0", "void", [*self._pairs([address]), *(("i32", n) for n in "031")])
+
+    def _emit_machine_code(self, instruction: Instruction) -> str:
+        return 'call i32 asm sideeffect "{}", "{}"()'.format(*instruction.detail)
 
     def _emit_pause(self, instruction: Instruction) -> str | None:
         hint = self.function.module.target.spin_hint
