@@ -20,8 +20,10 @@ from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.forking import remembered
 from graphc.graph.graph import Graph
+from graphc.graph.nodes import Value
 from graphc.graph.sizes import Atom
 from graphc.graph.text.printer import print_graph
+from graphc.passes.plan.scalars import Role
 from graphc.passes.plan.steps import ExternCall, Kernel, Plan
 from graphc.passes.plan.text import PlanPrinter, plan_text
 from graphc.passes.target import Target
@@ -50,6 +52,7 @@ class Compilation:
         self._sizes = {} if arrays is None else feed_sizes(runner.inputs, arrays)
         self._texts: dict[str, str] = {}
         self._seconds: dict[str, float] = {}
+        self._graphs: dict[str, Graph] = {"source": runner.source.program}
         self._printer = PlanPrinter()
 
     @remembered
@@ -59,14 +62,17 @@ class Compilation:
 
         def observe(name: str, subject: Graph | Plan, seconds: float) -> None:
             nonlocal last
-            text = plan_text(subject) if isinstance(subject, Plan) else print_graph(subject, renumber=True) + "\n"
+            if isinstance(subject, Plan):
+                text = plan_text(subject, self._printer.buffers)
+            else:
+                text, self._graphs[name] = print_graph(subject, renumber=True) + "\n", subject
             self._texts[name], self._seconds[name], last = text, seconds, time.perf_counter()
 
         options = dataclasses.replace(self._runner.options, verifies=True)
         lowered = lower_source(self._source, options, self._sample, observe)
         self._seconds["loop_ir"] = time.perf_counter() - last
         self._texts["loop_ir"] = module_text(lowered.generated.module)
-        list(self._printer.steps(lowered.plan.steps, ""))  # So that buffers and kernels are named as in the last plan.
+        list(self._printer.steps(lowered.plan.steps, ""))  # So that kernels are named as in the last plan.
         return lowered
 
     @property
@@ -94,15 +100,19 @@ class Compilation:
     @remembered
     def kernels(self) -> list[KernelInfo]:
         """The kernels in the order of the plan, each with the ops and source lines that it came from."""
-        ops = list(self._source.program.block.walk())
+        program = self._source.program
+        ops, outputs = list(program.block.walk()), dict[tuple[Role, object], Value]()
+        outputs.update({(Role.FETCH, position): value for position, value in enumerate(program.block.results)})
+        outputs.update({(Role.STATE, name): value for name, value in program.updates.items()})
         return [
             KernelInfo(
                 self._printer.kernel(step),
                 function,
-                kernels.source_ops(step, ops),
+                own := kernels.source_ops(step, ops, outputs),
                 "\n".join(self._printer.steps([step], "")),
                 kernels.flops(step, self._sizes),
                 kernels.traffic(step, self._sizes),
+                kernels.scope_of(step, own),
             )
             for step, function in self._lowered.generated.functions.items()
             if isinstance(step, Kernel | ExternCall)
@@ -131,7 +141,7 @@ class Compilation:
 
     def to_html(self, path: PathLike | None = None) -> str:
         """One self-contained page with the graph, the kernels and every stage, also written to `path` if given."""
-        html = page(self, self._source, self._lowered)
+        html = page(self, self._graphs, self._lowered, self._printer, self._sizes)
         if path is not None:
             Path(path).write_text(html, "utf-8")
         return html
@@ -159,8 +169,8 @@ class Compilation:
         return place
 
     def __repr__(self) -> str:
-        rows = [[k.name, k.function, k.flops or "-", k.bytes or "-", k.where, k.summary] for k in self.kernels]
-        return table(["kernel", "function", ">flops", ">bytes", "source", "ops"], rows)
+        rows = [[k.name, k.function, k.flops or "-", k.bytes or "-", k.scope, k.where, k.summary] for k in self.kernels]
+        return table(["kernel", "function", ">flops", ">bytes", "scope", "source", "ops"], rows)
 
 
 def _described(target: Target) -> str:

@@ -9,23 +9,35 @@ from typing import NamedTuple
 
 from graphc.graph import primitives as prim
 from graphc.graph.errors import Location
-from graphc.graph.nodes import Op
+from graphc.graph.nodes import Op, Value
 from graphc.graph.sizes import Atom, Size, substitute, total
-from graphc.passes.plan.scalars import Buffer, Leaf, multiply_add
-from graphc.passes.plan.steps import ExternCall, Kernel, Nest
+from graphc.passes.plan.scalars import Buffer, Leaf, Role, multiply_add
+from graphc.passes.plan.steps import Duty, ExternCall, Kernel, Nest, Step
+from graphc.tracing.composite import Routine
 
 _NOT_ARITHMETIC = (prim.select, prim.cast)
 _SHOWN_OPS = 6
+_DUTIES = (Duty.VIEW, Duty.PACK, Duty.PARTS, "grad", "")  # Of several for one op, the last is shown.
 
 
 class SourceOp(NamedTuple):
-    """An op of the "source" stage: its position there, its name, its results' types and the line that made it."""
+    """An op of the "source" stage: its position there, its name, its results' types and the line that made it.
+
+    A kernel's `duty` for it is empty if it computes the op. Otherwise that is "grad" for its derivative, "pack" for
+    laying out an operand, "parts" for adding up the threads' parts, or the name of the routine that it became.
+    """
 
     position: int
     name: str
     type: str
     file: str
     line: int
+    scope: str = ""
+    duty: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.duty}({self.name})" if self.duty else self.name
 
     @property
     def where(self) -> str:
@@ -44,6 +56,7 @@ class KernelInfo(NamedTuple):
     plan: str
     flops: int | None
     bytes: int | None
+    scope: str = ""  # That of its product, or else of most of its ops.
 
     @property
     def lines(self) -> list[tuple[str, int]]:
@@ -53,7 +66,7 @@ class KernelInfo(NamedTuple):
     @property
     def summary(self) -> str:
         """The names of its ops, shortened to fit in a table."""
-        names = [name if n == 1 else f"{name}*{n}" for name, n in Counter(op.name for op in self.ops).items()]
+        names = [name if n == 1 else f"{name}*{n}" for name, n in Counter(op.label for op in self.ops).items()]
         return " ".join(names[:_SHOWN_OPS] + ["..."] * (len(names) > _SHOWN_OPS)) or "(copy)"
 
     @property
@@ -66,15 +79,46 @@ class KernelInfo(NamedTuple):
         return shown + ",..." * (len(self.lines) > _SHOWN_OPS)
 
 
-def source_ops(step: Kernel | ExternCall, ops: Sequence[Op]) -> list[SourceOp]:
-    locations: list[Location] = (
-        [step.location] if isinstance(step, ExternCall) else [where for nest in step.nests for _, where in nest.origins]
+def origins_of(step: Step) -> list[tuple[str, Location]]:
+    parts: Sequence[object] = step.nests if isinstance(step, Kernel) else [step]
+    return [origin for part in parts for origin in getattr(part, "origins", ())]
+
+
+def duties(step: Step) -> dict[int, str]:
+    """For the position of each op behind a step, its duty."""
+    pairs = (
+        (where.origin, str(name) if isinstance(name, Duty) else "grad" * where.is_backward)
+        for name, where in origins_of(step)
     )
-    found = [(position, ops[position]) for position in sorted({where.origin for where in locations} - {-1})]
-    return [
-        SourceOp(position, op.kind.name, ", ".join(str(value.type) for value in op.results), *op.location[:2])
-        for position, op in found
-    ]
+    found = dict(sorted(pairs, key=lambda pair: _DUTIES.index(pair[1])))
+    if isinstance(step, ExternCall) and isinstance(step.kind, Routine):
+        found[step.location.origin] = step.kind.name
+    return {position: found[position] for position in sorted(found) if position >= 0}
+
+
+def source_ops(
+    step: Kernel | ExternCall, ops: Sequence[Op], outputs: Mapping[tuple[Role, object], Value]
+) -> list[SourceOp]:
+    """Views count only where copying them is all that the kernel does. One that stores a number has its output's op."""
+    makers = (outputs[key].producer for b in step.writes if (key := (b.root.role, b.root.source)) in outputs)
+    found = duties(step) or {op.location.origin: "" for op in makers if op is not None}
+    found = {position: duty for position, duty in found.items() if duty != Duty.VIEW} or dict.fromkeys(found, "")
+    described = []
+    for position, duty in found.items():
+        op, type = ops[position], ", ".join(str(value.type) for value in ops[position].results)
+        duty = "" if duty == op.kind.name else duty
+        described.append(
+            SourceOp(position, op.kind.name, type, op.location.file, op.location.line, op.location.scope, duty)
+        )
+    return described
+
+
+def scope_of(step: Kernel | ExternCall, ops: Sequence[SourceOp]) -> str:
+    nests = step.nests if isinstance(step, Kernel) else []
+    products = [where for nest in nests for name, where in nest.origins if name == prim.contract.name]
+    if products or isinstance(step, ExternCall):
+        return (step.location if isinstance(step, ExternCall) else min(products, key=lambda where: where.origin)).scope
+    return next((scope for scope, _ in Counter(op.scope for op in reversed(ops)).most_common(1)), "")
 
 
 def flops(step: Kernel | ExternCall, sizes: Mapping[Atom, int]) -> int | None:

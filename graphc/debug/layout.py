@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ Point = tuple[float, float]
 
 _MARGIN, _COLUMN_GAP, _LAYER_GAP = 24, 18, 38
 _SWEEPS = 3
+_WIDEST_LAYER = 10  # Boxes. More go on in further layers.
 _LONGEST_DETOUR = 24  # In layers. No room is kept for longer edges, which would take quadratic time and space.
 
 
@@ -24,6 +26,8 @@ class Layout(NamedTuple):
 def lay_out(sizes: Sequence[Point], edges: Sequence[tuple[int, int]]) -> Layout:
     """`sizes` has each box's width and height. Every edge goes from an earlier box to a later one."""
     ranks, widths = _ranks(len(sizes), edges), [width for width, _ in sizes]
+    if max(Counter(ranks).values(), default=0) > _WIDEST_LAYER:
+        ranks = _wrapped(_narrow_ranks(len(sizes), edges))
     detours: dict[tuple[int, int], int] = {}  # In each layer that a box's edges cross, they share one without width.
     chains = []
     for source, target in edges:
@@ -66,8 +70,34 @@ def _ranks(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:
     return ranks
 
 
+def _narrow_ranks(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:
+    """In order, each box takes the first layer with room for it, and room above for the sources that it needs."""
+    inputs: list[list[int]] = [[] for _ in range(count)]
+    for source, target in edges:
+        inputs[target].append(source)
+    ranks, loads, used, filled = dict[int, int](), Counter[int](), {source for source, _ in edges}, 0
+    for box in (box for box in range(count) if inputs[box] or box not in used):
+        fresh = [source for source in inputs[box] if source not in ranks]
+        rank = max((ranks[source] + 1 for source in inputs[box] if source in ranks), default=filled)
+        while loads[rank] >= _WIDEST_LAYER or (fresh and loads[rank - 1] + len(fresh) > max(_WIDEST_LAYER, len(fresh))):
+            rank = filled = max(rank + 1, filled)
+        ranks |= {box: rank, **dict.fromkeys(fresh, rank - 1)}
+        loads.update({rank: 1, rank - 1: len(fresh)})
+    return [ranks[box] for box in range(count)]
+
+
+def _wrapped(ranks: list[int]) -> list[int]:
+    """Without empty layers, and with those that one box's sources overfill cut up."""
+    counts, places = Counter[int](), []
+    for rank in ranks:
+        places.append((rank, counts[rank] // _WIDEST_LAYER))
+        counts[rank] += 1
+    numbers = {place: number for number, place in enumerate(sorted(set(places)))}
+    return [numbers[place] for place in places]
+
+
 def _centres(layers: list[list[int]], widths: list[float], links: list[tuple[int, int]]) -> list[float]:
-    """Vectorizer down and up, moving each box towards the mean of its neighbours in the layer before."""
+    """Sweep down and up, moving each box towards the mean of its neighbours in the layer before."""
     above: list[list[int]] = [[] for _ in widths]
     below: list[list[int]] = [[] for _ in widths]
     for source, target in links:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from graphc.debug.kernels import KernelInfo
 from graphc.debug.tables import table
 from graphc.files.disk import PathLike
 from graphc.graph.dtypes import Array
+from graphc.graph.errors import ArgumentError, located
 from graphc.runtime.execution.executable import Executable
 from graphc.runtime.execution.store import VariableStore
 
@@ -54,16 +56,25 @@ class Profile:
                 self.rows.append(KernelTime(kernel, spent / 1e9, round(launches), spent / whole, flop_rate, byte_rate))
         self.rows.sort(key=lambda row: -row.seconds)
 
+    def by_scope(self, depth: int | None = None) -> dict[str, float]:
+        """The seconds of each scope's kernels, slowest first. With a `depth`, of the paths cut to so many names."""
+        if depth is not None and depth < 1:
+            raise located(ArgumentError, f"depth must be at least 1, not {depth}")
+        sums = defaultdict[str, float](float)
+        for row in self.rows:
+            sums["/".join(row.kernel.scope.split("/")[:depth])] += row.seconds
+        return dict(sorted(sums.items(), key=lambda pair: -pair[1]))
+
     def __repr__(self) -> str:
         rows = [
             [
                 *(row.kernel.name, f"{row.seconds * 1e6:.1f}", f"{row.share:.1%}", row.launches),
                 *("-" if rate is None else f"{rate:.1f}" for rate in (row.gflops, row.gbytes)),
-                *(row.kernel.where, row.kernel.summary),
+                *(row.kernel.scope, row.kernel.where, row.kernel.summary),
             ]
             for row in self.rows
         ]
-        headings = ["kernel", ">us", ">share", ">calls", ">GFLOP/s", ">GB/s", "source", "ops"]
+        headings = ["kernel", ">us", ">share", ">calls", ">GFLOP/s", ">GB/s", "scope", "source", "ops"]
         inside = sum(row.seconds for row in self.rows)
         footer = f"{self.seconds * 1e6:.1f} us a run, {inside * 1e6:.1f} us in kernels (medians of {len(self._runs)})"
         return f"{table(headings, rows)}\n{footer}"
@@ -81,7 +92,12 @@ class Profile:
             events.append(event("run", run.began, run.ended))
             for kernel, (spent, launches, began, ended) in zip(self._kernels, run.cells.tolist(), strict=True):
                 if launches:
-                    details = {"source": kernel.where, "launches": launches, "total us": spent / 1e3}
+                    details = {
+                        "scope": kernel.scope,
+                        "source": kernel.where,
+                        "launches": launches,
+                        "total us": spent / 1e3,
+                    }
                     events.append(event(f"{kernel.name} {kernel.summary}", began, ended, **details))
         Path(path).write_text(json.dumps({"traceEvents": events}))
 

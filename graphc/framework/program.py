@@ -170,9 +170,9 @@ class Program(Graph):
 
     def _repr_svg_(self) -> str | None:
         """How a notebook shows the Program, unless it is too large to take in."""
-        from graphc.debug.picture import program_graph, to_svg
+        from graphc.debug.program_graph import program_svg
 
-        return to_svg(*program_graph(self)) if sum(1 for _ in self.block.walk()) <= _MAX_DRAWN_OPS else None
+        return program_svg(self) if sum(1 for _ in self.block.walk()) <= _MAX_DRAWN_OPS else None
 
     def _repr_pretty_(self, output: Any, cycle: bool) -> None:
         """How IPython shows it where there is no picture."""

@@ -25,6 +25,7 @@ class Location(NamedTuple):
     call: str
     origin: int = -1  # During a compilation: the op's position in the Program that is being compiled.
     scope: str = ""  # The `name_scope`s and Layers around it, joined by "/".
+    is_backward: bool = False  # Whether it is a part of the derivative of the op that this line made.
 
     def __str__(self) -> str:
         source = linecache.getline(self.file, self.line).strip()

@@ -39,7 +39,8 @@ def _result_keys(op: Step) -> Sequence[Hashable]:
 
 
 def _at_line_of(op: Step) -> AbstractContextManager[None]:
-    return using(location=op.location) if isinstance(op, Op) and op.location is not CALLER else nullcontext()
+    has_line = isinstance(op, Op) and op.location is not CALLER
+    return using(location=cast(Op, op).location._replace(is_backward=True)) if has_line else nullcontext()
 
 
 Backward = Callable[[list[Tensor | None], list[bool]], Sequence[Tensor | None]]

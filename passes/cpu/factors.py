@@ -5,13 +5,14 @@ The weight of a depthwise convolution is the usual case: its taps are adjacent, 
 
 from __future__ import annotations
 
+from graphc.graph import primitives as prim
 from graphc.graph.sizes import Size
 from graphc.passes.cpu.schedule import step_along
 from graphc.passes.cpu.target import as_cpu
 from graphc.passes.cpu.tuning import CpuTuning
 from graphc.passes.plan.indexing import estimate, is_linear, reindexed
 from graphc.passes.plan.scalars import Buffer, Leaf, Scalar, load
-from graphc.passes.plan.steps import Control, Nest, Plan, Step, Store, axis, new_lineage
+from graphc.passes.plan.steps import Control, Duty, Nest, Plan, Step, Store, axis, new_lineage
 
 
 def pack_factors(plan: Plan) -> None:
@@ -50,4 +51,5 @@ def _transposed(source: Buffer, columns: int, user: Nest) -> Nest:
     column, row = axis(0, columns), axis(1, source.count // columns)
     value = load(source, row.size * columns + column.size)
     store = Store(Buffer(source.dtype, source.count), column.size * row.extent + row.size, value)
-    return Nest((column, row), (store,), user.origins, lineage=new_lineage())
+    origins = frozenset((Duty.PACK, where) for name, where in user.origins if name == prim.mul.name) or user.origins
+    return Nest((column, row), (store,), origins, lineage=new_lineage())

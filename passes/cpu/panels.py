@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Shape, Size, atoms_of, ceil_div, product, stride_of, substitute
 from graphc.graph.types import TensorType
@@ -32,6 +33,7 @@ from graphc.passes.plan.steps import (
     Axis,
     Contraction,
     Control,
+    Duty,
     Factor,
     Form,
     Matmul,
@@ -41,6 +43,7 @@ from graphc.passes.plan.steps import (
     Store,
     axis,
     new_lineage,
+    with_duty,
 )
 from graphc.passes.target import Target
 
@@ -123,7 +126,11 @@ def _as_field(factor: Factor, axes: tuple[Axis, ...]) -> Field:
     def at(point: Point) -> scalars.Scalar:
         return scalars.rebuild([factor.value], dict(zip(axes, point, strict=True)))[0]
 
-    return Field(TensorType(factor.value.dtype, tuple(a.extent for a in axes)), at, origins=factor.origins)
+    return Field(
+        TensorType(factor.value.dtype, tuple(a.extent for a in axes)),
+        at,
+        origins=with_duty(factor.origins, prim.contract.name, Duty.PACK),
+    )
 
 
 def _lower(builder: Builder, step: Contraction, is_invariant: Callable[[Buffer], bool]) -> None:
@@ -164,7 +171,8 @@ def _lower(builder: Builder, step: Contraction, is_invariant: Callable[[Buffer],
         )
     store = Store(step.result, flat_index(axes), scalars.node(Leaf.MATMUL, dtype, offset=flat_index(axes)))
     matmul = TiledMatmul(dtype, access, right, (segment, run), panel, steps, lane)
-    builder.steps.append(Nest(axes, (store,), x.origins, matmul, lineage=step.lineage))
+    origins = frozenset(o for o in step.left.origins | step.right.origins if o[0] in (prim.contract.name, Duty.VIEW))
+    builder.steps.append(Nest(axes, (store,), origins, matmul, lineage=step.lineage))
 
 
 def _left_operand(x: Field, outer: Shape, rows: Shape, summed: Shape) -> tuple[Access, Axis, Axis, Size] | None:

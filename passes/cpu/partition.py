@@ -18,7 +18,7 @@ from graphc.passes.cpu.turns import with_runs_joined
 from graphc.passes.plan.indexing import estimate, outer_terms
 from graphc.passes.plan.rows import accesses, stays_in_row
 from graphc.passes.plan.scalars import Buffer, Role, load
-from graphc.passes.plan.steps import TASK, THREADS, Control, Kernel, Nest, Plan, Step, Store, axis
+from graphc.passes.plan.steps import TASK, THREADS, Control, Duty, Kernel, Nest, Plan, Step, Store, axis
 
 
 def partition_kernels(plan: Plan) -> None:
@@ -117,7 +117,8 @@ def _split_sum(kernel: Kernel, store: Store, tuning: CpuTuning) -> Kernel:
     tasks = min_size(max_size(parts.count // tuning.chunk_points // 16, 1), tuning.most_tasks)
     chunk = min_size(max_size(count, 1), 256)
     axes = (element, task) if count != 1 else (task,)
-    return Kernel([Nest(axes, (combined,), nest.origins, lineage=nest.lineage)], count, chunk, tasks)
+    origins = frozenset((Duty.PARTS, where) for where in store.buffer.reductions)
+    return Kernel([Nest(axes, (combined,), origins, lineage=nest.lineage)], count, chunk, tasks)
 
 
 class TaskGrid(NamedTuple):

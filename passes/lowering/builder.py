@@ -70,6 +70,11 @@ class Builder:
     def temporary(self, dtype: DType, count: Size) -> Buffer:
         return Buffer(storage(dtype), count)
 
+    def tensor(self, type: TensorType) -> Buffer:
+        buffer = self.temporary(type.dtype, type.numel)
+        buffer.shape = type.shape
+        return buffer
+
     def add_nest(self, axes: Sequence[Axis], store: Store, x: Field, scatters: bool = False) -> None:
         self.steps.append(_nest(axes, store, x, scatters))
 
@@ -93,7 +98,7 @@ class Builder:
         """`x` in a buffer of its own, laid out like its operands: so a transposition upstream stays a view."""
         if 0 in x.shape:
             return x
-        axes, buffer = provisional_axes(x.shape), self.temporary(x.type.dtype, x.type.numel)
+        axes, buffer = provisional_axes(x.shape), self.tensor(x.type)
         value = x.at(point_of(axes))
         order = memory_order(axes, _load_offsets(value))
         self.add_nest(order, Store(buffer, flat_index(order), value), x)
@@ -105,7 +110,7 @@ class Builder:
         value = x.at(point_of(axes)) if 0 not in x.shape else None
         if value and value.op is Leaf.LOAD and value.offset == flat_index(axes) and value.detail.count == x.type.numel:
             return value.detail  # type: ignore[no-any-return]
-        buffer = self.temporary(x.type.dtype, x.type.numel)
+        buffer = self.tensor(x.type)
         self.write(x, buffer, lambda point: linear(point, row_major(x.shape)))
         return buffer
 
@@ -141,6 +146,7 @@ class Builder:
         if mode is Combine.ADD and type.dtype is DType.float32 and not is_short:
             value, buffer = node(prim.cast, DType.float64, (value,)), self.temporary(DType.float64, type.numel)
             nest = _nest(order, Store(buffer, flat_index(layout), value, mode), x)
+        buffer.shape, buffer.reductions = type.shape, [where for name, where in x.origins if name == prim.reduce.name]
         self.steps.append(nest)
         result = fields.stored(buffer, TensorType(value.dtype, type.shape), strides_in(layout, kept))
         return result if value.dtype is type.dtype else fields.elementwise(prim.cast, type, [result], {})
@@ -151,6 +157,6 @@ class Builder:
         outer, rows, summed, columns = (tuple(provisional_axes(*pair)) for pair in zip(shapes, "bmkc", strict=True))
         left = Factor(x.at(point_of(outer + rows + summed)), x.origins)
         right = Factor(y.at(point_of(outer + summed + columns)), y.origins)
-        result = self.temporary(type.dtype, type.numel)
+        result = self.tensor(type)
         self.steps.append(Contraction(result, outer, rows, summed, columns, left, right, new_lineage()))
         return fields.stored(result, type)

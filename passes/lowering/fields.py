@@ -7,14 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
-from graphc.graph.errors import Location
 from graphc.graph.nodes import OpKind
 from graphc.graph.sizes import Shape, Size, is_below, product
 from graphc.graph.types import TensorType
 from graphc.passes.plan import scalars
 from graphc.passes.plan.indexing import estimate, linear, row_major, unflatten
 from graphc.passes.plan.scalars import Buffer, Leaf, Scalar, multiply_add, node, storage
-from graphc.passes.plan.steps import Combine, cost_of
+from graphc.passes.plan.steps import Combine, Origins, cost_of
 
 Point: TypeAlias = Sequence[Size]
 
@@ -27,7 +26,7 @@ class Field(NamedTuple):
     cost: int = 0  # Of evaluating one point.
     streams: int = 0  # How many buffers of about its own size that reads.
     depth: int = 0  # How deep `at` calls go.
-    origins: frozenset[tuple[str, Location]] = frozenset()
+    origins: Origins = frozenset()
     is_windowed: bool = False
 
     @property

@@ -30,11 +30,13 @@ from graphc.passes.plan.steps import (
     Computed,
     Control,
     Copy,
+    Duty,
     ExternCall,
     Fail,
     Form,
     HostCall,
     Leave,
+    Origins,
     Plan,
     SetSizes,
     Store,
@@ -67,7 +69,13 @@ def _real(type: TensorType) -> TensorType:
 
 
 def _buffer(type: TensorType, role: Role = Role.TEMPORARY, source: object = None) -> Buffer:
-    return Buffer(storage(type.dtype.real), _real(type).numel, role, source)
+    buffer = Buffer(storage(type.dtype.real), _real(type).numel, role, source)
+    buffer.shape = _real(type).shape
+    return buffer
+
+
+def _origins(op: Op, *operands: Field) -> Origins:
+    return frozenset([(op.kind.name, op.location)]).union(*(x.origins for x in operands))
 
 
 def _needed_dense(block: Block) -> set[Value]:
@@ -105,7 +113,7 @@ class _BlockLowering:
     def worth_storing(self, op: Op, x: Field, uses: int) -> bool:
         if x.depth > self.tuning.deepest_expression or x.cost > self.tuning.largest_expression:
             return True
-        if op.kind in VIEWS or uses <= 1 or not x.origins:
+        if op.kind in VIEWS or uses <= 1 or all(name is Duty.VIEW for name, _ in x.origins):
             return False
         return x.cost > self.tuning.cheap_cost or (
             x.type.rank > 0 and (x.streams > 1 or (uses >= REPEATED and x.streams > 0))
@@ -116,7 +124,8 @@ class _BlockLowering:
         if op.kind in (to_parts, from_parts):
             return inputs
         if op.kind in VIEWS:
-            return [fields.view(op.kind, op.results[0].type, inputs[0], op.attrs)]
+            x = fields.view(op.kind, op.results[0].type, inputs[0], op.attrs)
+            return [x._replace(origins=x.origins | {(Duty.VIEW, op.location)})]
         if op.kind is prim.gather and 0 not in inputs[0].shape:
             x = fields.gathered(op.results[0].type, inputs[0], inputs[1:])
             return [x._replace(origins=x.origins | origin)]
@@ -135,6 +144,8 @@ class _BlockLowering:
         type = _real(op.results[0].type)
         if 0 in type.shape:
             return [_filled(type, 0)]
+        if not inputs and op.kind not in (prim.data, prim.state):
+            return [method(type, **op.attrs)._replace(origins=frozenset([(Duty.VIEW, op.location)]))]
         return [method(type, *(x._replace(origins=x.origins | origin) for x in inputs), **op.attrs)]
 
     def lower_data(self, real: TensorType, *, name: str, type: TensorType) -> Field:
@@ -169,15 +180,19 @@ class _BlockLowering:
         self.builder.steps.append(
             Fail(negative, [size], CheckError.SHAPE, "a size must be at least 0, not {}", op.location)
         )
-        self.builder.steps.append(SetSizes({symbol: size}))
+        self.builder.steps.append(SetSizes({symbol: size}, _origins(op, x)))
 
     def lower_fail_if(self, op: Op, failed: Field, *culprits: Field) -> None:
         error, numbers = CheckError(op.attrs["error"]), [x.at(()) for x in culprits]
-        self.builder.steps.append(Fail(failed.at(()), numbers, error, op.attrs["message"], op.location))
+        self.builder.steps.append(
+            Fail(failed.at(()), numbers, error, op.attrs["message"], op.location, _origins(op, failed, *culprits))
+        )
 
     def host_call(self, op: Op, operands: Sequence[Field]) -> list[Field]:
         reads, writes = [self.builder.dense(x) for x in operands], [_buffer(value.type) for value in op.results]
-        self.builder.steps.append(HostCall(op.attrs, reads, [v.type for v in (*op.inputs, *op.results)], writes))
+        self.builder.steps.append(
+            HostCall(op.attrs, reads, [v.type for v in (*op.inputs, *op.results)], writes, _origins(op))
+        )
         return [fields.stored(buffer, _real(value.type)) for buffer, value in zip(writes, op.results, strict=True)]
 
     def lower_reduce(self, type: TensorType, x: Field, *, mode: str, axes: tuple[int, ...]) -> Field:
@@ -207,7 +222,7 @@ class _BlockLowering:
     def assembled(self, type: TensorType, order: Sequence[int]) -> tuple[Buffer, Shape]:
         """A buffer for parts to be written into, and its strides."""
         strides = dict(zip(order, row_major([type.shape[axis] for axis in order]), strict=True))
-        return self.builder.temporary(type.dtype, type.numel), tuple(strides[axis] for axis in range(type.rank))
+        return self.builder.tensor(type), tuple(strides[axis] for axis in range(type.rank))
 
     def lower_pad(
         self, type: TensorType, x: Field, fill: Field, *, starts: Shape, shape: Shape, steps: Sequence[int]
@@ -236,7 +251,7 @@ class _BlockLowering:
         source, axes = self.builder.dense(x), provisional_axes(updates.shape)
         if source in self.builder.computed(updates).buffers:
             updates = self.builder.realized(updates)
-        buffer = self.builder.temporary(type.dtype, type.numel)
+        buffer = self.builder.tensor(type)
         self.builder.steps.append(Copy(buffer, source))
         offset = linear(fields.indexed_point(type.shape, indices, point_of(axes)), row_major(type.shape))
         store = Store(buffer, offset, updates.at(point_of(axes)), None if mode == "set" else Combine(mode))
@@ -254,8 +269,12 @@ class _BlockLowering:
             return whole(self.builder.dense(x), type) if is_dense else self.builder.strided(x)
 
         operands = [operand(k, op.inputs[k].type, x) for k, x in enumerate(inputs)]
-        outputs = [whole(self.builder.temporary(v.type.dtype.real, _real(v.type).numel), v.type) for v in op.results]
-        self.builder.steps.append(ExternCall(op.kind, op.attrs, operands, outputs, op.location))
+        outputs = [whole(self.builder.tensor(_real(v.type)), v.type) for v in op.results]
+        inside = [x for x, given in zip(inputs, operands, strict=True) if isinstance(given, Computed)]
+        views = {origin for x in inputs for origin in x.origins if origin[0] is Duty.VIEW}
+        self.builder.steps.append(
+            ExternCall(op.kind, op.attrs, operands, outputs, op.location, _origins(op, *inside) | views)
+        )
         return [fields.stored(output.buffer, _real(output.type)) for output in outputs]
 
     def deliver(
@@ -278,22 +297,23 @@ class _BlockLowering:
             results = inner.run(block, inputs[1:], block.results)
             inner.deliver(results, targets, _sizes_taken(op, results))
             bodies.append(inner.builder.steps)
-        self.builder.steps.append(Control(Form.BRANCH, bodies, inputs[0].at(())))
+        self.builder.steps.append(Control(Form.BRANCH, bodies, inputs[0].at(()), _origins(op, inputs[0])))
         return [fields.stored(buffer, _real(result.type)) for buffer, result in zip(targets, op.results, strict=True)]
 
     def loop(self, op: Op, inputs: list[Field]) -> list[Field]:
         (test, body), targets = op.blocks, [_buffer(result.type) for result in op.results]
-        self.deliver(inputs[: len(targets)], targets, _sizes_taken(op, inputs))
+        first = [x._replace(origins=x.origins or frozenset([(Duty.VIEW, op.location)])) for x in inputs[: len(targets)]]
+        self.deliver(first, targets, _sizes_taken(op, inputs))
         carries = [
             fields.stored(buffer, _real(result.type)) for buffer, result in zip(targets, op.results, strict=True)
         ]
         builder = Builder(self.builder.target)
         inner, arguments = _BlockLowering(builder, self.states), carries + inputs[len(targets) :]
-        condition = inner.run(test, arguments, test.results)[0].at(())
-        builder.steps.append(Leave(condition))
+        (condition,) = inner.run(test, arguments, test.results)
+        builder.steps.append(Leave(condition.at(()), condition.origins))
         results = inner.run(body, arguments, body.results)
         inner.deliver(results, targets, _sizes_taken(op, results))
-        self.builder.steps.append(Control(Form.LOOP, [builder.steps]))
+        self.builder.steps.append(Control(Form.LOOP, [builder.steps], None, _origins(op)))
         return carries
 
 

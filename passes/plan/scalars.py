@@ -12,9 +12,10 @@ import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
+from graphc.graph.errors import Location
 from graphc.graph.forking import INTERNING
 from graphc.graph.nodes import OpKind
-from graphc.graph.sizes import Atom, Size, Symbol, interned, substitute, symbols_of
+from graphc.graph.sizes import Atom, Shape, Size, Symbol, interned, substitute, symbols_of
 
 _SERIALS = itertools.count()
 
@@ -55,6 +56,8 @@ class Buffer:
     def __init__(self, dtype: DType, count: Size, role: Role = Role.TEMPORARY, source: Any = None) -> None:
         self.dtype, self.count, self.role = dtype, count, role
         self.source = source  # Which feed, variable or fetch it is, or a constant's bytes.
+        self.shape: Shape | None = None  # Of the tensor that it holds, if any. Only for people to read, like the next.
+        self.reductions: list[Location] = []  # The ops whose result that is.
         self.home: Buffer | None = None  # Set once it is decided that this buffer lives in another's memory.
 
     @property

@@ -30,6 +30,21 @@ THREADS = Symbol("threads")  # How many tasks can run at once, each with scratch
 TASK = Symbol("task")  # Inside a kernel: which of its tasks this is.
 
 
+Origins: TypeAlias = frozenset[tuple[str, Location]]  # The ops behind a step: each primitive's name, or a Duty.
+
+
+class Duty(enum.StrEnum):
+    """What a step does for an op that it does not compute."""
+
+    VIEW = enum.auto()  # It reads through the op: a view, a constant or a count.
+    PACK = enum.auto()  # It lays out an operand.
+    PARTS = enum.auto()  # It combines the tasks' parts of a reduction.
+
+
+def with_duty(origins: Origins, name: str, duty: Duty) -> Origins:
+    return frozenset((duty if own == name else own, where) for own, where in origins)
+
+
 def cost_of(op: OpKind | Leaf) -> int:
     return _COSTS.get(op, 1)
 
@@ -100,7 +115,7 @@ class Nest:
 
     axes: tuple[Axis, ...]
     stores: tuple[Store, ...]
-    origins: frozenset[tuple[str, Location]]  # The ops that it computes.
+    origins: Origins
     matmul: Matmul | None = None
     scatters: bool = False  # Its store combines with what is there, and may hit an element twice: order matters.
     feeds_matmul: bool = False  # It lays out an operand for the matrix product in the nest that follows it.
@@ -159,7 +174,7 @@ class Kernel:
 
 class Factor(NamedTuple):
     value: Scalar
-    origins: frozenset[tuple[str, Location]]
+    origins: Origins
 
 
 @dataclass(eq=False, repr=False)
@@ -221,6 +236,7 @@ class ExternCall:
     inputs: list[Strided | Computed]
     outputs: list[Strided]
     location: Location
+    origins: Origins = frozenset()
 
     @property
     def is_effectful(self) -> bool:
@@ -243,6 +259,7 @@ class HostCall:
     reads: list[Buffer]
     types: list[TensorType]  # Of the operands, and then of the results.
     writes: Sequence[Buffer] = ()
+    origins: Origins = frozenset()
 
 
 @dataclass(eq=False, repr=False)
@@ -305,6 +322,7 @@ class Fail(_Statement):
     error: CheckError
     message: str
     location: Location
+    origins: Origins = frozenset()
 
     def scalars(self) -> Sequence[Scalar]:
         return [self.failed, *self.culprits]
@@ -315,6 +333,7 @@ class SetSizes(_Statement):
     """Assign to size symbols, all at once. Without any, it is only a barrier."""
 
     values: dict[Symbol, Scalar]
+    origins: Origins = frozenset()
 
     def scalars(self) -> Sequence[Scalar]:
         return list(self.values.values())
@@ -325,6 +344,7 @@ class Leave(_Statement):
     """Leave the enclosing Loop unless the condition holds."""
 
     condition: Scalar
+    origins: Origins = frozenset()
 
     def scalars(self) -> Sequence[Scalar]:
         return [self.condition]
@@ -343,6 +363,7 @@ class Control:
     form: Form
     bodies: list[list[Step]]
     condition: Scalar | None = None
+    origins: Origins = frozenset()
 
     @property
     def tested(self) -> list[Buffer]:

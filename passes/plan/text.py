@@ -26,8 +26,11 @@ from graphc.passes.plan.steps import (
 )
 
 
-def plan_text(plan: Plan) -> str:
-    return "\n".join(["plan:", *PlanPrinter().steps(plan.steps, "  ")]) + "\n"
+def plan_text(plan: Plan, buffers: dict[Buffer, str] | None = None) -> str:
+    """`buffers` keeps their names from one text to the next."""
+    printer = PlanPrinter()
+    printer.buffers = printer.buffers if buffers is None else buffers
+    return "\n".join(["plan:", *printer.steps(plan.steps, "  ")]) + "\n"
 
 
 def _ranges(axes: Sequence[Axis]) -> str:
