@@ -18,6 +18,7 @@ class Target:
     features: str  # In LLVM's notation: "+one,-other".
     vector_bytes: int
     vector_registers: int
+    plainest_processor: str = "generic"  # The one whose code all of its family can run.
     has_fma: bool = False
     has_nan_extrema: bool = False  # Whether one instruction gives a minimum or maximum in which NaN wins.
     folds_masked_loads: bool = False  # Whether LLVM may make a masked load the operand of another instruction.

@@ -93,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     profile.add_argument("--trace", metavar="FILE", help="also write a Chrome trace")
     build = command(_build, model)
     build.add_argument("-o", "--output", required=True, metavar="DIR", help="the folder to write")
-    build.add_argument("--cpu", metavar="NAME", help="x86-64, x86-64-v3 or x86-64-v4 (default: this processor's)")
+    build.add_argument("--cpu", metavar="NAME", help="the level of instructions (default: this processor's)")
     build.add_argument("--name", default="model", help="of the files, and the prefix of the C names (default: model)")
     build.add_argument("--disable", **listed, metavar="PASS,...", help="passes to leave out")
     build.add_argument("--state", **many, metavar="[NAME=]FILE", help="variables, from an .npy or .npz file")

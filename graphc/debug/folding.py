@@ -60,7 +60,9 @@ def _members(item: _Item) -> list[int]:
 
 def _turns(diagram: Diagram) -> list[tuple[bool, float]]:
     """When each box comes, after whether that is too early to place its fold. An output follows its writer."""
-    places = {target: source + 0.5 for source, target in sorted(diagram.edges) if diagram.boxes[target].style == "output"}
+    places = {
+        target: source + 0.5 for source, target in sorted(diagram.edges) if diagram.boxes[target].style == "output"
+    }
     return [
         (box.style == "variable" or box.title.endswith("prepared"), places.get(number, number))
         for number, box in enumerate(diagram.boxes)

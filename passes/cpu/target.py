@@ -34,6 +34,7 @@ def cpu_target(triple: str, processor: str, features: str, caches: Caches) -> Cp
             plain,
             vector_bytes=64 if has_avx512 else 32 if "+avx2" in enabled else 16,
             vector_registers=32 if has_avx512 else 16,
+            plainest_processor="x86-64",
             has_fma="+fma" in enabled,
             has_masked_loads="+avx2" in enabled,
             folds_masked_loads=has_avx512,

@@ -122,6 +122,8 @@ class _Inference:
             return
         self.guards[Guard(Relation.EQUAL, a, b)] = None
         # The replacement has fewer symbols or is simpler, so that resolving terminates.
+        if as_symbol(a) and as_symbol(b):  # The older name stays, so that it is the same in every stage.
+            a, b = sorted((a, b), key=lambda size: (len(str(size)), str(size)))
         for old, new in ((b, a), (a, b)):
             if isinstance(old, Expr) and as_symbol(old) and as_symbol(old) not in symbols_of(new):
                 return self.replace(old, new)

@@ -52,7 +52,7 @@ def emit_module(module: Module, exported: Collection[str]) -> str:
     if module.unoptimized:
         parts.append('attributes #1 = { nounwind noinline optnone "probe-stack"="inline-asm" }')
     if module.portable:
-        processor = "x86-64" if module.target.triple.startswith("x86_64") else "generic"
+        processor = module.target.plainest_processor
         parts.append(f'attributes #2 = {{ nounwind "target-cpu"="{processor}" "target-features"="" }}')
     parts.append('!0 = !{!"branch_weights", i32 1, i32 2000}')
     return "\n".join(parts) + "\n"
