@@ -16,9 +16,9 @@ MODULES = """
 # What the compiler's layers share through public classes, and users may not rely on.
 INTERNAL = {
     "Tensor": "array block count graph_value is_eager sizes type value_in",
-    "Program": "copy empty_like find fresh_symbol name_values named reindex set_name touch",
+    "Program": "copy empty_like find fresh_group fresh_symbol has_copy_of name_values named reindex set_name touch",
     "DType": "complex real",
-    "Scope": "exclusive leave read reset_lock wait_for_readers write",
+    "Scope": " ".join(vars(importlib.import_module("graphc.runtime.execution.store").VariableStore)),
     "SparseTensor": "components entries from_entries sample with_components",
     **dict.fromkeys(["GRUCell", "LSTMCell", "SimpleRNNCell"], "project step"),
 }

@@ -52,7 +52,7 @@ def test_a_short_script_does_not_load_the_compiler():
 
 
 def test_a_script_repeats_bit_for_bit_whatever_the_cache_and_the_threads(tmp_path):
-    first, second = (printed(3e8, GRAPHC_CACHE_DIR=str(tmp_path), OMP_NUM_THREADS=count) for count in "13")
+    first, second = (printed(4.2e8, GRAPHC_CACHE_DIR=str(tmp_path), OMP_NUM_THREADS=count) for count in "13")
     assert first == second and int(first[1]) >= 2
 
 

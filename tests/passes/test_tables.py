@@ -30,7 +30,11 @@ def test_derivatives():
 
 
 def test_lowerings():
-    as_loops = {kind for kind in PRIMITIVES if hasattr(_BlockLowering, f"lower_{kind.name}")} | {prim.cond, prim.while_}
+    as_loops = {kind for kind in PRIMITIVES if hasattr(_BlockLowering, f"lower_{kind.name}")} | {
+        prim.cond,
+        prim.while_,
+        prim.host_call,
+    }
     removed_by_passes = {prim.scan, prim.check, prim.custom_gradient, prim.real, prim.imag, prim.complex_}
     removed_by_passes |= {prim.gradient, prim.assign}
     assert PRIMITIVES - {*LOWERINGS, *VIEWS, *EXTERN_KERNELS, *as_loops} == removed_by_passes

@@ -61,7 +61,7 @@ def test_a_failed_run_is_undone(name):
 
 def test_python_sees_the_old_rows_in_mid_run(monkeypatch):
     cache, calls = Cache(WRITES["repeated"]), []
-    monkeypatch.setattr(workspace, "call_host", lambda *_, **__: calls.append(cache.check()))
+    monkeypatch.setattr(workspace, "call_host", lambda *_, **__: calls.append(cache.check()) or [])
     cache.run(7, 0, static.Print(cache.y))
     cache.check()
     assert calls
