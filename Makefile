@@ -5,7 +5,7 @@ BIN := $(CURDIR)/$(VENV)/bin
 PEERS := .venv-peers
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-slow lint fuzz bench
+.PHONY: demo test test-thorough test-slow lint fuzz bench
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -23,6 +23,9 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8
+
+test-thorough: $(VENV)/installed
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 -m 'thorough and not slow'
 
 test-slow: $(VENV)/installed
 	$(BIN)/pytest --quiet -m slow

@@ -95,6 +95,7 @@ def test_the_page_leads_from_a_kernel_to_its_code(browse):
     assert seen["memory"].startswith("Peak")
 
 
+@pytest.mark.thorough
 def test_a_training_step_opens_on_its_model_and_keeps_the_readers_place(browse):
     x, labels = static.data("x", [-1, 32, 16]), static.data("labels", [-1], "int64")
     z = nn.Sequential(*(nn.Sequential(nn.Linear(16, 64), nn.Tanh(), nn.Linear(64, 16)) for _ in range(9)))(x).mean(1)
@@ -182,6 +183,7 @@ def test_loops_are_regions_and_each_op_says_where_it_runs(browse):
     assert runs["exp"].startswith("It was merged with an equal op: expComputed by k")
 
 
+@pytest.mark.thorough
 def test_an_op_can_be_found_among_5000(browse):
     x, w = static.data("x", [16, 16]), static.data("w", [16, 16])
     for number in range(5000):

@@ -13,6 +13,8 @@ from distributed import ranks
 import graphc
 from graphc import static
 
+pytestmark = pytest.mark.thorough
+
 
 def launch(count, scenario, folder):
     """Run a scenario under mpiexec, or with a count of 1 as a plain script."""

@@ -57,6 +57,7 @@ def test_gradients_statistics_and_random_numbers_stay_the_same(wrap):
     close(*results)
 
 
+@pytest.mark.thorough
 def test_a_static_program_gives_the_same_gradients(static_mode):
     model, results = Net(), []
     static.Executor().run(static.default_startup_program())
@@ -98,6 +99,7 @@ def test_the_tape_holds_one_value_for_each_stage(wrap):
     assert held[0] >= 16 and held[1] <= 4
 
 
+@pytest.mark.thorough
 def test_a_program_plans_less_memory(static_mode):
     layers, executor, arenas, results = stages(), static.Executor(), {}, {}
     executor.run(static.default_startup_program())

@@ -30,6 +30,7 @@ def leaf(*shape, dtype="float32", seed=0):
 
 
 @pytest.mark.parametrize("step", range(len(STEPS)))
+@pytest.mark.thorough
 def test_each_op_of_the_fuzzer_with_its_gradient(step):
     def script():
         x, y, weights = leaf(2, 4, 5, 6, dtype="float64"), leaf(2, 4, 5, 6, dtype="float64", seed=1), Weights()

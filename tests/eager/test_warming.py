@@ -133,6 +133,7 @@ def test_the_attributes_that_a_kernel_frees_are_sizes_in_every_op():
                 assert "Size" in parameter.annotation or "Shape" in parameter.annotation, (kind, name)
 
 
+@pytest.mark.thorough
 def test_the_caches_are_bounded_and_keep_their_kernels(monkeypatch):
     monkeypatch.setattr(jobs, "MAX_JOBS", 32)
     monkeypatch.setattr(jobs, "MAX_FAMILIES", 16)

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.thorough
+
 PYTHONS = {"graphc": sys.executable, "paddle": os.environ.get("PADDLE_PYTHON")}
 
 

@@ -209,20 +209,24 @@ def test_past_finds(find):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.thorough
 def test_random_sequences(seed):
     check_sequence(seed)
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.thorough
 def test_eager_scripts_on_numpy_and_on_kernels(seed):
     check_script(seed)
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.thorough
 def test_tensors_and_variables_share_what_they_should(seed):
     check_sharing(seed)
 
 
+@pytest.mark.thorough
 def test_compiled_functions_do_what_python_does():
     reasons = [check_function(seed, natively=seed % 12 == 0) for seed in range(24)]
     assert reasons.count(None) >= 20, reasons

@@ -18,6 +18,7 @@ MODULES = """affinegrid argmax bitshift cast col2im compress cumsum dft gathernd
 logsoftmax loop mod nonmaxsuppression onehot pad roialign rotaryembedding scan scatternd stft topk trilu unique"""
 
 
+@pytest.mark.thorough
 def test_a_sample_passes_or_is_refused():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -20,6 +20,7 @@ def appended(count):
 
 
 @pytest.mark.parametrize("function", [joined, appended])
+@pytest.mark.thorough
 def test_code_is_linear_in_sums_of_sizes(function):
     graphc.enable_static()
     lengths = []

@@ -22,6 +22,7 @@ def tanh_to_softmax(program):
 
 
 @pytest.mark.parametrize("name", [each.name for each in PIPELINE if each.optional])
+@pytest.mark.thorough
 def test_an_optimisation_can_be_left_out(trainer, name):
     clone = trainer.program.clone()
     passes.disable(clone, name)

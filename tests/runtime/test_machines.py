@@ -13,6 +13,8 @@ import graphc
 from graphc.runtime.cpu.extern.lapack import require_narrow_integers
 from graphc.utils import threads
 
+pytestmark = pytest.mark.thorough
+
 COMPILE = "print(graphc.jit.to_static(graphc.abs)(graphc.full([1], -2.0)).item())\n"
 PROGRAM = """graphc.enable_static()
 with graphc.static.program_guard(program := graphc.static.Program()):

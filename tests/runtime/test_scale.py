@@ -21,6 +21,8 @@ from graphc.runtime.execution import collector
 from graphc.runtime.options import Options
 from graphc.runtime.stages import lower_source
 
+pytestmark = pytest.mark.thorough
+
 
 def functions_of(model):
     fetches = [x.value for x in (model.fetches if isinstance(model.fetches, list) else [model.fetches])]

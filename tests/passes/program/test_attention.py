@@ -82,6 +82,7 @@ def test_each_spelling_is_found_and_right(name):
 
 
 @pytest.mark.parametrize(("cpu", "dtype"), [("", "float64"), ("x86-64-v3", "float32"), ("NEON", "float32")])
+@pytest.mark.thorough
 def test_free_sizes_on_other_registers(cpu, dtype):
     function = with_gradients(SPELLINGS["causal"])
     for lengths in ((1, 1), (67, 49), (3, 0), (0, 3)):
@@ -164,6 +165,7 @@ def test_it_is_found_in_a_loop_and_under_to_static():
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, graphc.jit.to_static])
+@pytest.mark.thorough
 def test_eager_training_holds_no_scores(wrap):
     attend = wrap(lambda x: sdpa(x, x, x, dropout_p=0.1, is_causal=True))
     x = graphc.to_tensor(normal(1, 4000, 2, 8), stop_gradient=False)

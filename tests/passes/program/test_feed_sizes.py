@@ -23,6 +23,7 @@ TRUNKS = {
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("trunk", TRUNKS)
+@pytest.mark.thorough
 def test_an_export_from_a_feature_map_takes_its_sizes_from_that(trunk, tmp_path):
     image = static.data("image", [-1, 2, -1, -1])
     features = TRUNKS[trunk](image)

@@ -25,7 +25,10 @@ from graphc import nn, static
 from graphc.graph.forking import COMPILING, IN_LLVM, INTERNING
 from graphc.tracing.mode import mode
 
-pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore::ResourceWarning")
+pytestmark = [
+    pytest.mark.thorough,
+    pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore::ResourceWarning"),
+]
 COMPILE_STEP = int(os.environ.get("GRAPHC_INTERRUPT_STEP", "2003"))
 X = np.linspace(-1, 1, 64 * 64, dtype="float32").reshape(64, 64)
 

@@ -183,6 +183,7 @@ def growth(work, count):
     ("count", "size"), [(8, 1 << 23), *(pytest.param(2000, size, marks=pytest.mark.slow) for size in (100, 1 << 20))]
 )
 @forked
+@pytest.mark.thorough
 def test_dropped_programs_leave_memory_flat(count, size):
     x = ones(size)
 
