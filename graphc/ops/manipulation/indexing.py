@@ -167,14 +167,9 @@ class Selection:
         spread = layout.reshaped(self.sizes)
         return spread and spread.sliced(self.picks).reshaped(self.shape)
 
-    def _spread(self, value: Tensor) -> Tensor:
-        while value.ndim > len(self.shape) and value.sizes[0] == 1:
-            value = core.reshape(value, value.sizes[1:])
-        return core.broadcast(value, self.shape)
-
     def write_in_place(self, x: Tensor, value: Tensor, mode: str) -> None:
         """In eager mode, at the cost of the elements that it names."""
-        updates = self._spread(copied(value))
+        updates = _spread(copied(value), self.shape)
         if not self.is_basic:
             scatter_into(reshaped(x, self.sizes), updates, *self._indices(), mode=combiner(mode, x.dtype))
             return
@@ -182,10 +177,16 @@ class Selection:
         rebind(part, updates if mode == "set" else part + updates)
 
     def write(self, x: Tensor, value: Tensor, mode: str) -> Tensor:
-        updates, indices = self._spread(value), self._indices()
+        updates, indices = _spread(value, self.shape), self._indices()
         if not indices:
             return core.reshape(updates, x.sizes) if mode == "set" else x + core.reshape(updates, x.sizes)
         return core.reshape(combine_at(core.reshape(x, self.sizes), updates, *indices, mode=mode), x.sizes)
+
+
+def _spread(value: Tensor, shape: Shape) -> Tensor:
+    while value.ndim > len(shape) and value.sizes[0] == 1:
+        value = core.reshape(value, value.sizes[1:])
+    return core.broadcast(value, shape)
 
 
 def _assigned(x: Tensor, key: Any, value: Any, mode: str, in_place: bool = False) -> Tensor:
@@ -240,6 +241,12 @@ def __getitem__(self: Tensor, key: Any) -> Tensor:
 
 def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     """NumPy's assignment. Of several values for one element, the last stays."""
+    if in_dynamic_mode() and (plain := _as_plain(key)) is not None and (x := self.resident()).is_eager:
+        read, layout = _located(aliases.placed(x).layout, plain)
+        if layout is not None:
+            updates = _spread(copied(as_fill(value, x.dtype)), layout.shape)
+            rebind(viewed(x, read, lambda _: layout), updates)
+            return
     _assigned(self, key, value, "set", in_place=True)
 
 
