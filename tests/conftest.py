@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import signal
 import tempfile
 from types import SimpleNamespace
 
@@ -14,6 +15,9 @@ from graphc.runtime import stages
 # One cache for the whole run, which starts empty and is never the user's own.
 _cache = tempfile.TemporaryDirectory(prefix="graphc-tests-")
 os.environ["GRAPHC_CACHE_DIR"] = _cache.name
+
+# A shell starts a background job with Ctrl-C ignored, and Python then leaves it so.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
