@@ -6,7 +6,7 @@ import functools
 import os
 from typing import Any
 
-_MOST_THREADS = 1024
+MOST_THREADS = 1024
 
 
 def requested_threads() -> int | None:
@@ -14,9 +14,9 @@ def requested_threads() -> int | None:
     setting = os.environ.get("GRAPHC_NUM_THREADS")
     if not setting:
         usual = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-        return min(int(usual), _MOST_THREADS) or None if usual.isdecimal() else None
-    if not (setting.strip().isdecimal() and 1 <= int(setting) <= _MOST_THREADS):
-        raise ValueError(f"GRAPHC_NUM_THREADS must be a whole number from 1 to {_MOST_THREADS}, not {setting!r}")
+        return min(int(usual), MOST_THREADS) or None if usual.isdecimal() else None
+    if not (setting.strip().isdecimal() and 1 <= int(setting) <= MOST_THREADS):
+        raise ValueError(f"GRAPHC_NUM_THREADS must be a whole number from 1 to {MOST_THREADS}, not {setting!r}")
     return int(setting)
 
 

@@ -120,7 +120,7 @@ class _BlockLowering:
         )
 
     def lower_op(self, op: Op, inputs: list[Field]) -> Sequence[Field]:
-        origin = frozenset([(op.kind.name, op.location)])
+        origin = _origins(op)
         if op.kind in (to_parts, from_parts):
             return inputs
         if op.kind in VIEWS:

@@ -14,8 +14,8 @@ from graphc.runtime.host.cells import Cells
 from graphc.runtime.host.standalone import StandaloneBackend
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import BYTES, I32, WORDS, Val
+from graphc.utils.threads import MOST_THREADS
 
-_MOST_THREADS = 1024
 _CLOBBERS = "=r,~{eax},~{ebx},~{ecx},~{edx},~{flags}"
 
 
@@ -66,11 +66,11 @@ class StandaloneCpu(CpuBackend, StandaloneBackend):
         pool.define_pool(lir.current_module())
         count = lir.Var(threads)
         with lir.when(threads <= 0):
-            mask, count.value = lir.scratch(DType.uint8, _MOST_THREADS // 8), 0
-            with lir.when(lir.call("sched_getaffinity", I32, lir.const(0, I32), _MOST_THREADS // 8, mask) == 0):
-                for cpu in lir.loop(_MOST_THREADS):
+            mask, count.value = lir.scratch(DType.uint8, MOST_THREADS // 8), 0
+            with lir.when(lir.call("sched_getaffinity", I32, lir.const(0, I32), MOST_THREADS // 8, mask) == 0):
+                for cpu in lir.loop(MOST_THREADS):
                     count.value += (mask[cpu // 8].to(DType.int64) >> cpu % 8) & 1
-        threads = lir.minimum(lir.maximum(count.value, 1), _MOST_THREADS)
+        threads = lir.minimum(lir.maximum(count.value, 1), MOST_THREADS)
         size = 8 * pool.pool_words(threads)
         cells.at("pool")[0] = words = allocate(size)
         lir.call("memset", BYTES, words.view(BYTES), lir.const(0, I32), size)
