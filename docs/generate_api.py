@@ -8,7 +8,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 MODULES = """
-    graphc graphc.linalg graphc.sparse graphc.static graphc.static.nn graphc.nn graphc.nn.functional
+    graphc graphc.linalg graphc.fft graphc.signal graphc.sparse graphc.distribution graphc.static graphc.static.nn
+    graphc.nn graphc.nn.functional graphc.nn.init graphc.nn.utils graphc.amp graphc.callbacks graphc.utils.download
     graphc.nn.initializer graphc.optimizer graphc.optimizer.lr graphc.regularizer graphc.autograd graphc.jit graphc.io
     graphc.metric graphc.device graphc.framework graphc.utils.unique_name graphc.onnx graphc.distributed
     graphc.distributed.fleet graphc.distributed.fleet.utils graphc.debug graphc.ir graphc.passes graphc.fluid

@@ -31,10 +31,14 @@ from graphc.graph.errors import (
 from graphc.ops import linalg as _linalg
 from graphc.ops import manipulation as _manipulation
 from graphc.ops import math as _math
+from graphc.ops import special as _special
+from graphc.ops import statistics as _statistics
 from graphc.ops.linalg import *
 from graphc.ops.manipulation import *
 from graphc.ops.math import *
 from graphc.ops.probabilities import sigmoid
+from graphc.ops.special import *
+from graphc.ops.statistics import *
 from graphc.tracing.bind import in_dynamic_mode
 from graphc.tracing.mode import get_default_dtype, set_default_dtype
 from graphc.tracing.places import CPUPlace
@@ -59,24 +63,35 @@ __all__ = [
 ]
 # fmt: on
 __all__ += dtype.__members__
-for _group in (_autograd, device, framework, _linalg, _manipulation, _math):
+for _group in (_autograd, device, framework, _linalg, _manipulation, _math, _special, _statistics):
     __all__ += _group.__all__
 
 # These load on first use, so that `import graphc` stays quick and needs none of the extras.
 # fmt: off
 _LAZY_MODULES = (
-    "debug", "distributed", "files", "fluid", "io", "ir", "jit", "metric", "nn", "onnx", "optimizer", "passes",
-    "regularizer", "static", "tensor",
+    "amp", "callbacks", "debug", "distributed", "distribution", "fft", "files", "fluid", "hapi", "io", "ir", "jit",
+    "metric", "nn", "onnx", "optimizer", "passes", "regularizer", "signal", "static", "tensor", "vision",
 )
 # fmt: on
-_FROM_FILES = ("FileFormatError", "load", "save")
+_LAZY_NAMES = {
+    name: module
+    for module, names in {
+        "amp": "autocast get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype is_autocast_enabled",
+        "distributed": "DataParallel",
+        "files": "FileFormatError load save",
+        "hapi": "Model flops summary",
+        "nn.functional": "adaptive_avg_pool1d conv1d conv2d conv3d group_norm layer_norm softmax",
+    }.items()
+    for name in names.split()
+}
+__all__ += ["conv1d", "conv2d", "conv3d", "group_norm", "layer_norm", "softmax"]
 
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return importlib.import_module(f"graphc.{name}")
-    if name in _FROM_FILES:
-        return getattr(importlib.import_module("graphc.files"), name)
+    if name in _LAZY_NAMES:
+        return getattr(importlib.import_module(f"graphc.{_LAZY_NAMES[name]}"), name)
     raise AttributeError(f"module 'graphc' has no attribute {name!r}")
 
 

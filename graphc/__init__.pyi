@@ -3,18 +3,18 @@
 
 import builtins
 from collections.abc import Sequence
-from graphc import autograd as autograd, debug as debug, device as device, distributed as distributed, files as files, fluid as fluid, framework as framework, io as io, ir as ir, jit as jit, linalg as linalg, metric as metric, nn as nn, onnx as onnx, optimizer as optimizer, passes as passes, regularizer as regularizer, sparse as sparse, static as static, tensor as tensor, utils as utils
+from graphc import amp as amp, autograd as autograd, callbacks as callbacks, debug as debug, device as device, distributed as distributed, distribution as distribution, fft as fft, files as files, fluid as fluid, framework as framework, hapi as hapi, io as io, ir as ir, jit as jit, linalg as linalg, metric as metric, nn as nn, onnx as onnx, optimizer as optimizer, passes as passes, regularizer as regularizer, signal as signal, sparse as sparse, static as static, tensor as tensor, utils as utils, vision as vision
 from graphc.autograd.defined import composite as composite
 from graphc.autograd.grad_mode import enable_grad as enable_grad, is_grad_enabled as is_grad_enabled, no_grad as no_grad, set_grad_enabled as set_grad_enabled
 from graphc.autograd.mapping import vmap as vmap
 from graphc.autograd.tape import grad as grad
 from graphc.device import get_device as get_device, is_compiled_with_cuda as is_compiled_with_cuda, set_device as set_device
-from graphc.files.disk import FileFormatError as FileFormatError
-from graphc.files.objects import load as load, save as save
+from graphc.files import FileFormatError as FileFormatError, load as load, save as save
 from graphc.framework.defaults import disable_static as disable_static, enable_static as enable_static
 from graphc.framework.parameter import ParamAttr as ParamAttr, create_parameter as create_parameter
 from graphc.graph.dtypes import DType, DType as dtype, DTypeLike
 from graphc.graph.errors import ArgumentError as ArgumentError, CompilerError as CompilerError, DTypeError as DTypeError, DivisionByZeroError as DivisionByZeroError, GraphcError as GraphcError, OutOfRangeError as OutOfRangeError, ShapeError as ShapeError, UnsupportedError as UnsupportedError
+from graphc.nn.functional import conv1d as conv1d, conv2d as conv2d, conv3d as conv3d, group_norm as group_norm, layer_norm as layer_norm, softmax as softmax
 from graphc.ops.linalg.norms import Axes
 from graphc.ops.linalg.products import UncheckedTensor
 from graphc.ops.manipulation.ordering import TopK
@@ -36,31 +36,31 @@ __all__ = [
     'as_real', 'asin', 'asinh', 'assign', 'atan', 'atan2', 'atanh', 'autograd', 'bernoulli', 'bfloat16', 'bincount',
     'bitwise_and', 'bitwise_not', 'bitwise_or', 'bitwise_xor', 'bmm', 'bool', 'broadcast_shape', 'broadcast_tensors',
     'broadcast_to', 'bucketize', 'cast', 'ceil', 'cholesky', 'chunk', 'clip', 'clone', 'complex', 'complex128',
-    'complex64', 'composite', 'concat', 'conj', 'cos', 'cosh', 'count_nonzero', 'create_parameter', 'cross', 'cumprod',
-    'cumsum', 'device', 'diag', 'diagonal', 'disable_static', 'dist', 'divide', 'dot', 'dtype', 'e', 'eigvalsh',
-    'einsum', 'empty', 'empty_like', 'enable_grad', 'enable_static', 'equal', 'equal_all', 'erf', 'exp', 'expand',
-    'expand_as', 'expm1', 'eye', 'finfo', 'flatten', 'flatten_', 'flip', 'float16', 'float32', 'float64', 'floor',
-    'floor_divide', 'floor_mod', 'framework', 'from_dlpack', 'full', 'full_like', 'gather', 'gather_nd', 'ger',
-    'get_default_dtype', 'get_device', 'get_rng_state', 'grad', 'greater_equal', 'greater_than', 'hstack', 'iinfo',
-    'imag', 'in_dynamic_mode', 'increment', 'index_add', 'index_add_', 'index_fill', 'index_fill_', 'index_put',
-    'index_put_', 'index_sample', 'index_select', 'inf', 'inner', 'int16', 'int32', 'int64', 'int8', 'inverse', 'io',
-    'ir', 'is_compiled_with_cuda', 'is_complex', 'is_floating_point', 'is_grad_enabled', 'is_integer', 'is_tensor',
-    'isclose', 'isfinite', 'isinf', 'isnan', 'jit', 'kron', 'kthvalue', 'lerp', 'less_equal', 'less_than', 'linalg',
-    'linspace', 'load', 'log', 'log10', 'log1p', 'log2', 'logical_and', 'logical_not', 'logical_or', 'logical_xor',
-    'logsumexp', 'masked_fill', 'masked_fill_', 'masked_select', 'matmul', 'matrix_transpose', 'max', 'maximum', 'mean',
-    'median', 'meshgrid', 'metric', 'min', 'minimum', 'mm', 'mod', 'moveaxis', 'multinomial', 'multiply', 'mv', 'nan',
-    'nan_to_num', 'narrow', 'neg', 'newaxis', 'nn', 'no_grad', 'nonzero', 'norm', 'normal', 'not_equal', 'numel',
-    'ones', 'ones_like', 'optimizer', 'outer', 'permute', 'pi', 'pow', 'prod', 'put_along_axis', 'put_along_axis_',
-    'rand', 'rand_like', 'randint', 'randint_like', 'randn', 'randn_like', 'randperm', 'rank', 'ravel', 'real',
-    'reciprocal', 'regularizer', 'remainder', 'repeat_interleave', 'reshape', 'reshape_', 'roll', 'rot90', 'round',
-    'rsqrt', 'save', 'scale', 'scatter', 'scatter_', 'scatter_nd', 'scatter_nd_add', 'searchsorted', 'seed',
-    'set_default_dtype', 'set_device', 'set_grad_enabled', 'set_printoptions', 'set_rng_state', 'shape', 'sigmoid',
-    'sign', 'sin', 'sinh', 'slice', 'sort', 'sparse', 'split', 'sqrt', 'square', 'squeeze', 'squeeze_', 'stack',
-    'standard_normal', 'static', 'std', 'strided_slice', 'subtract', 'sum', 'swapaxes', 't', 't_', 'take',
-    'take_along_axis', 'tan', 'tanh', 'tensordot', 'tile', 'to_tensor', 'tolist', 'topk', 'trace', 'transpose',
-    'transpose_', 'tril', 'triu', 'trunc', 'uint16', 'uint32', 'uint64', 'uint8', 'unbind', 'unflatten', 'uniform',
-    'unique', 'unsqueeze', 'unsqueeze_', 'unstack', 'utils', 'var', 'vecdot', 'view', 'view_as', 'vmap', 'vstack',
-    'where', 'zeros', 'zeros_like'
+    'complex64', 'composite', 'concat', 'conj', 'conv1d', 'conv2d', 'conv3d', 'cos', 'cosh', 'count_nonzero',
+    'create_parameter', 'cross', 'cumprod', 'cumsum', 'device', 'diag', 'diagonal', 'disable_static', 'dist', 'divide',
+    'dot', 'dtype', 'e', 'eigvalsh', 'einsum', 'empty', 'empty_like', 'enable_grad', 'enable_static', 'equal',
+    'equal_all', 'erf', 'exp', 'expand', 'expand_as', 'expm1', 'eye', 'finfo', 'flatten', 'flatten_', 'flip', 'float16',
+    'float32', 'float64', 'floor', 'floor_divide', 'floor_mod', 'framework', 'from_dlpack', 'full', 'full_like',
+    'gather', 'gather_nd', 'ger', 'get_default_dtype', 'get_device', 'get_rng_state', 'grad', 'greater_equal',
+    'greater_than', 'group_norm', 'hstack', 'iinfo', 'imag', 'in_dynamic_mode', 'increment', 'index_add', 'index_add_',
+    'index_fill', 'index_fill_', 'index_put', 'index_put_', 'index_sample', 'index_select', 'inf', 'inner', 'int16',
+    'int32', 'int64', 'int8', 'inverse', 'io', 'ir', 'is_compiled_with_cuda', 'is_complex', 'is_floating_point',
+    'is_grad_enabled', 'is_integer', 'is_tensor', 'isclose', 'isfinite', 'isinf', 'isnan', 'jit', 'kron', 'kthvalue',
+    'layer_norm', 'lerp', 'less_equal', 'less_than', 'linalg', 'linspace', 'load', 'log', 'log10', 'log1p', 'log2',
+    'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'logsumexp', 'masked_fill', 'masked_fill_',
+    'masked_select', 'matmul', 'matrix_transpose', 'max', 'maximum', 'mean', 'median', 'meshgrid', 'metric', 'min',
+    'minimum', 'mm', 'mod', 'moveaxis', 'multinomial', 'multiply', 'mv', 'nan', 'nan_to_num', 'narrow', 'neg',
+    'newaxis', 'nn', 'no_grad', 'nonzero', 'norm', 'normal', 'not_equal', 'numel', 'ones', 'ones_like', 'optimizer',
+    'outer', 'permute', 'pi', 'pow', 'prod', 'put_along_axis', 'put_along_axis_', 'rand', 'rand_like', 'randint',
+    'randint_like', 'randn', 'randn_like', 'randperm', 'rank', 'ravel', 'real', 'reciprocal', 'regularizer',
+    'remainder', 'repeat_interleave', 'reshape', 'reshape_', 'roll', 'rot90', 'round', 'rsqrt', 'save', 'scale',
+    'scatter', 'scatter_', 'scatter_nd', 'scatter_nd_add', 'searchsorted', 'seed', 'set_default_dtype', 'set_device',
+    'set_grad_enabled', 'set_printoptions', 'set_rng_state', 'shape', 'sigmoid', 'sign', 'sin', 'sinh', 'slice',
+    'softmax', 'sort', 'sparse', 'split', 'sqrt', 'square', 'squeeze', 'squeeze_', 'stack', 'standard_normal', 'static',
+    'std', 'strided_slice', 'subtract', 'sum', 'swapaxes', 't', 't_', 'take', 'take_along_axis', 'tan', 'tanh',
+    'tensordot', 'tile', 'to_tensor', 'tolist', 'topk', 'trace', 'transpose', 'transpose_', 'tril', 'triu', 'trunc',
+    'uint16', 'uint32', 'uint64', 'uint8', 'unbind', 'unflatten', 'uniform', 'unique', 'unsqueeze', 'unsqueeze_',
+    'unstack', 'utils', 'var', 'vecdot', 'view', 'view_as', 'vmap', 'vstack', 'where', 'zeros', 'zeros_like'
 ]
 
 __version__: str

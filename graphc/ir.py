@@ -33,8 +33,8 @@ def parse(text: str, filename: str = "<text>", *, pool: Mapping[str, Array] | No
 def _find_op(name: str) -> OpKind | None:
     # These packages load on first use, and define composites of their own. `batched` names another in an attribute.
     if name not in OpKind.by_name or name == "batched":
-        from graphc import metric, nn, optimizer  # noqa: F401
-        from graphc.nn.functional import deformable  # noqa: F401
+        from graphc import fft, metric, nn, optimizer, signal  # noqa: F401
+        from graphc.nn.functional import deformable, detection  # noqa: F401
         from graphc.passes.program import data_parallel  # noqa: F401
         from graphc.transforms import batching  # noqa: F401
     return OpKind.by_name.get(name)

@@ -5,15 +5,17 @@
 from __future__ import annotations
 
 from graphc.graph.dtypes import DTypeLike
-from graphc.ops import linalg, manipulation, math
+from graphc.ops import linalg, manipulation, math, special, statistics
 from graphc.ops.api import public
 from graphc.ops.linalg import *
 from graphc.ops.manipulation import *
 from graphc.ops.math import *
+from graphc.ops.special import *
+from graphc.ops.statistics import *
 from graphc.tracing.tensor import IntsLike, Operand, Tensor
 
 __all__ = ["fill_constant"]
-__all__ += linalg.__all__ + manipulation.__all__ + math.__all__
+__all__ += linalg.__all__ + manipulation.__all__ + math.__all__ + special.__all__ + statistics.__all__
 
 
 @public()

@@ -2,8 +2,9 @@
 
 # ruff: noqa: F403
 
-from graphc.nn import functional, initializer, layer
+from graphc.nn import decode, functional, init, initializer, layer, utils
 from graphc.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
+from graphc.nn.decode import *
 from graphc.nn.layer import (
     Layer,
     activation,
@@ -16,6 +17,7 @@ from graphc.nn.layer import (
     pooling,
     rnn,
     rnn_cells,
+    sync_norm,
     transformer,
 )
 from graphc.nn.layer.activation import *
@@ -28,6 +30,7 @@ from graphc.nn.layer.norm import *
 from graphc.nn.layer.pooling import *
 from graphc.nn.layer.rnn import *
 from graphc.nn.layer.rnn_cells import *
+from graphc.nn.layer.sync_norm import *
 from graphc.nn.layer.transformer import *
 
 __all__ = [
@@ -36,9 +39,11 @@ __all__ = [
     "ClipGradByValue",
     "Layer",
     "functional",
+    "init",
     "initializer",
     "layer",
     "loss",
+    "utils",
 ]
 # Type checkers follow `__all__` only in this spelling.
 __all__ += activation.__all__
@@ -52,3 +57,5 @@ __all__ += pooling.__all__
 __all__ += rnn.__all__
 __all__ += rnn_cells.__all__
 __all__ += transformer.__all__
+__all__ += sync_norm.__all__
+__all__ += decode.__all__

@@ -20,9 +20,11 @@ SPECIAL: dict[int, Callable[..., Any]] = {}
 PURE = tuple(f"graphc.{name}" for name in (
     "ops", "nn.functional", "tracing", "graph", "transforms", "autograd", "sparse", "distributed", "static.nn",
     "static.helpers", "static.metrics", "static.printing", "framework.backward", "device", "tensor", "jit.replaying",
-    "jit.python.native",
+    "jit.python.native", "fft", "signal",
 ))
-FOLLOWED_CLASSES = ("graphc.nn.layer", "graphc.utils.structures")
+FOLLOWED_CLASSES = tuple(f"graphc.{name}" for name in (
+    "nn.layer", "nn.decode", "distribution", "vision", "utils.structures",
+))
 _FOLLOWED = (*FOLLOWED_CLASSES, "graphc.optimizer", "graphc.jit.translated", "graphc.jit.python.equivalents")
 _WITH_EFFECTS = {
     "seed", "restart", "set_default_dtype", "set_printoptions", "from_dlpack", "gradient", "init_parallel_env", "init",

@@ -1,5 +1,8 @@
 """Layers as functions."""
 
+# ruff: noqa: F403
+
+from graphc.nn.functional import classification, decoding, loss
 from graphc.nn.functional.activation import (
     elu,
     gelu,
@@ -15,20 +18,12 @@ from graphc.nn.functional.activation import (
     swish,
 )
 from graphc.nn.functional.attention import scaled_dot_product_attention
-from graphc.nn.functional.classification import cross_entropy, nll_loss, softmax_with_cross_entropy
+from graphc.nn.functional.classification import *
 from graphc.nn.functional.common import bilinear, dropout, linear
 from graphc.nn.functional.conv import conv1d, conv2d, conv2d_transpose, conv3d, conv3d_transpose
+from graphc.nn.functional.decoding import *
 from graphc.nn.functional.input import embedding, one_hot
-from graphc.nn.functional.loss import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    kl_div,
-    l1_loss,
-    log_loss,
-    mse_loss,
-    smooth_l1_loss,
-    square_error_cost,
-)
+from graphc.nn.functional.loss import *
 from graphc.nn.functional.norm import batch_norm, cosine_similarity, group_norm, instance_norm, layer_norm, normalize
 from graphc.nn.functional.padding import pad
 from graphc.nn.functional.pooling import adaptive_avg_pool2d, avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
@@ -42,15 +37,12 @@ __all__ = [
     "avg_pool2d",
     "batch_norm",
     "bilinear",
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
     "conv1d",
     "conv2d",
     "conv2d_transpose",
     "conv3d",
     "conv3d_transpose",
     "cosine_similarity",
-    "cross_entropy",
     "dropout",
     "elu",
     "embedding",
@@ -60,18 +52,13 @@ __all__ = [
     "hardswish",
     "instance_norm",
     "interpolate",
-    "kl_div",
-    "l1_loss",
     "layer_norm",
     "leaky_relu",
     "linear",
-    "log_loss",
     "log_sigmoid",
     "log_softmax",
     "max_pool1d",
     "max_pool2d",
-    "mse_loss",
-    "nll_loss",
     "normalize",
     "one_hot",
     "pad",
@@ -81,12 +68,12 @@ __all__ = [
     "scaled_dot_product_attention",
     "sigmoid",
     "silu",
-    "smooth_l1_loss",
     "softmax",
-    "softmax_with_cross_entropy",
     "softplus",
-    "square_error_cost",
     "swish",
     "tanh",
     "upsample",
 ]
+__all__ += classification.__all__
+__all__ += decoding.__all__
+__all__ += loss.__all__

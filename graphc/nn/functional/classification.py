@@ -18,6 +18,8 @@ from graphc.tracing.precision import floating, widened, working_dtype
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 
+__all__ = ["cross_entropy", "nll_loss", "softmax_with_cross_entropy"]
+
 
 def _resized(x: Tensor, axis: int, *size: Size) -> Shape:
     return (*x.sizes[:axis], *size, *x.sizes[axis + 1 :])

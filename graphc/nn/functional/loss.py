@@ -20,6 +20,17 @@ from graphc.tracing.precision import floating, widened
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "kl_div",
+    "l1_loss",
+    "log_loss",
+    "mse_loss",
+    "smooth_l1_loss",
+    "square_error_cost",
+]
+
 
 def _log(x: Tensor) -> Tensor:
     return apply(prim.log, x)

@@ -1,0 +1,3 @@
+"""Mixed precision: casts around ops, and loss scaling."""
+
+__all__: list[str] = []

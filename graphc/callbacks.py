@@ -1,0 +1,3 @@
+"""What `Model` calls as it trains."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Probability distributions, their transforms and their divergences."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Decoding a sequence step by step."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The ops of decoding a sequence."""
+
+__all__: list[str] = []

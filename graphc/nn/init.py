@@ -1,0 +1,3 @@
+"""Initializers as functions that fill a tensor."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Batch normalisation over the batches of all ranks."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Special functions, and the samplers that are made of them."""
+
+__all__: list[str] = []

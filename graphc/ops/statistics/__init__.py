@@ -1,0 +1,3 @@
+"""Order statistics, histograms, running extremes, distances and integrals."""
+
+__all__: list[str] = []

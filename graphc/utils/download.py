@@ -1,0 +1,3 @@
+"""Downloading files into a cache."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Images: transforms, detection ops, models and data sets."""
+
+__all__: list[str] = []
