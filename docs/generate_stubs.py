@@ -127,7 +127,7 @@ def takes_first_by_position(signature):
 def call_forms(function):
     """Every signature that a function can be called with."""
     if hasattr(function, "in_place_of"):
-        return [with_first_by_position(s) for s in call_forms(function.in_place_of) if takes_first_by_position(s)]
+        return call_forms(function.in_place_of)
     signature = annotated(inspect.signature(function))
     if not is_op(function):
         return [signature]

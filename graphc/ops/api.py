@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -37,6 +37,7 @@ def public(
     *,
     method: bool = False,
     in_place: bool | np.ufunc = False,
+    synonyms: Sequence[str] = (),
     aliases: Mapping[str, str] | None = None,
     usual_aliases: bool = True,
     view: bool = False,
@@ -45,11 +46,13 @@ def public(
 
     It gains a trailing `name` that names its result and a keyword `out` that is rebound to it (unless it declares
     them, to fix their position), and the `aliases` for its keywords beside `input`, `other` and `dim`. An argument
-    annotated as exactly `Tensor` is checked to be one. `method` attaches it to Tensor, and `in_place` also attaches
-    `<name>_`, which writes to the first argument; as a ufunc, it is what the op does to two floating-point operands.
-    `usual_aliases=False` refuses those three, for an op that means
+    annotated as exactly `Tensor` is checked to be one. `usual_aliases=False` refuses those three, for an op that means
     something else in the libraries that spell its arguments so. Only with `view` may a result share elements with an
     argument.
+
+    `synonyms` are further names of the op. `in_place` makes `<name>_` for each name, which writes to the first
+    argument; as a ufunc, it is what the op does to two floating-point operands. `method` attaches all of these to
+    Tensor, and `other_forms` makes them functions of a module.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -94,13 +97,27 @@ def public(
         op = functools.wraps(function)(_call)
         op.__signature__ = signature.replace(parameters=sorted(parameters + added, key=lambda p: p.kind))  # type: ignore[attr-defined]
         vars(op)["aliases"] = renames  # For docs/generate_stubs.py.
-        if method:
-            attach(function.__name__, op)
+        forms = dict.fromkeys(synonyms, op)
+        for name in (function.__name__, *synonyms) if method else ():
+            attach(name, op)
         if in_place:
-            in_place_form(op, function=None if in_place is True else in_place)
+            writer = in_place_form(op, function=None if in_place is True else in_place, method=False)
+            for name in (function.__name__, *synonyms):
+                forms[f"{name}_"] = writer
+                if method:
+                    attach(f"{name}_", writer)
+        vars(op)["other_forms"] = forms
         return op
 
     return decorate
+
+
+def other_forms(namespace: dict[str, Any]) -> list[str]:
+    """Define the synonyms and in-place forms of the ops that a module exports: `__all__ += other_forms(globals())`."""
+    ops = [namespace[name] for name in namespace["__all__"]]
+    forms = {name: form for op in ops for name, form in getattr(op, "other_forms", {}).items()}
+    namespace.update(forms)
+    return [name for name in forms if name not in namespace["__all__"]]
 
 
 def _require_tensor(argument: object, name: str) -> None:
@@ -117,26 +134,29 @@ def _overwrite(x: Tensor, result: Tensor) -> Tensor:
 
 
 def in_place_form(
-    op: Callable[..., Any], write: Callable[[Tensor, Tensor], Tensor] = _overwrite, function: np.ufunc | None = None
+    op: Callable[..., Any],
+    write: Callable[[Tensor, Tensor], Tensor] = _overwrite,
+    function: np.ufunc | None = None,
+    method: bool = True,
 ) -> Callable[..., Tensor]:
-    """Attach and return the method `<op>_`, which passes its first argument and the result to `write`."""
+    """`<op>_`, which passes its first argument and the result to `write`. With `method`, it is attached to Tensor."""
+    signature = inspect.signature(op)
+    first = next(iter(signature.parameters))
+    keywords = [first, *(alias for alias, name in vars(op)["aliases"].items() if name == first)]
 
-    def _call(x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
-        if (
-            function
-            and len(args) == 1
-            and not kwargs
-            and isinstance(x, Tensor)
-            and combined_in_place(x, function, *args)
-        ):
+    def _call(*args: Any, **kwargs: Any) -> Any:
+        x: Any = args[0] if args else next((kwargs[key] for key in keywords if key in kwargs), None)
+        is_plain = len(args) == 2 and not kwargs and isinstance(x, Tensor)
+        if function and is_plain and combined_in_place(x, function, args[1]):
             return x
-        return write(x, op(x, *args, **kwargs))
+        return write(x, op(*args, **kwargs))
 
     _call.__name__ = _call.__qualname__ = f"{op.__name__}_"
     _call.__code__ = _call.__code__.replace(co_name=_call.__name__)
-    _call.__doc__ = f"`{op.__name__}`, with the result assigned to `x`."
-    vars(_call)["in_place_of"] = op  # For docs/generate_stubs.py.
-    attach(_call.__name__, _call)
+    _call.__doc__ = f"`{op.__name__}`, with the result assigned to `{first}`."
+    vars(_call).update(__signature__=signature, in_place_of=op)  # For docs/generate_stubs.py.
+    if method:
+        attach(_call.__name__, _call)
     return _call
 
 

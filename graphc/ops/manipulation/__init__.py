@@ -1,6 +1,6 @@
 """Reshaping, joining, indexing, searching and sorting."""
 
-from graphc.ops.api import in_place_form
+from graphc.ops.api import in_place_form, other_forms
 from graphc.ops.manipulation.axes import (
     diagonal,
     flip,
@@ -69,3 +69,4 @@ __all__ = [
     "unsqueeze_", "unstack", "view", "view_as", "vstack",
 ]
 # fmt: on
+__all__ += other_forms(globals())

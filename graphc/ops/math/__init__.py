@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 
+from graphc.ops.api import other_forms
 from graphc.ops.math import (
     complex_numbers,
     conversion,
@@ -34,3 +35,4 @@ __all__ += logic.__all__
 __all__ += printing.__all__
 __all__ += reductions.__all__
 __all__ += sampling.__all__
+__all__ += other_forms(globals())

@@ -25,9 +25,9 @@ from graphc.tracing.tensor import Operand, Tensor
 
 # fmt: off
 __all__ = [
-    "abs", "add", "add_n", "ceil", "clip", "divide", "floor", "floor_divide", "floor_mod", "increment", "lerp",
-    "maximum", "minimum", "mod", "multiply", "nan_to_num", "neg", "pow", "reciprocal", "remainder", "round", "scale",
-    "sign", "square", "subtract", "trunc",
+    "abs", "add", "add_n", "ceil", "clip", "divide", "floor", "floor_divide", "increment", "lerp", "maximum", "minimum",
+    "multiply", "nan_to_num", "neg", "pow", "reciprocal", "remainder", "round", "scale", "sign", "square", "subtract",
+    "trunc",
 ]
 # fmt: on
 
@@ -48,19 +48,19 @@ def add(x: Tensor, y: Operand, *, alpha: float = 1) -> Tensor:
     return _with_multiple(arithmetic.add, x, y, alpha)
 
 
-@public(method=True, in_place=np.subtract)
+@public(method=True, in_place=np.subtract, synonyms=["sub"])
 def subtract(x: Tensor, y: Operand, *, alpha: float = 1) -> Tensor:
     """`x - alpha * y`."""
     return _with_multiple(arithmetic.subtract, x, y, alpha)
 
 
-@public(method=True, in_place=np.multiply)
+@public(method=True, in_place=np.multiply, synonyms=["mul"])
 def multiply(x: Tensor, y: Operand) -> Tensor:
     """`x * y`."""
     return arithmetic.multiply(x, y)
 
 
-@public(method=True, in_place=np.divide)
+@public(method=True, in_place=np.divide, synonyms=["div", "true_divide"])
 def divide(x: Tensor, y: Operand, *, rounding_mode: str | None = None) -> Tensor:
     """`x / y`, which for integers is float32, unless `rounding_mode` is "floor" or "trunc"."""
     if rounding_mode not in (None, "floor", "trunc"):
@@ -79,21 +79,9 @@ def floor_divide(x: Tensor, y: Operand) -> Tensor:
     return arithmetic.floor_divide(x, y)
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=True, synonyms=["mod", "floor_mod"])
 def remainder(x: Tensor, y: Operand) -> Tensor:
     """`x % y`, which has the sign of `y`."""
-    return arithmetic.remainder(x, y)
-
-
-@public(method=True, in_place=True)
-def mod(x: Tensor, y: Operand) -> Tensor:
-    """The same as `remainder`."""
-    return arithmetic.remainder(x, y)
-
-
-@public(method=True, in_place=True)
-def floor_mod(x: Tensor, y: Operand) -> Tensor:
-    """The same as `remainder`."""
     return arithmetic.remainder(x, y)
 
 
@@ -165,7 +153,7 @@ def lerp(x: Tensor, y: Tensor, weight: Operand) -> Tensor:
     return core.cast(formula_operand(x) + (formula_operand(y) - formula_operand(x)) * weight, x.dtype)
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=True, synonyms=["clamp"])
 def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`x` limited to [min, max]; NaN stays. The gradient passes wherever `x` is kept, the bounds included."""
     if isinstance(min, int | float) and isinstance(max, int | float) and min > max:
