@@ -6,7 +6,7 @@ from scipy.special import erfinv
 
 import graphc
 from graphc.framework import initializers
-from graphc.framework.inverse_erf import single_precision_inverse_erf
+from graphc.ops.special.inverse_erf import erfinv_of_array
 from graphc.nn import initializer as init
 from graphc.ops.math import sampling
 from graphc.tracing import random_bits
@@ -59,7 +59,7 @@ def test_truncated_normal_agrees_to_rounding(both_ways, dtype, arguments):
 
 def test_the_polynomials_cover_all_levels():
     levels = np.concatenate([np.linspace(-0.999, 0.999, 5000), 1 - 2 ** -np.linspace(1, 50, 5000)])
-    np.testing.assert_allclose(single_precision_inverse_erf(levels), erfinv(levels), rtol=1.2e-8)
+    np.testing.assert_allclose(erfinv_of_array(levels, graphc.float32), erfinv(levels), rtol=1.2e-8)
 
 
 @pytest.mark.parametrize("initializer", [init.Uniform(), init.Normal(), init.TruncatedNormal()])
