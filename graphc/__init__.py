@@ -1,6 +1,6 @@
 """graphc: a static-graph tensor compiler for the CPU, with PaddlePaddle's API."""
 
-# ruff: noqa: F403, F405
+# ruff: noqa: E402, F403, F405
 
 import importlib
 import os as _os
@@ -10,11 +10,29 @@ from typing import Any
 from graphc.graph import origin as _origin  # noqa: F401 (It notes the time, before any other file is read.)
 
 # isort: split
+from graphc import paddle_layout as _layout
+
+_layout.install()
+
 from graphc import autograd, device, framework, linalg, sparse, utils
 from graphc import eager as _eager  # noqa: F401 (It becomes the interpreter of eager mode.)
 from graphc.autograd import toplevel as _autograd
 from graphc.autograd.toplevel import *
-from graphc.device import *
+from graphc.device import (
+    get_cuda_rng_state,
+    get_cudnn_version,
+    get_device,
+    is_compiled_with_cinn,
+    is_compiled_with_cuda,
+    is_compiled_with_custom_device,
+    is_compiled_with_distribute,
+    is_compiled_with_ipu,
+    is_compiled_with_npu,
+    is_compiled_with_rocm,
+    is_compiled_with_xpu,
+    set_cuda_rng_state,
+    set_device,
+)
 from graphc.framework import *
 from graphc.framework.defaults import disable_static, enable_static
 from graphc.graph.dtypes import DType as dtype
@@ -41,7 +59,7 @@ from graphc.ops.special import *
 from graphc.ops.statistics import *
 from graphc.tracing.bind import in_dynamic_mode
 from graphc.tracing.mode import get_default_dtype, set_default_dtype
-from graphc.tracing.places import CPUPlace
+from graphc.tracing.places import CPUPlace, CUDAPinnedPlace, CUDAPlace
 from graphc.tracing.random_bits import seed
 from graphc.tracing.tensor import Tensor
 
@@ -51,32 +69,95 @@ bool, uint8, int8, int16, int32, int64 = dtype.bool, dtype.uint8, dtype.int8, dt
 uint16, uint32, uint64 = dtype.uint16, dtype.uint32, dtype.uint64
 float16, bfloat16, float32, float64 = dtype.float16, dtype.bfloat16, dtype.float32, dtype.float64
 complex64, complex128 = dtype.complex64, dtype.complex128
+half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
+short, int, long = int16, int32, int64
 newaxis = None
 
 # fmt: off
 __all__ = [
-    "ArgumentError", "CPUPlace", "CompilerError", "DTypeError", "DivisionByZeroError", "FileFormatError", "GraphcError",
-    "OutOfRangeError", "ShapeError", "Tensor", "UnsupportedError", "autograd", "device", "disable_static", "dtype", "e",
-    "enable_static", "framework", "get_default_dtype", "in_dynamic_mode", "inf", "io", "ir", "jit", "linalg", "load",
-    "metric", "nan", "newaxis", "nn", "optimizer", "pi", "regularizer", "save", "seed", "set_default_dtype", "sigmoid",
-    "sparse", "static", "utils",
+    "ArgumentError",
+    "CPUPlace",
+    "CUDAPinnedPlace",
+    "CUDAPlace",
+    "CompilerError",
+    "DTypeError",
+    "DivisionByZeroError",
+    "FileFormatError",
+    "GraphcError",
+    "OutOfRangeError",
+    "ShapeError",
+    "Tensor",
+    "UnsupportedError",
+    "autograd",
+    "cdouble",
+    "cfloat",
+    "device",
+    "disable_static",
+    "double",
+    "dtype",
+    "e",
+    "enable_static",
+    "float",
+    "framework",
+    "get_cuda_rng_state",
+    "get_cudnn_version",
+    "get_default_dtype",
+    "get_device",
+    "half",
+    "in_dynamic_mode",
+    "inf",
+    "io",
+    "ir",
+    "is_compiled_with_cinn",
+    "is_compiled_with_cuda",
+    "is_compiled_with_custom_device",
+    "is_compiled_with_distribute",
+    "is_compiled_with_ipu",
+    "is_compiled_with_npu",
+    "is_compiled_with_rocm",
+    "is_compiled_with_xpu",
+    "jit",
+    "linalg",
+    "load",
+    "long",
+    "metric",
+    "nan",
+    "newaxis",
+    "nn",
+    "optimizer",
+    "pi",
+    "regularizer",
+    "save",
+    "seed",
+    "set_cuda_rng_state",
+    "set_default_dtype",
+    "set_device",
+    "sigmoid",
+    "sparse",
+    "static",
+    "utils",
 ]
 # fmt: on
 __all__ += dtype.__members__
-for _group in (_autograd, device, framework, _linalg, _manipulation, _math, _special, _statistics):
+for _group in (_autograd, framework, _linalg, _manipulation, _math, _special, _statistics):
     __all__ += _group.__all__
 
 # These load on first use, so that `import graphc` stays quick and needs none of the extras.
 # fmt: off
 _LAZY_MODULES = (
     "amp", "callbacks", "debug", "distributed", "distribution", "fft", "files", "fluid", "hapi", "io", "ir", "jit",
-    "metric", "nn", "onnx", "optimizer", "passes", "regularizer", "signal", "static", "tensor", "vision",
+    "metric", "nn", "onnx", "optimizer", "passes", "regularizer", "signal", "static", "tensor", "vision", "base",
+    "inference", "profiler", "reader", "version",
 )
 # fmt: on
 _LAZY_NAMES = {
     name: module
     for module, names in {
         "amp": "autocast get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype is_autocast_enabled",
+        "base.flags": "disable_signal_handler get_flags set_flags",
+        "base.data_feeder": "check_shape",
+        "reader": "batch",
+        "version": "__git_commit__",
         "distributed": "DataParallel",
         "files": "FileFormatError load save",
         "hapi": "Model flops summary",
@@ -84,19 +165,20 @@ _LAZY_NAMES = {
     }.items()
     for name in names.split()
 }
+__all__ += ["batch", "check_shape", "disable_signal_handler", "get_flags", "set_flags"]
 __all__ += ["conv1d", "conv2d", "conv3d", "group_norm", "layer_norm", "softmax"]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _LAZY_MODULES:
+    if name in _LAZY_MODULES or name in _layout.HOMES:
         return importlib.import_module(f"graphc.{name}")
     if name in _LAZY_NAMES:
         return getattr(importlib.import_module(f"graphc.{_LAZY_NAMES[name]}"), name)
-    raise AttributeError(f"module 'graphc' has no attribute {name!r}")
+    raise _layout.missing(__name__, name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, *_LAZY_MODULES})
 
 
 if _os.environ.get("GRAPHC_FIND_NANS"):  # Eager ops know nothing of the finder until it is loaded.

@@ -1,4 +1,4 @@
-"""The command line: `graphc show`, `opt`, `run`, `profile`, `build` and `cache`."""
+"""The command line: `graphc show`, `opt`, `run`, `profile`, `build`, `cache` and `paddle`."""
 
 from __future__ import annotations
 
@@ -36,6 +36,11 @@ _PROGRAM_PASSES = passes.names()[: passes.names().index("lower")]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status: 0, or 1 after an error. A wrong usage exits with 2."""
+    argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] == "paddle" and list(argv[1:]) not in ([], ["-h"], ["--help"]):  # The rest is for Python.
+        from graphc.cli.paddle import run_python
+
+        run_python(argv[1:])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # IR text is UTF-8, wherever it goes.
     arguments = _parser().parse_args(argv)
@@ -98,6 +103,11 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("--disable", **listed, metavar="PASS,...", help="passes to leave out")
     build.add_argument("--state", **many, metavar="[NAME=]FILE", help="variables, from an .npy or .npz file")
     command(_cache).add_argument("action", nargs="?", choices=["size", "clear"], default="size")
+    summary = "Run a Python script, or with -m a module, in which `paddle` means graphc."
+    paddle = commands.add_parser("paddle", help=summary, description=summary)
+    paddle.add_argument(
+        "arguments", nargs="+", metavar="ARGUMENT", help="what follows `python`, such as: train.py --lr 0.1"
+    )
     return parser
 
 

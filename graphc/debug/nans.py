@@ -45,14 +45,14 @@ def find_nans(enabled: bool = True) -> Iterator[None]:
     An eager op, a step of its backward pass and an optimizer's step raise at once.
     """
     previous = Runner.finds_nans
-    _switch(enabled)
+    switch(enabled)
     try:
         yield
     finally:
-        _switch(previous)
+        switch(previous)
 
 
-def _switch(enabled: bool) -> None:
+def switch(enabled: bool) -> None:
     Runner.set_finding_nans(enabled)
     OBSERVERS[:] = [other for other in OBSERVERS if not isinstance(other, _EagerFinder)] + [_EagerFinder()] * enabled
 
@@ -200,4 +200,4 @@ def _summary(array: Array) -> str:
     return f"{type}, {low:g}" if low == high else f"{type}, from {low:g} to {high:g}"
 
 
-_switch(Runner.finds_nans)
+switch(Runner.finds_nans)

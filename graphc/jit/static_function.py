@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import logging
+import sys
 import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -32,6 +33,7 @@ from graphc.utils.structures import leaves, map_leaves, parts_of
 
 _switches = {"enabled": True}
 _logger = logging.getLogger("graphc")
+_VERBOSE = logging.StreamHandler()
 
 
 class _Latest:
@@ -277,3 +279,16 @@ def enable_to_static(enable_to_static_bool: bool) -> None:
     if not isinstance(enable_to_static_bool, bool):
         raise located(DTypeError, f"expected a bool, not {type(enable_to_static_bool).__name__}")
     _switches["enabled"] = enable_to_static_bool
+
+
+def ignore_module(modules: Sequence[types.ModuleType]) -> None:
+    """Paddle then leaves their functions unconverted. Here a compiled call does what the Python does either way."""
+    if not isinstance(modules, list | tuple) or not all(map(inspect.ismodule, modules)):
+        raise located(DTypeError, f"expected a list of modules, not {modules!r}")
+
+
+def set_verbosity(level: int = 0, also_to_stdout: bool = False) -> None:
+    """Above 0, log why a function is traced again: to the standard error stream, or to the output."""
+    _logger.setLevel(logging.INFO if level > 0 else logging.NOTSET)
+    _VERBOSE.setStream(sys.stdout if also_to_stdout else sys.stderr)
+    (_logger.addHandler if level > 0 else _logger.removeHandler)(_VERBOSE)

@@ -16,11 +16,19 @@ from graphc.ops.api import as_int
 from graphc.ops.math import full
 from graphc.tracing.bind import current_frame
 from graphc.tracing.mode import using
-from graphc.tracing.places import CPUPlace
+from graphc.tracing.places import CPUPlace, CUDAPlace
 from graphc.tracing.scopes import inside
 from graphc.tracing.tensor import Tensor
 
-__all__ = ["WeightNormParamAttr", "cpu_places", "create_global_var", "create_parameter", "name_scope", "training_only"]
+__all__ = [
+    "WeightNormParamAttr",
+    "cpu_places",
+    "create_global_var",
+    "create_parameter",
+    "cuda_places",
+    "name_scope",
+    "training_only",
+]
 
 
 def create_global_var(
@@ -47,6 +55,11 @@ def create_global_var(
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
     """A list of `device_count` places, by default one. A run uses every thread it is allowed, whatever its place."""
     return [CPUPlace() for _ in range(1 if device_count is None else device_count)]
+
+
+def cuda_places(device_ids: Sequence[int] | None = None) -> list[CUDAPlace]:
+    """The places of these GPUs, by default of all that graphc can use, which is none."""
+    return [CUDAPlace(number) for number in device_ids or ()]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import re
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import Any
 from graphc.framework.program import Program
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
 
-__all__ = ["BuildStrategy", "CompiledProgram", "device_guard"]
+__all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy", "device_guard"]
 
 
 class _ReduceStrategy(enum.Enum):
@@ -56,6 +57,17 @@ class BuildStrategy:
         if name in _FIXED and value != _FIXED[name]:
             raise located(UnsupportedError, f"BuildStrategy.{name}={value!r} is not supported")
         vars(self)[name] = value
+
+
+@dataclasses.dataclass(slots=True)
+class ExecutionStrategy:
+    """How Paddle 2 scheduled a Program's ops. No result depends on it."""
+
+    num_threads: int = 0
+    num_iteration_per_drop_scope: int = 100
+    use_experimental_executor: bool = False
+    use_thread_barrier: bool = False
+    allow_op_delay: bool = False
 
 
 def check_strategy(build_strategy: object) -> None:

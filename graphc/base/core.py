@@ -1,0 +1,58 @@
+"""What scripts take from Paddle's compiled library."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+
+from graphc.device import (
+    get_all_custom_device_type,
+    is_compiled_with_cinn,
+    is_compiled_with_cuda,
+    is_compiled_with_custom_device,
+    is_compiled_with_ipu,
+    is_compiled_with_rocm,
+    is_compiled_with_xpu,
+)
+from graphc.device.cuda import device_count as get_cuda_device_count
+from graphc.framework.scope import Scope
+from graphc.graph.dtypes import DType
+from graphc.tracing.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, Place
+from graphc.tracing.tensor import Tensor
+
+# fmt: off
+__all__ = [
+    "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "DataType", "EOFException", "Place", "Scope", "VarDesc",
+    "_set_prim_all_enabled", "_set_prim_backward_enabled", "_set_prim_forward_enabled", "eager",
+    "get_all_custom_device_type", "get_cuda_device_count", "is_bfloat16_supported", "is_compiled_with_cinn",
+    "is_compiled_with_cuda", "is_compiled_with_custom_device", "is_compiled_with_ipu", "is_compiled_with_rocm",
+    "is_compiled_with_xpu", "is_float16_supported", "set_prim_eager_enabled", "supports_bfloat16",
+]
+# fmt: on
+
+_DTYPES = {name.upper(): dtype for name, dtype in DType.__members__.items()}
+DataType = SimpleNamespace(**_DTYPES)
+VarDesc = SimpleNamespace(
+    VarType=SimpleNamespace(
+        **{name.replace("FLOAT", "F" if name[0] == "B" else "FP"): dtype for name, dtype in _DTYPES.items()}
+    )
+)
+eager = SimpleNamespace(Tensor=Tensor)
+
+
+class EOFException(Exception):
+    """What ends an epoch where a Program reads its own data. Loops catch it; here a loader's iteration just ends."""
+
+
+def supports_bfloat16(place: object = None) -> bool:
+    """Whether ops take half precision there."""
+    return place in (None, CPUPlace())
+
+
+is_bfloat16_supported = is_float16_supported = supports_bfloat16
+
+
+def set_prim_eager_enabled(value: bool) -> None:
+    """Paddle needs this for higher derivatives. Here every derivative is made of primitives, whatever the value."""
+
+
+_set_prim_all_enabled = _set_prim_backward_enabled = _set_prim_forward_enabled = set_prim_eager_enabled

@@ -1,0 +1,90 @@
+"""Modes, and the classes of Programs under their internal names. Paddle's two IRs are one here."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, TypeVar
+
+from graphc.base.core import DataType
+from graphc.base.flags import get_flags, set_flags
+from graphc.base.persistables import is_parameter, is_persistable
+from graphc.framework.defaults import default_main_program, default_startup_program, program_guard
+from graphc.framework.program import Program
+from graphc.framework.variables import Parameter
+from graphc.graph.dtypes import as_dtype as convert_np_dtype_to_dtype_
+from graphc.graph.errors import UnsupportedError, located
+from graphc.tracing.bind import acts_eagerly
+from graphc.tracing.bind import in_dynamic_mode as in_dygraph_mode
+from graphc.tracing.places import CPUPlace
+from graphc.tracing.tensor import Tensor
+from graphc.utils import unique_name
+
+# fmt: off
+__all__ = [
+    "DataType", "EagerParamBase", "IrGuard", "OldIrGuard", "Parameter", "Program", "Value", "Variable",
+    "_current_expected_place", "_manual_program_seed", "_no_check_dy2st_diff", "convert_np_dtype_to_dtype_",
+    "default_main_program", "default_startup_program", "dygraph_only", "get_flags", "in_dygraph_mode",
+    "in_dynamic_or_pir_mode", "in_pir_mode", "is_parameter", "is_persistable", "program_guard", "set_flags",
+    "test_with_pir_api", "unique_name", "use_pir_api",
+]
+# fmt: on
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+EagerParamBase = Parameter
+Value = Variable = Tensor
+_current_expected_place = CPUPlace
+_no_check_dy2st_diff = nullcontext
+
+
+def use_pir_api() -> bool:
+    return True
+
+
+in_dynamic_or_pir_mode = use_pir_api
+
+
+def in_pir_mode() -> bool:
+    return not in_dygraph_mode()
+
+
+class IrGuard:
+    """New default Programs inside a `with` block, which is what a change of IR comes to."""
+
+    def __enter__(self) -> None:
+        self._guard = program_guard(Program(), Program())
+        self._guard.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._guard.__exit__(*error)
+
+
+OldIrGuard = IrGuard
+
+
+def test_with_pir_api(function: Function) -> Any:
+    @functools.wraps(function)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        with IrGuard():
+            return function(*args, **kwargs)
+
+    return guarded
+
+
+vars(test_with_pir_api)["__test__"] = False  # pytest would collect it from a file that imports it.
+
+
+def dygraph_only(function: Function) -> Any:
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        if not acts_eagerly():
+            raise located(UnsupportedError, f"{function.__name__} works in eager mode only")
+        return function(*args, **kwargs)
+
+    return checked
+
+
+def _manual_program_seed(seed: int) -> None:
+    default_main_program().random_seed = default_startup_program().random_seed = seed
