@@ -1,29 +1,32 @@
-"""The names of Paddle 1.8. Importing this module changes nothing: the old meanings hold inside `program_guard`."""
+"""The names of Paddle 1.8. Importing this changes nothing: a placeholder turns static mode on, as it then was."""
+
+# ruff: noqa: F403, F405
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from graphc import linalg, static
+from graphc import base, linalg, static
+from graphc.base import *
+from graphc.fluid import clip, initializer, io, layers, optimizer, regularizer
+from graphc.fluid.layers.networks import placeholder as data
 from graphc.framework.defaults import statically
 from graphc.graph.dtypes import DTypeLike
 from graphc.graph.errors import ShapeError, located
 from graphc.ops.api import public
 from graphc.ops.linalg.norms import TOP_LEVEL_NORM, Axes
-from graphc.static import Executor, Program, data, default_main_program, default_startup_program
-from graphc.tracing.places import CPUPlace
+from graphc.static import ExecutionStrategy, load, load_program_state, save, set_program_state
+from graphc.static.nn import embedding
 from graphc.tracing.tensor import Tensor
 
+# fmt: off
 __all__ = [
-    "CPUPlace",
-    "Executor",
-    "Program",
-    "data",
-    "default_main_program",
-    "default_startup_program",
-    "program_guard",
+    "ExecutionStrategy", "clip", "data", "embedding", "initializer", "io", "layers", "load", "load_program_state",
+    "optimizer", "regularizer", "save", "set_program_state",
 ]
+# fmt: on
+__all__ += base.__all__
 
 
 @public(aliases={"ord": "p", "A": "x"})
@@ -44,7 +47,7 @@ def norm(
     return linalg.norm(x, p, axis, keepdim, dtype=dtype)
 
 
-@contextmanager
+@contextmanager  # type: ignore[no-redef]
 def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
     """`static.program_guard`, with static mode on and `graphc.norm` as it was in Paddle 1.8.
 

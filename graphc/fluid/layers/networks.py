@@ -1,0 +1,134 @@
+"""Placeholders, layers with parameters, activations and losses."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, cast
+
+from graphc import static
+from graphc.fluid.layers.tensors import at_least_1d
+from graphc.framework.defaults import enable_static
+from graphc.framework.parameter import Attr
+from graphc.graph.dtypes import DTypeLike
+from graphc.graph.errors import UnsupportedError, located
+from graphc.nn import functional as F
+from graphc.nn.functional import relu, sigmoid, softmax_with_cross_entropy, square_error_cost
+from graphc.nn.functional.support import one_of
+from graphc.ops.api import public
+from graphc.static import create_global_var, create_parameter
+from graphc.static.nn import batch_norm, conv2d, conv2d_transpose, layer_norm
+from graphc.tracing import core
+from graphc.tracing.bind import in_dynamic_mode
+from graphc.tracing.tensor import Tensor
+
+# fmt: off
+__all__ = [
+    "accuracy", "batch_norm", "conv2d", "conv2d_transpose", "create_global_var", "create_parameter", "cross_entropy",
+    "data", "dropout", "embedding", "fc", "layer_norm", "one_hot", "pool2d", "relu", "sigmoid", "softmax",
+    "softmax_with_cross_entropy", "square_error_cost",
+]
+# fmt: on
+
+
+def placeholder(name: str, shape: Sequence[int | None], dtype: DTypeLike = "float32", lod_level: int = 0) -> Tensor:
+    """`static.data`, which turns static mode on if it is off."""
+    if in_dynamic_mode():
+        enable_static()
+    return static.data(name, shape, dtype, lod_level)
+
+
+def data(
+    name: str,
+    shape: Sequence[int | None],
+    append_batch_size: bool = True,
+    dtype: DTypeLike = "float32",
+    lod_level: int = 0,
+    stop_gradient: bool = True,
+) -> Tensor:
+    """A placeholder. It gets a first axis for the batch, unless one of its sizes is free already."""
+    is_fixed = all(size is not None and size >= 0 for size in shape)
+    x = placeholder(name, [-1, *shape] if append_batch_size and is_fixed else shape, dtype, lod_level)
+    x.stop_gradient = stop_gradient
+    return x
+
+
+def fc(
+    input: Tensor | Sequence[Tensor],
+    size: int,
+    num_flatten_dims: int = 1,
+    param_attr: Attr = None,
+    bias_attr: Attr = None,
+    act: str | None = None,
+    name: str | None = None,
+) -> Tensor:
+    return static.nn.fc(input, size, num_flatten_dims, param_attr, bias_attr, act, name)
+
+
+def _ids(x: Tensor) -> Tensor:
+    return core.reshape(x, x.sizes[:-1]) if x.ndim > 1 and x.sizes[-1] == 1 else x
+
+
+def embedding(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`static.nn.embedding`, whose rows take the place of the ids' last axis."""
+    return static.nn.embedding(_ids(input), *args, **kwargs)
+
+
+@public()
+def one_hot(input: Tensor, depth: int) -> Tensor:
+    return F.one_hot(_ids(input), depth)
+
+
+@public()
+def softmax(input: Tensor, use_cudnn: bool = False, name: str | None = None, axis: int = -1) -> Tensor:
+    return F.softmax(input, axis)
+
+
+@public()
+def dropout(
+    x: Tensor,
+    dropout_prob: float,
+    is_test: bool = False,
+    seed: int | None = None,
+    name: str | None = None,
+    dropout_implementation: str = "downgrade_in_infer",
+) -> Tensor:
+    if seed:
+        raise located(UnsupportedError, f"seed={seed} is not supported", "hint: set the Program's random_seed")
+    mode = dropout_implementation.replace("downgrade", "downscale")
+    return F.dropout(x, dropout_prob, training=not is_test, mode=mode)
+
+
+@public()
+def pool2d(
+    input: Tensor,
+    pool_size: Any = -1,
+    pool_type: str = "max",
+    pool_stride: Any = 1,
+    pool_padding: Any = 0,
+    global_pooling: bool = False,
+    use_cudnn: bool = True,
+    ceil_mode: bool = False,
+    name: str | None = None,
+    exclusive: bool = True,
+    data_format: str = "NCHW",
+) -> Tensor:
+    is_max = one_of(pool_type, ("max", "avg"), "pool_type") == "max"
+    if global_pooling:
+        return (input.max if is_max else input.mean)([2, 3] if data_format == "NCHW" else [1, 2], keepdim=True)
+    window, settings = (pool_size, pool_stride, pool_padding), {"ceil_mode": ceil_mode, "data_format": data_format}
+    pool: Any = F.max_pool2d if is_max else functools.partial(F.avg_pool2d, exclusive=exclusive)
+    return cast(Tensor, pool(input, *window, **settings))
+
+
+@public()
+def cross_entropy(input: Tensor, label: Tensor, soft_label: bool = False, ignore_index: int = -100) -> Tensor:
+    """The loss of each row of probabilities, with a last axis of size 1."""
+    loss = F.cross_entropy(input, label, None, ignore_index, "none", soft_label, use_softmax=False)
+    return core.reshape(loss, (*input.sizes[:-1], 1))
+
+
+def accuracy(
+    input: Tensor, label: Tensor, k: int = 1, correct: Tensor | None = None, total: Tensor | None = None
+) -> Tensor:
+    return at_least_1d(static.accuracy(input, label, k, correct, total))

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+import graphc
+from graphc import fluid
+from graphc.fluid import layers
+
+
+def test_a_program_of_paddle_1_trains_saves_and_serves(tmp_path):
+    image, label = layers.data("image", [1, 4, 4]), layers.data("label", [1], dtype="int64")
+    decayed = fluid.ParamAttr(initializer=fluid.initializer.MSRA(), regularizer=fluid.regularizer.L2Decay(1e-4))
+    hidden = layers.pool2d(layers.conv2d(image, 4, 3, padding=1, act="relu", param_attr=decayed), 2, "avg", 2)
+    scores = layers.fc(layers.dropout(hidden, 0.1), 2, act="softmax")
+    loss, accuracy = layers.mean(layers.cross_entropy(scores, label)), layers.accuracy(scores, label)
+    fluid.optimizer.Adam(0.05, grad_clip=fluid.clip.GradientClipByGlobalNorm(5.0)).minimize(loss)
+    executor = fluid.Executor(fluid.CPUPlace())
+    executor.run(fluid.default_startup_program())
+    samples = [(np.full(16, n % 2 - 0.5), n % 2) for n in range(8)]
+    feed = fluid.DataFeeder([image, "label"], fluid.CPUPlace()).feed(samples)
+    history = [executor.run(feed=feed, fetch_list=[loss, accuracy]) for _ in range(40)]
+    assert history[-1][0][0] < history[0][0][0] / 4 and history[-1][1].tolist() == [1]
+
+    fluid.io.save_persistables(executor, tmp_path)
+    fluid.io.save_inference_model(tmp_path, ["image"], [scores], executor)
+    trained = fluid.default_main_program().state_dict("param")
+    executor.run(fluid.default_startup_program())
+    fluid.io.load_params(executor, tmp_path)
+    for name, x in fluid.default_main_program().state_dict("param").items():
+        np.testing.assert_array_equal(x.numpy(), trained[name].numpy())
+    program, (name,), fetches = fluid.io.load_inference_model(tmp_path, executor)
+    assert executor.run(program, {name: feed["image"]}, fetches)[0].argmax(1).tolist() == [0, 1] * 4
+
+
+def test_variables_that_are_saved_apart_stay_apart(tmp_path, static_mode):
+    a, b, c = (layers.create_global_var([1], n, "float32", True) for n in (1, 2, 3))
+    fluid.Executor().run(fluid.default_startup_program())
+    for variable in (a, b):
+        graphc.static.save_vars(None, tmp_path, vars=[variable])
+    a.set_value([5.0])
+    with pytest.raises(ValueError, match=c.name):
+        fluid.io.load_vars(None, tmp_path, vars=[a, b, c])
+    assert a.numpy() == 5
+    fluid.io.load_vars(None, tmp_path, vars=[a, b])
+    assert a.numpy() == 1
+
+
+def test_ops_have_their_old_meanings():
+    array = np.arange(24, dtype="float32").reshape(2, 3, 4)
+    x, row = fluid.dygraph.to_variable(array), fluid.dygraph.to_variable(array[0, :, 0])
+    ids = fluid.dygraph.to_variable(np.array([[1], [0]]))
+    for got, want in [
+        (layers.elementwise_sub(x, row, axis=1, act="relu"), np.maximum(array - array[0, :, :1], 0)),
+        (layers.elementwise_sub(row, x, axis=1), array[0, :, :1] - array),
+        (layers.reduce_sum(x), [array.sum()]),
+        (layers.reduce_max(x, dim=[0, 2], keep_dim=True), array.max((0, 2), keepdims=True)),
+        (layers.argmax(x), array.argmax(0)),
+        (layers.matmul(row, row, alpha=0.5), [40]),
+        (layers.dropout(row, 0.25, is_test=True), [0, 3, 6]),
+        (layers.one_hot(ids, 2), [[0, 1], [1, 0]]),
+        (layers.expand(ids, [1, 2]), [[1, 1], [0, 0]]),
+        (layers.split(x, 2)[1], array[..., 2:]),
+        (layers.pool2d(layers.unsqueeze(x, [0]), global_pooling=True), [[[[11]], [[23]]]]),
+    ]:
+        np.testing.assert_array_equal(got.numpy(), np.array(want, got.numpy().dtype), strict=True)
+    assert layers.embedding(ids, [2, 5]).shape == [2, 5] and layers.shape(x).dtype is graphc.int32
+
+
+def test_schedules_share_one_counter(static_mode):
+    rates = [
+        layers.exponential_decay(1.0, 2, 0.5, staircase=True),
+        layers.linear_lr_warmup(layers.piecewise_decay([3], [1.0, 0.1]), 2, 0.0, 1.0),
+        layers.polynomial_decay(1.0, 2, 0.0, cycle=True),
+        layers.cosine_decay(1.0, 1, 2),
+        layers.noam_decay(4, 4),
+    ]
+    executor = fluid.Executor()
+    executor.run(fluid.default_startup_program())
+    got = np.array([executor.run(fetch_list=rates) for _ in range(4)])[..., 0].T
+    want = [[1, 1, 0.5, 0.5], [0, 0.5, 1, 0.1], [1, 0.5, 0, 0.25], [1, 0.5, 0, 0.5], np.arange(1, 5) / 16]
+    np.testing.assert_allclose(got, want, atol=1e-6)
