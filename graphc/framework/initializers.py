@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -11,12 +12,15 @@ from graphc.framework.buffers import recipe_for
 from graphc.framework.inverse_erf import inverse_erf, single_precision_inverse_erf
 from graphc.framework.variables import Persistent
 from graphc.graph.dtypes import Array, DType
-from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.ops.linalg.decompositions import qr
+from graphc.ops.manipulation import diagonal
 from graphc.ops.math import standard_normal, uniform
 from graphc.tracing import core, random_arrays
-from graphc.tracing.arithmetic import maximum, minimum
+from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.bind import rebind
 from graphc.tracing.mode import using
+from graphc.tracing.precision import working_dtype
 from graphc.tracing.random_arrays import in_pieces, is_drawn_in_numpy
 from graphc.tracing.random_bits import next_key
 from graphc.tracing.tape import EagerValue
@@ -26,22 +30,36 @@ Sizes = tuple[int, ...]
 
 
 class Initializer:
-    """The base of the initializers. A subclass defines `sample`."""
+    """The base of the initializers. A subclass defines `sample`, or else `forward` or `__call__`."""
 
     def sample(self, shape: Sizes, dtype: DType) -> Tensor:
         """A tensor for a parameter to start as."""
-        raise NotImplementedError(f"{type(self).__name__} must define sample(shape, dtype)")
+        raise NotImplementedError(f"{type(self).__name__} must define sample(shape, dtype) or forward(param, block)")
 
-    def __call__(self, param: Tensor, block: object = None) -> None:
-        """Initialise `param` again: now, or in static mode when its startup Program runs."""
-        if block is not None:
-            raise located(UnsupportedError, "block is not supported: a parameter knows its startup Program")
-        shape, dtype = tuple(param.shape), param.dtype
+    def forward(self, param: Tensor, block: object = None) -> Any:
+        """Initialise `param` again: now, or in static mode when its startup Program runs, whatever `block` is."""
+        initial = functools.partial(self.sample, tuple(param.shape), param.dtype)
         if isinstance(param, Persistent):
-            param.restart_as(lambda: self.sample(shape, dtype))
+            param.restart_as(initial)
         else:
             with using(grad_enabled=False):
-                rebind(param, self.sample(shape, dtype))
+                rebind(param, initial())
+
+    def __call__(self, param: Tensor, block: object = None) -> Any:
+        return self.forward(param, block)
+
+    def _compute_fans(self, var: Tensor) -> tuple[int, int]:
+        return _fans(tuple(var.shape))
+
+
+def first_value(initializer: Initializer, shape: Sizes, dtype: DType) -> Tensor:
+    """What a new parameter starts as. One of Paddle's subclasses fills a tensor, or returns one."""
+    kind = type(initializer)
+    if kind.forward is Initializer.forward and kind.__call__ is Initializer.__call__:
+        return initializer.sample(shape, dtype)
+    draft = core.full(shape, 0, dtype)
+    returned = initializer(draft, None)
+    return core.cast(returned if isinstance(returned, Tensor) else draft, dtype)
 
 
 class Constant(Initializer):
@@ -57,7 +75,7 @@ class Constant(Initializer):
 
 
 class Assign(Initializer):
-    """The elements of an array, a list or a tensor."""
+    """The elements of an array, a list or a tensor. A new parameter takes its shape too."""
 
     def __init__(self, value: Any, name: str | None = None) -> None:
         if not isinstance(value, np.ndarray | list | tuple | Tensor):
@@ -207,9 +225,55 @@ class KaimingUniform(_Kaiming):
     _is_uniform = True
 
 
+class Orthogonal(Initializer):
+    """`gain` times a random matrix of `shape[0]` rows, whose rows or columns, whichever are fewer, are orthonormal."""
+
+    def __init__(self, gain: float = 1.0, name: str | None = None) -> None:
+        self._gain = gain
+
+    def sample(self, shape: Sizes, dtype: DType) -> Tensor:
+        if len(shape) < 2:
+            raise located(ShapeError, f"Orthogonal needs at least two axes, not the shape {list(shape)}")
+        rows, columns = shape[0], math.prod(shape[1:])
+        q, r = qr(_normal((max(rows, columns), min(rows, columns)), working_dtype(dtype), 0, 1))
+        q = select(diagonal(r) < 0, -q, q) * self._gain  # The factorisation's own signs are not evenly spread.
+        return core.cast(core.reshape(core.transpose(q, [1, 0]) if rows < columns else q, shape), dtype)
+
+
+class Dirac(Initializer):
+    """The weight of a convolution in which each of `groups` groups passes its first input channels through."""
+
+    def __init__(self, groups: int = 1, name: str | None = None) -> None:
+        if not isinstance(groups, int) or groups < 1:
+            raise located(ArgumentError, f"groups must be a positive integer, not {groups!r}")
+        self._groups = groups
+
+    def sample(self, shape: Sizes, dtype: DType) -> Tensor:
+        if not 3 <= len(shape) <= 5 or shape[0] % self._groups:
+            raise located(ShapeError, f"{list(shape)} is not the weight of a convolution in {self._groups} groups")
+        chosen = core.positions(shape, 0) % (shape[0] // self._groups) == core.positions(shape, 1)
+        for axis in range(2, len(shape)):
+            chosen = chosen & (core.positions(shape, axis) == shape[axis] // 2)
+        return core.cast(chosen, dtype)
+
+
+class Bilinear(Initializer):
+    """Paddle's tent-shaped kernel, for a transposed convolution that upsamples."""
+
+    def sample(self, shape: Sizes, dtype: DType) -> Tensor:
+        if len(shape) != 4 or shape[2] != shape[3]:
+            raise located(ShapeError, f"Bilinear needs a shape [out, in, size, size], not {list(shape)}")
+        size, half = shape[3], math.ceil(shape[3] / 2)
+        centre = half - (1 + half % 2) / 2
+        x, y = (core.cast(core.positions(shape, axis), DType.float64) for axis in (3, 2))
+        y = y + x / size  # As in Paddle, which does not round the row down.
+        return core.broadcast(core.cast((1 - abs(x - centre) / half) * (1 - abs(y - centre) / half), dtype), shape)
+
+
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor on a weight's deviation that makes up for this function. `param` is leaky_relu's slope."""
-    linear = ["linear", "sigmoid", *(f"conv{n}d{kind}" for n in (1, 2, 3) for kind in ("", "_transpose"))]
+    convolutions = ("conv{}d", "conv{}d_transpose", "conv_transpose{}d")
+    linear = ["linear", "sigmoid", *(kind.format(n) for kind in convolutions for n in (1, 2, 3))]
     slope = 0.01 if param is None else param
     gains = {"tanh": 5 / 3, "relu": math.sqrt(2), "leaky_relu": math.sqrt(2 / (1 + slope**2)), "selu": 0.75}
     if nonlinearity not in (*gains, *linear):

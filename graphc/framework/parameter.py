@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from graphc.framework.initializers import Constant, Initializer, XavierUniform
-from graphc.framework.variables import Parameter, fresh_name
+from graphc.framework.initializers import Assign, Constant, Initializer, XavierUniform, first_value
+from graphc.framework.variables import Parameter, fresh_name, laziness
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
@@ -46,6 +47,12 @@ class ParamAttr:
         if self.name == "":
             raise located(ArgumentError, "ParamAttr: the name must not be empty")
 
+    @staticmethod
+    def _to_attr(arg: Any) -> Any:
+        if isinstance(arg, list | tuple):
+            return [ParamAttr._to_attr(item) for item in arg]
+        return False if arg is False else _as_attr(arg)
+
 
 class WeightNormParamAttr(ParamAttr):
     """Makes a Program's weight `g * v / norm(v)`, where the norm is over all axes but `dim`.
@@ -71,7 +78,7 @@ class WeightNormParamAttr(ParamAttr):
 def _as_attr(attr: Any) -> ParamAttr:
     if isinstance(attr, ParamAttr):
         return attr
-    if attr is None or attr is True:
+    if attr is None or attr is True or attr == "":
         return ParamAttr()
     if isinstance(attr, str):
         return ParamAttr(name=attr)
@@ -80,6 +87,16 @@ def _as_attr(attr: Any) -> ParamAttr:
     if isinstance(attr, WeightDecayRegularizer):
         return ParamAttr(regularizer=attr)
     raise located(DTypeError, f"expected a ParamAttr, a name, an initializer or a regularizer, not {attr!r}")
+
+
+class LazyGuard:
+    """Within `with LazyGuard():`, a new eager parameter takes no memory and reads as NaN until its `initialize()`."""
+
+    def __enter__(self) -> None:
+        self._was_on, laziness.is_on = laziness.is_on, True
+
+    def __exit__(self, *exception: object) -> None:
+        laziness.is_on = self._was_on
 
 
 def set_global_initializer(weight_init: Initializer | None, bias_init: Initializer | None = None) -> None:
@@ -106,9 +123,10 @@ def new_parameter(
         settings.initializer or _global_initializers[is_bias] or default or (Constant() if is_bias else XavierUniform())
     )
     name = settings.name or fresh_name(f"{owner}.{'b' if is_bias else 'w'}", may_share=True)
-    type = TensorType(element, sizes)
+    sizes = tuple(initializer._shape) if isinstance(initializer, Assign) else sizes
+    type, initial = TensorType(element, sizes), functools.partial(first_value, initializer, sizes, element)
     if not isinstance(settings, WeightNormParamAttr):
-        return _configured(Parameter.create(name, type, lambda: initializer.sample(sizes, element)), settings)
+        return _configured(Parameter.create(name, type, initial), settings)
     if not mode.static:
         raise located(UnsupportedError, "WeightNormParamAttr works in static mode only")
     kept = None if settings.dim is None else as_axis(settings.dim, len(sizes))
@@ -117,7 +135,7 @@ def new_parameter(
         squares = core.reduce(widen(x) * widen(x), "add", [a for a in range(len(sizes)) if a != kept], keepdim=True)
         return core.cast(apply(prim.sqrt, squares), element)
 
-    v = _configured(Parameter.create(f"{name}_v", type, lambda: initializer.sample(sizes, element)), settings)
+    v = _configured(Parameter.create(f"{name}_v", type, initial), settings)
     norm = length(v)
     return v * (_configured(Parameter.create(f"{name}_g", norm.type, lambda: length(v)), settings) / norm)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import functools
 import weakref
-from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -15,15 +15,15 @@ from graphc.framework.program import Program
 from graphc.framework.program_state import elements_for, read_state
 from graphc.framework.scope import Scope, global_scope
 from graphc.graph.arrays import aligned_copy, is_aligned
-from graphc.graph.dtypes import Array, DType
+from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.nodes import Value
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.store import STARTUP_HINTS
 from graphc.tracing import aliases, core, staging
-from graphc.tracing.bind import eager_rules, eagerly, rebind, recording
+from graphc.tracing.bind import current_frame, eager_rules, eagerly, rebind, recording
 from graphc.tracing.layouts import Layout
-from graphc.tracing.mode import mode, using
+from graphc.tracing.mode import Settings, mode, using
 from graphc.tracing.storage import unborrowed
 from graphc.tracing.tape import EagerValue, History
 from graphc.tracing.tensor import Tensor
@@ -32,6 +32,13 @@ from graphc.utils import unique_name
 
 StateT = TypeVar("StateT", bound="State")
 _NOT_COPIED = {"value", "state_name", "labels", "is_in_program", "place_in_storage", "_startup", "_resident", "_grad"}
+
+
+class _Laziness(Settings):
+    is_on = False  # Whether this thread is inside a `LazyGuard`.
+
+
+laziness = _Laziness()
 
 
 def fresh_name(key: str, *, may_share: bool = False) -> str:
@@ -205,16 +212,59 @@ def set_values(arrays: Mapping[Persistent, Array], scope: Scope | None = None) -
 
 
 class Parameter(Persistent):
-    """A variable that optimizers train."""
+    """A variable that optimizers train. It shares the elements of the eager tensor `data`.
+
+    `settings` are attributes, such as `name`, `trainable` and `need_clip`.
+    """
 
     is_parameter = True
+    is_distributed = False
     has_compiled_gradient = False  # Whether a compiled function has differentiated for it.
+    _deferred: Callable[[], Tensor] | None = None  # What `initialize` will give it.
 
-    def __init__(self, value: EagerValue | Value) -> None:
-        super().__init__(value)
+    def __init__(self, data: Any = None, requires_grad: bool | DTypeLike = True, **settings: Any) -> None:
         self.optimize_attr = {"learning_rate": 1.0}
         self.regularizer: Any = None
         self.need_clip = self.do_model_average = True
+        if isinstance(data, EagerValue | Value):
+            super().__init__(data)
+            return
+        if current_frame() is not None:
+            raise located(ArgumentError, "Parameter(data) needs eager mode", "hint: use create_parameter")
+        if not isinstance(data, Tensor):  # Paddle also has Parameter(shape, dtype).
+            dtype = settings.pop("dtype", mode.default_dtype if isinstance(requires_grad, bool) else requires_grad)
+            data = _zeros(settings.pop("shape", [0] if data is None else data), dtype)
+        super().__init__(data)
+        self.state_name, self.trainable = fresh_name("parameter"), requires_grad is not False and self.dtype.is_inexact
+        for key, setting in settings.items():
+            setattr(self, key, setting)
+
+    @classmethod
+    def from_tensor(cls, tensor: Tensor, **settings: Any) -> Self:
+        """`Parameter(tensor, **settings)`."""
+        return cls(tensor, **settings)
+
+    @classmethod
+    def create(cls, name: str, type: TensorType, initial: Callable[[], Tensor]) -> Self:
+        if not laziness.is_on or current_frame() is not None:
+            return super().create(name, type, initial)
+        unset = np.array(np.nan if type.dtype.is_inexact else 0, type.dtype.numpy)
+        parameter = cls(EagerValue(np.broadcast_to(unset, cast("tuple[int, ...]", type.shape))))
+        parameter.state_name, parameter._deferred = name, initial
+        return parameter
+
+    def restart_as(self, initial: Callable[[], Tensor]) -> None:
+        if laziness.is_on and self._deferred is not None:
+            self._deferred = initial
+        else:
+            super().restart_as(initial)
+
+    def initialize(self) -> None:
+        """Give a parameter that was made inside a `LazyGuard` its first value."""
+        initial, self._deferred = self._deferred, None
+        if initial is None:
+            raise located(ArgumentError, f"{self.name!r} is initialised already")
+        self.restart_as(lambda: core.cast(initial(), self.dtype))
 
     @property
     def trainable(self) -> bool:
@@ -224,6 +274,12 @@ class Parameter(Persistent):
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
         self.stop_gradient = not trainable
+
+
+def _zeros(shape: Sequence[int], dtype: DTypeLike) -> Tensor:
+    if not isinstance(shape, list | tuple) or not all(isinstance(size, int) and size >= 0 for size in shape):
+        raise located(DTypeError, f"a Parameter is made of a Tensor or of a shape, not of {shape!r}")
+    return core.full(shape, 0, as_dtype(dtype))
 
 
 def declared_variable(name: str, type: TensorType, is_parameter: bool) -> Persistent:

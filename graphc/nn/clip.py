@@ -22,6 +22,10 @@ class ClipGradBase:
     """Called with (parameter, gradient) pairs, it returns them clipped, except where `need_clip` is False."""
 
     def __call__(self, params_grads: Sequence[tuple[Tensor, Tensor | None]]) -> list[tuple[Tensor, Tensor]]:
+        return self._dygraph_clip(params_grads)
+
+    def _dygraph_clip(self, params_grads: Sequence[tuple[Tensor, Tensor | None]]) -> list[tuple[Tensor, Tensor]]:
+        """What Paddle's subclasses override. Here it serves both modes."""
         pairs = [(parameter, gradient) for parameter, gradient in params_grads if gradient is not None]
         chosen = [getattr(parameter, "need_clip", True) for parameter, _ in pairs]
         with using(grad_enabled=False):

@@ -2,11 +2,14 @@
 
 from graphc.framework.initializers import (
     Assign,
+    Bilinear,
     Constant,
+    Dirac,
     Initializer,
     KaimingNormal,
     KaimingUniform,
     Normal,
+    Orthogonal,
     TruncatedNormal,
     Uniform,
     XavierNormal,
@@ -17,6 +20,6 @@ from graphc.framework.parameter import set_global_initializer
 
 # fmt: off
 __all__ = [
-    "Assign", "Constant", "Initializer", "KaimingNormal", "KaimingUniform", "Normal", "TruncatedNormal", "Uniform",
-    "XavierNormal", "XavierUniform", "calculate_gain", "set_global_initializer",
+    "Assign", "Bilinear", "Constant", "Dirac", "Initializer", "KaimingNormal", "KaimingUniform", "Normal", "Orthogonal",
+    "TruncatedNormal", "Uniform", "XavierNormal", "XavierUniform", "calculate_gain", "set_global_initializer",
 ]

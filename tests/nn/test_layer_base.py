@@ -174,3 +174,57 @@ def test_popping_from_a_layer_list_renumbers_the_rest():
     layers = nn.LayerList([first, second])
     assert layers.pop(0) is first
     assert layers.state_dict()["0.weight"] is second.weight
+
+
+def test_a_sequential_keeps_its_keys_when_a_layer_goes():
+    model = nn.Sequential(*(nn.Linear(1, 1, bias_attr=False) for _ in range(4)))
+    del model[0], model[1]
+    assert list(model.append(module=nn.Linear(1, 1, bias_attr=False)).state_dict()) == [
+        "2.weight",
+        "3.weight",
+        "4.weight",
+    ]
+
+
+def test_a_parameter_is_made_of_a_tensor():
+    data = graphc.ones([2])
+    table = nn.ParameterDict({"a": nn.Parameter(data), "b": nn.Parameter(graphc.ones([2]), requires_grad=False)})
+    table.update(nn.ParameterDict([("c", nn.Parameter([1, 3], "float64", name="c", need_clip=False))]))
+    (table["a"] * table["b"]).sum().backward()
+    graphc.optimizer.SGD(0.25, table.parameters()).step()
+    assert data.tolist() == table.a.tolist() == [0.75, 0.75] and table["b"].tolist() == [1, 1] and data.stop_gradient
+    assert (table.c.shape, table.c.dtype, table.c.name, table.c.need_clip) == ([1, 3], graphc.float64, "c", False)
+    with pytest.raises(TypeError, match="Tensor or of a shape"):
+        nn.Parameter([0.5])
+
+
+def test_pytorchs_spellings():
+    model = nn.Module()
+    model.add_module("body", nn.ModuleList(modules=[nn.ReLU()]) + nn.ModuleList([nn.Linear(1, 1)]))
+    model.register_buffer("steps", graphc.zeros([], "int64"), persistent=False)
+    model.set_submodule("body.0", nn.Tanh(), strict=True)
+    assert [type(layer) for layer in model.modules()] == [nn.Layer, nn.LayerList, nn.Tanh, nn.Linear]
+    assert list(model.state_dict(prefix="m.")) == ["m.body.1.weight", "m.body.1.bias"]
+    assert model.parameters(recurse=False) == [] and model.get_buffer("steps") is model.steps
+    assert (model.double().get_parameter("body.1.bias").dtype, model.steps.dtype) == (graphc.float64, graphc.int64)
+    with pytest.raises(AttributeError, match="no sublayer 'head'"):
+        model.set_submodule("head", nn.Tanh(), strict=True)
+    with pytest.raises(RuntimeError, match=r"unexpected_keys=\['extra'\]"):
+        model.load_state_dict(model.state_dict() | {"extra": 0})
+
+
+def test_a_parent_does_not_call_an_overridden_state_dict():
+    class Own(nn.Linear):
+        def state_dict(self):
+            return {}
+
+    model = nn.Sequential(Own(1, 1))
+    assert list(model.state_dict()) == ["0.weight", "0.bias"]
+    assert model[0].set_state_dict(nn.Linear(1, 1).state_dict()) == ([], [])
+
+
+def test_a_created_tensor_takes_what_is_assigned():
+    layer = nn.Layer()
+    layer.kept = layer.create_tensor("kept", dtype=layer._helper.get_default_dtype())
+    graphc.assign(graphc.ones([2, 1]), layer.kept)
+    assert layer.kept.tolist() == [[1], [1]]

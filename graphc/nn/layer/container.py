@@ -8,9 +8,24 @@ from typing import Any, Self
 from graphc.framework.variables import Parameter
 from graphc.graph.errors import ArgumentError, OutOfRangeError, located
 from graphc.nn.layer.layers import Layer
+from graphc.nn.layer.tree import with_aliases
 from graphc.ops.api import as_int, plain_index
+from graphc.ops.math import assign
+from graphc.tracing.tensor import Tensor
 
-__all__ = ["LayerDict", "LayerList", "ParameterList", "Sequential"]
+__all__ = [
+    "LayerDict",
+    "LayerList",
+    "Module",
+    "ModuleDict",
+    "ModuleList",
+    "Parameter",
+    "ParameterDict",
+    "ParameterList",
+    "Sequential",
+]
+
+_modules = with_aliases(module="sublayer", modules="sublayers", sequential="sublayers")
 
 
 def _key_at(members: Mapping[str, object], index: int) -> str:
@@ -40,11 +55,10 @@ class _Positional(Layer):
     def __setitem__(self, index: int | str, layer: Layer) -> None:
         self.add_sublayer(self._key(index), layer)
 
-    def __delitem__(self, index: int | str | slice) -> None:
-        for key in list(self._sub_layers)[plain_index(index)] if isinstance(index, slice) else [self._key(index)]:
-            del self._sub_layers[key]
-        self._reorder(self._sub_layers.items())
+    def _keys(self, index: int | str | slice) -> list[str]:
+        return list(self._sub_layers)[plain_index(index)] if isinstance(index, slice) else [self._key(index)]
 
+    @_modules
     def append(self, sublayer: Layer) -> Self:
         """Add a layer at the end."""
         position = len(self)
@@ -53,12 +67,14 @@ class _Positional(Layer):
         self.add_sublayer(str(position), sublayer)
         return self
 
+    @_modules
     def extend(self, sublayers: Iterable[Layer]) -> Self:
         """Add layers at the end."""
         for layer in list(sublayers):
             self.append(layer)
         return self
 
+    @_modules
     def insert(self, index: int, sublayer: Layer) -> Self:
         """Add a layer before the one at `index`."""
         if index != len(self):
@@ -84,6 +100,11 @@ class Sequential(_Positional):
         index = plain_index(index)
         return Sequential(*list(self)[index]) if isinstance(index, slice) else self._sub_layers[self._key(index)]
 
+    def __delitem__(self, index: int | str | slice) -> None:
+        """As in Paddle, the others keep their names, and so their keys in a checkpoint. A number is a name first."""
+        for key in self._keys(str(index) if str(index) in self._sub_layers else index):
+            del self._sub_layers[key]
+
     def forward(self, input: Any) -> Any:
         for layer in self:
             input = layer(input)
@@ -93,6 +114,7 @@ class Sequential(_Positional):
 class LayerList(_Positional):
     """A list whose layers are registered as sublayers."""
 
+    @_modules
     def __init__(self, sublayers: Iterable[Layer] | None = None) -> None:
         super().__init__()
         self.extend(() if sublayers is None else sublayers)
@@ -100,6 +122,17 @@ class LayerList(_Positional):
     def __getitem__(self, index: int | slice) -> Any:
         index = plain_index(index)
         return LayerList(list(self)[index]) if isinstance(index, slice) else self._sub_layers[self._key(index)]
+
+    def __delitem__(self, index: int | slice) -> None:
+        for key in self._keys(index):
+            del self._sub_layers[key]
+        self._reorder(self._sub_layers.items())
+
+    def __add__(self, other: Iterable[Layer]) -> LayerList:
+        return LayerList([*self, *other])
+
+    def __iadd__(self, other: Iterable[Layer]) -> Self:
+        return self.extend(other)
 
     def pop(self, key: int | slice) -> Any:
         """Remove the layer at a position, or those of a slice, and return what was removed."""
@@ -111,6 +144,7 @@ class LayerList(_Positional):
 class LayerDict(Layer):
     """An ordered dict whose layers are registered as sublayers."""
 
+    @_modules
     def __init__(self, sublayers: Any = None) -> None:
         super().__init__()
         self.update(() if sublayers is None else sublayers)
@@ -153,6 +187,7 @@ class LayerDict(Layer):
         """The (key, layer) pairs."""
         return self._sub_layers.items()
 
+    @_modules
     def update(self, sublayers: Any) -> None:
         """Add or replace layers, from a dict or from (key, layer) pairs."""
         for key, layer in dict(sublayers).items():
@@ -167,11 +202,12 @@ class ParameterList(Layer):
         for parameter in () if parameters is None else parameters:
             self.append(parameter)
 
-    def __getitem__(self, index: int) -> Any:
-        return self._parameters[_key_at(self._parameters, index)]
+    def __getitem__(self, index: int | str) -> Any:
+        return self._parameters[index if isinstance(index, str) else _key_at(self._parameters, index)]
 
-    def __setitem__(self, index: int, parameter: Parameter) -> None:
-        self.add_parameter(_key_at(self._parameters, index), parameter)
+    def __setitem__(self, index: int, parameter: Tensor) -> None:
+        """As in Paddle, the values are copied, so an optimizer that holds the parameter goes on training it."""
+        assign(parameter, self[index])
 
     def __len__(self) -> int:
         return len(self._parameters)
@@ -183,3 +219,31 @@ class ParameterList(Layer):
         """Add a parameter at the end."""
         self.add_parameter(str(len(self)), parameter)
         return self
+
+
+class ParameterDict(Layer):
+    """An ordered dict whose parameters are registered with the layer."""
+
+    def __init__(self, parameters: Any = None) -> None:
+        super().__init__()
+        self.update(() if parameters is None else parameters)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._parameters[key]
+
+    def __setitem__(self, key: str, parameter: Parameter) -> None:
+        self.add_parameter(key, parameter)
+
+    def __len__(self) -> int:
+        return len(self._parameters)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parameters)
+
+    def update(self, parameters: Any) -> None:
+        """Add or replace parameters, from a dict or from (key, parameter) pairs."""
+        for key, parameter in dict(getattr(parameters, "_parameters", parameters)).items():
+            self[key] = parameter
+
+
+Module, ModuleList, ModuleDict = Layer, LayerList, LayerDict  # PyTorch's names.

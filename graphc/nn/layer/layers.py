@@ -8,16 +8,18 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol, Self, TypeVar, overload
 
 from graphc.framework.initializers import Initializer
 from graphc.framework.parameter import Attr, new_parameter
-from graphc.framework.variables import Persistent, set_values
-from graphc.graph.dtypes import DType, DTypeLike, as_dtype
+from graphc.framework.variables import set_values
+from graphc.graph.dtypes import DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, GraphcError, located, warn_at_user
-from graphc.nn.layer.tree import LayerTree
+from graphc.nn.layer.casting import CastableTree
+from graphc.nn.layer.tree import LayerTree, with_aliases
 from graphc.tracing import core
-from graphc.tracing.mode import mode
+from graphc.tracing.mode import get_default_dtype, mode
 from graphc.tracing.places import require_cpu
 from graphc.tracing.scopes import calling
 from graphc.tracing.tensor import Tensor
@@ -41,6 +43,11 @@ class _Forwarding(Protocol[Output_co]):
     def forward(self) -> Callable[..., Output_co]: ...
 
 
+class UnmatchedKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
 class HookHandle:
     """What registering a hook returns."""
 
@@ -58,16 +65,18 @@ def _snake_case(name: str) -> str:
     return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
-class Layer(LayerTree):
+class Layer(CastableTree):
     """A function with parameters. A subclass makes them in `__init__` and defines `forward`.
 
     A Layer works in either mode, and in any number of Programs, which then share its parameters.
     """
 
+    _helper = SimpleNamespace(get_default_dtype=get_default_dtype)  # Paddle's layers ask it, and so do copies of them.
+
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         super().__init__(unique_name.generate(name_scope or _snake_case(type(self).__name__)))
         self.training = True
-        self._dtype = as_dtype(dtype).name
+        self._dtype = dtype
         self._forward_pre_hooks: OrderedDict[int, _Hook] = OrderedDict()
         self._forward_post_hooks: OrderedDict[int, _Hook] = OrderedDict()
         self._state_dict_hooks: OrderedDict[int, _Hook] = OrderedDict()
@@ -86,6 +95,17 @@ class Layer(LayerTree):
         if attr is False:
             return None
         return new_parameter(self._full_name, shape, dtype, attr, bool(is_bias), default_initializer)
+
+    def create_tensor(
+        self, name: str | None = None, persistable: bool | None = None, dtype: DTypeLike | None = None
+    ) -> Tensor:
+        """A tensor of no elements that is named after this layer, for `assign` to write to."""
+        tensor = core.full([0], 0, as_dtype(dtype or "float32"))
+        tensor.name = f"{self._full_name}.{name}" if name else unique_name.generate(f"{self._full_name}._generated_var")
+        tensor.persistable = bool(persistable)
+        return tensor
+
+    create_variable = create_tensor
 
     def _forward_missing(self, *inputs: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define forward")
@@ -138,6 +158,8 @@ class Layer(LayerTree):
         """
         return HookHandle(self._forward_post_hooks, _Hook(hook, with_kwargs, always_call), prepend)
 
+    register_forward_hook = register_forward_post_hook
+
     def train(self, mode: bool = True) -> Self:
         """Put every layer of the tree in training mode, where dropout is on and batch statistics are used."""
         if not isinstance(mode, bool):
@@ -166,6 +188,7 @@ class Layer(LayerTree):
             parameter.trainable = requires_grad
         return self
 
+    @with_aliases(prefix="structured_name_prefix")
     def state_dict(
         self,
         destination: dict[str, Tensor] | None = None,
@@ -175,21 +198,18 @@ class Layer(LayerTree):
         keep_vars: bool = True,
     ) -> dict[str, Tensor]:
         """The parameters and persistable buffers by dotted path: themselves, or without `keep_vars` detached."""
-        state = OrderedDict() if destination is None else destination
-        for name, tensor in (*self._parameters.items(), *self._buffers.items()):
-            if tensor is not None and name not in self._non_persistable_buffer_names_set:
-                state[structured_name_prefix + name] = tensor if keep_vars else tensor.detach()
-        for name, layer in self._sub_layers.items() if include_sublayers else ():
-            if layer is not None:
-                layer.state_dict(state, True, f"{structured_name_prefix}{name}.", use_hook, keep_vars)
-        for hook in tuple(self._state_dict_hooks.values()) if use_hook else ():
-            changed = hook.function(state)
-            state = state if changed is None else changed
-        return state
+        return _collect(self, destination, include_sublayers, structured_name_prefix, use_hook, keep_vars, False)
 
-    def to_static_state_dict(self) -> dict[str, Tensor]:
+    def to_static_state_dict(
+        self,
+        destination: dict[str, Tensor] | None = None,
+        include_sublayers: bool = True,
+        structured_name_prefix: str = "",
+        use_hook: bool = True,
+        keep_vars: bool = True,
+    ) -> dict[str, Tensor]:
         """`state_dict`, with the buffers that are not persistable too."""
-        return {**self.state_dict(), **dict(self.named_buffers(remove_duplicate=False))}
+        return _collect(self, destination, include_sublayers, structured_name_prefix, use_hook, keep_vars, True)
 
     def register_state_dict_hook(self, hook: Callable[[dict[str, Tensor]], Any]) -> HookHandle:
         """Pass what `state_dict` collected to `hook`, which may change it or return another."""
@@ -205,7 +225,7 @@ class Layer(LayerTree):
         """
         if not isinstance(state_dict, Mapping):
             raise located(DTypeError, f"state_dict must be a dict, not {type(state_dict).__name__}")
-        own: dict[str, Any] = self.state_dict(use_hook=False)
+        own: dict[str, Any] = Layer.state_dict(self, use_hook=False)
         keys = {path: path if use_structured_name else variable.name for path, variable in own.items()}
         arrays, problems = {}, {}
         for path, variable in own.items():
@@ -224,52 +244,28 @@ class Layer(LayerTree):
 
     set_dict = load_dict = set_state_dict
 
-    def _convert(self, dtype: DType, floats_only: bool, excluded: Any = None) -> Self:
-        kinds = tuple(excluded) if isinstance(excluded, list | tuple) else excluded or ()
-        for layer in self.sublayers(include_self=True):
-            if isinstance(layer, kinds):
-                continue
-            layer._dtype = dtype.name
-            for name, tensor in (*layer._parameters.items(), *layer._buffers.items()):
-                if tensor is None or tensor.dtype is dtype or (floats_only and not tensor.dtype.is_float):
-                    continue
-                if isinstance(tensor, Persistent):
-                    tensor.convert(dtype)
-                else:
-                    layer._buffers[name] = core.cast(tensor, dtype)
-        return self
-
-    def to(
-        self,
-        device: object = None,
-        dtype: DTypeLike | None = None,
-        blocking: bool | None = None,
-        non_blocking: bool | None = None,
-    ) -> Self:
-        """Cast the floating-point parameters and buffers in place. It is always complete when it returns."""
-        if isinstance(device, DType) or (isinstance(device, str) and device in DType.__members__):
-            device, dtype = None, device
-        require_cpu(device)
-        return self if dtype is None else self._convert(as_dtype(dtype), floats_only=True)
-
-    def astype(self, dtype: DTypeLike) -> Self:
-        """Cast all parameters and buffers in place."""
-        return self._convert(as_dtype(dtype), floats_only=False)
-
-    def float(self, excluded_layers: Any = None) -> Self:
-        """Cast to float32, leaving out the layers of the classes in `excluded_layers`."""
-        return self._convert(DType.float32, True, excluded_layers)
-
-    def float16(self, excluded_layers: Any = None) -> Self:
-        """Cast to float16, leaving out the layers of the classes in `excluded_layers`, by default BatchNorm."""
-        return self._convert(DType.float16, True, _or_batch_norm(excluded_layers))
-
-    def bfloat16(self, excluded_layers: Any = None) -> Self:
-        """Cast to bfloat16, leaving out the layers of the classes in `excluded_layers`, by default BatchNorm."""
-        return self._convert(DType.bfloat16, True, _or_batch_norm(excluded_layers))
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> UnmatchedKeys:
+        """`set_state_dict`. With `strict`, a missing or unexpected key raises. As in Paddle, `assign` copies too."""
+        unmatched = UnmatchedKeys(*self.set_state_dict(state_dict))
+        if strict and any(unmatched):
+            raise RuntimeError(f"the state_dict does not fit {type(self).__name__}: {unmatched}")
+        return unmatched
 
 
-def _or_batch_norm(excluded_layers: Any) -> Any:
-    from graphc.nn.layer.norm import BatchNorm  # That module imports this one.
-
-    return BatchNorm if excluded_layers is None else excluded_layers
+def _collect(
+    layer: Layer, state: dict[str, Tensor] | None, deep: bool, prefix: str, use_hook: bool, keep_vars: bool, every: bool
+) -> dict[str, Tensor]:
+    """A function, since a sublayer may override `state_dict` with other arguments and another meaning."""
+    state = OrderedDict() if state is None else state
+    for name, tensor in (*layer._parameters.items(), *layer._buffers.items()):
+        if tensor is not None and (every or name not in layer._non_persistable_buffer_names_set):
+            state[prefix + name] = tensor if keep_vars else tensor.detach()
+    for name, child in layer._sub_layers.items() if deep else ():
+        if child is not None:
+            _collect(child, state, True, f"{prefix}{name}.", use_hook, keep_vars, every)
+    for hook in tuple(layer._state_dict_hooks.values()) if use_hook else ():
+        changed = hook.function(state)
+        state = state if changed is None else changed
+    return state

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 
 from graphc.framework.buffers import as_buffer, replace_buffer
 from graphc.framework.variables import Parameter, fresh_name
@@ -18,6 +19,23 @@ if TYPE_CHECKING:
 _TABLES = ("_parameters", "_sub_layers", "_buffers")
 
 Member = TypeVar("Member")
+P = ParamSpec("P")
+
+
+def with_aliases(**aliases: str) -> Callable[[Callable[P, Member]], Callable[P, Member]]:
+    """Let a method take PyTorch's keywords, each for one of its own."""
+
+    def decorate(method: Callable[P, Member]) -> Callable[P, Member]:
+        @functools.wraps(method)
+        def _call(*args: Any, **kwargs: Any) -> Member:
+            return method(*args, **{aliases.get(key, key): argument for key, argument in kwargs.items()})
+
+        return _call
+
+    return decorate
+
+
+_recurse = with_aliases(recurse="include_sublayers")
 
 
 def joined(prefix: str, name: str) -> str:
@@ -37,6 +55,14 @@ class LayerTree:
     def full_name(self) -> str:
         """The unique name, such as `linear_0`, that the parameters are named after."""
         return self._full_name
+
+    @property
+    def _modules(self) -> dict[str, Any]:
+        return self._sub_layers
+
+    @_modules.setter
+    def _modules(self, layers: dict[str, Any]) -> None:
+        self._sub_layers = OrderedDict(layers)
 
     def _table_of(self, name: str) -> dict[str, Any] | None:
         own = vars(self)
@@ -106,11 +132,23 @@ class LayerTree:
         return self._claim("_parameters", name, parameter)
 
     def add_sublayer(self, name: str, sublayer: Member) -> Member:
-        """Register a layer as the attribute `name`, and return it."""
+        """Register a layer under `name`, which is its attribute unless there is another, and return it."""
         if not isinstance(sublayer, LayerTree | None):
             raise located(DTypeError, f"the sublayer {name!r} must be a Layer, not {type(sublayer).__name__}")
-        return self._claim("_sub_layers", name, sublayer)
+        self._sub_layers[name] = sublayer
+        return sublayer
 
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """`add_parameter`."""
+        self.add_parameter(name, param)
+
+    def add_module(self, name: str, module: Layer | None) -> None:
+        """`add_sublayer`."""
+        self.add_sublayer(name, module)
+
+    register_module = add_module
+
+    @with_aliases(persistent="persistable")
     def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
         """Register a tensor that is not trained as the attribute `name`. If `persistable`, it is in `state_dict`."""
         self._check_new("_buffers", name, tensor, Tensor)
@@ -152,48 +190,66 @@ class LayerTree:
         """The layers below this one, parents first."""
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
-    def _members(self, table: str, prefix: str, deep: bool, distinct: bool) -> Iterator[tuple[str, Any]]:
-        layers = self.named_sublayers(prefix, True, None, distinct) if deep else [(prefix, self)]
-        found = ((joined(path, name), item) for path, layer in layers for name, item in getattr(layer, table).items())
-        return _distinct(found) if distinct else (pair for pair in found if pair[1] is not None)
+    def named_modules(
+        self, memo: set[Any] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Layer]]:
+        """`named_sublayers`, from this layer on."""
+        return self.named_sublayers(prefix, True, memo, remove_duplicate)
 
+    def modules(self) -> Iterator[Layer]:
+        """This layer and those below it."""
+        return iter(self.sublayers(include_self=True))
+
+    @_recurse
     def named_parameters(
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters with their dotted paths."""
-        return self._members("_parameters", prefix, include_sublayers, remove_duplicate)
+        return _members(self, "_parameters", prefix, include_sublayers, remove_duplicate)
 
+    @_recurse
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
         """The parameters, each once."""
         return [parameter for _, parameter in self.named_parameters(include_sublayers=include_sublayers)]
 
+    @_recurse
     def named_buffers(
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers, and the other tensors held as attributes, with their dotted paths."""
-        return self._members("_buffers", prefix, include_sublayers, remove_duplicate)
+        return _members(self, "_buffers", prefix, include_sublayers, remove_duplicate)
 
+    @_recurse
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
         """The buffers, and the other tensors held as attributes, each once."""
         return [buffer for _, buffer in self.named_buffers(include_sublayers=include_sublayers)]
 
-    def _find(self, members: Iterator[tuple[str, Member]], target: str, kind: str) -> Member:
-        for path, member in members:
-            if path == target:
-                return member
-        raise AttributeError(f"{self._full_name} has no {kind} {target!r}")
-
     def get_sublayer(self, target: str) -> Layer:
         """The layer at a dotted path."""
-        return self._find(self.named_sublayers(include_self=True, remove_duplicate=False), target, "sublayer")
+        return cast("Layer", _follow(self, target, LayerTree, "sublayer") if target else self)
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""
-        return self._find(self.named_parameters(remove_duplicate=False), target, "parameter")
+        return _follow(self, target, Parameter, "parameter")
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer at a dotted path."""
-        return self._find(self.named_buffers(remove_duplicate=False), target, "buffer")
+        path, _, name = target.rpartition(".")
+        if name not in (buffers := self.get_sublayer(path)._buffers):
+            raise AttributeError(f"{self._full_name} has no buffer {target!r}")
+        return cast(Tensor, buffers[name])
+
+    @with_aliases(module="layer")
+    def set_sublayer(self, target: str, layer: Layer, strict: bool = False) -> None:
+        """Put `layer` at a dotted path. With `strict`, it must replace one."""
+        if not target or not isinstance(layer, LayerTree):
+            raise located(ArgumentError, f"expected a path and a Layer, not {target!r} and {type(layer).__name__}")
+        path, _, name = target.rpartition(".")
+        if hasattr(parent := self.get_sublayer(path), name) or strict:
+            self.get_sublayer(target)
+        setattr(parent, name, layer)
+
+    get_submodule, set_submodule = get_sublayer, set_sublayer
 
     def apply(self, fn: Callable[[Any], object]) -> Self:
         """Call `fn` on every layer of the tree, children before their parent."""
@@ -206,10 +262,28 @@ class LayerTree:
         """What `repr` shows of this layer's own settings."""
         return ""
 
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def __repr__(self) -> str:
         children = "".join(f"\n({name}): {layer!r}" for name, layer in self._sub_layers.items())
         below = textwrap.indent(children, "  ") + "\n" if children else ""
         return f"{type(self).__name__}({self.extra_repr()}{below})"
+
+
+def _members(root: LayerTree, table: str, prefix: str, deep: bool, distinct: bool) -> Iterator[tuple[str, Any]]:
+    layers = root.named_sublayers(prefix, True, None, distinct) if deep else [(prefix, root)]
+    found = ((joined(path, name), item) for path, layer in layers for name, item in getattr(layer, table).items())
+    return _distinct(found) if distinct else (pair for pair in found if pair[1] is not None)
+
+
+def _follow(root: LayerTree, path: str, kind: type[Member], what: str) -> Member:
+    found: object = root
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    if not isinstance(found, kind):
+        raise AttributeError(f"{root._full_name} has no {what} {path!r}")
+    return found
 
 
 def _distinct(pairs: Iterator[tuple[str, Member | None]]) -> Iterator[tuple[str, Member]]:
