@@ -13,6 +13,7 @@ import sys
 import textwrap
 from collections import defaultdict
 from inspect import Parameter
+from keyword import iskeyword
 from pathlib import Path
 
 import graphc
@@ -33,6 +34,7 @@ CALL_FORMS = {
     "_gather_dim_first": "input: Tensor, dim: int, index: Tensor, out: Tensor | None = None",
     "_swap_dim_and_index": "x: Tensor, dim: int, /, index: Tensor, *, name: str | None = None, "
     "out: Tensor | None = None",
+    "_slices_dim_first": "x: Tensor, dim: int, /, index: Tensor, source: Tensor, *, alpha: float = 1",
     "_scatter_dim_first": "input: Tensor, dim: int, index: Tensor, src: Tensor | float | None = None, "
     "reduce: str | None = None, out: Tensor | None = None, value: Tensor | float | None = None",
 }
@@ -50,6 +52,7 @@ RESULTS = {
     "nonzero": by_flags(["as_tuple"], "tuple[Tensor, ...]"),
     "softmax_with_cross_entropy": by_flags(["return_softmax"], "tuple[Tensor, Tensor]"),
     "unique": by_flags(["return_index", "return_inverse", "return_counts"], "tuple[Tensor, ...]"),
+    "unique_consecutive": by_flags(["return_inverse", "return_counts"], "tuple[Tensor, ...]"),
     "qr": [({"mode": "Literal['reduced', 'complete']"}, "tuple[Tensor, Tensor]"), ({"mode": "Literal['r']"}, "Tensor")],
     "where": [({"x": "None", "y": "None"}, "tuple[Tensor, ...]"), ({}, "Tensor")],
 }
@@ -104,7 +107,10 @@ def by_result(name, signature):
 def spellings(signature, aliases):
     """The signature once for each way to name its required arguments. An optional one's alias is one more keyword."""
     parameters = list(signature.parameters.values())
-    names = {p.name: [alias for alias, name in aliases.items() if name == p.name] for p in parameters}
+    names = {
+        p.name: [alias for alias, name in aliases.items() if name == p.name and not iskeyword(alias)]
+        for p in parameters
+    }
     optional = [p for p in parameters if p.default is not p.empty]
     extra = [p.replace(name=alias, kind=p.KEYWORD_ONLY) for p in optional for alias in names[p.name]]
     for choice in itertools.product(*([p.name] if p in optional else [p.name, *names[p.name]] for p in parameters)):

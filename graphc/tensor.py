@@ -4,6 +4,9 @@
 
 from __future__ import annotations
 
+import sys
+from types import ModuleType
+
 from graphc.graph.dtypes import DTypeLike
 from graphc.ops import linalg, manipulation, math, special, statistics
 from graphc.ops.api import public
@@ -24,3 +27,12 @@ def fill_constant(
 ) -> Tensor:
     """`full`, with its arguments in Paddle's older order."""
     return math.full(shape, value, dtype)
+
+
+class _Callable(ModuleType):
+    """In Paddle `tensor` is a function too: `as_tensor`."""
+
+    __call__ = staticmethod(math.as_tensor)
+
+
+sys.modules[__name__].__class__ = _Callable

@@ -64,7 +64,8 @@ class DType(enum.Enum):
     def __repr__(self) -> str:
         return f"graphc.{self.name}"
 
-    __str__ = __repr__
+    def __str__(self) -> str:
+        return f"paddle.{self.name}"  # Programs compare this text, and cut the name from it.
 
 
 DTypeLike: TypeAlias = "DType | str | np.dtype[Any] | type"

@@ -41,6 +41,7 @@ def public(
     aliases: Mapping[str, str] | None = None,
     usual_aliases: bool = True,
     view: bool = False,
+    writes: bool = False,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Make a function an op of the API.
 
@@ -48,7 +49,7 @@ def public(
     them, to fix their position), and the `aliases` for its keywords beside `input`, `other` and `dim`. An argument
     annotated as exactly `Tensor` is checked to be one. `usual_aliases=False` refuses those three, for an op that means
     something else in the libraries that spell its arguments so. Only with `view` may a result share elements with an
-    argument.
+    argument, and only with `writes` may it be one: that which the function has written to.
 
     `synonyms` are further names of the op. `in_place` makes `<name>_` for each name, which writes to the first
     argument; as a ufunc, it is what the op does to two floating-point operands. `method` attaches all of these to
@@ -61,7 +62,7 @@ def public(
         variadic = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
         positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
         tensors = [p.name for p in parameters if p.annotation == "Tensor" and p.name in positional]
-        added = [extra for extra in (_NAME, _OUT) if extra.name not in signature.parameters]
+        added = [extra for extra in ([_NAME] if writes else [_NAME, _OUT]) if extra.name not in signature.parameters]
         if _NAME in added and variadic:
             added[0] = _NAME.replace(kind=_NAME.KEYWORD_ONLY)
         elif _NAME in added:
@@ -78,7 +79,7 @@ def public(
                     if position < len(args) and not isinstance(args[position], Tensor):
                         _require_tensor(args[position], key)
                 result = function(*args, **kwargs)
-                is_done = args and result is not args[0] and _is_fresh(result, start, view)
+                is_done = writes or (args and result is not args[0] and _is_fresh(result, start, view))
                 return result if is_done else _deliver(result, args, None, None, view)
             for alias in renames.keys() & kwargs.keys():
                 if renames[alias] in kwargs or renames[alias] in positional[: len(args)]:
@@ -91,13 +92,13 @@ def public(
             if len(args) == len(positional) and not variadic and "name" not in declared:
                 args = args[:-1]
             result = function(*args, **{k: v for k, v in kwargs.items() if k in declared or k not in ("name", "out")})
-            return _deliver(result, given.values(), given.get("name"), given.get("out"), view)
+            return result if writes else _deliver(result, given.values(), given.get("name"), given.get("out"), view)
 
         _call.__code__ = _call.__code__.replace(co_name=function.__name__)  # Errors name the op after its frame.
         op = functools.wraps(function)(_call)
         op.__signature__ = signature.replace(parameters=sorted(parameters + added, key=lambda p: p.kind))  # type: ignore[attr-defined]
         vars(op)["aliases"] = renames  # For docs/generate_stubs.py.
-        forms = dict.fromkeys(synonyms, op)
+        forms: dict[str, Any] = dict.fromkeys(synonyms, op)
         for name in (function.__name__, *synonyms) if method else ():
             attach(name, op)
         if in_place:
@@ -125,7 +126,7 @@ def _require_tensor(argument: object, name: str) -> None:
         raise located(DTypeError, f"{name} must be a Tensor, not {type(argument).__name__}")
 
 
-def _overwrite(x: Tensor, result: Tensor) -> Tensor:
+def write_result(x: Tensor, result: Tensor) -> Tensor:
     extra = result.ndim - x.ndim
     stretched = extra >= 0 and any(a == 1 != b for a, b in zip((1,) * extra + x.sizes, result.sizes, strict=True))
     if stretched or result.ndim > max(x.ndim, 1):
@@ -135,7 +136,7 @@ def _overwrite(x: Tensor, result: Tensor) -> Tensor:
 
 def in_place_form(
     op: Callable[..., Any],
-    write: Callable[[Tensor, Tensor], Tensor] = _overwrite,
+    write: Callable[[Tensor, Tensor], Tensor] = write_result,
     function: np.ufunc | None = None,
     method: bool = True,
 ) -> Callable[..., Tensor]:

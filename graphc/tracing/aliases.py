@@ -189,6 +189,14 @@ def view_at(x: Tensor, layout: Layout, is_detached: bool) -> Tensor:
     return view
 
 
+def memory_of(place: Place, dtype: DType) -> Tensor:
+    """All the Storage that a tensor lies in, as a vector."""
+    family = place.family
+    layout = Layout.packed(dtype, [family.storage.array.nbytes // dtype.itemsize])
+    Place(view := new_tensor(), family, layout, _moved(family.history.holding(None), family.layout, layout), False)
+    return view
+
+
 def overlap(written: Sequence[Tensor], tensors: Sequence[Tensor]) -> bool:
     """Whether a write to one of the first may show in another of the second."""
     places: dict[Storage, list[Place]] = {}

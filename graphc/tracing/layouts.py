@@ -48,6 +48,15 @@ class Layout(NamedTuple):
         low = self.offset + sum(reach for reach in reaches if reach < 0)
         return range(low, low + sum(map(abs, reaches)) + self.dtype.itemsize)
 
+    def is_distinct_within(self, size: Any) -> bool:
+        """Whether it surely keeps to so many bytes, and has no two elements in one place."""
+        span = self.dtype.itemsize
+        for stride, length in sorted((abs(s), n) for s, n in zip(self.strides, self.shape, strict=True) if n > 1):
+            if stride < span:
+                return False
+            span += stride * (length - 1)
+        return min(self.shape, default=0) >= 0 and self.extent.start >= 0 and bool(self.extent.stop <= size)
+
     def may_overlap(self, other: Layout) -> bool:
         return max(self.extent.start, other.extent.start) < min(self.extent.stop, other.extent.stop)
 

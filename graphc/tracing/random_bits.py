@@ -17,6 +17,7 @@ from graphc.tracing import core, random_arrays
 from graphc.tracing.bind import eagerly, rebind, snapshot
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import using
+from graphc.tracing.places import require_cpu
 from graphc.tracing.random_arrays import GOLDEN_GAMMA, in_pieces, is_drawn_in_numpy
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
@@ -30,11 +31,40 @@ seeding = [object()]  # Its item is replaced by each call of `seed`.
 latest_seed: list[int | None] = [None]
 
 
-def seed(seed: int) -> None:
+def seed(seed: int) -> Generator:
     """Restart the random numbers of eager mode and of every Scope."""
     with eagerly():
         restart(_mix(core.scalar(int(seed) % 2**64, DType.uint64)))
     latest_seed[0] = int(seed)
+    return Generator()
+
+
+class Generator:
+    """The source of random numbers. As in Paddle, every one of these is the same one, which `seed` restarts."""
+
+    def __init__(self, device: object = None) -> None:
+        require_cpu(device)
+
+    def manual_seed(self, number: int) -> Generator:
+        """The same as `seed`."""
+        return seed(number)
+
+    def seed(self) -> int:
+        """Restart from a seed that the operating system draws, and return that."""
+        seed(number := int.from_bytes(os.urandom(8)))
+        return number
+
+    def initial_seed(self) -> int:
+        """The latest seed. If there has been none, it is what `seed()` gives now."""
+        return self.seed() if latest_seed[0] is None else latest_seed[0]
+
+    def get_state(self) -> int:
+        """Where eager mode's random numbers have got to."""
+        return int(generator.array)
+
+    def set_state(self, state: int) -> None:
+        """Continue from what `get_state` returned."""
+        restart(core.scalar(state, DType.uint64))
 
 
 class ProgramSeed:

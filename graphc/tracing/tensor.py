@@ -14,6 +14,7 @@ from graphc.graph.graph import Graph
 from graphc.graph.nodes import Block, Literal, Value
 from graphc.graph.sizes import Expr, Shape, Size
 from graphc.graph.types import TensorType
+from graphc.tracing import shapes
 from graphc.tracing.attached import AttachedMembers
 from graphc.tracing.mode import mode
 from graphc.tracing.tape import EagerValue
@@ -89,13 +90,13 @@ class Tensor(AttachedMembers):
     if not TYPE_CHECKING:
         value = _ReadOnDemand()
 
-    def __init__(self, *data: Any) -> None:
+    def __init__(self, *data: Any, **options: Any) -> None:
         value = data[0] if data else None
         if not isinstance(value, EagerValue):
             if isinstance(value, Literal):
                 value = EagerValue(value.array, value.type)
             elif not isinstance(value, Value):
-                self._start_from(*data)
+                self._start_from(*data, **options)
                 return
         # A variable whose elements are in a Scope has a Value of no Block, for its type and its `stop_gradient`.
         self.value: EagerValue | Value = value
@@ -134,10 +135,13 @@ class Tensor(AttachedMembers):
         return self.value.type.shape
 
     @property
-    def shape(self) -> list[int]:
+    def shape(self) -> shapes.Size:
         """The shape, with -1 for a size that is known only at run time."""
+        value = self.value
+        if type(value) is EagerValue:
+            return shapes.Size(value.type.shape)  # type: ignore[arg-type]
         wrap = mode.interpreter.show_size if mode.interpreter else UnknownSize
-        return [size if isinstance(size, int) else wrap(size) for size in self.value.type.shape]
+        return shapes.Size([size if isinstance(size, int) else wrap(size) for size in value.type.shape])
 
     @property
     def ndim(self) -> int:

@@ -20,7 +20,7 @@ from graphc.tracing.views import same, transposed, viewed
 
 
 def as_permutation(perm: Any, rank: int) -> tuple[int, ...]:
-    if type(perm) in (list, tuple) and set(map(type, perm)) == {int} and sorted(perm) == list(range(rank)):
+    if isinstance(perm, (list, tuple)) and set(map(type, perm)) == {int} and sorted(perm) == list(range(rank)):
         return tuple(perm)
     axes = as_integers(perm)
     if len(axes) != rank:
@@ -30,7 +30,9 @@ def as_permutation(perm: Any, rank: int) -> tuple[int, ...]:
 
 def _two_axes_form(op: Op, *args: Any, **kwargs: Any) -> Any:
     """`transpose(x, 0, 1)` swaps two axes."""
-    swaps = "dim1" in kwargs or (len(args) == 3 and isinstance(args[1], int) and isinstance(args[2], int))
+    swaps = {"dim1", "axis1"} & kwargs.keys() or (
+        len(args) == 3 and isinstance(args[1], int) and isinstance(args[2], int)
+    )
     return (swapaxes if swaps else op)(*args, **kwargs)
 
 
@@ -48,9 +50,11 @@ def permute(input: Tensor, dims: Sequence[int]) -> Tensor:
     return transposed(input, as_permutation(dims, input.ndim))
 
 
-@public(method=True, aliases={"dim0": "axis0", "dim1": "axis1"}, view=True)
-def swapaxes(x: Tensor, axis0: int, axis1: int) -> Tensor:
-    """Exchange two axes."""
+@public(method=True, synonyms=["swapdims"], aliases={"dim0": "axis0", "dim1": "axis1", "perm": "axis0"}, view=True)
+def swapaxes(x: Tensor, axis0: int | Sequence[int], axis1: int | None = None) -> Tensor:
+    """Exchange two axes. Given a permutation instead, it is `transpose`."""
+    if axis1 is None:
+        return transposed(x, as_permutation(axis0, x.ndim))
     first, second = as_axis(axis0, x.ndim), as_axis(axis1, x.ndim)
     return transposed(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 
@@ -88,7 +92,7 @@ def matrix_transpose(x: Tensor) -> Tensor:
     return swapaxes(x, -2, -1)
 
 
-@public(method=True, aliases={"dims": "axis"})
+@public(method=True, synonyms=["reverse"], aliases={"dims": "axis"})
 def flip(x: Tensor, axis: int | Sequence[int]) -> Tensor:
     """Reverse the order of the elements along the given axes."""
     axes = as_integers(axis)

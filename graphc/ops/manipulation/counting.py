@@ -63,6 +63,26 @@ def unique(
 
 
 @public(method=True)
+def unique_consecutive(
+    x: Tensor,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    dtype: DTypeLike = "int64",
+) -> Tensor | tuple[Tensor, ...]:
+    """The first of each run of equal elements, or of equal slices along an axis.
+
+    On request there follow, in `dtype`: which run each element is in, and how long each run is.
+    """
+    x, axis = (flat(x), 0) if axis is None else (at_least_1d(x), as_axis(axis, x.ndim))
+    starts, index_dtype = run_starts(core.move_axes(core.detach(x), [axis], [0])), as_index_dtype(dtype)
+    first, inverse = true_positions(starts), core.cumulate(core.cast(starts, DType.int64), "add", 0) - 1
+    extras = [inverse] * bool(return_inverse) + ([histogram(inverse, first.count)] if return_counts else [])
+    distinct = take_on_axis(x, first, axis)
+    return (distinct, *(cast_counts(extra, x.sizes[axis], index_dtype) for extra in extras)) if extras else distinct
+
+
+@public(method=True)
 def bincount(x: Tensor, weights: Tensor | None = None, minlength: int | Tensor = 0) -> Tensor:
     """How often each of 0, 1, ..., max(x) occurs in the vector `x`, or the sum of the `weights` where it does."""
     if not x.dtype.is_integer or not isinstance(weights, Tensor | None):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.ops.api import as_axis, checked_index, public
-from graphc.ops.manipulation.arguments import Op, at_least_1d, call_form, flat, is_dim_first, with_shape
+from graphc.ops.manipulation.arguments import Op, as_tensors, at_least_1d, call_form, flat, is_dim_first, with_shape
 from graphc.tracing import core
-from graphc.tracing.arithmetic import maximum, minimum
+from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.composite import composite
 from graphc.tracing.tensor import Tensor
 
@@ -107,7 +108,7 @@ def require_same_rank(x: Tensor, index: Tensor, what: str = "arr") -> None:
         raise located(ShapeError, f"{what} is {x.type} and indices is {index.type}; their ranks must be equal")
 
 
-@public(method=True, aliases={"input": "arr"})
+@public(method=True, synonyms=["take_along_dim"], aliases={"input": "arr"})
 def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = True) -> Tensor:
     """For each position of `indices`, the element of `arr` at that position with `axis` replaced by the index there.
 
@@ -139,3 +140,27 @@ def take(x: Tensor, index: Tensor, mode: str = "raise") -> Tensor:
             index = core.cast(index, DType.int64)
         index = index % x.count if mode == "wrap" else minimum(maximum(index, 0), x.count - 1)
     return core.gather(flat(x), checked_index(index, x.count))
+
+
+@public(method=True)
+def multiplex(inputs: Sequence[Tensor], index: Tensor) -> Tensor:
+    """For each row, that row of the tensor which the column `index` names."""
+    choices = core.stack(*as_tensors(inputs), axis=0)
+    if choices.ndim < 3 or index.ndim != 2:
+        raise located(
+            ShapeError, f"takes tensors of at least 2 axes and a column, not {inputs[0].type} and {index.type}"
+        )
+    rows = core.slice_axis(choices, 1, 0, index.sizes[0])
+    return core.gather(
+        rows, checked_index(as_index_list(index), len(inputs), negative=False), core.iota(index.sizes[0])
+    )
+
+
+@public(method=True)
+def shard_index(input: Tensor, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1) -> Tensor:
+    """Each id's position in one of `nshards` equal ranges of `index_num` ids, or `ignore_value` if it is in another."""
+    if not 0 <= shard_id < nshards:
+        raise located(ArgumentError, f"shard_id must be at least 0 and below nshards={nshards}, not {shard_id}")
+    size = -(-index_num // nshards)
+    place = checked_index(input, index_num, "the id", negative=False) - shard_id * size
+    return core.cast(select((place >= 0) & (place < size), place, ignore_value), input.dtype)

@@ -189,7 +189,7 @@ def _spread(value: Tensor, shape: Shape) -> Tensor:
     return core.broadcast(value, shape)
 
 
-def _assigned(x: Tensor, key: Any, value: Any, mode: str, in_place: bool = False) -> Tensor:
+def assigned(x: Tensor, key: Any, value: Any, mode: str, in_place: bool = False) -> Tensor:
     entries, value = _entries(key, x.ndim), as_fill(value, x.dtype)
     mask = entries[0] if entries else None
     only_mask = _is_mask(mask) and all(isinstance(e, builtins.slice) and e == builtins.slice(None) for e in entries[1:])
@@ -247,7 +247,7 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
             updates = _spread(copied(as_fill(value, x.dtype)), layout.shape)
             rebind(viewed(x, read, lambda _: layout), updates)
             return
-    _assigned(self, key, value, "set", in_place=True)
+    assigned(self, key, value, "set", in_place=True)
 
 
 def __iter__(self: Tensor) -> Iterator[Tensor]:
@@ -264,7 +264,7 @@ for _method in (__getitem__, __setitem__, __iter__):
 @public(method=True)
 def index_put(x: Tensor, indices: Sequence[Tensor], value: Tensor, accumulate: bool = False) -> Tensor:
     """A copy of `x` with `value` assigned to `x[indices]`, or with `accumulate` added to it."""
-    return _assigned(x, tuple(as_tensors(indices)), value, "add" if accumulate else "set")
+    return assigned(x, tuple(as_tensors(indices)), value, "add" if accumulate else "set")
 
 
 @public(method=True, view=True)

@@ -8,7 +8,7 @@ from typing import Any
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.sizes import Shape, Size, total
 from graphc.ops.api import as_axis, as_int, public
-from graphc.ops.manipulation.arguments import as_integers, as_operand, as_tensors, at_least_1d, with_shape
+from graphc.ops.manipulation.arguments import as_integers, as_operand, as_tensors, with_shape
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.composite import composite
@@ -18,7 +18,7 @@ from graphc.tracing.tensor import Tensor
 from graphc.tracing.views import along, viewed
 
 
-def _existing_axis(x: Tensor, axis: Any) -> int:
+def existing_axis(x: Tensor, axis: Any) -> int:
     if x.ndim == 0:
         raise located(ShapeError, "a 0-d tensor has no axis to join or cut along")
     return as_axis(axis, x.ndim)
@@ -28,11 +28,11 @@ def _listed(parts: Tensor | Sequence[Tensor]) -> list[Tensor]:
     return [parts] if isinstance(parts, Tensor) else list(parts)
 
 
-@public(method=True, aliases={"tensors": "x"})
+@public(method=True, synonyms=["cat", "concatenate"], aliases={"tensors": "x"})
 def concat(x: Sequence[Tensor], axis: int | Tensor = 0) -> Tensor:
     """Join tensors of one dtype along an existing axis."""
     parts = as_tensors(x)
-    return core.concat(parts, _existing_axis(parts[0], axis))
+    return core.concat(parts, existing_axis(parts[0], axis))
 
 
 @public(method=True, aliases={"tensors": "x"})
@@ -40,19 +40,6 @@ def stack(x: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join tensors of one shape and dtype along a new axis."""
     parts = as_tensors(x)
     return core.stack(*parts, axis=as_axis(axis, parts[0].ndim + 1))
-
-
-@public()
-def hstack(x: Sequence[Tensor]) -> Tensor:
-    """Join vectors end to end, and anything else along axis 1."""
-    parts = [at_least_1d(part) for part in as_tensors(x)]
-    return core.concat(parts, min(parts[0].ndim - 1, 1))
-
-
-@public()
-def vstack(x: Sequence[Tensor]) -> Tensor:
-    """Join along axis 0, taking a vector as one row."""
-    return core.concat([core.insert_axes(part, range(2 - part.ndim)) for part in as_tensors(x)], 0)
 
 
 def _equal_sections(length: Size, count: int) -> list[Size]:
@@ -78,7 +65,7 @@ def _given_sections(length: Size, sections: Any) -> list[Size]:
 @public(method=True)
 def split(x: Tensor, num_or_sections: int | Sequence[Any], axis: int | Tensor = 0) -> list[Tensor]:
     """Cut `x` along an axis: into a number of equal parts, or into parts of the given sizes, one of which may be -1."""
-    axis = _existing_axis(x, axis)
+    axis = existing_axis(x, axis)
     if isinstance(num_or_sections, list | tuple) or getattr(num_or_sections, "ndim", 0) > 0:
         sections = _given_sections(x.sizes[axis], num_or_sections)
     else:
@@ -111,7 +98,7 @@ def chunk(x: Tensor, chunks: int, axis: int | Tensor = 0) -> list[Tensor]:
 @public(method=True, view=True)
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     """The slices of `input` along an axis of fixed size, each without that axis."""
-    parts, position = unstack(input, axis), _existing_axis(input, axis)
+    parts, position = unstack(input, axis), existing_axis(input, axis)
 
     def shared(index: int, part: Tensor) -> Tensor:
         def compute(x: Tensor) -> Tensor:
@@ -125,7 +112,7 @@ def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
 @public(method=True)
 def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
     """The inverse of `stack`. `num` is the size of the axis, which is needed where that is known only at run time."""
-    axis = _existing_axis(x, axis)
+    axis = existing_axis(x, axis)
     count = x.sizes[axis] if num is None else as_int(num, "num")
     if not isinstance(count, int):
         raise located(ArgumentError, f"the number of parts must be fixed, but axis {axis} of {x.type} is not")

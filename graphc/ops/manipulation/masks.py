@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import DTypeError, ShapeError, located
 from graphc.ops.api import public
@@ -11,6 +13,7 @@ from graphc.ops.manipulation.positions import true_positions, unravel_index
 from graphc.ops.manipulation.repeating import broadcast_tensors
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
+from graphc.tracing.composite import composite
 from graphc.tracing.tensor import Tensor
 
 
@@ -36,3 +39,26 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 def masked_fill(x: Tensor, mask: Tensor, value: float | Tensor) -> Tensor:
     """`x` with `value` where `mask` is true."""
     return select(core.cast(mask, DType.bool), as_fill(value, x.dtype), x)
+
+
+@public(method=True)
+def argwhere(input: Tensor) -> Tensor:
+    """The coordinates of the elements that are not zero, one row each."""
+    return cast(Tensor, nonzero(input))
+
+
+@public(method=True, in_place=True, aliases={"source": "value"})
+def masked_scatter(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+    """`x` with the first elements of `value`, in order, where `mask` is true."""
+    if mask.dtype is not DType.bool or value.dtype is not x.dtype:
+        raise located(DTypeError, f"takes a bool mask and values like {x.type}, not {mask.type} and {value.type}")
+    x, mask = broadcast_tensors([x, mask])
+    return _masked_scatter(x, mask, flat(value))
+
+
+@composite("masked_scatter")
+def _masked_scatter(x: Tensor, mask: Tensor, values: Tensor) -> Tensor:
+    taken = core.cast(flat(mask), DType.int64)
+    needed, message = core.reduce(taken, "add"), "the mask selects {} elements, but value has only {}"
+    numbers = core.check(core.cumulate(taken, "add", 0), needed > values.count, "shape", message, needed, values.count)
+    return select(mask, core.gather(core.pad_axis(values, 0, 1, values.count + 1), core.reshape(numbers, x.sizes)), x)

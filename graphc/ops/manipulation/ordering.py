@@ -94,6 +94,12 @@ def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = Fal
 
 
 @public(method=True)
+def msort(input: Tensor) -> Tensor:
+    """`input` sorted along axis 0."""
+    return sort(input, 0)
+
+
+@public(method=True)
 def topk(x: Tensor, k: int | Tensor, axis: int | None = None, largest: bool = True, sorted: bool = True) -> TopK:
     """The `k` largest or smallest elements along an axis, by default the last, and their positions.
 

@@ -37,6 +37,13 @@ def run_numbers(ends: Tensor, *, length: Size) -> Tensor:
     return core.cumulate(core.slice_axis(histogram(ends, length + 1), 0, 0, length), "add", 0)
 
 
+def runs(counts: Tensor, length: Size) -> tuple[Tensor, Tensor]:
+    """For consecutive runs of these lengths, whose sum is `length`: each element's run, and its position there."""
+    ends = core.cumulate(counts, "add", 0)
+    numbers = run_numbers(ends, length=length)
+    return numbers, core.iota(length) - core.gather(ends - counts, numbers)
+
+
 def run_starts(rows: Tensor) -> Tensor:
     """Whether each slice along axis 0 differs from the one before it."""
     steps = core.iota(rows.sizes[0])

@@ -61,10 +61,15 @@ def broadcast_tensors(input: Sequence[Tensor]) -> list[Tensor]:
     return [core.broadcast(x, shape) for x in input]
 
 
+def broadcast_shapes(*shapes: Sequence[int]) -> list[int]:
+    """The shape that these shapes broadcast to, with -1 for a size that is not known."""
+    free = [tuple(symbol("unknown") if size == -1 else size for size in as_shape(shape)) for shape in shapes]
+    return [size if isinstance(size, int) else -1 for size in common_shape([(), *free])]
+
+
 def broadcast_shape(x_shape: Sequence[int], y_shape: Sequence[int]) -> list[int]:
-    """The shape that two shapes broadcast to, with -1 for a size that is not known."""
-    shapes = [tuple(symbol("unknown") if size == -1 else size for size in as_shape(s)) for s in (x_shape, y_shape)]
-    return [size if isinstance(size, int) else -1 for size in common_shape(shapes)]
+    """`broadcast_shapes` of two."""
+    return broadcast_shapes(x_shape, y_shape)
 
 
 @spread_integers

@@ -24,7 +24,7 @@ from graphc.tracing.views import reshaped, viewed
 
 def resolve_shape(old: Sequence[Size], shape: Any) -> list[Size]:
     """The sizes that `shape` asks of a tensor whose sizes are `old`, with each 0 and -1 worked out."""
-    if type(shape) in (list, tuple) and set(map(type, shape)) == {int}:
+    if isinstance(shape, (list, tuple)) and set(map(type, shape)) == {int}:
         return list(_resolved_plainly(tuple(old), tuple(shape)))
     return _resolved(old, shape)
 

@@ -55,10 +55,10 @@ def scattering_in_place(op: Op) -> Op:
     """The op for its in-place form. In eager mode, a scatter of its first argument costs the updates alone."""
 
     @functools.wraps(op)
-    def _call(x: Tensor, /, *args: Any, **kwargs: Any) -> Any:
-        with _overwriting.using(target=x if in_dynamic_mode() else None, is_done=False):
-            result = op(x, *args, **kwargs)
-            return x if _overwriting.is_done else result
+    def _call(*args: Any, **kwargs: Any) -> Any:
+        with _overwriting.using(target=args[0] if args and in_dynamic_mode() else None, is_done=False):
+            result = op(*args, **kwargs)
+            return args[0] if _overwriting.is_done else result
 
     return _call
 
@@ -107,7 +107,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     return core.reshape(combine_at(core.insert_axes(x, [0]), updates, first, mode="add"), x.sizes)
 
 
-@public()
+@public(method=True)
 def scatter_nd(index: Tensor, updates: Tensor, shape: IntsLike) -> Tensor:
     """`scatter_nd_add` into zeros of the given shape."""
     return scatter_nd_add(core.full(as_shape(shape), 0, updates.dtype), index, updates)
@@ -163,6 +163,21 @@ def _put_along_axis(x: Tensor, index: Tensor, updates: Tensor, *, axis: int, red
     return core.cast(put(core.cast(x, DType.int64), core.cast(updates, DType.int64)) // counts, x.dtype)
 
 
+@public(method=True)
+def scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`put_along_axis` without broadcasting. `reduce` is "sum", "prod", "mean", "amin" or "amax"."""
+    how = {"sum": "add", "prod": "mul"}.get(reduce, reduce)
+    return put_along_axis(input, index, src, dim, how, include_self, broadcast=False)
+
+
+@public(method=True)
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`scatter_reduce` by "sum"."""
+    return scatter_reduce(input, dim, index, src, "sum")
+
+
 def _write_slices(x: Tensor, index: Tensor, axis: int, value: Any, mode: str) -> Tensor:
     target, axis = at_least_1d(x), as_axis(axis, x.ndim)
     index = checked_index(at_least_1d(as_index_list(index)), target.sizes[axis])
@@ -177,9 +192,19 @@ def _index_update(x: Tensor, index: Tensor, updates: Tensor, *, axis: int, mode:
     return combine_at(x, updates, *leading, index, mode=mode)
 
 
-@public(method=True)
+def _slices_dim_first(op: Op, *args: Any, **kwargs: Any) -> Any:
+    if len(args) > 1 and isinstance(args[1], int):
+        return op(args[0], **dict(zip(("axis", "index", "value"), args[1:], strict=False)), **kwargs)
+    return op(*args, **kwargs)
+
+
+@call_form(_slices_dim_first)
+@public(aliases={"source": "value"})
 def index_add(x: Tensor, index: Tensor, axis: int, value: Tensor, alpha: float = 1) -> Tensor:
-    """Add `alpha` times the slices of `value` to the slices of `x` at `index` along an axis."""
+    """Add `alpha` times the slices of `value` to the slices of `x` at `index` along an axis.
+
+    The axis may also come before the index.
+    """
     return _write_slices(x, index, axis, value if alpha == 1 else value * alpha, "add")
 
 

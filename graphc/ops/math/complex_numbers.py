@@ -16,13 +16,20 @@ from graphc.tracing.layouts import Layout
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.views import along, viewed
 
-__all__ = ["angle", "as_complex", "as_real", "complex", "conj", "imag", "real"]
+__all__ = ["angle", "as_complex", "as_real", "complex", "conj", "imag", "polar", "real"]
 
 
 @public()
 def complex(real: Tensor, imag: Tensor) -> Tensor:
     """The complex numbers with these parts."""
     return apply(prim.complex_, *promote(real, imag))
+
+
+@public(method=True)
+def polar(abs: Tensor, angle: Tensor) -> Tensor:
+    """The complex numbers with these magnitudes, and these arguments in radians."""
+    radius, turn = promote(abs, angle)
+    return complex(radius * apply(prim.cos, turn), radius * apply(prim.sin, turn))
 
 
 @public(method=True, view=True)
@@ -61,7 +68,7 @@ def _angle(x: Tensor) -> Tensor:
     return select(x < 0, math.pi, select(x >= 0, 0, apply(prim.floor, x)))  # `floor` passes NaN on, and is flat.
 
 
-@public(method=True, view=True)
+@public(method=True, synonyms=["view_as_complex"], view=True)
 def as_complex(x: Tensor) -> Tensor:
     """Complex numbers from the pairs of a last axis of size 2."""
     if not x.ndim or x.shape[-1] not in (2, -1):
@@ -74,7 +81,7 @@ def _as_complex(x: Tensor) -> Tensor:
     return apply(prim.complex_, *(core.reshape(core.slice_axis(x, x.ndim - 1, k, 1), x.sizes[:-1]) for k in (0, 1)))
 
 
-@public(method=True, view=True)
+@public(method=True, synonyms=["view_as_real"], view=True)
 def as_real(x: Tensor) -> Tensor:
     """The real and imaginary parts along a new last axis of size 2."""
     if not x.dtype.is_complex:

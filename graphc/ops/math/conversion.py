@@ -12,20 +12,19 @@ from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape
 from graphc.ops.api import public
-from graphc.tracing import aliases, core, views
-from graphc.tracing.bind import acts_eagerly, apply, current_frame, rebind
+from graphc.tracing import core, views
+from graphc.tracing.bind import acts_eagerly, apply, rebind
 from graphc.tracing.composite import composite
-from graphc.tracing.layouts import Layout
 from graphc.tracing.mode import mode
 from graphc.tracing.places import require_cpu
 from graphc.tracing.reference import REFERENCE
-from graphc.tracing.storage import Storage
+from graphc.tracing.shapes import Size
 from graphc.tracing.tensor import Tensor, UnknownSize
 
 # fmt: off
 __all__ = [
-    "assign", "cast", "clone", "finfo", "from_dlpack", "iinfo", "is_complex", "is_floating_point", "is_integer",
-    "is_tensor", "numel", "rank", "shape", "to_tensor", "tolist",
+    "Size", "assign", "cast", "clone", "finfo", "iinfo", "is_complex", "is_floating_point", "is_integer", "is_tensor",
+    "numel", "rank", "shape", "to_tensor", "tolist",
 ]
 # fmt: on
 
@@ -103,30 +102,6 @@ def numbers(x: Tensor) -> Array:
 def tolist(x: Tensor) -> Any:
     """The elements as nested lists of Python numbers."""
     return numbers(x).tolist()
-
-
-def from_dlpack(dlpack: Any, *, device: object = None, copy: bool | None = None) -> Tensor:
-    """A tensor of the memory of any object that has `__dlpack__`, so that each sees what the other writes.
-
-    It is a copy if `copy` is true, or if the memory is read-only or not contiguous, which `copy=False` refuses.
-    """
-    require_cpu(device)
-    if not hasattr(dlpack, "__dlpack__"):
-        raise located(DTypeError, f"needs an object with a __dlpack__ method, not {type(dlpack).__name__}")
-    if isinstance(dlpack, Tensor):
-        return to_tensor(dlpack) if copy else views.detached(dlpack)
-    array = np.from_dlpack(dlpack)
-    if (
-        copy
-        or current_frame() is not None
-        or not (array.flags.c_contiguous and array.flags.writeable and array.flags.aligned)
-    ):
-        if copy is False:
-            raise BufferError("from_dlpack: copy=False needs eager mode, and memory that is contiguous and writable")
-        return core.constant(np.array(array, order="C"))
-    storage = Storage(array, is_own=True)
-    storage.is_exposed = True
-    return aliases.join(aliases.new_tensor(), storage, Layout.packed(as_dtype(array.dtype), array.shape))
 
 
 def assign(x: Any, output: Tensor | None = None) -> Tensor:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,12 @@ from graphc.graph.dtypes import DType, DTypeLike
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Size, max_size, min_size
 from graphc.ops.api import as_int, public
+from graphc.ops.manipulation.arguments import at_least_1d
+from graphc.ops.manipulation.stacking import at_least_2d, at_least_3d
 from graphc.ops.math.common import as_scalar, dtype_or, factory, known, within_range
-from graphc.tracing import core
-from graphc.tracing.arithmetic import maximum, select
+from graphc.ops.math.conversion import to_tensor
+from graphc.tracing import core, views
+from graphc.tracing.arithmetic import maximum, select, sign
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
 from graphc.tracing.symbolic import as_shape, as_size, symbolic_elements
@@ -22,12 +27,13 @@ from graphc.tracing.tensor import IntLike, IntsLike, Operand, Tensor
 
 # fmt: off
 __all__ = [
-    "arange", "diag", "empty", "empty_like", "eye", "full", "full_like", "linspace", "meshgrid", "ones", "ones_like",
-    "tril", "triu", "zeros", "zeros_like",
+    "arange", "atleast_1d", "atleast_2d", "atleast_3d", "diag", "empty", "empty_like", "eye", "full", "full_like",
+    "linspace", "logspace", "meshgrid", "ones", "ones_like", "range", "tril", "triu", "zeros", "zeros_like",
 ]
 # fmt: on
 
 _TOO_MANY = 2.0**60  # Elements of eight bytes that no address space holds.
+_END_MARGIN = 1e-9  # The fraction of a step by which rounding may miss the end of a `range`.
 _UNCOUNTABLE = "cannot count from {} to {} in steps of {}"
 
 
@@ -135,6 +141,16 @@ def _arange(start: Tensor, step: Tensor, *, length: Size, dtype: DType) -> Tenso
     return core.detach(core.cast(start + core.cast(core.iota(length), step.dtype) * step, dtype))
 
 
+@factory()
+def range(start: Operand = 0, end: Operand | None = None, step: Operand = 1, dtype: DTypeLike | None = None) -> Tensor:
+    """`arange` that includes `end` if a step reaches it, and has the default dtype even for integers."""
+    bounds = {"start": 0, "end": start, "step": step} if end is None else {"start": start, "end": end, "step": step}
+    exact = DType.float64 if any(map(_is_fractional, bounds.values())) else DType.int64
+    first, last, stride = (as_scalar(bound, exact, what) for what, bound in bounds.items())
+    beyond = _END_MARGIN * stride if exact.is_float else sign(stride)
+    return arange(first, last + beyond, stride, dtype_or(dtype))
+
+
 @factory(end="stop", steps="num")
 def linspace(start: Operand, stop: Operand, num: IntLike, dtype: DTypeLike | None = None) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`, both included."""
@@ -150,6 +166,15 @@ def _linspace(start: Tensor, stop: Tensor, *, length: Size, dtype: DType) -> Ten
     scale = select(abs(stop - start) == math.inf, 2.0, core.scalar(1, DType.float64))  # Half the span cannot overflow.
     points = (start / scale + core.cast(index, DType.float64) * ((stop / scale - start / scale) / last)) * scale
     return core.detach(core.cast(select(index == last, stop, select(index == 0, start, points)), dtype))
+
+
+@factory(end="stop", steps="num")
+def logspace(
+    start: Operand, stop: Operand, num: IntLike, base: Operand = 10.0, dtype: DTypeLike | None = None
+) -> Tensor:
+    """`base` to the powers that `linspace` gives."""
+    powers = core.detach(as_scalar(base, DType.float64, "base")) ** linspace(start, stop, num, DType.float64)
+    return core.cast(powers, dtype_or(dtype))
 
 
 def _diagonal_numbers(rows: Size, columns: Size) -> Tensor:
@@ -227,7 +252,7 @@ def meshgrid(*args: Any, indexing: str | None = "ij") -> list[Tensor]:
             raise located(DTypeError, f"takes Tensors, not {type(vector).__name__}")
         if vector.ndim > 1:
             raise located(ShapeError, f"takes vectors, not {vector.type}")
-    axes = list(range(len(vectors)))
+    axes = list(builtins.range(len(vectors)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
     grid = [vectors[axis].count for axis in axes]
@@ -235,3 +260,29 @@ def meshgrid(*args: Any, indexing: str | None = "ij") -> list[Tensor]:
         core.broadcast(core.reshape(vector, [size if i == axis else 1 for i, size in enumerate(grid)]), grid)
         for vector, axis in zip(vectors, axes, strict=True)
     ]
+
+
+def _with_more_axes(inputs: Sequence[Any], widen: Callable[[Tensor], Tensor]) -> Tensor | list[Tensor]:
+    if len(inputs) == 1 and isinstance(inputs[0], list | tuple) and any(isinstance(x, Tensor) for x in inputs[0]):
+        inputs = inputs[0]
+    tensors = [x if isinstance(x, Tensor) else to_tensor(x) for x in inputs]
+    results = [views.reshaped(x, widen(x).sizes) for x in tensors]
+    return results[0] if len(results) == 1 else results
+
+
+@public(method=True, view=True)
+def atleast_1d(*inputs: Any) -> Tensor | list[Tensor]:
+    """Each input, with a number as a vector. Several inputs give a list."""
+    return _with_more_axes(inputs, at_least_1d)
+
+
+@public(method=True, view=True)
+def atleast_2d(*inputs: Any) -> Tensor | list[Tensor]:
+    """Each input, with a number or a vector as a matrix of one row. Several inputs give a list."""
+    return _with_more_axes(inputs, at_least_2d)
+
+
+@public(method=True, view=True)
+def atleast_3d(*inputs: Any) -> Tensor | list[Tensor]:
+    """`atleast_2d`, and then a last axis of size 1 for each matrix."""
+    return _with_more_axes(inputs, at_least_3d)

@@ -25,9 +25,9 @@ from graphc.tracing.tensor import Operand, Tensor
 
 # fmt: off
 __all__ = [
-    "abs", "add", "add_n", "ceil", "clip", "divide", "floor", "floor_divide", "increment", "lerp", "maximum", "minimum",
-    "multiply", "nan_to_num", "neg", "pow", "reciprocal", "remainder", "round", "scale", "sign", "square", "subtract",
-    "trunc",
+    "abs", "add", "add_n", "ceil", "clip", "divide", "floor", "floor_divide", "fmax", "fmin", "frac", "heaviside",
+    "increment", "lerp", "maximum", "minimum", "multiply", "nan_to_num", "neg", "positive", "pow", "reciprocal",
+    "remainder", "round", "scale", "sign", "square", "subtract", "trunc",
 ]
 # fmt: on
 
@@ -103,6 +103,20 @@ def maximum(x: Tensor, y: Operand) -> Tensor:
 def minimum(x: Tensor, y: Operand) -> Tensor:
     """The smaller operand, or NaN if either is. At a tie each gets half of the gradient."""
     return arithmetic.minimum(x, y)
+
+
+@public(method=True)
+def fmax(x: Tensor, y: Operand) -> Tensor:
+    """The larger operand, or the other if one is NaN. At a tie `x` gets the gradient."""
+    a, b = promote(x, y)
+    return select((a >= b) | (b != b), a, b)
+
+
+@public(method=True)
+def fmin(x: Tensor, y: Operand) -> Tensor:
+    """The smaller operand, or the other if one is NaN. At a tie `x` gets the gradient."""
+    a, b = promote(x, y)
+    return select((a <= b) | (b != b), a, b)
 
 
 @public(method=True)
@@ -192,10 +206,18 @@ def nan_to_num(x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf:
     return select(x == -math.inf, -largest if neginf is None else neginf, replaced)
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=True, synonyms=["negative"])
 def neg(x: Tensor) -> Tensor:
     """`-x`."""
     return -x
+
+
+@public()
+def positive(x: Tensor) -> Tensor:
+    """`+x`."""
+    if x.dtype is DType.bool:
+        raise located(DTypeError, "takes numbers, not bool")
+    return x
 
 
 @public(method=True, in_place=True)
@@ -204,7 +226,7 @@ def abs(x: Tensor) -> Tensor:
     return apply(prim.abs_, x)
 
 
-@public(method=True)
+@public(method=True, synonyms=["sgn"])
 def sign(x: Tensor) -> Tensor:
     """-1, 0 or 1, and NaN for NaN. For a complex number, `x / abs(x)`."""
     return _sign(x) if x.dtype.is_float else arithmetic.sign(x)
@@ -216,6 +238,13 @@ def _sign(x: Tensor) -> Tensor:
 
 
 _sign.vjp(lambda grad, out, x: [core.zeros_like(x)])
+
+
+@public(method=True)
+def heaviside(x: Tensor, y: Operand) -> Tensor:
+    """1 where `x` is positive, `y` where it is 0, and 0 elsewhere."""
+    a, b = promote(x, y)
+    return select(a == 0, b, select(a > 0, sign(a), 0))
 
 
 @public(method=True, in_place=True)
@@ -251,6 +280,12 @@ def _ceil(x: Tensor) -> Tensor:
 def trunc(input: Tensor) -> Tensor:
     """The nearest whole number towards zero."""
     return select(input < 0, ceil(input), floor(input))
+
+
+@public(method=True, in_place=True)
+def frac(x: Tensor) -> Tensor:
+    """`x - trunc(x)`."""
+    return x - trunc(x)
 
 
 @public(method=True, in_place=True)

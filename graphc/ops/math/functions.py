@@ -15,15 +15,15 @@ from graphc.graph.nodes import OpKind
 from graphc.ops.api import public
 from graphc.ops.math.common import formula_operand
 from graphc.tracing import core
-from graphc.tracing.arithmetic import hypotenuse, inexact, promote_in_range, select
+from graphc.tracing.arithmetic import hypotenuse, inexact, promote, promote_in_range, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import Composite
 from graphc.tracing.tensor import Operand, Tensor
 
 # fmt: off
 __all__ = [
-    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cos", "cosh", "erf", "exp", "expm1", "log", "log1p",
-    "log2", "log10", "rsqrt", "sin", "sinh", "sqrt", "tan", "tanh",
+    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cos", "cosh", "deg2rad", "erf", "exp", "expm1",
+    "hypot", "log", "log1p", "log2", "log10", "rad2deg", "rsqrt", "sin", "sinh", "sqrt", "tan", "tanh",
 ]
 # fmt: on
 
@@ -80,6 +80,29 @@ def atan2(x: Tensor, y: Operand) -> Tensor:
     if not dtype.is_inexact:
         return apply(prim.atan2, core.cast(a, DType.float64), core.cast(b, DType.float64))
     return core.cast(apply(prim.atan2, a, b), dtype)
+
+
+@public(method=True, in_place=True)
+def hypot(x: Tensor, y: Operand) -> Tensor:
+    """`sqrt(x * x + y * y)`, without overflow or underflow on the way."""
+    a, b = map(inexact, promote(x, y))
+    return core.cast(hypotenuse(formula_operand(a), formula_operand(b)), a.dtype)
+
+
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    return core.cast(formula_operand(x) * factor, inexact(x).dtype)
+
+
+@public(method=True)
+def deg2rad(x: Tensor) -> Tensor:
+    """An angle in degrees, in radians."""
+    return _scaled(x, math.pi / 180)
+
+
+@public(method=True)
+def rad2deg(x: Tensor) -> Tensor:
+    """An angle in radians, in degrees."""
+    return _scaled(x, 180 / math.pi)
 
 
 def _parts(z: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import min_size
-from graphc.ops.api import public
+from graphc.ops.api import public, write_result
 from graphc.ops.manipulation.masks import nonzero
 from graphc.ops.math.common import as_scalar
 from graphc.tracing import arithmetic, core
@@ -20,43 +21,43 @@ from graphc.tracing.tensor import Operand, Tensor
 # fmt: off
 __all__ = [
     "allclose", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "equal", "equal_all", "greater_equal",
-    "greater_than", "isclose", "isfinite", "isinf", "isnan", "less_equal", "less_than", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "not_equal", "where",
+    "greater_than", "is_empty", "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "isreal", "less_equal",
+    "less_than", "logical_and", "logical_not", "logical_or", "logical_xor", "not_equal", "where", "where_",
 ]
 # fmt: on
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=True, synonyms=["eq"])
 def equal(x: Tensor, y: Operand) -> Tensor:
     """`x == y`."""
     return arithmetic.equal(x, y)
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=True, synonyms=["ne"])
 def not_equal(x: Tensor, y: Operand) -> Tensor:
     """`x != y`."""
     return arithmetic.not_equal(x, y)
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=True, synonyms=["less", "lt"])
 def less_than(x: Tensor, y: Operand) -> Tensor:
     """`x < y`. Complex numbers are ordered by their real part, then by their imaginary part."""
     return arithmetic.less_than(x, y)
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=True, synonyms=["le"])
 def less_equal(x: Tensor, y: Operand) -> Tensor:
     """`x <= y`."""
     return arithmetic.less_equal(x, y)
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=True, synonyms=["greater", "gt"])
 def greater_than(x: Tensor, y: Operand) -> Tensor:
     """`x > y`."""
     return arithmetic.less_than(y, x)
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=True, synonyms=["ge"])
 def greater_equal(x: Tensor, y: Operand) -> Tensor:
     """`x >= y`."""
     return arithmetic.less_equal(y, x)
@@ -133,6 +134,36 @@ def isfinite(x: Tensor) -> Tensor:
     return first & second[0] if second else first
 
 
+def _is_infinity(x: Tensor, infinity: float) -> Tensor:
+    if x.dtype.is_complex:
+        raise located(DTypeError, f"takes real numbers, not {x.dtype.name}")
+    return inexact(x) == infinity
+
+
+@public(method=True)
+def isposinf(x: Tensor) -> Tensor:
+    """Whether an element is +inf."""
+    return _is_infinity(x, math.inf)
+
+
+@public(method=True)
+def isneginf(x: Tensor) -> Tensor:
+    """Whether an element is -inf."""
+    return _is_infinity(x, -math.inf)
+
+
+@public(method=True)
+def isreal(x: Tensor) -> Tensor:
+    """Whether an element has no imaginary part."""
+    return apply(prim.imag, x) == 0 if x.dtype.is_complex else core.full(x.sizes, True, DType.bool)
+
+
+@public(method=True)
+def is_empty(x: Tensor) -> Tensor:
+    """Whether `x` has no elements, as a 0-d tensor."""
+    return core.scalar(x.count, DType.int64) == 0
+
+
 def _truth(x: Tensor) -> Tensor:
     return core.cast(x, DType.bool)
 
@@ -179,7 +210,7 @@ def bitwise_xor(x: Tensor, y: Tensor, out: Tensor | None = None) -> Tensor:
     return x ^ y
 
 
-@public(method=True, in_place=True)
+@public(method=True, in_place=True, synonyms=["bitwise_invert"])
 def bitwise_not(x: Tensor, out: Tensor | None = None) -> Tensor:
     """`~x`, for integers and bools."""
     return ~x
@@ -195,3 +226,9 @@ def where(condition: Tensor, x: Operand | None = None, y: Operand | None = None)
     if condition.dtype is not DType.bool:
         raise located(DTypeError, f"the condition must be bool, not {condition.dtype.name}")
     return select(condition, x, y)
+
+
+@public(method=True, writes=True)
+def where_(condition: Tensor, x: Tensor, y: Operand) -> Tensor:
+    """`where`, with the result assigned to `x`."""
+    return write_result(x, cast(Tensor, where(condition, x, y)))

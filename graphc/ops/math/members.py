@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
-from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, located
+from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, UnsupportedError, located
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Value
 from graphc.ops.api import plain_index
@@ -21,6 +21,7 @@ from graphc.tracing.bind import acts_eagerly, current_frame, in_dynamic_mode, re
 from graphc.tracing.mode import mode, using
 from graphc.tracing.operations import Operation, users_of
 from graphc.tracing.places import CPUPlace, require_cpu
+from graphc.tracing.shapes import ElementCount
 from graphc.tracing.tape import EagerValue, History
 from graphc.tracing.tensor import Tensor, UnknownSize, attach
 from graphc.tracing.variable_names import name_in
@@ -74,11 +75,14 @@ def _set_data(self: Tensor, value: Any) -> None:
 
 @tensor_members
 class _Data(Tensor):
-    def _start_from(self, *data: Any) -> None:
+    def _start_from(self, *data: Any, **options: Any) -> None:
         """`Tensor(array)` keeps the array's dtype, `Tensor(list)` has the default one, and `Tensor(2, 3)` is zeros.
 
         `Tensor(tensor)` is its `detach()`.
         """
+        if options:
+            self._start_with(*data, **options)
+            return
         if all(isinstance(size, int) for size in data):
             self.value = core.full(data or (0,), 0, mode.default_dtype).value
             return
@@ -88,6 +92,23 @@ class _Data(Tensor):
             aliases.join(self, place.family.storage, place.layout)
         else:
             self.value = to_tensor(source, None if hasattr(source, "dtype") else mode.default_dtype).value
+
+    def _start_with(
+        self,
+        *data: Any,
+        value: Any = None,
+        dtype: DTypeLike | None = None,
+        place: object = None,
+        device: object = None,
+        stop_gradient: bool = True,
+        persistable: bool = False,
+        name: str | None = None,
+    ) -> None:
+        require_cpu(place or device)
+        self._start_from(*(data if value is None else [value]))
+        if dtype is not None:
+            self.value = to_tensor(self, dtype).value
+        self.stop_gradient, self.persistable, self._name = stop_gradient, persistable, name
 
     def numpy(self, zero_dim_as_1d: bool = False, /) -> Array:
         """A copy of the elements. bfloat16 comes as its bits, in uint16. As in Paddle 3, the flag has no effect."""
@@ -204,6 +225,16 @@ class _Assignment(Tensor):
         """Set every element to 0."""
         return self.fill_(0)
 
+    def apply(self, func: Callable[[Tensor], Tensor]) -> Tensor:
+        """`func` of a copy of the tensor, which must not need a gradient."""
+        if not self.stop_gradient:
+            raise located(UnsupportedError, "takes only a tensor that has stop_gradient")
+        return func(clone(self))
+
+    def apply_(self, func: Callable[[Tensor], Tensor]) -> Tensor:
+        """`apply`, with the result assigned to the tensor."""
+        return rebind(self, self.apply(func))
+
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
         """Set the opposite of `stop_gradient`."""
         self.stop_gradient = not requires_grad
@@ -237,9 +268,13 @@ class _Assignment(Tensor):
 @tensor_members
 class _Description(Tensor):
     @property
-    def size(self) -> int:
-        """The number of elements, or -1 if that is known only at run time."""
-        return self.count if isinstance(self.count, int) else UnknownSize(self.count)
+    def size(self) -> Any:
+        """The number of elements, or -1 if that is known only at run time. `size()` is the shape."""
+        if not isinstance(self.count, int):
+            return UnknownSize(self.count)
+        count = ElementCount(self.count)
+        count.shape_of_tensor = self.shape
+        return count
 
     @property
     def place(self) -> CPUPlace:
@@ -250,6 +285,28 @@ class _Description(Tensor):
     def is_leaf(self) -> bool:
         """Whether the tensor has no history that a gradient could follow."""
         return self.stop_gradient or self.value.producer is None or not self.value.producer.inputs
+
+    @property
+    def grad_fn(self) -> object:
+        """What made the tensor, as its gradient sees that, or None for a leaf."""
+        return None if self.is_leaf else self.value.producer
+
+    @property
+    def is_cuda(self) -> bool:
+        """False, since every tensor is on the CPU."""
+        return False
+
+    def is_dist(self) -> bool:
+        """False, since no tensor is spread over processes."""
+        return False
+
+    def is_selected_rows(self) -> bool:
+        """False, since a sparse gradient reads as a dense tensor."""
+        return False
+
+    def is_same_shape(self, y: Tensor) -> bool:
+        """Whether `y` has this shape."""
+        return self.sizes == y.sizes
 
     def dim(self) -> int:
         """The number of axes."""
@@ -263,7 +320,11 @@ class _Description(Tensor):
         """The tensor converted to `dtype`. In eager mode, that is the tensor itself if it has that dtype."""
         return self if as_dtype(dtype) is self.dtype and acts_eagerly() else cast(self, dtype)
 
-    def to(self, *args: Any, **kwargs: Any) -> Tensor:
+    def type_as(self, other: Tensor) -> Tensor:
+        """`astype(other.dtype)`."""
+        return self.astype(other.dtype)
+
+    def to(self, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
         """Convert to a `dtype` or to that of an `other` tensor. A `device` must be the CPU, where copies block.
 
         As in Paddle, naming a dtype gives a copy even if the tensor has it.
@@ -279,7 +340,7 @@ class _Description(Tensor):
                 dtype, is_named = as_dtype(target.lower() if isinstance(target, str) else target), True
             elif not isinstance(target, bool):
                 require_cpu(target)
-        return cast(self, dtype) if is_named else core.cast(self, dtype)
+        return cast(self, dtype) if is_named or copy else core.cast(self, dtype)
 
     def cpu(self) -> Tensor:
         """The tensor itself, since every tensor is on the CPU."""
@@ -308,5 +369,6 @@ def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
 
 
 _C_NAMES = {"half": "float16", "float": "float32", "double": "float64", "int": "int32", "long": "int64"}
+_C_NAMES |= {"byte": "uint8", "char": "int8", "short": "int16"}
 for _name in (*_C_NAMES, *DType.__members__.keys() - {"uint16", "uint32", "uint64"}):
     attach(_name, _conversion(DType[_C_NAMES.get(_name, _name)]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType, DTypeLike
@@ -20,7 +20,7 @@ from graphc.tracing.tensor import IntLike, IntsLike, Tensor
 # fmt: off
 __all__ = [
     "all", "amax", "amin", "any", "count_nonzero", "cumprod", "cumsum", "logsumexp", "max", "mean", "min", "prod",
-    "std", "sum", "var",
+    "reduce_as", "std", "sum", "var",
 ]
 # fmt: on
 
@@ -35,13 +35,26 @@ def _count(x: Tensor, axes: Axes) -> Size:
     return product(x.sizes[axis] for axis in axes)
 
 
+def _sum_dtype(dtype: DType) -> DType:
+    return DType.int64 if dtype in (DType.bool, DType.int32) else dtype
+
+
 @public(method=True)
 def sum(x: Tensor, axis: IntsLike | None = None, dtype: DTypeLike | None = None, keepdim: bool = False) -> Tensor:
     """The sum, after conversion to `dtype`. By default bool and int32 are summed as int64."""
-    if isinstance(dtype, bool):  # `sum(x, axis, keepdim)`, in the order of the other reductions.
-        dtype, keepdim = None, dtype
-    x = core.cast(x, dtype_or(dtype, DType.int64 if x.dtype in (DType.bool, DType.int32) else x.dtype))
+    if isinstance(dtype, bool):  # `sum(x, axis, keepdim, dtype)`, in the order of the other reductions.
+        dtype, keepdim = cast(Any, keepdim or None), dtype
+    x = core.cast(x, dtype_or(dtype, _sum_dtype(x.dtype)))
     return core.reduce(x, "max" if x.dtype is DType.bool else "add", _axes(axis, x), keepdim)
+
+
+@public(method=True)
+def reduce_as(x: Tensor, target: Tensor) -> Tensor:
+    """The sum over the axes along which `target` broadcasts to `x`."""
+    fits = (size in (1, -1, own) or own == -1 for size, own in zip(target.shape[::-1], x.shape[::-1], strict=False))
+    if target.ndim > x.ndim or False in fits:
+        raise located(ShapeError, f"the target {target.type} does not broadcast to {x.type}")
+    return core.sum_to(core.cast(x, _sum_dtype(x.dtype)), target.sizes)
 
 
 @public(method=True)

@@ -19,24 +19,22 @@ from graphc.ops.math.common import (
     formula_dtype,
     formula_operand,
     known,
-    tensor_members,
     within_range,
 )
-from graphc.ops.math.members import overwrite
 from graphc.tracing import core, random_arrays
-from graphc.tracing.arithmetic import inexact, minimum, promote, select
+from graphc.tracing.arithmetic import inexact, minimum, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
-from graphc.tracing.places import require_cpu
 from graphc.tracing.random_arrays import in_pieces, is_drawn_in_numpy
-from graphc.tracing.random_bits import generator, next_key, random_bits, random_unit, restart
+from graphc.tracing.random_bits import Generator, next_key, random_bits, random_unit
+from graphc.tracing.random_bits import seed as manual_seed
 from graphc.tracing.symbolic import as_shape, as_size
 from graphc.tracing.tensor import IntsLike, Operand, Tensor
 
 # fmt: off
 __all__ = [
-    "bernoulli", "get_rng_state", "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn",
-    "randn_like", "randperm", "set_rng_state", "standard_normal", "uniform",
+    "Generator", "bernoulli", "get_rng_state", "manual_seed", "multinomial", "normal", "rand", "rand_like", "randint",
+    "randint_like", "randn", "randn_like", "randperm", "set_rng_state", "standard_normal", "uniform",
 ]
 # fmt: on
 
@@ -45,16 +43,14 @@ _MAX_CATEGORY_BITS = 32
 
 def get_rng_state(device: object = None) -> list[int]:
     """The state of eager mode's random numbers. A Program's is in its Scope, and `static.save` stores it."""
-    require_cpu(device)
-    return [int(generator.array)]
+    return [Generator(device).get_state()]
 
 
 def set_rng_state(state_list: Sequence[int], device: object = None) -> None:
     """Continue the random numbers from what `get_rng_state` returned."""
-    require_cpu(device)
     if not isinstance(state_list, list | tuple) or len(state_list) != 1:
         raise located(ArgumentError, f"takes the list that get_rng_state returns, not {state_list!r}")
-    restart(core.scalar(as_int(state_list[0], "the state"), DType.uint64))
+    Generator(device).set_state(as_int(state_list[0], "the state"))
 
 
 def _inexact_dtype(dtype: DTypeLike | None) -> DType:
@@ -237,19 +233,3 @@ def _invert_distribution(key: Tensor, weights: Tensor, count: Size) -> Tensor:
         further = minimum(found + 2**bit, categories)
         found = select(core.gather(sums, row, further - 1) <= targets, further, found)
     return found
-
-
-@tensor_members
-class _Refilling(Tensor):
-    def uniform_(self, min: float = 0.0, max: float = 1.0, seed: int = 0) -> Tensor:
-        """Refill with uniform numbers in [min, max)."""
-        return overwrite(self, uniform(self.sizes, self.dtype, min, max, seed))
-
-    def normal_(self, mean: float = 0.0, std: float = 1.0) -> Tensor:
-        """Refill with normal numbers."""
-        return overwrite(self, standard_normal(self.sizes, self.dtype) * std + mean)
-
-    def bernoulli_(self, p: float | Tensor = 0.5) -> Tensor:
-        """Refill with 1 at probability `p`, else 0."""
-        chance = core.broadcast(promote(inexact(self), p)[1], self.sizes)
-        return overwrite(self, core.cast(bernoulli(chance), self.dtype))

@@ -1,0 +1,141 @@
+"""Tensors by the names of NumPy and PyTorch, and memory that is shared with other libraries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
+from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
+from graphc.ops.math.common import tensor_members
+from graphc.ops.math.conversion import to_tensor
+from graphc.ops.math.creation import empty, full, ones, zeros
+from graphc.tracing import aliases, core, views
+from graphc.tracing.bind import current_frame
+from graphc.tracing.layouts import Layout
+from graphc.tracing.places import require_cpu
+from graphc.tracing.storage import Storage
+from graphc.tracing.tensor import Tensor
+
+# fmt: off
+__all__ = [
+    "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor",
+    "IntTensor", "LongTensor", "ShortTensor", "as_tensor", "asarray", "from_dlpack", "from_numpy", "to_dlpack",
+]
+# fmt: on
+
+
+def as_tensor(
+    data: Any,
+    dtype: DTypeLike | None = None,
+    device: object = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`to_tensor`, with PyTorch's arguments. It copies."""
+    if pin_memory:
+        raise located(UnsupportedError, "pin_memory=True needs a GPU")
+    return to_tensor(data, dtype, device, not requires_grad)
+
+
+def asarray(
+    obj: Any,
+    *,
+    dtype: DTypeLike | None = None,
+    device: object = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`as_tensor`. Only with `copy=False` does it share the memory of an array or a tensor."""
+    if copy is not False:
+        return as_tensor(obj, dtype, device, requires_grad)
+    shared = from_dlpack(obj, device=device, copy=False)
+    if dtype is not None and as_dtype(dtype) is not shared.dtype:
+        raise located(ArgumentError, f"{shared.dtype.name} cannot become {as_dtype(dtype).name} without a copy")
+    return shared.requires_grad_(requires_grad)
+
+
+def from_numpy(ndarray: Array) -> Tensor:
+    """A tensor with a copy of the array."""
+    if not isinstance(ndarray, np.ndarray):
+        raise located(DTypeError, f"takes an array, not {type(ndarray).__name__}")
+    return to_tensor(ndarray)
+
+
+def to_dlpack(x: Tensor) -> Any:
+    """A DLPack capsule of the memory of `x`, which one consumer may take."""
+    if not isinstance(x, Tensor):
+        raise located(DTypeError, f"takes a Tensor, not {type(x).__name__}")
+    return x.__dlpack__()
+
+
+def _opened(capsule: Any) -> Array:
+    array = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **options: capsule))
+    if "versioned" in repr(capsule):
+        return array
+    # The older kind cannot say that it is read-only, so NumPy assumes that. No other library does.
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
+def from_dlpack(dlpack: Any, *, device: object = None, copy: bool | None = None) -> Tensor:
+    """A tensor of the memory of a capsule or an object with `__dlpack__`, so that each sees what the other writes.
+
+    It is a copy if `copy` is true, or if the memory is read-only or not contiguous, which `copy=False` refuses.
+    """
+    require_cpu(device)
+    is_capsule = type(dlpack).__name__ == "PyCapsule"
+    if not is_capsule and not hasattr(dlpack, "__dlpack__"):
+        raise located(DTypeError, f"needs a capsule or an object with a __dlpack__ method, not {type(dlpack).__name__}")
+    if isinstance(dlpack, Tensor):
+        return to_tensor(dlpack) if copy else views.detached(dlpack)
+    array = _opened(dlpack) if is_capsule else np.from_dlpack(dlpack)
+    if (
+        copy
+        or current_frame() is not None
+        or not (array.flags.c_contiguous and array.flags.writeable and array.flags.aligned)
+    ):
+        if copy is False:
+            raise BufferError("from_dlpack: copy=False needs eager mode, and memory that is contiguous and writable")
+        return core.constant(np.array(array, order="C"))
+    storage = Storage(array, is_own=True)
+    storage.is_exposed = True
+    return aliases.join(aliases.new_tensor(), storage, Layout.packed(as_dtype(array.dtype), array.shape))
+
+
+def _typed(name: str, dtype: DType) -> Callable[..., Tensor]:
+    def make(*data: Any) -> Tensor:
+        is_shape = all(isinstance(size, int) for size in data)
+        return core.full(data or (0,), 0, dtype) if is_shape else to_tensor(data[0], dtype)
+
+    make.__name__ = make.__qualname__ = name
+    make.__doc__ = f"A {dtype.name} tensor with a copy of the data, or of zeros if sizes are given."
+    return make
+
+
+BFloat16Tensor = _typed("BFloat16Tensor", DType.bfloat16)
+BoolTensor = _typed("BoolTensor", DType.bool)
+ByteTensor = _typed("ByteTensor", DType.uint8)
+CharTensor = _typed("CharTensor", DType.int8)
+DoubleTensor = _typed("DoubleTensor", DType.float64)
+FloatTensor = _typed("FloatTensor", DType.float32)
+HalfTensor = _typed("HalfTensor", DType.float16)
+IntTensor = _typed("IntTensor", DType.int32)
+LongTensor = _typed("LongTensor", DType.int64)
+ShortTensor = _typed("ShortTensor", DType.int16)
+
+
+def _new(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def new(self: Tensor, *size: Any, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
+        return make(*size, dtype=self.dtype if dtype is None else dtype, **options)
+
+    new.__doc__ = f"`{make.__name__}`, by default of this tensor's dtype."
+    return new
+
+
+@tensor_members
+class _Making(Tensor):
+    new_empty, new_full, new_ones, new_zeros = map(_new, (empty, full, ones, zeros))
