@@ -11,9 +11,11 @@ from graphc.nn.layer import (
     common,
     container,
     conv,
+    images,
     instance_norm,
     loss,
     norm,
+    padding,
     pooling,
     rnn,
     rnn_cells,
@@ -24,9 +26,11 @@ from graphc.nn.layer.activation import *
 from graphc.nn.layer.common import *
 from graphc.nn.layer.container import *
 from graphc.nn.layer.conv import *
+from graphc.nn.layer.images import *
 from graphc.nn.layer.instance_norm import *
 from graphc.nn.layer.loss import *
 from graphc.nn.layer.norm import *
+from graphc.nn.layer.padding import *
 from graphc.nn.layer.pooling import *
 from graphc.nn.layer.rnn import *
 from graphc.nn.layer.rnn_cells import *
@@ -50,9 +54,11 @@ __all__ += activation.__all__
 __all__ += common.__all__
 __all__ += container.__all__
 __all__ += conv.__all__
+__all__ += images.__all__
 __all__ += instance_norm.__all__
 __all__ += loss.__all__
 __all__ += norm.__all__
+__all__ += padding.__all__
 __all__ += pooling.__all__
 __all__ += rnn.__all__
 __all__ += rnn_cells.__all__

@@ -2,78 +2,71 @@
 
 # ruff: noqa: F403
 
-from graphc.nn.functional import classification, decoding, loss
-from graphc.nn.functional.activation import (
-    elu,
-    gelu,
-    hardsigmoid,
-    hardswish,
-    leaky_relu,
-    log_sigmoid,
-    prelu,
-    relu,
-    relu6,
-    silu,
-    softplus,
-    swish,
+from graphc.nn.functional import (
+    activation,
+    adaptive_pooling,
+    classification,
+    common,
+    conv,
+    conv_transpose,
+    decoding,
+    distances,
+    gates,
+    input,
+    loss,
+    norm,
+    padding,
+    pooling,
+    rearranging,
+    resize,
+    thresholds,
+    unpooling,
+    warping,
 )
+from graphc.nn.functional.activation import *
+from graphc.nn.functional.adaptive_pooling import *
 from graphc.nn.functional.attention import scaled_dot_product_attention
 from graphc.nn.functional.classification import *
-from graphc.nn.functional.common import bilinear, dropout, linear
-from graphc.nn.functional.conv import conv1d, conv2d, conv2d_transpose, conv3d, conv3d_transpose
+from graphc.nn.functional.common import *
+from graphc.nn.functional.conv import *
+from graphc.nn.functional.conv_transpose import *
 from graphc.nn.functional.decoding import *
-from graphc.nn.functional.input import embedding, one_hot
+from graphc.nn.functional.distances import *
+from graphc.nn.functional.gates import *
+from graphc.nn.functional.input import *
 from graphc.nn.functional.loss import *
-from graphc.nn.functional.norm import batch_norm, cosine_similarity, group_norm, instance_norm, layer_norm, normalize
-from graphc.nn.functional.padding import pad
-from graphc.nn.functional.pooling import adaptive_avg_pool2d, avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
-from graphc.nn.functional.resize import interpolate, upsample
+from graphc.nn.functional.norm import *
+from graphc.nn.functional.padding import *
+from graphc.nn.functional.pooling import *
+from graphc.nn.functional.rearranging import *
+from graphc.nn.functional.resize import *
+from graphc.nn.functional.thresholds import *
+from graphc.nn.functional.unpooling import *
+from graphc.nn.functional.warping import *
+from graphc.ops.api import in_place_form, other_forms
 from graphc.ops.math import tanh
 from graphc.ops.probabilities import log_softmax, sigmoid, softmax
 
-__all__ = [
-    "adaptive_avg_pool2d",
-    "avg_pool1d",
-    "avg_pool2d",
-    "batch_norm",
-    "bilinear",
-    "conv1d",
-    "conv2d",
-    "conv2d_transpose",
-    "conv3d",
-    "conv3d_transpose",
-    "cosine_similarity",
-    "dropout",
-    "elu",
-    "embedding",
-    "gelu",
-    "group_norm",
-    "hardsigmoid",
-    "hardswish",
-    "instance_norm",
-    "interpolate",
-    "layer_norm",
-    "leaky_relu",
-    "linear",
-    "log_sigmoid",
-    "log_softmax",
-    "max_pool1d",
-    "max_pool2d",
-    "normalize",
-    "one_hot",
-    "pad",
-    "prelu",
-    "relu",
-    "relu6",
-    "scaled_dot_product_attention",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softplus",
-    "swish",
-    "tanh",
-    "upsample",
-]
+softmax_ = in_place_form(softmax, method=False)
+
+__all__ = ["log_softmax", "scaled_dot_product_attention", "sigmoid", "softmax", "softmax_", "tanh"]
+__all__ += activation.__all__
+__all__ += adaptive_pooling.__all__
 __all__ += classification.__all__
+__all__ += common.__all__
+__all__ += conv.__all__
+__all__ += conv_transpose.__all__
 __all__ += decoding.__all__
+__all__ += distances.__all__
+__all__ += gates.__all__
+__all__ += input.__all__
 __all__ += loss.__all__
+__all__ += norm.__all__
+__all__ += padding.__all__
+__all__ += pooling.__all__
+__all__ += rearranging.__all__
+__all__ += resize.__all__
+__all__ += thresholds.__all__
+__all__ += unpooling.__all__
+__all__ += warping.__all__
+__all__ += other_forms(globals())

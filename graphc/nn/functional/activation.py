@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from graphc.graph import primitives as prim
-from graphc.graph.errors import ShapeError, located
+from graphc.graph.errors import ArgumentError, DivisionByZeroError, ShapeError, located
 from graphc.nn.functional.support import along, as_float, channel_axis, one_of, shaped
 from graphc.ops.api import public
 from graphc.ops.probabilities import sigmoid
@@ -14,14 +14,35 @@ from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.bind import apply, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.precision import floating, widened
+from graphc.tracing.random_bits import next_key, random_unit
 from graphc.tracing.tape import saves
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 
+__all__ = [
+    "celu",
+    "elu",
+    "gelu",
+    "hardsigmoid",
+    "hardswish",
+    "leaky_relu",
+    "log_sigmoid",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "rrelu",
+    "selu",
+    "silu",
+    "softplus",
+    "swish",
+]
+
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
-@public()
+@public(in_place=True)
 def relu(x: Tensor) -> Tensor:
     """`max(x, 0)`. NaN stays NaN."""
     return _relu(floating(x))
@@ -53,7 +74,7 @@ def _relu6(x: Tensor) -> Tensor:
     return _clamp(x, 6)
 
 
-@public()
+@public(in_place=True)
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     return _leaky_relu(floating(x), slope=as_float(negative_slope, "negative_slope"))
@@ -83,6 +104,23 @@ def with_slope(x: Tensor, slope: Tensor) -> Tensor:
 
 
 @public()
+def rrelu(x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = True) -> Tensor:
+    """`leaky_relu` whose slope is drawn from [lower, upper] for each element, or outside training is their mean."""
+    if not 0 <= as_float(lower, "lower") <= as_float(upper, "upper") <= 1:
+        raise located(ArgumentError, f"the slopes need 0 <= lower <= upper <= 1, not {lower} and {upper}")
+    if not training:
+        return leaky_relu(x, (lower + upper) / 2)
+    return _rrelu(floating(x), next_key(), lower=float(lower), upper=float(upper), training=True)
+
+
+@composite("rrelu")
+@widened
+def _rrelu(x: Tensor, key: Tensor, *, lower: float, upper: float, training: bool) -> Tensor:
+    share = random_unit(key, shape=x.sizes, dtype=x.dtype) if training else 0.5
+    return select(x < 0, x * (lower + (upper - lower) * share), x)
+
+
+@public(in_place=True)
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return _elu(floating(x), alpha=as_float(alpha, "alpha"))
@@ -93,6 +131,34 @@ def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
 def _elu(x: Tensor, *, alpha: float) -> Tensor:
     # The inner select keeps an overflow on the unused side out of the gradient.
     return select(x > 0, x, alpha * apply(prim.expm1, select(x > 0, 0, x)))
+
+
+@public()
+def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    if as_float(alpha, "alpha") == 0:
+        raise located(DivisionByZeroError, "alpha must not be zero")
+    return _celu(floating(x), alpha=float(alpha))
+
+
+@composite("celu")
+@widened
+def _celu(x: Tensor, *, alpha: float) -> Tensor:
+    return select(x > 0, x, alpha * apply(prim.expm1, select(x > 0, 0, x) / alpha))
+
+
+@public()
+def selu(x: Tensor, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA) -> Tensor:
+    """`scale * elu(x, alpha)`. With the defaults, it keeps a mean of 0 and a variance of 1."""
+    if as_float(scale, "scale") <= 1 or as_float(alpha, "alpha") < 0:
+        raise located(ArgumentError, f"scale must be above 1 and alpha at least 0, not {scale} and {alpha}")
+    return _selu(floating(x), scale=float(scale), alpha=float(alpha))
+
+
+@composite("selu")
+@widened
+def _selu(x: Tensor, *, scale: float, alpha: float) -> Tensor:
+    return scale * _elu(x, alpha=alpha)
 
 
 @public()
@@ -145,7 +211,7 @@ def _silu_vjp(grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
     return [grad * core.conj(gate * (1 + x * (1 - gate)))]
 
 
-@public()
+@public(synonyms=["logsigmoid"])
 def log_sigmoid(x: Tensor) -> Tensor:
     """`log(sigmoid(x))`, accurate for arguments of any size."""
     return _log_sigmoid(floating(x, or_complex=True))
@@ -183,6 +249,18 @@ def _softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
 @widened
 def _softplus_vjp(grad: Tensor, out: Tensor, x: Tensor, *, beta: float, threshold: float) -> Gradients:
     return [select(core.cast(x * beta, x.dtype.real) > threshold, grad, grad * core.conj(sigmoid(x * beta)))]
+
+
+@public()
+def mish(x: Tensor) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return _mish(floating(x))
+
+
+@composite("mish")
+@widened
+def _mish(x: Tensor) -> Tensor:
+    return x * apply(prim.tanh, softplus(x))
 
 
 @public()

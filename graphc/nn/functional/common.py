@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from graphc.graph.dtypes import DType
-from graphc.graph.errors import ArgumentError, located
-from graphc.nn.functional.support import as_float, one_of, require_rank, shaped
+from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.nn.functional.activation import SELU_ALPHA, SELU_SCALE
+from graphc.nn.functional.support import as_float, channel_axis, one_of, require_rank, shaped
+from graphc.nn.functional.windows import read_format
 from graphc.ops.api import as_axes, public
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
@@ -16,6 +18,17 @@ from graphc.tracing.tape import saves
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.views import same
 from graphc.transforms.derivatives import Gradients
+
+__all__ = [
+    "alpha_dropout",
+    "bilinear",
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "feature_alpha_dropout",
+    "linear",
+]
 
 
 @public()
@@ -87,14 +100,17 @@ def _inference_scale(x: Tensor, p: Tensor, upscale: bool) -> Tensor:
     return x if upscale else x * core.cast(1 - p, x.dtype)
 
 
+def _kept(x: Tensor, key: Tensor, p: Tensor, axes: tuple[int, ...]) -> Tensor:
+    shape = tuple(size if axis in axes else 1 for axis, size in enumerate(x.sizes))
+    return random_unit(key, shape=shape, dtype=DType.float32) >= core.cast(p, DType.float32)
+
+
 @composite("dropout")
 @widened
 def drop(x: Tensor, key: Tensor, p: Tensor, *, axes: tuple[int, ...], upscale: bool, training: bool) -> Tensor:
     if not training:
         return _inference_scale(x, p, upscale)
-    shape = tuple(size if axis in axes else 1 for axis, size in enumerate(x.sizes))
-    kept = random_unit(key, shape=shape, dtype=DType.float32) >= core.cast(p, DType.float32)
-    return select(kept, x * core.cast(1 / (1 - p), x.dtype) if upscale else x, 0)
+    return select(_kept(x, key, p, axes), x * core.cast(1 / (1 - p), x.dtype) if upscale else x, 0)
 
 
 @drop.vjp
@@ -113,3 +129,50 @@ def _dropout_vjp(
 
 
 saves(drop, operands=[1, 2])
+
+
+@public(view=True)
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of [N, C, L] or [C, L]."""
+    if input.ndim not in (2, 3):
+        raise located(ShapeError, f"input must have rank 2 or 3, but it is {input.type}")
+    return dropout(input, p, list(range(input.ndim - 1)), training, inplace)
+
+
+@public(view=True)
+def dropout2d(x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCHW") -> Tensor:
+    """`dropout` of whole channels of images, in "NCHW" or "NHWC"."""
+    return dropout(x, p, [0, -1 if read_format(x, data_format, 2) else 1], training)
+
+
+@public(view=True)
+def dropout3d(x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCDHW") -> Tensor:
+    """`dropout` of whole channels of volumes, in "NCDHW" or "NDHWC"."""
+    return dropout(x, p, [0, -1 if read_format(x, data_format, 3) else 1], training)
+
+
+@public(view=True)
+def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """Dropout for `selu`: it drops to that function's lowest value, and keeps a mean of 0 and a variance of 1."""
+    return _saturate(x, p, training, tuple(range(x.ndim)))
+
+
+@public(view=True)
+def feature_alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """`alpha_dropout` of whole channels of [N, C, ...]."""
+    return _saturate(x, p, training, (0, channel_axis(x, "NCHW")))
+
+
+def _saturate(x: Tensor, p: float, training: bool, axes: tuple[int, ...]) -> Tensor:
+    rate = probability(p)
+    return _alpha_dropout(floating(x), next_key(), rate, axes=axes, training=True) if training else same(x)
+
+
+@composite("alpha_dropout")
+@widened
+def _alpha_dropout(x: Tensor, key: Tensor, p: Tensor, *, axes: tuple[int, ...], training: bool) -> Tensor:
+    if not training:
+        return x
+    lowest = -SELU_SCALE * SELU_ALPHA
+    scale = select(p < 1, ((1 - p) * (1 + p * lowest**2)) ** -0.5, 0)
+    return (select(_kept(x, key, p, axes), x, lowest) - core.cast(p * lowest, x.dtype)) * core.cast(scale, x.dtype)

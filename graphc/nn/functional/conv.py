@@ -10,9 +10,9 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict, Unpack, cast
 
-from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
 from graphc.graph.sizes import Shape, Size, ceil_div
-from graphc.nn.functional.support import along, at_most, require_rank, shaped
+from graphc.nn.functional.support import along, require_rank, shaped
 from graphc.nn.functional.windows import (
     Ints,
     Padding,
@@ -22,7 +22,6 @@ from graphc.nn.functional.windows import (
     is_channel_last,
     kernel_axes,
     read_padding,
-    read_sizes,
     span,
     spatial_axes,
     spatial_sizes,
@@ -35,6 +34,8 @@ from graphc.tracing.precision import floating
 from graphc.tracing.tape import SAVED, other_factor
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
+
+__all__ = ["conv1d", "conv2d", "conv3d"]
 
 
 class Geometry(TypedDict):
@@ -149,7 +150,7 @@ def _by_phases(x: Tensor, weight: Tensor, size: Shape, geometry: Geometry) -> Te
 
 
 @composite("conv_transpose")
-def _conv_transpose(x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpack[Geometry]) -> Tensor:
+def transposed_conv(x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpack[Geometry]) -> Tensor:
     """Spread `x` by the strides, and convolve it with the flipped weight, whose two channel axes change roles."""
     kernel, ones = _kernel(weight), (1,) * len(size)
     # Along an axis of one element any stride means the same, and that of the kernel leaves no zeros to multiply.
@@ -183,12 +184,12 @@ def _conv_vjp(
     grad: Tensor, out: Tensor, x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpack[Geometry]
 ) -> Gradients:
     return [
-        lambda: _conv_transpose(grad, weight, size=spatial_sizes(x, geometry["channel_last"]), **geometry),
+        lambda: transposed_conv(grad, weight, size=spatial_sizes(x, geometry["channel_last"]), **geometry),
         lambda: _weight_gradient(x, grad, kernel=tuple(_kernel(weight)), **geometry),
     ]
 
 
-@_conv_transpose.vjp
+@transposed_conv.vjp
 def _conv_transpose_vjp(
     grad: Tensor, out: Tensor, x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpack[Geometry]
 ) -> Gradients:
@@ -258,7 +259,7 @@ def conv1d(
     data_format: str = "NCL",
 ) -> Tensor:
     """`conv2d` for one spatial axis, in "NCL" or "NLC". `weight` is [out, in / groups, length]."""
-    channel_last = is_channel_last(x, data_format, ("NCL", "NLC"))
+    channel_last = is_channel_last(x, data_format, 1)
     return _convolve(x, weight, bias, stride, padding, dilation, groups, channel_last)
 
 
@@ -279,7 +280,7 @@ def conv2d(
     `padding` is an int, one for each axis, (before, after) for each, "VALID" or "SAME". As in Paddle, "SAME" means
     a dilation of 1.
     """
-    channel_last = is_channel_last(x, data_format, ("NCHW", "NHWC"))
+    channel_last = is_channel_last(x, data_format, 2)
     return _convolve(x, weight, bias, stride, padding, dilation, groups, channel_last)
 
 
@@ -296,83 +297,29 @@ def conv3d(
     data_format: str = "NCDHW",
 ) -> Tensor:
     """`conv2d` for volumes, in "NCDHW" or "NDHWC". `weight` is [out, in / groups, depth, height, width]."""
-    channel_last = is_channel_last(x, data_format, ("NCDHW", "NDHWC"))
+    channel_last = is_channel_last(x, data_format, 3)
     return _convolve(x, weight, bias, stride, padding, dilation, groups, channel_last)
 
 
-@public()
-@whole
-def conv2d_transpose(
+def _conv_nd(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Ints = 1,
     padding: Padding = 0,
-    output_padding: Ints = 0,
+    padding_algorithm: str | None = None,
     dilation: Ints = 1,
     groups: int = 1,
-    output_size: Ints | Tensor | None = None,
     data_format: str = "NCHW",
+    channel_dim: int = 1,
+    op_type: str = "conv2d",
+    use_cudnn: bool = True,
 ) -> Tensor:
-    """The gradient of `conv2d` with respect to its input. `weight` is [in, out / groups, height, width].
-
-    With a stride, several sizes convolve to that of `x`. The result has the smallest, unless `output_padding` adds
-    to it or `output_size` names another.
-    """
-    channel_last = is_channel_last(x, data_format, ("NCHW", "NHWC"))
-    return _enlarge(x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, channel_last)
-
-
-@public()
-@whole
-def conv3d_transpose(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Ints = 1,
-    padding: Padding = 0,
-    output_padding: Ints = 0,
-    groups: int = 1,
-    dilation: Ints = 1,
-    output_size: Ints | Tensor | None = None,
-    data_format: str = "NCDHW",
-) -> Tensor:
-    """`conv2d_transpose` for volumes, in "NCDHW" or "NDHWC". `weight` is [in, out / groups, depth, height, width]."""
-    channel_last = is_channel_last(x, data_format, ("NCDHW", "NDHWC"))
-    return _enlarge(x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, channel_last)
-
-
-def _enlarge(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Ints,
-    padding: Padding,
-    output_padding: Ints,
-    dilation: Ints,
-    groups: int,
-    output_size: Ints | Tensor | None,
-    channel_last: bool,
-) -> Tensor:
-    geometry, paddings, spans = read_geometry(x, weight, stride, padding, dilation, groups, channel_last)
-    x, strides = with_channels(x, weight.sizes[0], channel_last), geometry["strides"]
-    extras = ints_per_axis(output_padding, len(spans), "output_padding", lowest=0)
-    if output_size is not None and any(extras):
-        raise located(ArgumentError, "output_padding and output_size both set the result's size; pass one")
-    size = list(
-        spatial_sizes(x, channel_last) if output_size is None else read_sizes(output_size, len(spans), "output_size")
+    """Paddle's private form, which subclasses of its layers call. The last three arguments follow from the others."""
+    padding = padding_algorithm if padding_algorithm in ("SAME", "VALID") else padding
+    return (conv1d, conv2d, conv3d)[len(data_format) - 3](
+        x, weight, bias, stride, padding, dilation, groups, data_format
     )
-    for axis, given in enumerate(spatial_sizes(x, channel_last)):
-        smallest = (given - 1) * strides[axis] + spans[axis] - paddings[axis]
-        if output_size is not None:
-            x = at_most(x, smallest, size[axis], "output_size must be at least {}, not {}")
-            x = at_most(x, size[axis], smallest + strides[axis] - 1, "output_size is {}, but can be at most {}")
-        elif extras[axis] >= max(strides[axis], geometry["dilations"][axis]):
-            raise located(ShapeError, f"output_padding {output_padding} must be below the stride or the dilation")
-        else:
-            size[axis] = smallest + extras[axis]
-        x = at_most(x, 1, size[axis], "the result must have a size of at least {}, but the padding leaves {}")
-    return add_bias(_conv_transpose(x, weight, size=tuple(size), **geometry), bias, channel_last)
 
 
-SAVED.update(dict.fromkeys([_conv, _conv_transpose], other_factor))
+SAVED.update(dict.fromkeys([_conv, transposed_conv], other_factor))

@@ -1,11 +1,11 @@
-"""From ids to vectors: embeddings and one-hot codes."""
+"""From ids to vectors: embeddings, one-hot codes and masks."""
 
 from __future__ import annotations
 
-from graphc.graph.dtypes import DType
+from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.sizes import Size, is_nonnegative
-from graphc.nn.functional.support import as_float, require_rank
+from graphc.nn.functional.support import as_float, require_rank, shaped
 from graphc.ops.api import as_int, checked_index, public
 from graphc.ops.linalg import norm
 from graphc.ops.manipulation.arguments import length_to_hold
@@ -21,7 +21,7 @@ from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 from graphc.transforms.row_gradient import from_rows
 
-__all__ = ["embedding", "embedding_renorm_", "one_hot"]
+__all__ = ["embedding", "label_smooth", "one_hot", "sequence_mask"]
 
 
 @public()
@@ -38,6 +38,35 @@ def one_hot(x: Tensor, num_classes: int | Tensor = -1) -> Tensor:
 @composite("one_hot")
 def _one_hot(ids: Tensor, *, count: Size) -> Tensor:
     return core.cast(core.insert_axes(ids, [ids.ndim]) == core.iota(count), DType.float32)
+
+
+@public()
+def sequence_mask(x: Tensor, maxlen: int | Tensor | None = None, dtype: DTypeLike = "int64") -> Tensor:
+    """A new last axis that is 1 below each length in `x`, and else 0. `maxlen` is by default the longest."""
+    lengths = core.cast(x, DType.int64)
+    count = -1 if maxlen is None else as_size(maxlen)
+    if is_nonnegative(-1 - count):
+        count = length_to_hold(lengths - 1)
+    return core.cast(core.iota(count) < core.insert_axes(lengths, [x.ndim]), as_dtype(dtype))
+
+
+@public()
+def label_smooth(label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.1) -> Tensor:
+    """`(1 - epsilon) * label + epsilon * prior_dist`. That is a distribution over the last axis, by default uniform."""
+    if not 0 <= as_float(epsilon, "epsilon") <= 1:
+        raise located(ArgumentError, f"epsilon must be between 0 and 1, not {epsilon}")
+    classes = floating(label, "label").sizes[-1] if label.ndim else 1
+    if prior_dist is None:
+        prior = 1 / core.scalar(classes, working_dtype(label.dtype))
+    else:
+        prior = shaped(core.reshape(floating(prior_dist, "prior_dist"), [prior_dist.count]), [classes], "prior_dist")
+    return _label_smooth(label, prior, epsilon=float(epsilon))
+
+
+@composite("label_smooth")
+@widened
+def _label_smooth(label: Tensor, prior: Tensor, *, epsilon: float) -> Tensor:
+    return (1 - epsilon) * label + epsilon * core.cast(prior, label.dtype)
 
 
 def _checked_ids(x: Tensor, weight: Tensor) -> Tensor:

@@ -10,17 +10,20 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, ShapeError, UnsupportedError, located
 from graphc.graph.sizes import Shape, product
-from graphc.nn.functional.support import along, as_float, channel_axis, mean, shaped
+from graphc.nn.functional.support import along, as_float, channel_axis, mean, positive, shaped
+from graphc.nn.functional.windows import windows
 from graphc.ops.api import as_axis, as_int, public
 from graphc.ops.linalg import norm
 from graphc.tracing import core
-from graphc.tracing.arithmetic import maximum, promote, select
+from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply, rebind
 from graphc.tracing.composite import composite, whole
 from graphc.tracing.precision import floating, widen, widened
 from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
+
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm", "rms_norm"]
 
 
 def _centered(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -86,6 +89,16 @@ def _scale_and_shift(x: Tensor, affine: Sequence[Tensor], axis: int) -> Tensor:
     return x * weight + bias
 
 
+def _ending_in(x: Tensor, normalized_shape: int | Sequence[int]) -> tuple[Tensor, int]:
+    """`x`, provided that its trailing axes have this shape, and the first of those."""
+    shape = tuple(as_shape(normalized_shape))
+    first = floating(x).ndim - len(shape)
+    if first < 0 or not shape:
+        raise located(ShapeError, f"normalized_shape {list(shape)} does not name trailing axes of {x.type}")
+    shape = tuple(size if wanted == -1 else wanted for size, wanted in zip(x.sizes[first:], shape, strict=True))
+    return shaped(x, x.sizes[:first] + shape, "x, to end in normalized_shape,"), first
+
+
 @public(aliases={"eps": "epsilon"})
 @whole
 def layer_norm(
@@ -96,19 +109,55 @@ def layer_norm(
     epsilon: float = 1e-05,
 ) -> Tensor:
     """Give the trailing axes, of `normalized_shape`, zero mean and unit variance; then scale and shift."""
-    shape = tuple(as_shape(normalized_shape))
-    first = floating(x).ndim - len(shape)
-    if first < 0 or not shape:
-        raise located(ShapeError, f"normalized_shape {list(shape)} does not name trailing axes of {x.type}")
-    shape = tuple(size if wanted == -1 else wanted for size, wanted in zip(x.sizes[first:], shape, strict=True))
-    x = shaped(x, x.sizes[:first] + shape, "x, to end in normalized_shape,")
-    return _layer_norm(x, *_affine_operands(weight, bias, shape, x), first=first, epsilon=as_float(epsilon, "epsilon"))
+    x, first = _ending_in(x, normalized_shape)
+    affine = _affine_operands(weight, bias, x.sizes[first:], x)
+    return _layer_norm(x, *affine, first=first, epsilon=as_float(epsilon, "epsilon"))
 
 
 @composite("layer_norm")
 @widened
 def _layer_norm(x: Tensor, *affine: Tensor, first: int, epsilon: float) -> Tensor:
     return _scale_and_shift(_standardize(x, axes=tuple(range(first, x.ndim)), epsilon=epsilon), affine, first)
+
+
+@public()
+@whole
+def rms_norm(
+    input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, eps: float = 1e-05
+) -> tuple[Tensor, Tensor]:
+    """Divide by the root mean square over the trailing axes, of `normalized_shape`, then scale.
+
+    The second result is the factor `1 / sqrt(mean(input ** 2) + eps)` of each row, in at least float32.
+    """
+    x, first = _ending_in(input, normalized_shape)
+    scale = _affine_operands(weight, None, x.sizes[first:], x)[:1]
+    return _rms_norm(x, *scale, first=first, epsilon=as_float(eps, "eps"))
+
+
+@composite("rms_norm")
+def _rms_norm(x: Tensor, *scale: Tensor, first: int, epsilon: float) -> tuple[Tensor, Tensor]:
+    factor = _inverse_deviation(widen(x), axes=tuple(range(first, x.ndim)), epsilon=epsilon)
+    y = widen(x) * factor * core.cast(scale[0], factor.dtype) if scale else widen(x) * factor
+    return core.cast(y, x.dtype), core.reshape(factor, x.sizes[:first])
+
+
+@public()
+@whole
+def local_response_norm(
+    x: Tensor, size: int, alpha: float = 0.0001, beta: float = 0.75, k: float = 1.0, data_format: str = "NCHW"
+) -> Tensor:
+    """`x / (k + alpha * m) ** beta`, where `m` is the mean square of `size` adjacent channels, padded with zeros."""
+    if x.ndim < 3:
+        raise located(ShapeError, f"x must have a rank of at least 3, but it is {x.type}")
+    numbers = {"alpha": as_float(alpha, "alpha"), "beta": as_float(beta, "beta"), "k": as_float(k, "k")}
+    return _local_response_norm(x, axis=channel_axis(x, data_format), size=positive(size, "size"), **numbers)
+
+
+@composite("local_response_norm")
+@widened
+def _local_response_norm(x: Tensor, *, axis: int, size: int, alpha: float, beta: float, k: float) -> Tensor:
+    squares = windows(x * x, range(axis, axis + 1), [size], (x.sizes[axis],), (size // 2,), [1], [1])
+    return x * (k + alpha * mean(squares, [axis + 1])) ** -beta
 
 
 @public(aliases={"eps": "epsilon"})
@@ -249,35 +298,3 @@ def _batch_norm(
         average, variance = (along(core.cast(statistic, wide.dtype), axis, x.ndim) for statistic in running)
         standard = (wide - average) * (1 / apply(prim.sqrt, variance + epsilon))
     return core.cast(_scale_and_shift(standard, affine, axis), x.dtype), *running
-
-
-@public(aliases={"eps": "epsilon"})
-def normalize(x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, out: Tensor | None = None) -> Tensor:
-    """`x / max(norm(x, p), epsilon)` along `axis`."""
-    p, epsilon = as_float(p, "p"), as_float(epsilon, "epsilon")
-    return _normalize(floating(x), p=p, axis=as_axis(axis, x.ndim), epsilon=epsilon)
-
-
-@composite("normalize")
-@widened
-def _normalize(x: Tensor, *, p: float, axis: int, epsilon: float) -> Tensor:
-    return x / maximum(norm(x, p, axis, keepdim=True) if x.ndim else abs(x), epsilon)
-
-
-@public()
-def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08) -> Tensor:
-    """`dot(x1, x2) / max(|x1| * |x2|, eps)` along `axis`, after broadcasting."""
-    x1, x2 = promote(floating(x1, "x1"), floating(x2, "x2"))
-    return _cosine_similarity(x1, x2, axis=as_axis(axis, max(x1.ndim, x2.ndim)), eps=as_float(eps, "eps"))
-
-
-@composite("cosine_similarity")
-@widened
-def _cosine_similarity(x1: Tensor, x2: Tensor, *, axis: int, eps: float) -> Tensor:
-    shape = (x1 * x2).sizes
-    axes = [axis] if shape else []
-    first, second = (norm(core.broadcast(x, shape), 2, axis) for x in (x1, x2))
-    # Dividing above and below by these constants changes nothing, except that the products cannot overflow.
-    left, right = (core.detach(maximum(length, 1)) for length in (first, second))
-    products = (x1 / core.insert_axes(left, axes)) * (x2 / core.insert_axes(right, axes))
-    return core.reduce(products, "add", axes) / maximum((first / left) * (second / right), eps / left / right)

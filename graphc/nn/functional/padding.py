@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.sizes import Shape, Size, max_size
 from graphc.nn.functional.support import at_most, one_of, take
-from graphc.nn.functional.windows import embed
+from graphc.nn.functional.windows import FORMATS, embed
 from graphc.ops.api import public
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum
@@ -15,7 +15,7 @@ from graphc.tracing.composite import composite
 from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tensor import Tensor
 
-_FORMATS = {3: ("NCL", "NLC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
+__all__ = ["pad", "zeropad2d"]
 
 
 @public()
@@ -50,11 +50,17 @@ def pad(
     return _pad_with_constant(x, fill, before=before, after=after)
 
 
+@public()
+def zeropad2d(x: Tensor, padding: Sequence[int | Tensor] | Tensor, data_format: str = "NCHW") -> Tensor:
+    """`pad` images with zeros, by [left, right, top, bottom]."""
+    return pad(x, padding, data_format=data_format)
+
+
 def _padded_axes(x: Tensor, count: int, mode: str, data_format: str | None, from_left: bool) -> Sequence[int]:
     """The axis of each pair."""
     axes = range(x.ndim - 1, -1, -1)
-    if x.ndim in _FORMATS and (mode != "constant" or count == 2 * (x.ndim - 2)):
-        first, last = _FORMATS[x.ndim]
+    if x.ndim - 2 in FORMATS and (mode != "constant" or count == 2 * (x.ndim - 2)):
+        first, last = FORMATS[x.ndim - 2]
         channel_last = one_of((data_format or first).upper(), (first, last), "data_format") == last
         axes = axes[1:-1] if channel_last else axes[:-2]
     elif mode != "constant" and count:

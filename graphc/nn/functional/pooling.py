@@ -8,8 +8,8 @@ from typing import Any, TypedDict, Unpack
 
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, located
-from graphc.graph.sizes import Shape, Size, ceil_div, max_size, product
-from graphc.nn.functional.support import along, as_float, at_most, mean, require_rank, take
+from graphc.graph.sizes import Shape, max_size, product
+from graphc.nn.functional.support import along, as_float
 from graphc.nn.functional.windows import (
     Ints,
     Padding,
@@ -19,7 +19,6 @@ from graphc.nn.functional.windows import (
     is_channel_last,
     kernel_axes,
     read_padding,
-    read_sizes,
     spatial_axes,
     spatial_sizes,
     windows,
@@ -29,12 +28,13 @@ from graphc.ops.manipulation.arguments import cast_counts
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.composite import composite, whole
-from graphc.tracing.precision import floating, widen, widened, working_dtype
+from graphc.tracing.precision import widen, widened, working_dtype
 from graphc.tracing.tape import saves
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 
-_FORMATS = ("NCHW", "NHWC")
+__all__ = ["avg_pool1d", "avg_pool2d", "avg_pool3d", "lp_pool1d", "lp_pool2d", "max_pool1d", "max_pool2d", "max_pool3d"]
+
 _NO_POSITION = 2**31 - 1
 
 
@@ -47,9 +47,10 @@ class Pool(TypedDict):
 
 
 def _read_pool(
-    x: Tensor, kernel_size: Ints, stride: Ints | None, padding: Padding, ceil_mode: bool, channel_last: bool
+    x: Tensor, kernel_size: Ints, stride: Ints | None, padding: Padding, ceil_mode: bool, data_format: str, rank: int
 ) -> tuple[Tensor, Pool]:
     """`x` checked to hold a window, and the pool's description."""
+    channel_last = is_channel_last(x, data_format, rank)
     sizes = spatial_sizes(x, channel_last)
     kernel = ints_per_axis(kernel_size, len(sizes), "kernel_size")
     strides = kernel if stride is None else ints_per_axis(stride, len(sizes), "stride")
@@ -68,46 +69,48 @@ def _pool_windows(x: Tensor, pool: Pool, fill: Any) -> tuple[Tensor, tuple[int, 
     return spread, tuple(kernel_axes(axes))
 
 
-def _numbered(shape: Shape, axes: Sequence[int]) -> Tensor:
+def numbered(shape: Shape, axes: Sequence[int]) -> Tensor:
     """0, 1, 2, ... in row-major order over `axes`, with size 1 on the others."""
     sizes = [size if axis in axes else 1 for axis, size in enumerate(shape)]
     # The count itself must fit too, so that no position is `_NO_POSITION`.
     return cast_counts(core.reshape(core.iota(product(sizes)), sizes), product(sizes), DType.int32)
 
 
-def _first_position(x: Tensor, largest: Tensor, positions: Tensor, axes: Sequence[int]) -> Tensor:
+def first_position(x: Tensor, largest: Tensor, positions: Tensor, axes: Sequence[int]) -> Tensor:
     found = (x == core.insert_axes(largest, axes)) | (x != x)
     return core.reduce(select(found, positions, _NO_POSITION), "min", axes)
 
 
 @composite("first_max")
-def _first_max(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+def first_max(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
     """The maximum, whose gradient goes to the first element that has it rather than to all."""
     return core.reduce(x, "max", axes)
 
 
-@_first_max.vjp
+@first_max.vjp
 def _first_max_vjp(grad: Tensor, out: Tensor, x: Tensor, *, axes: tuple[int, ...]) -> Gradients:
-    positions = _numbered(x.sizes, axes)
-    first = core.insert_axes(_first_position(x, out, positions, axes), axes)
+    positions = numbered(x.sizes, axes)
+    first = core.insert_axes(first_position(x, out, positions, axes), axes)
     return [select(positions == first, core.insert_axes(grad, axes), 0)]
 
 
 @composite("max_pool")
 def _max_pool(x: Tensor, **pool: Unpack[Pool]) -> Tensor:
     spread, axes = _pool_windows(x, pool, -math.inf)
-    return _first_max(spread, axes=axes)
+    return first_max(spread, axes=axes)
 
 
 @composite("max_pool_mask")
 def _max_pool_mask(x: Tensor, largest: Tensor, **pool: Unpack[Pool]) -> Tensor:
     spread, axes = _pool_windows(x, pool, -math.inf)
-    positions, _ = _pool_windows(_numbered(x.sizes, spatial_axes(x, pool["channel_last"])), pool, _NO_POSITION)
-    first = _first_position(spread, largest, positions, axes)
+    positions, _ = _pool_windows(numbered(x.sizes, spatial_axes(x, pool["channel_last"])), pool, _NO_POSITION)
+    first = first_position(spread, largest, positions, axes)
     return select(first == _NO_POSITION, -1, first)
 
 
 def _maxima(x: Tensor, pool: Pool, return_mask: bool) -> Tensor | tuple[Tensor, Tensor]:
+    if return_mask and pool["channel_last"]:
+        raise located(ArgumentError, "return_mask needs a data_format with the channels first")
     largest = _max_pool(x, **pool)
     return (largest, _max_pool_mask(x, largest, **pool)) if return_mask else largest
 
@@ -127,13 +130,11 @@ def max_pool2d(
 
     `return_mask` also returns where each first maximum is, as the int32 `row * width + column`.
     """
-    if return_mask and data_format == "NHWC":
-        raise located(ArgumentError, 'return_mask needs data_format="NCHW"')
-    x, pool = _read_pool(x, kernel_size, stride, padding, ceil_mode, is_channel_last(x, data_format, _FORMATS))
-    return _maxima(x, pool, return_mask)
+    return _maxima(*_read_pool(x, kernel_size, stride, padding, ceil_mode, data_format, 2), return_mask)
 
 
 @public()
+@whole
 def max_pool1d(
     x: Tensor,
     kernel_size: Ints,
@@ -143,8 +144,22 @@ def max_pool1d(
     ceil_mode: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`max_pool2d` along the last axis of [N, C, L]."""
-    require_rank(floating(x), 3)
-    return _maxima(*_read_pool(x, kernel_size, stride, padding, ceil_mode, False), return_mask)
+    return _maxima(*_read_pool(x, kernel_size, stride, padding, ceil_mode, "NCL", 1), return_mask)
+
+
+@public()
+@whole
+def max_pool3d(
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    data_format: str = "NCDHW",
+) -> Tensor | tuple[Tensor, Tensor]:
+    """`max_pool2d` for volumes, in "NCDHW" or "NDHWC"."""
+    return _maxima(*_read_pool(x, kernel_size, stride, padding, ceil_mode, data_format, 3), return_mask)
 
 
 @composite("avg_pool")
@@ -187,6 +202,15 @@ def _window_sizes(x: Tensor, exclusive: bool, pool: Pool) -> Tensor:
     return core.cast(divisor, working_dtype(x.dtype))
 
 
+def _means(x: Tensor, pool: Pool, exclusive: bool, divisor_override: float | None) -> Tensor:
+    average = _avg_pool(x, exclusive=bool(exclusive), **pool)
+    if divisor_override is None:
+        return average
+    if as_float(divisor_override, "divisor_override") == 0:
+        raise located(ArgumentError, "divisor_override must not be zero")
+    return average * (math.prod(pool["kernel"]) / divisor_override)
+
+
 @public()
 @whole
 def avg_pool2d(
@@ -203,16 +227,11 @@ def avg_pool2d(
 
     `divisor_override` multiplies that mean by the kernel's area over it.
     """
-    x, pool = _read_pool(x, kernel_size, stride, padding, ceil_mode, is_channel_last(x, data_format, _FORMATS))
-    average = _avg_pool(x, exclusive=bool(exclusive), **pool)
-    if divisor_override is None:
-        return average
-    if as_float(divisor_override, "divisor_override") == 0:
-        raise located(ArgumentError, "divisor_override must not be zero")
-    return average * (math.prod(pool["kernel"]) / divisor_override)
+    return _means(*_read_pool(x, kernel_size, stride, padding, ceil_mode, data_format, 2), exclusive, divisor_override)
 
 
 @public()
+@whole
 def avg_pool1d(
     x: Tensor,
     kernel_size: Ints,
@@ -222,43 +241,74 @@ def avg_pool1d(
     ceil_mode: bool = False,
 ) -> Tensor:
     """`avg_pool2d` along the last axis of [N, C, L]."""
-    require_rank(floating(x), 3)
-    x, pool = _read_pool(x, kernel_size, stride, padding, ceil_mode, False)
-    return _avg_pool(x, exclusive=bool(exclusive), **pool)
-
-
-def _adaptive_mean(x: Tensor, axis: int, count: Size) -> Tensor:
-    """Element `i` is the mean from `floor(i * size / count)` up to `ceil((i + 1) * size / count)`."""
-    size = x.sizes[axis]
-    if size % count == 0:
-        return mean(core.reshape(x, (*x.sizes[:axis], count, size // count, *x.sizes[axis + 1 :])), [axis + 1])
-    cells = core.insert_axes(core.iota(count), [1])
-    starts, ends = cells * size // count, ((cells + 1) * size + (count - 1)) // count
-    index = starts + core.iota(ceil_div(size, count) + 1)
-    cell_sums = core.reduce(select(along(index < ends, axis, x.ndim + 1), take(x, axis, index), 0), "add", [axis + 1])
-    return cell_sums / along(core.cast(core.reshape(ends - starts, [count]), x.dtype), axis, x.ndim)
-
-
-@composite("adaptive_avg_pool")
-@widened
-def adaptive_avg_pool(x: Tensor, *, size: Shape, channel_last: bool) -> Tensor:
-    for axis, count in zip(spatial_axes(x, channel_last), size, strict=True):
-        x = x if count == x.sizes[axis] else _adaptive_mean(x, axis, count)
-    return x
+    return _means(*_read_pool(x, kernel_size, stride, padding, ceil_mode, "NCL", 1), exclusive, None)
 
 
 @public()
 @whole
-def adaptive_avg_pool2d(
-    x: Tensor, output_size: int | Sequence[int | Tensor | None] | Tensor, data_format: str = "NCHW"
+def avg_pool3d(
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NCDHW",
 ) -> Tensor:
-    """The mean of each cell of a grid of `output_size`. None keeps an axis as it is."""
-    channel_last = is_channel_last(x, data_format, _FORMATS)
-    sizes = spatial_sizes(x, channel_last)
-    wanted: Any = output_size
-    if isinstance(wanted, list | tuple) and len(wanted) == len(sizes):
-        wanted = [size if item is None else item for item, size in zip(wanted, sizes, strict=True)]
-    size = read_sizes(wanted, len(sizes), "output_size")
-    for count in size:
-        x = at_most(x, 0, count, "output_size must be at least {}, not {}")
-    return adaptive_avg_pool(x, size=size, channel_last=channel_last)
+    """`avg_pool2d` for volumes, in "NCDHW" or "NDHWC"."""
+    return _means(*_read_pool(x, kernel_size, stride, padding, ceil_mode, data_format, 3), exclusive, divisor_override)
+
+
+@composite("lp_pool")
+@widened
+def _lp_pool(x: Tensor, *, p: float, **pool: Unpack[Pool]) -> Tensor:
+    powers, axes = _pool_windows(x if p == 1 else x * x if p == 2 else x**p, pool, 0)
+    total = core.reduce(powers, "add", axes)
+    if p <= 1:
+        return total if p == 1 else total ** (1 / p)
+    # The root's slope is infinite at 0, which a window of zeros after a ReLU would turn into NaN.
+    return select(total == 0, 0, select(total == 0, 1, total) ** (1 / p))
+
+
+def _norms(x: Tensor, pool: Pool, norm_type: float) -> Tensor:
+    if (p := as_float(norm_type, "norm_type")) == 0:
+        raise located(ArgumentError, "norm_type must not be zero")
+    return _max_pool(x, **pool) if p == math.inf else _lp_pool(x, p=p, **pool)
+
+
+def _padding_and_ceil_mode(padding: Padding, ceil_mode: bool) -> tuple[Padding, bool]:
+    """A bool in the place of the padding is `ceil_mode`, as in PyTorch's order of arguments."""
+    return (0, padding) if isinstance(padding, bool) else (padding, ceil_mode)
+
+
+@public()
+@whole
+def lp_pool1d(
+    x: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    data_format: str = "NCL",
+) -> Tensor:
+    """`lp_pool2d` along one axis, in "NCL" or "NLC"."""
+    padding, ceil_mode = _padding_and_ceil_mode(padding, ceil_mode)
+    return _norms(*_read_pool(x, kernel_size, stride, padding, ceil_mode, data_format, 1), norm_type)
+
+
+@public()
+@whole
+def lp_pool2d(
+    x: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """`sum(x ** p) ** (1 / p)` of each window, where `p` is `norm_type`. Infinity gives the maximum."""
+    padding, ceil_mode = _padding_and_ceil_mode(padding, ceil_mode)
+    return _norms(*_read_pool(x, kernel_size, stride, padding, ceil_mode, data_format, 2), norm_type)

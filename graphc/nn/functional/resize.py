@@ -13,8 +13,8 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape, Size
-from graphc.nn.functional.pooling import adaptive_avg_pool
-from graphc.nn.functional.support import along, as_float, at_most, one_of, take
+from graphc.nn.functional.adaptive_pooling import adaptive_avg_pool
+from graphc.nn.functional.support import along, as_float, at_most, one_of, scaled_size, take
 from graphc.nn.functional.windows import per_axis, read_sizes, spatial_axes, spatial_sizes
 from graphc.ops.api import as_int, public
 from graphc.tracing import core
@@ -24,6 +24,8 @@ from graphc.tracing.composite import composite
 from graphc.tracing.precision import floating, widened
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
+
+__all__ = ["interpolate", "upsample"]
 
 Sizes: TypeAlias = "int | Sequence[int | Tensor] | Tensor"
 Scales: TypeAlias = "float | Sequence[float] | Tensor"
@@ -122,11 +124,8 @@ def _scaled(sizes: Shape, scale_factor: Scales) -> tuple[Shape, list[Tensor]]:
         scales.append(factor if isinstance(factor, Tensor) else core.scalar(factor, DType.float64))
         if isinstance(factor, Tensor):
             counts.append(as_size(core.cast(core.cast(factor, DType.float32) * size, DType.int64)))
-        else:  # A fraction keeps the size an expression, and 10 * 0.7 at 7.
-            from fractions import Fraction  # Slow to import.
-
-            ratio = Fraction(float(factor)).limit_denominator(1_000_000)
-            counts.append(size * ratio.numerator // ratio.denominator)
+        else:
+            counts.append(scaled_size(size, factor))
     return tuple(counts), scales
 
 

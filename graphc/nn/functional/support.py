@@ -8,6 +8,7 @@ from typing import Any
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape, Size, is_nonnegative, product
+from graphc.ops.api import as_int
 from graphc.tracing import core
 from graphc.tracing.composite import composite
 from graphc.tracing.precision import floating, widen
@@ -20,6 +21,20 @@ def as_float(number: Any, what: str) -> float:
     if isinstance(number, str | complex) or not hasattr(number, "__float__"):
         raise located(DTypeError, f"{what} must be a real number, not {number!r}")
     return float(number)
+
+
+def positive(number: Any, what: str) -> int:
+    if (whole := as_int(number, what)) < 1:
+        raise located(ArgumentError, f"{what} must be at least 1, not {whole}")
+    return whole
+
+
+def scaled_size(size: Size, factor: float) -> Size:
+    """`floor(size * factor)`. A fraction keeps the size an expression, and 10 * 0.7 at 7."""
+    from fractions import Fraction  # Slow to import.
+
+    ratio = Fraction(float(factor)).limit_denominator(1_000_000)
+    return size * ratio.numerator // ratio.denominator
 
 
 def one_of(value: Any, options: Sequence[str], what: str) -> str:
@@ -68,6 +83,15 @@ def _check_shape(x: Tensor, *, shape: Shape, what: str) -> Tensor:
             differs = core.scalar(given - wanted, DType.int64) != 0
             x = core.check(x, differs, "shape", f"{what} has a size of {{}} where {{}} is needed", given, wanted)
     return core.reshape(x, shape)
+
+
+def split_axis(x: Tensor, axis: int, factor: int, what: str, leading: bool = True) -> Tensor:
+    """Make two axes of one, which `factor` must divide. That is the size of the first if `leading`, else the second."""
+    size = x.sizes[axis]
+    known = f", {size}," if isinstance(size, int) else ""
+    x = at_most(x, size % factor, 0, f"{what}{known} must be a multiple of {factor}, but {{}} is left over, not {{}}")
+    pair = (factor, size // factor) if leading else (size // factor, factor)
+    return core.reshape(x, (*x.sizes[:axis], *pair, *x.sizes[axis + 1 :]))
 
 
 def along(vector: Tensor, axis: int, rank: int) -> Tensor:

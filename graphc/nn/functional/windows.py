@@ -19,11 +19,18 @@ from graphc.tracing.tensor import Tensor
 Ints: TypeAlias = "int | Sequence[int]"
 Padding: TypeAlias = "str | int | Sequence[int] | Sequence[Sequence[int]]"
 
+FORMATS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 
-def is_channel_last(x: Tensor, data_format: str, formats: tuple[str, str]) -> bool:
-    """Check `x` against its format, which is one of a channels-first and a channels-last name."""
-    require_rank(floating(x), len(one_of(data_format, formats, "data_format")))
-    return data_format == formats[1]
+
+def read_format(x: Tensor, data_format: str, rank: int) -> bool:
+    """Check `x` against its format, which has `rank` spatial axes, and tell whether the channels are last."""
+    require_rank(x, len(one_of(data_format, FORMATS[rank], "data_format")))
+    return data_format == FORMATS[rank][1]
+
+
+def is_channel_last(x: Tensor, data_format: str, rank: int) -> bool:
+    """`read_format`, for an op that computes on the elements."""
+    return read_format(floating(x), data_format, rank)
 
 
 def spatial_axes(x: Tensor, channel_last: bool) -> range:

@@ -6,52 +6,65 @@ from collections.abc import Callable
 
 from graphc.framework.initializers import Constant
 from graphc.framework.parameter import Attr
-from graphc.graph.errors import ArgumentError, located
+from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.nn import functional as F
-from graphc.nn.layer.function import FunctionLayer, named
+from graphc.nn.functional.activation import SELU_ALPHA, SELU_SCALE
+from graphc.nn.layer.function import DeclaredLayer, named
 from graphc.nn.layer.layers import Layer
 from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Tensor
 
 __all__ = [
+    "CELU",
     "ELU",
     "GELU",
+    "GLU",
+    "SELU",
+    "Hardshrink",
     "Hardsigmoid",
     "Hardswish",
+    "Hardtanh",
     "LeakyReLU",
     "LogSigmoid",
     "LogSoftmax",
+    "Maxout",
+    "Mish",
     "PReLU",
+    "RReLU",
     "ReLU",
     "ReLU6",
+    "SiLU",
     "Sigmoid",
     "Silu",
     "Softmax",
+    "Softmax2D",
     "Softplus",
+    "Softshrink",
+    "Softsign",
     "Swish",
     "Tanh",
+    "Tanhshrink",
+    "ThresholdedReLU",
 ]
 
 
-class ReLU(FunctionLayer):
+class ReLU(DeclaredLayer, function=F.relu, private=True):
     """`max(x, 0)`."""
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(F.relu, name=name)
+    name: str | None = None
 
 
-class ReLU6(FunctionLayer):
+class ReLU6(DeclaredLayer, function=F.relu6, private=True):
     """`min(max(x, 0), 6)`."""
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(F.relu6, name=name)
+    name: str | None = None
 
 
-class LeakyReLU(FunctionLayer):
+class LeakyReLU(DeclaredLayer, function=F.leaky_relu, private=True):
     """`x` where it is positive, else `negative_slope * x`."""
 
-    def __init__(self, negative_slope: float = 0.01, name: str | None = None) -> None:
-        super().__init__(F.leaky_relu, negative_slope=negative_slope, name=name)
+    negative_slope: float = 0.01
+    name: str | None = None
 
 
 class PReLU(Layer):
@@ -66,6 +79,7 @@ class PReLU(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=mode.default_dtype)
+        self._num_parameters, self._init, self._weight_attr = num_parameters, init, weight_attr
         self._data_format, self._name = data_format, name
         self._weight = self.create_parameter([num_parameters], weight_attr, default_initializer=Constant(init))
 
@@ -76,88 +90,186 @@ class PReLU(Layer):
         return f"num_parameters={self._weight.shape[0]}, data_format={self._data_format}"
 
 
-class ELU(FunctionLayer):
+class RReLU(DeclaredLayer, function=F.rrelu, private=True):
+    """A leaky ReLU whose slopes are drawn from [lower, upper] while training, and else are their mean."""
+
+    lower: float = 1 / 8
+    upper: float = 1 / 3
+    name: str | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._apply(x, training=self.training)
+
+
+class ELU(DeclaredLayer, function=F.elu, private=True):
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
 
-    def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
-        super().__init__(F.elu, alpha=alpha, name=name)
+    alpha: float = 1.0
+    name: str | None = None
 
 
-class GELU(FunctionLayer):
+class CELU(DeclaredLayer, function=F.celu, private=True):
+    """`x` where it is positive, else `alpha * (exp(x / alpha) - 1)`."""
+
+    alpha: float = 1.0
+    name: str | None = None
+
+
+class SELU(DeclaredLayer, function=F.selu, private=True):
+    """`scale * elu(x, alpha)`."""
+
+    scale: float = SELU_SCALE
+    alpha: float = SELU_ALPHA
+    name: str | None = None
+
+
+class GELU(DeclaredLayer, function=F.gelu, private=True):
     """`x` times the Gaussian distribution function of `x`, or its `approximate` form by tanh."""
 
-    def __init__(self, approximate: bool | str = False, name: str | None = None) -> None:
-        super().__init__(F.gelu, approximate=approximate, name=name)
+    approximate: bool | str = False
+    name: str | None = None
 
 
-class Silu(FunctionLayer):
+class Silu(DeclaredLayer, function=F.silu, private=True):
     """`x * sigmoid(x)`."""
 
-    def __init__(self, inplace: bool = False, name: str | None = None) -> None:
-        super().__init__(F.silu, inplace=inplace, name=name)
+    inplace: bool = False
+    name: str | None = None
 
 
-class Swish(FunctionLayer):
+SiLU = Silu
+
+
+class Swish(DeclaredLayer, function=F.swish, private=True):
     """`x * sigmoid(x)`."""
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(F.swish, name=name)
+    name: str | None = None
 
 
-class Hardswish(FunctionLayer):
+class Mish(DeclaredLayer, function=F.mish, private=True):
+    """`x * tanh(softplus(x))`."""
+
+    name: str | None = None
+
+
+class Hardswish(DeclaredLayer, function=F.hardswish, private=True):
     """`x * relu6(x + 3) / 6`."""
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(F.hardswish, name=name)
+    name: str | None = None
 
 
-class Hardsigmoid(FunctionLayer):
+class Hardsigmoid(DeclaredLayer, function=F.hardsigmoid):
     """`relu6(x + 3) / 6`."""
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(F.hardsigmoid, name=name)
+    name: str | None = None
 
 
-class Sigmoid(FunctionLayer):
+class Sigmoid(DeclaredLayer, function=F.sigmoid):
     """`1 / (1 + exp(-x))`."""
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(F.sigmoid, name=name)
+    name: str | None = None
 
 
-class LogSigmoid(FunctionLayer):
+class LogSigmoid(DeclaredLayer, function=F.log_sigmoid, private=True):
     """`log(sigmoid(x))`, without overflow."""
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(F.log_sigmoid, name=name)
+    name: str | None = None
 
 
-class Tanh(FunctionLayer):
+class Tanh(DeclaredLayer, function=F.tanh, private=True):
     """The hyperbolic tangent."""
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(F.tanh, name=name)
+    name: str | None = None
 
 
-class Softplus(FunctionLayer):
+class Hardtanh(DeclaredLayer, function=F.hardtanh, private=True):
+    """`x` clamped into [min, max]."""
+
+    min: float = -1.0
+    max: float = 1.0
+    name: str | None = None
+
+
+class Softsign(DeclaredLayer, function=F.softsign, private=True):
+    """`x / (1 + |x|)`."""
+
+    name: str | None = None
+
+
+class Tanhshrink(DeclaredLayer, function=F.tanhshrink, private=True):
+    """`x - tanh(x)`."""
+
+    name: str | None = None
+
+
+class Hardshrink(DeclaredLayer, function=F.hardshrink, private=True, lambd="threshold"):
+    """0 where `|x|` is at most `threshold`, else `x`."""
+
+    threshold: float = 0.5
+    name: str | None = None
+
+
+class Softshrink(DeclaredLayer, function=F.softshrink, private=True, lambd="threshold"):
+    """`x` moved towards 0 by `threshold`, and no further than to 0."""
+
+    threshold: float = 0.5
+    name: str | None = None
+
+
+class ThresholdedReLU(DeclaredLayer, function=F.thresholded_relu, private=True):
+    """`x` where it exceeds `threshold`, else `value`."""
+
+    threshold: float = 1.0
+    value: float = 0.0
+    name: str | None = None
+
+
+class Softplus(DeclaredLayer, function=F.softplus, private=True):
     """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above `threshold`."""
 
-    def __init__(self, beta: float = 1, threshold: float = 20, name: str | None = None) -> None:
-        super().__init__(F.softplus, beta=beta, threshold=threshold, name=name)
+    beta: float = 1
+    threshold: float = 20
+    name: str | None = None
 
 
-class Softmax(FunctionLayer):
+class GLU(DeclaredLayer, function=F.glu, private=True, dim="axis"):
+    """`a * sigmoid(b)`, where `a` and `b` are the halves of `x` along `axis`."""
+
+    axis: int = -1
+    name: str | None = None
+
+
+class Maxout(DeclaredLayer, function=F.maxout, private=True):
+    """The maximum of each run of `groups` adjacent channels."""
+
+    groups: int
+    axis: int = 1
+    name: str | None = None
+
+
+class Softmax(DeclaredLayer, function=F.softmax, private=True):
     """Exponentials that sum to 1 along `axis`."""
 
-    def __init__(self, axis: int = -1, name: str | None = None) -> None:
-        super().__init__(F.softmax, axis=axis, name=name)
+    axis: int = -1
+    name: str | None = None
 
 
-class LogSoftmax(FunctionLayer):
+class Softmax2D(DeclaredLayer, function=F.softmax, private=True):
+    """The softmax over the channels of [C, H, W] or [N, C, H, W]."""
+
+    name: str | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim not in (3, 4):
+            raise located(ShapeError, f"Softmax2D takes rank 3 or 4, not {x.type}")
+        return self._apply(x, axis=-3)
+
+
+class LogSoftmax(DeclaredLayer, function=F.log_softmax, private=True):
     """The logarithm of the softmax along `axis`, without overflow."""
 
-    def __init__(self, axis: int = -1, name: str | None = None) -> None:
-        super().__init__(F.log_softmax, axis=axis, name=name)
+    axis: int = -1
+    name: str | None = None
 
 
 def activation_named(name: str) -> Callable[[Tensor], Tensor]:

@@ -1,4 +1,4 @@
-"""Linear, Embedding, Dropout and the layers that reshape."""
+"""Linear, Embedding, the dropouts, the distances and the layers that reshape."""
 
 from __future__ import annotations
 
@@ -6,17 +6,33 @@ from typing import Any
 
 from graphc.framework.initializers import Assign
 from graphc.framework.parameter import Attr
+from graphc.framework.variables import Parameter
 from graphc.graph.dtypes import DTypeLike
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.nn import functional as F
-from graphc.nn.layer.function import FunctionLayer, named
+from graphc.nn.layer.function import DeclaredLayer, alias, also_takes, named
 from graphc.nn.layer.layers import Layer
+from graphc.ops.manipulation import unflatten
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.mode import get_default_dtype, mode
 from graphc.tracing.tensor import Tensor
 
-__all__ = ["Bilinear", "Dropout", "Embedding", "Flatten", "Identity", "Linear", "Upsample"]
+__all__ = [
+    "AlphaDropout",
+    "Bilinear",
+    "CosineSimilarity",
+    "Dropout",
+    "Dropout2D",
+    "Dropout3D",
+    "Embedding",
+    "FeatureAlphaDropout",
+    "Flatten",
+    "Identity",
+    "Linear",
+    "PairwiseDistance",
+    "Unflatten",
+]
 
 
 class Identity(Layer):
@@ -43,7 +59,7 @@ class Linear(Layer):
         super().__init__(dtype=get_default_dtype())
         self.weight = self.create_parameter([in_features, out_features], weight_attr)
         self.bias = self.create_parameter([out_features], bias_attr, is_bias=True)
-        self.name = name
+        self._weight_attr, self._bias_attr, self.name = weight_attr, bias_attr, name
 
     def forward(self, input: Tensor) -> Tensor:
         return named(F.linear(input, self.weight, self.bias), self.name)
@@ -67,7 +83,8 @@ class Bilinear(Layer):
         super().__init__(dtype=get_default_dtype())
         self.weight = self.create_parameter([out_features, in1_features, in2_features], weight_attr)
         self.bias = self.create_parameter([1, out_features], bias_attr, is_bias=True)
-        self._name = name
+        self._in1_features, self._in2_features, self._out_features = in1_features, in2_features, out_features
+        self._weight_attr, self._bias_attr, self._name = weight_attr, bias_attr, name
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
         return named(F.bilinear(x1, x2, self.weight, self.bias), self._name)
@@ -107,21 +124,23 @@ class Embedding(Layer):
             raise located(ArgumentError, f"padding_idx={padding_idx} is out of range for {num_embeddings} rows")
         self._num_embeddings, self._embedding_dim, self._padding_idx = num_embeddings, embedding_dim, padding_idx
         self._max_norm, self._norm_type, self._scale_grad_by_freq = max_norm, norm_type, scale_grad_by_freq
-        self._sparse, self._name = sparse, name
+        self._sparse, self._weight_attr, self._name = sparse, weight_attr, name
+        self._size = [num_embeddings, embedding_dim]
         given = None if _weight is None else Assign(_weight)
         dtype = dtype or (None if _weight is None else _weight.dtype)
-        self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr, dtype, False, given, device)
+        if isinstance(_weight, Parameter) and _weight.shape == self._size:
+            self.weight: Any = _weight
+        else:
+            self.weight = self.create_parameter(self._size, weight_attr, dtype, False, given, device)
         if _freeze:
             self.weight.stop_gradient = True
         if padding_idx is not None and _weight is None and not mode.static:
             row = padding_idx % num_embeddings
             self.weight.restart_as(lambda: select(core.positions(self.weight.sizes, 0) == row, 0, self.weight))
 
-    @property
-    def padding_idx(self) -> int | None:
-        """The id that embeds to zeros, as it was given."""
-        return self._padding_idx
+    padding_idx = alias("_padding_idx")
 
+    @also_takes(input="x")
     def forward(self, x: Tensor) -> Tensor:
         settings = self._padding_idx, self._max_norm, self._norm_type, self._sparse, self._scale_grad_by_freq
         return named(F.embedding(x, self.weight, *settings), self._name)
@@ -129,23 +148,6 @@ class Embedding(Layer):
     def extra_repr(self) -> str:
         padding = "" if self._padding_idx is None else f", padding_idx={self._padding_idx}"
         return f"{self._num_embeddings}, {self._embedding_dim}{padding}, sparse={self._sparse}"
-
-
-class Dropout(FunctionLayer):
-    """While training, zeroes each element with probability `p`, or with `axis` whole slices."""
-
-    def __init__(
-        self,
-        p: float = 0.5,
-        inplace: bool = False,
-        axis: Any = None,
-        mode: str = "upscale_in_train",
-        name: str | None = None,
-    ) -> None:
-        super().__init__(F.dropout, p=p, axis=axis, mode=mode, inplace=inplace, name=name)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return self._apply(input, training=self.training)
 
 
 class Flatten(Layer):
@@ -159,28 +161,74 @@ class Flatten(Layer):
         return input.flatten(self.start_axis, self.stop_axis)
 
 
-class Upsample(FunctionLayer):
-    """Resizes the spatial axes to `size`, or by `scale_factor`."""
+class Unflatten(DeclaredLayer, function=unflatten):
+    """Splits `axis` into axes of `shape`, in which one size may be -1."""
 
-    def __init__(
-        self,
-        size: Any = None,
-        scale_factor: Any = None,
-        mode: str = "nearest",
-        align_corners: bool = False,
-        align_mode: int = 0,
-        data_format: str | None = None,
-        recompute_scale_factor: bool | None = None,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(
-            F.interpolate,
-            size=size,
-            scale_factor=scale_factor,
-            mode=mode,
-            align_corners=align_corners,
-            align_mode=align_mode,
-            data_format=data_format,
-            recompute_scale_factor=recompute_scale_factor,
-            name=name,
-        )
+    axis: int
+    shape: Any
+    name: str | None = None
+
+
+class _Dropout(DeclaredLayer):
+    p: float = 0.5
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._apply(input, training=self.training)
+
+
+class Dropout(_Dropout, function=F.dropout):
+    """While training, zeroes each element with probability `p`, or with `axis` whole slices."""
+
+    inplace: bool = False
+    axis: Any = None
+    mode: str = "upscale_in_train"
+    name: str | None = None
+
+
+class Dropout2D(_Dropout, function=F.dropout2d):
+    """While training, zeroes each channel of each image with probability `p`."""
+
+    data_format: str = "NCHW"
+    name: str | None = None
+
+
+class Dropout3D(_Dropout, function=F.dropout3d):
+    """While training, zeroes each channel of each volume with probability `p`."""
+
+    data_format: str = "NCDHW"
+    name: str | None = None
+
+
+class AlphaDropout(_Dropout, function=F.alpha_dropout):
+    """The dropout for `SELU`, which keeps a mean of 0 and a variance of 1."""
+
+    name: str | None = None
+
+
+class FeatureAlphaDropout(_Dropout, function=F.feature_alpha_dropout):
+    """`AlphaDropout` of whole channels."""
+
+    name: str | None = None
+
+
+class CosineSimilarity(DeclaredLayer, function=F.cosine_similarity, private=True, dim="axis"):
+    """The cosine of the angle between `x1` and `x2` along `axis`."""
+
+    axis: int = 1
+    eps: float = 1e-8
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return self._apply(x1, x2)
+
+
+class PairwiseDistance(DeclaredLayer, function=F.pairwise_distance, eps="epsilon", norm="p"):
+    """The `p`-norm of `x - y + epsilon` along the last axis."""
+
+    p: float = 2.0
+    epsilon: float = 1e-6
+    keepdim: bool = False
+    name: str | None = None
+
+    @also_takes(x1="x", x2="y")
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._apply(x, y)

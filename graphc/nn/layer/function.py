@@ -1,12 +1,16 @@
-"""The base of the layers that only remember the arguments of one function."""
+"""The bases of the layers that only remember the arguments of one function."""
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast, dataclass_transform
 
 from graphc.nn.layer.layers import Layer
 from graphc.tracing.tensor import Tensor
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def named(result: Tensor, name: str | None) -> Tensor:
@@ -14,6 +18,25 @@ def named(result: Tensor, name: str | None) -> Tensor:
     if name is not None:
         result.name = name
     return result
+
+
+def alias(attribute: str) -> Any:
+    """Another name by which a layer's attribute is read and set."""
+    return property(lambda self: getattr(self, attribute), lambda self, value: setattr(self, attribute, value))
+
+
+def also_takes(**spellings: str) -> Callable[[Method], Method]:
+    """Give a method's arguments further keywords."""
+
+    def decorate(method: Method) -> Method:
+        @functools.wraps(method)
+        def _call(*args: Any, **kwargs: Any) -> Any:
+            renamed = {spellings[key]: kwargs.pop(key) for key in spellings.keys() & kwargs.keys()} if kwargs else {}
+            return method(*args, **kwargs, **renamed)
+
+        return cast(Method, _call)
+
+    return decorate
 
 
 class FunctionLayer(Layer):
@@ -31,6 +54,7 @@ class FunctionLayer(Layer):
         result: Tensor = self._function(*inputs, **self._settings(), **more)
         return result
 
+    @also_takes(input="x")
     def _forward_one(self, x: Any) -> Tensor:
         return self._apply(x)
 
@@ -38,3 +62,51 @@ class FunctionLayer(Layer):
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self._settings().items() if value is not None)
+
+
+@dataclass_transform(eq_default=False)
+class DeclaredLayer(FunctionLayer):
+    """A FunctionLayer whose settings are declared like the fields of a dataclass, and make its constructor.
+
+    The class statement names the `function`. With `private`, each setting is also the attribute `_<name>`, and
+    `synonyms` are further names for some, as attributes and as keywords. Those are the names that Paddle has.
+    """
+
+    def __init_subclass__(
+        cls, function: Callable[..., Any] | None = None, private: bool = False, **synonyms: str
+    ) -> None:
+        super().__init_subclass__()
+        if function is None and DeclaredLayer not in cls.__bases__:
+            return  # A user's class, whose annotations are no settings.
+        fields = dict(getattr(cls, "_fields", {}))
+        for name, annotation in inspect.get_annotations(cls).items():
+            kind, default = inspect.Parameter.POSITIONAL_OR_KEYWORD, vars(cls).get(name, inspect.Parameter.empty)
+            fields[name] = inspect.Parameter(name, kind, default=default, annotation=annotation)
+            if name in vars(cls):
+                delattr(cls, name)  # It would hide a tensor that is assigned later, which becomes a buffer.
+        for other, name in (synonyms | {f"_{name}": name for name in fields if private}).items():
+            setattr(cls, other, alias(name))
+        synonyms |= getattr(cls, "_synonyms", {})
+        members: dict[str, Any] = {"_fields": fields, "_synonyms": synonyms}
+        if function is not None:
+            members["__init__"] = also_takes(**synonyms)(_constructor(cls.__qualname__, function, fields))
+        for name, member in members.items():
+            setattr(cls, name, member)
+
+
+def _constructor(owner: str, function: Callable[..., Any], fields: dict[str, inspect.Parameter]) -> Callable[..., None]:
+    signature = inspect.Signature(
+        [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD), *fields.values()]
+    )
+
+    def __init__(self: FunctionLayer, *args: Any, **kwargs: Any) -> None:
+        try:
+            given = signature.bind(self, *args, **kwargs).arguments
+        except TypeError as error:
+            raise TypeError(f"{owner}() {error}") from None
+        FunctionLayer.__init__(
+            self, function, **{name: given.get(name, field.default) for name, field in fields.items()}
+        )
+
+    vars(__init__)["__signature__"] = signature
+    return __init__

@@ -22,7 +22,7 @@ from graphc.tracing.tensor import Tensor
 __all__ = ["InstanceNorm1D", "InstanceNorm2D", "InstanceNorm3D", "SpectralNorm"]
 
 
-class _InstanceNorm(Layer):
+class _InstanceNormBase(Layer):
     _FORMATS: ClassVar[tuple[str, str]]
 
     def __init__(
@@ -38,6 +38,7 @@ class _InstanceNorm(Layer):
         super().__init__(dtype=mode.default_dtype)
         self._num_features, self._epsilon, self._momentum, self._name = num_features, epsilon, momentum, name
         self._data_format = one_of(data_format, self._FORMATS, "data_format")
+        self._weight_attr, self._bias_attr = weight_attr, bias_attr
         self.scale = self.create_parameter([num_features], weight_attr, default_initializer=Constant(1))
         self.bias = self.create_parameter([num_features], bias_attr, is_bias=True)
 
@@ -52,7 +53,7 @@ class _InstanceNorm(Layer):
         return f"num_features={self._num_features}, epsilon={self._epsilon}"
 
 
-class InstanceNorm1D(_InstanceNorm):
+class InstanceNorm1D(_InstanceNormBase):
     """Normalises each channel of each sample of [N, C, L]. It keeps no running statistics."""
 
     _FORMATS = ("NCL", "NLC")
@@ -70,13 +71,13 @@ class InstanceNorm1D(_InstanceNorm):
         super().__init__(num_features, epsilon, momentum, weight_attr, bias_attr, data_format, name)
 
 
-class InstanceNorm2D(_InstanceNorm):
+class InstanceNorm2D(_InstanceNormBase):
     """Normalises each channel of each sample of [N, C, H, W]. It keeps no running statistics."""
 
     _FORMATS = ("NCHW", "NHWC")
 
 
-class InstanceNorm3D(_InstanceNorm):
+class InstanceNorm3D(_InstanceNormBase):
     """Normalises each channel of each sample of [N, C, D, H, W]. It keeps no running statistics."""
 
     _FORMATS = ("NCDHW", "NDHWC")
@@ -112,6 +113,7 @@ class SpectralNorm(Layer):
         if min(weight_shape, default=0) < 1:
             raise located(ShapeError, f"the weight's sizes must be known and positive, not {list(weight_shape)}")
         self._dim, self._power_iters, self._eps = as_axis(dim, len(weight_shape)), power_iters, eps
+        self._weight_shape = list(weight_shape)
         rows = weight_shape[self._dim]
         self.weight_u, self.weight_v = (
             self.create_parameter([size], ParamAttr(trainable=False), default_initializer=Normal(0, 1))

@@ -12,23 +12,27 @@ from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.nn import functional as F
 from graphc.nn.layer.activation import activation_named
-from graphc.nn.layer.function import named
+from graphc.nn.layer.function import DeclaredLayer, alias, named
 from graphc.nn.layer.layers import Layer
 from graphc.tracing.mode import mode
 from graphc.tracing.places import require_cpu
 from graphc.tracing.tensor import Tensor
 
-__all__ = ["BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "GroupNorm", "LayerNorm"]
+__all__ = ["BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "GroupNorm", "LayerNorm", "LocalResponseNorm"]
 
 
 class _Norm(Layer):
     def _create_affine(self, size: int, weight_attr: Attr, bias_attr: Attr, dtype: DTypeLike | None) -> None:
+        self._weight_attr, self._bias_attr = weight_attr, bias_attr
         self.weight = self.create_parameter([size], weight_attr, dtype, default_initializer=Constant(1))
         self.bias = self.create_parameter([size], bias_attr, dtype, is_bias=True)
 
 
 class _BatchNorm(_Norm):
     _RANKS: ClassVar[tuple[int, ...]] = (2, 3, 4, 5)
+    _momentum: float
+    _epsilon: float
+    _data_format: str
 
     def _create(
         self,
@@ -49,10 +53,13 @@ class _BatchNorm(_Norm):
             for start, name in enumerate(names)
         )
 
-    def _normalize(self, x: Tensor, training: bool) -> Tensor:
-        if x.ndim not in self._RANKS:
-            raise located(ShapeError, f"{type(self).__name__} takes a rank in {self._RANKS}, not {x.type}")
-        settings = training, self._momentum, self._epsilon, self._data_format, self._use_global_stats
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim not in self._RANKS:
+            raise located(ShapeError, f"{type(self).__name__} takes a rank in {self._RANKS}, not {input.type}")
+
+    def _normalize(self, x: Tensor, use_global_stats: bool | None) -> Tensor:
+        self._check_input_dim(x)
+        settings = self.training, self._momentum, self._epsilon, self._data_format, use_global_stats
         return F.batch_norm(x, self._mean, self._variance, self.weight, self.bias, *settings)
 
     def extra_repr(self) -> str:
@@ -61,6 +68,8 @@ class _BatchNorm(_Norm):
 
 class BatchNorm(_BatchNorm):
     """Batch normalisation of any rank from 2 to 5, followed by the activation named `act`: Paddle's older form."""
+
+    _param_attr, _data_layout = alias("_weight_attr"), alias("_data_format")
 
     def __init__(
         self,
@@ -81,20 +90,21 @@ class BatchNorm(_BatchNorm):
         trainable_statistics: bool = False,
     ) -> None:
         super().__init__(dtype=dtype)
-        self._act = None if act is None else activation_named(act)
+        if act is not None:
+            activation_named(act)
         self._momentum, self._epsilon, self._data_format = momentum, epsilon, data_layout
-        self._use_global_stats = True if use_global_stats else False if trainable_statistics else None
-        self._is_test = is_test
+        self._use_global_stats, self._trainable_statistics = use_global_stats, trainable_statistics
+        self._act, self._is_test, self.training = act, is_test, not is_test
         names = moving_mean_name, moving_variance_name
         self._create(num_channels, (param_attr, bias_attr), as_dtype(dtype), names, do_model_average_for_mean_and_var)
 
     def forward(self, input: Tensor) -> Tensor:
-        out = self._normalize(input, self.training and not self._is_test)
-        return out if self._act is None else self._act(out)
+        out = self._normalize(input, True if self._use_global_stats else False if self._trainable_statistics else None)
+        return out if self._act is None else activation_named(self._act)(out)
 
 
-class _BatchNormND(_BatchNorm):
-    _FORMATS: ClassVar[tuple[str, ...]]
+class _BatchNormBase(_BatchNorm):
+    _FORMATS: ClassVar[tuple[str, ...]] = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
 
     def __init__(
         self,
@@ -112,13 +122,14 @@ class _BatchNormND(_BatchNorm):
             raise located(ArgumentError, f"data_format must be one of {self._FORMATS}, not {data_format!r}")
         self._momentum, self._epsilon, self._data_format = momentum, epsilon, data_format
         self._use_global_stats, self._name = use_global_stats, name
-        self._create(num_features, (weight_attr, bias_attr), mode.default_dtype)
+        names = (None, None) if name is None else (f"{name}_mean", f"{name}_variance")
+        self._create(num_features, (weight_attr, bias_attr), mode.default_dtype, names)
 
     def forward(self, input: Tensor) -> Tensor:
-        return named(self._normalize(input, self.training), self._name)
+        return named(self._normalize(input, self._use_global_stats), self._name)
 
 
-class BatchNorm1D(_BatchNormND):
+class BatchNorm1D(_BatchNormBase):
     """Normalises each channel of [N, C] or [N, C, L]: by the batch while training, else by running statistics."""
 
     _RANKS, _FORMATS = (2, 3), ("NCL", "NLC", "NC", "NCHW", "NHWC")
@@ -137,13 +148,13 @@ class BatchNorm1D(_BatchNormND):
         super().__init__(num_features, momentum, epsilon, weight_attr, bias_attr, data_format, use_global_stats, name)
 
 
-class BatchNorm2D(_BatchNormND):
+class BatchNorm2D(_BatchNormBase):
     """Normalises each channel of [N, C, H, W]: by the batch while training, else by running statistics."""
 
     _RANKS, _FORMATS = (4,), ("NCHW", "NHWC")
 
 
-class BatchNorm3D(_BatchNormND):
+class BatchNorm3D(_BatchNormBase):
     """Normalises each channel of [N, C, D, H, W]: by the batch while training, else by running statistics."""
 
     _RANKS, _FORMATS = (5,), ("NCDHW", "NDHWC")
@@ -228,3 +239,14 @@ class GroupNorm(_Norm):
 
     def extra_repr(self) -> str:
         return f"num_groups={self._num_groups}, num_channels={self._num_channels}, epsilon={self._epsilon}"
+
+
+class LocalResponseNorm(DeclaredLayer, function=F.local_response_norm):
+    """`x / (k + alpha * m) ** beta`, where `m` is the mean square of `size` adjacent channels."""
+
+    size: int
+    alpha: float = 0.0001
+    beta: float = 0.75
+    k: float = 1.0
+    data_format: str = "NCHW"
+    name: str | None = None

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ShapeError, UnsupportedError, located
 from graphc.graph.sizes import Shape, Size, ceil_div, max_size, min_size, product
-from graphc.nn.functional.conv import Geometry, _conv, _conv_transpose
-from graphc.nn.functional.pooling import _first_max
+from graphc.nn.functional.conv import Geometry, _conv, transposed_conv
+from graphc.nn.functional.pooling import first_max
 from graphc.nn.functional.support import along, mean, one_of, shaped
 from graphc.nn.functional.windows import count_windows, ints_per_axis, kernel_axes, span, windows
 from graphc.onnx import operands
@@ -135,7 +135,7 @@ def conv_transpose(
         sliding = sliding.padded_by([max_size(a - b, 0) for a, b in zip(whole, result, strict=True)])
     else:
         result = [size - a - b for size, a, b in zip(whole, sliding.before, sliding.after, strict=True)]
-    return with_bias(_conv_transpose(x, weight, size=tuple(result), **sliding.geometry(group)), bias)
+    return with_bias(transposed_conv(x, weight, size=tuple(result), **sliding.geometry(group)), bias)
 
 
 def _taps(x: Tensor) -> tuple[int, ...]:
@@ -150,7 +150,7 @@ def _offsets(shape: Sequence[Size]) -> Tensor:
 def max_pool(x: Tensor, *, storage_order: int, ceil_mode: int = 0, outputs: int, **attributes: Any) -> list[Tensor]:
     x, sliding, counts = _slide(x, read_sliding(**attributes), ceil_mode)
     spread = sliding.windows(x, counts, neutral("max", x.dtype))
-    largest = _first_max(spread, axes=_taps(x))
+    largest = first_max(spread, axes=_taps(x))
     if outputs == 1:
         return [largest]
     nowhere = neutral("min", DType.int64)

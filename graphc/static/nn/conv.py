@@ -14,12 +14,10 @@ from graphc.nn.functional.windows import Ints, Padding, ints_per_axis, is_channe
 from graphc.static.nn.owner import Owner, activated, channels_of, float_input, known_size
 from graphc.tracing.tensor import Tensor
 
-_FORMATS = {2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
-
 
 def _channels(x: Tensor, rank: int, filters: int, groups: int | None, data_format: str) -> tuple[int, int]:
     """Those of `x`, and the number of groups."""
-    is_channel_last(float_input(x), data_format, _FORMATS[rank])
+    is_channel_last(float_input(x), data_format, rank)
     channels, groups = channels_of(x, data_format), 1 if groups is None else groups
     if groups < 1 or channels % groups or filters % groups:
         raise located(
