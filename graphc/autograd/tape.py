@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from graphc.autograd.watchers import deliver, run_hooks, standalone
+from graphc.autograd.watchers import LISTENERS, deliver, keeper_of, run_hooks, standalone
 from graphc.eager.backward import WalkInStretches
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.passes.program.gradients import append_gradients
@@ -15,7 +15,7 @@ from graphc.tracing.bind import current_frame, eagerly, in_dynamic_mode, snapsho
 from graphc.tracing.mode import using
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import RarelyNone, Tensor, attach
-from graphc.transforms.backprop import Walk, backpropagate, depend_on
+from graphc.transforms.backprop import Node, Walk, backpropagate, depend_on
 
 
 def tensor_list(items: Any, what: str, *, optional: bool = False) -> list[Any]:
@@ -67,14 +67,22 @@ def backward(
             "backward works on eager tensors, and this is a value of a Program",
             "hint: use graphc.grad or optimizer.minimize, or call backward on the result of the to_static function",
         )
+    reached: set[Tensor | None] = set()
+
+    def deliver_and_note(value: Node, gradient: Tensor) -> Tensor:
+        reached.add(keeper_of(value))
+        return deliver(value, gradient)
+
     with eagerly(), using(grad_enabled=False):
         backpropagate(
             [output.value for output in outputs],
             _seeds(outputs, grad_tensors),
-            on_gradient=deliver,
+            on_gradient=deliver_and_note if LISTENERS else deliver,
             free_tape=not retain_graph,
             walk=WalkInStretches,
         )
+        for listener in list(LISTENERS) if reached else ():
+            listener._after_backward(reached)
 
 
 def grad(

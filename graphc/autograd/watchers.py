@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Set
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -26,6 +26,14 @@ from graphc.transforms.backprop import Node
 from graphc.transforms.row_gradient import EagerRows, add_gradients, as_rows, from_rows
 
 Hook = Callable[[Tensor], Tensor | None]
+
+
+class Listener(Protocol):
+    def _after_backward(self, reached: Set[Tensor | None]) -> None:
+        """`reached` has the tensors whose `.grad` the pass has added to."""
+
+
+LISTENERS = weakref.WeakKeyDictionary[Listener, None]()  # A set that keeps its order.
 
 
 class _Cleared(EagerValue):
@@ -53,6 +61,10 @@ def _watchers(value: Node) -> tuple[Tensor | None, dict[object, Hook]]:
         return (watch.keeper(), watch.hooks) if watch else (None, {})
     leaf = value.leaf() if isinstance(value, History) and value.leaf else None
     return leaf, getattr(leaf, "_gradient_hooks", {})
+
+
+def keeper_of(value: Node) -> Tensor | None:
+    return _watchers(value)[0]
 
 
 def has_hooks(value: Node) -> bool:

@@ -1,11 +1,37 @@
-"""Data-parallel training on MPI. Start the script with `mpiexec -n 4 python train.py`."""
+"""Data-parallel training on MPI. Start the script with `python -m graphc.distributed.launch` or `mpiexec`."""
 
-from graphc.distributed import fleet
-from graphc.distributed.communication import ReduceOp, all_gather, all_reduce, barrier, broadcast
-from graphc.distributed.environment import get_rank, get_world_size, init_parallel_env, is_initialized
+from graphc.distributed import fleet, left_out, parallel
+from graphc.distributed.communication import ReduceOp, all_gather, all_reduce, barrier, broadcast, reduce, wait
+from graphc.distributed.dealing import (
+    all_gather_object,
+    alltoall,
+    broadcast_object_list,
+    gather,
+    reduce_scatter,
+    scatter,
+    scatter_object_list,
+)
+from graphc.distributed.environment import (
+    ParallelEnv,
+    destroy_process_group,
+    get_backend,
+    get_group,
+    get_rank,
+    get_world_size,
+    init_parallel_env,
+    is_available,
+    is_initialized,
+    new_group,
+)
+from graphc.nn.layer.data_parallel import DataParallel
 
 # fmt: off
 __all__ = [
-    "ReduceOp", "all_gather", "all_reduce", "barrier", "broadcast", "fleet", "get_rank", "get_world_size",
-    "init_parallel_env", "is_initialized",
+    "DataParallel", "ParallelEnv", "ReduceOp", "all_gather", "all_gather_object", "all_reduce", "alltoall", "barrier",
+    "broadcast", "broadcast_object_list", "destroy_process_group", "fleet", "gather", "get_backend", "get_group",
+    "get_rank", "get_world_size", "init_parallel_env", "is_available", "is_initialized", "new_group", "parallel",
+    "reduce", "reduce_scatter", "scatter", "scatter_object_list", "wait",
 ]
+# fmt: on
+
+left_out.install()

@@ -1,27 +1,22 @@
-"""Joining a job, and asking for one's place in it."""
+"""Joining a job, asking for one's place in it, and making groups of its ranks."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import datetime
+import os
+from collections.abc import Sequence
 
-from graphc.graph.errors import UnsupportedError, located
+from graphc.graph.errors import ArgumentError, UnsupportedError, located
+from graphc.ops.api import as_int
 from graphc.tracing import world
+from graphc.tracing.groups import TEAMS, Group, as_group
+
+_groups: list[Group | None] = []  # Those of `new_group`, whose ids start at 1. None is a destroyed one.
 
 
-class Group(NamedTuple):
-    """All ranks of the job, which is the only group there is."""
-
-    rank: int
-    nranks: int
-
-    @property
-    def world_size(self) -> int:
-        return self.nranks
-
-
-def require_whole_job(group: object) -> None:
-    if group is not None and not isinstance(group, Group):
-        raise located(UnsupportedError, f"group must be None or what init_parallel_env returns, not {group!r}")
+def _refuse_nccl(nccl_config: object) -> None:
+    if nccl_config is not None:
+        raise located(UnsupportedError, "nccl_config is not supported")
 
 
 def init_parallel_env(nccl_config: None = None) -> Group:
@@ -29,10 +24,14 @@ def init_parallel_env(nccl_config: None = None) -> Group:
 
     From then on an uncaught exception ends the whole job, and the ranks on a machine share its cores.
     """
-    if nccl_config is not None:
-        raise located(UnsupportedError, "nccl_config is not supported")
-    job = world.join()
-    return Group(job.rank, job.size)
+    _refuse_nccl(nccl_config)
+    world.join()
+    return as_group(None)
+
+
+def is_available() -> bool:
+    """True: a job of one rank needs nothing, and a larger one says what to install."""
+    return True
 
 
 def is_initialized() -> bool:
@@ -40,13 +39,68 @@ def is_initialized() -> bool:
     return world.joined() is not None
 
 
+def get_backend(group: Group | None = None) -> str:
+    """The transport of every group, which is "MPI"."""
+    as_group(group)
+    return "MPI"
+
+
 def get_rank(group: Group | None = None) -> int:
-    """This process's number in the job, from 0. Under a launcher, this joins the job if that has not happened yet."""
-    require_whole_job(group)
-    return world.rank_and_size()[0]
+    """This process's number in the job or the group, from 0, or -1 outside it. Under a launcher, this joins the job."""
+    return as_group(group).rank
 
 
 def get_world_size(group: Group | None = None) -> int:
-    """How many processes the job has. Under a launcher, this joins the job if that has not happened yet."""
-    require_whole_job(group)
-    return world.rank_and_size()[1]
+    """How many processes the job or the group has. Under a launcher, this joins the job."""
+    return as_group(group).nranks
+
+
+class ParallelEnv:
+    """This process's `rank` (or `local_rank`) in the job, and the job's `world_size` (or `nranks`).
+
+    Its `device_id` is 0. MPI needs no endpoints, so they are empty unless Paddle's variables name some.
+    """
+
+    device_id = dev_id = 0
+    device_type = ""
+    nrings = 1
+
+    def __init__(self) -> None:
+        self.rank, self.world_size = self.local_rank, self.nranks = world.rank_and_size()
+        self.current_endpoint = os.environ.get("PADDLE_CURRENT_ENDPOINT", "")
+        self.trainer_endpoints = os.environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")
+
+
+def new_group(
+    ranks: Sequence[int] | None = None,
+    backend: str | None = None,
+    timeout: datetime.timedelta = datetime.timedelta(minutes=30),
+    nccl_comm_init_option: int = 0,
+    nccl_config: None = None,
+) -> Group:
+    """A group of these ranks, by default all, for the `group=` of collectives. Each of them must call it.
+
+    A collective of a part of the job works in eager mode, and ends the job after waiting for `timeout`.
+    """
+    _refuse_nccl(nccl_config)
+    job = world.join()
+    members = sorted(as_int(rank, "a rank") for rank in (range(job.size) if ranks is None else ranks))
+    if not members or len(set(members) & set(range(job.size))) < len(members):
+        raise located(ArgumentError, f"a group needs distinct ranks from 0 to {job.size - 1}, not {members}")
+    group = Group(members.index(job.rank) if job.rank in members else -1, len(_groups) + 1, members)
+    if group.is_member() and 1 < len(members) < job.size:
+        TEAMS[group.id] = world.Subgroup(members, timeout.total_seconds())
+    _groups.append(group)
+    return group
+
+
+def get_group(id: int = 0) -> Group | None:
+    """The group that has this `id`, or None. The whole job has 0."""
+    return as_group(None) if id == 0 else _groups[id - 1] if 0 < id <= len(_groups) else None
+
+
+def destroy_process_group(group: Group | None = None) -> None:
+    """Make `get_group` forget one group, or all. The job itself lasts until its processes exit."""
+    for position, known in enumerate(_groups):
+        if group is None or known is as_group(group):
+            _groups[position] = None

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from graphc.autograd.replicas import average_in_place, equalise, mean_gradients, require_same, row_count
 from graphc.framework.backward import frame_of
 from graphc.framework.defaults import defaults
 from graphc.framework.program import Program, program_of
 from graphc.framework.variables import Persistent
-from graphc.graph import primitives as prim
-from graphc.graph.dtypes import DType
-from graphc.graph.errors import ShapeError, located
 from graphc.graph.nodes import Op
+from graphc.nn.layer.data_parallel import replicated_parameters
 from graphc.optimizer.optimizer import Optimizer
 from graphc.optimizer.recording import Pairs, is_eager, minimizing, recording_updates
 from graphc.passes.program import data_parallel
-from graphc.tracing import core, random_bits, world
-from graphc.tracing.bind import apply, eagerly, in_dynamic_mode, recording
-from graphc.tracing.mode import mode, using
+from graphc.tracing import world
+from graphc.tracing.bind import in_dynamic_mode, recording
+from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import as_rows
 
@@ -27,24 +25,29 @@ from graphc.transforms.row_gradient import as_rows
 class DistributedOptimizer:
     """Averages the gradients over all ranks, then lets `optimizer` clip and apply them. All else is forwarded."""
 
+    _optimizer: Optimizer
+    _job: world.World
+
     def __init__(self, optimizer: Optimizer) -> None:
-        self._optimizer, self._job = optimizer, world.join()
+        vars(self).update(_optimizer=optimizer, _inner_opt=optimizer, user_defined_optimizer=optimizer)
+        vars(self).update(_job=world.join())
         if self._job.size > 1:
             optimizer._native_steps.replicate()
         if in_dynamic_mode():
-            self._equalise(optimizer._parameters(), None)
-            rank = core.scalar(self._job.rank, DType.int64)
-            random_bits.restart(data_parallel.shift_stream(random_bits.generator, rank))
+            equalise(optimizer._parameters(), self._job)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_optimizer"), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._optimizer, name, value)
 
     def step(self) -> None:
         """Replace each `.grad` by its mean over the ranks, and update the parameters."""
         parameters = self._optimizer._parameters()
         if all(map(is_eager, parameters)):  # Otherwise the optimizer says what is wrong.
-            for parameter, mean in self._eager_means([(p, p.grad) for p in parameters if not p.stop_gradient]):
-                parameter.grad = mean
+            wrapped = replicated_parameters()
+            average_in_place([parameter for parameter in parameters if parameter not in wrapped], self._job)
         self._optimizer.step()
 
     def minimize(
@@ -76,50 +79,20 @@ class DistributedOptimizer:
                 variables = [variable for variable in program.list_vars() if isinstance(variable, Persistent)]
                 self._equalise(variables, defaults.startup)
                 data_parallel.separate_random_streams(program, self._job.rank)
-            self._require_same([f"a {'sparse ' * bool(as_rows(g))}gradient of {p.type}" for p, g in pairs])
-            counts = zip(*self._job.exchange("minimize", [_row_count(g) for _, g in pairs]), strict=True)
+            require_same([f"a {'sparse ' * bool(as_rows(g))}gradient of {p.type}" for p, g in pairs], self._job)
+            counts = zip(*self._job.exchange("minimize", [row_count(g) for _, g in pairs]), strict=True)
             most_rows = [None if None in theirs else max(theirs) for theirs in counts]
             means = data_parallel.average_gradients([g for _, g in pairs], most_rows, self._job.size)
         return [(parameter, mean) for (parameter, _), mean in zip(pairs, means, strict=True)]
 
     def _eager_means(self, pairs: Sequence[tuple[Tensor, Tensor | None]]) -> Pairs:
-        """Ranks may have taken different paths: a gradient that only some have is zero on the others."""
-        self._require_same([f"a trainable parameter of {p.type}" for p, _ in pairs])
-        own = ["absent" if g is None else _row_count(g) for _, g in pairs]
-        parameters, gradients, most_rows = [], [], []
-        with eagerly(), using(grad_enabled=False):
-            for (parameter, gradient), *theirs in zip(pairs, *self._job.exchange("step", own), strict=True):
-                if set(theirs) != {"absent"}:
-                    is_sparse = all(isinstance(count, int) for count in theirs)
-                    gradient = core.zeros_like(parameter) if gradient is None else gradient
-                    parameters.append(parameter)
-                    gradients.append(gradient if is_sparse else apply(prim.identity, gradient))
-                    most_rows.append(max(theirs) if is_sparse else None)
-            means = data_parallel.average_gradients(gradients, most_rows, self._job.size)
-        return list(zip(parameters, means, strict=True))
+        """What a `DataParallel` holds is averaged already."""
+        wrapped = replicated_parameters()
+        own = [(p, g) for p, g in pairs if p not in wrapped]
+        return [(p, g) for p, g in pairs if p in wrapped and g is not None] + mean_gradients(own, self._job)
 
-    def _equalise(self, variables: Sequence[Tensor], startup: Program | None) -> None:
+    def _equalise(self, variables: Sequence[Tensor], startup: Program) -> None:
         """Start from rank 0's values: those that exist now, and those that the startup Program will make."""
-        self._require_same([f"a variable of {v.type}" for v in variables], [v.name for v in variables])
-        with eagerly():
-            data_parallel.copy_from_first_rank([v for v in variables if v.is_eager], self._job.size)
-        if startup is not None:
-            with recording(startup):
-                data_parallel.copy_from_first_rank([v for v in variables if v.name in startup.updates], self._job.size)
-
-    def _require_same(self, items: list[str], names: Sequence[str] = ()) -> None:
-        """Raise on every rank unless all have these items. Names only label them: they may differ between ranks."""
-        first, *others = self._job.exchange("the comparison of the ranks' models", (items, names))
-        for rank, other in enumerate(others, 1):
-            for position, (ours, theirs) in enumerate(itertools.zip_longest(first[0], other[0], fillvalue="nothing")):
-                if ours != theirs:
-                    name = "".join(f" ({known!r})" for known in max(first[1], other[1], key=len)[position:][:1])
-                    detail = f"number {position}{name}: rank 0 has {ours}, but rank {rank} has {theirs}"
-                    raise located(ShapeError, "the ranks' parameters differ in shape, dtype or number", detail)
-
-
-def _row_count(gradient: Tensor) -> int | None:
-    """How many ids a sparse gradient has, if that is known before a run."""
-    sparse = as_rows(gradient)
-    count = sparse[0].sizes[0] if sparse else None
-    return count if isinstance(count, int) else None
+        equalise(variables, self._job)
+        with recording(startup):
+            data_parallel.copy_from_first_rank([v for v in variables if v.name in startup.updates], self._job.size)

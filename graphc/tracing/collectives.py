@@ -23,8 +23,8 @@ def action_of(kind: OpKind, dtype: DType, source: int | None = None) -> str:
     return kind.name + ("" if source is None else f" rank {source}") + f" of {dtype.name}"
 
 
-def _ready(ranks: int, action: str, shape: tuple[int, ...] = ()) -> world.World:
-    job = world.join()
+def _ready(ranks: int, action: str, shape: tuple[int, ...] = ()) -> world.Team:
+    job = world.current_team()
     job.require_size(ranks)
     job.roll_call(action, shape)
     return job
@@ -96,12 +96,16 @@ def _sent(x: Tensor, collective: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 def summed(x: Tensor, ranks: int) -> Tensor:
-    return _sent(x, lambda message: apply(prim.all_reduce, message, ranks=ranks))
+    return x if ranks == 1 else _sent(x, lambda message: apply(prim.all_reduce, message, ranks=ranks))
 
 
 def gathered(x: Tensor, ranks: int) -> Tensor:
+    if ranks == 1:
+        return core.insert_axes(x, [0])
     return _sent(x, lambda message: apply(prim.all_gather, message, ranks=ranks))
 
 
 def taken_from(x: Tensor, source: int, ranks: int) -> Tensor:
+    if (source, ranks) == (0, 1):
+        return x
     return _sent(x, lambda message: apply(prim.broadcast_from, message, source=source, ranks=ranks))

@@ -8,19 +8,22 @@ mix up their data.
 from __future__ import annotations
 
 import atexit
+import functools
+import math
 import os
 import sys
 import time
 import traceback
 import zlib
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from graphc.graph.errors import ArgumentError, located
+from graphc.tracing.mode import Settings
 from graphc.utils import threads
 
 T = TypeVar("T")
@@ -30,12 +33,19 @@ _LAUNCHER_VARIABLES = ("PMI_RANK", "PMI_ID", "PMIX_RANK")  # How mpiexec and sch
 # SLURM_NTASKS is not among them, since a batch script, which runs once, has it too.
 _TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "PADDLE_TRAINERS_NUM", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 _SECONDS_TO_FORWARD_OUTPUT = 0.2  # On an abort, mpiexec drops what it has not read from a rank yet.
+_SECONDS_OF_GRACE = 2.0  # What a rank sent before it left may still be on its way.
+_LEFT = 1  # The tag of the message by which a rank says that it exits.
 
 
 def _announced_tasks() -> str | None:
     """The setting by which a launcher says that it started several processes."""
     counts = {variable: os.environ.get(variable, "") for variable in _TASK_COUNTS}
     return next((f"{name}={count}" for name, count in counts.items() if count.isdecimal() and int(count) > 1), None)
+
+
+def is_launched() -> bool:
+    """Whether this process may be one of several. Any other needs no MPI."""
+    return bool(_announced_tasks()) or any(variable in os.environ for variable in _LAUNCHER_VARIABLES)
 
 
 def signature(action: str, shape: Sequence[int] = ()) -> int:
@@ -46,29 +56,79 @@ def signature(action: str, shape: Sequence[int] = ()) -> int:
     return code
 
 
-class World:
-    """All ranks of the job. `comm` is a communicator of graphc's own, so users may call mpi4py beside it."""
+class Team:
+    """Ranks that do collectives together. By itself it is a single rank, which has nobody to talk to."""
 
-    def __init__(self) -> None:
+    rank, size = 0, 1
+    comm: Any
+
+    @functools.cached_property
+    def mpi(self) -> Any:
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:  # The second is mpi4py's, if it finds no MPI library.
             raise ImportError(
-                "graphc.distributed needs mpi4py and an MPI library: in a clone of graphc, pip install '.[mpi]', "
+                "a job of several ranks needs mpi4py and an MPI library: in a clone of graphc, pip install '.[mpi]', "
                 "and pip install mpich unless the machine has an MPI of its own"
             ) from error
-        self.mpi: Any = MPI
-        self.comm: Any = MPI.COMM_WORLD.Dup()
-        self.comm.Set_errhandler(MPI.ERRORS_ARE_FATAL)  # Compiled code does not look at return codes.
-        self.rank: int = self.comm.rank
-        self.size: int = self.comm.size
+        return MPI
+
+    def require_size(self, ranks: int) -> None:
+        if ranks != self.size:
+            raise located(ArgumentError, f"the Program was built for {ranks} ranks, but this job has {self.size}")
+
+    def _in_step(self, action: str, shape: Sequence[int] = ()) -> bool:
+        code = np.array([signature(action, shape)], np.uint64).view(np.int64)
+        extremes = np.concatenate([code, ~code])
+        self._take_largest(extremes)
+        return bool(extremes[0] == ~extremes[1])
+
+    def _take_largest(self, numbers: Any) -> None:
+        self.comm.Allreduce(self.mpi.IN_PLACE, numbers, self.mpi.MAX)
+
+    def roll_call(self, action: str, shape: Sequence[int] = ()) -> None:
+        """Wait for all ranks, and raise on each of them unless all are about to do this."""
+        if self.size > 1 and not self._in_step(action, shape):
+            raise located(ArgumentError, *self.disagreement(action, shape))
+
+    def disagreement(self, action: str, shape: Sequence[int] = ()) -> list[str]:
+        """What the ranks were about to do. All of them call this after a roll call that failed."""
+        first_ranks: dict[str, int] = {}
+        for rank, theirs in enumerate(self.comm.allgather(f"{action}{list(shape) or ''}")):
+            first_ranks.setdefault(theirs, rank)
+        lines = [f"rank {rank}: {theirs}" for theirs, rank in first_ranks.items()]
+        return ["the ranks are out of step; all must do the same collectives in the same order", *lines]
+
+    def exchange(self, action: str, item: T) -> list[T]:
+        """Every rank's Python object."""
+        self.roll_call(action)
+        return list(self.comm.allgather(item)) if self.size > 1 else [item]
+
+    def deal(self, action: str, items: Sequence[T]) -> list[T]:
+        """Hand each rank its item, and return the one that each has for this rank."""
+        self.roll_call(action)
+        return list(self.comm.alltoall(items) if self.size > 1 else items)
+
+
+class World(Team):
+    """All ranks of the job. `comm` is a communicator of graphc's own, so users may call mpi4py beside it."""
+
+    def __init__(self) -> None:
+        if is_launched() or "mpi4py.MPI" in sys.modules:
+            self.rank, self.size = self.comm.rank, self.comm.size
         self._require_all_tasks()
-        self.token: str = self.comm.bcast(os.urandom(8).hex())  # Tells this job's files from an earlier one's.
         self._process, self._report = os.getpid(), sys.excepthook
         if self.size > 1:
+            self.token: str = self.comm.bcast(os.urandom(8).hex())  # Tells this job's files from an earlier one's.
             sys.excepthook = self._end_on_exception
             atexit.register(self._leave)
             self._share_cores()
+
+    @functools.cached_property
+    def comm(self) -> Any:
+        comm = self.mpi.COMM_WORLD.Dup()
+        comm.Set_errhandler(self.mpi.ERRORS_ARE_FATAL)  # Compiled code does not look at return codes.
+        return comm
 
     def _require_all_tasks(self) -> None:
         if self.size == 1 and (announced := _announced_tasks()):
@@ -89,33 +149,16 @@ class World:
         os.environ["GRAPHC_NUM_THREADS"] = str(share)
         threads.limit_blas(share, numpys_too=True)
 
-    def require_size(self, ranks: int) -> None:
-        if ranks != self.size:
-            raise located(ArgumentError, f"the Program was built for {ranks} ranks, but this job has {self.size}")
-
-    def _in_step(self, action: str, shape: Sequence[int] = ()) -> bool:
-        code = np.array([signature(action, shape)], np.uint64).view(np.int64)
-        extremes = np.concatenate([code, ~code])
-        self.comm.Allreduce(self.mpi.IN_PLACE, extremes, self.mpi.MAX)
-        return bool(extremes[0] == ~extremes[1])
-
-    def roll_call(self, action: str, shape: Sequence[int] = ()) -> None:
-        """Wait for all ranks, and raise on each of them unless all are about to do this."""
-        if not self._in_step(action, shape):
-            raise located(ArgumentError, *self.disagreement(action, shape))
-
-    def disagreement(self, action: str, shape: Sequence[int] = ()) -> list[str]:
-        """What the ranks were about to do. All of them call this after a roll call that failed."""
-        first_ranks: dict[str, int] = {}
-        for rank, theirs in enumerate(self.comm.allgather(f"{action}{list(shape) or ''}")):
-            first_ranks.setdefault(theirs, rank)
-        lines = [f"rank {rank}: {theirs}" for theirs, rank in first_ranks.items()]
-        return ["the ranks are out of step; all must do the same collectives in the same order", *lines]
-
-    def exchange(self, action: str, item: T) -> list[T]:
-        """Every rank's Python object."""
-        self.roll_call(action)
-        return list(self.comm.allgather(item))
+    def wait_for(self, is_done: Callable[[], bool], ranks: Sequence[int], seconds: float = math.inf) -> None:
+        """Wait for something that only these ranks have a part in, and end the job if it cannot come any more."""
+        deadline, reason = time.monotonic() + seconds, f"the ranks {list(ranks)} have not all come in {seconds:g} s"
+        while not is_done():
+            gone = next((rank for rank in ranks if self.comm.Iprobe(rank, _LEFT)), None)
+            if gone is not None and deadline > time.monotonic() + _SECONDS_OF_GRACE:
+                deadline, reason = time.monotonic() + _SECONDS_OF_GRACE, f"it waits for rank {gone}, which has exited"
+            if time.monotonic() > deadline:
+                self.abort(reason)
+            time.sleep(0)
 
     def abort(self, *lines: str) -> NoReturn:
         """End every rank of the job."""
@@ -139,11 +182,35 @@ class World:
                 self.abort(traceback.format_exception_only(error)[0].partition("\n")[0])
 
     def _leave(self) -> None:
-        action = "exit, at the end of its script or by sys.exit"
-        if self._is_member() and not self._in_step(action):
+        if not self._is_member():
+            return
+        action, others = "exit, at the end of its script or by sys.exit", set(range(self.size)) - {self.rank}
+        notices = [self.comm.isend(None, rank, _LEFT) for rank in others]  # For those that wait in a subgroup.
+        if not self._in_step(action):
             self.abort(*self.disagreement(action))
+        for rank in others:
+            self.comm.recv(source=rank, tag=_LEFT)
+        self.mpi.Request.waitall(notices)
 
 
+class Subgroup(Team):
+    """Some of the job's ranks, this one among them. The others may be doing anything, or have left."""
+
+    def __init__(self, members: Sequence[int], seconds: float) -> None:
+        self._members, self._seconds, job = members, seconds, join()
+        self.rank, self.size = members.index(job.rank), len(members)
+        self.comm = job.comm.Create_group(job.comm.group.Incl(members))
+
+    def _take_largest(self, numbers: Any) -> None:
+        request = self.comm.Iallreduce(self.mpi.IN_PLACE, numbers, self.mpi.MAX)
+        join().wait_for(request.Test, self._members, self._seconds)
+
+
+class _Audience(Settings):
+    team: Team | None = None
+
+
+_audience = _Audience()
 _world: World | None = None
 
 
@@ -159,7 +226,14 @@ def joined() -> World | None:
 
 
 def rank_and_size() -> tuple[int, int]:
-    """A process that no launcher started needs no MPI to know these."""
-    if _world is None and not (_announced_tasks() or any(variable in os.environ for variable in _LAUNCHER_VARIABLES)):
-        return 0, 1
-    return join().rank, join().size
+    """Under a launcher, this joins the job."""
+    return (join().rank, join().size) if _world or is_launched() else (0, 1)
+
+
+def among(team: Team) -> AbstractContextManager[None]:
+    """Inside a `with` block, the collectives that NumPy does are those of this team."""
+    return _audience.using(team=team)
+
+
+def current_team() -> Team:
+    return _audience.team or join()

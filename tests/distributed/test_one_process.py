@@ -21,13 +21,13 @@ def errors_of(script):
     return subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True, text=True).stderr
 
 
-def test_without_mpi4py_only_joining_fails_and_says_what_to_install():
+def test_without_mpi4py_only_a_job_of_several_fails_and_says_what_to_install():
     script = """
-import sys
+import os, sys
 sys.modules["mpi4py"] = None
 import graphc
-assert (graphc.distributed.get_rank(), graphc.distributed.get_world_size()) == (0, 1)
 assert len(graphc.io.DistributedBatchSampler(range(4), 2)) == 2
+os.environ["PMI_RANK"] = "0"
 graphc.distributed.init_parallel_env()
 """
     assert "pip install '.[mpi]'" in errors_of(script)
@@ -78,9 +78,9 @@ def test_sampler_shuffles_by_epoch():
     [
         (lambda: DistributedBatchSampler(range(4), 0), ValueError),
         (lambda: DistributedBatchSampler(range(4), 1, 2, 2), ValueError),
-        (lambda: dist.get_rank(group=3), NotImplementedError),
+        (lambda: dist.get_rank(group=3), TypeError),
         (lambda: dist.all_reduce([1.0]), TypeError),
-        (lambda: fleet.init(), NotImplementedError),
+        (lambda: fleet.init(fleet.UserDefinedRoleMaker(role=fleet.Role.SERVER)), NotImplementedError),
         (lambda: fleet.distributed_optimizer(None), TypeError),
         (lambda: apply(prim.broadcast_from, graphc.ones([1]), source=2, ranks=2), ValueError),
     ],

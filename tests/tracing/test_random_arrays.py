@@ -6,9 +6,9 @@ from scipy.special import erfinv
 
 import graphc
 from graphc.framework import initializers
-from graphc.ops.special.inverse_erf import erfinv_of_array
 from graphc.nn import initializer as init
 from graphc.ops.math import sampling
+from graphc.ops.special.inverse_erf import erfinv_of_array
 from graphc.tracing import random_bits
 
 SHAPE = (3, 7001)  # More than one piece, and no multiple of it.

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc.autograd.recomputing import call_recomputed
+from graphc.distributed.fleet.utils import hybrid_parallel_util
 from graphc.graph.errors import DTypeError, located
 
-__all__ = ["recompute"]
+__all__ = ["hybrid_parallel_util", "recompute"]
 
 
 def recompute(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -1,0 +1,1 @@
+"""What describes a job: its strategy, its roles and its topology."""
