@@ -32,7 +32,7 @@ from graphc.runtime.options import standalone_options
 from graphc.runtime.stages import Lowered, lower_source
 
 _MAGIC = b"graphc weights 1\n".ljust(32, b"\0")
-_FACTORISATIONS = (prim.solve, prim.solve_lower, prim.potrf, prim.geqrf, prim.gesdd, prim.heevd)
+_FACTORISATIONS = (prim.solve, prim.solve_lower, prim.potrf, prim.geqrf, prim.gesdd, prim.heevd, prim.geev, prim.getrf)
 _C_TYPES = {DType.float32: "float", DType.float64: "double", DType.bool: "uint8_t"}
 
 

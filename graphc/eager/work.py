@@ -28,6 +28,8 @@ _ELEMENT: dict[OpKind, float] = {
     prim.erf: 6,
     prim.scatter: 3,
     prim.argsort: 10,
+    prim.fft: 4,
+    prim.recur: 10,
     prim.pow_: 0,  # NumPy looks at the exponent, which a kernel only gets when it runs.
 }
 _COMPILING = 18_000_000

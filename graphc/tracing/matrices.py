@@ -12,6 +12,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
+from graphc.tracing.control_flow import scan
 from graphc.tracing.interpreter import describe
 from graphc.tracing.precision import widen
 from graphc.tracing.tensor import Tensor
@@ -92,6 +93,21 @@ def lower(x: Tensor, *, strict: bool = False) -> Tensor:
     return select(depth_below_diagonal(x) >= int(strict), x, 0)
 
 
+def upper(x: Tensor, *, strict: bool = False) -> Tensor:
+    """The upper triangle, with zeros elsewhere."""
+    return select(depth_below_diagonal(x) <= -int(strict), x, 0)
+
+
+def unit_lower(x: Tensor) -> Tensor:
+    """What lies below the diagonal, with ones on it."""
+    return select(on_diagonal(x), 1, lower(x))
+
+
+def leading(x: Tensor, rows: Size, columns: Size) -> Tensor:
+    """The top left corner of each matrix."""
+    return core.slice_axis(core.slice_axis(x, x.ndim - 2, 0, rows), x.ndim - 1, 0, columns)
+
+
 def any_in_matrix(flags: Tensor) -> Tensor:
     return core.reduce(flags, "max", [flags.ndim - 2, flags.ndim - 1])
 
@@ -112,3 +128,20 @@ def solve_upper(a: Tensor, b: Tensor) -> Tensor:
     """The solution of `triu(a) @ x = b`: with the unknowns in reverse order, the system is lower triangular."""
     rows, columns = a.ndim - 2, a.ndim - 1
     return core.flip(apply(prim.solve_lower, core.flip(a, [rows, columns]), core.flip(b, [rows])), [rows])
+
+
+def destinations(swaps: Tensor, rows: Size) -> Tensor:
+    """Where each row ends up, after the `swaps` of `getrf`."""
+
+    def step(carries: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        (places,), own, other = carries, items[0], as_column(items[1])
+        return [select(places == own, other, select(places == other, own, places))], []
+
+    others = core.move_axes(core.cast(swaps, DType.int64) - 1, [swaps.ndim - 1], [0])
+    start = core.broadcast(core.iota(rows), [*swaps.sizes[:-1], rows])
+    return scan(step, [start], [core.iota(swaps.sizes[-1]), others])[0][0]
+
+
+def row_indices(x: Tensor, rows: Tensor) -> list[Tensor]:
+    """What `gather` and `scatter` need for these rows of each matrix."""
+    return [*(core.positions(x.sizes[:-1], axis) for axis in range(x.ndim - 2)), rows]

@@ -148,6 +148,23 @@ def _cumulate(x: Array, *, mode: str, axis: int) -> Any:
     return _COMBINE[mode].accumulate(x, axis, np.result_type(x.dtype, np.float64) if x.dtype.kind in "fc" else x.dtype)
 
 
+def _recur(x: Array, factors: Array, *, axis: int) -> Any:
+    """By doubling: after each step, an element has the terms of twice as many before it."""
+    totals, factors = (np.moveaxis(array, axis, 0).copy() for array in (x, factors))
+    for reach in (1 << step for step in range((len(totals) - 1).bit_length())):
+        totals[reach:] += factors[reach:] * totals[:-reach]
+        factors[reach:] *= factors[:-reach]
+    return np.moveaxis(totals, 0, axis)
+
+
+def _fft(x: Array, *, axis: int, inverse: bool) -> Any:
+    import scipy.fft  # Unlike NumPy's, it transforms several lines at once.
+
+    if not x.size:
+        return x.copy()
+    return scipy.fft.ifft(x, axis=axis, norm="forward") if inverse else scipy.fft.fft(x, axis=axis)
+
+
 def _contract(x: Array, y: Array, *, batch: int, depth: int) -> Any:
     outer, rows, columns = x.shape[:batch], x.shape[batch : x.ndim - depth], y.shape[batch + depth :]
     m, k, n = map(math.prod, (rows, y.shape[batch : batch + depth], columns))
@@ -214,6 +231,8 @@ _COMPUTING: dict[Any, Callable[..., Any]] = {
     prim.scatter: _scatter,
     prim.reduce: _reduce,
     prim.cumulate: _cumulate,
+    prim.recur: _recur,
+    prim.fft: _fft,
     prim.argsort: lambda x: np.argsort(x, kind="stable"),
     prim.contract: _contract,
 }

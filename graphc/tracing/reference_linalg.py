@@ -81,6 +81,20 @@ def _heevd(a: Array) -> list[Array]:
     return _decompose(prim.heevd, lambda linalg, x: linalg.eigh(x, driver="evd"), np.tril(a))
 
 
+def _geev(a: Array) -> list[Array]:
+    return _decompose(prim.geev, lambda linalg, x: linalg.eig(x), a)
+
+
+def _getrf(a: Array) -> list[Array]:
+    from scipy.linalg import get_lapack_funcs
+
+    getrf = get_lapack_funcs("getrf", dtype=a.dtype)
+    factors, swaps = np.empty_like(a), np.empty((*a.shape[:-2], min(a.shape[-2:])), np.int32)
+    for index in _each_matrix(a):
+        factors[index], swaps[index], _ = getrf(a[index])
+    return [factors, swaps + 1]
+
+
 REFERENCE.update(
     {
         prim.solve: _solve,
@@ -89,5 +103,7 @@ REFERENCE.update(
         prim.geqrf: _geqrf,
         prim.gesdd: _gesdd,
         prim.heevd: _heevd,
+        prim.geev: _geev,
+        prim.getrf: _getrf,
     }
 )

@@ -72,6 +72,7 @@ VJP.update(
         prim.broadcast: lambda grad, out, x, shape: [grad],
         prim.flip: lambda grad, out, x, axes: [core.flip(grad, axes)],
         prim.slice_: lambda grad, out, x, starts, shape, steps: [core.pad(grad, starts, x.sizes, steps)],
+        prim.fft: lambda grad, out, x, axis, inverse: [apply(prim.fft, grad, axis=axis, inverse=not inverse)],
         prim.gather: lambda grad, out, x, *ids: [lambda: core.scatter(core.zeros_like(x), grad, *ids, mode="add")],
     }
 )
@@ -80,7 +81,7 @@ VJP.update(
 _INDICES = range(1, 2**31)
 saves(prim.identity, prim.assign, prim.cast, prim.check, prim.neg, prim.floor, prim.round_, prim.add, prim.sub)
 saves(prim.real, prim.imag, prim.complex_, prim.reshape, prim.transpose, prim.broadcast, prim.flip, prim.slice_)
-saves(prim.pad, prim.window, prim.concat)
+saves(prim.pad, prim.window, prim.concat, prim.fft)
 saves(prim.sqrt, prim.exp, prim.tanh, results=True)
 saves(prim.abs_, prim.expm1, prim.log, prim.log1p, prim.sin, prim.cos, prim.erf, prim.select, operands=[0])
 saves(prim.max_, prim.min_, prim.mod, prim.atan2, operands=[0, 1])
@@ -189,8 +190,18 @@ def _for_last_writer(grad: Tensor, x: Tensor, ids: Sequence[Tensor]) -> Tensor:
 
 
 def _product_before(x: Tensor, axis: int) -> Tensor:
+    return core.cumulate(delayed(x, axis, 1), "mul", axis)
+
+
+def delayed(x: Tensor, axis: int, first: float) -> Tensor:
+    """Each element's predecessor along `axis`, after `first`."""
     length = x.sizes[axis]
-    return core.slice_axis(core.cumulate(core.pad_axis(x, axis, 1, length + 1, fill=1), "mul", axis), axis, 0, length)
+    return core.slice_axis(core.pad_axis(x, axis, 1, length + 1, fill=first), axis, 0, length)
+
+
+def running_winners(x: Tensor, extremes: Tensor, axis: int) -> Tensor:
+    """For each running maximum or minimum, the last position so far that holds it."""
+    return core.cumulate(select((x == extremes) | (x != x), core.positions(x.sizes, axis), 0), "max", axis)
 
 
 @vjp_rule(prim.reduce)
@@ -212,6 +223,10 @@ def _reduce_vjp(grad: Tensor, out: Tensor, x: Tensor, *, mode: str, axes: tuple[
 def _cumulate_vjp(grad: Tensor, out: Tensor, x: Tensor, *, mode: str, axis: int) -> Gradients:
     if mode == "add":
         return [core.flip(core.cumulate(core.flip(grad, [axis]), "add", axis), [axis])]
+    if mode != "mul":
+        winners = running_winners(x, core.cumulate(core.detach(x), mode, axis), axis)
+        ids = [winners if other == axis else core.positions(x.sizes, other) for other in range(x.ndim)]
+        return [core.scatter(core.zeros_like(x), grad, *ids, mode="add")]
 
     def step(carries: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         later = items[0] + carries[0]  # later[i] = grad[i] + x[i + 1] * later[i + 1]
@@ -220,6 +235,13 @@ def _cumulate_vjp(grad: Tensor, out: Tensor, x: Tensor, *, mode: str, axis: int)
     sequences = [core.move_axes(tensor, [axis], [0]) for tensor in (grad, conj(x))]
     _, (later,) = scan(step, [core.full(sequences[0].sizes[1:], 0, x.dtype)], sequences, reverse=True)
     return [conj(_product_before(x, axis)) * core.move_axes(later, [0], [axis])]
+
+
+@vjp_rule(prim.recur)
+def _recur_vjp(grad: Tensor, out: Tensor, x: Tensor, factors: Tensor, *, axis: int) -> Gradients:
+    backwards = apply(prim.recur, core.flip(grad, [axis]), delayed(core.flip(factors, [axis]), axis, 0), axis=axis)
+    later = core.flip(backwards, [axis])
+    return [later, lambda: later * delayed(out, axis, 0)]
 
 
 @vjp_rule(prim.contract)

@@ -15,13 +15,18 @@ from graphc.tracing.matrices import (
     adjoint,
     as_column,
     as_row,
+    destinations,
     hermitian_part,
+    leading,
     lower,
     on_diagonal,
     real_part,
+    row_indices,
     skew_part,
     solve_upper,
     times,
+    unit_lower,
+    upper,
 )
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients, vjp_rule
@@ -118,3 +123,37 @@ def _heevd_vjp(grad: list[Tensor], out: list[Tensor], a: Tensor) -> Gradients:
     turning = select(diagonal, 0, skew_part(times(adjoint(vectors), grad[1])))
     middle = select(diagonal, as_row(grad[0]), 0) + ratio(turning, as_row(values) - as_column(values))
     return [hermitian_part(times(vectors, middle, adjoint(vectors)))]
+
+
+@vjp_rule(prim.geev)
+def _geev_vjp(grad: list[Tensor], out: list[Tensor], a: Tensor) -> Gradients:
+    # The vectors keep their length. Their phase is a convention, which the loss is taken not to depend on.
+    values, vectors = out
+    diagonal, inside = on_diagonal(a), times(adjoint(vectors), grad[1])
+    stretching = core.reduce(select(diagonal, real_part(inside), 0), "add", [a.ndim - 2], keepdim=True)
+    turning = select(diagonal, 0, inside - times(adjoint(vectors), vectors * stretching))
+    middle = select(diagonal, as_row(grad[0]), 0) + ratio(turning, core.conj(as_row(values) - as_column(values)))
+    return [apply(prim.solve, adjoint(vectors), times(middle, adjoint(vectors)))]
+
+
+@vjp_rule(prim.getrf)
+def _getrf_vjp(grad: list[Tensor], out: list[Tensor], a: Tensor) -> Gradients:
+    (rows, columns), count = a.sizes[-2:], min_size(*a.sizes[-2:])
+    packed, packed_grad = out[0], grad[0]
+    low, high = unit_lower(leading(packed, rows, count)), upper(leading(packed, count, columns))
+    low_grad = lower(leading(packed_grad, rows, count), strict=True)
+    high_grad = upper(leading(packed_grad, count, columns))
+    low_square, high_square = leading(low, count, count), leading(high, count, count)
+    # The rows below the square of a tall matrix, and the columns beside that of a wide one, are triangular solves.
+    below = _divide_by_lower(core.slice_axis(low_grad, a.ndim - 2, count, rows - count), adjoint(high_square))
+    beside = solve_upper(adjoint(low_square), _split_columns(high_grad, count)[1])
+    high_grad = leading(high_grad, count, count) - times(
+        adjoint(core.slice_axis(low, a.ndim - 2, count, rows - count)), below
+    )
+    low_grad = leading(low_grad, count, count) - times(beside, adjoint(_split_columns(high, count)[1]))
+    middle = lower(times(adjoint(low_square), lower(low_grad, strict=True)), strict=True)
+    middle = middle + upper(times(upper(high_grad), adjoint(high_square)))
+    square = _divide_by_lower(solve_upper(adjoint(low_square), middle), adjoint(high_square))
+    whole = core.pad_axis(core.concat([square, below], a.ndim - 2), a.ndim - 1, 0, columns)
+    whole = whole + core.pad(beside, [*[0] * (a.ndim - 1), count], a.sizes)
+    return [core.gather(whole, *row_indices(a, destinations(out[1], rows)))]

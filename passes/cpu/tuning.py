@@ -79,6 +79,7 @@ class CpuTuning(Tuning):
     sorted_per_task: int = 2048
     cumulated_columns: int  # Running totals that advance together. They stay in L1.
     cumulated_per_task: int = 8192
+    fourier_points: int  # Of the lines that are transformed together. They stay in L2.
     largest_lane_system: int = 16  # The order up to which linear systems are solved one in each lane.
     unrolled_system_work: int = 6 * 6 * 12  # Up to the inverse of a 6 x 6 matrix, that is straight-line code.
     lapack_task_work: int = 1 << 14
@@ -96,6 +97,7 @@ def tuning_for(caches: Caches) -> CpuTuning:
         depth_block=l1 * 5 // 8 // CACHE_LINE,
         chunk_points=l1 // 8,
         cumulated_columns=l1 // 64,
+        fourier_points=l2 // 32,
         largest_slab=l2 // 2,
         resident_pages=l2 // 2 // PAGE,
         bytes_beside_matmul=l2 // 4,

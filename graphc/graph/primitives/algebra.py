@@ -1,4 +1,4 @@
-"""Reductions, contraction, sorting and matrix factorisations."""
+"""Reductions, contraction, sorting, the Fourier transform and matrix factorisations."""
 
 from __future__ import annotations
 
@@ -29,10 +29,25 @@ def reduce(sizes: Constraints, x: TensorType, *, mode: str, axes: tuple[int, ...
 
 @primitive("cumulate")
 def cumulate(sizes: Constraints, x: TensorType, *, mode: str, axis: int) -> TensorType:
-    """The inclusive running sum or product."""
-    if mode not in ("add", "mul"):
-        raise ArgumentError(f"the mode must be add or mul, not {mode!r}")
+    """The inclusive running sum, product, maximum or minimum."""
     _combines(x, mode)
+    valid_axes(x, [axis])
+    return x
+
+
+@primitive("recur")
+def recur(sizes: Constraints, x: TensorType, factors: TensorType, *, axis: int) -> TensorType:
+    """The running sum that decays: `y[i] = x[i] + factors[i] * y[i - 1]`, and `y[0] = x[0]`. The factors are finite."""
+    if x.dtype is not DType.float64 or factors.dtype is not DType.float64:
+        raise DTypeError(f"takes float64, not {x.dtype.name} and {factors.dtype.name}")
+    valid_axes(x, [axis])
+    return TensorType(x.dtype, _same_batch(sizes, x.shape, factors.shape))
+
+
+@primitive("fft")
+def fft(sizes: Constraints, x: TensorType, *, axis: int, inverse: bool) -> TensorType:
+    """The sum over j of `x[j] * exp(-2 pi i j k / n)` for each k. `inverse` changes the sign, and does not divide."""
+    common_dtype("c", x)
     valid_axes(x, [axis])
     return x
 
@@ -138,3 +153,17 @@ def heevd(sizes: Constraints, a: TensorType) -> list[TensorType]:
     """The ascending eigenvalues, and the eigenvectors as columns, from the lower triangle of a Hermitian `a`."""
     batch, order = _square(sizes, a)
     return [TensorType(a.dtype.real, (*batch, order)), a]
+
+
+@primitive("geev")
+def geev(sizes: Constraints, a: TensorType) -> list[TensorType]:
+    """The eigenvalues of any square matrix, and its eigenvectors as columns of length 1 whose largest entry is real."""
+    batch, order = _square(sizes, a)
+    return [TensorType(a.dtype.complex, (*batch, order)), TensorType(a.dtype.complex, a.shape)]
+
+
+@primitive("getrf")
+def getrf(sizes: Constraints, a: TensorType) -> list[TensorType]:
+    """L below the diagonal and U from it on, and the row, counted from 1, with which each step swapped its own."""
+    batch, rows, columns = _matrices(a)
+    return [a, TensorType(DType.int32, (*batch, min_size(rows, columns)))]

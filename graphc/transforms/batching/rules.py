@@ -42,10 +42,10 @@ _ATTRIBUTES: dict[OpKind, Callable[..., dict[str, Any]]] = {
     prim.reshape: lambda size, shape: {"shape": (size, *shape)},
     prim.transpose: lambda size, perm: {"perm": (0, *_after_batch(perm))},
     prim.slice_: _lattice,
-    **dict.fromkeys([prim.window, prim.concat, prim.cumulate], _shifted_axis),
+    **dict.fromkeys([prim.window, prim.concat, prim.cumulate, prim.recur, prim.fft], _shifted_axis),
     **dict.fromkeys([prim.flip, prim.reduce], _shifted_axes),
     **dict.fromkeys([prim.anew, prim.argsort, prim.assign, prim.solve, prim.solve_lower], _unchanged),
-    **dict.fromkeys([prim.potrf, prim.geqrf, prim.gesdd, prim.heevd], _unchanged),
+    **dict.fromkeys([prim.potrf, prim.geqrf, prim.gesdd, prim.heevd, prim.geev, prim.getrf], _unchanged),
 }
 
 

@@ -6,6 +6,7 @@ from graphc.runtime.cpu.extern import (
     collectives,
     cumulate,
     factorisations,
+    fourier,
     selection,
     sort,
     winograd,

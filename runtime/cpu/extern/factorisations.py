@@ -174,5 +174,40 @@ def _heevd(target: CpuTarget, inputs: Types, outputs: Types) -> ExternKernel:
     )
 
 
+def _geev(target: CpuTarget, inputs: Types, outputs: Types) -> ExternKernel:
+    dtype, n = inputs[0].dtype, inputs[0].shape[-1]
+
+    def body(a: Matrix, values: Matrix, vectors: Matrix, copy: Matrix, right: Matrix, *spaces: Matrix) -> None:
+        work, real, imag = spaces
+        failed = _take_finite(copy, a)
+        found = [values.address] if dtype.is_complex else [real.address, imag.address]
+        workspace = [work.address, work.rows, *[real.address] * dtype.is_complex]
+        failed |= lapack(dtype, "geev", "N", "V", a.rows, copy, *found, right, right, *workspace)
+
+        def unpacked(i: Val, j: Val) -> list[Val]:
+            """A real matrix's conjugate vectors share two columns: the real part, then the imaginary one."""
+            is_first, is_second = imag(j)[0] > 0, imag(j)[0] < 0
+            own, other = right(i, j)[0], right(i, j + is_first.to(DType.int64) - is_second.to(DType.int64))[0]
+            return [select(is_second, other, own), select(is_second, -own, select(is_first, other, 0))]
+
+        with when(failed):  # It may have left eigenvalues unset, by which `unpacked` would leave the matrix.
+            imag.fill(lambda i, j: [0])
+        _deliver(values, values if dtype.is_complex else lambda i, j: real(i) + imag(i), failed)
+        _deliver(vectors, right if dtype.is_complex else unpacked, failed)
+
+    spaces = [Space(dtype, n, n)] * 2 + [Space(dtype, (2 + 2 * _BLOCK) * (n + _BLOCK))] + [Space(dtype.real, 2 * n)] * 2
+    return per_matrix(target.tuning, body, inputs, outputs, *spaces)
+
+
+def _getrf(target: CpuTarget, inputs: Types, outputs: Types) -> ExternKernel:
+    def body(a: Matrix, result: Matrix, swaps: Matrix, lu: Matrix) -> None:
+        lu.fill(a)
+        lapack(a.dtype, "getrf", a.rows, a.columns, lu, swaps.address)
+        result.fill(lu)
+
+    return per_matrix(target.tuning, body, inputs, outputs, Space(inputs[0].dtype, *inputs[0].shape[-2:]))
+
+
+EXTERN_KERNELS[prim.geev], EXTERN_KERNELS[prim.getrf] = _geev, _getrf
 EXTERN_KERNELS[prim.solve], EXTERN_KERNELS[prim.solve_lower], EXTERN_KERNELS[prim.potrf] = _solve, _solve_lower, _potrf
 EXTERN_KERNELS[prim.geqrf], EXTERN_KERNELS[prim.gesdd], EXTERN_KERNELS[prim.heevd] = _geqrf, _gesdd, _heevd
