@@ -46,6 +46,7 @@ from graphc.graph.errors import (
     ShapeError,
     UnsupportedError,
 )
+from graphc.ops import fourier as _fourier  # noqa: F401 (It defines composites, and methods of Tensor.)
 from graphc.ops import linalg as _linalg
 from graphc.ops import manipulation as _manipulation
 from graphc.ops import math as _math

@@ -1,3 +1,5 @@
 """Short-time Fourier transforms."""
 
-__all__: list[str] = []
+from graphc.ops.fourier.frames import frame, istft, overlap_add, stft
+
+__all__ = ["frame", "istft", "overlap_add", "stft"]
