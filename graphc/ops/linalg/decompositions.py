@@ -1,4 +1,4 @@
-"""QR, singular values and Hermitian eigenvalues, and the pseudo-inverse that is built on them."""
+"""QR, singular values and eigenvalues, and the pseudo-inverse that is built on them."""
 
 from __future__ import annotations
 
@@ -68,6 +68,19 @@ def eigh(x: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
 def eigvalsh(x: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues that `eigh` gives."""
     return eigh(x, UPLO)[0]
+
+
+@public(method=True)
+def eig(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The complex eigenvalues of each square matrix, in no set order, and its eigenvectors as columns of length 1."""
+    values, vectors = bind(prim.geev, as_matrices(x, square=True))
+    return values, vectors
+
+
+@public(method=True)
+def eigvals(x: Tensor) -> Tensor:
+    """The eigenvalues that `eig` gives."""
+    return eig(x)[0]
 
 
 @public(method=True)

@@ -148,8 +148,19 @@ def _kron(x: Tensor, y: Tensor) -> Tensor:
 def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
     """`beta * input + alpha * (x @ y)` for two matrices, with `input` broadcast to their product."""
     _require_ranks(x, y, 2, 2)
+    return _added_product(input, x, y, beta, alpha)
+
+
+@public(method=True, in_place=True, aliases={"batch1": "x", "batch2": "y"})
+def baddbmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
+    """`addmm` for two batches of matrices. An `input` of rank 2 has one row for each product."""
+    _require_ranks(x, y, 3, 3)
+    return _added_product(core.insert_axes(input, [1]) if input.ndim == 2 else input, x, y, beta, alpha)
+
+
+def _added_product(input: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Tensor:
     if x.dtype.is_half and input.dtype is x.dtype is y.dtype:  # The product alone may overflow.
-        return core.cast(addmm(widen(input), widen(x), widen(y), beta, alpha), x.dtype)
+        return core.cast(_added_product(widen(input), widen(x), widen(y), beta, alpha), x.dtype)
     product = matmul(x, y) if alpha == 1 else alpha * matmul(x, y)
     addend = core.broadcast(input, product.sizes)
     if beta == 0:  # As in BLAS, even a NaN in `input` is then ignored.

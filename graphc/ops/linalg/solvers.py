@@ -155,6 +155,13 @@ def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False) -> Tensor:
 
 
 @public(method=True)
+def cholesky_inverse(x: Tensor, upper: bool = False) -> Tensor:
+    """The inverse of the matrix whose lower (or `upper`) Cholesky factor is `x`."""
+    factor = as_matrices(x, square=True)
+    return core.cast(cholesky_solve(identity_like(factor), factor, upper), x.dtype)
+
+
+@public(method=True)
 def matrix_power(x: Tensor, n: int) -> Tensor:
     """Each square matrix multiplied by itself `n` times; for a negative `n`, its inverse `-n` times."""
     return core.cast(_matrix_power(as_matrices(x, square=True), n=as_int(n, "n")), x.dtype)
