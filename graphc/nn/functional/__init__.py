@@ -11,6 +11,7 @@ from graphc.nn.functional import (
     conv_transpose,
     decoding,
     distances,
+    experts,
     gates,
     input,
     loss,
@@ -32,6 +33,7 @@ from graphc.nn.functional.conv import *
 from graphc.nn.functional.conv_transpose import *
 from graphc.nn.functional.decoding import *
 from graphc.nn.functional.distances import *
+from graphc.nn.functional.experts import *
 from graphc.nn.functional.gates import *
 from graphc.nn.functional.input import *
 from graphc.nn.functional.loss import *
@@ -58,6 +60,7 @@ __all__ += conv.__all__
 __all__ += conv_transpose.__all__
 __all__ += decoding.__all__
 __all__ += distances.__all__
+__all__ += experts.__all__
 __all__ += gates.__all__
 __all__ += input.__all__
 __all__ += loss.__all__

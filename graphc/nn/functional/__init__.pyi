@@ -21,11 +21,12 @@ __all__ = [
     'interpolate', 'kl_div', 'l1_loss', 'label_smooth', 'layer_norm', 'leaky_relu', 'leaky_relu_', 'linear',
     'local_response_norm', 'log_loss', 'log_sigmoid', 'log_softmax', 'logsigmoid', 'lp_pool1d', 'lp_pool2d',
     'max_pool1d', 'max_pool2d', 'max_pool3d', 'max_unpool1d', 'max_unpool2d', 'max_unpool3d', 'maxout', 'mish',
-    'mse_loss', 'nll_loss', 'normalize', 'one_hot', 'pad', 'pairwise_distance', 'pixel_shuffle', 'pixel_unshuffle',
-    'prelu', 'relu', 'relu6', 'relu_', 'rms_norm', 'rrelu', 'scaled_dot_product_attention', 'selu', 'sequence_mask',
-    'sigmoid', 'sigmoid_', 'silu', 'smooth_l1_loss', 'softmax', 'softmax_', 'softmax_with_cross_entropy', 'softplus',
-    'softshrink', 'softsign', 'square_error_cost', 'swiglu', 'swish', 'tanh', 'tanh_', 'tanhshrink', 'temporal_shift',
-    'thresholded_relu', 'thresholded_relu_', 'unfold', 'upsample', 'zeropad2d'
+    'moe_permute', 'moe_unpermute', 'mse_loss', 'nll_loss', 'normalize', 'one_hot', 'pad', 'pairwise_distance',
+    'pixel_shuffle', 'pixel_unshuffle', 'prelu', 'relu', 'relu6', 'relu_', 'rms_norm', 'rrelu',
+    'scaled_dot_product_attention', 'selu', 'sequence_mask', 'sigmoid', 'sigmoid_', 'silu', 'smooth_l1_loss', 'softmax',
+    'softmax_', 'softmax_with_cross_entropy', 'softplus', 'softshrink', 'softsign', 'square_error_cost', 'swiglu',
+    'swish', 'tanh', 'tanh_', 'tanhshrink', 'temporal_shift', 'thresholded_relu', 'thresholded_relu_', 'unfold',
+    'upsample', 'zeropad2d'
 ]
 
 @overload
@@ -322,6 +323,8 @@ def maxout(*, input: Tensor, groups: int, axis: int = 1, name: str | None = None
 def mish(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def mish(*, input: Tensor, name: str | None = None, out: Tensor | None = None) -> Tensor: ...
+def moe_permute(hidden_states: Tensor, scale: Tensor | None, expert_routemap_topk: Tensor, expert_prob_topk: Tensor, num_experts: int, tokens_per_expert: Sequence[int], padding_alignment: int, do_gather: bool = True, using_ue8m0_scale: bool = False, return_expert_indices: bool = False, override_buffer_size: int = -1, name: str | None = None, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, ...]: ...
+def moe_unpermute(hidden_states_unzipped: Tensor, zipped_expertwise_rowmap: Tensor, expert_routemap_topk: Tensor, token_prob_unzipped: Tensor, total_zipped_tokens: int, num_experts: int, using_mix_precision: bool = True, using_weighted_combine: bool = False, name: str | None = None, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]: ...
 @overload
 def mse_loss(input: Tensor, label: Tensor, reduction: str = 'mean', name: str | None = None, *, out: Tensor | None = None) -> Tensor: ...
 @overload
