@@ -17,7 +17,7 @@ from graphc.tracing.bind import rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.tensor import Tensor
 
-__all__ = ["Accuracy", "Auc", "Metric", "accuracy"]
+__all__ = ["Accuracy", "Auc", "Metric", "Precision", "Recall", "accuracy"]
 
 
 @composite("label_rank")
@@ -128,13 +128,61 @@ class Accuracy(Metric):
         return self._name
 
 
+class _OfBinaryDecisions(Metric):
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.reset()
+
+    def reset(self) -> None:
+        self.tp = self.fp = self.fn = 0
+
+    def update(self, preds: Any, labels: Any) -> None:
+        """Count a batch: N probabilities of the positive class, and N zeros and ones."""
+        preds, positive = np.asarray(preds), np.asarray(labels).reshape(-1) == 1
+        if preds.size != positive.size:
+            raise located(ShapeError, f"preds must have {positive.size} probabilities, not {list(preds.shape)}")
+        chosen = self._rounded(preds.reshape(-1)) == 1
+        self.tp += int((chosen & positive).sum())
+        self.fp += int((chosen & ~positive).sum())
+        self.fn += int((~chosen & positive).sum())
+
+    def _rounded(self, preds: Any) -> Any:
+        return np.rint(preds)
+
+    def name(self) -> str:
+        return self._name
+
+
+class Precision(_OfBinaryDecisions):
+    """Of the samples with a probability of at least 0.5, the fraction that are positive."""
+
+    def __init__(self, name: str = "precision") -> None:
+        super().__init__(name)
+
+    def _rounded(self, preds: Any) -> Any:
+        return np.floor(preds + 0.5)
+
+    def accumulate(self) -> float:
+        return self.tp / max(self.tp + self.fp, 1)
+
+
+class Recall(_OfBinaryDecisions):
+    """Of the positive samples, the fraction that have a probability above 0.5."""
+
+    def __init__(self, name: str = "recall") -> None:
+        super().__init__(name)
+
+    def accumulate(self) -> float:
+        return self.tp / max(self.tp + self.fn, 1)
+
+
 class Auc(Metric):
-    """The area under a binary classifier's ROC curve, with probabilities rounded down to `num_thresholds` steps."""
+    """The area under the "ROC" or "PR" curve. Probabilities are rounded down to `num_thresholds` steps."""
 
     def __init__(self, curve: str = "ROC", num_thresholds: int = 4095, name: str = "auc") -> None:
-        if curve != "ROC":
-            raise located(UnsupportedError, f"curve={curve!r} is not supported, only 'ROC'")
-        self._num_thresholds, self._name = num_thresholds, name
+        if curve not in ("ROC", "PR"):
+            raise located(UnsupportedError, f"curve={curve!r} is not supported, only 'ROC' and 'PR'")
+        self._curve, self._num_thresholds, self._name = curve, num_thresholds, name
         self.reset()
 
     def update(self, preds: Any, labels: Any) -> None:
@@ -149,6 +197,9 @@ class Auc(Metric):
         self._stat_neg += np.bincount(steps[~positive], minlength=len(self._stat_neg))
 
     def accumulate(self) -> float:
+        if self._curve == "PR":  # The mean, over the positive samples, of the precision at their thresholds.
+            positive, either = self._stat_pos[::-1], (self._stat_pos + self._stat_neg)[::-1]
+            return float(positive @ (positive.cumsum() / either.cumsum().clip(1)) / max(positive.sum(), 1))
         pairs = self._stat_pos.sum() * self._stat_neg.sum()
         beaten = np.cumsum(self._stat_neg) - self._stat_neg / 2  # A tie counts as half.
         return float(self._stat_pos @ beaten / pairs) if pairs else 0.0

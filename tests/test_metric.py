@@ -43,3 +43,12 @@ def test_auc_against_scikit_learn():
     assert meter.accumulate() == pytest.approx(roc_auc_score(LABELS % 2, positive))
     with pytest.raises(ValueError, match="probabilities"):
         meter.update(np.array([[0, 2.0]]), np.array([1]))
+
+
+def test_precision_recall_and_the_area_under_their_curve():
+    scores, labels = np.array([0.9, 0.8, 0.7, 0.5, 0.1]), np.array([[1], [0], [1], [1], [1]])
+    metrics = [graphc.metric.Precision(), graphc.metric.Recall(), graphc.metric.Auc("PR")]
+    for each, preds in zip(metrics, [scores, scores[:, None], np.stack([1 - scores, scores], 1)], strict=True):
+        each.update(graphc.to_tensor(preds[:2]), labels[:2])
+        each.update(preds[2:], labels[2:])
+    assert [each.accumulate() for each in metrics] == pytest.approx([3 / 4, 2 / 4, (1 + 2 / 3 + 3 / 4 + 4 / 5) / 4])

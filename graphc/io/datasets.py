@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from graphc.graph.errors import ArgumentError, ShapeError, UnsupportedError, located
+from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, UnsupportedError, located
 from graphc.ops.api import plain_index
 from graphc.ops.math import randperm
 from graphc.tracing.bind import eagerly
@@ -69,6 +70,62 @@ class Subset(Dataset[Sample]):
 
     def __len__(self) -> int:
         return len(self.indices)
+
+
+def _members(datasets: Iterable[Any], *, streams: bool) -> list[Any]:
+    members = list(datasets)
+    if not members:
+        raise located(ArgumentError, "datasets must not be empty")
+    for member in members:
+        if isinstance(member, IterableDataset) != streams:
+            wanted = "IterableDatasets" if streams else "data sets that have indices"
+            raise located(DTypeError, f"expected {wanted}, not {type(member).__name__}")
+    return members
+
+
+class ComposeDataset(Dataset[tuple[Any, ...]]):
+    """Data sets of one length, side by side: a sample has the fields of them all."""
+
+    def __init__(self, datasets: Iterable[Dataset[Any]]) -> None:
+        self.datasets = _members(datasets, streams=False)
+        lengths = [len(dataset) for dataset in self.datasets]
+        if len(set(lengths)) > 1:
+            raise located(ShapeError, f"the data sets must have one length, not {lengths}")
+
+    def __getitem__(self, idx: int) -> tuple[Any, ...]:
+        samples = (dataset[idx] for dataset in self.datasets)
+        return tuple(field for part in samples for field in (part if isinstance(part, list | tuple) else [part]))
+
+    def __len__(self) -> int:
+        return len(self.datasets[0])
+
+
+class ConcatDataset(Dataset[Sample]):
+    """Data sets one after another."""
+
+    def __init__(self, datasets: Iterable[Dataset[Sample]]) -> None:
+        self.datasets: list[Dataset[Sample]] = _members(datasets, streams=False)
+        self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
+
+    def __getitem__(self, idx: int) -> Sample:
+        if not -len(self) <= (index := int(idx)) < len(self):
+            raise located(OutOfRangeError, f"index {index} is out of range for {len(self)} samples")
+        index %= len(self)
+        member = bisect.bisect_right(self.cumulative_sizes, index)
+        return self.datasets[member][index - (self.cumulative_sizes[member - 1] if member else 0)]
+
+    def __len__(self) -> int:
+        return self.cumulative_sizes[-1]
+
+
+class ChainDataset(IterableDataset[Sample]):
+    """Streams one after another."""
+
+    def __init__(self, datasets: Iterable[IterableDataset[Sample]]) -> None:
+        self.datasets = _members(datasets, streams=True)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return itertools.chain.from_iterable(self.datasets)
 
 
 def random_split(dataset: Dataset[Sample], lengths: Sequence[float], generator: None = None) -> list[Subset[Sample]]:

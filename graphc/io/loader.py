@@ -18,8 +18,6 @@ from graphc.tracing.places import require_cpu
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
-_EXHAUSTED = object()
-
 
 def default_collate_fn(batch: Sequence[Any]) -> Any:
     """Stack the samples field by field, through dicts and sequences. Strings stay a list."""
@@ -34,7 +32,8 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
             raise located(
                 ShapeError, f"the samples of a batch differ in shape: {sorted(shapes)}", "hint: pass a collate_fn"
             )
-        return np.stack([sample.array if isinstance(sample, Tensor) else sample for sample in batch])
+        stacked = np.stack([sample.array if isinstance(sample, Tensor) else sample for sample in batch])
+        return Tensor(EagerValue(stacked)) if isinstance(first, Tensor) else stacked
     if isinstance(first, Mapping):
         return {key: default_collate_fn([sample[key] for sample in batch]) for key in first}
     if not isinstance(first, Sequence):
@@ -63,7 +62,7 @@ class DataLoader:
     """Iterates over a data set in batches of eager tensors, which can also be fed to an Executor.
 
     `num_workers` forked processes, each with its own copy of the data set, load `prefetch_factor` batches each ahead;
-    the order does not depend on them. Their random generators are seeded from graphc's, anew for each epoch. With
+    the order does not depend on their number. Their random generators are seeded anew for each epoch. With
     `return_list=False`, a batch is a list of one feed: a dict keyed by the names of `feed_list`. The arguments that
     tune Paddle's device buffers have no counterpart here, and no effect on the batches.
     """
@@ -97,9 +96,12 @@ class DataLoader:
         require_positive(prefetch_factor, "prefetch_factor")
         if not return_list and feed_list is None and not in_dynamic_mode():
             raise located(ArgumentError, "return_list=False needs a feed_list to name the fields")
-        if batch_sampler is not None and (batch_size != 1 or shuffle or drop_last):
+        if batch_sampler is not None and (batch_size not in (1, None) or shuffle or drop_last):
             raise located(ArgumentError, "a batch_sampler leaves no room for batch_size, shuffle or drop_last")
-        if batch_size is not None:
+        self.auto_collate_batch = batch_size is not None or batch_sampler is not None
+        if batch_sampler is not None:
+            batch_size = None
+        elif batch_size is not None:
             require_positive(batch_size, "batch_size")
         if isinstance(dataset, IterableDataset):
             if shuffle or batch_sampler is not None:
@@ -111,7 +113,8 @@ class DataLoader:
         self.num_workers, self.prefetch_factor = num_workers, prefetch_factor
         self.timeout, self.worker_init_fn = timeout, worker_init_fn
         self.use_shared_memory, self.persistent_workers = use_shared_memory, persistent_workers
-        self._feed_names = None if return_list or feed_list is None else [feed.name for feed in feed_list]
+        self.feed_list, self.places, self.return_list = feed_list, places, return_list
+        self.use_buffer_reader, self.reader_buffer_size = use_buffer_reader, reader_buffer_size
 
     def _keys(self) -> Any:
         """A list of indices for each batch, or with `batch_size=None` one index."""
@@ -125,17 +128,18 @@ class DataLoader:
     def _collate(self, samples: Any) -> Any:
         if self.collate_fn is not None:
             return self.collate_fn(samples)
-        return samples if self.batch_size is None else default_collate_fn(samples)
+        return default_collate_fn(samples) if self.auto_collate_batch else samples
 
     def _deliver(self, collated: Any) -> Any:
         # A data set or a collate_fn may reuse its arrays, whereas stacking makes new ones.
-        batch = _as_tensors(collated, is_borrowed=self.collate_fn is not None or self.batch_size is None)
-        if self._feed_names is None:
+        batch = _as_tensors(collated, is_borrowed=self.collate_fn is not None or not self.auto_collate_batch)
+        if self.return_list or self.feed_list is None:
             return batch
+        names = [feed.name for feed in self.feed_list]
         fields = batch if isinstance(batch, list) else list(batch.values()) if isinstance(batch, dict) else [batch]
-        if len(fields) != len(self._feed_names):
-            raise located(ArgumentError, f"a batch has {len(fields)} fields for the feeds {self._feed_names}")
-        return [dict(zip(self._feed_names, fields, strict=True))]
+        if len(fields) != len(names):
+            raise located(ArgumentError, f"a batch has {len(fields)} fields for the feeds {names}")
+        return [dict(zip(names, fields, strict=True))]
 
     def _load(self, key: Any) -> Any:
         try:
@@ -146,7 +150,7 @@ class DataLoader:
 
     def _batch_at(self, key: Any) -> Any:
         dataset = self.dataset
-        if self.batch_size is None:
+        if not self.auto_collate_batch:
             return self._deliver(self._collate(dataset[key]))
         if type(dataset) is TensorDataset and self.collate_fn is None:  # One gather, not one for each sample.
             return self._deliver([_rows(tensor, list(key)) for tensor in dataset.tensors])
@@ -162,22 +166,27 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         keys = itertools.repeat(None) if isinstance(self.dataset, IterableDataset) else iter(self._keys())
         if not self.num_workers:
-            return _eagerly_drawn(self._batches(keys))
+            return _Epoch(self, self._batches(keys))
         from graphc.io import serving, workers  # They import multiprocessing, which would slow graphc's start.
 
         job = serving.Job(self.dataset, self.num_workers, self.worker_init_fn, self._batches)
         depth = int(self.prefetch_factor)
         settings = workers.Settings(depth, self.timeout, self.use_shared_memory, self.persistent_workers)
-        return workers.prefetched(self, job, keys, settings)
+        return _Epoch(self, workers.prefetched(self, job, keys, settings))
 
     __call__ = __iter__
 
 
-def _eagerly_drawn(batches: Iterator[Any]) -> Iterator[Any]:
-    """A data set's own tensor ops must not be recorded, even while the consumer is in static mode."""
-    while True:
-        with eagerly():
-            batch = next(batches, _EXHAUSTED)
-        if batch is _EXHAUSTED:
-            return
-        yield batch
+class _Epoch(Iterator[Any]):
+    def __init__(self, loader: DataLoader, batches: Iterator[Any]) -> None:
+        self._loader, self._batches = loader, batches
+
+    def __next__(self) -> Any:
+        with eagerly():  # A data set's own tensor ops must not be recorded, even while the consumer is in static mode.
+            return next(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __bool__(self) -> bool:
+        return True

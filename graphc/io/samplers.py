@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from graphc.graph.errors import ArgumentError, located
 from graphc.io.datasets import IterableDataset
+from graphc.ops.math import randperm
+from graphc.tracing.bind import eagerly
+
+Key = TypeVar("Key")
 
 
 def require_positive(number: object, what: str) -> None:
@@ -25,17 +29,17 @@ def in_groups(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list
         yield group
 
 
-class Sampler:
+class Sampler(Generic[Key]):
     """The base of samplers. A subclass defines `__iter__`, which yields indices."""
 
     def __init__(self, data_source: Any = None) -> None:
         self.data_source = data_source
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Key]:
         raise NotImplementedError(f"{type(self).__name__} does not define __iter__")
 
 
-class SequenceSampler(Sampler):
+class SequenceSampler(Sampler[int]):
     """Every index, in order."""
 
     def __iter__(self) -> Iterator[int]:
@@ -45,7 +49,7 @@ class SequenceSampler(Sampler):
         return len(self.data_source)
 
 
-class RandomSampler(Sampler):
+class RandomSampler(Sampler[int]):
     """Indices in random order, or those that `generator` yields. As in Paddle, `numpy.random.seed` fixes the order."""
 
     def __init__(
@@ -76,7 +80,46 @@ class RandomSampler(Sampler):
         return self.num_samples
 
 
-class BatchSampler(Sampler):
+class SubsetRandomSampler(Sampler[int]):
+    """These indices, in random order. As in Paddle, `seed` fixes it."""
+
+    def __init__(self, indices: Sequence[int]) -> None:
+        require_positive(len(indices), "the number of indices")
+        self.indices = indices
+
+    def __iter__(self) -> Iterator[int]:
+        with eagerly():
+            order = randperm(len(self)).array.tolist()
+        return map(self.indices.__getitem__, order)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class WeightedRandomSampler(Sampler[int]):
+    """`num_samples` indices, drawn in proportion to `weights` by `numpy.random`. A matrix gives that many per row."""
+
+    def __init__(self, weights: Any, num_samples: int, replacement: bool = True) -> None:
+        require_positive(num_samples, "num_samples")
+        if not isinstance(replacement, bool):
+            raise located(ArgumentError, f"replacement must be a bool, not {replacement!r}")
+        self.weights, self.num_samples, self.replacement = weights, num_samples, replacement
+
+    def __iter__(self) -> Iterator[int]:
+        rows = np.atleast_2d(np.asarray(self.weights, np.float64))
+        if rows.ndim > 2 or not (np.isfinite(rows) & (rows >= 0)).all():
+            raise located(ArgumentError, "weights must be a vector or a matrix of finite numbers, none negative")
+        needed, found = 1 if self.replacement else self.num_samples, np.count_nonzero(rows, axis=1).min()
+        if found < needed:
+            raise located(ArgumentError, f"at least {needed} of the weights must be positive, but {found} are")
+        for row in rows:
+            yield from np.random.choice(len(row), self.num_samples, self.replacement, row / row.sum()).tolist()
+
+    def __len__(self) -> int:
+        return self.num_samples * len(np.atleast_2d(self.weights))
+
+
+class BatchSampler(Sampler[list[int]]):
     """Lists of `batch_size` indices: those of `sampler`, or those of `dataset`, shuffled or in order."""
 
     def __init__(

@@ -25,7 +25,7 @@ from graphc.tracing.bind import eagerly
 
 _SECONDS_BETWEEN_CHECKS = 0.1
 # How to seed each global generator, and how to read its state.
-_GENERATORS: list[tuple[Callable[[int], object], Callable[[], object]]] = [
+_GENERATORS: list[tuple[Callable[[Any], object], Callable[[], object]]] = [
     (random_bits.seed, lambda: int(random_bits.generator.array)),
     (random.seed, random.getstate),
     (np.random.seed, lambda: repr(np.random.get_state(legacy=False))),
@@ -64,10 +64,15 @@ class _Worker:
         return next(self._batches, Exhausted())
 
     def _begin_epoch(self, epoch_seed: int) -> None:
-        own, *seeds = np.random.SeedSequence([epoch_seed, self._number]).generate_state(4).tolist()
-        worker_info.current[0] = worker_info.WorkerInfo(self._number, self._job.num_workers, self._job.dataset, own)
-        for (seed, _), number in zip(self._generators, seeds, strict=False):
-            seed(number)
+        # Python's and NumPy's are seeded as in Paddle, so that augmentations draw the same numbers.
+        own, entropy = epoch_seed + self._number, [self._number, epoch_seed % 2**32, epoch_seed >> 32, 0]
+        seeds = [own, own, np.random.SeedSequence(entropy).generate_state(4)]
+        worker_info.current[0] = worker_info.WorkerInfo(
+            self._number, self._job.num_workers, self._job.dataset, own % 2**32
+        )
+        for generator, seed in zip(_GENERATORS, seeds, strict=True):
+            if generator in self._generators:
+                generator[0](seed)
         if self._initialize is not None:
             before = [state() for _, state in _GENERATORS]
             self._initialize(self._number)

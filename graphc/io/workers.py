@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 import warnings
@@ -19,6 +20,8 @@ from collections.abc import Iterator
 from multiprocessing.process import BaseProcess
 from multiprocessing.util import Finalize
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from graphc.graph.forking import around_fork
 from graphc.io.channel import Channel, SharedMemory, encode
@@ -171,9 +174,16 @@ _RESTING: weakref.WeakKeyDictionary[object, _Pool] = weakref.WeakKeyDictionary()
 around_fork(after_in_child=_RESTING.clear)
 
 
-def _loop(loader: object, job: Job, keys: Iterator[Any], settings: Settings) -> Iterator[Any]:
+def _epoch_seed() -> int:
+    """Paddle's draw once `numpy.random.seed` has been called, which drops the entropy that NumPy started from."""
+    if np.random.get_bit_generator().seed_seq is None:  # type: ignore[attr-defined]
+        return int(np.random.randint(sys.maxsize))
     with eagerly():
-        seed = int(next_key().array)
+        return int(next_key().array)
+
+
+def _loop(loader: object, job: Job, keys: Iterator[Any], settings: Settings) -> Iterator[Any]:
+    seed = _epoch_seed()
     pool, is_sound = _RESTING.pop(loader, None) or _Pool(settings), False
     parent = os.getpid()
     try:

@@ -1,3 +1,4 @@
+import sys
 import tracemalloc
 
 import numpy as np
@@ -43,7 +44,9 @@ def test_numpys_seed_fixes_the_shuffle(workers):
     np.random.seed(3)
     loader = io.DataLoader(Squares(), batch_size=7, shuffle=True, num_workers=workers)
     (first,), (second,) = labels(loader), labels(loader)
-    assert first == (np.random.RandomState(3).permutation(7) ** 2).tolist() != second
+    expected = np.random.RandomState(3)
+    expected.randint(sys.maxsize, size=bool(workers) * 1)  # As in Paddle, the workers' seed is drawn first.
+    assert first == (expected.permutation(7) ** 2).tolist() != second
 
 
 def test_fields_are_stacked_through_dicts_and_lists():

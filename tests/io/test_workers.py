@@ -50,13 +50,15 @@ def nothing_is_left():
 
 
 @pytest.mark.parametrize("persistent", [False, True])
-def test_workers_and_epochs_draw_differently_and_a_seed_repeats_them(persistent):
+@pytest.mark.parametrize("seed", [graphc.seed, np.random.seed])
+def test_workers_and_epochs_draw_differently_and_a_seed_repeats_them(persistent, seed):
     loader, runs = loader_of(draws, persistent_workers=persistent), []
     for _ in range(2):
-        graphc.seed(1)
-        runs.append([*loader, *loader, [graphc.rand([]).item()]])
+        np.random.set_bit_generator(np.random.MT19937())  # As in a new process.
+        seed(1)
+        runs.append([*loader, *loader])
     numbers = [number for batch in runs[0] for number in batch]
-    assert runs[0] == runs[1] and len(set(numbers)) == len(numbers) == 49
+    assert runs[0] == runs[1] and len(set(numbers)) == len(numbers) == 48
 
 
 def test_a_persistent_worker_keeps_the_seed_that_it_gave_itself():
