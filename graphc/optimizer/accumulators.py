@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import re
@@ -10,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from graphc.framework.scope import global_scope
 from graphc.framework.variables import State, create_variable, fresh_name
-from graphc.graph.dtypes import as_tensor_data
+from graphc.graph.dtypes import DType, as_tensor_data
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.types import TensorType
+from graphc.runtime.execution.store import STARTUP_HINTS
 from graphc.tracing import core, staging
 from graphc.tracing.bind import eagerly, rebind
 from graphc.tracing.mode import mode, using
@@ -30,6 +33,8 @@ class Accumulators:
         self._labels: dict[Tensor | str, str] = {}
         self._taken: set[str] = set()
         self._variables: dict[str, Tensor] = {}  # By key: "<label>_<kind>_0", as in Paddle.
+        self.by_kind = collections.defaultdict[str, dict[str, Tensor]](dict)  # The same, by kind and label.
+        self.rate = core.scalar(0.0, DType.float64)  # That of the latest eager step. Subclasses use it as a key.
         self._loaded: dict[str, Any] = {}  # From `load`, for variables that do not exist yet.
 
     def label(self, parameter: Tensor) -> str:
@@ -63,7 +68,7 @@ class Accumulators:
         variable = create_variable(State, name, type, initial)
         if key in self._loaded:
             _assign(variable, _checked(key, self._loaded[key], type))
-        self._variables[key] = variable
+        self._variables[key] = self.by_kind[kind][self.label(parameter)] = variable
         self._loaded.pop(key, None)
         return variable
 
@@ -93,6 +98,11 @@ class Accumulators:
                 raise located(ArgumentError, f"the state dict has no {key!r}")
             tensors[key] = _checked(key, tensors[key], variable.type)
         new = {variable: tensors.pop(key) for key, variable in self._variables.items()}
+        if mode.static:
+            if not new or not all(has_own_value(x) or global_scope().find_var(x.name) for x in new):
+                raise located(ArgumentError, "the accumulators are not in the Scope yet", *STARTUP_HINTS)
+            arrays = {variable.name: tensor.array for variable, tensor in new.items()}
+            return global_scope().assign({variable.name: variable for variable in new}, arrays)
         with eagerly():
             staging.assign_all(new, functools.partial(setattr, self, "_loaded", tensors))
 

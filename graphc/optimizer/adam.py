@@ -11,8 +11,9 @@ from graphc.graph import primitives as prim
 from graphc.graph.errors import DTypeError, located
 from graphc.nn.clip import ClipGradBase
 from graphc.optimizer.lr import LRScheduler
-from graphc.optimizer.optimizer import Optimizer, Options, Parameters, WeightDecay, require_within
+from graphc.optimizer.optimizer import Optimizer, Parameters, WeightDecay, require_within
 from graphc.optimizer.updates import Hyperparameter, UpdateRule, squared, update_rule
+from graphc.optimizer.updating import Options
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum
 from graphc.tracing.bind import apply
@@ -54,6 +55,7 @@ class Adam(Optimizer):
     so far is the divisor. `use_multi_tensor` asks for fused updates, which a Program has.
     """
 
+    _options: tuple[str, ...] = ("beta1", "beta2", "epsilon", "lazy_mode")
     _narrow_moments = False
 
     def __init__(
@@ -75,7 +77,7 @@ class Adam(Optimizer):
         require_within(math.inf, epsilon=epsilon)
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._multi_precision, self._amsgrad = multi_precision, amsgrad
-        self._defaults = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "lazy_mode": lazy_mode}
+        self._beta1, self._beta2, self._epsilon, self._lazy_mode = beta1, beta2, epsilon, lazy_mode
 
     def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:
         self._step_with(_adam_update, parameter, gradient, rate, options)
@@ -107,6 +109,8 @@ class AdamW(Adam):
     With `use_lowprecision_moment`, a half-precision parameter's moments have its dtype rather than float32.
     """
 
+    _options = (*Adam._options, "weight_decay")
+
     def __init__(
         self,
         learning_rate: float | LRScheduler = 0.001,
@@ -128,6 +132,7 @@ class AdamW(Adam):
             raise located(DTypeError, f"weight_decay must be a number or a Tensor, not {type(weight_decay).__name__}")
         if lr_ratio is not None and not callable(lr_ratio):
             raise located(DTypeError, f"lr_ratio must be a function of a parameter, not {type(lr_ratio).__name__}")
+        self._weight_decay, self._apply_decay_param_fun = weight_decay, apply_decay_param_fun
         super().__init__(
             learning_rate,
             beta1,
@@ -142,17 +147,22 @@ class AdamW(Adam):
             amsgrad,
             name,
         )
-        self._narrow_moments, self._lr_ratio, self._decays = use_lowprecision_moment, lr_ratio, apply_decay_param_fun
-        self._defaults["weight_decay"] = weight_decay
+        self._narrow_moments, self._lr_ratio = use_lowprecision_moment, lr_ratio
+        self._params_name: set[str] = set()  # Paddle's subclasses note here what they have decayed.
+
+    def _default_decay(self) -> Any:
+        return self._weight_decay
+
+    def _decays(self, parameter: Tensor) -> bool:
+        return self._apply_decay_param_fun is None or bool(self._apply_decay_param_fun(parameter.name))
 
     def _settings_of(self, parameter: Tensor) -> list[Any]:
-        ratio, decays = self._lr_ratio and self._lr_ratio(parameter), self._decays and self._decays(parameter.name)
-        return [*super()._settings_of(parameter), ratio, bool(decays)]
+        return [*super()._settings_of(parameter), self._lr_ratio and self._lr_ratio(parameter), self._decays(parameter)]
 
     def _regularized(self, parameter: Tensor, gradient: Tensor, options: Options) -> Tensor:
         return super()._regularized(parameter, gradient, {})  # Here "weight_decay" is no term of the gradient.
 
     def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:
         rate = rate if self._lr_ratio is None else rate * self._lr_ratio(parameter)
-        decays = self._decays is None or self._decays(parameter.name)
-        self._step_with(_adamw_update, parameter, gradient, rate, options, options["weight_decay"] if decays else 0.0)
+        decay = options["weight_decay"] if self._decays(parameter) else 0.0
+        self._step_with(_adamw_update, parameter, gradient, rate, options, decay)

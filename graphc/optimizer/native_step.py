@@ -1,6 +1,6 @@
 """An eager step as one Program that updates all parameters and accumulators in place.
 
-The optimizer's Python then runs once, so this is only for graphc's own classes, all of whose settings are known.
+The optimizer's Python then runs once, so this is only for graphc's own updates, all of whose settings are known.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from graphc.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from graphc.optimizer.recording import Pairs
 from graphc.regularizer import L1Decay, L2Decay
 from graphc.runtime.execution.store import VariableStore
-from graphc.tracing import aliases, core, staging
+from graphc.tracing import aliases, staging
 from graphc.tracing.bind import apply, on_numpy, recording
 from graphc.tracing.mode import using
 from graphc.tracing.storage import Storage
@@ -41,6 +41,14 @@ _MOST_KINDS = 8
 _array_of = operator.attrgetter("array")
 _PLAIN = frozenset([type(None), bool, int, float, str, np.float32, np.float64])
 _KNOWN = (ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue, L1Decay, L2Decay)
+HOOKS = frozenset(["_create_accumulators", "_append_optimize_op", "_finish_update"])
+_PARTS_OF_A_STEP = HOOKS | {"_update", "_regularized", "_add_accumulator", "_create_param_lr", "_global_learning_rate"}
+
+
+def overrides(optimizer: object, methods: frozenset[str]) -> bool:
+    """Whether the user has put code of their own in the place of one of these methods."""
+    foreign = [kind for kind in type(optimizer).__mro__[:-1] if not kind.__module__.startswith(f"{__package__}.")]
+    return not all(methods.isdisjoint(vars(owner)) for owner in (optimizer, *foreign))
 
 
 class _Unknown(Exception):
@@ -63,7 +71,7 @@ class Steps:
 
     def take(self, optimizer: Optimizer, pairs: Pairs) -> None:
         def in_ops() -> None:
-            rate = core.scalar(optimizer.get_lr(), DType.float64)
+            rate = optimizer._eager_rate()
             with nullcontext() if self._budget is BUDGET or each_op_is_seen() else on_numpy():
                 staging.all_at_once(lambda: optimizer._update_all(pairs, rate))
 
@@ -107,6 +115,8 @@ class Steps:
 def _setting(item: Any) -> Hashable:
     if type(item) in _PLAIN:
         return item  # type: ignore[no-any-return]
+    if type(item) is tuple:
+        return _settings(item)
     if type(item) in _KNOWN:
         return type(item).__name__, _options(vars(item))
     raise _Unknown
@@ -122,7 +132,7 @@ def _options(options: dict[str, Any]) -> Hashable:
 
 def _kind_and_gradients(optimizer: Optimizer, pairs: Pairs) -> tuple[Hashable, list[Array]]:
     """The kind is all that the step's ops follow from. It has parameters by identity, and the step keeps them alive."""
-    if not type(optimizer).__module__.startswith(f"{__package__}.") or "_update" in vars(optimizer):
+    if overrides(optimizer, _PARTS_OF_A_STEP):
         raise _Unknown
     kind: list[Hashable] = [_options(optimizer._defaults)]
     settings, arrays = [optimizer._grad_clip, optimizer.regularization], list[Array]()

@@ -1,4 +1,4 @@
-"""What all optimizers share: parameter groups, the learning rate, clipping, regularization and state."""
+"""What all optimizers share: parameter groups, the learning rate, state dicts, `step` and `minimize`."""
 
 from __future__ import annotations
 
@@ -9,28 +9,22 @@ from typing import Any, TypeAlias
 from graphc.autograd.tape import grad
 from graphc.framework.backward import append_backward, frame_of
 from graphc.framework.program import Program, program_of
-from graphc.framework.variables import State, create_variable, fresh_name
-from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
 from graphc.graph.nodes import Op
-from graphc.graph.types import TensorType
 from graphc.nn.clip import ClipGradBase
-from graphc.optimizer.accumulators import MASTER, Accumulators
-from graphc.optimizer.lr import LRScheduler
+from graphc.optimizer.accumulators import Accumulators
+from graphc.optimizer.lr import LambdaDecay, LRScheduler
 from graphc.optimizer.native_step import Steps
-from graphc.optimizer.recording import Pairs, SuppliedRate, is_eager, minimizing, recording_updates
-from graphc.optimizer.updates import Hyperparameter, current_master, round_master
-from graphc.regularizer import L2Decay, WeightDecayRegularizer
-from graphc.tracing import core, staging
+from graphc.optimizer.recording import Pairs, is_eager, minimizing, recording_updates
+from graphc.optimizer.updating import Updating, as_regularizer
+from graphc.regularizer import WeightDecayRegularizer
 from graphc.tracing.bind import eagerly, in_dynamic_mode, is_tracing
 from graphc.tracing.mode import mode
-from graphc.tracing.precision import working_dtype
 from graphc.tracing.scopes import inside
 from graphc.tracing.tensor import Tensor
 
 Parameters: TypeAlias = "Iterable[Tensor] | Iterable[dict[str, Any]] | None"
 WeightDecay: TypeAlias = "float | WeightDecayRegularizer | None"
-Options: TypeAlias = Mapping[str, Any]
 
 
 def require_within(upper: float, **options: Any) -> None:
@@ -40,23 +34,13 @@ def require_within(upper: float, **options: Any) -> None:
             raise located(ArgumentError, f"{name} must be in [0, {upper}), not {number}")
 
 
-def _as_regularizer(decay: Any) -> WeightDecayRegularizer | None:
-    if isinstance(decay, numbers.Real):
-        return L2Decay(float(decay)) if decay else None  # A term of zeros would make a sparse gradient dense.
-    if decay is not None and not isinstance(decay, WeightDecayRegularizer):
-        raise located(DTypeError, f"weight_decay must be a number or a regularizer, not {type(decay).__name__}")
-    return decay
-
-
-class Optimizer:
+class Optimizer(Updating):
     """The base of optimizers. A subclass defines `_update`, which then serves both modes, or overrides `step`.
 
     `parameters` is a list of tensors or of groups. A group is a dict of "params" and of options that replace the
-    optimizer's for them; its "learning_rate" is a factor. A parameter's own regularizer replaces `weight_decay`.
+    optimizer's for them; its "learning_rate" is a factor. Outside groups, a parameter's own regularizer replaces
+    `weight_decay`. Paddle's `_create_accumulators`, `_append_optimize_op` and `_finish_update` may be overridden too.
     """
-
-    _multi_precision = False
-    _passes = 10  # About how many ops update a parameter.
 
     def __init__(
         self,
@@ -66,7 +50,8 @@ class Optimizer:
         grad_clip: ClipGradBase | None = None,
         name: str | None = None,
     ) -> None:
-        if not isinstance(learning_rate, numbers.Real | LRScheduler):
+        is_computed = bool(mode.static) and isinstance(learning_rate, Tensor) and learning_rate.count == 1
+        if not is_computed and not isinstance(learning_rate, numbers.Real | LRScheduler):
             kind = ArgumentError if learning_rate is None else DTypeError
             raise located(kind, f"learning_rate must be a number or an LRScheduler, not {learning_rate!r}")
         if isinstance(parameters, Tensor | dict):
@@ -76,18 +61,21 @@ class Optimizer:
         if grad_clip is not None and not isinstance(grad_clip, ClipGradBase):
             raise located(DTypeError, f"grad_clip must be one of nn.ClipGradBy..., not {type(grad_clip).__name__}")
         self._learning_rate, self._grad_clip, self._name = learning_rate, grad_clip, name
-        self.regularization = _as_regularizer(weight_decay)
-        self._defaults: dict[str, Any] = {}  # A subclass's options, which a group may replace.
+        self.regularization = as_regularizer(weight_decay)
         self._state, self._native_steps = Accumulators(), Steps()
-        self._rate_name: str | None = None
+        self._rate_name = None
         self._parameter_list: list[Any] | None = None if parameters is None else list(parameters)
-        self._param_groups: list[Any] = []  # As in Paddle: the groups, or if there are none the parameters.
+        self._param_groups = []
         listed = self._parameter_list or []
         if any(isinstance(item, dict) for item in listed):
             for group in listed:
                 self._add_param_group(group)
         else:
             self._param_groups = self._admitted(listed)
+        self._dtype = next((parameter.dtype for parameter in self._parameters()), None)
+
+    def _default_decay(self) -> Any:
+        return self.regularization
 
     def _admitted(self, parameters: Iterable[Any]) -> list[Tensor]:
         listed = list(parameters)
@@ -104,25 +92,19 @@ class Optimizer:
         earlier = [parameter for other in groups for parameter in other["params"]]
         if len(self._state.distinct(earlier + members)) < len(earlier + members):
             raise located(ArgumentError, "a parameter appears in more than one group")
-        self._param_groups = [*groups, group | {"params": members}]
-
-    def _groups(self) -> list[dict[str, Any]]:
-        grouped = self._param_groups and isinstance(self._param_groups[0], dict)
-        return self._param_groups if grouped else [{"params": self._param_groups}]
+        for parameter in members:  # As in Paddle, a group's settings replace those of its parameters, even by default.
+            settings = getattr(parameter, "optimize_attr", {})
+            vars(parameter)["optimize_attr"] = settings | {"learning_rate": group.get("learning_rate", 1.0)}
+        self._param_groups = [*groups, {"weight_decay": self._default_decay()} | group | {"params": members}]
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self._groups() for parameter in group["params"]]
-
-    def get_lr(self) -> float:
-        """The learning rate that the next step uses."""
-        rate = self._learning_rate
-        return float(rate() if isinstance(rate, LRScheduler) else rate)
 
     def set_lr(self, value: float) -> None:
         """Change the learning rate, also for the Programs that were built with this optimizer."""
         if not isinstance(value, numbers.Real):
             raise located(DTypeError, f"the learning rate must be a number, not {type(value).__name__}")
-        if isinstance(self._learning_rate, LRScheduler):
+        if isinstance(self._learning_rate, LRScheduler | Tensor):
             raise located(UnsupportedError, "the learning rate follows a scheduler, so it cannot be set")
         self._learning_rate = float(value)
 
@@ -141,13 +123,11 @@ class Optimizer:
         """Continue from a `state_dict`. Accumulators are matched by their parameters' names."""
         accumulators = {key: item for key, item in state_dict.items() if key != "LR_Scheduler"}
         rate = self._learning_rate
-        if isinstance(rate, LRScheduler) and "LR_Scheduler" not in state_dict:
+        if isinstance(rate, LRScheduler) and not isinstance(rate, LambdaDecay) and "LR_Scheduler" not in state_dict:
             raise located(ArgumentError, "the optimizer has a scheduler, but the state dict has no 'LR_Scheduler'")
-        if not mode.static:
+        if accumulators or not mode.static:
             self._state.load(accumulators)
-        elif accumulators:
-            raise located(UnsupportedError, "a Program's accumulators live in its Scope", "hint: use static.load")
-        if isinstance(rate, LRScheduler):
+        if isinstance(rate, LRScheduler) and "LR_Scheduler" in state_dict:
             rate.set_state_dict(state_dict["LR_Scheduler"])
 
     load_state_dict = set_state_dict
@@ -217,91 +197,9 @@ class Optimizer:
             self._update_all(pairs, self._rate_variable(program_of(frame.program)))
         return frame.block.ops[start:]
 
-    def _rate_variable(self, program: Program) -> Tensor:
-        """The rate as state that Python supplies before each run, so that changing it compiles nothing."""
-        self._rate_name = self._rate_name or fresh_name("learning_rate")
-        program.supplied[self._rate_name] = SuppliedRate(self.get_lr, lambda: self._learning_rate)
-        type = TensorType(DType.float64, ())
-        return create_variable(State, self._rate_name, type, lambda: core.full((), self.get_lr(), DType.float64))
-
-    def _update_all(self, pairs: Pairs, rate: Tensor) -> None:
-        groups = [*self._groups(), {"params": []}]  # The last is for parameters that only `minimize` named.
-        places = {self._state.label(p): place for place, group in enumerate(groups) for p in group["params"]}
-        members: list[Pairs] = [[] for _ in groups]
-        handles = set(self._state.distinct(parameter for parameter, _ in pairs))
-        for pair in pairs:
-            if pair[0] in handles:  # In a Program, each handle of a weight has the gradient of all its uses.
-                members[places.get(self._state.label(pair[0]), -1)].append(pair)
-        for group, grouped in zip(groups, members, strict=True):
-            clip, options = group.get("grad_clip", self._grad_clip), self._defaults | group
-            for parameter, gradient in clip(grouped) if clip else grouped:
-                factor = group.get("learning_rate", getattr(parameter, "optimize_attr", {}).get("learning_rate", 1))
-                if self._has_master(parameter):
-                    master = self._weight(parameter)
-                    now = staging.current(parameter), staging.current(master)
-                    staging.assign(master, current_master(*now, training=True, updated=1))
-                gradient = self._regularized(parameter, gradient, options)
-                self._update(parameter, gradient, rate if factor == 1 else rate * factor, options)
-                if self._has_master(parameter):
-                    now = staging.current(master), staging.current(parameter)
-                    staging.assign(parameter, round_master(*now, training=True, updated=1))
-
-    def _settings_of(self, parameter: Tensor) -> list[Any]:
-        """What its update depends on, beside the options of its group. A compiled step is kept while they stay."""
-        factor = getattr(parameter, "optimize_attr", {}).get("learning_rate", 1)
-        return [factor, getattr(parameter, "regularizer", None), getattr(parameter, "need_clip", True)]
-
-    def _regularized(self, parameter: Tensor, gradient: Tensor, options: Options) -> Tensor:
-        own = getattr(parameter, "regularizer", None)
-        regularizer = _as_regularizer(options.get("weight_decay", own or self.regularization))
-        if regularizer is None:
-            return gradient
-        wide = working_dtype(parameter.dtype)
-        return core.cast(gradient, wide) + regularizer(
-            core.cast(staging.current(self._weight(parameter)), wide), gradient
-        )
-
-    def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:
-        """Assign the new values of `self._weight(parameter)` and of its accumulators."""
-        raise NotImplementedError(f"{type(self).__name__} must define _update or override step")
-
-    def _has_master(self, parameter: Tensor) -> bool:
-        return self._multi_precision and parameter.dtype.is_half
-
-    def _weight(self, parameter: Tensor) -> Tensor:
-        """What an update changes: the parameter, or with `multi_precision` its float32 copy."""
-        if not self._has_master(parameter):
-            return parameter
-        type = TensorType(DType.float32, parameter.sizes)
-        return self._state.obtain(MASTER, parameter, type, lambda: core.cast(parameter, DType.float32))
-
-    def _kind(self, name: str, parameter: Tensor) -> str:
-        return "_".join(filter(None, [f"{MASTER}_0" if self._has_master(parameter) else None, self._name, name]))
-
-    def _add_accumulator(
-        self,
-        name: str,
-        param: Tensor,
-        dtype: DTypeLike | None = None,
-        fill_value: Hyperparameter = 0.0,
-        shape: Sequence[int] | None = None,
-    ) -> Tensor:
-        """The parameter's accumulator of this name. It is created, like the parameter by default, if it is new."""
-        element = working_dtype(param.dtype) if dtype is None else as_dtype(dtype)
-        type = TensorType(element, param.sizes if shape is None else tuple(shape))
-
-        def initial() -> Tensor:
-            if isinstance(fill_value, Tensor):
-                return core.broadcast(core.cast(core.reshape(fill_value, ()), element), type.shape)
-            return core.full(type.shape, fill_value, element)
-
-        return self._state.obtain(self._kind(name, param), param, type, initial)
-
-    def _get_accumulator(self, name: str, param: Tensor) -> Tensor:
-        found = self._state.find(self._kind(name, param), param)
-        if found is None:
-            raise located(ArgumentError, f"{param.name!r} has no accumulator named {name!r}")
-        return found
+    def _apply_optimize(self, loss: object, startup_program: Program | None, params_grads: Any, **_: int) -> list[Op]:
+        pairs = params_grads["params"] if isinstance(params_grads, dict) else params_grads
+        return self._apply([(parameter, g) for parameter, g in pairs if g is not None], startup_program)
 
 
 def _eager_pairs(parameters: Iterable[Tensor]) -> Pairs:

@@ -1,14 +1,19 @@
-"""Gradient descent, plain and with momentum."""
+"""Gradient descent, plain, with momentum and with averaged gradients."""
 
 from __future__ import annotations
 
 import math
+import numbers
 
+from graphc.graph.dtypes import DType
+from graphc.graph.errors import ArgumentError, located
 from graphc.nn.clip import ClipGradBase
 from graphc.optimizer.lr import LRScheduler
-from graphc.optimizer.optimizer import Optimizer, Options, Parameters, WeightDecay, require_within
+from graphc.optimizer.optimizer import Optimizer, Parameters, WeightDecay, require_within
 from graphc.optimizer.updates import Hyperparameter, as_scalar, update_rule, write_rows
-from graphc.tracing import core
+from graphc.optimizer.updating import Options
+from graphc.tracing import core, staging
+from graphc.tracing.arithmetic import minimum
 from graphc.tracing.precision import working_dtype
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import as_rows, map_rows
@@ -59,7 +64,7 @@ class Momentum(Optimizer):
     Gradients are first multiplied by `rescale_grad`. `use_multi_tensor` asks for fused updates, which a Program has.
     """
 
-    _passes = 4
+    _options, _passes = ("momentum", "use_nesterov", "rescale_grad"), 4
 
     def __init__(
         self,
@@ -77,7 +82,7 @@ class Momentum(Optimizer):
         require_within(math.inf, momentum=momentum)
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._multi_precision = multi_precision
-        self._defaults = {"momentum": momentum, "use_nesterov": use_nesterov, "rescale_grad": rescale_grad}
+        self._momentum, self._use_nesterov, self._rescale_grad = momentum, use_nesterov, rescale_grad
 
     def _regularized(self, parameter: Tensor, gradient: Tensor, options: Options) -> Tensor:
         if options["rescale_grad"] != 1:
@@ -87,3 +92,41 @@ class Momentum(Optimizer):
     def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:
         state = [self._weight(parameter), self._add_accumulator("velocity", parameter)]
         _momentum_update(gradient, [rate, options["momentum"]], state, nesterov=bool(options["use_nesterov"]))
+
+
+@update_rule("asgd_update")
+def _asgd_update(gradient: Tensor, oldest: Tensor, rate: Tensor, length: Tensor, *state: Tensor) -> list[Tensor]:
+    weight, total, steps = state
+    total, steps = total - oldest + gradient, steps + 1
+    return [weight - rate / minimum(as_scalar(steps, length.dtype), length) * total, total, steps]
+
+
+class ASGD(Optimizer):
+    """Steps by the mean of the last `batch_num` gradients, all of which it keeps."""
+
+    _passes = 5
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        batch_num: int = 1,
+        parameters: Parameters = None,
+        weight_decay: WeightDecay = None,
+        grad_clip: ClipGradBase | None = None,
+        multi_precision: bool = False,
+        name: str | None = None,
+    ) -> None:
+        if not isinstance(batch_num, numbers.Integral) or batch_num < 1:
+            raise located(ArgumentError, f"batch_num must be a positive integer, not {batch_num!r}")
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        self._multi_precision = multi_precision
+        self._n: int = batch_num
+
+    def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:
+        state = [self._weight(parameter), self._add_accumulator("d", parameter)]
+        kept = self._add_accumulator("y", parameter, shape=[self._n, *parameter.shape])
+        steps = self._add_accumulator("m", parameter, DType.int64, 0, [1])
+        slot = staging.current(steps) % self._n
+        oldest = core.reshape(core.gather(staging.current(kept), slot), parameter.sizes)
+        write_rows(kept, slot, core.insert_axes(gradient, [0]), add=False)
+        _asgd_update(gradient, [rate, self._n], state, [steps], also=[oldest])

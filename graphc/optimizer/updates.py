@@ -28,10 +28,10 @@ class UpdateRule:
     """A `function(gradient, *hyperparameters, *state, **attrs) -> new state` as one op.
 
     The function uses primitives only. The first of the state is the parameter. Hyperparameters are 0-d operands, so
-    that they may vary between runs.
+    that they may vary between runs. Unless it `reduces`, it is elementwise.
     """
 
-    def __init__(self, function: Callable[..., Sequence[Tensor]], name: str) -> None:
+    def __init__(self, function: Callable[..., Sequence[Tensor]], name: str, reduces: bool) -> None:
         def update(*operands: Tensor, training: bool, updated: int, **attrs: Any) -> Sequence[Tensor]:
             state = operands[-updated:]
             if not training:
@@ -41,6 +41,7 @@ class UpdateRule:
 
         update.__doc__ = function.__doc__
         self._op: Composite[..., Any] = Composite(update, name)
+        self._reduces = reduces
 
     def __call__(
         self,
@@ -49,12 +50,13 @@ class UpdateRule:
         state: Sequence[Tensor],
         counters: Sequence[Tensor] = (),
         *,
+        also: Sequence[Tensor] = (),
         lazy: bool = False,
         **attrs: Any,
     ) -> None:
         """Update `state`, which has the gradient's shape, and `counters`, which follow it as operands.
 
-        With `lazy`, a sparse gradient updates only the rows that it names.
+        `also` has more operands like the gradient. With `lazy`, a sparse gradient updates only the rows it names.
         """
         dtype = working_dtype(state[0].dtype).real
         numbers = [as_scalar(number, dtype) for number in hyperparameters]
@@ -64,10 +66,10 @@ class UpdateRule:
             ids, gradient, _ = merge_rows(*sparse)
             old = [core.gather(table, ids) for table in old]
         attrs |= {"training": True, "updated": len(old) + len(counters)}
-        operands = [gradient, *numbers, *old, *map(staging.current, counters)]
-        if current_interpreter() is NUMPY:
+        operands = [gradient, *also, *numbers, *old, *map(staging.current, counters)]
+        if current_interpreter() is NUMPY and not self._reduces:
             # The rule is elementwise, so its trace on 0-d tensors serves every shape.
-            types = [TensorType(x.dtype, ()) for x in (gradient, *numbers, *old)] + [x.type for x in counters]
+            types = [TensorType(x.dtype, ()) for x in (gradient, *also, *numbers, *old)] + [x.type for x in counters]
             new = _evaluate(self._op.body(types, attrs), operands)
         else:
             new = bind(self._op, *operands, **attrs)
@@ -78,9 +80,9 @@ class UpdateRule:
                 staging.assign(variable, value)
 
 
-def update_rule(name: str) -> Callable[[Callable[..., Sequence[Tensor]]], UpdateRule]:
+def update_rule(name: str, reduces: bool = False) -> Callable[[Callable[..., Sequence[Tensor]]], UpdateRule]:
     """Make a function the UpdateRule whose composite has this name."""
-    return lambda function: UpdateRule(function, name)
+    return lambda function: UpdateRule(function, name, reduces)
 
 
 def _evaluate(body: Block, operands: Sequence[Tensor]) -> list[Tensor]:

@@ -45,6 +45,9 @@ def adamw(parameters):
     ("make", "dtype"),
     [
         (adamw, "float32"),
+        (lambda parameters: optimizer.ASGD(0.1, 2, parameters), "float32"),
+        (lambda parameters: optimizer.Lamb(parameters=parameters, multi_precision=True), "float16"),
+        (lambda parameters: optimizer.Rprop(parameters=parameters), "float32"),
         (lambda parameters: optimizer.SGD(0.1, parameters, multi_precision=True), "float16"),
         (lambda parameters: optimizer.Momentum(0.1, 0.9, parameters, weight_decay=L1Decay(0.1)), "float64"),
     ],
@@ -86,12 +89,25 @@ def test_work_is_counted_for_each_choice_of_options(runs, monkeypatch):
 
 def test_what_a_program_could_miss_stays_in_numpy(runs):
     class Own(optimizer.SGD):
-        pass
+        def _update(self, *arguments):
+            super()._update(*arguments)
 
     layers = model(compiled=True)
     train(layers, Own(0.1, layers.parameters()))
     train(layers, optimizer.Adam(beta1=graphc.to_tensor(0.9), parameters=layers.parameters()))
     assert not runs
+
+
+def test_a_subclass_that_keeps_the_update_is_native_and_follows_its_attributes(runs):
+    class Own(optimizer.AdamW):
+        pass
+
+    layers = model(compiled=True)
+    train(layers, trainer := Own(0.5, parameters=layers.parameters()))
+    assert len(runs) == 1
+    trainer._weight_decay, trainer._epsilon = 2.0, 1e30
+    train(layers, trainer)
+    np.testing.assert_allclose(layers[1].weight, 0, atol=1e-20)
 
 
 def test_weights_that_a_scope_or_another_weight_shares_are_updated_there_too(runs):

@@ -70,6 +70,45 @@ def centered_rmsprop(w, g, state, t):
     return w - state["v"]
 
 
+def asgd(w, g, state, t):
+    state["all"] = [*state.get("all", []), g]
+    return w - RATE * np.mean(state["all"][-2:], axis=0)
+
+
+def adamax(w, g, state, t):
+    state["m"], state["u"] = 0.9 * state.get("m", 0) + 0.1 * g, np.maximum(abs(g), 0.999 * state.get("u", 0) + 0.1)
+    return w - RATE / (1 - 0.9**t) * state["m"] / state["u"]
+
+
+def lamb(w, g, state, t):
+    direction = (w - adam(w, g, state, t)) / RATE + 0.01 * w
+    return w - RATE * np.linalg.norm(w) / np.linalg.norm(direction) * direction
+
+
+def nadam(w, g, state, t, beta2=0.999):
+    adam(w, g, state, t, beta2)
+    now, following = (0.9 * (1 - 0.96 ** (0.004 * step) / 2) for step in (t, t + 1))
+    product = state["product"] = state.get("product", 1) * now
+    mean = following * state["m"] / (1 - product * following) + (1 - now) * g / (1 - product)
+    return w - RATE * mean / (np.sqrt(state["v"] / (1 - beta2**t)) + 1e-8)
+
+
+def radam(w, g, state, t):
+    adam(w, g, state, t)
+    length, scale = 1999 - 2 * t * 0.999**t / (1 - 0.999**t), 1
+    if length > 5:
+        rectifier = (length - 4) * (length - 2) * 1999 / (1995 * 1997 * length)
+        scale = np.sqrt(rectifier * (1 - 0.999**t)) / (np.sqrt(state["v"]) + 1e-8)
+    return w - RATE * scale * state["m"] / (1 - 0.9**t)
+
+
+def rprop(w, g, state, t):
+    agreement = np.sign(g * state.get("g", 0)).astype(int)
+    state["size"] = (state.get("size", RATE) * np.array([1, 1.2, 0.5])[agreement]).clip(0.06, 0.15)
+    state["g"] = np.where(agreement < 0, 0, g)
+    return w - np.sign(state["g"]) * state["size"]
+
+
 def shrunk(g, limit):
     return g * min(1, limit / np.linalg.norm(g))
 
@@ -87,6 +126,12 @@ CASES = {
     "adamw": (optimizer.AdamW, {"weight_decay": 0.3}, lambda w, *a: adam(w * (1 - RATE * 0.3), *a)),
     "adagrad": (optimizer.Adagrad, {"initial_accumulator_value": 0.5}, adagrad),
     "rmsprop": (optimizer.RMSProp, {"momentum": 0.5, "centered": True}, centered_rmsprop),
+    "asgd": (optimizer.ASGD, {"batch_num": 2}, asgd),
+    "adamax": (optimizer.Adamax, {"epsilon": 0.1}, adamax),
+    "lamb": (optimizer.Lamb, {"epsilon": 1e-8}, lamb),
+    "nadam": (optimizer.NAdam, {}, nadam),
+    "radam": (optimizer.RAdam, {}, radam),
+    "rprop": (optimizer.Rprop, {"learning_rate_range": (0.06, 0.15)}, rprop),
 }  # fmt: skip
 
 both_modes = pytest.mark.parametrize("compiled", [False, True])
@@ -97,7 +142,7 @@ both_modes = pytest.mark.parametrize("compiled", [False, True])
 def test_updates_follow_their_formulas_with_dense_and_sparse_gradients(name, compiled):
     kind, options, reference = CASES[name]
     want, state = normal(6, 3, dtype="float64"), {}
-    feeds = [np.array(ids) for ids in ([4, 1, 4, 4], [0, 1], [5, 0, 5])]
+    feeds = [np.array(ids) for ids in ([4, 1, 4, 4], [0, 1], [5, 0, 5], *[[0, 1, 2, 3]] * 5)]
 
     def loss_of(ids, dense, sparse):
         return (F.embedding(ids, dense) ** 2 + F.embedding(ids, sparse, sparse=True) ** 2).sum() / 2
@@ -107,6 +152,18 @@ def test_updates_follow_their_formulas_with_dense_and_sparse_gradients(name, com
         want = reference(want, want * np.bincount(ids, minlength=6)[:, None], state, t)
     assert_close(got[0], want)
     assert_close(got[1], want)
+
+
+def test_the_momentum_of_nadam_still_rises_once_its_float32_power_has_underflowed():
+    weight, state = parameter(np.zeros(1, "float32")), {}
+    trainer = optimizer.NAdam(RATE, parameters=[weight])
+    for t in range(1, 4000):
+        nadam(np.zeros(1), np.ones(1), state, t)
+    saved = {"moment1": 1, "moment2": state["v"], "momentum_decay_pow": 0, "beta2_pow": 0.999**t, "mu_product": 0}
+    trainer.set_state_dict({f"{weight.name}_{kind}_0": np.float32(item) for kind, item in saved.items()})
+    trainer.apply_gradients([(weight, -graphc.ones([1]))])
+    want = nadam(np.zeros(1), -np.ones(1), state, t + 1)
+    assert_close(weight.numpy(), want)
 
 
 def embedded(ids, table):
@@ -151,14 +208,14 @@ def test_an_eager_sparse_step_allocates_nothing_like_the_table(make):
 
 
 @both_modes
-def test_groups_and_parameters_bring_their_own_options(compiled):
+def test_the_options_of_a_group_replace_those_of_its_parameters(compiled):
     def make(weights):
         groups = [{"params": weights[:1]}, {"params": weights[1:], "learning_rate": 3.0, "weight_decay": 2.0}]
         return optimizer.SGD(RATE, groups, weight_decay=100.0)
 
     start, settings = np.full(2, 4.0), {"learning_rate": 0.5, "regularizer": L1Decay(1.0)}
     got = train(make, [start] * 2, lambda x, a, b: (x * (a + b)).sum(), [np.ones(2)], compiled=compiled, **settings)
-    assert_close(got, [start - 0.05 * (1 + 1), start - 0.3 * (1 + 8)])
+    assert_close(got, [start - 0.1 * (1 + 400), start - 0.3 * (1 + 8)])
 
 
 @both_modes
@@ -274,3 +331,54 @@ def test_a_subclass_is_written_once(compiled):
 def test_bad_arguments(make, error):
     with pytest.raises(error):
         make([parameter(np.zeros(1))])
+
+
+class LayerwiseAdamW(optimizer.AdamW):
+    """Halves each parameter before its update and adds one after it, at twice the rate."""
+
+    def _append_optimize_op(self, block, param_and_grad):
+        weight = param_and_grad[0]
+        graphc.assign(weight / 2, weight)
+        weight.optimize_attr["learning_rate"] *= 2
+        super()._append_optimize_op(block, param_and_grad)
+        weight.optimize_attr["learning_rate"] /= 2
+        graphc.assign(weight + 1, weight)
+
+
+class PaddleStyleMomentum(optimizer.Optimizer):
+    def _create_accumulators(self, block, parameters):
+        for weight in self._update_param_group(parameters):
+            self._add_accumulator("velocity", weight)
+
+    def _append_optimize_op(self, block, param_and_grad):
+        weight, gradient = pair = self._update_param_group(param_and_grad)
+        velocity = self._accumulators["velocity"][weight.name]
+        graphc.assign(param_and_grad["momentum"] * velocity + gradient, velocity)
+        graphc.assign(weight - self._create_param_lr(pair) * velocity, weight)
+
+
+@both_modes
+@pytest.mark.parametrize(
+    ("make", "want"),
+    [
+        (lambda ws: LayerwiseAdamW(RATE, epsilon=0, parameters=ws, weight_decay=0), (4 / 2 + 0.8) / 2 + 0.8),
+        (lambda ws: PaddleStyleMomentum(RATE, [{"params": ws, "momentum": 0.5, "learning_rate": 2}]), 4 - 0.2 - 0.3),
+    ],
+)
+def test_a_subclass_may_override_the_hooks_of_paddle(make, want, compiled):
+    got = train(make, [np.full(1, 4.0)], lambda x, w: (x * w).sum(), [np.ones(1)] * 2, compiled=compiled)
+    assert_close(got, [[want]])
+
+
+def test_the_rate_of_a_program_can_be_fetched():
+    trainer, main, _ = linear_program(lambda: optimizer.SGD(0.25))
+    assert static.Executor().run(main, fetch_list=[trainer._global_learning_rate(main)])[0] == 0.25
+
+
+def test_a_program_may_compute_its_rate_and_its_optimizer_resumes(static_mode):
+    weight = parameter(np.zeros(1))
+    trainer = optimizer.Momentum(static.data("rate", [1]), 1.0)
+    trainer.minimize(weight.sum())
+    static.Executor().run(static.default_startup_program())
+    trainer.set_state_dict({key: np.full(1, 7.0) for key in trainer.state_dict()})
+    assert static.Executor().run(feed={"rate": np.float32([0.5])}, fetch_list=[weight])[0] == -4

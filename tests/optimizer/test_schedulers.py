@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 import graphc
@@ -14,6 +16,16 @@ SCHEDULES = {
     "cosine": (lambda: lr.CosineAnnealingDecay(5, 2, 1), [5, 3, 1, 3, 5]),
     "warmup": (lambda: lr.LinearWarmup(lr.ExponentialDecay(8, 0.5), 2, 0, 6), [0, 3, 8, 4, 2]),
     "lambda": (lambda: lr.LambdaDecay(2, lambda epoch: epoch**2), [0, 2, 8, 18]),
+    "resumed cosine": (lambda: lr.CosineAnnealingDecay(5, 2, 1, last_epoch=0), [3, 1, 3, 5]),
+    "natural": (lambda: lr.NaturalExpDecay(8, math.log(2)), [8, 4, 2]),
+    "inverse": (lambda: lr.InverseTimeDecay(6, 0.5), [6, 4, 3]),
+    "linear": (lambda: lr.LinearLR(8, 2, 0.5), [4, 6, 8, 8]),
+    "product": (lambda: lr.MultiplicativeDecay(2, lambda epoch: epoch + 1), [2, 4, 12, 48]),
+    "restarts": (lambda: lr.CosineAnnealingWarmRestarts(5, 1, 2, 1), [5, 5, 3, 5, 3 + 2**0.5, 3, 3 - 2**0.5, 5]),
+    "one cycle": (lambda: lr.OneCycleLR(8, 6, 4, 2, 0.5), [2, 5, 8, 6.5, 3.5, 2]),
+    "three phases": (lambda: lr.OneCycleLR(8, 5, 4, 0, 0.4, "linear", True), [2, 8, 2, 1, 0]),
+    "triangles": (lambda: lr.CyclicLR(1, 5, 1, 2, "triangular2"), [1, 5, 3, 1, 3, 2, 1]),
+    "shrinking": (lambda: lr.CyclicLR(0, 8, 1, mode="exp_range", exp_gamma=0.5), [0, 4, 0, 1]),
 }
 
 
@@ -26,6 +38,19 @@ def test_rates_also_when_resumed_at_every_epoch(name):
         state, schedule = schedule.state_dict(), make()
         schedule.set_state_dict(state)
         schedule.step()
+
+
+def test_a_subclass_jumps_by_its_closed_form():
+    class Halving(lr.LRScheduler):
+        def get_lr(self):
+            return self.last_lr / 2
+
+        def _get_closed_form_lr(self):
+            return self.base_lr / 2**self.last_epoch
+
+    schedule = Halving(1.0)
+    schedule.step(4)
+    assert schedule() == 1 / 16
 
 
 def test_plateau_waits_rests_and_stops_at_its_floor():
