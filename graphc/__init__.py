@@ -35,6 +35,7 @@ from graphc.device import (
 )
 from graphc.framework import *
 from graphc.framework.defaults import disable_static, enable_static
+from graphc.framework.parameter import LazyGuard
 from graphc.graph.dtypes import DType as dtype
 from graphc.graph.errors import (
     ArgumentError,
@@ -166,6 +167,7 @@ _LAZY_NAMES = {
     }.items()
     for name in names.split()
 }
+__all__ += ["DataParallel", "LazyGuard", "adaptive_avg_pool1d"]
 __all__ += ["batch", "check_shape", "disable_signal_handler", "get_flags", "set_flags"]
 __all__ += ["conv1d", "conv2d", "conv3d", "group_norm", "layer_norm", "softmax"]
 

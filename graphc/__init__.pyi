@@ -11,12 +11,13 @@ from graphc.autograd.tape import grad as grad
 from graphc.base.data_feeder import check_shape as check_shape
 from graphc.base.flags import disable_signal_handler as disable_signal_handler, get_flags as get_flags, set_flags as set_flags
 from graphc.device import get_cuda_rng_state as get_cuda_rng_state, get_cudnn_version as get_cudnn_version, get_device as get_device, is_compiled_with_cuda as is_compiled_with_cinn, is_compiled_with_cuda as is_compiled_with_cuda, is_compiled_with_cuda as is_compiled_with_ipu, is_compiled_with_cuda as is_compiled_with_npu, is_compiled_with_cuda as is_compiled_with_rocm, is_compiled_with_cuda as is_compiled_with_xpu, is_compiled_with_custom_device as is_compiled_with_custom_device, is_compiled_with_distribute as is_compiled_with_distribute, set_cuda_rng_state as set_cuda_rng_state, set_device as set_device
+from graphc.distributed import DataParallel as DataParallel
 from graphc.files import FileFormatError as FileFormatError, load as load, save as save
 from graphc.framework.defaults import disable_static as disable_static, enable_static as enable_static
-from graphc.framework.parameter import ParamAttr as ParamAttr, create_parameter as create_parameter
+from graphc.framework.parameter import LazyGuard as LazyGuard, ParamAttr as ParamAttr, create_parameter as create_parameter
 from graphc.graph.dtypes import DType, DType as dtype, DTypeLike
 from graphc.graph.errors import ArgumentError as ArgumentError, CompilerError as CompilerError, DTypeError as DTypeError, DivisionByZeroError as DivisionByZeroError, GraphcError as GraphcError, OutOfRangeError as OutOfRangeError, ShapeError as ShapeError, UnsupportedError as UnsupportedError
-from graphc.nn.functional import conv1d as conv1d, conv2d as conv2d, conv3d as conv3d, group_norm as group_norm, layer_norm as layer_norm, softmax as softmax
+from graphc.nn.functional import adaptive_avg_pool1d as adaptive_avg_pool1d, conv1d as conv1d, conv2d as conv2d, conv3d as conv3d, group_norm as group_norm, layer_norm as layer_norm, softmax as softmax
 from graphc.ops.linalg.norms import Axes
 from graphc.ops.linalg.products import UncheckedTensor
 from graphc.ops.manipulation.ordering import TopK
@@ -38,27 +39,27 @@ from typing import Any, Literal, overload
 
 __all__ = [
     'ArgumentError', 'BFloat16Tensor', 'BoolTensor', 'ByteTensor', 'CPUPlace', 'CUDAPinnedPlace', 'CUDAPlace',
-    'CharTensor', 'CompilerError', 'DTypeError', 'DivisionByZeroError', 'DoubleTensor', 'FileFormatError',
-    'FloatTensor', 'Generator', 'GraphcError', 'HalfTensor', 'IntTensor', 'LongTensor', 'OutOfRangeError', 'ParamAttr',
-    'ShapeError', 'ShortTensor', 'Size', 'Tensor', 'UnsupportedError', 'abs', 'abs_', 'acos', 'acos_', 'acosh',
-    'acosh_', 'add', 'add_', 'add_n', 'addmm', 'addmm_', 'all', 'allclose', 'amax', 'amin', 'angle', 'any', 'arange',
-    'argmax', 'argmin', 'argsort', 'argwhere', 'as_complex', 'as_real', 'as_strided', 'as_tensor', 'asarray', 'asin',
-    'asin_', 'asinh', 'asinh_', 'assign', 'atan', 'atan2', 'atan_', 'atanh', 'atanh_', 'atleast_1d', 'atleast_2d',
-    'atleast_3d', 'autograd', 'baddbmm', 'baddbmm_', 'batch', 'bernoulli', 'bernoulli_', 'bfloat16', 'bincount',
-    'binomial', 'bitwise_and', 'bitwise_and_', 'bitwise_invert', 'bitwise_invert_', 'bitwise_left_shift',
-    'bitwise_left_shift_', 'bitwise_not', 'bitwise_not_', 'bitwise_or', 'bitwise_or_', 'bitwise_right_shift',
-    'bitwise_right_shift_', 'bitwise_xor', 'bitwise_xor_', 'block_diag', 'bmm', 'bool', 'broadcast_shape',
-    'broadcast_shapes', 'broadcast_tensors', 'broadcast_to', 'bucketize', 'cartesian_prod', 'cast', 'cast_', 'cat',
-    'cauchy_', 'cdist', 'cdouble', 'ceil', 'ceil_', 'cfloat', 'check_shape', 'cholesky', 'chunk', 'clamp', 'clamp_',
-    'clip', 'clip_', 'clone', 'column_stack', 'combinations', 'complex', 'complex128', 'complex64', 'composite',
-    'concat', 'concatenate', 'conj', 'conv1d', 'conv2d', 'conv3d', 'copysign', 'copysign_', 'cos', 'cos_', 'cosh',
-    'cosh_', 'count_nonzero', 'create_parameter', 'crop', 'cross', 'cummax', 'cummin', 'cumprod', 'cumprod_', 'cumsum',
-    'cumsum_', 'cumulative_trapezoid', 'deg2rad', 'device', 'diag', 'diag_embed', 'diagflat', 'diagonal',
-    'diagonal_scatter', 'diff', 'digamma', 'digamma_', 'disable_signal_handler', 'disable_static', 'dist', 'div',
-    'div_', 'divide', 'divide_', 'dot', 'double', 'dsplit', 'dstack', 'dtype', 'e', 'eigvalsh', 'einsum', 'empty',
-    'empty_like', 'enable_grad', 'enable_static', 'eq', 'eq_', 'equal', 'equal_', 'equal_all', 'erf', 'erf_', 'erfinv',
-    'erfinv_', 'exp', 'exp_', 'expand', 'expand_as', 'expm1', 'expm1_', 'eye', 'finfo', 'flatten', 'flatten_', 'flip',
-    'float', 'float16', 'float32', 'float64', 'floor', 'floor_', 'floor_divide', 'floor_divide_', 'floor_mod',
+    'CharTensor', 'CompilerError', 'DTypeError', 'DataParallel', 'DivisionByZeroError', 'DoubleTensor',
+    'FileFormatError', 'FloatTensor', 'Generator', 'GraphcError', 'HalfTensor', 'IntTensor', 'LazyGuard', 'LongTensor',
+    'OutOfRangeError', 'ParamAttr', 'ShapeError', 'ShortTensor', 'Size', 'Tensor', 'UnsupportedError', 'abs', 'abs_',
+    'acos', 'acos_', 'acosh', 'acosh_', 'adaptive_avg_pool1d', 'add', 'add_', 'add_n', 'addmm', 'addmm_', 'all',
+    'allclose', 'amax', 'amin', 'angle', 'any', 'arange', 'argmax', 'argmin', 'argsort', 'argwhere', 'as_complex',
+    'as_real', 'as_strided', 'as_tensor', 'asarray', 'asin', 'asin_', 'asinh', 'asinh_', 'assign', 'atan', 'atan2',
+    'atan_', 'atanh', 'atanh_', 'atleast_1d', 'atleast_2d', 'atleast_3d', 'autograd', 'baddbmm', 'baddbmm_', 'batch',
+    'bernoulli', 'bernoulli_', 'bfloat16', 'bincount', 'binomial', 'bitwise_and', 'bitwise_and_', 'bitwise_invert',
+    'bitwise_invert_', 'bitwise_left_shift', 'bitwise_left_shift_', 'bitwise_not', 'bitwise_not_', 'bitwise_or',
+    'bitwise_or_', 'bitwise_right_shift', 'bitwise_right_shift_', 'bitwise_xor', 'bitwise_xor_', 'block_diag', 'bmm',
+    'bool', 'broadcast_shape', 'broadcast_shapes', 'broadcast_tensors', 'broadcast_to', 'bucketize', 'cartesian_prod',
+    'cast', 'cast_', 'cat', 'cauchy_', 'cdist', 'cdouble', 'ceil', 'ceil_', 'cfloat', 'check_shape', 'cholesky',
+    'chunk', 'clamp', 'clamp_', 'clip', 'clip_', 'clone', 'column_stack', 'combinations', 'complex', 'complex128',
+    'complex64', 'composite', 'concat', 'concatenate', 'conj', 'conv1d', 'conv2d', 'conv3d', 'copysign', 'copysign_',
+    'cos', 'cos_', 'cosh', 'cosh_', 'count_nonzero', 'create_parameter', 'crop', 'cross', 'cummax', 'cummin', 'cumprod',
+    'cumprod_', 'cumsum', 'cumsum_', 'cumulative_trapezoid', 'deg2rad', 'device', 'diag', 'diag_embed', 'diagflat',
+    'diagonal', 'diagonal_scatter', 'diff', 'digamma', 'digamma_', 'disable_signal_handler', 'disable_static', 'dist',
+    'div', 'div_', 'divide', 'divide_', 'dot', 'double', 'dsplit', 'dstack', 'dtype', 'e', 'eigvalsh', 'einsum',
+    'empty', 'empty_like', 'enable_grad', 'enable_static', 'eq', 'eq_', 'equal', 'equal_', 'equal_all', 'erf', 'erf_',
+    'erfinv', 'erfinv_', 'exp', 'exp_', 'expand', 'expand_as', 'expm1', 'expm1_', 'eye', 'finfo', 'flatten', 'flatten_',
+    'flip', 'float', 'float16', 'float32', 'float64', 'floor', 'floor_', 'floor_divide', 'floor_divide_', 'floor_mod',
     'floor_mod_', 'fmax', 'fmin', 'frac', 'frac_', 'framework', 'frexp', 'from_dlpack', 'from_numpy', 'full',
     'full_like', 'gammainc', 'gammainc_', 'gammaincc', 'gammaincc_', 'gammaln', 'gammaln_', 'gather', 'gather_nd',
     'gcd', 'gcd_', 'ge', 'ge_', 'geometric_', 'ger', 'get_cuda_rng_state', 'get_cudnn_version', 'get_default_dtype',

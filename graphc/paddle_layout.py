@@ -64,7 +64,7 @@ HOMES: dict[str, tuple[str, ...]] = {
     "cuda": ("device.cuda",),
     "fluid.data_feeder": ("base.data_feeder",),
     "fluid.layer_helper": ("base.layer_helper",),
-    "hapi.callbacks": ("callbacks",),
+    "nn.initializer": ("fluid.initializer",),
     "static": ("base.left_out", "base.persistables"),
     "static.amp": ("amp.static",),
     "static.io": ("static",),

@@ -23,27 +23,30 @@ from graphc.utils import unique_name
 
 # fmt: off
 __all__ = [
-    "DataType", "EagerParamBase", "IrGuard", "OldIrGuard", "Parameter", "Program", "Value", "Variable",
-    "_current_expected_place", "_manual_program_seed", "_no_check_dy2st_diff", "convert_np_dtype_to_dtype_",
-    "default_main_program", "default_startup_program", "dygraph_only", "get_flags", "in_dygraph_mode",
-    "in_dynamic_or_pir_mode", "in_pir_mode", "is_parameter", "is_persistable", "program_guard", "set_flags",
-    "test_with_pir_api", "unique_name", "use_pir_api",
+    "Block", "DataType", "EagerParamBase", "IrGuard", "OldIrGuard", "Parameter", "Program", "Value",
+    "Variable", "_current_expected_place", "_manual_program_seed", "_no_check_dy2st_diff",
+    "convert_np_dtype_to_dtype_", "default_main_program", "default_startup_program", "dygraph_only",
+    "get_flags", "in_dygraph_mode", "in_dynamic_or_pir_mode", "in_pir_mode", "is_parameter", "is_persistable",
+    "program_guard", "set_flags", "test_with_pir_api", "unique_name", "use_pir_api",
 ]
 # fmt: on
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-EagerParamBase = Parameter
+Block, EagerParamBase = Program, Parameter
 Value = Variable = Tensor
 _current_expected_place = CPUPlace
 _no_check_dy2st_diff = nullcontext
 
 
 def use_pir_api() -> bool:
+    """Code asks this to choose `.json` over `.pdmodel`, and ops over named variables. graphc has the latter two."""
+    return False
+
+
+def in_dynamic_or_pir_mode() -> bool:
+    """Code asks this to call an op, and not to append its description to a block."""
     return True
-
-
-in_dynamic_or_pir_mode = use_pir_api
 
 
 def in_pir_mode() -> bool:

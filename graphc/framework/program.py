@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
 from graphc.framework.program_state import checkpoint_state, is_extra, kept_variables, listed_names, write_state
 from graphc.framework.scope import Scope, global_scope
+from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, located, warn_at_user
 from graphc.graph.graph import Graph
+from graphc.graph.liveness import live_ops
 from graphc.passes.program.gradients import backward_value
 from graphc.passes.program.updates import leave_training
 from graphc.passes.selection import PassSelection
+from graphc.tracing.bind import recording
 from graphc.tracing.operations import Operation
 from graphc.tracing.random_bits import RNG_STATE, ProgramSeed
 from graphc.tracing.tape import EagerValue
@@ -111,6 +115,25 @@ class Program(Graph):
     def global_block(self) -> Program:
         """Paddle keeps variables on a block; here the Program answers for it."""
         return self
+
+    def current_block(self) -> Program:
+        """The same as `global_block`."""
+        return self
+
+    program = property(global_block)
+
+    def _optimized_guard(self, param_and_grads: object) -> AbstractContextManager[None]:
+        """For Paddle's optimizers to mark their ops. Here `minimize` has made them a group already."""
+        return nullcontext()
+
+    def _prune(self, targets: Tensor | Sequence[Tensor]) -> Program:
+        """A copy with only what computes the targets. Private in Paddle, but what its export scripts call."""
+        program = self.copy()
+        with recording(program) as frame:
+            results = [frame.read_as_result(x) for x in ([targets] if isinstance(targets, Tensor) else targets)]
+        program.block.results, program.updates = results, {}
+        edit.keep_only(program.block, set(live_ops(program.block, results)))
+        return program.copy()
 
     def list_vars(self) -> list[Tensor]:
         """The parameters, buffers and optimizer state that the Program uses."""

@@ -24,7 +24,7 @@ def save(layer: Callable[..., Any], path: PathLike, input_spec: Sequence[Any] | 
 
     `jit.load` and `static.load_inference_model` read the result, and need none of the model's source.
     """
-    for layout in ("combine_params", "clip_extra"):  # There is one weights file, and no attribute to leave out.
+    for layout in ("combine_params", "clip_extra", "skip_prune_program"):  # One file holds all weights and inputs.
         configs.pop(layout, None)
     check_options(
         configs,
@@ -32,7 +32,6 @@ def save(layer: Callable[..., Any], path: PathLike, input_spec: Sequence[Any] | 
         input_names_after_prune=None,
         with_hook=True,
         skip_forward=False,
-        skip_prune_program=False,
         separate_parameters=False,
     )
     if not callable(layer):

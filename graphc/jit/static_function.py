@@ -10,7 +10,7 @@ import sys
 import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from graphc.jit.attempts import Attempts, as_error, location_of, name_of
 from graphc.jit.python.guards import Miss
 from graphc.jit.python.tracer import Uncompilable
 from graphc.jit.trace import Trace, traced
-from graphc.jit.unguarded import inlined
+from graphc.jit.unguarded import inlined, trace_for_export
 from graphc.nn.layer.layers import Layer
 from graphc.static.input_spec import InputSpec, as_spec
 from graphc.static.strategy import BuildStrategy, check_strategy
@@ -36,11 +36,21 @@ _logger = logging.getLogger("graphc")
 _VERBOSE = logging.StreamHandler()
 
 
+class ConcreteProgram(NamedTuple):
+    """A function as a Program, with its placeholders, its results and the parameters that it uses."""
+
+    main_program: Program
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    parameters: list[Tensor]
+
+
 class _Latest:
     """What a function's latest call has left. A copy of the function starts without."""
 
     trace: Trace | None = None
     arguments: Any = None
+    concrete: ConcreteProgram | None = None
 
     def __init__(self) -> None:
         self.warnings: set[object] = set()
@@ -187,11 +197,27 @@ class StaticFunction:
 
     @property
     def main_program(self) -> Program:
-        """The Program of the latest call."""
-        trace = self._latest.trace
-        if trace is None or trace.program is None:
+        """The Program of the latest call. Before the first, the one for `input_spec`."""
+        return self.concrete_program.main_program
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        """The results of `main_program`."""
+        return self.concrete_program.outputs
+
+    @property
+    def concrete_program(self) -> ConcreteProgram:
+        """`main_program`, with its inputs, outputs and parameters."""
+        latest = self._latest
+        if latest.trace is not None and (program := latest.trace.program) is not None:
+            feeds = [op.results[0] for op in program.ops if op.name == "data"]
+            return ConcreteProgram(program, feeds, list(map(Tensor, program.block.results)), program.all_parameters())
+        if self.input_spec is None:
             raise located(ArgumentError, "the function has no Program until a call of it is compiled")
-        return trace.program
+        if latest.concrete is None:
+            program, feeds, results, _ = trace_for_export(self, None)
+            latest.concrete = ConcreteProgram(program, feeds, results, program.all_parameters())
+        return latest.concrete
 
     def rollback(self) -> Callable[..., Any]:
         """The eager function. If this is a Layer's method, the Layer runs it eagerly from now on."""

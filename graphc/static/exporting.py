@@ -42,7 +42,8 @@ def _served(
     from graphc.files import objects
 
     options.pop("clip_extra", None)  # The text has no extra attributes to leave out.
-    objects.check_options(options, legacy_format=False, skip_prune_program=False, separate_parameters=False)
+    options.pop("skip_prune_program", None)  # Every listed feed is kept, used or not.
+    objects.check_options(options, legacy_format=False, separate_parameters=False)
     feeds, fetches = tensor_list(feed_vars, "feed_vars"), tensor_list(fetch_vars, "fetch_vars")
     if not fetches:
         raise located(ArgumentError, "fetch_vars is empty")

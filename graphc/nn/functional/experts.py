@@ -13,8 +13,7 @@ from graphc.nn.functional.support import positive, require_rank, shaped
 from graphc.ops.api import as_int, checked_index, public
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, select
-from graphc.tracing.composite import composite
-from graphc.tracing.precision import floating, widen, widened
+from graphc.tracing.precision import floating, widen
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
 
@@ -115,7 +114,11 @@ def moe_unpermute(
     With `using_weighted_combine`, those weight the sum. Half precision is always summed in float32.
     """
     require_rank(floating(hidden_states_unzipped, "hidden_states_unzipped"), 2, "hidden_states_unzipped")
-    tokens, count, total = as_size(total_zipped_tokens), positive(num_experts, "num_experts"), hidden_states_unzipped.sizes[0]
+    tokens, count, total = (
+        as_size(total_zipped_tokens),
+        positive(num_experts, "num_experts"),
+        hidden_states_unzipped.sizes[0],
+    )
     routes = shaped(expert_routemap_topk, (tokens, *expert_routemap_topk.sizes[-1:]), "expert_routemap_topk")
     row_map = shaped(zipped_expertwise_rowmap, (tokens, count), "zipped_expertwise_rowmap")
     rows = _optional_index(_chosen_rows(row_map, _optional_index(routes, count, "expert")), total, "row")
