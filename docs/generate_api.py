@@ -13,6 +13,7 @@ MODULES = """
     graphc.nn.initializer graphc.optimizer graphc.optimizer.lr graphc.regularizer graphc.autograd graphc.jit graphc.io
     graphc.metric graphc.device graphc.framework graphc.utils.unique_name graphc.onnx graphc.distributed
     graphc.distributed.fleet graphc.distributed.fleet.utils graphc.debug graphc.ir graphc.passes graphc.fluid
+    graphc.vision graphc.vision.transforms graphc.vision.ops graphc.vision.models graphc.vision.datasets
 """
 # What the compiler's layers share through public classes, and users may not rely on.
 INTERNAL = {

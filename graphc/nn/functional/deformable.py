@@ -13,6 +13,7 @@ from graphc.graph.sizes import Shape, Size, product
 from graphc.nn.functional.conv import add_bias, read_geometry, with_channels
 from graphc.nn.functional.support import require_rank, shaped
 from graphc.nn.functional.windows import Ints, count_windows
+from graphc.ops.api import public
 from graphc.ops.linalg import matmul
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
@@ -22,19 +23,23 @@ from graphc.tracing.precision import floating, widened
 from graphc.tracing.tensor import Tensor
 
 
+@public()
 def deform_conv2d(
     x: Tensor,
     offset: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
-    stride: Ints,
-    padding: Ints,
-    dilation: Ints,
-    deformable_groups: int,
-    groups: int,
-    mask: Tensor | None,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    deformable_groups: int = 1,
+    groups: int = 1,
+    mask: Tensor | None = None,
 ) -> Tensor:
-    """For each group and tap, `offset` has a channel of shifts down and one across, and `mask` one of factors."""
+    """A convolution whose taps read between pixels.
+
+    For each deformable group and tap, `offset` has a channel of shifts down and one across, and `mask` one of factors.
+    """
     require_rank(floating(x), 4)
     geometry, paddings, spans = read_geometry(x, weight, stride, padding, dilation, groups, False)
     x = with_channels(x, weight.sizes[1] * groups, False)
