@@ -20,8 +20,17 @@ class DeformConv2D(_Conv):
     """`deform_conv2d` with a `weight` and a `bias` of its own."""
 
     def __init__(
-        self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes = 0, dilation: Sizes = 1,
-        deformable_groups: int = 1, groups: int = 1, weight_attr: Attr = None, bias_attr: Attr = None,
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        deformable_groups: int = 1,
+        groups: int = 1,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
     ) -> None:
         sliding = stride, padding, dilation, groups
         super().__init__(in_channels, out_channels, kernel_size, *sliding, weight_attr=weight_attr, bias_attr=bias_attr)
@@ -36,9 +45,17 @@ class ConvNormActivation(nn.Sequential):
     """A `Conv2D`, a norm and an activation. By default it keeps the size, and has a bias only without a norm."""
 
     def __init__(
-        self, in_channels: int, out_channels: int, kernel_size: Any = 3, stride: Sizes = 1, padding: Any = None, groups: int = 1,
-        norm_layer: Callable[..., nn.Layer] | None = nn.BatchNorm2D, activation_layer: Callable[..., nn.Layer] | None = nn.ReLU,
-        dilation: int = 1, bias: bool | None = None,
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any = 3,
+        stride: Sizes = 1,
+        padding: Any = None,
+        groups: int = 1,
+        norm_layer: Callable[..., nn.Layer] | None = nn.BatchNorm2D,
+        activation_layer: Callable[..., nn.Layer] | None = nn.ReLU,
+        dilation: int = 1,
+        bias: bool | None = None,
     ) -> None:
         if padding is None:
             padding = ((np.array(kernel_size) - 1) // 2 * dilation).tolist()

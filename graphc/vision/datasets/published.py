@@ -34,7 +34,9 @@ class _Published(Dataset[tuple[Any, Any]]):
     NAME: str
     URL_PREFIX: str
 
-    def __init__(self, mode: str, modes: Sequence[str], transform: Transform, download: bool, backend: str | None) -> None:
+    def __init__(
+        self, mode: str, modes: Sequence[str], transform: Transform, download: bool, backend: str | None
+    ) -> None:
         self.mode, self.transform, self.download = one_of(mode.lower(), modes, "mode"), transform, download
         self.backend = one_of(backend or get_image_backend(), ("pil", "cv2"), "backend")
         self.dtype = get_default_dtype()
@@ -72,7 +74,13 @@ class MNIST(_Published):
     TEST_IMAGE_MD5, TEST_LABEL_MD5 = "9fb629c4189551a2d022fa330f9573f3", "ec29112dd5afa0611ce80d1b7f02629c"
 
     def __init__(
-        self, image_path: File = None, label_path: File = None, mode: str = "train", transform: Transform = None, download: bool = True, backend: str | None = None
+        self,
+        image_path: File = None,
+        label_path: File = None,
+        mode: str = "train",
+        transform: Transform = None,
+        download: bool = True,
+        backend: str | None = None,
     ) -> None:
         super().__init__(mode, ("train", "test"), transform, download, backend)
         stem, image_md5, label_md5 = {
@@ -125,7 +133,12 @@ class Cifar10(_Published):
     _BATCHES = "data_batch", "test_batch"
 
     def __init__(
-        self, data_file: File = None, mode: str = "train", transform: Transform = None, download: bool = True, backend: str | None = None
+        self,
+        data_file: File = None,
+        mode: str = "train",
+        transform: Transform = None,
+        download: bool = True,
+        backend: str | None = None,
     ) -> None:
         super().__init__(mode, ("train", "test"), transform, download, backend)
         self.data_file, stem = self._file(data_file, *self._ARCHIVE), self._BATCHES[self.mode == "test"]
@@ -163,15 +176,26 @@ class Flowers(_Published):
     NAME, URL_PREFIX = "flowers", "http://paddlemodels.bj.bcebos.com/flowers/"
 
     def __init__(
-        self, data_file: File = None, label_file: File = None, setid_file: File = None, mode: str = "train", transform: Transform = None, download: bool = True, backend: str | None = None
+        self,
+        data_file: File = None,
+        label_file: File = None,
+        setid_file: File = None,
+        mode: str = "train",
+        transform: Transform = None,
+        download: bool = True,
+        backend: str | None = None,
     ) -> None:
         from scipy.io import loadmat
 
         sets = {"train": "tstid", "valid": "valid", "test": "trnid"}
         super().__init__(mode, list(sets), transform, download, backend)
         archive = self._file(data_file, "102flowers.tgz", "52808999861908f626f3c1f4e79d11fa")
-        self.labels = loadmat(self._file(label_file, "imagelabels.mat", "e0620be6f572b9609742df49c70aed4d"))["labels"][0]
-        self.indexes = loadmat(self._file(setid_file, "setid.mat", "a5357ecc9cb78c4bef273ce3793fc85c"))[sets[self.mode]][0]
+        self.labels = loadmat(self._file(label_file, "imagelabels.mat", "e0620be6f572b9609742df49c70aed4d"))["labels"][
+            0
+        ]
+        self.indexes = loadmat(self._file(setid_file, "setid.mat", "a5357ecc9cb78c4bef273ce3793fc85c"))[
+            sets[self.mode]
+        ][0]
         self.data_path = os.path.splitext(archive)[0]
         unpack(archive, self.data_path)
 
@@ -193,7 +217,12 @@ class VOC2012(_Published):
     NAME, URL_PREFIX = "voc2012", "https://dataset.bj.bcebos.com/voc/"
 
     def __init__(
-        self, data_file: File = None, mode: str = "train", transform: Transform = None, download: bool = True, backend: str | None = None
+        self,
+        data_file: File = None,
+        mode: str = "train",
+        transform: Transform = None,
+        download: bool = True,
+        backend: str | None = None,
     ) -> None:
         sets, root = {"train": "trainval", "valid": "val", "test": "train"}, "VOCdevkit/VOC2012"
         super().__init__(mode, list(sets), transform, download, backend)

@@ -47,7 +47,10 @@ class DenseNet(parts.Classifier):
         self.conv1_func = parts.chain(_conv=stem, _batch_norm=nn.BatchNorm(channels, act="relu"))
         self.pool2d_max = nn.MaxPool2D(3, 2, 1)
         for stage, count in enumerate((6, 12, *_DEPTHS[layers]), 2):
-            block = {f"conv{stage}_{k + 1}": _Growth(channels + k * added, bn_size * added, added, dropout) for k in range(count)}
+            block = {
+                f"conv{stage}_{k + 1}": _Growth(channels + k * added, bn_size * added, added, dropout)
+                for k in range(count)
+            }
             self._add(f"db_conv_{stage}", parts.chain(**block))
             channels += count * added
             if stage < 5:

@@ -111,7 +111,9 @@ class _Mixed(nn.Layer):
 
 def _mixed_blocks() -> list[nn.Layer]:
     blocks: list[nn.Layer] = [
-        _Mixed(inputs, pooled, branch1x1=[(64, 1)], branch5x5=[(48, 1), (64, 5)], branch3x3dbl=[(64, 1), (96, 3), (96, 3)])
+        _Mixed(
+            inputs, pooled, branch1x1=[(64, 1)], branch5x5=[(48, 1), (64, 5)], branch3x3dbl=[(64, 1), (96, 3), (96, 3)]
+        )
         for inputs, pooled in ((192, 32), (256, 64), (288, 64))
     ]
     blocks.append(_Mixed(288, None, branch3x3=[(384, *_HALVING)], branch3x3dbl=[(64, 1), (96, 3), (96, *_HALVING)]))

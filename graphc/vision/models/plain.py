@@ -83,7 +83,11 @@ def make_layers(cfg: Sequence[int | str], batch_norm: bool = False) -> nn.Sequen
         if isinstance(step, str):
             layers.append(nn.MaxPool2D(2, 2))
         else:
-            layers += [nn.Conv2D(channels, step, 3, padding=1), *([nn.BatchNorm2D(step)] if batch_norm else []), nn.ReLU()]
+            layers += [
+                nn.Conv2D(channels, step, 3, padding=1),
+                *([nn.BatchNorm2D(step)] if batch_norm else []),
+                nn.ReLU(),
+            ]
             channels = step
     return nn.Sequential(*layers)
 
@@ -119,7 +123,11 @@ class SqueezeNet(nn.Layer):
 
     def __init__(self, version: str, num_classes: int = 1000, with_pool: bool = True) -> None:
         super().__init__()
-        self.version, self.num_classes, self.with_pool = one_of(version, ("1.0", "1.1"), "version"), num_classes, with_pool
+        self.version, self.num_classes, self.with_pool = (
+            one_of(version, ("1.0", "1.1"), "version"),
+            num_classes,
+            with_pool,
+        )
         channels, kernel, padding = (96, 7, 0) if version == "1.0" else (64, 3, 1)
         self._conv, self._pool = nn.Conv2D(3, channels, kernel, 2, padding), nn.MaxPool2D(3, 2)
         for number, narrow in enumerate((16, 16, 32, 32, 48, 48, 64, 64), 1):

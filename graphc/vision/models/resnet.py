@@ -20,8 +20,15 @@ class BasicBlock(nn.Layer):
     expansion = 1
 
     def __init__(
-        self, inplanes: int, planes: int, stride: int = 1, downsample: nn.Layer | None = None, groups: int = 1, base_width: int = 64,
-        dilation: int = 1, norm_layer: Callable[..., nn.Layer] | None = None,
+        self,
+        inplanes: int,
+        planes: int,
+        stride: int = 1,
+        downsample: nn.Layer | None = None,
+        groups: int = 1,
+        base_width: int = 64,
+        dilation: int = 1,
+        norm_layer: Callable[..., nn.Layer] | None = None,
     ) -> None:
         super().__init__()
         if (groups, base_width, dilation) != (1, 64, 1):
@@ -43,8 +50,15 @@ class BottleneckBlock(nn.Layer):
     expansion = 4
 
     def __init__(
-        self, inplanes: int, planes: int, stride: int = 1, downsample: nn.Layer | None = None, groups: int = 1, base_width: int = 64,
-        dilation: int = 1, norm_layer: Callable[..., nn.Layer] | None = None,
+        self,
+        inplanes: int,
+        planes: int,
+        stride: int = 1,
+        downsample: nn.Layer | None = None,
+        groups: int = 1,
+        base_width: int = 64,
+        dilation: int = 1,
+        norm_layer: Callable[..., nn.Layer] | None = None,
     ) -> None:
         super().__init__()
         norm, width, out = norm_layer or nn.BatchNorm2D, planes * base_width // 64 * groups, planes * self.expansion
@@ -62,10 +76,20 @@ class BottleneckBlock(nn.Layer):
 class ResNet(Classifier):
     """A residual network of `resnet.BasicBlock` or `resnet.BottleneckBlock`, with `groups` of `width` channels."""
 
-    _BODY, _POOL, _HEAD = ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3", "layer4"), "avgpool", ("fc",)
+    _BODY, _POOL, _HEAD = (
+        ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3", "layer4"),
+        "avgpool",
+        ("fc",),
+    )
 
     def __init__(
-        self, block: Any, depth: int = 50, width: int = 64, num_classes: int = 1000, with_pool: bool = True, groups: int = 1
+        self,
+        block: Any,
+        depth: int = 50,
+        width: int = 64,
+        num_classes: int = 1000,
+        with_pool: bool = True,
+        groups: int = 1,
     ) -> None:
         super().__init__(num_classes, with_pool)
         if depth not in _BLOCKS:

@@ -60,7 +60,9 @@ class ShuffleNetV2(Classifier):
 
     _BODY, _POOL, _HEAD = ("_conv1", "_max_pool"), "_pool2d_avg", ("_fc",)
 
-    def __init__(self, scale: float = 1.0, act: str | None = "relu", num_classes: int = 1000, with_pool: bool = True) -> None:
+    def __init__(
+        self, scale: float = 1.0, act: str | None = "relu", num_classes: int = 1000, with_pool: bool = True
+    ) -> None:
         super().__init__(num_classes, with_pool)
         if scale not in _WIDTHS:
             raise located(UnsupportedError, f"scale must be one of {list(_WIDTHS)}, not {scale!r}")

@@ -35,7 +35,9 @@ def _blend(img: AnyImage, other: Any, factor: float) -> AnyImage:
     if factor < 0:
         raise located(ArgumentError, f"the factor must not be negative, but it is {factor}")
     if isinstance(img, Tensor):
-        return core.cast(((as_floats(img) - other) * factor + other).clip(0, 1 if img.dtype.is_float else 255), img.dtype)
+        return core.cast(
+            ((as_floats(img) - other) * factor + other).clip(0, 1 if img.dtype.is_float else 255), img.dtype
+        )
     return ((img.astype(np.float64) - other) * factor + other).clip(0, 255).astype(img.dtype)
 
 

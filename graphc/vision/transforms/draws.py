@@ -26,7 +26,9 @@ def is_recorded(img: AnyImage) -> bool:
 def refuse_recording(img: AnyImage, transform: object) -> None:
     if is_recorded(img):
         name = type(transform).__name__
-        raise located(UnsupportedError, f"{name} would draw only once for all runs of a Program; use it in the data set")
+        raise located(
+            UnsupportedError, f"{name} would draw only once for all runs of a Program; use it in the data set"
+        )
 
 
 def happens(probability: float) -> bool:
@@ -56,5 +58,6 @@ def either_way(given: Any, what: str, *lengths: int) -> list[float]:
 def rectangles(area: int, scale: Sequence[float], ratio: Sequence[float]) -> Iterator[tuple[int, int]]:
     """A few pairs of sides, whose product is a part of `area` within `scale`, and whose quotient is within `ratio`."""
     for _ in range(_ATTEMPTS):
-        part, aspect = np.random.uniform(*scale) * area, math.exp(np.random.uniform(*map(math.log, ratio)))
+        part = np.random.uniform(scale[0], scale[1]) * area
+        aspect = math.exp(np.random.uniform(math.log(ratio[0]), math.log(ratio[1])))
         yield round(math.sqrt(part * aspect)), round(math.sqrt(part / aspect))

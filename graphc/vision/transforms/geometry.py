@@ -31,8 +31,14 @@ def numbers(given: Any, what: str, *lengths: int) -> list[Any]:
     return list(given)
 
 
+def _cycled(given: Any, what: str, *lengths: int) -> list[Any]:
+    """One number or a few, repeated to the last of `lengths`."""
+    listed = [given] if isinstance(given, Real) else numbers(given, what, *lengths)
+    return listed * (lengths[-1] // len(listed))
+
+
 def as_pair(size: Any) -> tuple[int, int]:
-    height, width = (size, size) if isinstance(size, Real) else numbers(size, "size", 2)
+    height, width = _cycled(size, "size", 2)
     return int(height), int(width)
 
 
@@ -40,9 +46,14 @@ def _filter(interpolation: str) -> Image.Resampling:
     return _FILTERS[one_of(interpolation, list(_FILTERS), "interpolation")]
 
 
-def _colour(img: Image.Image, fill: Any) -> Any:
-    bands = len(img.getbands())
-    return tuple(fill) if isinstance(fill, list) else (fill,) * bands if isinstance(fill, Real) and bands > 1 else fill
+def _colour(img: AnyImage, fill: Any) -> Any:
+    """A number for each channel of an array or a Pillow image, which also takes a colour's name."""
+    is_array = isinstance(img, np.ndarray)
+    count = np.atleast_3d(img).shape[2] if is_array else len(img.getbands())
+    if isinstance(fill, str) or (isinstance(fill, Sequence) and not is_array and img.mode == "P"):
+        return fill
+    colour = (*fill,)[:count] if np.ndim(fill) else (fill or 0,) * count
+    return colour[0] if count == 1 else colour
 
 
 def _known_size(img: AnyImage) -> tuple[int, int]:
@@ -87,7 +98,7 @@ def pad(img: AnyImage, padding: int | Sequence[int], fill: Any = 0, padding_mode
     `padding_mode` is "constant", "edge", "reflect" or "symmetric", as in NumPy.
     """
     kind, mode = kind_of(img), one_of(padding_mode, ("constant", "edge", "reflect", "symmetric"), "padding_mode")
-    left, top, right, bottom = (([padding] if isinstance(padding, Real) else numbers(padding, "padding", 2, 4)) * 4)[:4]
+    left, top, right, bottom = _cycled(padding, "padding", 2, 4)
     if not isinstance(fill, Real | Sequence):
         raise located(DTypeError, f"fill must be a number or a colour, not {fill!r}")
     if kind == "pil" and mode == "constant":
@@ -97,7 +108,7 @@ def pad(img: AnyImage, padding: int | Sequence[int], fill: Any = 0, padding_mode
         padded = np.pad(pixels, [(top, bottom), (left, right), (0, 0)][: pixels.ndim], mode)  # type: ignore[call-overload]
         if mode == "constant":
             height, width = pixels.shape[:2]
-            padded[:top] = padded[top + height :] = padded[:, :left] = padded[:, left + width :] = fill
+            padded[:top] = padded[top + height :] = padded[:, :left] = padded[:, left + width :] = _colour(img, fill)
         return padded if kind == "array" else like(img, padded)
     if mode == "constant":
         margins = [0, 0] * (img.ndim - 2) + [top, bottom, left, right]
@@ -127,7 +138,9 @@ def center_crop(img: AnyImage, output_size: int | Sequence[int]) -> AnyImage:
 
 def _flip(img: AnyImage, axis: int, method: Image.Transpose) -> AnyImage:
     kind = kind_of(img)
-    return img.transpose(method) if kind == "pil" else np.flip(img, axis).copy() if kind == "array" else img.flip(axis - 2)
+    return (
+        img.transpose(method) if kind == "pil" else np.flip(img, axis).copy() if kind == "array" else img.flip(axis - 2)
+    )
 
 
 def hflip(img: AnyImage) -> AnyImage:
@@ -150,11 +163,13 @@ def _warp(img: AnyImage, matrix: Array, size: tuple[int, int], interpolation: st
     y, x = np.ogrid[0.5 : size[0], 0.5 : size[1]]
     across, down, depth = (a * x + b * y + c for a, b, c in matrix)
     if kind == "array":
-        return resampling.sample(img, down / depth - 0.5, across / depth - 0.5, interpolation, fill or 0)
+        return resampling.sample(img, down / depth - 0.5, across / depth - 0.5, interpolation, _colour(img, fill))
     batch, (height, width) = _as_batch(img), _known_size(img)
     grid = ops.to_tensor(np.stack([across / depth / width, down / depth / height], -1) * 2 - 1, batch.dtype)
     grid = core.broadcast(grid, (batch.sizes[0], *size, 2))
-    moved, covered = (F.grid_sample(part, grid, interpolation, align_corners=False) for part in (batch, batch[:, :1] * 0 + 1))
+    moved, covered = (
+        F.grid_sample(part, grid, interpolation, align_corners=False) for part in (batch, batch[:, :1] * 0 + 1)
+    )
     return _like_tensor(img, moved + (1 - covered) * per_channel(fill or 0, batch.dtype))
 
 
@@ -185,7 +200,9 @@ def affine(
         raise located(ArgumentError, f"scale must be positive, not {scale}")
     dx, dy = numbers(translate, "translate", 2)
     x, y = (width / 2, height / 2) if center is None else numbers(center, "center", 2)
-    across, down = np.tan(np.radians([shear, 0] if isinstance(shear, Real) else (numbers(shear, "shear", 1, 2) * 2)[:2]))
+    across, down = np.tan(
+        np.radians([shear, 0] if isinstance(shear, Real) else (numbers(shear, "shear", 1, 2) * 2)[:2])
+    )
     unshear = np.array([[1 + across * down, across, 0], [down, 1, 0], [0, 0, scale]]) / scale
     matrix = _shift(x, y) @ unshear @ _turn(-angle) @ _shift(-x - dx, -y - dy)
     return _warp(img, matrix, (height, width), interpolation, fill)

@@ -68,7 +68,9 @@ class HueTransform(_Jitter):
 class ColorJitter(BaseTransform):
     """The transforms of brightness, contrast, saturation and hue, in a random order."""
 
-    def __init__(self, brightness: Any = 0, contrast: Any = 0, saturation: Any = 0, hue: Any = 0, keys: Keys = None) -> None:
+    def __init__(
+        self, brightness: Any = 0, contrast: Any = 0, saturation: Any = 0, hue: Any = 0, keys: Keys = None
+    ) -> None:
         super().__init__(keys)
         self.brightness, self.contrast, self.saturation, self.hue = brightness, contrast, saturation, hue
 
@@ -89,7 +91,13 @@ class RandomErasing(BaseTransform):
     """
 
     def __init__(
-        self, prob: float = 0.5, scale: Sequence[float] = (0.02, 0.33), ratio: Sequence[float] = (0.3, 3.3), value: Any = 0, inplace: bool = False, keys: Keys = None
+        self,
+        prob: float = 0.5,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: Any = 0,
+        inplace: bool = False,
+        keys: Keys = None,
     ) -> None:
         super().__init__(keys)
         if isinstance(value, str) and value != "random":
@@ -100,7 +108,9 @@ class RandomErasing(BaseTransform):
     def _patch(self, img: AnyImage, h: int, w: int) -> Any:
         is_noise = isinstance(self.value, str)
         if isinstance(img, Tensor):
-            return ops.randn([img.shape[-3], h, w]).astype(img.dtype) if is_noise else per_channel(self.value, img.dtype)
+            return (
+                ops.randn([img.shape[-3], h, w]).astype(img.dtype) if is_noise else per_channel(self.value, img.dtype)
+            )
         return np.random.normal(size=(h, w, *np.shape(img)[2:])) * 255 if is_noise else np.array(self.value)
 
     def _apply_image(self, img: AnyImage) -> AnyImage:

@@ -48,7 +48,13 @@ class RandomCrop(BaseTransform):
     """A rectangle of `size` at a random place, after `padding`. `pad_if_needed` also pads a side that is too short."""
 
     def __init__(
-        self, size: Sizes, padding: Sizes | None = None, pad_if_needed: bool = False, fill: Any = 0, padding_mode: str = "constant", keys: Keys = None
+        self,
+        size: Sizes,
+        padding: Sizes | None = None,
+        pad_if_needed: bool = False,
+        fill: Any = 0,
+        padding_mode: str = "constant",
+        keys: Keys = None,
     ) -> None:
         super().__init__(keys)
         self.size, self.padding, self.pad_if_needed = as_pair(size), padding, pad_if_needed
@@ -79,7 +85,12 @@ class RandomResizedCrop(BaseTransform):
     """A random rectangle, resized. Its part of the area lies within `scale`, and its width to height within `ratio`."""
 
     def __init__(
-        self, size: Sizes, scale: Sequence[float] = (0.08, 1.0), ratio: Sequence[float] = (3 / 4, 4 / 3), interpolation: str = "bilinear", keys: Keys = None
+        self,
+        size: Sizes,
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: str = "bilinear",
+        keys: Keys = None,
     ) -> None:
         super().__init__(keys)
         self.size, self.interpolation = as_pair(size), interpolation
@@ -102,7 +113,13 @@ class RandomRotation(BaseTransform):
     """`rotate` by an angle within `degrees`: a range, or the most either way."""
 
     def __init__(
-        self, degrees: Any, interpolation: str = "nearest", expand: bool = False, center: Sequence[float] | None = None, fill: Any = 0, keys: Keys = None
+        self,
+        degrees: Any,
+        interpolation: str = "nearest",
+        expand: bool = False,
+        center: Sequence[float] | None = None,
+        fill: Any = 0,
+        keys: Keys = None,
     ) -> None:
         super().__init__(keys)
         self.degrees = draws.either_way(degrees, "degrees", 2)
@@ -120,12 +137,21 @@ class RandomAffine(BaseTransform):
     """`affine` with arguments within these ranges. `translate` has the most parts of the width and the height."""
 
     def __init__(
-        self, degrees: Any, translate: Sequence[float] | None = None, scale: Sequence[float] | None = None, shear: Any = None,
-        interpolation: str = "nearest", fill: Any = 0, center: Sequence[float] | None = None, keys: Keys = None,
+        self,
+        degrees: Any,
+        translate: Sequence[float] | None = None,
+        scale: Sequence[float] | None = None,
+        shear: Any = None,
+        interpolation: str = "nearest",
+        fill: Any = 0,
+        center: Sequence[float] | None = None,
+        keys: Keys = None,
     ) -> None:
         super().__init__(keys)
         self.degrees = draws.either_way(degrees, "degrees", 2)
-        self.translate = translate and [draws.fraction(part, "translate") for part in numbers(translate, "translate", 2)]
+        self.translate = translate and [
+            draws.fraction(part, "translate") for part in numbers(translate, "translate", 2)
+        ]
         self.scale = None if scale is None else draws.interval(scale, "scale")
         self.shear = None if shear is None else draws.either_way(shear, "shear", 2, 4)
         self.center = None if center is None else numbers(center, "center", 2)
@@ -146,7 +172,12 @@ class RandomPerspective(BaseTransform):
     """With the probability `prob`, move each corner inwards by up to `distortion_scale` of the way to the middle."""
 
     def __init__(
-        self, prob: float = 0.5, distortion_scale: float = 0.5, interpolation: str = "nearest", fill: Any = 0, keys: Keys = None
+        self,
+        prob: float = 0.5,
+        distortion_scale: float = 0.5,
+        interpolation: str = "nearest",
+        fill: Any = 0,
+        keys: Keys = None,
     ) -> None:
         super().__init__(keys)
         self.prob = draws.fraction(prob, "prob")

@@ -1,13 +1,32 @@
 """The transforms as objects."""
 
 from graphc.vision.transforms.fixed import (
-    BaseTransform, CenterCrop, Compose, Grayscale, Normalize, Pad, Resize, ToTensor, Transpose,
+    BaseTransform,
+    CenterCrop,
+    Compose,
+    Grayscale,
+    Normalize,
+    Pad,
+    Resize,
+    ToTensor,
+    Transpose,
 )
 from graphc.vision.transforms.random_colours import (
-    BrightnessTransform, ColorJitter, ContrastTransform, HueTransform, RandomErasing, SaturationTransform,
+    BrightnessTransform,
+    ColorJitter,
+    ContrastTransform,
+    HueTransform,
+    RandomErasing,
+    SaturationTransform,
 )
 from graphc.vision.transforms.random_geometry import (
-    RandomAffine, RandomCrop, RandomHorizontalFlip, RandomPerspective, RandomResizedCrop, RandomRotation, RandomVerticalFlip,
+    RandomAffine,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomPerspective,
+    RandomResizedCrop,
+    RandomRotation,
+    RandomVerticalFlip,
 )
 
 # fmt: off
