@@ -10,7 +10,8 @@ import numpy as np
 from graphc import nn
 from graphc.framework.parameter import Attr
 from graphc.nn.functional.deformable import deform_conv2d
-from graphc.nn.layer.conv import Sizes, _Conv
+from graphc.nn.functional.windows import Ints
+from graphc.nn.layer.conv import _Conv
 from graphc.tracing.tensor import Tensor
 
 __all__ = ["ConvNormActivation", "DeformConv2D", "deform_conv2d"]
@@ -23,10 +24,10 @@ class DeformConv2D(_Conv):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
-        dilation: Sizes = 1,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        dilation: Ints = 1,
         deformable_groups: int = 1,
         groups: int = 1,
         weight_attr: Attr = None,
@@ -49,7 +50,7 @@ class ConvNormActivation(nn.Sequential):
         in_channels: int,
         out_channels: int,
         kernel_size: Any = 3,
-        stride: Sizes = 1,
+        stride: Ints = 1,
         padding: Any = None,
         groups: int = 1,
         norm_layer: Callable[..., nn.Layer] | None = nn.BatchNorm2D,
