@@ -47,8 +47,11 @@ def by_flags(flags, several):
 
 # Where arguments decide what is returned: narrower types for them, and the result. The first case is the default.
 RESULTS = {
-    "max_pool1d": by_flags(["return_mask"], "tuple[Tensor, Tensor]"),
-    "max_pool2d": by_flags(["return_mask"], "tuple[Tensor, Tensor]"),
+    **{
+        f"{kind}max_pool{rank}d": by_flags(["return_mask"], "tuple[Tensor, Tensor]")
+        for kind in ("", "adaptive_", "fractional_")
+        for rank in (1, 2, 3)
+    },
     "nonzero": by_flags(["as_tuple"], "tuple[Tensor, ...]"),
     "softmax_with_cross_entropy": by_flags(["return_softmax"], "tuple[Tensor, Tensor]"),
     "unique": by_flags(["return_index", "return_inverse", "return_counts"], "tuple[Tensor, ...]"),
