@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 from types import ModuleType
-from typing import Any, NoReturn
 
-from graphc.graph.errors import UnsupportedError, located
+from graphc.utils.left_out import stand_in
 
 SERVERS = "parameter servers", "use fleet's collective mode, with an io.DataLoader and nn.Embedding(sparse=True)"
 SPLITTING = "model, pipeline and sharded parallelism", "use the plain layers of nn, and DataParallel for several ranks"
@@ -37,19 +36,6 @@ LEFT_OUT = {
 }
 
 
-def refuse(subject: str, kind: tuple[str, str]) -> NoReturn:
-    raise located(UnsupportedError, f"{subject} is for {kind[0]}, which graphc leaves out", f"hint: {kind[1]}")
-
-
-def _stand_in(name: str, module: str, kind: tuple[str, str]) -> type:
-    """A class serves for a function too: calling either raises."""
-
-    def new(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
-        refuse(name, kind)
-
-    return type(name, (), {"__new__": new, "__module__": module, "__doc__": f"Left out, with {kind[0]}."})
-
-
 def _module(name: str) -> ModuleType:
     if name not in sys.modules:
         parent, _, last = name.rpartition(".")
@@ -63,4 +49,4 @@ def install() -> None:
     for kind, modules in LEFT_OUT.items():
         for path, names in modules.items():
             module = _module(f"graphc.distributed.{path}".rstrip("."))
-            vars(module).update({name: _stand_in(name, module.__name__, kind) for name in names.split()})
+            vars(module).update({name: stand_in(name, module.__name__, kind) for name in names.split()})

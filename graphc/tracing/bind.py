@@ -65,13 +65,13 @@ def eagerly() -> AbstractContextManager[None]:
 
 def on_numpy() -> AbstractContextManager[None]:
     """`eagerly`, by the reference interpreter alone."""
-    return using(interpreter=NUMPY, static=None)
+    return using(interpreter=NUMPY, static=None, casts=None)
 
 
 def recording(program: Graph, block: Block | None = None, parent: Frame | None = None) -> AbstractContextManager[Frame]:
     """Record ops into a graph, or one of its Blocks, inside a `with` block, whatever the mode."""
     frame = Frame(program, block or program.block, parent)
-    return using(frame, interpreter=frame)
+    return using(frame, interpreter=frame, casts=mode.casts if parent else None)
 
 
 def bind(kind: OpKind, /, *operands: Tensor, blocks: Sequence[Block] = (), **attrs: Any) -> list[Tensor]:

@@ -18,7 +18,7 @@ from graphc.graph.types import Constraints, TensorType, symbols_in
 from graphc.tracing.bind import current_frame, current_interpreter, read, recording
 from graphc.tracing.eager import taped, values_of
 from graphc.tracing.interpreter import at_users_line
-from graphc.tracing.mode import mode, using
+from graphc.tracing.mode import CASTS_ARE_USED, mode, using
 from graphc.tracing.replay import CALLER
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
@@ -57,6 +57,9 @@ class Composite(OpKind, Generic[P, R]):
         return rule
 
     def expand(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
+        if CASTS_ARE_USED and mode.casts:  # A body means the same wherever it is called.
+            with using(casts=None):
+                return self.expand(operands, attrs)
         results = self.function(*operands, **attrs)
         return [results] if isinstance(results, Tensor) else list(results)
 

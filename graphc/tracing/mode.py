@@ -14,6 +14,7 @@ from graphc.graph.errors import DTypeError, Location, located
 from graphc.utils.signals import bracket
 
 if TYPE_CHECKING:
+    from graphc.tracing.casts import Casts
     from graphc.tracing.interpreter import Interpreter
 
 T = TypeVar("T")
@@ -39,10 +40,12 @@ class Mode(Settings):
     members: Callable[[], Mapping[int, str]] | None = None
     group = 0  # The group of updates that new ops belong to.
     default_dtype = DType.float32
+    casts: Casts | None = None  # Those of `amp.auto_cast`, for the public op that is called next.
 
 
 mode = Mode()
 using = mode.using
+CASTS_ARE_USED: list[bool] = []  # Empty until the first `auto_cast`. It is quicker to ask than `mode`.
 
 
 def set_static(recorder: Interpreter | None) -> None:

@@ -6,8 +6,9 @@ import copy
 from typing import Any
 
 from graphc.distributed.environment import get_world_size
-from graphc.distributed.left_out import SERVERS, SPLITTING, refuse
+from graphc.distributed.left_out import SERVERS, SPLITTING
 from graphc.graph.errors import ArgumentError, UnsupportedError, located
+from graphc.utils.left_out import refuse
 
 # fmt: off
 # These tune GPUs, memory or the transport, or count only where there are parameter servers.

@@ -7,8 +7,9 @@ import os
 from typing import Any
 
 from graphc.distributed.environment import get_rank, get_world_size
-from graphc.distributed.left_out import SERVERS, refuse
+from graphc.distributed.left_out import SERVERS
 from graphc.graph.errors import ArgumentError, located
+from graphc.utils.left_out import refuse
 
 
 class Role(enum.IntEnum):

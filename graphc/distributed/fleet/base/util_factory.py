@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphc.distributed.communication import barrier
-from graphc.distributed.left_out import SERVERS, refuse
+from graphc.distributed.left_out import SERVERS
 from graphc.graph.errors import ArgumentError, located
 from graphc.tracing import world
+from graphc.utils.left_out import refuse
 
 T = TypeVar("T")
 
