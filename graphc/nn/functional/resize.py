@@ -53,6 +53,10 @@ def interpolate(
     modes sample at `index / scale`. `recompute_scale_factor` samples by the rounded sizes rather than by the factor.
     `antialias` widens the "bilinear" or "bicubic" filter when shrinking, so that every input counts.
     """
+    if align_mode is None or isinstance(align_mode, bool):  # PyTorch's order of arguments.
+        if isinstance(data_format, bool):
+            antialias, data_format = data_format, None
+        recompute_scale_factor, align_mode = align_mode, 0
     mode = one_of(mode.lower() if isinstance(mode, str) else mode, tuple(_RANKS), "mode")
     if x.ndim not in _RANKS[mode]:
         raise located(ShapeError, f"mode {mode!r} needs a rank in {list(_RANKS[mode])}, but x is {x.type}")
@@ -64,7 +68,7 @@ def interpolate(
     sizes = spatial_sizes(x, channel_last)
     scales: list[Tensor] = []
     if scale_factor is None:
-        counts = read_sizes(size, len(sizes), "size")
+        counts = read_sizes(_truncated(size), len(sizes), "size")
     else:
         counts, scales = _scaled(sizes, scale_factor)
     for given, count in zip(sizes, counts, strict=True):
@@ -98,10 +102,20 @@ def upsample(
     return interpolate(x, size, scale_factor, mode, align_corners, align_mode, data_format)
 
 
+def _truncated(size: Any) -> Any:
+    """Sizes that were computed as floats count by their whole part."""
+    size = size.tolist() if isinstance(size, np.ndarray) else size
+    if isinstance(size, list | tuple):
+        return list(map(_truncated, size))
+    if isinstance(size, Tensor) and size.dtype.is_float:
+        return core.cast(size, DType.int64)
+    return int(size) if isinstance(size, float | np.floating) else size
+
+
 def _check_options(mode: str, align_corners: bool, align_mode: int, antialias: bool) -> None:
     if not isinstance(align_corners, bool) or not isinstance(antialias, bool):
         raise located(DTypeError, f"align_corners and antialias must be bools, not {align_corners!r} and {antialias!r}")
-    if align_mode not in (0, 1) or isinstance(align_mode, bool):
+    if align_mode not in (0, 1):
         raise located(ArgumentError, f"align_mode must be 0 or 1, not {align_mode!r}")
     if (align_corners and mode == "nearest") or (antialias and mode not in ("bilinear", "bicubic")):
         raise located(

@@ -102,6 +102,8 @@ def count_windows(
     counts = []
     for size, extent, stride in zip(padded, spans, strides, strict=True):
         room = size + (stride - 1 if ceil_mode else 0)
+        if isinstance(room, int) and 0 < room < extent < room + stride:
+            room = extent  # Paddle's division truncates, so a window that sticks out by less than a stride counts.
         if x.count != 0:  # An empty image may have no windows.
             x = at_most(x, extent, room, "a window that spans {} does not fit in the padded size {}")
         counts.append((room - extent) // stride + 1 if x.count != 0 else max_size((room - extent) // stride + 1, 0))
