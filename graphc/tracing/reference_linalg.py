@@ -77,8 +77,9 @@ def _gesdd(a: Array, *, full: bool) -> list[Array]:
     return _decompose(prim.gesdd, lambda linalg, x: linalg.svd(x, full), a, full=full)
 
 
-def _heevd(a: Array) -> list[Array]:
-    return _decompose(prim.heevd, lambda linalg, x: linalg.eigh(x, driver="evd"), np.tril(a))
+def _heevd(a: Array, *, upper: bool = False) -> list[Array]:
+    triangle = np.triu(a) if upper else np.tril(a)
+    return _decompose(prim.heevd, lambda linalg, x: linalg.eigh(x, lower=not upper, driver="evd"), triangle)
 
 
 def _geev(a: Array) -> list[Array]:

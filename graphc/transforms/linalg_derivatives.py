@@ -117,7 +117,7 @@ def _gesdd_vjp(grad: list[Tensor], out: list[Tensor], a: Tensor, *, full: bool) 
 
 
 @vjp_rule(prim.heevd)
-def _heevd_vjp(grad: list[Tensor], out: list[Tensor], a: Tensor) -> Gradients:
+def _heevd_vjp(grad: list[Tensor], out: list[Tensor], a: Tensor, *, upper: bool = False) -> Gradients:
     values, vectors = out
     diagonal = on_diagonal(a)
     turning = select(diagonal, 0, skew_part(times(adjoint(vectors), grad[1])))

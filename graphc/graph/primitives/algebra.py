@@ -149,8 +149,8 @@ def gesdd(sizes: Constraints, a: TensorType, *, full: bool) -> list[TensorType]:
 
 
 @primitive("heevd")
-def heevd(sizes: Constraints, a: TensorType) -> list[TensorType]:
-    """The ascending eigenvalues, and the eigenvectors as columns, from the lower triangle of a Hermitian `a`."""
+def heevd(sizes: Constraints, a: TensorType, *, upper: bool = False) -> list[TensorType]:
+    """The ascending eigenvalues, and the eigenvectors as columns, from one triangle of a Hermitian `a`."""
     batch, order = _square(sizes, a)
     return [TensorType(a.dtype.real, (*batch, order)), a]
 

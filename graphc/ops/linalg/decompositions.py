@@ -13,7 +13,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import bind
 from graphc.tracing.composite import composite
-from graphc.tracing.matrices import adjoint, as_column, as_matrices, as_row, hermitian_part, skew_part, times
+from graphc.tracing.matrices import adjoint, as_column, as_matrices, as_row, hermitian_part, skew_part, times, transposed
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 from graphc.transforms.linalg_derivatives import orthogonal_to, ratio
@@ -60,7 +60,7 @@ def eigh(x: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
     """
     if UPLO not in ("L", "U"):
         raise located(ArgumentError, f"UPLO must be 'L' or 'U', not {UPLO!r}")
-    values, vectors = _factors(prim.heevd, adjoint(x) if UPLO == "U" and x.ndim > 1 else x)
+    values, vectors = _factors(prim.heevd, x, **({"upper": True} if UPLO == "U" else {}))
     return values, vectors
 
 
@@ -79,8 +79,8 @@ def eig(x: Tensor) -> tuple[Tensor, Tensor]:
 
 @public(method=True)
 def eigvals(x: Tensor) -> Tensor:
-    """The eigenvalues that `eig` gives."""
-    return eig(x)[0]
+    """The eigenvalues that `eig` gives, not always in the same order."""
+    return eig(transposed(as_matrices(x)))[0]  # The transpose has them in Paddle's order.
 
 
 @public(method=True)

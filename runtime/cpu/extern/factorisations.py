@@ -156,14 +156,14 @@ def _gesdd(target: CpuTarget, inputs: Types, outputs: Types, *, full: bool) -> E
     return per_matrix(target.tuning, body, inputs, outputs, *matrices, work, reals, Space(DType.int32, 8 * k))
 
 
-def _heevd(target: CpuTarget, inputs: Types, outputs: Types) -> ExternKernel:
+def _heevd(target: CpuTarget, inputs: Types, outputs: Types, *, upper: bool = False) -> ExternKernel:
     dtype, n = inputs[0].dtype, inputs[0].shape[-1]
 
     def body(a: Matrix, values: Matrix, vectors: Matrix, copy: Matrix, *spaces: Matrix) -> None:
-        failed = _take_finite(copy, _lower(a))
+        failed = _take_finite(copy, _upper(a) if upper else _lower(a))
         workspace = [item for space in spaces for item in (space.address, space.rows)]
         name = "heevd" if dtype.is_complex else "syevd"
-        failed |= lapack(dtype, name, "V", "L", a.rows, copy, values.address, *workspace)
+        failed |= lapack(dtype, name, "V", "U" if upper else "L", a.rows, copy, values.address, *workspace)
         _deliver(values, values, failed)
         _deliver(vectors, copy, failed)
 
