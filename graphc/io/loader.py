@@ -185,6 +185,8 @@ class _Epoch(Iterator[Any]):
         with eagerly():  # A data set's own tensor ops must not be recorded, even while the consumer is in static mode.
             return next(self._batches)
 
+    next = __next__
+
     def __len__(self) -> int:
         return len(self._loader)
 

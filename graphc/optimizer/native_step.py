@@ -26,7 +26,7 @@ from graphc.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from graphc.optimizer.recording import Pairs
 from graphc.regularizer import L1Decay, L2Decay
 from graphc.runtime.execution.store import VariableStore
-from graphc.tracing import aliases, staging
+from graphc.tracing import aliases, staging, world
 from graphc.tracing.bind import apply, on_numpy, recording
 from graphc.tracing.mode import using
 from graphc.tracing.storage import Storage
@@ -60,7 +60,7 @@ class Steps:
 
     def __init__(self) -> None:
         self._kinds: dict[Hashable, tuple[Work, Heat | NativeStep]] = {}
-        self._has_compiled, self._budget = False, BUDGET
+        self._has_compiled, self._budget = False, Budget() if world.is_launched() else BUDGET
 
     def replicate(self) -> None:
         """Give the same bits as the other ranks of a job, whatever other work each has done."""
