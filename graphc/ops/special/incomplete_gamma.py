@@ -50,14 +50,21 @@ def _excess(u: Tensor, direct: Tensor, factor: Tensor) -> Tensor:
     return select(abs(u) < _NEAR_ZERO, factor * u * u * polynomial(_EXCESS, u), direct)
 
 
+@composite("log_poisson")
 def log_poisson(count: Tensor, rate: Tensor) -> Tensor:
     """`count * log(rate) - rate - lgamma(count + 1)` in float64, without their cancellation at large counts."""
-    is_large = count >= LARGE
-    k, mean = select(is_large, count, LARGE), select(is_large, rate, LARGE)
-    is_close = mean > k / 2
-    ratio = select(is_close, log1p(select(is_close, (mean - k) / k, 0)), log(mean / k))
-    large = -_excess(ratio, mean - k - k * ratio, k) - (log(k) / 2 + HALF_LOG_TWO_PI + stirling_error(k))
-    return select(is_large, large, count * log(rate) - rate - lgamma(count + 1))
+    ratio = select(rate > count / 2, log1p((rate - count) / count), log(rate / count))
+    deviance = _excess(ratio, rate - count - count * ratio, count)
+    large = -deviance - (log(count) / 2 + HALF_LOG_TWO_PI + stirling_error(count))
+    small = select(count == 0, 0, count * log(rate)) - rate - lgamma(count + 1)
+    return select(count >= LARGE, large, select(count < 0, -math.inf, small))
+
+
+@log_poisson.vjp
+def _log_poisson_vjp(grad: Tensor, out: Tensor, count: Tensor, rate: Tensor) -> Gradients:
+    # An impossible count must not spoil a sum in which it has no weight.
+    k, mean = select(count < 0, 0, count), select(rate == 0, 1, rate)
+    return [lambda: grad * (log(mean) - digamma(k + 1)), lambda: grad * (select(rate == 0, 0, k / mean) - 1)]
 
 
 def _by_series(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -141,4 +148,4 @@ def _incomplete_gamma_vjp(grad: Tensor, out: Tensor, a: Tensor, x: Tensor, *, up
     return [lambda: signed * shape_slope(a, x), lambda: signed * density(a, x)]
 
 
-saves(_incomplete_gamma, operands=[0, 1])
+saves(log_poisson, _incomplete_gamma, operands=[0, 1])

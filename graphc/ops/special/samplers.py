@@ -26,7 +26,7 @@ from graphc.tracing.composite import composite
 from graphc.tracing.control_flow import Tensors, while_loop
 from graphc.tracing.precision import floating
 from graphc.tracing.random_bits import next_key, random_bits, random_unit
-from graphc.tracing.tensor import IntsLike, Operand, Tensor, attach
+from graphc.tracing.tensor import IntsLike, Operand, Tensor
 
 __all__ = ["binomial", "cauchy_", "geometric_", "log_normal", "log_normal_", "poisson", "standard_gamma"]
 
@@ -34,7 +34,7 @@ _SMALL_MEAN = 10  # Below this, counting is quick, and the hats of the rejection
 _NEGLIGIBLE = 2.0**-60
 
 
-def open_unit(key: Tensor, like: Tensor) -> Tensor:
+def _open_unit(key: Tensor, like: Tensor) -> Tensor:
     """Uniform float64 numbers in the shape of `like` that are neither 0 nor 1."""
     return maximum(random_unit(key, shape=like.sizes, dtype=DType.float64), 2.0**-54)
 
@@ -65,7 +65,7 @@ def _by_counting(mean: Tensor, first: Tensor, start: Tensor, slope: Tensor) -> T
         return [k + 1, *_count_on(k, count, mass, rest, start, slope)]
 
     is_small = mean < _SMALL_MEAN
-    rest = select(is_small, open_unit(next_key(), mean) - first, 0)
+    rest = select(is_small, _open_unit(next_key(), mean) - first, 0)
     init = [core.scalar(1, DType.float64), double(is_small) - 1, first, rest]
     return while_loop(lambda state: core.reduce(state[3] > 0, "max"), step, init)[1]
 
@@ -81,7 +81,7 @@ def _count_on(
 
 def _under_hat(key: Tensor, centre: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """A whole number and a height, of a uniform point under the hat of Hörmann's transformed rejection (1993)."""
-    u, v = (open_unit(part, centre) for part in _split(key, 2))
+    u, v = (_open_unit(part, centre) for part in _split(key, 2))
     margin = minimum(u, 1 - u)
     return apply(prim.floor, (2 * a / margin + b) * (u - 0.5) + centre), v / (a / (margin * margin) + b)
 
@@ -138,7 +138,7 @@ def standard_gamma(x: Tensor) -> Tensor:
 @composite("try_gamma")
 def _try_gamma(key: Tensor, shape: Tensor) -> Tensor:
     """Marsaglia and Tsang's method (2000). A shape below 1 is raised by 1, which a uniform number's power undoes."""
-    radius, angle, height, shrinking = (open_unit(part, shape) for part in _split(key, 4))
+    radius, angle, height, shrinking = (_open_unit(part, shape) for part in _split(key, 4))
     z = sqrt(-2 * log(radius)) * cos(2 * math.pi * angle)
     d = select(shape < 1, shape + 1, shape) - 1 / 3
     t = z / (3 * sqrt(d))
@@ -166,22 +166,21 @@ def _refill(x: Tensor, drawn: Tensor) -> Tensor:
     return overwrite(floating(x), core.broadcast(core.cast(drawn, x.dtype), x.sizes))
 
 
-def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, name: str | None = None) -> Tensor:
+@public(method=True, writes=True)
+def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0) -> Tensor:
     """Refill `x` with the exponentials of normal numbers."""
     return _refill(x, exp(standard_normal(x.sizes, formula_dtype(x.dtype)) * std + mean))
 
 
-def cauchy_(x: Tensor, loc: Operand = 0, scale: Operand = 1, name: str | None = None) -> Tensor:
+@public(method=True, writes=True)
+def cauchy_(x: Tensor, loc: Operand = 0, scale: Operand = 1) -> Tensor:
     """Refill `x` with Cauchy numbers."""
-    return _refill(x, tan(math.pi * (open_unit(next_key(), x) - 0.5)) * scale + loc)
+    return _refill(x, tan(math.pi * (_open_unit(next_key(), x) - 0.5)) * scale + loc)
 
 
-def geometric_(x: Tensor, probs: Operand, name: str | None = None) -> Tensor:
+@public(method=True, writes=True)
+def geometric_(x: Tensor, probs: Operand) -> Tensor:
     """Refill `x` with waiting times whose whole parts count the failures before a success of probability `probs`."""
-    unit, chance = promote(open_unit(next_key(), x), probs)
+    unit, chance = promote(_open_unit(next_key(), x), probs)
     chance = refusing(chance, ~((chance > 0) & (chance <= 1)), "probs must be above 0 and at most 1, not {}")
     return _refill(x, log(unit) / log1p(-chance))
-
-
-for _refilling in (log_normal_, cauchy_, geometric_):
-    attach(_refilling.__name__, _refilling)
