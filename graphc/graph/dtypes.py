@@ -74,11 +74,13 @@ BY_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype is not DType.bfloat16
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
-    """Convert a name, a NumPy dtype or a Python type."""
+    """Convert a name, a NumPy dtype or a Python type. As in Paddle, "uint16" and `np.uint16` name bfloat16."""
     if isinstance(dtype, DType):
         return dtype
     if isinstance(dtype, np.dtype) and dtype in BY_NUMPY:
         return BY_NUMPY[dtype]
+    if dtype is np.uint16 or (isinstance(dtype, str) and dtype == "uint16"):
+        return DType.bfloat16
     if isinstance(dtype, str) and dtype in DType.__members__:
         return DType[dtype]
     try:

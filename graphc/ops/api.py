@@ -19,7 +19,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import minimum, select
 from graphc.tracing.bind import apply, current_frame, in_dynamic_mode, read, rebind
 from graphc.tracing.composite import composite
-from graphc.tracing.mode import mode
+from graphc.tracing.mode import CASTS_ARE_USED, mode
 from graphc.tracing.symbolic import symbolic_elements, with_plain_sizes
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor, attach
@@ -73,6 +73,8 @@ def public(
         checked = [(positional.index(key), key) for key in tensors]
 
         def _call(*args: Any, **kwargs: Any) -> Any:
+            if CASTS_ARE_USED and mode.casts:
+                return mode.casts.call(_call, function.__name__, args, kwargs)
             if not kwargs and len(args) < len(positional) and not declared:  # Most calls: nothing to sort out.
                 start = next(SERIALS)
                 for position, key in checked:
@@ -146,6 +148,8 @@ def in_place_form(
     keywords = [first, *(alias for alias, name in vars(op)["aliases"].items() if name == first)]
 
     def _call(*args: Any, **kwargs: Any) -> Any:
+        if CASTS_ARE_USED and mode.casts:
+            return mode.casts.call(_call, _call.__name__, args, kwargs)
         x: Any = args[0] if args else next((kwargs[key] for key in keywords if key in kwargs), None)
         is_plain = len(args) == 2 and not kwargs and isinstance(x, Tensor)
         if function and is_plain and combined_in_place(x, function, args[1]):

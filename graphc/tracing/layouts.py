@@ -114,6 +114,19 @@ class Layout(NamedTuple):
             room, step = room // size, step * size
         return Layout(self.dtype, tuple(shape), tuple(strides[::-1]), self.offset)
 
+    def reinterpreted(self, dtype: DType) -> Layout | None:
+        """The same bytes as other elements. None if those would have gaps or be out of line, or are bools."""
+        width, own = dtype.itemsize, self.dtype.itemsize
+        if DType.bool in (dtype, self.dtype) and dtype is not self.dtype:  # Only two bytes are valid as a bool.
+            return None
+        if width == own:
+            return self._replace(dtype=dtype)
+        if self.strides[-1] != own or any(step % width for step in (self.offset, *self.strides[:-1])):
+            return None
+        return Layout(
+            dtype, (*self.shape[:-1], self.shape[-1] * own // width), (*self.strides[:-1], width), self.offset
+        )
+
     def parts(self) -> Layout:
         """The real and imaginary parts of complex elements, along a new last axis."""
         real = self.dtype.real

@@ -34,9 +34,15 @@ FORMULAS = [
     (lambda x: F.maxout(x, 3, -1), lambda x: x.reshape(3, 4, 2, 2, 3).max(-1)),
     (F.label_smooth, lambda x: 0.9 * x + 0.1 / 6),
     (lambda x: F.label_smooth(x, graphc.to_tensor(PRIOR[None]), 0.2), lambda x: 0.8 * x + 0.2 * PRIOR),
-    (lambda x: F.pairwise_distance(x, x[0, 0, 0] * 2, 3), lambda x: (abs(x - x[0, 0, 0] * 2 + 1e-6) ** 3).sum(-1) ** (1 / 3)),
+    (
+        lambda x: F.pairwise_distance(x, x[0, 0, 0] * 2, 3),
+        lambda x: (abs(x - x[0, 0, 0] * 2 + 1e-6) ** 3).sum(-1) ** (1 / 3),
+    ),
     (lambda x: F.local_response_norm(x, 4, 0.3, k=2), local_response),
-    (lambda x: F.rms_norm(x, [6], x[0, 0, 0])[0], lambda x: x * x[0, 0, 0] / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)),
+    (
+        lambda x: F.rms_norm(x, [6], x[0, 0, 0])[0],
+        lambda x: x * x[0, 0, 0] / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5),
+    ),
     (lambda x: F.rms_norm(x, [2, 6])[1], lambda x: ((x * x).mean((2, 3)) + 1e-5) ** -0.5),
 ]
 
@@ -94,7 +100,11 @@ def test_random_activations_have_their_distributions():
     logits = np.log([0.2, 0.3, 0.5], dtype="float32")
 
     def function(x):
-        return F.alpha_dropout(x, 0.3), F.rrelu(-abs(x), 0.2, 0.4) / -abs(x), F.gumbel_softmax(x * 0 + graphc.to_tensor(logits), hard=True)
+        return (
+            F.alpha_dropout(x, 0.3),
+            F.rrelu(-abs(x), 0.2, 0.4) / -abs(x),
+            F.gumbel_softmax(x * 0 + graphc.to_tensor(logits), hard=True),
+        )
 
     for run in (run_eagerly, run_compiled):
         dropped, slopes, samples = run(function, normal(8000, 3))

@@ -50,7 +50,10 @@ def test_a_changed_setting_takes_effect_under_each_name():
     assert (pool.kernel_size, leaky.negative_slope, mean.output_size) == (3, 0.5, 3)
     y = F.conv2d(F.leaky_relu(F.max_pool2d(x - 3, 3), 0.5), conv.weight, conv.bias, 2, 1)
     want = F.adaptive_avg_pool2d(F.pad(y, [1] * 4, "reflect"), 3).numpy()
-    for call in (compiled, *(lambda x, m=m: m(x - 3) for m in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))))):
+    for call in (
+        compiled,
+        *(lambda x, m=m: m(x - 3) for m in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)))),
+    ):
         assert_close(call(x).numpy(), want)
 
 

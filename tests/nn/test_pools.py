@@ -15,7 +15,10 @@ X = normal(2, 2, 4, 7, 6, dtype="float64")
 
 def pooled(x, cells, combine):
     """`cells` has the (start, end) of each cell for each spatial axis."""
-    found = [combine(x[(..., *(slice(*ends) for ends in cell))].reshape(*x.shape[:2], -1)) for cell in itertools.product(*cells)]
+    found = [
+        combine(x[(..., *(slice(*ends) for ends in cell))].reshape(*x.shape[:2], -1))
+        for cell in itertools.product(*cells)
+    ]
     return np.stack(found, -1).reshape(*x.shape[:2], *map(len, cells))
 
 

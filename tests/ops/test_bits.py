@@ -77,3 +77,15 @@ def test_ranges_and_predicates():
         return [np.linspace(0, 1, 11), [6, 4, 2, 0], np.logspace(0, 3, 4, base=2), np.isreal(z), False, True, z]
 
     check_op(function, reference, np.complex64([1, 1j, 0, 2 + 1j]), unknown=[0])
+
+
+def test_views_of_another_width():
+    dtypes = ["uint8", "int16", "float64", "complex64"]
+    x = normal(3, 4)
+    for run in (run_eagerly, run_compiled):
+        results = run(lambda x: [*map(x.view, dtypes), x.view("complex128").view("int8").view("float32")], x)
+        for got, dtype in zip(results, [*dtypes, "float32"], strict=True):
+            np.testing.assert_array_equal(got, x.view(dtype), strict=True)
+    words = graphc.zeros([2], "int32")
+    words.view("uint8")[5] = 1
+    assert words.tolist() == [0, 256]

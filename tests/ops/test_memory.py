@@ -103,3 +103,10 @@ def test_refills():
     assert graphc.normal_(x, 3, 2).std().item() == pytest.approx(2, rel=0.03)
     assert x.random_(2, 5).unique().tolist() == [2, 3, 4]
     assert x.astype("uint8").random_().max() == 255
+
+
+def test_the_name_uint16_means_bfloat16():
+    x = graphc.to_tensor([1.5])
+    assert x.astype("uint16").tolist() == x.astype(np.uint16).tolist() == [1.5]
+    assert x.astype(graphc.uint16).tolist() == [1]
+    assert str(x.astype("uint16").dtype) == "paddle.bfloat16"

@@ -13,7 +13,16 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import bind
 from graphc.tracing.composite import composite
-from graphc.tracing.matrices import adjoint, as_column, as_matrices, as_row, hermitian_part, skew_part, times, transposed
+from graphc.tracing.matrices import (
+    adjoint,
+    as_column,
+    as_matrices,
+    as_row,
+    hermitian_part,
+    skew_part,
+    times,
+    transposed,
+)
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 from graphc.transforms.linalg_derivatives import orthogonal_to, ratio

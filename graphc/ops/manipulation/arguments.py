@@ -134,7 +134,7 @@ def _spread_integers(op: Op, *args: Any, **kwargs: Any) -> Any:
     return op(args[0], list(args[1:]), **kwargs) if spread else op(*args, **kwargs)
 
 
-spread_integers = call_form(_spread_integers)
+spread_integers: Callable[[Op], Op] = call_form(_spread_integers)
 
 
 def is_dim_first(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

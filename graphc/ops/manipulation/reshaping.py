@@ -10,7 +10,7 @@ import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType, DTypeLike, as_dtype
-from graphc.graph.errors import ShapeError, UnsupportedError, located
+from graphc.graph.errors import ShapeError, located
 from graphc.graph.sizes import Size, floor_div, product
 from graphc.ops.api import as_axis, public
 from graphc.ops.manipulation.arguments import Integer, as_integers, as_operand, at_least_1d, spread_integers
@@ -77,13 +77,35 @@ def reshape(x: Tensor, shape: IntsLike) -> Tensor:
 @spread_integers
 @public(view=True, aliases={"size": "shape_or_dtype", "dtype": "shape_or_dtype"})
 def view(x: Tensor, shape_or_dtype: IntsLike | DTypeLike) -> Tensor:
-    """`x` in another shape, or its bits as another dtype of the same width."""
+    """`x` in another shape, or its bytes as another dtype. The last axis makes up for a change of width."""
     if not isinstance(shape_or_dtype, str | DType | np.dtype | type):
         return reshaped(x, resolve_shape(x.sizes, shape_or_dtype))
-    dtype = as_dtype(shape_or_dtype)
+    dtype, sizes = as_dtype(shape_or_dtype), x.sizes
     if dtype.itemsize != x.dtype.itemsize:
-        raise located(UnsupportedError, f"cannot view {x.dtype.name} as {dtype.name}, which has another width")
-    return viewed(x, lambda whole: core.bitcast(whole, dtype), lambda layout: layout._replace(dtype=dtype))
+        length = at_least_1d(x).sizes[-1] * x.dtype.itemsize
+        if not x.ndim or (isinstance(length, int) and length % dtype.itemsize):
+            raise located(ShapeError, f"the last axis of {x.type} does not hold whole {dtype.name} elements")
+        sizes = (*sizes[:-1], length // dtype.itemsize)
+    return viewed(
+        x, lambda whole: _reinterpreted(whole, dtype, sizes), lambda at: at.reinterpreted(dtype), sizes != x.sizes
+    )
+
+
+def _reinterpreted(x: Tensor, dtype: DType, sizes: Sequence[Size]) -> Tensor:
+    if x.dtype.itemsize == dtype.itemsize and {x.dtype.kind, dtype.kind} <= set("iuf"):
+        return core.bitcast(x, dtype)
+    x = core.stack(apply(prim.real, x), apply(prim.imag, x), axis=x.ndim) if x.dtype.is_complex else x
+    own, wanted = (DType[f"uint{8 * kind.real.itemsize}"] for kind in (x.dtype, dtype))
+    bits = core.cast(x, own) if x.dtype is DType.bool else core.bitcast(core.detach(x), own)
+    narrow, wide = sorted((own, wanted), key=lambda kind: kind.itemsize)
+    shifts = core.cast(core.iota(wide.itemsize // narrow.itemsize) * (8 * narrow.itemsize), wide)
+    shape = [*sizes, 2] if dtype.is_complex else sizes
+    if own is wide:
+        bits = core.reshape(core.cast(core.insert_axes(bits, [bits.ndim]) >> shifts, wanted), shape)
+    else:
+        bits = core.reduce(core.cast(core.reshape(bits, [*shape, shifts.count]), wide) << shifts, "add", [len(shape)])
+    numbers = core.cast(bits, dtype) if dtype is DType.bool else core.bitcast(bits, dtype.real)
+    return apply(prim.complex_, *core.unbind(numbers, len(sizes))) if dtype.is_complex else numbers
 
 
 @public(view=True, method=True)

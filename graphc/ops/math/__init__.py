@@ -3,21 +3,22 @@
 # ruff: noqa: F403
 
 from graphc.ops.api import other_forms
-from graphc.ops.math import (
+from graphc.ops.math import (  # noqa: F401 (They only attach members.)
     bits,
     complex_numbers,
     conversion,
     creation,
+    description,
     elementwise,
     exchange,
     functions,
     logic,
+    memory,
     printing,
     reductions,
     refilling,
     sampling,
 )
-from graphc.ops.math import memory as memory  # It only attaches members.
 from graphc.ops.math.bits import *
 from graphc.ops.math.complex_numbers import *
 from graphc.ops.math.conversion import *

@@ -9,21 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
+from graphc.graph.dtypes import Array, DType, DTypeLike
 from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, UnsupportedError, located
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Value
-from graphc.ops.api import plain_index
+from graphc.ops.api import plain_index, public
 from graphc.ops.math.common import as_scalar, tensor_members
-from graphc.ops.math.conversion import cast, clone, numbers, to_tensor
+from graphc.ops.math.conversion import clone, numbers, to_tensor
 from graphc.tracing import aliases, core, views
 from graphc.tracing.bind import acts_eagerly, current_frame, in_dynamic_mode, rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.operations import Operation, users_of
-from graphc.tracing.places import CPUPlace, require_cpu
-from graphc.tracing.shapes import ElementCount
+from graphc.tracing.places import require_cpu
 from graphc.tracing.tape import EagerValue, History
-from graphc.tracing.tensor import Tensor, UnknownSize, attach
+from graphc.tracing.tensor import Operand, Tensor
 from graphc.tracing.variable_names import name_in
 
 _DLPACK_CPU = (1, 0)
@@ -204,6 +203,18 @@ class _Data(Tensor):
         return twin
 
 
+@public(method=True, writes=True)
+def fill_(x: Tensor, value: Operand) -> Tensor:
+    """Set every element to `value`."""
+    return overwrite(x, core.broadcast(as_scalar(value, x.dtype, "value"), x.sizes))
+
+
+@public(method=True, writes=True)
+def zero_(x: Tensor) -> Tensor:
+    """Set every element to 0."""
+    return fill_(x, 0)
+
+
 @tensor_members
 class _Assignment(Tensor):
     def set_value(self, value: Any) -> None:
@@ -216,14 +227,6 @@ class _Assignment(Tensor):
     def copy_(self, src: Tensor, blocking: bool = True) -> Tensor:
         """Take the elements of `src`, broadcast to this shape. On the CPU a copy is always complete on return."""
         return _write_untracked(self, core.broadcast(to_tensor(src, self.dtype), self.sizes))
-
-    def fill_(self, value: Any) -> Tensor:
-        """Set every element to `value`."""
-        return overwrite(self, core.broadcast(as_scalar(value, self.dtype, "value"), self.sizes))
-
-    def zero_(self) -> Tensor:
-        """Set every element to 0."""
-        return self.fill_(0)
 
     def apply(self, func: Callable[[Tensor], Tensor]) -> Tensor:
         """`func` of a copy of the tensor, which must not need a gradient."""
@@ -263,112 +266,3 @@ class _Assignment(Tensor):
         return self
 
     data = property(detach, _set_data)
-
-
-@tensor_members
-class _Description(Tensor):
-    @property
-    def size(self) -> Any:
-        """The number of elements, or -1 if that is known only at run time. `size()` is the shape."""
-        if not isinstance(self.count, int):
-            return UnknownSize(self.count)
-        count = ElementCount(self.count)
-        count.shape_of_tensor = self.shape
-        return count
-
-    @property
-    def place(self) -> CPUPlace:
-        """Where the elements are."""
-        return CPUPlace()
-
-    @property
-    def is_leaf(self) -> bool:
-        """Whether the tensor has no history that a gradient could follow."""
-        return self.stop_gradient or self.value.producer is None or not self.value.producer.inputs
-
-    @property
-    def grad_fn(self) -> object:
-        """What made the tensor, as its gradient sees that, or None for a leaf."""
-        return None if self.is_leaf else self.value.producer
-
-    @property
-    def is_cuda(self) -> bool:
-        """False, since every tensor is on the CPU."""
-        return False
-
-    def is_dist(self) -> bool:
-        """False, since no tensor is spread over processes."""
-        return False
-
-    def is_selected_rows(self) -> bool:
-        """False, since a sparse gradient reads as a dense tensor."""
-        return False
-
-    def is_same_shape(self, y: Tensor) -> bool:
-        """Whether `y` has this shape."""
-        return self.sizes == y.sizes
-
-    def dim(self) -> int:
-        """The number of axes."""
-        return self.ndim
-
-    def element_size(self) -> int:
-        """The bytes that one element takes."""
-        return self.dtype.itemsize
-
-    def astype(self, dtype: DTypeLike) -> Tensor:
-        """The tensor converted to `dtype`. In eager mode, that is the tensor itself if it has that dtype."""
-        return self if as_dtype(dtype) is self.dtype and acts_eagerly() else cast(self, dtype)
-
-    def type_as(self, other: Tensor) -> Tensor:
-        """`astype(other.dtype)`."""
-        return self.astype(other.dtype)
-
-    def to(self, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
-        """Convert to a `dtype` or to that of an `other` tensor. A `device` must be the CPU, where copies block.
-
-        As in Paddle, naming a dtype gives a copy even if the tensor has it.
-        """
-        unknown = kwargs.keys() - {"device", "dtype", "other", "blocking", "non_blocking"}
-        if unknown:
-            raise located(DTypeError, f"there is no argument named {min(unknown)!r}")
-        dtype, is_named = self.dtype, False
-        for target in (*args, *kwargs.values()):
-            if isinstance(target, Tensor):
-                dtype = target.dtype
-            elif isinstance(target, DType | np.dtype | type) or str(target).lower() in DType.__members__:
-                dtype, is_named = as_dtype(target.lower() if isinstance(target, str) else target), True
-            elif not isinstance(target, bool):
-                require_cpu(target)
-        return cast(self, dtype) if is_named or copy else core.cast(self, dtype)
-
-    def cpu(self) -> Tensor:
-        """The tensor itself, since every tensor is on the CPU."""
-        return self
-
-    def get_device(self) -> int:
-        """The number of the tensor's device, which for the CPU is -1."""
-        return -1
-
-    def contiguous(self) -> Tensor:
-        """The tensor itself, or a copy if it is a view whose elements are out of order or have gaps."""
-        place = aliases.place_of(self) if in_dynamic_mode() else None
-        return self if place is None or place.layout.is_packed else clone(self)
-
-    ndimension = dim
-    device = place
-    itemsize = property(element_size)
-
-
-def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
-    def convert(self: Tensor) -> Tensor:
-        return core.cast(self, dtype)
-
-    convert.__doc__ = f"The tensor as {dtype.name}."
-    return convert
-
-
-_C_NAMES = {"half": "float16", "float": "float32", "double": "float64", "int": "int32", "long": "int64"}
-_C_NAMES |= {"byte": "uint8", "char": "int8", "short": "int16"}
-for _name in (*_C_NAMES, *DType.__members__.keys() - {"uint16", "uint32", "uint64"}):
-    attach(_name, _conversion(DType[_C_NAMES.get(_name, _name)]))

@@ -1,0 +1,127 @@
+"""The members of `Tensor` that say what it is, and those that convert it to another dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphc.graph.dtypes import DType, DTypeLike, as_dtype
+from graphc.graph.errors import DTypeError, located
+from graphc.ops.math.common import tensor_members
+from graphc.ops.math.conversion import cast, clone
+from graphc.tracing import aliases, core
+from graphc.tracing.bind import acts_eagerly, in_dynamic_mode
+from graphc.tracing.places import CPUPlace, require_cpu
+from graphc.tracing.shapes import ElementCount
+from graphc.tracing.tensor import Tensor, UnknownSize, attach
+
+
+@tensor_members
+class _Description(Tensor):
+    @property
+    def size(self) -> Any:
+        """The number of elements, or -1 if that is known only at run time. `size()` is the shape."""
+        if not isinstance(self.count, int):
+            return UnknownSize(self.count)
+        count = ElementCount(self.count)
+        count.shape_of_tensor = self.shape
+        return count
+
+    @property
+    def place(self) -> CPUPlace:
+        """Where the elements are."""
+        return CPUPlace()
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether the tensor has no history that a gradient could follow."""
+        return self.stop_gradient or self.value.producer is None or not self.value.producer.inputs
+
+    @property
+    def grad_fn(self) -> object:
+        """What made the tensor, as its gradient sees that, or None for a leaf."""
+        return None if self.is_leaf else self.value.producer
+
+    @property
+    def is_cuda(self) -> bool:
+        """False, since every tensor is on the CPU."""
+        return False
+
+    def is_dist(self) -> bool:
+        """False, since no tensor is spread over processes."""
+        return False
+
+    def is_selected_rows(self) -> bool:
+        """False, since a sparse gradient reads as a dense tensor."""
+        return False
+
+    def is_same_shape(self, y: Tensor) -> bool:
+        """Whether `y` has this shape."""
+        return self.sizes == y.sizes
+
+    def dim(self) -> int:
+        """The number of axes."""
+        return self.ndim
+
+    def element_size(self) -> int:
+        """The bytes that one element takes."""
+        return self.dtype.itemsize
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        """The tensor converted to `dtype`. In eager mode, that is the tensor itself if it has that dtype."""
+        return self if as_dtype(dtype) is self.dtype and acts_eagerly() else cast(self, dtype)
+
+    def type_as(self, other: Tensor) -> Tensor:
+        """`astype(other.dtype)`."""
+        return self.astype(other.dtype)
+
+    def to(self, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
+        """Convert to a `dtype` or to that of an `other` tensor. A `device` must be the CPU, where copies block.
+
+        As in Paddle, naming a dtype gives a copy even if the tensor has it.
+        """
+        unknown = kwargs.keys() - {"device", "dtype", "other", "blocking", "non_blocking"}
+        if unknown:
+            raise located(DTypeError, f"there is no argument named {min(unknown)!r}")
+        dtype, is_named = self.dtype, False
+        for target in (*args, *kwargs.values()):
+            if isinstance(target, Tensor):
+                dtype = target.dtype
+            elif isinstance(target, DType | np.dtype | type) or str(target).lower() in DType.__members__:
+                dtype, is_named = as_dtype(target.lower() if isinstance(target, str) else target), True
+            elif not isinstance(target, bool):
+                require_cpu(target)
+        return cast(self, dtype) if is_named or copy else core.cast(self, dtype)
+
+    def cpu(self) -> Tensor:
+        """The tensor itself, since every tensor is on the CPU."""
+        return self
+
+    def get_device(self) -> int:
+        """The number of the tensor's device, which for the CPU is -1."""
+        return -1
+
+    def contiguous(self) -> Tensor:
+        """The tensor itself, or a copy if it is a view whose elements are out of order or have gaps."""
+        place = aliases.place_of(self) if in_dynamic_mode() else None
+        return self if place is None or place.layout.is_packed else clone(self)
+
+    ndimension = dim
+    device = place
+    itemsize = property(element_size)
+
+
+def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
+    def convert(self: Tensor) -> Tensor:
+        return core.cast(self, dtype)
+
+    convert.__doc__ = f"The tensor as {dtype.name}."
+    return convert
+
+
+_C_NAMES = {"half": "float16", "float": "float32", "double": "float64", "int": "int32", "long": "int64"}
+_C_NAMES |= {"byte": "uint8", "char": "int8", "short": "int16"}
+for _name in (*_C_NAMES, *DType.__members__.keys() - {"uint16", "uint32", "uint64"}):
+    attach(_name, _conversion(DType[_C_NAMES.get(_name, _name)]))
