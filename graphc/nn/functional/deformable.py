@@ -79,7 +79,7 @@ def deform_conv(
         start = core.positions(grid, 2 + rank + axis) * strides[axis] - before[axis]
         regular = core.cast(start + core.positions(grid, 2 + axis) * dilations[axis], x.dtype)
         shift = core.cast(core.reshape(core.slice_axis(shifts, 3, axis, 1), grid), x.dtype)
-        neighbours.append(_either_side(regular + shift, size))
+        neighbours.append(either_side(regular + shift, size))
     planes = core.reshape(x, (batch, offset_groups, channels // offset_groups, *x.sizes[2:]))
     pixels, images = core.move_axes(planes, [2], [x.ndim]), (core.positions(grid, 0), core.positions(grid, 1))
     samples = core.scalar(0, x.dtype)
@@ -93,7 +93,7 @@ def deform_conv(
     return core.reshape(y, (batch, weight.sizes[0], *counts))
 
 
-def _either_side(at: Tensor, size: Size) -> Sequence[tuple[Tensor, Tensor]]:
+def either_side(at: Tensor, size: Size) -> Sequence[tuple[Tensor, Tensor]]:
     """The two positions around `at`, each with its share. One outside the image has none."""
     low = core.detach(apply(prim.floor, at))
     found = []
