@@ -16,6 +16,7 @@ from graphc.jit.python.journal import CONTAINERS, base_of, content_of
 from graphc.jit.python.numbers import Number
 from graphc.jit.python.outside import Shadow, is_fixed, is_ours, is_value
 from graphc.jit.python.tracer import refuse, tracer
+from graphc.tracing.shapes import Size
 from graphc.tracing.tensor import Tensor
 
 VIEWS = tuple(type(getattr(kind(), name)()) for kind in (dict, OrderedDict) for name in ("keys", "values", "items"))
@@ -88,7 +89,7 @@ def concrete(thing: Any) -> Any:
         return thing.settled()
     if isinstance(thing, slice):
         return slice(*map(concrete, (thing.start, thing.stop, thing.step)))
-    if type(thing) in (list, tuple, set):
+    if type(thing) in (list, tuple, set, Size):
         return type(thing)(map(concrete, _parts(thing)))
     if type(thing) is dict:
         return {key: concrete(item) for key, item in opened(thing).items()}
@@ -181,7 +182,7 @@ def _list_method(items: Any, name: str, argument: Any) -> Any:
         _before_change(items, holder := items if shadow is None else shadow.tail)
         base_of(holder).extend(holder, added)
         return items if name == "__iadd__" else None
-    if name != "__getitem__" or isinstance(argument, slice) or type(items) is not list:
+    if name != "__getitem__" or isinstance(argument, slice) or type(items) not in (list, Size):
         return NotImplemented
     if shadow is not None and not shadow.tail and type(argument) is int:
         return tracer.outside.part(shadow.source, f"[{argument}]")

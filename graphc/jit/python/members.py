@@ -8,6 +8,7 @@ from graphc.jit.python import numbers
 from graphc.jit.python.guards import ABSENT, Source
 from graphc.jit.python.tracer import refuse, tracer
 from graphc.tracing.bind import current_frame, read
+from graphc.tracing.shapes import Size
 from graphc.tracing.tensor import Tensor
 
 # What an input has apart from its elements.
@@ -32,7 +33,7 @@ def source_of(x: Tensor) -> Source | None:
 def attribute(x: Tensor, name: str) -> Any:
     source = source_of(x)
     if name == "shape":
-        return tracer.journal.born([numbers.from_size(size) for size in x.sizes])
+        return tracer.journal.born(Size(numbers.from_size(size) for size in x.sizes))
     if name == "size":
         return numbers.from_size(x.count)
     if name == "stop_gradient" or (name in _NEEDS_GRADIENT and hasattr(source.value if source else x, name)):

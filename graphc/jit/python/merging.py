@@ -20,6 +20,7 @@ from graphc.jit.python.outside import is_value
 from graphc.jit.python.tracer import refuse, tracer
 from graphc.tracing import core
 from graphc.tracing.bind import current_frame
+from graphc.tracing.shapes import Size
 from graphc.tracing.tensor import Tensor
 
 UNUSED: Any = object()  # For a path on which nothing will read the value.
@@ -156,6 +157,7 @@ class Merger:
             side.kind if isinstance(side, Number) else Tensor if isinstance(side, Tensor) else type(side)
             for side in live
         }
+        kinds = {list} if kinds == {list, Size} else kinds
         if tracer.is_export and len(kinds) == 2 and kinds <= {Tensor, *numbers.DTYPES}:
             return self._promoted(a, b)
         kind = kinds.pop()
@@ -172,7 +174,7 @@ class Merger:
             parts = self._items(*(side if side is UNUSED else side.parts for side in (a, b)))
             return lambda results: text.Text(parts(results))
         is_settled = not any(id(side) in self._changed or id(side) in tracer.outside.sources for side in live)
-        if not kinds and is_settled and calls.plain_base(kind) and not hasattr(kind, "__slots__"):
+        if not kinds and is_settled and calls.plain_base(kind) and not getattr(kind, "__slots__", ()):
             return self._object(kind, a, b, live)
         if len(live) == 1:
             return _constant(live[0])

@@ -17,6 +17,7 @@ from graphc.jit.python.journal import CONTAINERS
 from graphc.jit.python.numbers import Number
 from graphc.jit.python.outside import is_fixed, is_ours, is_value
 from graphc.jit.python.tracer import refuse, tracer
+from graphc.tracing.shapes import Size
 from graphc.tracing.tensor import Tensor
 
 IMMUTABLE_TYPE = 1 << 8
@@ -53,7 +54,7 @@ def class_attribute(classes: tuple[type, ...], name: str) -> Any:
 
 def python_method(thing: object, name: str) -> Any:
     """A special method, bound, if it is written in Python."""
-    if _is_opaque(thing) or type(thing).__flags__ & IMMUTABLE_TYPE or is_fixed(thing):
+    if _is_opaque(thing) or type(thing).__flags__ & IMMUTABLE_TYPE or is_fixed(thing) or type(thing) is Size:
         return None
     found = class_attribute(type(thing).__mro__, name)
     return types.MethodType(found, thing) if isinstance(found, types.FunctionType) else None

@@ -24,6 +24,7 @@ from graphc.jit.python.journal import CONTAINERS, base_of, content_of, is_unchan
 from graphc.jit.python.tracer import learn, refuse, tracer
 from graphc.jit.replaying import LoadedGraph
 from graphc.tracing.mode import Settings
+from graphc.tracing.shapes import ElementCount
 from graphc.tracing.tensor import Tensor
 
 _VALUES = (type(None), bool, int, float, complex, str, bytes, range, frozenset, types.EllipsisType, types.UnionType)
@@ -170,6 +171,8 @@ class Outside:
 
     def _load(self, source: Source) -> Any:
         guards, (name, path, real) = tracer.guards, source
+        if type(real) is ElementCount:
+            return self._load(guards.derive(f"int({name})", path))
         may_be_free = isinstance(real, numbers.FREE_KINDS) and is_value(real) and type(real) is not bool
         if may_be_free and self.observe(path, (repr(real),))[0]:
             return numbers.from_source(source)

@@ -27,7 +27,8 @@ FOLLOWED_CLASSES = tuple(f"graphc.{name}" for name in (
 ))
 _FOLLOWED = (*FOLLOWED_CLASSES, "graphc.optimizer", "graphc.jit.translated", "graphc.jit.python.equivalents")
 _WITH_EFFECTS = {
-    "seed", "restart", "set_default_dtype", "set_printoptions", "from_dlpack", "gradient", "init_parallel_env", "init",
+    "seed", "manual_seed", "initial_seed", "set_state", "to_dlpack", "asarray",
+    "restart", "set_default_dtype", "set_printoptions", "from_dlpack", "gradient", "init_parallel_env", "init",
 }
 _FOLLOWED_STANDARD = {"contextlib", "collections", "_collections_abc", "dataclasses", "functools", "typing", "abc"}
 _NUMPY_EFFECTS = ("save", "load", "fromfile", "genfromtxt", "memmap", "seterr", "set_", "tofile", "dump", "errstate")

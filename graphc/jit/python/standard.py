@@ -31,6 +31,7 @@ from graphc.jit.python.numbers import Number
 from graphc.jit.python.outside import is_fixed, is_value
 from graphc.jit.python.purity import instead_of
 from graphc.jit.python.tracer import refuse, tracer
+from graphc.tracing.shapes import Size
 from graphc.tracing.tensor import Tensor
 
 # fmt: off
@@ -180,13 +181,13 @@ def _id(thing: Any) -> Any:
 @instead_of(copy.copy, copy.deepcopy)
 def _copy(thing: Any) -> Any:
     """Of plain values, or one container of them."""
-    parts = content_of(containers.opened(thing)) if type(thing) in (list, dict, set) else [thing]
+    parts = content_of(containers.opened(thing)) if type(thing) in (list, dict, set, Size) else [thing]
     if not all(
         is_value(x) or is_fixed(x) or isinstance(x, Number)
         for x in (parts.values() if isinstance(parts, dict) else parts)
     ):
         refuse(f"it copies a {type(thing).__name__} that holds more than plain values")
-    return calls.born(thing.copy()) if type(thing) in (list, dict, set) else thing
+    return calls.born(thing.copy()) if type(thing) in (list, dict, set, Size) else thing
 
 
 def _renamed(wrapper: Any) -> Any:
@@ -208,7 +209,9 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
 @instead_of(np.prod)
 def _product(*args: Any, **kwargs: Any) -> Any:
     """Of a shape, which stays free."""
-    sizes = list(sequences.iterate(*args)) if len(args) == 1 and type(args[0]) in (list, tuple) and not kwargs else []
+    sizes = (
+        list(sequences.iterate(*args)) if len(args) == 1 and type(args[0]) in (list, tuple, Size) and not kwargs else []
+    )
     return (
         math.prod(sizes)
         if any(isinstance(size, Number) for size in sizes) and numbers.sizes_of(*sizes)

@@ -17,6 +17,7 @@ from graphc.jit.python.outside import is_ours
 from graphc.jit.python.statements import GO_ON, RETURN
 from graphc.jit.python.tracer import Restart, Uncompilable, refuse, tracer
 from graphc.nn.layer.layers import Layer
+from graphc.tracing.shapes import Size
 
 span = slice
 branch, both, either = branches.branch, branches.both, branches.either
@@ -119,7 +120,9 @@ def testable(thing: Any) -> Any:
 def plainly(thing: Any, pattern: object) -> Any:
     """For a value that is both unpacked and assigned whole."""
     return (
-        containers.comparable(thing) if type(thing) in (list, tuple) else refuse("it unpacks in a chained assignment")
+        containers.comparable(thing)
+        if type(thing) in (list, tuple, Size)
+        else refuse("it unpacks in a chained assignment")
     )
 
 

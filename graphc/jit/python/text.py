@@ -15,6 +15,7 @@ from graphc.jit.python.outside import is_fixed, is_ours, is_value
 from graphc.jit.python.tracer import refuse, tracer
 from graphc.tracing.bind import snapshot
 from graphc.tracing.host_calls import Shown, show
+from graphc.tracing.shapes import Size
 from graphc.tracing.tensor import Tensor
 
 _PERCENT = re.compile(r"%(?:(%)|([sr])|(\+?0?\d*(?:\.\d+)?[eEfFgG]|\+?0?\d*d)|)")
@@ -64,7 +65,7 @@ def formatted(value: Any, spec: Any = "", conversion: str = "") -> Any:
         return Text([Field(snapshot(value) if isinstance(value, Tensor) else value, spec, conversion)])
     if isinstance(value, Text) and not spec and conversion in ("", "s"):
         return value
-    if type(value) in (list, tuple, dict) and not spec:
+    if type(value) in (list, tuple, dict, Size) and not spec:
         return _listed(value)
     for name in ("__format__", "__str__", "__repr__")[{"": 0, "s": 1}.get(conversion, 2) :]:
         if not is_fixed(value) and (method := objects.python_method(value, name)) is not None:
