@@ -168,6 +168,7 @@ _LAZY_NAMES = {
     for name in names.split()
 }
 __all__ += ["DataParallel", "LazyGuard", "adaptive_avg_pool1d"]
+__all__ += ["Model", "flops", "summary"]
 __all__ += ["batch", "check_shape", "disable_signal_handler", "get_flags", "set_flags"]
 __all__ += ["conv1d", "conv2d", "conv3d", "group_norm", "layer_norm", "softmax"]
 

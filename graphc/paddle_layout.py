@@ -16,7 +16,7 @@ from typing import Any
 
 # Under each package, the modules whose names are the package's.
 _PARTS = {
-    "amp": "grad_scaler",
+    "amp": "amp_lists grad_scaler",
     "autograd": "autograd backward_mode py_layer",
     "distribution": "bernoulli beta binomial categorical cauchy chi2 continuous_bernoulli dirichlet distribution "
     "exponential exponential_family gamma geometric gumbel independent kl laplace lkj_cholesky lognormal multinomial "
@@ -34,17 +34,18 @@ _PARTS = {
     "optimizer": "adadelta adagrad adam adamax adamw asgd lamb lbfgs momentum nadam optimizer radam rmsprop rprop sgd",
     "static": "input io",
     "static.nn": "common control_flow",
-    "tensor": "array attribute creation logic manipulation math ops random search stat to_string",
+    "tensor": "attribute creation logic manipulation math ops random search stat to_string",
     "vision": "image",
     "vision.datasets": "cifar flowers folder mnist voc2012",
     "vision.models": "densenet inceptionv3 lenet mobilenetv1 mobilenetv2 mobilenetv3 resnet shufflenetv2 "
     "squeezenet vgg",
     "vision.transforms": "transforms",
 }
+_WITH_LEFT_OUT = ("base", "static.nn", "utils.cpp_extension")
 # For each module, where the names that it lacks are. "" is the top level.
 HOMES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys([*_PARTS, "callbacks", "distributed", "distributed.fleet", "fft", "linalg", "optimizer.lr"], ()),
-    **dict.fromkeys(["device", "signal", "sparse", "vision.ops"], ()),
+    **dict.fromkeys(["device", "signal", "sparse", "vision.ops", *_WITH_LEFT_OUT], ()),
     **{f"{package}.{part}": (package,) for package, parts in _PARTS.items() for part in parts.split()},
     **dict.fromkeys(["core", "framework.core", "base.libpaddle", "fluid.core"], ("base.core",)),
     **dict.fromkeys(["framework", "framework.io", "framework.io_utils", "framework.random"], ("base.framework", "")),
@@ -65,13 +66,11 @@ HOMES: dict[str, tuple[str, ...]] = {
     "fluid.data_feeder": ("base.data_feeder",),
     "fluid.layer_helper": ("base.layer_helper",),
     "nn.initializer": ("fluid.initializer",),
-    "static": ("base.left_out", "base.persistables"),
+    "static": ("base.persistables",),
     "static.amp": ("amp.static",),
     "static.io": ("static",),
-    "static.nn": ("base.left_out",),
     "tensor": ("",),
     "tensor.linalg": ("linalg", "tensor"),
-    "utils.cpp_extension": ("base.left_out",),
 }
 
 
@@ -105,6 +104,8 @@ def _find(path: str, name: str) -> Any:
             is_offered = is_namespace or name in ("__all__", *home.__all__)
             if is_offered and hasattr(home, name):
                 return getattr(home, name)
+    if path in _WITH_LEFT_OUT and name[0] != "_" and name in (stand_ins := _imported("base.left_out").STAND_INS[path]):
+        return stand_ins[name]
     raise missing(f"graphc.{path}", name)
 
 

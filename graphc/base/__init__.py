@@ -5,7 +5,6 @@ from graphc.base.data_feeder import DataFeeder
 from graphc.base.dygraph import disable_dygraph, enable_dygraph
 from graphc.base.flags import get_flags, set_flags
 from graphc.base.framework import in_dygraph_mode, in_dynamic_or_pir_mode, in_pir_mode
-from graphc.base.left_out import DatasetFactory
 from graphc.base.utilities import require_version
 from graphc.device import is_compiled_with_cinn, is_compiled_with_cuda, is_compiled_with_rocm, is_compiled_with_xpu
 from graphc.framework.parameter import ParamAttr, set_global_initializer
@@ -34,7 +33,7 @@ from graphc.utils import unique_name
 
 # fmt: off
 __all__ = [
-    "BuildStrategy", "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "CompiledProgram", "DataFeeder", "DatasetFactory",
+    "BuildStrategy", "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "CompiledProgram", "DataFeeder",
     "Executor", "ParamAttr", "Program", "Scope", "Variable", "WeightNormParamAttr", "append_backward", "core",
     "cpu_places", "cuda_places", "data_feeder", "default_main_program", "default_startup_program", "device_guard",
     "disable_dygraph", "dygraph", "enable_dygraph", "framework", "get_flags", "global_scope", "gradients",

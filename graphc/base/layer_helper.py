@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,8 +22,11 @@ class LayerHelper:
 
     def __init__(self, layer_type: str, **kwargs: Any) -> None:
         self.layer_type, self.kwargs = layer_type, kwargs
-        self.name = kwargs.get("name") or unique_name.generate(layer_type)
         self.param_attr, self.bias_attr = kwargs.get("param_attr"), kwargs.get("bias_attr")
+
+    @functools.cached_property
+    def name(self) -> str:
+        return self.kwargs.get("name") or unique_name.generate(self.layer_type)
 
     def input_dtype(self, input_param_name: str = "input") -> DType:
         given = self.kwargs[input_param_name]

@@ -1,5 +1,5 @@
 """`paddle._C_ops`: the kernels that real code calls directly, for want of a public function."""
 
-from __future__ import annotations
+from graphc.nn.functional.detection import multiclass_nms3
 
-__all__: list[str] = []
+__all__ = ["multiclass_nms3"]

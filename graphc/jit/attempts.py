@@ -57,7 +57,7 @@ class Attempts:
             "is_export": declared is None,
         }
         for _ in range(_MOST_RESTARTS):
-            program = Program()
+            program, casts = Program(), mode.casts  # Recording switches them off.
             fresh = {
                 "guards": Guards(*self.call),
                 "outside": Outside(),
@@ -70,7 +70,7 @@ class Attempts:
             }
             with (
                 recording(program) as frame,
-                using(static=None, grad_enabled=mode.grad_enabled),
+                using(static=None, grad_enabled=mode.grad_enabled, casts=casts),
                 tracer.using(**lasting, **fresh, **FLAGS_AT_FIRST),
             ):
                 frame.rules = tracer.sharing
@@ -92,6 +92,7 @@ def run() -> Any:
     settings = guards.constant(mode)
     guards.require(f"{settings}.grad_enabled is {before}", "whether gradients are tracked")
     guards.require(f"{settings}.default_dtype is {guards.constant(mode.default_dtype)}", "the default dtype")
+    guards.require(f"{settings}.casts == {guards.constant(mode.casts)}", "the state of auto_cast")
     guards.require(f"len(args) == {len(args)}", "the number of arguments")
     guards.require(f"tuple(kwargs) == {guards.constant(tuple(kwargs))}" if kwargs else "not kwargs", "the keywords")
     names = [*parameter_names(function), *(f"args[{position}]" for position in range(len(args)))]

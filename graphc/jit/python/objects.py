@@ -109,6 +109,7 @@ def attribute(thing: Any, name: str) -> Any:
     if isinstance(thing, Tensor):
         return members.attribute(thing, name)
     if isinstance(thing, types.ModuleType):
+        hasattr(thing, name)  # A name that is loaded on first use must be there before its guard is made.
         found = containers.entry(table_of(thing), name)
         return _read_whole(thing, name) if found is ABSENT else found
     if isinstance(thing, super):
