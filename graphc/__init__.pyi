@@ -17,6 +17,7 @@ from graphc.framework.defaults import disable_static as disable_static, enable_s
 from graphc.framework.parameter import LazyGuard as LazyGuard, ParamAttr as ParamAttr, create_parameter as create_parameter
 from graphc.graph.dtypes import DType, DType as dtype, DTypeLike
 from graphc.graph.errors import ArgumentError as ArgumentError, CompilerError as CompilerError, DTypeError as DTypeError, DivisionByZeroError as DivisionByZeroError, GraphcError as GraphcError, OutOfRangeError as OutOfRangeError, ShapeError as ShapeError, UnsupportedError as UnsupportedError
+from graphc.hapi import Model as Model, flops as flops, summary as summary
 from graphc.nn.functional import adaptive_avg_pool1d as adaptive_avg_pool1d, conv1d as conv1d, conv2d as conv2d, conv3d as conv3d, group_norm as group_norm, layer_norm as layer_norm, softmax as softmax
 from graphc.ops.linalg.norms import Axes
 from graphc.ops.linalg.products import UncheckedTensor
@@ -40,8 +41,8 @@ __all__ = [
     'ArgumentError', 'BFloat16Tensor', 'BoolTensor', 'ByteTensor', 'CPUPlace', 'CUDAPinnedPlace', 'CUDAPlace',
     'CharTensor', 'CompilerError', 'DTypeError', 'DataParallel', 'DivisionByZeroError', 'DoubleTensor',
     'FileFormatError', 'FloatTensor', 'Generator', 'GraphcError', 'HalfTensor', 'IntTensor', 'LazyGuard', 'LongTensor',
-    'OutOfRangeError', 'ParamAttr', 'ShapeError', 'ShortTensor', 'Size', 'Tensor', 'UnsupportedError', 'abs', 'abs_',
-    'acos', 'acos_', 'acosh', 'acosh_', 'adaptive_avg_pool1d', 'add', 'add_', 'add_n', 'addmm', 'addmm_', 'all',
+    'Model', 'OutOfRangeError', 'ParamAttr', 'ShapeError', 'ShortTensor', 'Size', 'Tensor', 'UnsupportedError', 'abs',
+    'abs_', 'acos', 'acos_', 'acosh', 'acosh_', 'adaptive_avg_pool1d', 'add', 'add_', 'add_n', 'addmm', 'addmm_', 'all',
     'allclose', 'amax', 'amin', 'angle', 'any', 'arange', 'argmax', 'argmin', 'argsort', 'argwhere', 'as_complex',
     'as_real', 'as_strided', 'as_tensor', 'asarray', 'asin', 'asin_', 'asinh', 'asinh_', 'assign', 'atan', 'atan2',
     'atan_', 'atanh', 'atanh_', 'atleast_1d', 'atleast_2d', 'atleast_3d', 'autograd', 'baddbmm', 'baddbmm_', 'batch',
@@ -59,7 +60,7 @@ __all__ = [
     'empty', 'empty_like', 'enable_grad', 'enable_static', 'eq', 'eq_', 'equal', 'equal_', 'equal_all', 'erf', 'erf_',
     'erfinv', 'erfinv_', 'exp', 'exp_', 'expand', 'expand_as', 'expm1', 'expm1_', 'eye', 'finfo', 'flatten', 'flatten_',
     'flip', 'float', 'float16', 'float32', 'float64', 'floor', 'floor_', 'floor_divide', 'floor_divide_', 'floor_mod',
-    'floor_mod_', 'fmax', 'fmin', 'frac', 'frac_', 'framework', 'frexp', 'from_dlpack', 'from_numpy', 'full',
+    'floor_mod_', 'flops', 'fmax', 'fmin', 'frac', 'frac_', 'framework', 'frexp', 'from_dlpack', 'from_numpy', 'full',
     'full_like', 'gammainc', 'gammainc_', 'gammaincc', 'gammaincc_', 'gammaln', 'gammaln_', 'gather', 'gather_nd',
     'gcd', 'gcd_', 'ge', 'ge_', 'geometric_', 'ger', 'get_cuda_rng_state', 'get_cudnn_version', 'get_default_dtype',
     'get_device', 'get_flags', 'get_rng_state', 'grad', 'greater', 'greater_', 'greater_equal', 'greater_equal_',
@@ -92,12 +93,13 @@ __all__ = [
     'sign', 'signbit', 'sin', 'sin_', 'sinc', 'sinc_', 'sinh', 'sinh_', 'slice', 'slice_scatter', 'softmax', 'sort',
     'sparse', 'split', 'sqrt', 'sqrt_', 'square', 'square_', 'squeeze', 'squeeze_', 'stack', 'standard_gamma',
     'standard_normal', 'stanh', 'static', 'std', 'strided_slice', 'sub', 'sub_', 'subtract', 'subtract_', 'sum',
-    'swapaxes', 'swapdims', 't', 't_', 'take', 'take_along_axis', 'take_along_dim', 'tan', 'tan_', 'tanh', 'tanh_',
-    'tensor_split', 'tensordot', 'tile', 'to_dlpack', 'to_tensor', 'tolist', 'topk', 'trace', 'transpose', 'transpose_',
-    'trapezoid', 'tril', 'tril_', 'tril_indices', 'triu', 'triu_', 'triu_indices', 'true_divide', 'true_divide_',
-    'trunc', 'trunc_', 'uint16', 'uint32', 'uint64', 'uint8', 'unbind', 'unflatten', 'unfold', 'uniform', 'unique',
-    'unique_consecutive', 'unsqueeze', 'unsqueeze_', 'unstack', 'utils', 'vander', 'var', 'vecdot', 'view', 'view_as',
-    'view_as_complex', 'view_as_real', 'vmap', 'vsplit', 'vstack', 'where', 'where_', 'zeros', 'zeros_like'
+    'summary', 'swapaxes', 'swapdims', 't', 't_', 'take', 'take_along_axis', 'take_along_dim', 'tan', 'tan_', 'tanh',
+    'tanh_', 'tensor_split', 'tensordot', 'tile', 'to_dlpack', 'to_tensor', 'tolist', 'topk', 'trace', 'transpose',
+    'transpose_', 'trapezoid', 'tril', 'tril_', 'tril_indices', 'triu', 'triu_', 'triu_indices', 'true_divide',
+    'true_divide_', 'trunc', 'trunc_', 'uint16', 'uint32', 'uint64', 'uint8', 'unbind', 'unflatten', 'unfold',
+    'uniform', 'unique', 'unique_consecutive', 'unsqueeze', 'unsqueeze_', 'unstack', 'utils', 'vander', 'var', 'vecdot',
+    'view', 'view_as', 'view_as_complex', 'view_as_real', 'vmap', 'vsplit', 'vstack', 'where', 'where_', 'zeros',
+    'zeros_like'
 ]
 
 __version__: str

@@ -59,6 +59,7 @@ HOMES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["dataset", "dataset.common"], ("utils.download",)),
     **dict.fromkeys(["incubate", "incubate.autograd"], ("base.incubating",)),
     "_C_ops": ("base.ops",),
+    "incubate.optimizer": ("optimizer",),
     "base.dygraph.base": ("base.dygraph",),
     **dict.fromkeys(["fluid.dygraph", "fluid.dygraph.base"], ("base.dygraph",)),
     "common_ops_import": ("base.data_feeder", "base.layer_helper", "base.framework"),
