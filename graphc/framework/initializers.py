@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from graphc.framework.buffers import recipe_for
-from graphc.framework.inverse_erf import inverse_erf, single_precision_inverse_erf
 from graphc.framework.variables import Persistent
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.ops.linalg.decompositions import qr
 from graphc.ops.manipulation import diagonal
 from graphc.ops.math import standard_normal, uniform
+from graphc.ops.special.inverse_erf import erfinv, erfinv_of_array
 from graphc.tracing import core, random_arrays
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.bind import rebind
@@ -150,13 +150,12 @@ class TruncatedNormal(Initializer):
         _inexact(dtype)
         if not is_drawn_in_numpy(shape):
             levels = _uniform(shape, DType.float64, low, high)
-            return core.cast(minimum(maximum(inverse_erf(levels) * scale + self._mean, self._a), self._b), dtype)
+            return core.cast(minimum(maximum(erfinv(levels) * scale + self._mean, self._a), self._b), dtype)
         key, bounds = next_key().array.item(), (np.array(low), np.array(high))
-        is_double = dtype.real is DType.float64
 
         def draw(positions: range) -> Array:
             levels = random_arrays.uniform(key, positions, *bounds, DType.float64)
-            drawn = inverse_erf(core.constant(levels)).array if is_double else single_precision_inverse_erf(levels)
+            drawn = erfinv_of_array(levels, dtype.real)
             return np.clip(drawn * float(scale) + float(self._mean), float(self._a), float(self._b))
 
         return core.constant(in_pieces(shape, dtype, draw))

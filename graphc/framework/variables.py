@@ -259,6 +259,9 @@ class Parameter(Persistent):
         else:
             super().restart_as(initial)
 
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}" if has_own_value(self) else super().__repr__()
+
     def initialize(self) -> None:
         """Give a parameter that was made inside a `LazyGuard` its first value."""
         initial, self._deferred = self._deferred, None

@@ -12,6 +12,7 @@ from graphc.nn.functional import (
     decoding,
     distances,
     experts,
+    flash_attention,  # noqa: F401  A module, as in Paddle.
     gates,
     input,
     loss,
@@ -34,6 +35,7 @@ from graphc.nn.functional.conv_transpose import *
 from graphc.nn.functional.decoding import *
 from graphc.nn.functional.distances import *
 from graphc.nn.functional.experts import *
+from graphc.nn.functional.flash_attention import flash_attention_v3_varlen
 from graphc.nn.functional.gates import *
 from graphc.nn.functional.input import *
 from graphc.nn.functional.loss import *
@@ -51,7 +53,15 @@ from graphc.ops.probabilities import log_softmax, sigmoid, softmax
 
 softmax_ = in_place_form(softmax, method=False)
 
-__all__ = ["log_softmax", "scaled_dot_product_attention", "sigmoid", "softmax", "softmax_", "tanh"]
+__all__ = [
+    "flash_attention_v3_varlen",
+    "log_softmax",
+    "scaled_dot_product_attention",
+    "sigmoid",
+    "softmax",
+    "softmax_",
+    "tanh",
+]
 __all__ += activation.__all__
 __all__ += adaptive_pooling.__all__
 __all__ += classification.__all__

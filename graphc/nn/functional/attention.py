@@ -49,14 +49,17 @@ def _fused_whole(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
     return cast(Callable[P, Tensor], _call)
 
 
+def additive_mask(mask: Tensor, dtype: DType) -> Tensor:
+    """What to add to the scores. A mask that is not floating-point hides the positions where it is 0."""
+    # A finite penalty, as in Paddle, so that a row with every position hidden is not NaN.
+    penalty, numbers = 6e4 if dtype is DType.float16 else 1e9, core.cast(mask, dtype)
+    return numbers if mask.dtype.is_float else (numbers - 1) * penalty
+
+
 def attention_weights(q: Tensor, k: Tensor, mask: Tensor | None, *key_and_rate: Tensor) -> Tensor:
     """Those of `MultiHeadAttention`, whose heads come before their positions."""
     scores = matmul(q * cast(int, q.sizes[3]) ** -0.5, k, transpose_y=True)
-    if mask is not None:
-        # A finite penalty, as in Paddle, so that a row with every position hidden is not NaN.
-        penalty, numbers = 6e4 if scores.dtype is DType.float16 else 1e9, core.cast(mask, scores.dtype)
-        scores = scores + (numbers if mask.dtype.is_float else (numbers - 1) * penalty)
-    return _thinned(softmax(scores), *key_and_rate)
+    return thinned(softmax(scores if mask is None else scores + additive_mask(mask, scores.dtype)), *key_and_rate)
 
 
 @_fused_whole
@@ -64,7 +67,7 @@ def mixed_heads(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *key_and_r
     return matmul(attention_weights(q, k, mask, *key_and_rate), v)
 
 
-def _thinned(weights: Tensor, *key_and_rate: Tensor) -> Tensor:
+def thinned(weights: Tensor, *key_and_rate: Tensor) -> Tensor:
     if not key_and_rate:
         return weights
     return drop(weights, *key_and_rate, axes=tuple(range(weights.ndim)), upscale=True, training=True)
@@ -115,6 +118,21 @@ def _attend(
     enable_gqa: bool,
     *key_and_rate: Tensor,
 ) -> Tensor:
+    v, scores = heads_and_scores(query, key, value, scale, enable_gqa)
+    if attn_mask is not None:
+        mask = core.broadcast(attn_mask, scores.sizes)
+        scores = select(mask, scores, -math.inf) if mask.dtype is DType.bool else scores + core.cast(mask, scores.dtype)
+    if is_causal:
+        scores = select(causal_mask(scores), scores, -math.inf)
+    mixed = core.contract(thinned(softmax(scores), *key_and_rate), v, 2, 1)
+    result = core.cast(core.transpose(mixed, [0, 2, 1, 3]), query.dtype)
+    return core.reshape(result, result.sizes[-query.ndim :])
+
+
+def heads_and_scores(
+    query: Tensor, key: Tensor, value: Tensor, scale: float | None, enable_gqa: bool = True
+) -> tuple[Tensor, Tensor]:
+    """The values and the scaled scores, with their heads before their positions."""
     q, k, v = (_heads_first(floating(x, what)) for x, what in ((query, "query"), (key, "key"), (value, "value")))
     if enable_gqa:
         k, v = (_share_heads(x, q) for x in (k, v))
@@ -122,17 +140,12 @@ def _attend(
     v = shaped(v, (*k.sizes[:3], v.sizes[3]), "value, with its heads first,")
     scores = core.contract(q, core.transpose(k, [0, 1, 3, 2]), 2, 1)
     if scale is None:
-        scores = scores * (1 / apply(prim.sqrt, core.scalar(q.sizes[3], scores.dtype)))
-    else:
-        scores = scores * as_float(scale, "scale")
-    if attn_mask is not None:
-        mask = core.broadcast(attn_mask, scores.sizes)
-        scores = select(mask, scores, -math.inf) if mask.dtype is DType.bool else scores + core.cast(mask, scores.dtype)
-    if is_causal:
-        scores = select(core.positions(scores.sizes, 3) <= core.positions(scores.sizes, 2), scores, -math.inf)
-    mixed = core.contract(_thinned(softmax(scores), *key_and_rate), v, 2, 1)
-    result = core.cast(core.transpose(mixed, [0, 2, 1, 3]), query.dtype)
-    return core.reshape(result, result.sizes[-query.ndim :])
+        return v, scores * (1 / apply(prim.sqrt, core.scalar(q.sizes[3], scores.dtype)))
+    return v, scores * as_float(scale, "scale")
+
+
+def causal_mask(scores: Tensor) -> Tensor:
+    return core.positions(scores.sizes, 3) <= core.positions(scores.sizes, 2)
 
 
 def _heads_first(x: Tensor) -> Tensor:

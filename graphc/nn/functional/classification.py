@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Sequence
 
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.graph.sizes import Shape, Size
-from graphc.nn.functional.support import REDUCTIONS, along, as_float, one_of, reduced, shaped
+from graphc.graph.sizes import Shape, Size, product
+from graphc.nn.functional.common import linear
+from graphc.nn.functional.support import REDUCTIONS, along, as_float, mean, one_of, reduced, shaped
 from graphc.ops.api import as_axis, as_int, checked_index, public
+from graphc.ops.manipulation.positions import true_positions
 from graphc.ops.probabilities import log_softmax, shifted_exponentials, softmax
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
@@ -18,7 +22,7 @@ from graphc.tracing.precision import floating, widened, working_dtype
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 
-__all__ = ["cross_entropy", "nll_loss", "softmax_with_cross_entropy"]
+__all__ = ["adaptive_log_softmax_with_loss", "cross_entropy", "dice_loss", "nll_loss", "softmax_with_cross_entropy"]
 
 
 def _resized(x: Tensor, axis: int, *size: Size) -> Shape:
@@ -205,3 +209,50 @@ def nll_loss(
     operands = *_hard_labels(input, label, 1, ignored), *_class_weights(weight, input, 1)
     losses = _cross_entropy(input, *operands, axis=1, kind="logarithms", ignored=ignored, reduction=reduction)
     return core.reshape(losses, _resized(input, 1)) if reduction == "none" else losses
+
+
+@public()
+def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-05) -> Tensor:
+    """The batch's mean of 1 less the Dice coefficient, for probabilities [batch, ..., classes] and labels [..., 1]."""
+    if floating(input, "input").ndim < 2:
+        raise located(ShapeError, f"input needs a batch axis and an axis of classes, but it is {input.type}")
+    label = shaped(label, _resized(input, input.ndim - 1, 1), "label")
+    classes = checked_index(label, input.sizes[-1], "label", negative=False)
+    return _dice_loss(input, classes, epsilon=as_float(epsilon, "epsilon"))
+
+
+@composite("dice_loss")
+@widened
+def _dice_loss(x: Tensor, classes: Tensor, *, epsilon: float) -> Tensor:
+    overlap, predicted = (core.reduce(y, "add", range(1, x.ndim)) for y in (_pick(x, classes, x.ndim - 1), x))
+    return mean(1 - 2 * overlap / (predicted + product(classes.sizes[1:]) + epsilon))
+
+
+@public()
+def adaptive_log_softmax_with_loss(
+    input: Tensor,
+    label: Tensor,
+    head_weight: Tensor,
+    tail_weights: Sequence[Sequence[Tensor]],
+    cutoffs: Sequence[int],
+    head_bias: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Each label's log-probability under a softmax of two levels, and minus their mean.
+
+    The head scores the classes below `cutoffs[0]`, and then one cluster for each further cutoff. A cluster's two
+    `tail_weights` score its classes, only for the rows whose label is among them.
+    """
+    if label.ndim > 1 or input.ndim != label.ndim + 1:
+        raise located(ShapeError, f"expected a label for each row or one vector, not {label.type} for {input.type}")
+    x, cutoffs = core.insert_axes(input, range(2 - input.ndim)), [as_int(end, "a cutoff") for end in cutoffs]
+    labels = shaped(core.reshape(label, [label.count]), x.sizes[:1], "label")
+    in_head = labels = checked_index(labels, cutoffs[-1], "label", negative=False)
+    losses = core.full(labels.sizes, 0, x.dtype)
+    for cluster, (start, end) in enumerate(itertools.pairwise(cutoffs)):
+        is_member = (labels >= start) & (labels < end)
+        rows, in_head = true_positions(is_member), select(is_member, cutoffs[0] + cluster, in_head)
+        scores = linear(linear(core.gather(x, rows), tail_weights[cluster][0]), tail_weights[cluster][1])
+        within = cross_entropy(scores, core.gather(labels, rows) - start, reduction="none")
+        losses = core.scatter(losses, core.cast(within, x.dtype), rows, mode="add")
+    losses = losses + cross_entropy(linear(x, head_weight, head_bias), in_head, reduction="none")
+    return core.reshape(-losses, label.sizes), reduced(losses, "mean")

@@ -9,8 +9,8 @@ from graphc.framework.initializers import Assign
 from graphc.graph.errors import ArgumentError, located
 from graphc.nn import functional as F
 from graphc.nn.functional.support import along
-from graphc.nn.layer import conv
 from graphc.nn.layer.common import Linear
+from graphc.nn.layer.conv import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
 from graphc.nn.layer.layers import Layer
 from graphc.ops.api import as_axis
 from graphc.ops.linalg import matmul
@@ -111,7 +111,7 @@ def spectral_norm(
     if n_power_iterations < 1:
         raise located(ArgumentError, f"n_power_iterations must be positive, not {n_power_iterations}")
     if dim is None:
-        dim = int(isinstance(layer, Linear | conv._ConvTranspose))
+        dim = int(isinstance(layer, Linear | Conv1DTranspose | Conv2DTranspose | Conv3DTranspose))
     hook = _SpectralNorm(name, as_axis(dim, weight.ndim), n_power_iterations, eps)
     delattr(layer, name)
     setattr(layer, f"{name}_orig", weight)

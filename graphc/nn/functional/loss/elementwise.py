@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
+import math
+
 from graphc.graph import primitives as prim
-from graphc.graph.errors import ArgumentError, located
+from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.nn.functional.activation import log_sigmoid
-from graphc.nn.functional.classification import (  # noqa: F401  Scripts name them through this module, as in Paddle.
-    cross_entropy,
-    nll_loss,
-    softmax_with_cross_entropy,
-)
-from graphc.nn.functional.support import REDUCTIONS, as_float, one_of, reduced, shaped
+from graphc.nn.functional.support import REDUCTIONS, as_float, mean, one_of, reduced, shaped
 from graphc.ops.api import public
+from graphc.ops.probabilities import sigmoid
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, promote, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
-from graphc.tracing.precision import floating, widened
+from graphc.tracing.precision import floating, widen, widened
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 
 __all__ = [
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "gaussian_nll_loss",
     "kl_div",
     "l1_loss",
     "log_loss",
     "mse_loss",
+    "multi_label_soft_margin_loss",
+    "poisson_nll_loss",
+    "sigmoid_focal_loss",
     "smooth_l1_loss",
+    "soft_margin_loss",
     "square_error_cost",
 ]
 
@@ -175,3 +178,103 @@ def _logistic_loss(x: Tensor, label: Tensor, *pos_weight: Tensor) -> Tensor:
     label = core.detach(label)
     positive = label * core.detach(pos_weight[0]) if pos_weight else label
     return -(positive * log_sigmoid(x) + (1 - label) * log_sigmoid(-x))
+
+
+@public()
+def soft_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
+    """`log(1 + exp(-label * input))`, for labels of 1 and -1."""
+    x, label = _paired(input, core.cast(label, input.dtype))
+    return reduced(-log_sigmoid(label * x), reduction)
+
+
+@public()
+def multi_label_soft_margin_loss(
+    input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: str = "mean"
+) -> Tensor:
+    """The mean of `binary_cross_entropy_with_logits` over the classes, which are the last axis."""
+    losses = binary_cross_entropy_with_logits(input, core.cast(label, input.dtype), weight, "none")
+    return reduced(core.cast(mean(widen(losses), range(losses.ndim)[-1:]), losses.dtype), reduction)
+
+
+@public()
+def sigmoid_focal_loss(
+    logit: Tensor,
+    label: Tensor,
+    normalizer: Tensor | None = None,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    reduction: str = "sum",
+) -> Tensor:
+    """`binary_cross_entropy_with_logits`, times the wrong class's probability to the power `gamma`, over `normalizer`.
+
+    Positive labels are weighted by `alpha`, and negative ones by `1 - alpha`.
+    """
+    losses = _focal(*_paired(logit, label, "logit"), alpha=as_float(alpha, "alpha"), gamma=as_float(gamma, "gamma"))
+    if normalizer is not None and floating(normalizer, "normalizer").ndim > 1:
+        raise located(ShapeError, f"normalizer must have at most one axis, but it is {normalizer.type}")
+    return reduced(losses if normalizer is None else losses / normalizer, reduction)
+
+
+@composite("sigmoid_focal_loss")
+@widened
+def _focal(x: Tensor, label: Tensor, *, alpha: float, gamma: float) -> Tensor:
+    label = core.detach(label)
+    wrong = label * sigmoid(-x) + (1 - label) * sigmoid(x)
+    # With a gamma below 1, the power has no derivative where the sigmoid underflows.
+    focus = select(wrong == 0, 0.0**gamma, select(wrong == 0, 1, wrong) ** gamma)
+    return (alpha * label + (1 - alpha) * (1 - label)) * focus * _logistic_loss(x, label)
+
+
+@public()
+def poisson_nll_loss(
+    input: Tensor,
+    label: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    epsilon: float = 1e-08,
+    reduction: str = "mean",
+) -> Tensor:
+    """`rate - label * log(rate)`, where `input` is the rate or its logarithm. `full` adds Stirling's `log(label!)`."""
+    if not (epsilon := as_float(epsilon, "epsilon")) > 0:
+        raise located(ArgumentError, f"epsilon must be positive, not {epsilon}")
+    x, label = _paired(input, label)
+    return reduced(_poisson_nll(x, label, log_input=bool(log_input), full=bool(full), epsilon=epsilon), reduction)
+
+
+@composite("poisson_nll_loss")
+@widened
+def _poisson_nll(x: Tensor, label: Tensor, *, log_input: bool, full: bool, epsilon: float) -> Tensor:
+    losses = apply(prim.exp, x) - label * x if log_input else x - label * _log(x + epsilon)
+    if not full:
+        return losses
+    n = maximum(label, 1)
+    return losses + select(label > 1, n * _log(n) - n + 0.5 * _log(2 * math.pi * n), 0)
+
+
+@public()
+def gaussian_nll_loss(
+    input: Tensor, label: Tensor, variance: Tensor, full: bool = False, epsilon: float = 1e-06, reduction: str = "mean"
+) -> Tensor:
+    """`(log(variance) + (input - label) ** 2 / variance) / 2`, and with `full` the constant term too.
+
+    `variance` may have 1 or nothing for the last axis. It counts as at least `epsilon`, and raises below 0.
+    """
+    x, label = promote(floating(input, "input"), floating(label, "label"))
+    variance = core.insert_axes(variance, [variance.ndim]) if variance.ndim == input.ndim - 1 else variance
+    is_shared = input.ndim > 0 and variance.sizes[-1:] == (1,)
+    variance = shaped(floating(variance, "variance"), (*input.sizes[:-1], 1) if is_shared else input.sizes, "variance")
+    losses = _gaussian_nll(
+        x, label, core.cast(variance, x.dtype), full=bool(full), epsilon=as_float(epsilon, "epsilon")
+    )
+    return reduced(losses, reduction)
+
+
+@composite("gaussian_nll_loss")
+@widened
+def _gaussian_nll(x: Tensor, label: Tensor, variance: Tensor, *, full: bool, epsilon: float) -> Tensor:
+    least = core.reduce(core.detach(variance), "min")
+    variance = core.check(variance, least < 0, "value", "variance must not be negative, but it holds {}", least)
+    # A variance below epsilon keeps its gradient, or it could never grow again.
+    variance = select(variance < epsilon, variance - core.detach(variance) + epsilon, variance)
+    losses = 0.5 * (_log(variance) + (x - label) * (x - label) / variance)
+    return losses + 0.5 * math.log(2 * math.pi) if full else losses
