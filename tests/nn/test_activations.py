@@ -148,3 +148,12 @@ def test_a_test_clone_draws_nothing():
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call(graphc.to_tensor(X))
+
+
+def test_batch_normalisation_passes_a_single_value_per_channel_through():
+    def function(x):
+        mean, variance = graphc.zeros([4], "float64"), graphc.ones([4], "float64")
+        return [F.batch_norm(x, mean, variance, training=True, epsilon=0), variance]
+
+    check_op(function, lambda x: [x, np.ones(4)], X[:1, :, 0, 0], unknown=[0])
+    check_op(function, lambda x: [(x - x.mean(0)) / x.std(0), 0.9 + 0.1 * x.var(0)], X[:, :, 0, 0], unknown=[0])

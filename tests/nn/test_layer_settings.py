@@ -23,8 +23,8 @@ def test_settings_have_the_defaults_of_their_function():
         fields = inspect.signature(kind).parameters
         layer = kind(**{name: 2 for name, field in fields.items() if field.default is field.empty})
         arguments = inspect.signature(layer._function).parameters
-        for name, field in fields.items():
-            assert field.default in (field.empty, arguments[name].default, "NCHW"), (kind, name)
+        for name in fields.keys() - {"global_pooling"}:
+            assert fields[name].default in (inspect.Parameter.empty, arguments[name].default, "NCHW"), (kind, name)
 
 
 def test_a_constructor_takes_positions_keywords_and_synonyms():
@@ -114,3 +114,11 @@ def test_a_model_of_these_layers_is_exported_with_free_sizes(tmp_path):
     jit.save(model, str(tmp_path / "model"), [static.InputSpec([None, 4, None, 6])])
     x = graphc.to_tensor(X)
     assert_close(jit.load(str(tmp_path / "model"))(x).numpy(), model(x).numpy())
+
+
+def test_pytorchs_order_of_arguments():
+    x, weight = graphc.to_tensor(X), graphc.arange(4.0)
+    assert_close(F.group_norm(x, 2, weight, None, 0.1).numpy(), F.group_norm(x, 2, 0.1, weight).numpy())
+    smooth = F.interpolate(x, 3, mode="bilinear", antialias=True)
+    assert_close(F.interpolate(x, [3.5, 3.0], None, "bilinear", False, None, True).numpy(), smooth.numpy())
+    assert nn.LPPool2D(2, 4, 4, True)(x).shape == [2, 4, 2, 2]

@@ -123,3 +123,21 @@ def test_a_window_of_zeros_has_no_gradient_from_its_norm():
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call(graphc.to_tensor(X))
+
+
+def test_a_window_may_stick_out_by_less_than_a_stride():
+    def function(x):
+        weight = graphc.ones([1, 2, 8, 8], "float64")
+        return [
+            F.max_pool2d(x, 8),
+            F.avg_pool2d(x, 8),
+            graphc.nn.AvgPool2D(2, global_pooling=True)(x),
+            F.conv2d(x, weight, stride=3),
+        ]
+
+    def reference(x):
+        mean = x.mean((2, 3), keepdims=True)
+        return [x.max((2, 3), keepdims=True), mean, mean, x.sum((1, 2, 3), keepdims=True)]
+
+    check_op(function, reference, X[:, :, 0], unknown=[0])
+    check_gradient(function, X[:, :, 0])

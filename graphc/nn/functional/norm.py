@@ -10,7 +10,7 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, ShapeError, UnsupportedError, located
 from graphc.graph.sizes import Shape, product
-from graphc.nn.functional.support import along, as_float, channel_axis, mean, positive, shaped
+from graphc.nn.functional.support import along, as_float, channel_axis, mean, positive, pytorch_order, shaped
 from graphc.nn.functional.windows import windows
 from graphc.ops.api import as_axis, as_int, public
 from graphc.ops.linalg import norm
@@ -160,6 +160,7 @@ def _local_response_norm(x: Tensor, *, axis: int, size: int, alpha: float, beta:
     return x * (k + alpha * mean(squares, [axis + 1])) ** -beta
 
 
+@pytorch_order(2, Tensor | None, "weight", "bias", "epsilon")
 @public(aliases={"eps": "epsilon"})
 @whole
 def group_norm(
@@ -201,10 +202,10 @@ def instance_norm(
 ) -> Tensor:
     """Give each channel of each sample zero mean and unit variance; then scale and shift it.
 
-    As in Paddle, it has no running statistics, so `momentum` changes nothing.
+    As in Paddle, it keeps no running statistics, so those arguments and `momentum` change nothing.
     """
-    if running_mean is not None or running_var is not None or not use_input_stats:
-        raise located(UnsupportedError, "running statistics are not supported")
+    if not use_input_stats:
+        raise located(UnsupportedError, "use_input_stats=False is not supported, since there are no running statistics")
     axis = channel_axis(x, data_format)
     affine = _affine_operands(weight, bias, (x.sizes[axis],), x)
     return _instance_norm(x, *affine, axis=axis, epsilon=as_float(eps, "eps"))
@@ -257,12 +258,16 @@ def batch_norm(
     While training this uses the batch's mean and biased variance, and updates each running statistic in place to
     `momentum * running + (1 - momentum) * batch`. Otherwise it uses the running ones. `use_global_stats`, if it is
     given, makes that choice instead of `training`, also in a test clone or an export.
+
+    As in Paddle, training on a single value per channel returns `x` and leaves the statistics alone.
     """
     axis = channel_axis(x, data_format)
     running = {"running_mean": running_mean, "running_var": running_var}
     channels = floating(running_mean, "running_mean").count
     x = shaped(x, (*x.sizes[:axis], channels, *x.sizes[axis + 1 :]), "x, to match running_mean,")
     trains = bool(training) if use_global_stats is None else not use_global_stats and "always"
+    others = x.sizes[:axis] + x.sizes[axis + 1 :]
+    may_be_single = trains and all(size == 1 for size in others if isinstance(size, int))
     result, *updated = _batch_norm(
         x,
         *_affine_operands(weight, bias, (channels,), x),
@@ -272,6 +277,7 @@ def batch_norm(
         epsilon=as_float(epsilon, "epsilon"),
         training=trains,
         updated=2,
+        **({"skips_single": True} if may_be_single else {}),
     )
     if trains:
         for statistic, new in zip(running.values(), updated, strict=True):
@@ -281,7 +287,14 @@ def batch_norm(
 
 @composite("batch_norm")
 def _batch_norm(
-    x: Tensor, *operands: Tensor, axis: int, momentum: float, epsilon: float, training: bool | str, updated: int
+    x: Tensor,
+    *operands: Tensor,
+    axis: int,
+    momentum: float,
+    epsilon: float,
+    training: bool | str,
+    updated: int,
+    skips_single: bool = False,
 ) -> tuple[Tensor, ...]:
     """The last `updated` operands are the running statistics, and the last results their new values."""
     affine, running = operands[:-updated], [core.detach(statistic) for statistic in operands[-updated:]]
@@ -290,11 +303,13 @@ def _batch_norm(
         standard = _standardize(wide, axes=axes, epsilon=epsilon)
         shrunk, shrink = _shrunk_variance(core.detach(_centered(wide, axes)), axes, epsilon)
         average, variance = mean(wide, axes, keepdim=True), shrunk / shrink
-        empty = core.scalar(x.count, wide.dtype) == 0  # An empty batch has no statistics, and must not leave NaN.
+        # An empty batch has no statistics, and must not leave NaN.
+        skipped = core.scalar(product(x.sizes[other] for other in axes), wide.dtype) <= int(skips_single)
         for position, (old, batch) in enumerate(zip(running, (average, variance), strict=True)):
             blend = widen(old) * momentum + core.cast(core.reshape(batch, old.sizes) * (1 - momentum), widen(old).dtype)
-            running[position] = core.detach(select(empty, old, core.cast(blend, old.dtype)))
+            running[position] = core.detach(select(skipped, old, core.cast(blend, old.dtype)))
     else:
         average, variance = (along(core.cast(statistic, wide.dtype), axis, x.ndim) for statistic in running)
         standard = (wide - average) * (1 / apply(prim.sqrt, variance + epsilon))
-    return core.cast(_scale_and_shift(standard, affine, axis), x.dtype), *running
+    y = core.cast(_scale_and_shift(standard, affine, axis), x.dtype)
+    return select(skipped, x, y) if training and skips_single else y, *running

@@ -14,7 +14,7 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape, Size
 from graphc.nn.functional.adaptive_pooling import adaptive_avg_pool
-from graphc.nn.functional.support import along, as_float, at_most, one_of, scaled_size, take
+from graphc.nn.functional.support import along, as_float, at_most, one_of, pytorch_order, scaled_size, take
 from graphc.nn.functional.windows import per_axis, read_sizes, spatial_axes, spatial_sizes
 from graphc.ops.api import as_int, public
 from graphc.tracing import core
@@ -34,6 +34,7 @@ _RANKS = {"nearest": (3, 4, 5), "area": (3, 4, 5), "linear": (3,), "bilinear": (
 _FORMATS = {3: ("NCW", "NWC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 
 
+@pytorch_order(5, bool | None, "recompute_scale_factor", "antialias")
 @public()
 def interpolate(
     x: Tensor,
@@ -53,10 +54,6 @@ def interpolate(
     modes sample at `index / scale`. `recompute_scale_factor` samples by the rounded sizes rather than by the factor.
     `antialias` widens the "bilinear" or "bicubic" filter when shrinking, so that every input counts.
     """
-    if align_mode is None or isinstance(align_mode, bool):  # PyTorch's order of arguments.
-        if isinstance(data_format, bool):
-            antialias, data_format = data_format, None
-        recompute_scale_factor, align_mode = align_mode, 0
     mode = one_of(mode.lower() if isinstance(mode, str) else mode, tuple(_RANKS), "mode")
     if x.ndim not in _RANKS[mode]:
         raise located(ShapeError, f"mode {mode!r} needs a rank in {list(_RANKS[mode])}, but x is {x.type}")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from types import UnionType
+from typing import Any, TypeVar, cast
 
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
@@ -14,7 +16,25 @@ from graphc.tracing.composite import composite
 from graphc.tracing.precision import floating, widen
 from graphc.tracing.tensor import Tensor
 
+ANY_FORMAT = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
 REDUCTIONS = ("mean", "sum", "none")
+
+Op = TypeVar("Op", bound=Callable[..., Any])
+
+
+def pytorch_order(position: int, telling: type | UnionType, *names: str) -> Callable[[Op], Op]:
+    """Let an op take `names` from `position` on, as PyTorch's does, when the argument there has a `telling` type."""
+
+    def decorate(op: Op) -> Op:
+        @functools.wraps(op)
+        def _call(*args: Any, **kwargs: Any) -> Any:
+            if position < len(args) <= position + len(names) and isinstance(args[position], telling):
+                return op(*args[:position], **dict(zip(names, args[position:], strict=False)), **kwargs)
+            return op(*args, **kwargs)
+
+        return cast(Op, _call)
+
+    return decorate
 
 
 def as_float(number: Any, what: str) -> float:
@@ -51,8 +71,7 @@ def require_rank(x: Tensor, rank: int, what: str = "x") -> None:
 def channel_axis(x: Tensor, data_format: str) -> int:
     if floating(x).ndim < 2:
         raise located(ShapeError, f"x needs a batch axis and a channel axis, but it is {x.type}")
-    formats = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
-    return 1 if one_of(data_format, formats, "data_format")[1] == "C" else x.ndim - 1
+    return 1 if one_of(data_format, ANY_FORMAT, "data_format")[1] == "C" else x.ndim - 1
 
 
 def at_most(x: Tensor, size: Size, limit: Size, message: str) -> Tensor:

@@ -274,6 +274,7 @@ class LogSoftmax(DeclaredLayer, function=F.log_softmax, private=True):
 
 def activation_named(name: str) -> Callable[[Tensor], Tensor]:
     """The function of `nn.functional` that an `act=` or `activation=` argument names."""
+    name = "hardswish" if name == "hard_swish" else name  # Its name in Paddle 1.
     if name not in F.__all__:
         raise located(ArgumentError, f"the activation {name!r} is not a function of nn.functional")
     function: Callable[[Tensor], Tensor] = getattr(F, name)

@@ -10,8 +10,9 @@ from graphc.framework.variables import Parameter
 from graphc.graph.dtypes import DTypeLike
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.nn import functional as F
-from graphc.nn.layer.function import DeclaredLayer, alias, also_takes, named
+from graphc.nn.layer.function import DeclaredLayer, alias, named
 from graphc.nn.layer.layers import Layer
+from graphc.nn.layer.tree import with_aliases
 from graphc.ops.manipulation import unflatten
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
@@ -140,7 +141,7 @@ class Embedding(Layer):
 
     padding_idx = alias("_padding_idx")
 
-    @also_takes(input="x")
+    @with_aliases(input="x")
     def forward(self, x: Tensor) -> Tensor:
         settings = self._padding_idx, self._max_norm, self._norm_type, self._sparse, self._scale_grad_by_freq
         return named(F.embedding(x, self.weight, *settings), self._name)
@@ -229,6 +230,6 @@ class PairwiseDistance(DeclaredLayer, function=F.pairwise_distance, eps="epsilon
     keepdim: bool = False
     name: str | None = None
 
-    @also_takes(x1="x", x2="y")
+    @with_aliases(x1="x", x2="y")
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return self._apply(x, y)

@@ -13,8 +13,8 @@ from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.nn import functional as F
 from graphc.nn.functional.support import one_of
 from graphc.nn.functional.windows import FORMATS, Ints, ints_per_axis
-from graphc.nn.layer.function import also_takes
 from graphc.nn.layer.layers import Layer
+from graphc.nn.layer.tree import with_aliases
 from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Tensor
 
@@ -127,7 +127,7 @@ class _Conv(_ConvNd):
         members = weight_attr, False if bias is False else bias_attr, data_format, device, dtype
         super().__init__(in_channels, out_channels, kernel_size, False, self._DIMS, *sliding, *members)
 
-    @also_takes(input="x")
+    @with_aliases(input="x")
     def forward(self, x: Tensor) -> Tensor:
         geometry = self._geometry()
         if self._padding_mode != "zeros":

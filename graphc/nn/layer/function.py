@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast, dataclass_transform
+from typing import Any, dataclass_transform
 
 from graphc.nn.layer.layers import Layer
+from graphc.nn.layer.tree import with_aliases
 from graphc.tracing.tensor import Tensor
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def named(result: Tensor, name: str | None) -> Tensor:
@@ -23,20 +21,6 @@ def named(result: Tensor, name: str | None) -> Tensor:
 def alias(attribute: str) -> Any:
     """Another name by which a layer's attribute is read and set."""
     return property(lambda self: getattr(self, attribute), lambda self, value: setattr(self, attribute, value))
-
-
-def also_takes(**spellings: str) -> Callable[[Method], Method]:
-    """Give a method's arguments further keywords."""
-
-    def decorate(method: Method) -> Method:
-        @functools.wraps(method)
-        def _call(*args: Any, **kwargs: Any) -> Any:
-            renamed = {spellings[key]: kwargs.pop(key) for key in spellings.keys() & kwargs.keys()} if kwargs else {}
-            return method(*args, **kwargs, **renamed)
-
-        return cast(Method, _call)
-
-    return decorate
 
 
 class FunctionLayer(Layer):
@@ -54,7 +38,7 @@ class FunctionLayer(Layer):
         result: Tensor = self._function(*inputs, **self._settings(), **more)
         return result
 
-    @also_takes(input="x")
+    @with_aliases(input="x")
     def _forward_one(self, x: Any) -> Tensor:
         return self._apply(x)
 
@@ -89,7 +73,7 @@ class DeclaredLayer(FunctionLayer):
         synonyms |= getattr(cls, "_synonyms", {})
         members: dict[str, Any] = {"_fields": fields, "_synonyms": synonyms}
         if function is not None:
-            members["__init__"] = also_takes(**synonyms)(_constructor(cls.__qualname__, function, fields))
+            members["__init__"] = with_aliases(**synonyms)(_constructor(cls.__qualname__, function, fields))
         for name, member in members.items():
             setattr(cls, name, member)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from graphc.nn import functional as F
 from graphc.nn.functional.windows import Ints
-from graphc.nn.layer.function import DeclaredLayer, also_takes
+from graphc.nn.layer.function import DeclaredLayer
+from graphc.nn.layer.tree import with_aliases
 from graphc.tracing.tensor import Tensor
 
 __all__ = [
@@ -50,7 +51,7 @@ class UpsamplingBilinear2D(_Resize, function=F.interpolate):
     data_format: str = "NCHW"
     name: str | None = None
 
-    @also_takes(input="x")
+    @with_aliases(input="x")
     def forward(self, x: Tensor) -> Tensor:
         return self._apply(x, mode="bilinear", align_corners=True)
 

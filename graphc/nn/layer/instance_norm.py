@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
 
 from graphc.framework.initializers import Constant, Normal
 from graphc.framework.parameter import Attr, ParamAttr
@@ -12,9 +11,10 @@ from graphc.graph.dtypes import DTypeLike
 from graphc.graph.errors import ShapeError, located
 from graphc.nn import functional as F
 from graphc.nn.functional.norm import spectral_norm
-from graphc.nn.functional.support import one_of, require_rank
+from graphc.nn.functional.support import ANY_FORMAT, one_of
 from graphc.nn.layer.function import named
 from graphc.nn.layer.layers import Layer
+from graphc.nn.layer.norm import OfRanks
 from graphc.ops.api import as_axis
 from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Tensor
@@ -22,9 +22,7 @@ from graphc.tracing.tensor import Tensor
 __all__ = ["InstanceNorm1D", "InstanceNorm2D", "InstanceNorm3D", "SpectralNorm"]
 
 
-class _InstanceNormBase(Layer):
-    _FORMATS: ClassVar[tuple[str, str]]
-
+class _InstanceNormBase(OfRanks):
     def __init__(
         self,
         num_features: int,
@@ -37,13 +35,13 @@ class _InstanceNormBase(Layer):
     ) -> None:
         super().__init__(dtype=mode.default_dtype)
         self._num_features, self._epsilon, self._momentum, self._name = num_features, epsilon, momentum, name
-        self._data_format = one_of(data_format, self._FORMATS, "data_format")
+        self._data_format = one_of(data_format, ANY_FORMAT, "data_format")
         self._weight_attr, self._bias_attr = weight_attr, bias_attr
         self.scale = self.create_parameter([num_features], weight_attr, default_initializer=Constant(1))
         self.bias = self.create_parameter([num_features], bias_attr, is_bias=True)
 
     def forward(self, input: Tensor) -> Tensor:
-        require_rank(input, 2 if input.ndim == 2 and self._data_format == "NCL" else len(self._data_format))
+        self._check_input_dim(input)
         out = F.instance_norm(
             input, None, None, self.scale, self.bias, True, self._momentum, self._epsilon, self._data_format
         )
@@ -56,7 +54,7 @@ class _InstanceNormBase(Layer):
 class InstanceNorm1D(_InstanceNormBase):
     """Normalises each channel of each sample of [N, C, L]. It keeps no running statistics."""
 
-    _FORMATS = ("NCL", "NLC")
+    _RANKS = (2, 3)
 
     def __init__(
         self,
@@ -74,13 +72,13 @@ class InstanceNorm1D(_InstanceNormBase):
 class InstanceNorm2D(_InstanceNormBase):
     """Normalises each channel of each sample of [N, C, H, W]. It keeps no running statistics."""
 
-    _FORMATS = ("NCHW", "NHWC")
+    _RANKS = (4,)
 
 
 class InstanceNorm3D(_InstanceNormBase):
     """Normalises each channel of each sample of [N, C, D, H, W]. It keeps no running statistics."""
 
-    _FORMATS = ("NCDHW", "NDHWC")
+    _RANKS = (5,)
 
     def __init__(
         self,

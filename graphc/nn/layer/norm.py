@@ -9,13 +9,16 @@ from typing import ClassVar
 from graphc.framework.initializers import Constant
 from graphc.framework.parameter import Attr, ParamAttr
 from graphc.graph.dtypes import DType, DTypeLike, as_dtype
-from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.graph.errors import ShapeError, located
 from graphc.nn import functional as F
+from graphc.nn.functional.support import ANY_FORMAT, one_of
 from graphc.nn.layer.activation import activation_named
 from graphc.nn.layer.function import DeclaredLayer, alias, named
 from graphc.nn.layer.layers import Layer
+from graphc.ops.api import as_int
 from graphc.tracing.mode import mode
 from graphc.tracing.places import require_cpu
+from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tensor import Tensor
 
 __all__ = ["BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "GroupNorm", "LayerNorm", "LocalResponseNorm"]
@@ -28,8 +31,15 @@ class _Norm(Layer):
         self.bias = self.create_parameter([size], bias_attr, dtype, is_bias=True)
 
 
-class _BatchNorm(_Norm):
+class OfRanks(Layer):
     _RANKS: ClassVar[tuple[int, ...]] = (2, 3, 4, 5)
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim not in self._RANKS:
+            raise located(ShapeError, f"{type(self).__name__} takes a rank in {self._RANKS}, not {input.type}")
+
+
+class _BatchNorm(_Norm, OfRanks):
     _momentum: float
     _epsilon: float
     _data_format: str
@@ -52,10 +62,6 @@ class _BatchNorm(_Norm):
             )
             for start, name in enumerate(names)
         )
-
-    def _check_input_dim(self, input: Tensor) -> None:
-        if input.ndim not in self._RANKS:
-            raise located(ShapeError, f"{type(self).__name__} takes a rank in {self._RANKS}, not {input.type}")
 
     def _normalize(self, x: Tensor, use_global_stats: bool | None) -> Tensor:
         self._check_input_dim(x)
@@ -104,7 +110,7 @@ class BatchNorm(_BatchNorm):
 
 
 class _BatchNormBase(_BatchNorm):
-    _FORMATS: ClassVar[tuple[str, ...]] = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
+    _FORMATS: ClassVar[tuple[str, ...]] = ANY_FORMAT
 
     def __init__(
         self,
@@ -118,8 +124,7 @@ class _BatchNormBase(_BatchNorm):
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=mode.default_dtype)
-        if data_format not in self._FORMATS:
-            raise located(ArgumentError, f"data_format must be one of {self._FORMATS}, not {data_format!r}")
+        one_of(data_format, self._FORMATS, "data_format")
         self._momentum, self._epsilon, self._data_format = momentum, epsilon, data_format
         self._use_global_stats, self._name = use_global_stats, name
         names = (None, None) if name is None else (f"{name}_mean", f"{name}_variance")
@@ -157,7 +162,7 @@ class BatchNorm2D(_BatchNormBase):
 class BatchNorm3D(_BatchNormBase):
     """Normalises each channel of [N, C, D, H, W]: by the batch while training, else by running statistics."""
 
-    _RANKS, _FORMATS = (5,), ("NCDHW", "NDHWC")
+    _RANKS, _FORMATS = (5,), ("NCDHW", "NDHWC", "NCHW", "NHWC")
 
     def __init__(
         self,
@@ -192,9 +197,7 @@ class LayerNorm(_Norm):
     ) -> None:
         super().__init__()
         require_cpu(device)
-        self._normalized_shape = (
-            list(normalized_shape) if isinstance(normalized_shape, Sequence) else [normalized_shape]
-        )
+        self._normalized_shape = [as_int(size, "normalized_shape") for size in as_shape(normalized_shape)]
         self._epsilon, self._name = epsilon if eps is None else eps, name
         attrs = elementwise_affine and weight_attr, elementwise_affine and bias and bias_attr
         self._create_affine(math.prod(self._normalized_shape), *attrs, dtype)
@@ -226,9 +229,7 @@ class GroupNorm(_Norm):
     ) -> None:
         super().__init__()
         require_cpu(device)
-        formats = ("NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
-        if data_format not in formats:
-            raise located(ArgumentError, f"data_format must be one of {formats}, not {data_format!r}")
+        one_of(data_format, ANY_FORMAT, "data_format")
         self._num_groups, self._num_channels, self._data_format = num_groups, num_channels, data_format
         self._epsilon, self._name = epsilon if eps is None else eps, name
         self._create_affine(num_channels, affine and weight_attr, affine and bias_attr, dtype)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from graphc.nn import functional as F
-from graphc.nn.layer.function import also_takes, named
+from graphc.nn.layer.function import named
 from graphc.nn.layer.layers import Layer
+from graphc.nn.layer.tree import with_aliases
 from graphc.tracing.tensor import Tensor
 
 __all__ = [
@@ -54,7 +55,7 @@ class _PadnD(Layer):
         self.padding = padding if isinstance(padding, Sequence | Tensor) else [padding] * (2 * rank)
         self._mode, self.value, self._data_format, self._name = mode, value, data_format, name
 
-    @also_takes(input="x")
+    @with_aliases(input="x")
     def forward(self, x: Tensor) -> Tensor:
         return named(F.pad(x, self.padding, self._mode, self.value, self._data_format), self._name)
 

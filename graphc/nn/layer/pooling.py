@@ -7,7 +7,8 @@ from typing import Any
 from graphc.nn import functional as F
 from graphc.nn.functional.adaptive_pooling import OutputSize
 from graphc.nn.functional.windows import Ints, Padding
-from graphc.nn.layer.function import DeclaredLayer, also_takes
+from graphc.nn.layer.function import DeclaredLayer
+from graphc.nn.layer.tree import with_aliases
 from graphc.tracing.tensor import Tensor
 
 __all__ = [
@@ -39,7 +40,7 @@ __all__ = [
 
 
 class _Maxima(DeclaredLayer):
-    @also_takes(input="x")
+    @with_aliases(input="x")
     def forward(self, x: Tensor) -> Any:  # A pair with `return_mask`.
         return self._apply(x)
 
@@ -87,13 +88,24 @@ class AvgPool1D(_Window, function=F.avg_pool1d):
 
 
 class AvgPool2D(_Window, function=F.avg_pool2d, divisor="divisor_override"):
-    """The mean of each window. If `exclusive`, padding is left out of the divisor."""
+    """The mean of each window. If `exclusive`, padding is left out of the divisor.
+
+    With `global_pooling`, an argument of Paddle 1, the window is the whole image.
+    """
 
     ceil_mode: bool = False
     exclusive: bool = True
     divisor_override: float | None = None
     data_format: str = "NCHW"
     name: str | None = None
+    global_pooling: bool = False
+
+    @with_aliases(input="x")
+    def forward(self, x: Tensor) -> Tensor:
+        settings = self._settings()
+        if settings.pop("global_pooling"):
+            return F.adaptive_avg_pool2d(x, 1, self.data_format, self.name)
+        return F.avg_pool2d(x, **settings)
 
 
 class AvgPool3D(_Window, function=F.avg_pool3d, divisor="divisor_override"):
@@ -193,7 +205,7 @@ class _MaxUnPool(DeclaredLayer, ksize="kernel_size"):
     output_size: Any = None
     name: str | None = None
 
-    @also_takes(input="x")
+    @with_aliases(input="x")
     def forward(self, x: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:
         settings = self._settings() | ({"output_size": output_size} if output_size else {})
         result: Tensor = self._function(x, indices, **settings)

@@ -28,7 +28,8 @@ def with_aliases(**aliases: str) -> Callable[[Callable[P, Member]], Callable[P, 
     def decorate(method: Callable[P, Member]) -> Callable[P, Member]:
         @functools.wraps(method)
         def _call(*args: Any, **kwargs: Any) -> Member:
-            return method(*args, **{aliases.get(key, key): argument for key, argument in kwargs.items()})
+            renamed = {aliases[key]: kwargs.pop(key) for key in aliases.keys() & kwargs.keys()} if kwargs else {}
+            return method(*args, **kwargs, **renamed)  # Python refuses an argument under both of its names.
 
         return _call
 
