@@ -123,7 +123,8 @@ class _Call:
             pairs = zip(self.inputs, self.backward(params[: len(outputs)]), strict=True)
             return [core.zeros_like(x) if g is None or x.stop_gradient else core.cast(g, x.dtype) for x, g in pairs]
 
-        body = control_flow.trace(frame, backward, [x.type for x in outputs + self.inputs])
+        with using(casts=None):  # As in eager mode.
+            body = control_flow.trace(frame, backward, [x.type for x in outputs + self.inputs])
         assigned, captured = control_flow.close([body], 0)
         if assigned:
             reason = "may not assign to outer tensors or draw random numbers"

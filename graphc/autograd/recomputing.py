@@ -92,6 +92,7 @@ class _Repetition:
     def __init__(self, call: Call, arguments: Any, keeps_random_state: bool) -> None:
         self._call, self._arguments, self._keeps_random_state = call, _snapshots(arguments), keeps_random_state
         self._random_state, self._start = snapshot(random_bits.generator), next(SERIALS)
+        self._casts = mode.casts
 
     def first(self, arguments: Any) -> Any:
         witness = _Witness(self._start)
@@ -130,7 +131,7 @@ class _Repetition:
         now = {x: snapshot(x) for x in self._then}
         try:
             _restore(self._then)
-            with using(grad_enabled=True):
+            with using(grad_enabled=True, casts=self._casts):
                 again = extract(self._call(_snapshots(self._arguments)), Tensor)[0]
             outputs = [snapshot(again[position]) for position in self._positions if position < len(again)]
         finally:

@@ -73,7 +73,7 @@ def backward(
         reached.add(keeper_of(value))
         return deliver(value, gradient)
 
-    with eagerly(), using(grad_enabled=False):
+    with eagerly(), using(grad_enabled=False, casts=None):
         backpropagate(
             [output.value for output in outputs],
             _seeds(outputs, grad_tensors),
@@ -118,7 +118,7 @@ def grad(
         if frame.rules and not create_graph:
             found = [None if gradient is None else core.detach(gradient) for gradient in found]
     else:
-        with using(grad_enabled=create_graph):
+        with using(grad_enabled=create_graph, casts=None):
             found = backpropagate(
                 [y.value for y in targets],
                 _seeds(targets, grad_outputs),
@@ -154,7 +154,7 @@ def _through_tape(
     found = append_gradients(frame, targets, recorded + entries, seeds, [x for x in stopped if not x.is_eager])
     reached = [(x.value, g) for x, g in zip(entries, found[len(recorded) :], strict=True) if g is not None]
     stops = [x.value for x in stopped if x.is_eager]
-    with using(grad_enabled=True):
+    with using(grad_enabled=True, casts=None):
         outputs, gradients = [value for value, _ in reached], [gradient for _, gradient in reached]
         from_tape = iter(backpropagate(outputs, gradients, taped, stop_at=stops, on_gradient=run_hooks))
     from_ops = iter(found)

@@ -19,11 +19,12 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, Unsupport
 from graphc.graph.types import TensorType
 from graphc.tracing import aliases
 from graphc.tracing.bind import apply, in_dynamic_mode
-from graphc.tracing.mode import mode, using
+from graphc.tracing.mode import CASTS_ARE_USED, mode, using
+from graphc.tracing.precision import widen
 from graphc.tracing.tape import EagerValue, History, TapeEntry, Watch
 from graphc.tracing.tensor import Tensor, attach
 from graphc.transforms.backprop import Node
-from graphc.transforms.row_gradient import EagerRows, add_gradients, as_rows, from_rows
+from graphc.transforms.row_gradient import EagerRows, add_gradients, as_rows, from_rows, map_rows
 
 Hook = Callable[[Tensor], Tensor | None]
 
@@ -102,6 +103,8 @@ def accumulate(value: Node, gradient: Tensor) -> Tensor:
     keeper = _watchers(value)[0]
     if keeper is None:
         return gradient
+    if CASTS_ARE_USED and vars(keeper).get("_has_float32_grad"):  # From `amp.decorate(master_grad=True)`.
+        gradient = map_rows(gradient, widen)
     earlier = keeper._grad
     if earlier is None:
         keeper._grad = standalone(gradient)

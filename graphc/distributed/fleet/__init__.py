@@ -11,10 +11,11 @@ from graphc.distributed.fleet.base.distributed_strategy import DistributedStrate
 from graphc.distributed.fleet.base.role_maker import PaddleCloudRoleMaker, Role, UserDefinedRoleMaker
 from graphc.distributed.fleet.base.topology import HybridCommunicateGroup
 from graphc.distributed.fleet.base.util_factory import UtilBase
-from graphc.graph.errors import DTypeError, located
+from graphc.graph.errors import DTypeError, UnsupportedError, located
 from graphc.nn.layer.data_parallel import DataParallel
 from graphc.nn.layer.layers import Layer
-from graphc.optimizer import Optimizer
+from graphc.amp.static import CustomOpLists, decorate
+from graphc.tracing.mode import mode
 from graphc.optimizer.distributed import DistributedOptimizer
 
 # fmt: off
@@ -69,10 +70,15 @@ class Fleet:
 
     def distributed_optimizer(self, optimizer: Any, strategy: DistributedStrategy | None = None) -> Any:
         """Wrap an optimizer so that all ranks start from rank 0's parameters and step by their mean gradients."""
-        self._adopt(strategy)
+        chosen = self._adopt(strategy)
         if isinstance(optimizer, DistributedOptimizer):
             return optimizer
-        _require(optimizer, Optimizer, "optimizer")
+        if chosen.amp and not mode.static:
+            raise located(UnsupportedError, "strategy.amp is for Programs", "hint: use amp.auto_cast and amp.GradScaler")
+        if chosen.amp:
+            settings = dict(chosen.amp_configs)
+            lists = CustomOpLists(settings.pop("custom_white_list"), settings.pop("custom_black_list"))
+            optimizer = decorate(optimizer, lists, **settings)
         return DistributedOptimizer(optimizer)
 
     def worker_index(self) -> int:
