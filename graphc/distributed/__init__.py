@@ -23,6 +23,7 @@ from graphc.distributed.environment import (
     is_initialized,
     new_group,
 )
+from graphc.distributed.spawning import spawn
 from graphc.nn.layer.data_parallel import DataParallel
 
 # fmt: off
@@ -30,7 +31,7 @@ __all__ = [
     "DataParallel", "ParallelEnv", "ReduceOp", "all_gather", "all_gather_object", "all_reduce", "alltoall", "barrier",
     "broadcast", "broadcast_object_list", "destroy_process_group", "fleet", "gather", "get_backend", "get_group",
     "get_rank", "get_world_size", "init_parallel_env", "is_available", "is_initialized", "new_group", "parallel",
-    "reduce", "reduce_scatter", "scatter", "scatter_object_list", "wait",
+    "reduce", "reduce_scatter", "scatter", "scatter_object_list", "spawn", "wait",
 ]
 # fmt: on
 

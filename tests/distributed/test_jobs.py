@@ -16,11 +16,11 @@ from graphc import static
 pytestmark = pytest.mark.thorough
 
 
-def launch(count, scenario, folder):
+def launch(count, scenario, folder, script=ranks.__file__):
     """Run a scenario under mpiexec, or with a count of 1 as a plain script."""
     launcher = [Path(sysconfig.get_path("scripts"), "mpiexec"), "-n", str(count)] if count > 1 else []
     environment = os.environ | {"PYTHONPATH": str(Path(graphc.__file__).parents[1]), "GRAPHC_NUM_THREADS": ""}
-    command = [*launcher, sys.executable, ranks.__file__, scenario, folder]
+    command = [*launcher, sys.executable, script, scenario, folder]
     environment["MPIEXEC_TIMEOUT"] = "200"  # The launcher itself ends a job that hangs, so that no rank is left over.
     job = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     return job.returncode, job.stdout
