@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from graphc.amp.lists import Names, casts_for, is_switched_on, known_level
+from graphc.amp.lists import Names, casts_for, known_level
 from graphc.graph.dtypes import DTypeLike
 from graphc.tracing.casts import Casts, start_casting
-from graphc.tracing.mode import mode, using
+from graphc.tracing.mode import mode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -26,7 +26,11 @@ def _listed(items: Any) -> list[Any]:
 def _kept_in_float32(layers: Sequence[nn.Layer], dtype: DType, excluded: list[Any]) -> set[nn.Layer]:
     if not all(isinstance(x, nn.Layer) or (isinstance(x, type) and issubclass(x, nn.Layer)) for x in excluded):
         raise located(DTypeError, f"excluded_layers must be Layers or their classes, not {excluded}")
-    kinds = (_BatchNorm, *_TOO_FINE_FOR_FLOAT16 * (dtype is DType.float16), *(x for x in excluded if isinstance(x, type)))
+    kinds = (
+        _BatchNorm,
+        *_TOO_FINE_FOR_FLOAT16 * (dtype is DType.float16),
+        *(x for x in excluded if isinstance(x, type)),
+    )
     roots = [layer for layer in layers if isinstance(layer, kinds)] + [x for x in excluded if isinstance(x, nn.Layer)]
     marked = {layer for layer in layers if not getattr(layer, "_cast_to_low_precision", True)}
     return marked | {layer for root in roots for layer in root.sublayers(include_self=True)}
@@ -83,6 +87,7 @@ def decorate(
                 _halve(layer, half, bool(master_grad))
         for optimizer in _listed(optimizers):
             optimizer._multi_precision = master_weight is not False
-        for model in _listed(models) if saved else ():
-            model.register_state_dict_hook(functools.partial(_saved_as, saved))
+        if saved is not None:
+            for model in _listed(models):
+                model.register_state_dict_hook(functools.partial(_saved_as, saved))
     return models if optimizers is None else (models, optimizers)

@@ -12,13 +12,13 @@ import numpy as np
 from graphc.amp.lists import is_switched_on
 from graphc.framework.backward import frame_of
 from graphc.framework.program import Program, program_of
-from graphc.graph.nodes import Op
-from graphc.optimizer.recording import Pairs, recording_updates
 from graphc.framework.variables import State, create_variable, fresh_name
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, located
+from graphc.graph.nodes import Op
 from graphc.graph.types import TensorType
 from graphc.optimizer.distributed import DistributedOptimizer, OptimizerWrapper
+from graphc.optimizer.recording import Pairs, recording_updates
 from graphc.tracing import core, world
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import rebind
@@ -136,7 +136,9 @@ class GradScaler:
     def _adapt(self, is_finite: Tensor) -> None:
         good, bad = select(is_finite, self._counts[0] + 1, 0), select(is_finite, 0, self._counts[1] + 1)
         grows, shrinks = good >= self._incr_every_n_steps, bad >= self._decr_every_n_nan_or_inf
-        scale = select(grows, self._scale * self._incr_ratio, select(shrinks, self._scale * self._decr_ratio, self._scale))
+        scale = select(
+            grows, self._scale * self._incr_ratio, select(shrinks, self._scale * self._decr_ratio, self._scale)
+        )
         rebind(self._scale, select((scale > 0) & (scale < np.inf), scale, self._scale))
         for count, new in zip(self._counts, (select(grows, 0, good), select(shrinks, 0, bad)), strict=True):
             rebind(count, new)
@@ -153,7 +155,7 @@ class GradScaler:
         if not self._enable or not state_dict:  # A scaler that was off, as on Paddle's CPU build, has saved nothing.
             return
         settings = {f"_{name}": state_dict[name] for name in _SETTINGS}
-        counts = [np.int32([state_dict[name]]) for name in ("incr_count", "decr_count")]
+        counts = [np.array([state_dict[name]], np.int32) for name in ("incr_count", "decr_count")]
         self.set_init_loss_scaling(float(state_dict["scale"][0]))
         for variable, count in zip(self._counts, counts, strict=True):
             variable.set_value(count)
@@ -171,7 +173,7 @@ class GradScaler:
     def set_init_loss_scaling(self, new_init_loss_scaling: float) -> None:
         """The scale starts again from this."""
         self._init_loss_scaling = _positive(new_init_loss_scaling)
-        self._scale.set_value(np.float32([new_init_loss_scaling]))
+        self._scale.set_value(np.array([new_init_loss_scaling], np.float32))
 
     def get_incr_ratio(self) -> float:
         return self._incr_ratio

@@ -3,10 +3,14 @@
 from graphc.autograd.functional import jvp, vjp
 from graphc.autograd.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from graphc.autograd.matrices import hessian, jacobian
+from graphc.autograd.packing import saved_tensors_hooks
 from graphc.autograd.py_layer import PyLayer, PyLayerContext
 from graphc.autograd.tape import backward, grad
 
+Function = PyLayer
+
 __all__ = [
+    "Function",
     "PyLayer",
     "PyLayerContext",
     "backward",
@@ -17,6 +21,7 @@ __all__ = [
     "jacobian",
     "jvp",
     "no_grad",
+    "saved_tensors_hooks",
     "set_grad_enabled",
     "vjp",
 ]

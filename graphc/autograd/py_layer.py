@@ -2,17 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
 
+from graphc.autograd.packing import active, saved_tensors_hooks
 from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.tracing import control_flow, core
 from graphc.tracing.bind import bind, current_frame, snapshot
 from graphc.tracing.mode import mode, using
 from graphc.tracing.recorder import Frame
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.backprop import tape_step
+
+_PLACE = core.scalar(1, DType.bool)  # Stands for an output where only its position counts.
+
+
+class _Packed:
+    """A tensor that was saved under `saved_tensors_hooks`."""
+
+    def __init__(self, value: EagerValue, hooks: saved_tensors_hooks) -> None:
+        self._history, self._array = value.history, hooks._packed(value.array)
+
+    def tensor(self) -> Tensor:
+        return Tensor(self._history.holding(self._array()))
+
+
+def _for_later(kept: Any) -> Any:
+    value = kept.value if isinstance(kept, Tensor) else None
+    return _Packed(value, active.hooks) if active.hooks and isinstance(value, EagerValue) else kept
 
 
 class PyLayerContext:
@@ -29,7 +50,7 @@ class PyLayerContext:
 
     def saved_tensor(self) -> tuple[Any, ...]:
         """What `save_for_backward` kept."""
-        return tuple(kept for _, kept in self._saved)
+        return tuple(kept.tensor() if isinstance(kept, _Packed) else kept for _, kept in self._saved)
 
     def mark_not_inplace(self, *args: Tensor) -> None:
         """Ask that an input which `forward` returns becomes a new tensor. Every output does."""
@@ -89,7 +110,7 @@ class _Call:
 
     def __init__(self, layer: type[PyLayer], context: PyLayerContext, inputs: list[Tensor], items: list[Any]) -> None:
         self.layer, self.context, self.inputs = layer, context, inputs
-        self.layout = [item for item in items if _tensors([item])]
+        self.layout = _replaced([item for item in items if _tensors([item])], itertools.repeat(_PLACE))
         self.flowing = [y not in context._constant and y.dtype.is_inexact for y in _tensors(items)]
 
     def backward(self, gradients: Sequence[Tensor | None]) -> list[Tensor | None]:
@@ -108,14 +129,17 @@ class _Call:
     def tape(self, outputs: list[Tensor]) -> list[Tensor]:
         def backward(gradients: list[Tensor | None], needs: list[bool]) -> list[Tensor | None]:
             if self.context._materialize:
-                gradients = [core.zeros_like(y) if g is None else g for y, g in zip(outputs, gradients, strict=True)]
+                pairs = zip(types, gradients, strict=True)
+                gradients = [core.full(type.shape, 0, type.dtype) if g is None else g for type, g in pairs]
             return self.backward([None if g is None else snapshot(g) for g in gradients])
 
-        taped = tape_step(self.inputs, [y.array for y in outputs], backward)
+        types, taped = [y.type for y in outputs], tape_step(self.inputs, [y.array for y in outputs], backward)
+        # Only what `forward` has saved stays in memory.
+        self.inputs = [Tensor(cast(EagerValue, x.value).history.holding(None)) for x in self.inputs]
         results = [y if flows else core.constant(y.array) for y, flows in zip(taped, self.flowing, strict=True)]
         # A second derivative must flow through a saved output too.
         linked = {id(y): snapshot(result) for y, result in zip(outputs, results, strict=True)}
-        self.context._saved = [(None, linked.get(id(x), kept)) for x, kept in self.context._saved]
+        self.context._saved = [(None, _for_later(linked.get(id(x), kept))) for x, kept in self.context._saved]
         return results
 
     def record(self, frame: Frame, outputs: list[Tensor]) -> list[Tensor]:
@@ -153,7 +177,7 @@ def _tensors(items: Sequence[Any]) -> list[Tensor]:
     return [leaf for leaf in _flat(items) if isinstance(leaf, Tensor)]
 
 
-def _replaced(items: Sequence[Any], replacements: Sequence[Any]) -> list[Any]:
+def _replaced(items: Sequence[Any], replacements: Iterable[Any]) -> list[Any]:
     """`items`, with the `replacements` in place of `_tensors(items)`."""
     supply = iter(replacements)
 

@@ -63,7 +63,8 @@ class WalkInStretches(Walk):
     def _take(self, members: list[TapeEntry]) -> None:
         pending, needed = self.pending, self.needed
         numbering: dict[Any, int] = {}
-        tapings, numbers, arrays, has_gradient, is_dense = [], [], [], [], True
+        arrays: list[Any] = []
+        tapings, numbers, has_gradient, is_dense = [], [], [], True
         for entry in members:
             tapings.append(entry.taping)
             arrays += entry.saved

@@ -172,3 +172,7 @@ class Work:
     def _count_block(self, block: Block) -> None:
         for op in block.ops:
             self._count(op.kind, [x.type for x in op.inputs], op.attrs, [y.type for y in op.results])
+            before, steps = self.time, op.attrs.get("length")  # A scan's body runs so often, and compiles once.
+            for inner in op.blocks:
+                self._count_block(inner)
+            self.time += (self.time - before) * (steps - 1) if isinstance(steps, int) else 0

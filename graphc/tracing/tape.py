@@ -158,11 +158,12 @@ class TapeEntry:
         for stopped in taping.stopped:
             self.inputs.append(stopped or inputs[position].shared or inputs[position].history)
             position += 1
-        self.saved: list[Array | None] = [None] * (position + len(results))  # For each operand, then each result.
+        saved: list[Array | None] = [None] * (position + len(results))
+        self.saved: Sequence[Array | None] = saved  # For each operand, then each result.
         values = inputs + results
         for position in taping.reads:
             array = values[position].array
-            self.saved[position] = array if array.base is None else unborrowed(array)
+            saved[position] = array if array.base is None else unborrowed(array)
         position = 0
         for flows in taping.flows:
             result = results[position]

@@ -7,6 +7,7 @@ import graphc
 from graphc import amp, nn, static
 from graphc.distributed.fleet.utils import recompute
 from graphc.nn import functional as F
+from graphc.transforms.row_gradient import as_rows
 
 X, W = np.random.default_rng(0).standard_normal((2, 4, 4), np.float32)
 
@@ -17,7 +18,17 @@ def rounded_product(x, w):
 
 def results(x, w):
     y = x @ w
-    return [y, F.linear(x, w, w[0]), F.relu(y), F.softmax(y), y**2, y + x, graphc.concat([y, x]), x + x, F.mse_loss(y, y)]
+    return [
+        y,
+        F.linear(x, w, w[0]),
+        F.relu(y),
+        F.softmax(y),
+        y**2,
+        y + x,
+        graphc.concat([y, x]),
+        x + x,
+        F.mse_loss(y, y),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +74,7 @@ def test_writes_statistics_float64_and_sparse_gradients_are_left_alone():
         rows = table(graphc.to_tensor([1]))
     rows.sum().backward()
     assert rows.dtype == norm._mean.dtype == graphc.float32 and float(norm._mean[0]) > 0
-    assert table.weight.grad.is_selected_rows()
+    assert as_rows(table.weight.grad)
 
 
 def test_a_trace_belongs_to_one_state_of_the_casts():
@@ -97,7 +108,9 @@ def test_master_weights_and_gradients_keep_what_half_precision_would_lose():
             model[0](graphc.ones([1, 1])).backward()
         optimizer.step()
     assert model[0].weight.grad.dtype == graphc.float32
-    np.testing.assert_array_equal(model.state_dict()["0.weight"].numpy(), np.float32([[np.float16(0.999)]]), strict=True)
+    np.testing.assert_array_equal(
+        model.state_dict()["0.weight"].numpy(), np.float32([[np.float16(0.999)]]), strict=True
+    )
 
 
 def test_the_switch_makes_amp_do_nothing(monkeypatch):

@@ -92,7 +92,9 @@ def test_a_program_takes_the_same_steps(build):
     assert not static.default_main_program().clone(for_test=True).updates
 
 
-@pytest.mark.parametrize("options", [{"use_pure_fp16": True}, {"amp_lists": static_amp.CustomOpLists(None, None, ["x"])}])
+@pytest.mark.parametrize(
+    "options", [{"use_pure_fp16": True}, {"amp_lists": static_amp.CustomOpLists(None, None, ["x"])}]
+)
 def test_ops_outside_the_guard_or_on_a_black_variable_stay_float32(options):
     graphc.enable_static()
     layer, optimizer = model_and_optimizer()

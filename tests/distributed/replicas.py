@@ -52,7 +52,12 @@ def equal_one_process():
     for found in (
         trained(plain, plain, own_part, 2),
         trained(converted, converted, own_part, 2, fleet.distributed_optimizer),
-        trained(compiled, graphc.jit.to_static(compiled, [static.InputSpec([-1, 2, 3], "float64")], full_graph=True), own_part, 2),
+        trained(
+            compiled,
+            graphc.jit.to_static(compiled, [static.InputSpec([-1, 2, 3], "float64")], full_graph=True),
+            own_part,
+            2,
+        ),
     ):
         np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
         dist.all_gather_object(both := [], found)

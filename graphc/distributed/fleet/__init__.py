@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self, TypeVar
 
+from graphc.amp.static import CustomOpLists, decorate
 from graphc.distributed.communication import barrier
 from graphc.distributed.environment import get_rank, get_world_size, init_parallel_env
 from graphc.distributed.fleet import utils
@@ -14,9 +15,8 @@ from graphc.distributed.fleet.base.util_factory import UtilBase
 from graphc.graph.errors import DTypeError, UnsupportedError, located
 from graphc.nn.layer.data_parallel import DataParallel
 from graphc.nn.layer.layers import Layer
-from graphc.amp.static import CustomOpLists, decorate
-from graphc.tracing.mode import mode
 from graphc.optimizer.distributed import DistributedOptimizer
+from graphc.tracing.mode import mode
 
 # fmt: off
 __all__ = [
@@ -74,7 +74,9 @@ class Fleet:
         if isinstance(optimizer, DistributedOptimizer):
             return optimizer
         if chosen.amp and not mode.static:
-            raise located(UnsupportedError, "strategy.amp is for Programs", "hint: use amp.auto_cast and amp.GradScaler")
+            raise located(
+                UnsupportedError, "strategy.amp is for Programs", "hint: use amp.auto_cast and amp.GradScaler"
+            )
         if chosen.amp:
             settings = dict(chosen.amp_configs)
             lists = CustomOpLists(settings.pop("custom_white_list"), settings.pop("custom_black_list"))
