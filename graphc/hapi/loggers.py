@@ -5,33 +5,23 @@ from __future__ import annotations
 import functools
 import importlib
 import numbers
-import sys
 import time
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from tqdm import tqdm
-
 from graphc.hapi.callbacks import Callback, Logs, first_number, is_first_rank
-
-
-def _shown(logged: Any) -> str:
-    if isinstance(logged, list):
-        return " ".join(map(_shown, logged))
-    is_float = isinstance(logged, float | np.floating)
-    return format(logged, ".4f" if abs(logged) > 1e-3 else ".4e") if is_float else str(logged)
+from graphc.hapi.progressbar import ProgressBar
 
 
 class _Progress:
     """One pass over the data."""
 
     def __init__(self, steps: int | None, names: Sequence[str], log_freq: int, verbose: int) -> None:
-        self._steps, self._names, self._log_freq, self._verbose = steps, names, log_freq, verbose
+        self._names, self._log_freq, self._verbose = names, log_freq, verbose
         self._done = self._reported = self.samples = 0
         self._start = self._latest = time.perf_counter()
         self._reading = 0.0
-        self._bar = tqdm(total=steps, unit="step", file=sys.stdout) if verbose == 1 else None
+        self._bar = ProgressBar(steps, verbose=verbose)
 
     def begin_batch(self) -> None:
         self._reading += time.perf_counter() - self._latest
@@ -40,28 +30,21 @@ class _Progress:
         self._done, self.samples = self._done + 1, self.samples + logs.get("batch_size", 1)
         if self._done % self._log_freq == 0:
             self._report(logs)
-        if self._bar is not None:
-            self._bar.update()
         self._latest = time.perf_counter()
 
     def end(self, logs: dict[str, Any]) -> None:
         if self._reported < self._done:
             self._report(logs)
-        if self._bar is not None:
-            self._bar.close()
+        self._bar.close()
 
     def _report(self, logs: dict[str, Any]) -> None:
         self._reported, seconds = self._done, time.perf_counter() - self._start
-        fields = [f"{name}: {_shown(logs[name])}" for name in self._names if name in logs]
+        values = [(name, logs[name]) for name in self._names if name in logs]
         if self._verbose == 3:
-            fields.append(f"avg_reader_cost: {self._reading / self._done:.5f} sec")
-            fields.append(f"avg_batch_cost: {(seconds - self._reading) / self._done:.5f} sec")
-            fields.append(f"ips: {self.samples / seconds:.5f} samples/sec")
-        if self._bar is not None:
-            self._bar.set_postfix_str(" - ".join(fields), refresh=False)
-        elif self._verbose:
-            count = f"{self._done:{len(str(self._steps))}}/{self._steps}" if self._steps else f"{self._done:3}"
-            print(f"step {count}", *fields, f"{1000 * seconds / self._done:.1f}ms/step", sep=" - ", flush=True)
+            values.append(("avg_reader_cost", f"{self._reading / self._done:.5f} sec"))
+            values.append(("avg_batch_cost", f"{(seconds - self._reading) / self._done:.5f} sec"))
+            values.append(("ips", f"{self.samples / seconds:.5f} samples/sec"))
+        self._bar.update(self._done, values)
 
 
 class ProgBarLogger(Callback):

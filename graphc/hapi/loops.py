@@ -12,6 +12,7 @@ from graphc.optimizer.objective import listed
 from graphc.tracing import core
 from graphc.tracing.collectives import gathered
 from graphc.tracing.tensor import Tensor
+from graphc.tracing.world import rank_and_size
 
 
 def loader_of(data: Any, batch_size: int, num_workers: int, shuffle: bool = False, drop_last: bool = False) -> Any:
@@ -42,7 +43,8 @@ class Shares:
 
     def __init__(self, loader: Any = None) -> None:
         sampler = getattr(loader, "batch_sampler", None)
-        self.ranks = sampler.nranks if isinstance(sampler, DistributedBatchSampler) else 1
+        is_dealt = isinstance(sampler, DistributedBatchSampler) and sampler.nranks == rank_and_size()[1]
+        self.ranks = rank_and_size()[1] if is_dealt else 1
         self._left = len(loader.dataset) if self.ranks > 1 else 0
 
     def whole(self, parts: list[Tensor]) -> list[Tensor]:

@@ -35,7 +35,7 @@ Callbacks: TypeAlias = "Callback | Sequence[Callback] | None"
 
 def _tensors(fields: Any) -> list[Tensor]:
     with eagerly():
-        return [x.detach() if isinstance(x, Tensor) else to_tensor(x) for x in listed(fields)]
+        return [to_tensor(x) for x in listed(fields)]
 
 
 def _array(x: Any) -> Any:

@@ -66,12 +66,13 @@ class Optimizer(Updating):
         self._rate_name = None
         self._parameter_list: list[Any] | None = None if parameters is None else list(parameters)
         self._param_groups = []
-        listed = self._parameter_list or []
+        listed = [] if self._parameter_list is None else self._parameter_list
         if any(isinstance(item, dict) for item in listed):
             for group in listed:
                 self._add_param_group(group)
         else:
-            self._param_groups = self._admitted(listed)
+            listed[:] = self._admitted(listed)
+            self._param_groups = listed  # One list, as in Paddle, so that what is appended to either is trained.
         self._dtype = next((parameter.dtype for parameter in self._parameters()), None)
 
     def _default_decay(self) -> Any:
@@ -159,7 +160,7 @@ class Optimizer(Updating):
         callbacks: None = None,
     ) -> Pairs:
         """The first half of `minimize`: (parameter, gradient) pairs. In eager mode, those of `loss.backward()`."""
-        chosen: Any = parameters or (None if self._parameter_list is None else self._parameters())
+        chosen: Any = parameters or (self._parameters() if self._is_grouped else self._parameter_list)
         if not is_eager(loss):
             return append_backward(loss, chosen, no_grad_set, callbacks)
         skipped = {item if isinstance(item, str) else item.name for item in no_grad_set or ()}

@@ -18,7 +18,7 @@ from graphc.optimizer.native_step import HOOKS, overrides
 from graphc.optimizer.recording import Pairs, SuppliedRate
 from graphc.optimizer.stateful import Stateful
 from graphc.optimizer.updates import Hyperparameter, as_scalar, current_master, round_master
-from graphc.regularizer import L2Decay, WeightDecayRegularizer
+from graphc.regularizer import L1Decay, L2Decay, WeightDecayRegularizer
 from graphc.tracing import core, staging
 from graphc.tracing.bind import current_frame
 from graphc.tracing.mode import Settings, mode
@@ -30,7 +30,7 @@ Options: TypeAlias = Mapping[str, Any]
 
 def as_regularizer(decay: Any) -> WeightDecayRegularizer | None:
     if isinstance(decay, numbers.Real):
-        return L2Decay(float(decay)) if decay else None  # A term of zeros would make a sparse gradient dense.
+        return L2Decay(float(decay))
     if decay is not None and not isinstance(decay, WeightDecayRegularizer):
         raise located(DTypeError, f"weight_decay must be a number or a regularizer, not {type(decay).__name__}")
     return decay
@@ -57,9 +57,12 @@ class Updating(Stateful):
     def _defaults(self) -> dict[str, Any]:
         return {name: getattr(self, f"_{name}") for name in self._options}
 
+    @property
+    def _is_grouped(self) -> bool:
+        return bool(self._param_groups) and isinstance(self._param_groups[0], dict)
+
     def _groups(self) -> list[dict[str, Any]]:
-        grouped = self._param_groups and isinstance(self._param_groups[0], dict)
-        return self._param_groups if grouped else [{"params": self._param_groups}]
+        return self._param_groups if self._is_grouped else [{"params": self._param_groups}]
 
     def get_lr(self) -> float:
         """The learning rate that the next step uses."""
@@ -120,11 +123,11 @@ class Updating(Stateful):
     def _regularized(self, parameter: Tensor, gradient: Tensor, options: Options) -> Tensor:
         own = getattr(parameter, "regularizer", None)
         regularizer = as_regularizer(options.get("weight_decay", own or self.regularization))
-        if regularizer is None:
-            return gradient
+        if regularizer is None or (type(regularizer) in (L1Decay, L2Decay) and not vars(regularizer)["_coeff"]):
+            return gradient  # A term of zeros would make a sparse gradient dense.
         wide = working_dtype(parameter.dtype)
         return core.cast(gradient, wide) + regularizer(
-            core.cast(staging.current(self._weight(parameter)), wide), gradient
+            core.cast(staging.current(self._weight(parameter)), wide), gradient, defaults.main
         )
 
     def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:

@@ -382,3 +382,13 @@ def test_a_program_may_compute_its_rate_and_its_optimizer_resumes(static_mode):
     static.Executor().run(static.default_startup_program())
     trainer.set_state_dict({key: np.full(1, 7.0) for key in trainer.state_dict()})
     assert static.Executor().run(feed={"rate": np.float32([0.5])}, fetch_list=[weight])[0] == -4
+
+
+def test_what_is_changed_by_attribute_takes_effect():
+    first, second = parameter(np.ones(1)), parameter(np.ones(1))
+    trainer = optimizer.SGD(RATE, [first], weight_decay=0.0)
+    trainer._parameter_list.append(second)
+    trainer._learning_rate, trainer.regularization._coeff = 0.25, 1.0
+    (first + second).backward()
+    trainer.step()
+    assert first.item() == second.item() == 0.5
