@@ -24,7 +24,7 @@ from graphc.ops.math.functions import exp, expm1, log, log1p
 from graphc.ops.special.common import double
 from graphc.ops.special.gamma import lgamma
 from graphc.ops.special.incomplete_gamma import log_poisson
-from graphc.ops.special.samplers import binomial, poisson
+from graphc.ops.special.samplers import binomial, log_split, poisson
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, select
 from graphc.tracing.tensor import Tensor
@@ -47,8 +47,7 @@ def _expected(
 
 
 def _log_binomial(k: Tensor, n: Tensor, p: Tensor) -> Tensor:
-    """Two Poisson counts, given their sum."""
-    return log_poisson(k, n * p) + log_poisson(n - k, n * (1 - p)) - log_poisson(n, n)
+    return log_split(k, n, p) - log_poisson(n, n)
 
 
 class Poisson(Distribution):

@@ -282,6 +282,10 @@ class StudentT(_LocationScale):
         finite = self.scale.square() * self.df / select(self.df > 2, self.df - 2, 1)
         return select(self.df > 1, select(self.df > 2, finite, math.inf), math.nan)
 
+    def sample(self, shape: Sizes = ()) -> Tensor:
+        """The same as `rsample`, with its gradient."""
+        return self.rsample(shape)
+
     def rsample(self, shape: Sizes = ()) -> Tensor:
         half = (self.df / 2).expand(self._extend_shape(shape))
         return self._placed(standard_normal(half.shape, self.dtype) * (standard_gamma(half) / half).rsqrt())

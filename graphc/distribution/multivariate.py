@@ -13,6 +13,7 @@ from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.ops.linalg.products import matmul
 from graphc.ops.linalg.solvers import cholesky, triangular_solve
 from graphc.ops.manipulation.repeating import broadcast_tensors
+from graphc.ops.manipulation.arguments import with_shape
 from graphc.ops.math.creation import arange, eye
 from graphc.ops.math.functions import log, sqrt
 from graphc.ops.math.sampling import standard_normal
@@ -54,8 +55,9 @@ class MultivariateNormal(Distribution):
             raise located(ArgumentError, "takes exactly one of covariance_matrix, precision_matrix and scale_tril")
         (mean,) = parameters(loc=loc)
         mean, matrix = mean if mean.ndim else mean.unsqueeze(0), as_tensor(given[0], mean.dtype, "the matrix")
-        if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
-            raise located(ShapeError, f"the matrix must be square, but it is {matrix.type}")
+        if matrix.ndim < 2:
+            raise located(ShapeError, f"the matrix needs at least 2 axes, but it is {matrix.type}")
+        matrix = with_shape(matrix, [*matrix.sizes[:-1], matrix.sizes[-2]], "the matrix")
         self.loc, self.dtype = broadcast_tensors([mean, _diagonal(matrix)])[0], mean.dtype
         if precision_matrix is not None:  # Reversing both axes turns the factor of the inverse into a lower one.
             inverse = cholesky(matrix.flip([-2, -1]), upper=True).flip([-2, -1])

@@ -12,7 +12,7 @@ from graphc.ops.math.functions import exp, expm1, log, log1p, sqrt
 from graphc.ops.special.common import double, polynomial, real_pair, refusing
 from graphc.ops.special.gamma import HALF_LOG_TWO_PI, LARGE, digamma, lgamma, lgamma1p, stirling_error
 from graphc.tracing import core
-from graphc.tracing.arithmetic import hypotenuse, minimum, select
+from graphc.tracing.arithmetic import minimum, select
 from graphc.tracing.composite import composite
 from graphc.tracing.control_flow import Tensors, scan
 from graphc.tracing.tape import saves
@@ -87,9 +87,8 @@ def _by_quadrature(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     def decay(u: Tensor) -> Tensor:
         return (x - a) * u + _excess(u, x * (expm1(u) - u), x)
 
-    # Newton's method finds the end, from where it would be for a normal distribution.
-    gap = abs(x - a) / 2
-    end = minimum(_CUTOFF / (gap + hypotenuse(gap, sqrt(x) * math.sqrt(_CUTOFF / 2))), 4)
+    # Newton's method finds the end, from about where it would be for a normal distribution.
+    end = minimum(_CUTOFF / (abs(x - a) + sqrt(x) * math.sqrt(_CUTOFF / 2)), 4)
     end = select(is_upper, end, -end)
     for _ in range(3):
         end = end - (decay(end) - _CUTOFF) / (x - a + x * expm1(end))

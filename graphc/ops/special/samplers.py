@@ -110,20 +110,22 @@ def binomial(count: Tensor, prob: Tensor) -> Tensor:
     chance = refusing(chance, chance != chance, "a probability is {}")
     n, p = apply(prim.floor, maximum(trials, 0)), maximum(minimum(chance, 1 - chance), 0)
     odds = p / (1 - p)
-    drawn = _by_rejection(_try_binomial, _by_counting(n * p, exp(n * log1p(-p)), odds * (n + 1), odds), n, p)
+    drawn = _by_counting(n * p, exp(n * log1p(-p)), odds * (n + 1), odds)
+    drawn = _by_rejection(_try_binomial, drawn, n, p, log_split(apply(prim.floor, (n + 1) * p), n, p))
     return core.cast(select(chance > 0.5, n - drawn, drawn), DType.int64)
 
 
 @composite("try_binomial")
-def _try_binomial(key: Tensor, n: Tensor, p: Tensor) -> Tensor:
-    def log_mass(k: Tensor) -> Tensor:  # Up to a constant: two Poisson counts, given their sum.
-        return log_poisson(k, n * p) + log_poisson(n - k, n - n * p)
-
+def _try_binomial(key: Tensor, n: Tensor, p: Tensor, peak: Tensor) -> Tensor:
     deviation = sqrt(n * p * (1 - p))
     b = 1.15 + 2.53 * deviation
     k, height = _under_hat(key, n * p + 0.5, 0.0248 * b - 0.0873 + 0.01 * p, b)
-    mode = apply(prim.floor, (n + 1) * p)
-    return select(log(height * (2.83 + 5.1 / b) * deviation) <= log_mass(k) - log_mass(mode), k, -1)
+    return select(log(height * (2.83 + 5.1 / b) * deviation) <= log_split(k, n, p) - peak, k, -1)
+
+
+def log_split(k: Tensor, n: Tensor, p: Tensor) -> Tensor:
+    """The log mass of two Poisson counts that sum to `n`. It is the binomial one, plus `log_poisson(n, n)`."""
+    return log_poisson(k, n * p) + log_poisson(n - k, n * (1 - p))
 
 
 @public()
