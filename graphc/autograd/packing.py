@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 from graphc.graph.dtypes import Array
@@ -13,7 +12,7 @@ from graphc.graph.nodes import SERIALS, Block, OpKind
 from graphc.graph.types import TensorType
 from graphc.tracing.bind import current_interpreter, in_dynamic_mode
 from graphc.tracing.interpreter import Interpreter
-from graphc.tracing.mode import Settings, using
+from graphc.tracing.mode import Settings, mode, using
 from graphc.tracing.tape import EagerValue, TapeEntry
 from graphc.tracing.tensor import Tensor
 
@@ -34,16 +33,15 @@ class saved_tensors_hooks:
 
     def __init__(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
         self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
-        self._entered: list[ExitStack] = []
+        self._previous: list[tuple[saved_tensors_hooks | None, Interpreter | None]] = []
 
     def __enter__(self) -> None:
-        self._entered.append(stack := ExitStack())
+        self._previous.append((active.hooks, mode.interpreter))
         if in_dynamic_mode():
-            stack.enter_context(active.using(hooks=self))
-            stack.enter_context(using(interpreter=_Packer(self)))
+            active.hooks, mode.interpreter = self, _Packer(self)
 
     def __exit__(self, *exception: object) -> None:
-        self._entered.pop().close()
+        active.hooks, mode.interpreter = self._previous.pop()
 
     def _packed(self, array: Array) -> Callable[[], Array]:
         """What gives the array back."""

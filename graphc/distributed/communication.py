@@ -101,11 +101,13 @@ def _combined(tensor: Tensor, op: int, ranks: int) -> Tensor:
         raise located(ArgumentError, f"op must be a ReduceOp, not {op!r}")
     if op == ReduceOp.AVG and not tensor.dtype.is_inexact:
         raise located(DTypeError, f"ReduceOp.AVG needs floating-point or complex numbers, not {tensor.dtype.name}")
+    # One rank may have a 0-d tensor where another has one of shape [1].
+    message = summable(core.reshape(tensor, ()) if tensor.count == 1 else tensor)
     if op in _COMBINERS:
-        result = core.reduce(gathered(summable(tensor), ranks), _COMBINERS[ReduceOp(op)], [0])
+        result = core.reduce(gathered(message, ranks), _COMBINERS[ReduceOp(op)], [0])
     else:
-        result = summed(summable(tensor), ranks)
-    return core.cast(result / ranks if op == ReduceOp.AVG else result, tensor.dtype)
+        result = summed(message, ranks)
+    return core.reshape(core.cast(result / ranks if op == ReduceOp.AVG else result, tensor.dtype), tensor.sizes)
 
 
 def all_reduce(tensor: Tensor, op: int = ReduceOp.SUM, group: Group | None = None, sync_op: bool = True) -> Task:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import itertools
 import os
 from collections.abc import Sequence
 
@@ -11,7 +12,8 @@ from graphc.ops.api import as_int
 from graphc.tracing import world
 from graphc.tracing.groups import TEAMS, Group, as_group
 
-_groups: list[Group | None] = []  # Those of `new_group`, whose ids start at 1. None is a destroyed one.
+_groups: dict[int, Group] = {}  # By id. The whole job is among them once it has been initialised.
+_IDS = itertools.count(1)
 
 
 def _refuse_nccl(nccl_config: object) -> None:
@@ -26,7 +28,7 @@ def init_parallel_env(nccl_config: None = None) -> Group:
     """
     _refuse_nccl(nccl_config)
     world.join()
-    return as_group(None)
+    return _groups.setdefault(0, as_group(None))
 
 
 def is_available() -> bool:
@@ -35,8 +37,8 @@ def is_available() -> bool:
 
 
 def is_initialized() -> bool:
-    """Whether this process has joined a job."""
-    return world.joined() is not None
+    """Whether `init_parallel_env` or `fleet.init` has been called, and `destroy_process_group` not since."""
+    return 0 in _groups
 
 
 def get_backend(group: Group | None = None) -> str:
@@ -87,20 +89,19 @@ def new_group(
     members = sorted(as_int(rank, "a rank") for rank in (range(job.size) if ranks is None else ranks))
     if not members or len(set(members) & set(range(job.size))) < len(members):
         raise located(ArgumentError, f"a group needs distinct ranks from 0 to {job.size - 1}, not {members}")
-    group = Group(members.index(job.rank) if job.rank in members else -1, len(_groups) + 1, members)
+    group = Group(members.index(job.rank) if job.rank in members else -1, next(_IDS), members)
     if group.is_member() and 1 < len(members) < job.size:
         TEAMS[group.id] = world.Subgroup(members, timeout.total_seconds())
-    _groups.append(group)
+    _groups[group.id] = group
     return group
 
 
 def get_group(id: int = 0) -> Group | None:
     """The group that has this `id`, or None. The whole job has 0."""
-    return as_group(None) if id == 0 else _groups[id - 1] if 0 < id <= len(_groups) else None
+    return as_group(None) if id == 0 else _groups.get(id)
 
 
 def destroy_process_group(group: Group | None = None) -> None:
     """Make `get_group` forget one group, or all. The job itself lasts until its processes exit."""
-    for position, known in enumerate(_groups):
-        if group is None or known is as_group(group):
-            _groups[position] = None
+    for id in list(_groups) if group is None else [as_group(group).id]:
+        _groups.pop(id, None)

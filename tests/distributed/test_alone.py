@@ -48,11 +48,10 @@ def test_the_job_is_this_process():
     env, topology = dist.ParallelEnv(), fleet.get_hybrid_communicate_group()
     assert (env.local_rank, env.nranks, fleet.worker_index(), fleet.worker_num()) == (0, 1, 0, 1)
     assert topology.get_model_parallel_group().nranks == topology.get_data_parallel_world_size() == 1
-    assert not dist.parallel.parallel_helper._is_parallel_ctx_initialized()
-    group = dist.new_group([0])
-    assert dist.is_initialized() and dist.get_group(group.id) is group
-    dist.destroy_process_group(group)
-    assert dist.get_group(group.id) is None
+    whole, group = dist.init_parallel_env(), dist.new_group([0])
+    assert dist.is_initialized() and (dist.get_group(), dist.get_group(group.id)) == (whole, group)
+    dist.destroy_process_group()
+    assert not dist.parallel.parallel_helper._is_parallel_ctx_initialized() and dist.get_group(group.id) is None
     assert fleet.util.get_file_shard(["a", "b"]) == ["a", "b"] and fleet.util.all_reduce([1, 2]).tolist() == [1, 2]
 
 
