@@ -189,9 +189,9 @@ def view_at(x: Tensor, layout: Layout, is_detached: bool) -> Tensor:
     return view
 
 
-def memory_of(place: Place, dtype: DType) -> Tensor:
+def memory_of(place: Place) -> Tensor:
     """All the Storage that a tensor lies in, as a vector."""
-    family = place.family
+    family, dtype = place.family, place.layout.dtype
     layout = Layout.packed(dtype, [family.storage.array.nbytes // dtype.itemsize])
     Place(view := new_tensor(), family, layout, _moved(family.history.holding(None), family.layout, layout), False)
     return view

@@ -30,6 +30,7 @@ def test_strided_views_share_memory_and_gradients():
     x.unfold(1, 2, 2)[0, 1] = 0.0
     column = x[2].as_strided([3], [4], 12)
     assert column.tolist() == [0, 7, 11]
+    assert x.as_strided([], [], 4).item() == 1
     column.scale_(2)
     x.as_strided([2, 2], [4, 4], 12).sum().backward()
     assert leaf.grad[:, 3].tolist() == [0, 4, 2]

@@ -48,7 +48,9 @@ def test_every_dtype_is_shown_as_in_eager_mode():
 
     tensors = [graphc.Tensor(graphc.tracing.tape.EagerValue(array)) for array in arrays.values()]
     expected = "".join(f"{x.T}{x[:0]}{x[1, 2]}{x[1, 2]!r}{x[0, 1].item()}" for x in tensors)
-    assert printed(Model(build, **{name: ([-1, 3], name) for name in arrays}), **arrays) == expected
+    assert (
+        printed(Model(build, **{name: ([-1, 3], array.dtype) for name, array in arrays.items()}), **arrays) == expected
+    )
 
 
 def test_fields_constants_and_sizes_that_the_data_decides():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, ShapeError, UnsupportedError, located
@@ -19,13 +18,15 @@ from graphc.tracing.tensor import Tensor
 from graphc.tracing.views import viewed
 
 
-def layout_of(x: Tensor) -> Layout:
-    """Where the elements of `x` lie in its memory."""
-    if in_dynamic_mode() and (place := aliases.place_of(x.resident())) is not None:
-        return place.layout
+def _place(x: Tensor) -> aliases.Place | None:
     if (rules := eager_rules()) and rules.is_view(x):
         raise located(UnsupportedError, "a compiled function cannot use the strides of a view")
-    return Layout.packed(x.dtype, x.sizes)
+    return aliases.place_of(x.resident()) if in_dynamic_mode() else None
+
+
+def layout_of(x: Tensor) -> Layout:
+    """Where the elements of `x` lie in its memory."""
+    return Layout.packed(x.dtype, x.sizes) if (place := _place(x)) is None else place.layout
 
 
 @public(method=True, view=True, aliases={"size": "shape"})
@@ -40,23 +41,22 @@ def as_strided(x: Tensor, shape: Sequence[int], stride: Sequence[int], offset: i
         raise located(ShapeError, f"the shape {list(sizes)} and the strides {list(steps)} have different lengths")
     if rest:
         raise located(ArgumentError, f"offset counts bytes, so it must be a multiple of {width}, not {offset}")
-    free: Any = (sizes, tuple(step * width for step in steps))
-    layout, own = Layout(x.dtype, free[0], free[1], first * width), layout_of(x)
-    if in_dynamic_mode() and (place := aliases.place_of(x.resident())) is not None and not place.is_whole:
-        x = aliases.memory_of(place, own.dtype)
+    layout = Layout(x.dtype, sizes, tuple(step * width for step in steps), first * width)  # type: ignore[arg-type,misc]
+    if (place := _place(x)) is not None and not place.is_whole:
+        x = aliases.memory_of(place)
     return viewed(
         x,
-        lambda whole: _as_strided(flat(whole), shape=sizes, strides=steps, first=first),
+        lambda whole: _as_strided(flat(whole), shape=sizes, distances=steps, first=first),
         lambda _: layout if layout.is_distinct_within(x.count * width) else None,
         True,
     )
 
 
 @composite("as_strided")
-def _as_strided(x: Tensor, *, shape: Shape, strides: Shape, first: int) -> Tensor:
+def _as_strided(x: Tensor, *, shape: Shape, distances: Shape, first: int) -> Tensor:
     index = core.full(shape, first, DType.int64)
-    for axis, stride in enumerate(strides):
-        index = index + core.positions(shape, axis) * stride
+    for axis, distance in enumerate(distances):
+        index = index + core.positions(shape, axis) * distance
     return core.gather(x, checked_index(index, x.count, "the element", negative=False))
 
 

@@ -13,6 +13,7 @@ from graphc.tracing.arithmetic import inexact, promote, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
 from graphc.tracing.layouts import Layout
+from graphc.tracing.precision import widen
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.views import along, viewed
 
@@ -28,7 +29,7 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
 @public(method=True)
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """The complex numbers with these magnitudes, and these arguments in radians."""
-    radius, turn = promote(abs, angle)
+    radius, turn = map(widen, promote(abs, angle))
     return complex(radius * apply(prim.cos, turn), radius * apply(prim.sin, turn))
 
 
