@@ -23,7 +23,7 @@ def rearranged(x):
         F.temporal_shift(x, 2, 0.2),
         columns,
         F.fold(columns, [4, 6], **PATCHES),
-        F.conv1d_transpose(line, graphc.to_tensor(X[0, :, :2, :3]), stride=2),
+        F.conv1d_transpose(line, graphc.to_tensor(X[0, :, :2, :3]).astype(x.dtype), stride=2),
     ]
 
 

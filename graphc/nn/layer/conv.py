@@ -34,8 +34,6 @@ __all__ = [
 class _ConvNd(Layer):
     """The base of all convolutions. Its arguments and attributes are Paddle's, since real code uses them."""
 
-    _op_type, _use_cudnn = "conv", False  # What a subclass passes on to `_conv_nd`.
-
     def __init__(
         self,
         in_channels: int,
@@ -65,7 +63,7 @@ class _ConvNd(Layer):
         self._in_channels, self._out_channels, self._groups = in_channels, out_channels, groups
         self._param_attr, self._bias_attr = weight_attr, bias_attr
         self._data_format = one_of(data_format, FORMATS[dims], "data_format")
-        self._channel_dim = data_format.index("C")
+        self._channel_dim, self._op_type, self._use_cudnn = data_format.index("C"), f"conv{dims}d", False
         self._kernel_size = list(ints_per_axis(kernel_size, dims, "kernel_size"))
         self._stride = list(ints_per_axis(stride, dims, "stride"))
         self._dilation = list(ints_per_axis(dilation, dims, "dilation"))
