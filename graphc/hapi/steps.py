@@ -26,7 +26,7 @@ from graphc.tracing.mode import using
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.world import rank_and_size
 
-_CASTING = ("custom_white_list", "custom_black_list", "dtype")
+_CASTING = ("level", "custom_white_list", "custom_black_list", "dtype")
 # fmt: off
 _SCALING = (
     "init_loss_scaling", "incr_ratio", "decr_ratio", "incr_every_n_steps", "decr_every_n_nan_or_inf",
@@ -35,39 +35,34 @@ _SCALING = (
 # fmt: on
 
 
-class Precision(NamedTuple):
-    """The arguments of `auto_cast` and of `GradScaler`."""
-
-    casting: dict[str, Any]
-    scaling: dict[str, Any]
-
-
-def precision_of(amp_configs: str | Mapping[str, Any] | None) -> Precision | None:
+def precision_of(amp_configs: str | Mapping[str, Any] | None) -> dict[str, Any]:
     options = {"level": amp_configs} if isinstance(amp_configs, str) else dict(amp_configs or {"level": "O0"})
-    level = options.pop("level", "O1")
-    if level not in ("O0", "O1", "O2"):
-        raise located(ArgumentError, f"the level of amp_configs must be 'O0', 'O1' or 'O2', not {level!r}")
+    if options.setdefault("level", "O1") not in ("O0", "O1", "O2"):
+        raise located(ArgumentError, f"the level of amp_configs must be 'O0', 'O1' or 'O2', not {options['level']!r}")
+    if options.pop("use_fp16_guard", False):
+        raise located(UnsupportedError, "use_fp16_guard=True is not supported")
     if unknown := options.keys() - {*_CASTING, *_SCALING}:
-        raise located(ArgumentError, f"amp_configs has {sorted(unknown)}, but takes {['level', *_CASTING, *_SCALING]}")
-    casting, scaling = ({key: options[key] for key in keys if key in options} for keys in (_CASTING, _SCALING))
-    return None if level == "O0" else Precision(casting | {"level": level}, scaling)
+        raise located(ArgumentError, f"amp_configs has {sorted(unknown)}, but takes {[*_CASTING, *_SCALING]}")
+    return options
 
 
 class Steps:
     """What is built for a Model, and built again by `prepare`."""
 
-    scaler: Any = None
-
-    def __init__(self, network: Layer, optimizer: Any, loss: Any, precision: Precision | None) -> None:
-        self._network, self._optimizer, self._loss, self._precision = network, optimizer, loss, precision
-        if precision and precision.casting["level"] == "O2":
-            amp.decorate(network, optimizer, level="O2", dtype=precision.casting.get("dtype", "float16"))
+    def __init__(self, network: Layer, optimizer: Any, loss: Any, precision: dict[str, Any]) -> None:
+        self._network, self._optimizer, self._loss, self._level = network, optimizer, loss, precision["level"]
+        casting, scaling = ({key: precision[key] for key in keys if key in precision} for keys in (_CASTING, _SCALING))
+        self._casting = amp.auto_cast(**casting) if self._level != "O0" else contextlib.nullcontext()
+        self.scaler = amp.GradScaler(self._level != "O0", **scaling)
+        amp.decorate(network, optimizer, self._level, casting.get("dtype", "float16"))
 
     def _forward(self, function: Callable[..., Results], mode: str, inputs: list[Any], labels: list[Any]) -> Results:
         self._network.train() if mode == "train" else self._network.eval()
-        casting = amp.auto_cast(**self._precision.casting) if self._precision else contextlib.nullcontext()
-        with casting, using(grad_enabled=mode == "train"):
+        with self._casting, using(grad_enabled=mode == "train"):
             return function(self._network, None if mode == "test" else self._loss, inputs, labels)
+
+    def _scaled_total(self, losses: list[Tensor]) -> Tensor:
+        return self.scaler.scale(sum(losses[1:], losses[0]))
 
     def run(self, mode: str, inputs: list[Tensor], labels: list[Tensor], update: bool) -> Results:
         """`mode` is "train", "eval" or "test". Training also takes the gradient, and with `update` a step."""
@@ -94,24 +89,23 @@ class EagerSteps(Steps):
         super().__init__(*shared)
         self._declared, self._seen = inputs, list[InputSpec]()
         self._compiled = DataParallel(_Compiled(self._network, self._loss))
-        if self._precision:
-            self.scaler = amp.GradScaler(**self._precision.scaling)
 
     def run(self, mode: str, inputs: list[Tensor], labels: list[Tensor], update: bool) -> Results:
         self._seen = self._seen or [InputSpec(x.shape, x.dtype) for x in inputs]
         outputs, losses = self._forward(functools.partial(self._compiled, mode), mode, inputs, labels)
         if mode == "train":
-            total = sum(losses[1:], losses[0])
-            (self.scaler.scale(total) if self.scaler else total).backward()
+            self._scaled_total(losses).backward()
         if mode == "train" and update:
-            if self.scaler:
-                self.scaler.minimize(self._optimizer)
-            else:
-                self._optimizer.step()
+            self.scaler.step(self._optimizer)
+            self.scaler.update()
             self._compiled.clear_gradients()
         return outputs, losses
 
     def export(self, path: str) -> None:
+        with self._casting if self._level == "O2" else contextlib.nullcontext():  # The weights are half precision.
+            self._export(path)
+
+    def _export(self, path: str) -> None:
         if self._declared:
             return save(self._network, path, self._declared)
         if not self._seen:
@@ -153,7 +147,7 @@ class StaticSteps(Steps):
             outputs, losses = self._forward(outputs_and_losses, mode, inputs, labels)
             if mode == "train":
                 optimizer = DistributedOptimizer(self._optimizer) if rank_and_size()[1] > 1 else self._optimizer
-                optimizer.minimize(sum(losses[1:], losses[0]))
+                self.scaler.minimize(optimizer, self._scaled_total(losses))
         return _Built(program, inputs + labels, outputs, losses)
 
     def _initialize(self) -> None:

@@ -86,6 +86,23 @@ def test_a_checkpoint_resumes_in_a_network_of_other_names_and_an_export_takes_an
         assert_close(executor.run(program, {name: X[:2]}, outputs)[0], by_hand([[range(7)]] * 2, [0.1] * 2)[:2])
 
 
+@pytest.mark.thorough
+@both_modes
+@pytest.mark.parametrize("level", ["O1", "O2"])
+def test_mixed_precision_skips_a_step_that_overflows(mode, level, tmp_path):
+    mode()
+    options = {"level": level, "init_loss_scaling": 2.0**30, "decr_ratio": 2.0**-24}
+    model = prepared(*SPECS, amp_configs=options)
+    model.fit([(X, Y)] * 2, verbose=0)
+    (logits,) = model.predict_batch(X)
+    assert logits.dtype == np.float16
+    np.testing.assert_allclose(logits, by_hand([[range(7)]], [0.1]), atol=0.01)
+    model.save(tmp_path / "state")
+    model.load(tmp_path / "state")
+    assert graphc.load(tmp_path / "state.pdscaler", return_numpy=True)["scale"] == 64
+    model.save(tmp_path / "export", training=False)
+
+
 def test_a_weight_that_does_not_fit_is_refused_or_skipped(tmp_path):
     graphc.save({"weight": graphc.ones([4, 3]), "bias": graphc.ones([5])}, tmp_path / "other.pdparams")
     model = prepared()
