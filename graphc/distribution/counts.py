@@ -37,7 +37,7 @@ def _expected(
 ) -> Tensor:
     """The mean of `term(k, log_mass(k))` for Poisson or binomial counts `k`, in float64.
 
-    It takes counts half a deviation apart, within 12 deviations. The masses are so smooth that this loses nothing.
+    It takes whole counts up to half a deviation apart. The masses are so smooth that this loses nothing.
     """
     stride = maximum((double(variance.detach()).sqrt() / 2).floor(), 1)
     first = maximum(double(mean.detach()).floor() - _NODES // 2 * stride, 0)

@@ -12,8 +12,8 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.ops.linalg.products import matmul
 from graphc.ops.linalg.solvers import cholesky, triangular_solve
-from graphc.ops.manipulation.repeating import broadcast_tensors
 from graphc.ops.manipulation.arguments import with_shape
+from graphc.ops.manipulation.repeating import broadcast_tensors
 from graphc.ops.math.creation import arange, eye
 from graphc.ops.math.functions import log, sqrt
 from graphc.ops.math.sampling import standard_normal

@@ -8,13 +8,13 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Size
 from graphc.ops.api import checked_index, public
-from graphc.tracing.reference import neutral
-from graphc.ops.manipulation.gathering import as_index_list
 from graphc.ops.manipulation.arguments import with_shape
+from graphc.ops.manipulation.gathering import as_index_list
 from graphc.tracing import core
 from graphc.tracing.arithmetic import add, maximum, multiply, select, sign, subtract
 from graphc.tracing.composite import whole
 from graphc.tracing.precision import divide_by_counts, widen
+from graphc.tracing.reference import neutral
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
 
@@ -69,7 +69,9 @@ def _by_segment(how: str, what: str) -> Callable[..., Tensor]:
         return _combined(data, segment_ids, how, as_size(last + 1), "segment_ids")
 
     function.__name__ = function.__qualname__ = f"segment_{how}"
-    function.__doc__ = f"For each id up to the largest, the {what} of the rows of `data` that have it, or 0 if none has."
+    function.__doc__ = (
+        f"For each id up to the largest, the {what} of the rows of `data` that have it, or 0 if none has."
+    )
     return public()(function)
 
 

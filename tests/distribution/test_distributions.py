@@ -242,7 +242,7 @@ def test_the_lkj_density():
     assert_close(D.LKJCholesky(3).prob(factor).numpy(), 0.8 * 2 / np.pi**2)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_distributions_of_vectors_in_a_program():
     def function(x, matrix):
         laws = [

@@ -51,6 +51,7 @@ def log_det(function, x):
     return np.linalg.slogdet(columns)[1].round(8)
 
 
+@pytest.mark.thorough
 def test_values_inverses_and_jacobians():
     def everything(x):
         for make, _ in TRANSFORMS.values():

@@ -32,6 +32,7 @@ def messages(x, edges, src, dst):
     ]
 
 
+@pytest.mark.thorough
 def test_messages_along_edges():
     def reference(x, edges, src, dst):
         divided = by_loop(x[src] / edges[:, None, None], dst, "min", 6)

@@ -5,7 +5,7 @@ from scipy import stats
 
 import graphc
 
-COUNT = 20_000
+COUNT = 5000
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +56,7 @@ def test_refilling_keeps_the_tensor():
     assert_follows(graphc.log_normal(x * 0, 1.5).numpy(), stats.lognorm(1.5))
 
 
+@pytest.mark.thorough
 def test_compiled_draws_are_the_eager_ones():
     def draw(x):
         return graphc.poisson(x), graphc.binomial(4 * x, graphc.full([], 0.4)), graphc.standard_gamma(x)

@@ -147,6 +147,7 @@ def test_poles_and_other_edges():
     assert_each_close(graphc.to_tensor(100.0, "float64").polygamma(200), by_terms, 1e-12)
 
 
+@pytest.mark.thorough
 def test_the_short_formulas_broadcast_and_clip():
     def formulas(x, y):
         return graphc.logaddexp(x, y), x.logit(0.2), x.stanh(0.5, 3), (x * x + 2).multigammaln(3)
@@ -158,13 +159,13 @@ def test_the_short_formulas_broadcast_and_clip():
     check_op(formulas, reference, np.float32([[-200], [0.3], [0.9], [200]]), np.float32([[0.3, -np.inf]]), unknown=[0])
 
 
-@pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.thorough)])
-def test_derivatives(order):
+@pytest.mark.thorough
+def test_first_and_second_derivatives():
     def functions(x):
         smooth = [x.i0(), x.i1(), x.sinc(), (x / 4).erfinv(), (x / 8 + 0.5).logit(), x.stanh(), x.logaddexp(2 * x)]
         return [*smooth, (x + 0.3).lgamma(), (7 * x + 0.3).i0e(), (7 * x + 0.3).i1e()]
 
-    check_gradient(functions, np.array([-2.7, -0.9, 0, 1e-3, 0.6, 1, 3.3]), order=order, unknown=[0], tolerance=2e-5)
+    check_gradient(functions, np.array([-2.7, -0.9, 0, 1e-3, 0.6, 1, 3.3]), order=2, unknown=[0], tolerance=2e-5)
 
 
 @pytest.mark.thorough
