@@ -56,6 +56,9 @@ def test_dtypes_and_exact_zeros():
     assert fft.fft(graphc.arange(4)).dtype == fft.rfft(graphc.ones([4], "float16")).dtype == graphc.complex64
     assert fft.irfft(graphc.ones([4], "float64")).dtype == graphc.float64
     assert not fft.rfft(graphc.to_tensor(normal(202))).numpy()[[0, -1]].imag.any()
+    x = normal(3, 10)
+    assert not fft.fft(graphc.to_tensor(x)).numpy()[:, ::5].imag.any()
+    assert_close(fft.ifftn(graphc.to_tensor(x)).numpy(), np.fft.ifftn(x))
     assert fft.fft(graphc.zeros([0, 4])).shape == [0, 4]
 
 

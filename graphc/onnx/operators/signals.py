@@ -19,10 +19,11 @@ from graphc.tracing.tensor import Tensor
 
 def _transform(x: Tensor, axis: int, length: Any, inverse: int, onesided: int) -> Tensor:
     last = x.ndim - 1
-    parts = core.unbind(core.pad_axis(widen(x), last, 0, 2), last)
+    parts = core.unbind(widen(x) if x.sizes[-1] == 1 else core.pad_axis(widen(x), last, 0, 2), last)
+    signal = apply(prim.complex_, *parts) if parts[1:] else parts[0]
     if inverse and onesided:
-        return core.cast(core.insert_axes(fft.irfft(apply(prim.complex_, *parts), length, axis), [last]), x.dtype)
-    y = (fft.ifft if inverse else fft.fft)(apply(prim.complex_, *parts), length, axis)
+        return core.cast(core.insert_axes(fft.irfft(signal, length, axis), [last]), x.dtype)
+    y = (fft.ifft if inverse else fft.fft)(signal, length, axis)
     y = core.slice_axis(y, axis, 0, y.sizes[axis] // 2 + 1) if onesided else y
     return core.cast(core.stack(apply(prim.real, y), apply(prim.imag, y), axis=last), x.dtype)
 
@@ -34,8 +35,12 @@ def dft(
     def along_axis(axes: tuple[int, ...]) -> Tensor:
         return _transform(x, axes[0], None if length is None else as_size(length), inverse, onesided)
 
+    def is_possible(candidate: int) -> bool:
+        too_few = (0, 1) if inverse and onesided else (0,)
+        return candidate < x.ndim - 1 and (length is not None or x.sizes[candidate] not in too_few)
+
     listed = integers(axis if isinstance(axis, Tensor) else [-2 if axis is None else axis])
-    return with_axes(listed, x.ndim, along_axis, lambda candidate: candidate < x.ndim - 1)
+    return with_axes(listed, x.ndim, along_axis, is_possible)
 
 
 @converts("STFT")

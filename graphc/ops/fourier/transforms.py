@@ -34,9 +34,9 @@ def _scaled(x: Tensor, factor: Tensor, real_where: Tensor | None = None) -> Tens
     return apply(prim.complex_, real, imag if real_where is None else select(real_where, 0, imag))
 
 
-def _is_own_mirror(half: Tensor, axis: int, length: Size) -> Tensor:
+def _is_own_mirror(x: Tensor, axis: int, length: Size) -> Tensor:
     """Whether a bin is the first or the middle one, which are real in the spectrum of a real signal."""
-    bins = core.positions(half.sizes, axis)
+    bins = core.positions(x.sizes, axis)
     return (bins == 0) | (bins * 2 == length)
 
 
@@ -50,35 +50,37 @@ def _fourier(
         if not isinstance(size, int):
             x = core.check(x, core.scalar(size, DType.int64) < 1, "shape", "cannot transform {} elements", size)
         x = _resized(x, axis, size // 2 + 1 if half == "x" and axis == last else size)
+    is_real = half != "x" and not x.dtype.is_complex
     x, factor = core.cast(x, x.dtype.complex), core.scalar(product(sizes), DType.float64) ** -power
     transform = functools.partial(apply, prim.fft, inverse=inverse)
-    if half == "result":
-        x = core.slice_axis(transform(x, axis=last), last, 0, length // 2 + 1)
+    if is_real:
+        x = core.slice_axis(transform(x, axis=last), last, 0, length // 2 + 1 if half else length)
         x = _scaled(x, factor, _is_own_mirror(x, last, length))
-    for axis in axes[:-1] if half else axes:
+    for axis in axes[:-1] if half or is_real else axes:
         x = transform(x, axis=axis)
     if half == "x":  # The other bins also stand for their mirror images, whose terms are the conjugates.
         is_own = _is_own_mirror(x, last, length)
         x = _scaled(x, select(is_own, factor, 2 * factor), is_own)
         return real_part(transform(core.pad_axis(x, last, 0, length), axis=last))
-    return _scaled(x, factor) if power and not half else x
+    return _scaled(x, factor) if power and not is_real else x
+
+
+def _is_integer(n: Any) -> bool:
+    return isinstance(n, Expr) or hasattr(n, "__index__")
 
 
 def as_length(n: Any, what: str) -> Size:
-    if not (isinstance(n, Tensor | Expr) or hasattr(n, "__index__")) or (
-        isinstance(size := as_size(n), int) and size < 1
-    ):
+    size = as_size(n) if _is_integer(n) else 0
+    if isinstance(size, int) and size < 1:
         raise located(ArgumentError, f"{what} must be a positive integer, not {n!r}")
     return size
 
 
-def fourier(x: Tensor, lengths: Any, axes: Any, norm: str | None, *, half: str, inverse: bool) -> Tensor:
+def _transform(x: Tensor, lengths: Any, axes: Any, norm: str | None, *, half: str, inverse: bool) -> Tensor:
     if (norm := "backward" if norm is None else norm) not in _SCALED:
         raise located(ArgumentError, f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
     for what, given in (("s", lengths), ("axes", axes)):
-        if given is not None and not (
-            isinstance(given, Sequence) and all(hasattr(k, "__index__") or isinstance(k, Expr) for k in given)
-        ):
+        if given is not None and not (isinstance(given, Sequence) and all(map(_is_integer, given))):
             raise located(ArgumentError, f"{what} must hold integers, but it is {given!r}")
     axes = range(-(x.ndim if lengths is None else len(lengths)), 0) if axes is None else axes
     if not (x.ndim and axes):
@@ -101,7 +103,7 @@ def _family(name: str, summary: str, **kind: Any) -> list[Callable[..., Tensor]]
 
         `norm` says which direction divides by it: "backward", "forward", or with "ortho" both by its root.
         """
-        return fourier(x, None if n is None else [n], [-1 if axis is None else axis], norm, **kind)
+        return _transform(x, None if n is None else [n], [-1 if axis is None else axis], norm, **kind)
 
     def two(
         x: Tensor, s: Sequence[int] | None = None, axes: Sequence[int] | None = (-2, -1), norm: str = "backward"
@@ -109,13 +111,13 @@ def _family(name: str, summary: str, **kind: Any) -> list[Callable[..., Tensor]]
         """`{1}` along the second of two axes and the complex transform along the first, with the lengths `s`."""
         if x.ndim < 2 or any(isinstance(given, Sequence) and len(given) != 2 for given in (s, axes)):
             raise located(ShapeError, f"needs two axes, but x is {x.type}, s is {s} and the axes are {axes}")
-        return fourier(x, s, axes, norm, **kind)
+        return _transform(x, s, axes, norm, **kind)
 
     def many(
         x: Tensor, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: str = "backward"
     ) -> Tensor:
         """`{1}2` for any number of axes: by default all, or the last `len(s)`."""
-        return fourier(x, s, axes, norm, **kind)
+        return _transform(x, s, axes, norm, **kind)
 
     members: dict[str, Callable[..., Tensor]] = {name: one, f"{name}2": two, f"{name}n": many}
     for title, function in members.items():

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType, DTypeLike
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.graph.sizes import Size
+from graphc.graph.sizes import Size, max_size
 from graphc.ops import math as ops
 from graphc.ops.api import as_axes, as_axis, public
 from graphc.ops.manipulation import argmax, argsort, sort
@@ -48,11 +48,10 @@ def nanmean(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
 
 
 def _rows(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """`axes` as one last axis, and how many of each row are not NaN. A row of none gets a NaN to stand for them."""
+    """`axes` as one last axis, and how many of each row are not NaN. An empty row of floats gets one NaN."""
     rows = core.flatten_axes(x, axes)
-    if rows.sizes[-1] == 0 and not x.dtype.is_float:
-        raise located(ShapeError, f"cannot choose from an empty axis of {x.type}")
-    rows = core.pad_axis(rows, rows.ndim - 1, 0, 1, fill=math.nan) if rows.sizes[-1] == 0 else rows
+    if x.dtype.is_float:
+        rows = core.pad_axis(rows, rows.ndim - 1, 0, max_size(rows.sizes[-1], 1), fill=math.nan)
     return rows, ops.sum(rows == rows, -1, keepdim=True)
 
 
@@ -68,10 +67,6 @@ def _levels(q: Levels) -> Tensor:
         raise located(ShapeError, f"q must be one number or a vector of them, not {levels.type}")
     least, largest = core.reduce(levels, "min"), core.reduce(levels, "max")
     failed, message = ~((least >= 0) & (largest <= 1)), "q must be in the range [0, 1], not {}"
-    if not isinstance(q, Tensor) and not all(
-        0 <= level <= 1 for level in (q if isinstance(q, list | tuple) else [q]) if not isinstance(level, Tensor)
-    ):
-        raise located(ArgumentError, message.format(q))
     return core.check(at_least_1d(levels), failed, "value", message, select(least < 0, least, largest))
 
 
