@@ -116,7 +116,7 @@ def decode(node: Any, arrays: Mapping[str, Array], filename: str) -> Any:
         "tensor": lambda body: Stored(arrays[body[0]], body[1]),
         "array": arrays.__getitem__,
         "scalar": lambda key: arrays[key][()],
-        "dtype": as_dtype,
+        "dtype": lambda name: DType.__members__.get(name) or as_dtype(name),  # Here "uint16" is the integer type.
         "path": Path,
         "program": lambda text: parse(text, filename, pool=arrays),
     }

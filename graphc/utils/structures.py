@@ -29,7 +29,7 @@ def parts_of(structure: Any) -> dict[Any, Any] | None:
 def with_parts(structure: Any, parts: dict[Any, Any]) -> Any:
     """A container like `structure` that holds `parts`."""
     if isinstance(structure, list | tuple):
-        return getattr(structure, "_make", type(structure))(parts.values())
+        return type(structure)(*parts.values()) if hasattr(structure, "_fields") else type(structure)(parts.values())
     twin = copy.copy(structure)
     for key, part in parts.items():
         if isinstance(twin, dict):

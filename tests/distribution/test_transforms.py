@@ -99,7 +99,7 @@ class Policy(nn.Layer):
 
     def forward(self, x):
         base = D.Independent(D.Normal(self.linear(x), 0.5), 1)
-        law = D.TransformedDistribution(base, [D.SigmoidTransform(), D.TanhTransform()])
+        law = D.TransformedDistribution(base, [D.SigmoidTransform(), Cube()])
         action = law.rsample()
         return action, law.log_prob(action)
 

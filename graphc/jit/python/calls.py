@@ -68,7 +68,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _call_function(function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if converting.is_converted(function):
         result = function(*args, **kwargs)
-    elif is_ours(function) and function.__name__ == "__init__" and tracer.journal.is_local(args[0]):
+    elif purity.is_native_initializer(function) and tracer.journal.is_local(args[0]):
         tracer.journal.require_own(args[0], "it initialises an object again")
         run = native.holding if isinstance(args[0], Layer) else native.call_natively
         return run(functools.partial(function, args[0]), *args[1:], **kwargs)

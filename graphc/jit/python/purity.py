@@ -62,6 +62,12 @@ def is_pure(function: object) -> bool:
     )
 
 
+def is_native_initializer(function: types.FunctionType) -> bool:
+    """That of a distribution is followed instead, since it may call the methods of the user's own classes."""
+    package = package_of(function)
+    return function.__name__ == "__init__" and is_ours(function) and not package.startswith("graphc.distribution.")
+
+
 def is_followed(function: types.FunctionType) -> bool:
     """Most of the standard library ends in a call that is not pure, and its own name makes the better message."""
     package = package_of(function)
