@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from types import ModuleType
 
 from graphc.utils.left_out import stand_in
@@ -39,7 +41,7 @@ LEFT_OUT = {
 def _module(name: str) -> ModuleType:
     if name not in sys.modules:
         parent, _, last = name.rpartition(".")
-        sys.modules[name] = ModuleType(name)
+        sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
         setattr(_module(parent), last, sys.modules[name])
     return sys.modules[name]
 

@@ -12,12 +12,12 @@ from graphc.tracing.mode import CASTS_ARE_USED, mode, using
 from graphc.tracing.tensor import Tensor
 
 # fmt: off
-# These take a dtype from an argument, write to one, or keep float32 parameters beside a half-precision input.
+# These take their dtype from an argument, or write to one.
 _TAKING_ANY = frozenset((
-    "assign", "astype", "cast", "clone", "detach", "empty_like", "full_like", "numel", "ones_like", "shape",
-    "to_tensor", "type_as", "zeros_like",
+    "array_write", "assign", "astype", "cast", "clone", "detach", "empty_like", "full_like", "increment", "numel",
+    "ones_like", "shape", "to_tensor", "type_as", "zeros_like",
 ))
-_NORMS = frozenset(("batch_norm", "group_norm", "instance_norm", "layer_norm"))
+_NORMS = frozenset(("batch_norm", "group_norm", "instance_norm", "layer_norm"))  # Their parameters stay.
 _OPERATORS = {
     "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "pow", "matmul": "matmul",
 }
@@ -41,9 +41,10 @@ class Casts(NamedTuple):
                 return op(*args, **kwargs)
             if name == "embedding":  # Casting the rows that it picks costs less, and keeps a gradient sparse.
                 return _cast(op(*args, **kwargs), dtype)
-            if name in _NORMS and args:
-                return op(_cast(args[0], dtype), *args[1:], **kwargs)
-            return op(*[_cast(x, dtype) for x in args], **{key: _cast(x, dtype) for key, x in kwargs.items()})
+            if name in _NORMS:
+                inputs = {key: _cast(kwargs[key], dtype) for key in kwargs.keys() & {"x", "input"}}
+                return op(*_cast(args[:1], dtype), *args[1:], **kwargs | inputs)
+            return op(*_cast(args, dtype), **{key: _cast(x, dtype) for key, x in kwargs.items()})
 
     def _dtype_for(self, name: str, arguments: list[Any]) -> DType | None:
         if name in self.white or name in self.black:

@@ -32,6 +32,7 @@ SIGNATURE_FACTOR = 1_000_003
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMI_ID", "PMIX_RANK")  # How mpiexec and schedulers tell MPI that there is a job.
 # SLURM_NTASKS is not among them, since a batch script, which runs once, has it too.
 _TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "PADDLE_TRAINERS_NUM", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+_PARENTS_PLACE = "GRAPHC_RANK_AND_SIZE"  # For a process that a rank starts, which must not try to join.
 _SECONDS_TO_FORWARD_OUTPUT = 0.2  # On an abort, mpiexec drops what it has not read from a rank yet.
 _SECONDS_OF_GRACE = 2.0  # What a rank sent before it left may still be on its way.
 _LEFT = 1  # The tag of the message by which a rank says that it exits.
@@ -123,6 +124,7 @@ class World(Team):
             sys.excepthook = self._end_on_exception
             atexit.register(self._leave)
             self._share_cores()
+            os.environ[_PARENTS_PLACE] = f"{self.rank} {self.size}"
 
     @functools.cached_property
     def comm(self) -> Any:
@@ -227,6 +229,9 @@ def joined() -> World | None:
 
 def rank_and_size() -> tuple[int, int]:
     """Under a launcher, this joins the job."""
+    if _world is None and _PARENTS_PLACE in os.environ:
+        rank, size = os.environ[_PARENTS_PLACE].split()
+        return int(rank), int(size)
     return (join().rank, join().size) if _world or is_launched() else (0, 1)
 
 

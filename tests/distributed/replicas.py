@@ -2,6 +2,7 @@
 
 import copy
 import os
+import subprocess
 import sys
 
 import numpy as np
@@ -12,6 +13,7 @@ from graphc import amp, nn, static
 from graphc import distributed as dist
 from graphc.distributed import fleet
 from graphc.distributed.fleet.utils.hybrid_parallel_util import fused_allreduce_gradients
+from graphc.tracing import groups, world
 
 BATCHES = np.random.default_rng(0).normal(100, 2, (3, 7, 2, 3))
 CUTS = [3, 0, 5]  # Where rank 1's part of each batch starts.
@@ -123,6 +125,10 @@ def collectives():
     rank = dist.get_rank()
     assert (os.environ["PADDLE_TRAINER_ID"], dist.ParallelEnv().nranks) == (str(rank), 2)
 
+    if rank == 1:
+        asking = [sys.executable, "-c", "from graphc.tracing import world; print(world.rank_and_size())"]
+        assert subprocess.check_output(asking, text=True) == "(1, 2)\n"
+
     def pair():
         return [graphc.to_tensor(10 * rank + k) for k in range(2)]
 
@@ -158,7 +164,7 @@ def everything():
 def summed(failing_rank):
     if dist.get_rank() == failing_rank:
         raise KeyError("no such sample")
-    dist.all_reduce(x := graphc.to_tensor(dist.get_rank() + 1))
+    dist.all_reduce(x := graphc.full([1] * dist.get_rank(), dist.get_rank() + 1))
     return dist.get_rank(), int(x)
 
 
@@ -170,11 +176,13 @@ def spawning():
 
 def leaving_a_subgroup():
     """With two ranks, a subgroup has to be made by hand."""
-    team = graphc.tracing.world.Subgroup([0, 1], 100)
-    assert team.exchange("a test", dist.get_rank()) == [0, 1]
-    if dist.get_rank() == 0:
-        team.roll_call("a test")
+    group = dist.new_group()
+    groups.TEAMS[group.id] = world.Subgroup(group.ranks, 100)
+    for _ in range(2 - dist.get_rank()):
+        dist.all_reduce(x := graphc.ones([2]), group=group)
+        assert x.tolist() == [2, 2]
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    for scenario in sys.argv[1:]:
+        globals()[scenario]()
