@@ -53,7 +53,9 @@ def test_a_reply_that_breaks_off_is_tried_again(server, tmp_path):
     assert Path(get_path_from_url(server.url + "w.bin", tmp_path / "cache")).read_bytes() == DATA
 
 
-@pytest.mark.parametrize(("name", "md5", "cuts", "words"), [("w.bin", "0" * 32, 0, MD5), ("no", None, 0, "404"), ("w.bin", None, 3, "3 of")])
+@pytest.mark.parametrize(
+    ("name", "md5", "cuts", "words"), [("w.bin", "0" * 32, 0, MD5), ("no", None, 0, "404"), ("w.bin", None, 3, "3 of")]
+)
 def test_a_failure_says_why_and_leaves_nothing(server, tmp_path, name, md5, cuts, words):
     server.cuts = cuts
     with pytest.raises(RuntimeError, match=words):
@@ -69,7 +71,9 @@ def test_of_several_callers_one_downloads_and_all_find_it_unpacked(server, tmp_p
 
 
 @pytest.mark.parametrize("suffix", [".zip", ".tgz"])
-@pytest.mark.parametrize(("names", "result", "under"), [(["a"], "a", ""), (["v1.0/a", "v1.0/b/c"], "v1.0", ""), (["a", "b"], "x", "x")])
+@pytest.mark.parametrize(
+    ("names", "result", "under"), [(["a"], "a", ""), (["v1.0/a", "v1.0/b/c"], "v1.0", ""), (["a", "b"], "x", "x")]
+)
 def test_an_archive_gets_a_folder_unless_it_has_one_name(server, tmp_path, suffix, names, result, under):
     write_archive(server.folder / f"x{suffix}", names)
     url, cache = f"{server.url}x{suffix}", tmp_path / "cache"

@@ -120,7 +120,9 @@ def test_folders_and_backends(tmp_path, monkeypatch):
         vision.ImageFolder(tmp_path, extensions=[".gif"])
     monkeypatch.setattr(vision.image, "_backend", "pil")
     vision.set_image_backend("cv2")
-    np.testing.assert_array_equal(vision.ImageFolder(tmp_path, is_valid_file=lambda p: p.endswith("dat"))[0], PIXELS[2:])
+    np.testing.assert_array_equal(
+        vision.ImageFolder(tmp_path, is_valid_file=lambda p: p.endswith("dat"))[0], PIXELS[2:]
+    )
     np.testing.assert_array_equal(vision.image_load(tmp_path / "dog/b.PNG"), PIXELS[0, ..., ::-1])
     np.testing.assert_array_equal(vision.image_load(tmp_path / "dog/b.PNG", "tensor"), PIXELS[0].transpose(2, 0, 1))
 
@@ -128,7 +130,9 @@ def test_folders_and_backends(tmp_path, monkeypatch):
 def test_a_jpeg_is_read_and_decoded(tmp_path):
     Image.fromarray(PIXELS[0]).save(tmp_path / "a.jpg")
     data = vision.ops.read_file(tmp_path / "a.jpg")
-    np.testing.assert_array_equal(vision.ops.decode_jpeg(data).numpy().transpose(1, 2, 0), vision.image_load(tmp_path / "a.jpg"))
+    np.testing.assert_array_equal(
+        vision.ops.decode_jpeg(data).numpy().transpose(1, 2, 0), vision.image_load(tmp_path / "a.jpg")
+    )
     assert vision.ops.decode_jpeg(data, "gray").shape == [1, 32, 32]
     with pytest.raises(ValueError, match="JPEG"):
         vision.ops.decode_jpeg(data[:700])

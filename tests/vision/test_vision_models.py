@@ -14,14 +14,14 @@ THOROUGH = pytest.mark.thorough
 # A builder, its arguments and the image's size, then the `fingerprint` of that model in Paddle 3.3.1.
 CASES = [
     ("LeNet", {}, 28, 875690405, -9.78764),
-    pytest.param("alexnet", {'num_classes': 0}, 64, 4170794222, 12.3842, marks=THOROUGH),
-    pytest.param("vgg11", {'batch_norm': True, 'num_classes': 0}, 32, 1471610410, 0.346201, marks=THOROUGH),
+    pytest.param("alexnet", {"num_classes": 0}, 64, 4170794222, 12.3842, marks=THOROUGH),
+    pytest.param("vgg11", {"batch_norm": True, "num_classes": 0}, 32, 1471610410, 0.346201, marks=THOROUGH),
     ("resnet18", {}, 32, 3063122409, 47.9243),
     pytest.param("resnext50_32x4d", {}, 32, 3878863762, -50.3509, marks=THOROUGH),
-    pytest.param("mobilenet_v1", {'scale': 0.25}, 32, 1277786792, 2.42467, marks=THOROUGH),
-    pytest.param("mobilenet_v2", {'scale': 0.35}, 32, 2593597619, 2.34425, marks=THOROUGH),
+    pytest.param("mobilenet_v1", {"scale": 0.25}, 32, 1277786792, 2.42467, marks=THOROUGH),
+    pytest.param("mobilenet_v2", {"scale": 0.35}, 32, 2593597619, 2.34425, marks=THOROUGH),
     pytest.param("mobilenet_v3_small", {}, 32, 641188127, 2.76541, marks=THOROUGH),
-    pytest.param("mobilenet_v3_large", {'scale': 0.5}, 32, 2843455203, -2.67584, marks=THOROUGH),
+    pytest.param("mobilenet_v3_large", {"scale": 0.5}, 32, 2843455203, -2.67584, marks=THOROUGH),
     pytest.param("densenet121", {}, 32, 3879616380, 6.87556, marks=THOROUGH),
     pytest.param("squeezenet1_0", {}, 64, 1305229462, 1.98264, marks=THOROUGH),
     pytest.param("squeezenet1_1", {}, 64, 2092659915, -1.17311, marks=THOROUGH),
@@ -29,6 +29,8 @@ CASES = [
     pytest.param("googlenet", {}, 224, 4145965052, 33.0385, marks=THOROUGH),
     pytest.param("inception_v3", {}, 80, 3305150338, -0.0648106, marks=THOROUGH),
 ]
+
+
 def fingerprint(model, size, channels):
     state = model.state_dict()
     layout = zlib.crc32(repr([(key, list(value.shape)) for key, value in state.items()]).encode())

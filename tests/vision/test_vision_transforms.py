@@ -37,7 +37,10 @@ EXACT = {
     "centre": (T.CenterCrop(4), PIXELS[3:7, 5:9]),
     "beyond": (T.CenterCrop((12, 4)), padded([(1, 1), (0, 0)])[:, 5:9]),
     "fill": (T.Pad((1, 2), 7), padded([(2, 2), (1, 1)], constant_values=7)),
-    **{mode: (T.Pad([1, 2, 3, 4], 0, mode), padded([(2, 4), (1, 3)], mode)) for mode in ("edge", "reflect", "symmetric")},
+    **{
+        mode: (T.Pad([1, 2, 3, 4], 0, mode), padded([(2, 4), (1, 3)], mode))
+        for mode in ("edge", "reflect", "symmetric")
+    },
     "nearest": (T.Resize(20, "nearest"), PIXELS.repeat(2, 0).repeat(2, 1)),
     "shift": (lambda x: T.affine(x, 0, (2, 1), 1, 0, fill=9), padded([(1, 0), (2, 0)], constant_values=9)[:10, :14]),
     "half turn": (lambda x: T.affine(x, 180, (0, 0), 1, 0), PIXELS[::-1, ::-1]),
@@ -54,7 +57,11 @@ def test_all_kinds_move_pixels_alike(name):
 
 @pytest.mark.parametrize(
     "transform",
-    [T.RandomCrop((12, 5), 0, True), T.RandomErasing(1, value=(1, 2, 3)), T.RandomAffine(30, (0.2, 0.1), (0.9, 1.2), (1, 9, 2, 7))],
+    [
+        T.RandomCrop((12, 5), 0, True),
+        T.RandomErasing(1, value=(1, 2, 3)),
+        T.RandomAffine(30, (0.2, 0.1), (0.9, 1.2), (1, 9, 2, 7)),
+    ],
 )
 def test_all_kinds_draw_the_same_numbers(transform):
     first, *others = on_each_kind(transform)
@@ -94,11 +101,15 @@ def test_colours():
     grey = (PIXELS @ [0.299, 0.587, 0.114])[..., None].repeat(3, 2)
     for result in on_each_kind(T.Grayscale(3)):
         np.testing.assert_allclose(result, grey, atol=1.1)
-    for result, middle in zip(on_each_kind(lambda x: T.adjust_contrast(x, 0.5)), (grey.mean(), 74, grey.mean()), strict=True):
+    for result, middle in zip(
+        on_each_kind(lambda x: T.adjust_contrast(x, 0.5)), (grey.mean(), 74, grey.mean()), strict=True
+    ):
         np.testing.assert_allclose(result, (PIXELS + np.float64(middle)) / 2, atol=1.5)
     image, _, tensor = on_each_kind(T.ColorJitter(saturation=(0, 0)))
     np.testing.assert_allclose([image, tensor, T.adjust_saturation(PIXELS[..., ::-1], 0)], [grey] * 3, atol=1.1)
-    turned = np.apply_along_axis(lambda c: colorsys.hsv_to_rgb(*np.add(colorsys.rgb_to_hsv(*c), [0.2, 0, 0])), 2, PIXELS / 1)
+    turned = np.apply_along_axis(
+        lambda c: colorsys.hsv_to_rgb(*np.add(colorsys.rgb_to_hsv(*c), [0.2, 0, 0])), 2, PIXELS / 1
+    )
     image, _, tensor = on_each_kind(T.HueTransform((0.2, 0.2)))
     np.testing.assert_allclose(tensor, turned, atol=1.01)
     np.testing.assert_allclose([image, T.adjust_hue(PIXELS[..., ::-1], 0.2)[..., ::-1]], [turned] * 2, atol=8)
@@ -149,6 +160,19 @@ def test_a_program_draws_in_each_run():
     assert seen == {(0, 1), (1, 0), (1, 2), (2, 1)}
     with pytest.raises(NotImplementedError, match="only once"):
         build(T.RandomAffine(10), image)
+
+
+@pytest.mark.thorough
+def test_a_program_draws_rectangles_and_angles():
+    image, quarter = np.arange(1.0, 17).reshape(1, 4, 4), ((0.25, 0.2501), (1, 1.001))
+    steps = T.RandomResizedCrop(2, *quarter, "nearest"), T.RandomErasing(1, *quarter), T.RandomRotation((89, 91))
+    main, startup, outputs = build(lambda x: [step(x) for step in steps], image)
+    executor = static.Executor()
+    executor.run(startup)
+    crops, erased, turned = zip(*(executor.run(main, {"x0": image}, outputs) for _ in range(99)), strict=True)
+    squares = {tuple(image[0, i : i + 2, j : j + 2].ravel()) for i, j in np.ndindex(3, 3)}
+    assert {tuple(crop.ravel()) for crop in crops} == {tuple(image[some == 0]) for some in erased} == squares
+    np.testing.assert_array_equal(turned[0][0], np.rot90(image[0]))
 
 
 @pytest.mark.parametrize(

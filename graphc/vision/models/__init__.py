@@ -18,6 +18,7 @@ from graphc.vision.models.plain import (
     LeNet,
     SqueezeNet,
     alexnet,
+    make_layers,  # noqa: F401 (Programs import it from `models.vgg`.)
     squeezenet1_0,
     squeezenet1_1,
     vgg11,

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from graphc.graph.errors import ArgumentError, UnsupportedError, located
+from graphc.ops import math as ops
+from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import in_dynamic_mode
 from graphc.tracing.tensor import Tensor
 from graphc.vision.transforms.geometry import numbers
@@ -61,3 +63,20 @@ def rectangles(area: int, scale: Sequence[float], ratio: Sequence[float]) -> Ite
         part = np.random.uniform(scale[0], scale[1]) * area
         aspect = math.exp(np.random.uniform(math.log(ratio[0]), math.log(ratio[1])))
         yield round(math.sqrt(part * aspect)), round(math.sqrt(part / aspect))
+
+
+def recorded_rectangle(
+    limits: Sequence[int], area: int, scale: Sequence[float], ratio: Sequence[float], fallback: Sequence[int]
+) -> list[Tensor]:
+    """As ops: the first of `rectangles` that is within `limits`, or else `fallback`."""
+    part = ops.uniform([_ATTEMPTS], "float64", scale[0], scale[1]) * area
+    aspect = ops.uniform([_ATTEMPTS], "float64", math.log(ratio[0]), math.log(ratio[1])).exp()
+    a, b = (square.sqrt().round().astype("int64") for square in (part * aspect, part / aspect))
+    fits = (a > 0) & (b > 0) & (a <= limits[0]) & (b <= limits[1])
+    first = fits.astype("int32").argmax()
+    return [select(fits[first], side[first], other) for side, other in zip((a, b), fallback, strict=True)]
+
+
+def recorded_start(spare: Tensor | int) -> Tensor:
+    """As ops: one of 0 to `spare`."""
+    return (ops.rand([], "float64") * (spare + 1)).astype("int64")

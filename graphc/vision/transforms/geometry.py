@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from graphc.graph.dtypes import Array
+from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
 from graphc.nn import functional as F
 from graphc.nn.functional.support import one_of, take
@@ -18,7 +18,7 @@ from graphc.ops import math as ops
 from graphc.tracing import core
 from graphc.tracing.tensor import Tensor
 from graphc.vision.transforms import resampling
-from graphc.vision.transforms.kinds import AnyImage, as_floats, height_and_width, kind_of, like, per_channel
+from graphc.vision.transforms.kinds import AnyImage, as_floats, height_and_width, kind_of, known_size, like, per_channel
 
 _FILTERS = {member.name.lower(): member for member in Image.Resampling}
 
@@ -56,12 +56,6 @@ def _colour(img: AnyImage, fill: Any) -> Any:
     return colour[0] if count == 1 else colour
 
 
-def _known_size(img: AnyImage) -> tuple[int, int]:
-    if min(size := height_and_width(img)) < 0:
-        raise located(UnsupportedError, f"the height and width must be known when the Program is built: {img.type}")
-    return size
-
-
 def _as_batch(img: Tensor) -> Tensor:
     return as_floats(img if img.ndim == 4 else img.unsqueeze(0))
 
@@ -81,7 +75,7 @@ def resize(img: AnyImage, size: int | Sequence[int], interpolation: str = "bilin
     if min(height, width) < 1 or 0 in height_and_width(img):
         raise located(ArgumentError, f"cannot resize an image of {height_and_width(img)} pixels to {size}")
     if not target:
-        old = _known_size(img)
+        old = known_size(img)
         if min(old) == size:
             return img
         height, width = (int(height * side / min(old)) for side in old)
@@ -114,7 +108,7 @@ def pad(img: AnyImage, padding: int | Sequence[int], fill: Any = 0, padding_mode
         margins = [0, 0] * (img.ndim - 2) + [top, bottom, left, right]
         outside = F.pad(ops.zeros_like(img), margins, value=1)
         return F.pad(img, margins) + outside * per_channel(fill, img.dtype)
-    for axis, size, widths in zip((-2, -1), _known_size(img), ((top, bottom), (left, right)), strict=True):
+    for axis, size, widths in zip((-2, -1), known_size(img), ((top, bottom), (left, right)), strict=True):
         img = take(img, img.ndim + axis, core.constant(np.pad(np.arange(size), widths, mode)))  # type: ignore[call-overload]
     return img
 
@@ -130,8 +124,8 @@ def crop(img: AnyImage, top: int, left: int, height: int, width: int) -> AnyImag
 def center_crop(img: AnyImage, output_size: int | Sequence[int]) -> AnyImage:
     """The middle (height, width), or a square. What lies beyond the image is black."""
     size = as_pair(output_size)
-    top, left = (round((old - new) / 2) for old, new in zip(_known_size(img), size, strict=True))
-    if any(new > old for old, new in zip(_known_size(img), size, strict=True)):
+    top, left = (round((old - new) / 2) for old, new in zip(known_size(img), size, strict=True))
+    if any(new > old for old, new in zip(known_size(img), size, strict=True)):
         return crop(pad(img, size[::-1]), top + size[0], left + size[1], *size)
     return crop(img, top, left, *size)
 
@@ -153,24 +147,26 @@ def vflip(img: AnyImage) -> AnyImage:
     return _flip(img, 0, Image.Transpose.FLIP_TOP_BOTTOM)
 
 
-def _warp(img: AnyImage, matrix: Array, size: tuple[int, int], interpolation: str, fill: Any) -> AnyImage:
+def _warp(img: AnyImage, matrix: Any, size: tuple[int, int], interpolation: str, fill: Any) -> AnyImage:
     """`matrix` takes a point (x, y, 1) of the result to its source. The first pixel's middle is (0.5, 0.5)."""
     kind = kind_of(img)
     if kind == "pil":
         method = Image.Transform.PERSPECTIVE if matrix[2, :2].any() else Image.Transform.AFFINE
-        terms = matrix.ravel()[: 8 if matrix[2, :2].any() else 6].tolist()
-        return img.transform(size[::-1], method, terms, _filter(interpolation), fillcolor=_colour(img, fill))
+        data = matrix.ravel()[: 8 if matrix[2, :2].any() else 6].tolist()
+        return img.transform(size[::-1], method, data, _filter(interpolation), fillcolor=_colour(img, fill))
     y, x = np.ogrid[0.5 : size[0], 0.5 : size[1]]
-    across, down, depth = (a * x + b * y + c for a, b, c in matrix)
     if kind == "array":
+        across, down, depth = (a * x + b * y + c for a, b, c in matrix)
         return resampling.sample(img, down / depth - 0.5, across / depth - 0.5, interpolation, _colour(img, fill))
-    batch, (height, width) = _as_batch(img), _known_size(img)
-    grid = ops.to_tensor(np.stack([across / depth / width, down / depth / height], -1) * 2 - 1, batch.dtype)
-    grid = core.broadcast(grid, (batch.sizes[0], *size, 2))
+    batch, (height, width) = _as_batch(img), known_size(img)
+    terms, rows, columns = (ops.to_tensor(part, DType.float64) for part in (matrix, y[..., None], x[..., None]))
+    points = terms[:, 0] * columns + terms[:, 1] * rows + terms[:, 2]
+    grid = points[..., :2] / points[..., 2:] / ops.to_tensor([width / 2, height / 2], DType.float64) - 1
+    grid = core.broadcast(core.cast(grid, batch.dtype), (batch.sizes[0], *size, 2))
     moved, covered = (
-        F.grid_sample(part, grid, interpolation, align_corners=False) for part in (batch, batch[:, :1] * 0 + 1)
+        F.grid_sample(part, grid, interpolation, align_corners=False) for part in (batch, ops.ones_like(batch[:, :1]))
     )
-    return _like_tensor(img, moved + (1 - covered) * per_channel(fill or 0, batch.dtype))
+    return _like_tensor(img, moved * covered + (1 - covered) * per_channel(fill or 0, batch.dtype))
 
 
 def _shift(x: float, y: float) -> Array:
@@ -193,7 +189,7 @@ def affine(
     center: Sequence[float] | None = None,
 ) -> AnyImage:
     """Shear, scale and turn clockwise about `center`, then shift by (x, y). Angles are in degrees."""
-    height, width = _known_size(img)
+    height, width = known_size(img)
     if not isinstance(angle, Real) or not isinstance(interpolation, str):
         raise located(DTypeError, f"angle must be a number and interpolation a name, not {angle!r}, {interpolation!r}")
     if scale <= 0:
@@ -210,17 +206,25 @@ def affine(
 
 def rotate(
     img: AnyImage,
-    angle: float,
+    angle: Any,
     interpolation: str = "nearest",
     expand: bool = False,
     center: Sequence[float] | None = None,
     fill: Any = 0,
 ) -> AnyImage:
     """Turn anticlockwise by degrees about `center`, an (x, y). With `expand`, the result is as large as it needs."""
-    kind, (height, width) = kind_of(img), _known_size(img)
+    kind, (height, width) = kind_of(img), known_size(img)
     x, y = (width / 2, height / 2) if center is None else numbers(center, "center", 2)
     if kind == "pil":
         return img.rotate(angle, _filter(interpolation), expand, center and (x, y), fillcolor=_colour(img, fill))
+    if isinstance(angle, Tensor) and not angle.is_eager:
+        if expand:
+            raise located(UnsupportedError, "expand needs an angle that is known when the Program is built")
+        turns = [_shift(x, y) @ _turn(degrees) @ _shift(-x, -y) for degrees in (0, 90, 180)]
+        level, quarter, half = (ops.to_tensor(turn, DType.float64) for turn in turns)
+        radians, still = angle.astype("float64") * (math.pi / 180), (level + half) / 2
+        turned = still + (level - still) * radians.cos() + (quarter - still) * radians.sin()
+        return _warp(img, turned, (height, width), interpolation, fill)
     matrix, size = _shift(x, y) @ _turn(angle) @ _shift(-x, -y), np.array([width, height])
     if expand:
         corners = (matrix @ [[0, width, width, 0], [0, 0, height, height], [1, 1, 1, 1]])[:2]
@@ -243,7 +247,7 @@ def perspective(
     fill: Any = 0,
 ) -> AnyImage:
     """The projection that takes each of four (x, y) `startpoints` to its end point."""
-    size, equations = _known_size(img), []
+    size, equations = known_size(img), []
     for (u, v), (x, y) in zip(numbers(startpoints, "startpoints", 4), numbers(endpoints, "endpoints", 4), strict=True):
         equations += [[x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]]
     terms = np.linalg.lstsq(np.array(equations, float), np.ravel(startpoints))[0]

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from graphc.graph.dtypes import Array, DType
-from graphc.graph.errors import DTypeError, GraphcError, located
+from graphc.graph.errors import DTypeError, GraphcError, UnsupportedError, located
 from graphc.nn.functional.support import one_of
 from graphc.ops import math as ops
 from graphc.tracing import core
@@ -48,6 +48,13 @@ def height_and_width(img: AnyImage) -> tuple[int, int]:
     kind = kind_of(img)
     height, width = img.size[::-1] if kind == "pil" else img.shape[:2] if kind == "array" else img.shape[-2:]
     return height, width
+
+
+def known_size(img: AnyImage) -> tuple[int, int]:
+    size = height_and_width(img)
+    if isinstance(img, Tensor) and not all(isinstance(side, int) for side in img.sizes[-2:]):
+        raise located(UnsupportedError, f"the height and width must be known when the Program is built: {img.type}")
+    return size
 
 
 def is_channels_first(data_format: str) -> bool:

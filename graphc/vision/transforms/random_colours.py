@@ -12,11 +12,13 @@ import numpy as np
 
 from graphc.graph.errors import ArgumentError, DTypeError, located
 from graphc.ops import math as ops
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
 from graphc.tracing.tensor import Tensor
 from graphc.vision.transforms import draws
 from graphc.vision.transforms import functional as F
 from graphc.vision.transforms.fixed import BaseTransform, Compose, Keys
-from graphc.vision.transforms.kinds import AnyImage, height_and_width, per_channel
+from graphc.vision.transforms.kinds import AnyImage, known_size, per_channel
 
 
 class _Jitter(BaseTransform):
@@ -114,8 +116,14 @@ class RandomErasing(BaseTransform):
         return np.random.normal(size=(h, w, *np.shape(img)[2:])) * 255 if is_noise else np.array(self.value)
 
     def _apply_image(self, img: AnyImage) -> AnyImage:
-        draws.refuse_recording(img, self)
-        height, width = height_and_width(img)
+        height, width = known_size(img)
+        if draws.is_recorded(img):
+            sides = draws.recorded_rectangle((height - 1, width - 1), height * width, self.scale, self.ratio, (0, 0))
+            is_erased = ops.rand([]) < self.prob
+            for axis, side in enumerate(sides, img.ndim - 2):
+                place = core.positions(img.sizes, axis) - draws.recorded_start(img.shape[axis] - side)
+                is_erased = is_erased & (place >= 0) & (place < side)
+            return select(is_erased, self._patch(img, height, width), img)
         for h, w in draws.rectangles(height * width, self.scale, self.ratio) if draws.happens(self.prob) else ():
             if h < height and w < width:
                 patch = self._patch(img, h, w)

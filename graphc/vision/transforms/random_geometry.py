@@ -15,7 +15,7 @@ from graphc.vision.transforms import draws
 from graphc.vision.transforms import functional as F
 from graphc.vision.transforms.fixed import BaseTransform, Keys, Sizes
 from graphc.vision.transforms.geometry import as_pair, numbers
-from graphc.vision.transforms.kinds import AnyImage, height_and_width
+from graphc.vision.transforms.kinds import AnyImage, known_size
 
 
 class _RandomFlip(BaseTransform):
@@ -61,7 +61,7 @@ class RandomCrop(BaseTransform):
         self.fill, self.padding_mode = fill, padding_mode
 
     def _get_param(self, img: AnyImage, output_size: Sequence[int]) -> tuple[int, int, int, int]:
-        (height, width), (h, w) = height_and_width(img), output_size
+        (height, width), (h, w) = known_size(img), output_size
         if (h, w) == (height, width):
             return 0, 0, h, w
         return random.randint(0, height - h), random.randint(0, width - w), h, w
@@ -69,15 +69,15 @@ class RandomCrop(BaseTransform):
     def _apply_image(self, img: AnyImage) -> AnyImage:
         if self.padding is not None:
             img = F.pad(img, self.padding, self.fill, self.padding_mode)
-        spare = [old - new for old, new in zip(height_and_width(img), self.size, strict=True)]
+        spare = [old - new for old, new in zip(known_size(img), self.size, strict=True)]
         if min(spare) < 0:
             if not self.pad_if_needed:
-                raise located(ShapeError, f"cannot crop {self.size} from an image of {height_and_width(img)} pixels")
+                raise located(ShapeError, f"cannot crop {self.size} from an image of {known_size(img)} pixels")
             img = F.pad(img, [max(-extra, 0) for extra in spare[::-1]], self.fill, self.padding_mode)
         if not draws.is_recorded(img):
             return F.crop(img, *self._get_param(img, self.size))
         for axis, extra, size in zip((-2, -1), spare, self.size, strict=True):
-            img = take(img, img.ndim + axis, ops.randint(0, abs(extra) + 1, [1]) + core.iota(size))
+            img = take(img, img.ndim + axis, draws.recorded_start(abs(extra)) + core.iota(size))
         return img
 
 
@@ -96,16 +96,18 @@ class RandomResizedCrop(BaseTransform):
         self.size, self.interpolation = as_pair(size), interpolation
         self.scale, self.ratio = draws.interval(scale, "scale"), draws.interval(ratio, "ratio")
 
-    def _dynamic_get_param(self, image: AnyImage) -> tuple[int, int, int, int]:
-        height, width = height_and_width(image)
+    def _dynamic_get_param(self, image: AnyImage) -> tuple[Any, Any, Any, Any]:
+        height, width = known_size(image)
+        widest, tallest = min(width, round(height * self.ratio[1])), min(height, round(width / self.ratio[0]))
+        if draws.is_recorded(image):
+            sides = draws.recorded_rectangle((width, height), height * width, self.scale, self.ratio, (widest, tallest))
+            return draws.recorded_start(height - sides[1]), draws.recorded_start(width - sides[0]), sides[1], sides[0]
         for w, h in draws.rectangles(height * width, self.scale, self.ratio):
             if 0 < w <= width and 0 < h <= height:
                 return random.randint(0, height - h), random.randint(0, width - w), h, w
-        h, w = min(height, round(width / self.ratio[0])), min(width, round(height * self.ratio[1]))
-        return (height - h) // 2, (width - w) // 2, h, w
+        return (height - tallest) // 2, (width - widest) // 2, tallest, widest
 
     def _apply_image(self, img: AnyImage) -> AnyImage:
-        draws.refuse_recording(img, self)
         return F.resize(F.crop(img, *self._dynamic_get_param(img)), self.size, self.interpolation)
 
 
@@ -129,8 +131,9 @@ class RandomRotation(BaseTransform):
         return random.uniform(*degrees)
 
     def _apply_image(self, img: AnyImage) -> AnyImage:
-        draws.refuse_recording(img, self)
-        return F.rotate(img, self._get_param(self.degrees), self.interpolation, self.expand, self.center, self.fill)
+        low, high = self.degrees
+        angle = ops.uniform([], "float64", low, high) if draws.is_recorded(img) else self._get_param(self.degrees)
+        return F.rotate(img, angle, self.interpolation, self.expand, self.center, self.fill)
 
 
 class RandomAffine(BaseTransform):
@@ -160,7 +163,7 @@ class RandomAffine(BaseTransform):
     def _apply_image(self, img: AnyImage) -> AnyImage:
         draws.refuse_recording(img, self)
         angle, shift, shear = random.uniform(*self.degrees), [0, 0], [0.0, 0.0]
-        for axis, (part, size) in enumerate(zip(self.translate or (), height_and_width(img)[::-1], strict=False)):
+        for axis, (part, size) in enumerate(zip(self.translate or (), known_size(img)[::-1], strict=False)):
             shift[axis] = int(random.uniform(-part * size, part * size))
         scale = random.uniform(*self.scale) if self.scale else 1.0
         for axis in range(len(ends := self.shear or []) // 2):
@@ -196,7 +199,7 @@ class RandomPerspective(BaseTransform):
 
     def _apply_image(self, img: AnyImage) -> AnyImage:
         draws.refuse_recording(img, self)
-        height, width = height_and_width(img)
+        height, width = known_size(img)
         if not draws.happens(self.prob):
             return img
         return F.perspective(img, *self.get_params(width, height, self.distortion_scale), self.interpolation, self.fill)

@@ -17,7 +17,7 @@ def _taps(at: Array, interpolation: str) -> tuple[Array, Array]:
     """The pixels around each position and their weights, along a new first axis."""
     radius = _RADII[one_of(interpolation, list(_RADII), "interpolation")]
     if not radius:
-        return np.rint(at).astype(np.intp)[None], np.ones((1, *at.shape))
+        return np.floor(at + 0.5).astype(np.intp)[None], np.ones((1, *at.shape))
     places = np.add.outer(np.arange(1 - radius, radius + 1), np.floor(at).astype(np.intp))
     d = abs(places - at)
     if interpolation == "bicubic":  # Keys' kernel, with a = -0.75.
