@@ -90,3 +90,8 @@ def test_bad_parameters_are_named():
         graphc.zeros([2]).geometric_(1.5)
     with pytest.raises(TypeError, match="floating-point"):
         graphc.poisson(graphc.to_tensor([3]))
+
+
+def test_a_program_refuses_nan_before_a_loop_that_would_never_end():
+    with pytest.raises(ValueError, match="a shape must be finite and at least 0, not nan"):
+        run_compiled(graphc.standard_gamma, np.float32([1, np.nan]))
