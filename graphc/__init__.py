@@ -149,7 +149,7 @@ for _group in (_autograd, framework, _linalg, _manipulation, _math, _special, _s
 _LAZY_MODULES = (
     "amp", "callbacks", "debug", "distributed", "distribution", "fft", "files", "fluid", "hapi", "io", "ir", "jit",
     "metric", "nn", "onnx", "optimizer", "passes", "regularizer", "signal", "static", "tensor", "vision", "base",
-    "inference", "profiler", "reader", "version",
+    "geometric", "inference", "profiler", "reader", "version",
 )
 # fmt: on
 _LAZY_NAMES = {

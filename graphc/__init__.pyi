@@ -3,7 +3,7 @@
 
 import builtins
 from collections.abc import Sequence
-from graphc import amp as amp, autograd as autograd, base as base, callbacks as callbacks, debug as debug, device as device, distributed as distributed, distribution as distribution, fft as fft, files as files, fluid as fluid, framework as framework, hapi as hapi, inference as inference, io as io, ir as ir, jit as jit, linalg as linalg, metric as metric, nn as nn, onnx as onnx, optimizer as optimizer, passes as passes, profiler as profiler, reader as reader, regularizer as regularizer, signal as signal, sparse as sparse, static as static, tensor as tensor, utils as utils, version as version, vision as vision
+from graphc import amp as amp, autograd as autograd, base as base, callbacks as callbacks, debug as debug, device as device, distributed as distributed, distribution as distribution, fft as fft, files as files, fluid as fluid, framework as framework, geometric as geometric, hapi as hapi, inference as inference, io as io, ir as ir, jit as jit, linalg as linalg, metric as metric, nn as nn, onnx as onnx, optimizer as optimizer, passes as passes, profiler as profiler, reader as reader, regularizer as regularizer, signal as signal, sparse as sparse, static as static, tensor as tensor, utils as utils, version as version, vision as vision
 from graphc.autograd.defined import composite as composite
 from graphc.autograd.grad_mode import enable_grad as enable_grad, is_grad_enabled as is_grad_enabled, no_grad as no_grad, set_grad_enabled as set_grad_enabled
 from graphc.autograd.mapping import vmap as vmap

@@ -67,7 +67,7 @@ if hasattr(sys.modules.get("paddle"), "__path__"):
     raise ImportError("Paddle itself has been imported already; import graphc.as_paddle before it, in a new process")
 sys.modules["paddle"] = _paddle = _Paddle("paddle", graphc.__doc__)
 vars(_paddle).update(
-    __version__=version.full_version, __path__=[], __spec__=ModuleSpec("paddle", None, is_package=True)
+    __version__=version.full_version, paddle=_paddle, __path__=[], __spec__=ModuleSpec("paddle", None, is_package=True)
 )
 sys.meta_path.insert(0, _Aliases())
 sys.path.insert(0, FOLDER)  # Spawned workers get this path.

@@ -21,7 +21,7 @@ PURE = tuple(f"graphc.{name}" for name in (
     "ops", "nn.functional", "tracing", "graph", "transforms", "autograd", "sparse", "distributed", "static.nn",
     "static.helpers", "static.metrics", "static.printing", "framework.backward", "device", "tensor", "jit.replaying",
     "jit.python.native", "fft", "signal", "amp.casting", "base.core", "base.data_feeder", "base.framework", "base.ops",
-    "version", "linalg",
+    "version", "linalg", "geometric",
 ))
 FOLLOWED_CLASSES = tuple(f"graphc.{name}" for name in (
     "nn.layer", "nn.decode", "distribution", "vision", "utils.structures", "base.layer_helper", "base.nests",
