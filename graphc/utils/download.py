@@ -62,7 +62,7 @@ def get_path_from_url(
     with _turn_in(os.path.dirname(path)):
         if not (check_exist and os.path.exists(path) and _md5check(path, md5sum)):
             _download_with_retries(url, path, md5sum)
-    return _decompress(path) if decompress and _entries(path) else path
+    return _decompress(path) if decompress and _is_archive(path) else path
 
 
 @contextmanager
@@ -110,62 +110,59 @@ def _fetch(url: str, path: str, md5sum: str | None) -> None:
         os.replace(staged, path)
 
 
-def _entries(path: str) -> list[str]:
-    """The names in an archive. Any other file has none."""
-    if tarfile.is_tarfile(path):
-        with tarfile.open(path) as tar:
-            return tar.getnames()
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            return archive.namelist()
-    return []
+def _is_archive(path: str) -> bool:
+    return tarfile.is_tarfile(path) or zipfile.is_zipfile(path)
 
 
 def _decompress(fname: str) -> str:
     """Unpack an archive beside itself. It gets a folder unless all of it lies under one name."""
-    tops = {name.partition("/")[0] for name in _entries(fname)}
-    if not tops:
-        raise TypeError(f"{fname} is not a tar or zip archive with files in it")
-    folder = os.path.dirname(fname) if len(tops) == 1 else os.path.splitext(fname)[0]
-    unpack(fname, folder)
+    if not _is_archive(fname):
+        raise TypeError(f"{fname} is not a tar or zip archive")
+    with _unpacked(fname) as staging:
+        tops = os.listdir(staging)
+        if not tops:  # Any file that starts with zeros reads as an empty tar archive.
+            return fname
+        folder = os.path.dirname(fname) if len(tops) == 1 else os.path.splitext(fname)[0]
+        _move_files(staging, folder)
     return os.path.join(folder, *tops) if len(tops) == 1 else folder
 
 
 def unpack(path: str, folder: str) -> None:
-    """Unpack what `folder` lacks or has from an older archive. Each file appears whole, and links are left out."""
-
-    def is_wanted(name: str) -> bool:
-        if name.startswith("/") or ".." in PurePosixPath(name).parts:
-            raise located(ArgumentError, f"{path} is not unpacked, since its entry {name!r} lies outside its folder")
-        target = Path(folder, name)
-        return not (target.is_dir() or (target.exists() and target.stat().st_ctime >= os.path.getmtime(path)))
-
-    with _turn_in(folder):
-        if tarfile.is_tarfile(path):
-            with tarfile.open(path) as tar:
-                wanted = [member for member in tar if is_wanted(member.name)]
-                plain = [member for member in wanted if member.isfile() or member.isdir()]
-                if len(plain) < len(wanted):
-                    warn_at_user(f"{len(wanted) - len(plain)} links and special files in {path} are left out")
-                if plain:
-                    with _moved_into(folder) as staging:
-                        tar.extractall(staging, plain, filter="data")
-        else:
-            with zipfile.ZipFile(path) as archive:
-                if names := list(filter(is_wanted, archive.namelist())):
-                    with _moved_into(folder) as staging:
-                        archive.extractall(staging, names)
+    with _unpacked(path) as staging:
+        _move_files(staging, folder)
 
 
 @contextmanager
-def _moved_into(folder: str) -> Iterator[str]:
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
+def _unpacked(path: str) -> Iterator[str]:
+    """A temporary folder with an archive's files and folders."""
+
+    def require_inside(names: list[str]) -> None:
+        for name in names:
+            if name.startswith("/") or ".." in PurePosixPath(name).parts:
+                raise located(ArgumentError, f"{path} is not unpacked, since {name!r} in it lies outside its folder")
+
+    with _turn_in(os.path.dirname(path)), tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".") as staging:
+        if tarfile.is_tarfile(path):
+            with tarfile.open(path) as tar:
+                require_inside(tar.getnames())
+                plain = [member for member in tar if member.isfile() or member.isdir()]
+                if left_out := len(tar.getmembers()) - len(plain):
+                    warn_at_user(f"{left_out} links and special files in {path} are left out")
+                tar.extractall(staging, plain, filter="data")
+        else:
+            with zipfile.ZipFile(path) as archive:
+                require_inside(archive.namelist())
+                archive.extractall(staging)
         yield staging
-        for root, _, names in os.walk(staging):
-            target = Path(folder, os.path.relpath(root, staging))
-            target.mkdir(exist_ok=True)
-            for name in names:
-                os.replace(Path(root, name), target / name)
+
+
+def _move_files(source: str, folder: str) -> None:
+    """Each appears whole, so a process that is reading the folder meanwhile finds no part of one."""
+    for root, _, names in os.walk(source):
+        target = Path(folder, os.path.relpath(root, source))
+        target.mkdir(exist_ok=True)
+        for name in names:
+            os.replace(Path(root, name), target / name)
 
 
 def _get_unique_endpoints(trainer_endpoints: Iterable[str]) -> set[str]:

@@ -197,12 +197,15 @@ class Flowers(_Published):
             sets[self.mode]
         ][0]
         self.data_path = os.path.splitext(archive)[0]
-        unpack(archive, self.data_path)
+        if not all(os.path.exists(self._photograph(number)) for number in self.indexes):
+            unpack(archive, self.data_path)
+
+    def _photograph(self, number: int) -> str:
+        return os.path.join(self.data_path, f"jpg/image_{number:05}.jpg")
 
     def __getitem__(self, idx: int) -> tuple[Any, Array]:
         number = int(self.indexes[idx])
-        image = Image.open(os.path.join(self.data_path, f"jpg/image_{number:05}.jpg"))
-        return self._prepared(image), np.array([self.labels[number - 1]], np.int64)
+        return self._prepared(Image.open(self._photograph(number))), np.array([self.labels[number - 1]], np.int64)
 
     def __len__(self) -> int:
         return len(self.indexes)

@@ -1,7 +1,9 @@
 """Image classifiers, with Paddle's parameter names. `num_classes=0` and `with_pool=False` leave out the last layers."""
 
+from graphc.vision.models.alexnet import AlexNet, alexnet
 from graphc.vision.models.densenet import DenseNet, densenet121, densenet161, densenet169, densenet201, densenet264
-from graphc.vision.models.inception import GoogLeNet, InceptionV3, googlenet, inception_v3
+from graphc.vision.models.googlenet import GoogLeNet, googlenet
+from graphc.vision.models.inceptionv3 import InceptionV3, inception_v3
 from graphc.vision.models.mobilenet import (
     MobileNetV1,
     MobileNetV2,
@@ -14,10 +16,8 @@ from graphc.vision.models.mobilenet import (
 )
 from graphc.vision.models.plain import (
     VGG,
-    AlexNet,
     LeNet,
     SqueezeNet,
-    alexnet,
     make_layers,  # noqa: F401 (Programs import it from `models.vgg`.)
     squeezenet1_0,
     squeezenet1_1,
