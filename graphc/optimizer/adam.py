@@ -56,6 +56,8 @@ class Adam(Optimizer):
     """
 
     _options: tuple[str, ...] = ("beta1", "beta2", "epsilon", "lazy_mode")
+    _moment1_acc_str, _moment2_acc_str, _moment2_acc_max_str = "moment1", "moment2", "moment2_max"
+    _beta1_pow_acc_str, _beta2_pow_acc_str = "beta1_pow_acc", "beta2_pow_acc"
     _narrow_moments = False
 
     def __init__(
@@ -79,6 +81,14 @@ class Adam(Optimizer):
         self._multi_precision, self._amsgrad = multi_precision, amsgrad
         self._beta1, self._beta2, self._epsilon, self._lazy_mode = beta1, beta2, epsilon, lazy_mode
 
+    def _variables_of(self, parameter: Tensor, options: Options) -> list[Tensor]:
+        wide = working_dtype(parameter.dtype)
+        dtype = parameter.dtype if self._narrow_moments else wide
+        kinds = [self._moment1_acc_str, self._moment2_acc_str, self._moment2_acc_max_str][: 3 if self._amsgrad else 2]
+        betas = {self._beta1_pow_acc_str: options["beta1"], self._beta2_pow_acc_str: options["beta2"]}
+        moments = [self._add_accumulator(kind, parameter, dtype) for kind in kinds]
+        return moments + [self._add_accumulator(kind, parameter, wide.real, beta, [1]) for kind, beta in betas.items()]
+
     def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:
         self._step_with(_adam_update, parameter, gradient, rate, options)
 
@@ -91,15 +101,9 @@ class Adam(Optimizer):
         options: Options,
         *extra: Hyperparameter,
     ) -> None:
-        wide = working_dtype(parameter.dtype)
-        dtype = parameter.dtype if self._narrow_moments else wide
-        kinds = ["moment1", "moment2", "moment2_max"][: 3 if self._amsgrad else 2]
-        state = [self._weight(parameter), *(self._add_accumulator(kind, parameter, dtype) for kind in kinds)]
-        powers = [
-            self._add_accumulator(f"{b}_pow_acc", parameter, wide.real, options[b], [1]) for b in ("beta1", "beta2")
-        ]
+        *state, power1, power2 = self._weight(parameter), *self._variables_of(parameter, options)
         hyperparameters = [rate, options["beta1"], options["beta2"], options["epsilon"], *extra]
-        rule(gradient, hyperparameters, state, powers, lazy=options["lazy_mode"])
+        rule(gradient, hyperparameters, state, [power1, power2], lazy=options["lazy_mode"])
 
 
 class AdamW(Adam):

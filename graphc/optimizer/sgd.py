@@ -65,6 +65,7 @@ class Momentum(Optimizer):
     """
 
     _options, _passes = ("momentum", "use_nesterov", "rescale_grad"), 4
+    _velocity_acc_str = "velocity"
 
     def __init__(
         self,
@@ -89,8 +90,11 @@ class Momentum(Optimizer):
             gradient = map_rows(gradient, lambda x: core.cast(x, working_dtype(x.dtype)) * options["rescale_grad"])
         return super()._regularized(parameter, gradient, options)
 
+    def _variables_of(self, parameter: Tensor, options: Options) -> list[Tensor]:
+        return [self._add_accumulator(self._velocity_acc_str, parameter)]
+
     def _update(self, parameter: Tensor, gradient: Tensor, rate: Hyperparameter, options: Options) -> None:
-        state = [self._weight(parameter), self._add_accumulator("velocity", parameter)]
+        state = [self._weight(parameter), *self._variables_of(parameter, options)]
         _momentum_update(gradient, [rate, options["momentum"]], state, nesterov=bool(options["use_nesterov"]))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import types
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -38,7 +39,8 @@ def as_regularizer(decay: Any) -> WeightDecayRegularizer | None:
 
 class _Step(Settings):
     rate: Tensor | None = None
-    is_hooked = False
+    group: Options = types.MappingProxyType({})
+    is_hooked = True  # Outside a step, only a subclass calls the hooks.
 
 
 _step = _Step()
@@ -92,9 +94,9 @@ class Updating(Stateful):
         for pair in pairs:
             if pair[0] in handles:  # In a Program, each handle of a weight has the gradient of all its uses.
                 members[places.get(self._state.label(pair[0]), -1)].append(pair)
-        with _step.using(rate=rate, is_hooked=overrides(self, HOOKS)):
-            for group, grouped in zip(groups, members, strict=True):
-                if grouped:
+        for group, grouped in zip(groups, members, strict=True):
+            if grouped:
+                with _step.using(rate=rate, group=group, is_hooked=overrides(self, HOOKS)):
                     self._update_group(group, grouped)
 
     def _update_group(self, group: dict[str, Any], pairs: Pairs) -> None:
@@ -106,7 +108,8 @@ class Updating(Stateful):
             _staged(lambda: staging.assign(variable, rule(*now, training=True, updated=1)))
 
         clip, block = group.get("grad_clip", self._grad_clip), defaults.main
-        self._create_accumulators(block, with_options([parameter for parameter, _ in pairs]))
+        if _step.is_hooked:  # graphc's own updates make their variables as they go.
+            self._create_accumulators(block, with_options([parameter for parameter, _ in pairs]))
         for parameter, gradient in clip(pairs) if clip else pairs:
             if self._has_master(parameter):
                 assign(self._weight(parameter), current_master, parameter)
@@ -139,11 +142,16 @@ class Updating(Stateful):
 
     def _create_accumulators(self, block: Program, parameters: Any) -> None:
         """Called before the updates of a group."""
+        for parameter in parameters["params"] if isinstance(parameters, dict) else parameters:
+            self._variables_of(parameter, self._defaults | dict(_step.group))
+
+    def _variables_of(self, parameter: Tensor, options: Options) -> list[Tensor]:
+        """The accumulators that a subclass's own update may expect to find."""
+        return []
 
     def _append_optimize_op(self, block: Program, param_and_grad: Any) -> None:
-        group = param_and_grad if isinstance(param_and_grad, dict) else {"params": param_and_grad}
-        parameter, gradient = pair = group["params"]
-        _staged(lambda: self._update(parameter, gradient, self._create_param_lr(pair), self._defaults | group))
+        pair = param_and_grad["params"] if isinstance(param_and_grad, dict) else param_and_grad
+        _staged(lambda: self._update(pair[0], pair[1], self._create_param_lr(pair), self._defaults | dict(_step.group)))
 
     def _finish_update(self, block: Program, parameters_and_grads: Any) -> None:
         """Called after the updates of a group."""

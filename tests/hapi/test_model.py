@@ -70,6 +70,7 @@ def test_gradients_accumulate_and_sizes_compile_a_bounded_number_of_times(caplog
     )
 
 
+@pytest.mark.thorough
 @both_modes
 def test_a_checkpoint_resumes_in_a_network_of_other_names_and_an_export_takes_any_batch(mode, tmp_path):
     mode()

@@ -337,7 +337,8 @@ class LayerwiseAdamW(optimizer.AdamW):
     """Halves each parameter before its update and adds one after it, at twice the rate."""
 
     def _append_optimize_op(self, block, param_and_grad):
-        weight = param_and_grad[0]
+        weight, _ = param_and_grad = self._update_param_group(param_and_grad)
+        assert self._get_accumulator_master(self._moment1_acc_str, weight).shape == [1]
         graphc.assign(weight / 2, weight)
         weight.optimize_attr["learning_rate"] *= 2
         super()._append_optimize_op(block, param_and_grad)
@@ -361,7 +362,10 @@ class PaddleStyleMomentum(optimizer.Optimizer):
 @pytest.mark.parametrize(
     ("make", "want"),
     [
-        (lambda ws: LayerwiseAdamW(RATE, epsilon=0, parameters=ws, weight_decay=0), (4 / 2 + 0.8) / 2 + 0.8),
+        (
+            lambda ws: LayerwiseAdamW(RATE, parameters=[{"params": ws, "epsilon": 0, "weight_decay": 0}]),
+            (4 / 2 + 0.8) / 2 + 0.8,
+        ),
         (lambda ws: PaddleStyleMomentum(RATE, [{"params": ws, "momentum": 0.5, "learning_rate": 2}]), 4 - 0.2 - 0.3),
     ],
 )
