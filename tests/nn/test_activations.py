@@ -23,6 +23,7 @@ FORMULAS = [
     (lambda x: F.selu(x, 1.5, 2), lambda x: 1.5 * np.where(x > 0, x, 2 * np.expm1(x))),
     (lambda x: F.mish(x * 15), lambda x: x * 15 * np.tanh(np.logaddexp(0, x * 15))),
     (lambda x: F.hardtanh(x, -0.5, 0.8), lambda x: x.clip(-0.5, 0.8)),
+    (lambda x: F.hardtanh(x, 0.5, -0.8), lambda x: x.clip(0.5, -0.8)),
     (F.hardshrink, lambda x: x * (abs(x) > 0.5)),
     (F.softshrink, lambda x: x - x.clip(-0.5, 0.5)),
     (F.tanhshrink, lambda x: x - np.tanh(x)),

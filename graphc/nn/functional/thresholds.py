@@ -17,11 +17,9 @@ __all__ = ["hardshrink", "hardtanh", "softshrink", "softsign", "tanhshrink", "th
 
 @public(in_place=True)
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0) -> Tensor:
-    """`x` clamped into [min, max], with no gradient at either end."""
+    """`x` clamped into [min, max], with no gradient at either end. Where the two cross, `max` wins."""
     low, high = as_float(min, "min"), as_float(max, "max")
-    if low > high:
-        raise located(ArgumentError, f"min must not exceed max, but they are {min} and {max}")
-    return _hardtanh(floating(x), low=low, high=high)
+    return _hardtanh(floating(x), low=high if high < low else low, high=high)
 
 
 @composite("hardtanh")
