@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection
+from contextlib import AbstractContextManager
 from typing import Any
 
 from graphc.amp.lists import Names, casts_for
 from graphc.amp.scaling import GradScaler, Unscaling
 from graphc.framework.backward import frame_of
-from graphc.framework.defaults import defaults
 from graphc.framework.program import Program
 from graphc.graph import edit
 from graphc.graph.dtypes import DType, DTypeLike
@@ -22,12 +20,13 @@ from graphc.tracing.bind import bind, read
 from graphc.tracing.casts import Casts
 from graphc.tracing.mode import using
 from graphc.tracing.recorder import Frame
+from graphc.tracing.scopes import inside
 from graphc.tracing.tensor import Tensor
 
 __all__ = ["AutoMixedPrecisionLists", "CustomOpLists", "decorate", "fp16_guard"]
 
 _FUNCTION_NAMES = {"conv": "conv2d", "conv_transpose": "conv2d_transpose", "sub": "subtract", "mul": "multiply"}
-_guarded = weakref.WeakKeyDictionary[Program, set[Op]]()
+_GUARD = "fp16_guard"
 
 
 class AutoMixedPrecisionLists:
@@ -47,12 +46,9 @@ class AutoMixedPrecisionLists:
 CustomOpLists = AutoMixedPrecisionLists
 
 
-@contextmanager
-def fp16_guard() -> Iterator[None]:
+def fp16_guard() -> AbstractContextManager[None]:
     """Mark the ops that the `with` block adds, for a `decorate` at level "O2" that is told to keep to those."""
-    program, start = defaults.main, len(defaults.main.block.ops)
-    yield
-    _guarded.setdefault(program, set()).update(program.block.ops[start:])
+    return inside(_GUARD)
 
 
 def _halve(frame: Frame, chosen: Collection[Op], dtype: DType) -> None:
@@ -80,19 +76,23 @@ class OptimizerWithMixedPrecision(Unscaling):
         if is_eager(loss):
             raise located(UnsupportedError, "this optimizer is for Programs", "hint: use amp.auto_cast and GradScaler")
         frame = frame_of(loss)
-        if self._casts:
-            allowed = _guarded.get(frame.program, ()) if self._keeps_to_guard else frame.block.ops  # type: ignore[call-overload]
-            _halve(frame, {op for op in allowed if self._is_white(op, self._casts)}, self._casts.dtype)
+        self._cast(frame)
         with using(interpreter=frame):
             vars(self)["_scaled_loss"] = self._scaler.scale(loss)
         return self._optimizer.backward(self._scaled_loss, *args, **kwargs)  # type: ignore[no-any-return]
 
+    def _cast(self, frame: Frame) -> None:
+        if (casts := self._casts) is not None:
+            _halve(frame, {op for op in frame.block.ops if self._is_white(op, casts)}, casts.dtype)
+
     def _is_white(self, op: Op, casts: Casts) -> bool:
-        values: Sequence[Any] = [*op.inputs, *op.results]
         return (
             _FUNCTION_NAMES.get(op.kind.name, op.kind.name) in casts.white
             and len(op.results) == 1
-            and all(value.type.dtype is DType.float32 and value.name not in self._black_varnames for value in values)
+            and (not self._keeps_to_guard or _GUARD in op.location.scope.split("/"))
+            and all(
+                x.type.dtype is DType.float32 and x.name not in self._black_varnames for x in (*op.inputs, *op.results)
+            )
         )
 
     def get_loss_scaling(self) -> Tensor:
@@ -112,9 +112,8 @@ class OptimizerWithMixedPrecision(Unscaling):
         rewrite_master_weight: bool = False,
     ) -> None:
         """With `use_fp16_test`, cast the ops of `test_program`. The parameters stay float32, and need nothing."""
-        if use_fp16_test and test_program is not None and self._casts:
-            chosen = {op for op in test_program.block.ops if self._is_white(op, self._casts)}
-            _halve(Frame(test_program, test_program.block), chosen, self._casts.dtype)
+        if use_fp16_test and test_program is not None:
+            self._cast(Frame(test_program, test_program.block))
 
 
 def decorate(

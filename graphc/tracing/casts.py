@@ -77,6 +77,7 @@ def _casting(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     def _call(*args: Any) -> Any:
         return mode.casts.call(method, name, args, {}) if mode.casts else method(*args)
 
+    _call.__code__ = _call.__code__.replace(co_name=method.__code__.co_name)  # Errors name the op after its frame.
     return _call
 
 

@@ -24,6 +24,11 @@ class Group:
 
     world_size = nranks
 
+    @property
+    def process_group(self) -> Group:
+        """Itself. In Paddle, it is a second object that `DataParallel` takes too."""
+        return self
+
     def is_member(self) -> bool:
         return self.rank >= 0
 

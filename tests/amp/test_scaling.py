@@ -61,6 +61,10 @@ def by_scaler(layer, optimizer, x):
     return loss, scaler._scale
 
 
+def with_master_weights(layer, optimizer, x):
+    return by_scaler(*amp.decorate(layer, optimizer, "O2"), x)
+
+
 def by_decorating(layer, optimizer, x):
     with static_amp.fp16_guard():
         loss = layer(x).sum()
@@ -77,7 +81,7 @@ def by_strategy(layer, optimizer, x):
     return loss, optimizer.get_loss_scaling()
 
 
-@pytest.mark.parametrize("build", [by_scaler, by_decorating, by_strategy])
+@pytest.mark.parametrize("build", [by_scaler, with_master_weights, by_decorating, by_strategy])
 def test_a_program_takes_the_same_steps(build):
     graphc.enable_static()
     layer, optimizer = model_and_optimizer()
@@ -100,3 +104,15 @@ def test_ops_outside_the_guard_or_on_a_black_variable_stay_float32(options):
     layer, optimizer = model_and_optimizer()
     static_amp.decorate(optimizer, **options).minimize(layer(static.data("x", [-1, 1])).sum())
     assert "f16" not in static.default_main_program().to_text()
+
+
+def test_a_convolution_is_cast_in_the_test_program_on_request():
+    graphc.enable_static()
+    loss = nn.Conv2D(1, 1, 1, weight_attr=nn.initializer.Constant(1))(static.data("x", [-1, 1, 1, 1])).sum()
+    plain, cast = (static.default_main_program().clone(for_test=True) for _ in range(2))
+    optimizer, run = static_amp.decorate(graphc.optimizer.SGD(0.1), dtype="bfloat16"), static.Executor().run
+    optimizer.minimize(loss)
+    run(static.default_startup_program())
+    optimizer.amp_init(graphc.CPUPlace(), test_program=cast, use_fp16_test=True)
+    feed = {"x": np.full((1, 1, 1, 1), 257, np.float32)}
+    assert [run(program, feed, [loss])[0] for program in (plain, cast, None)] == [257, 256, 256]
