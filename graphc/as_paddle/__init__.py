@@ -39,7 +39,10 @@ class _Aliases:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = importlib.import_module(_own(module.__name__))
+        own = importlib.import_module(_own(module.__name__)).__name__
+        # Its children too: importing one later would bind it on its parent, over a function of the same name.
+        loaded = [name for name in list(sys.modules) if f"{name}.".startswith(f"{own}.")]
+        sys.modules.update({"paddle" + name.removeprefix("graphc"): sys.modules[name] for name in loaded})
 
     def get_code(self, name: str) -> CodeType:
         """For `python -m paddle.x`."""

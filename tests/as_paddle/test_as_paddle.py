@@ -63,6 +63,12 @@ def test_a_module_runs_and_so_does_one_of_paddles(python, tmp_path):
 
 
 @pytest.mark.thorough
+def test_a_module_does_not_replace_the_function_of_its_name(python):
+    source = "import paddle.vision.models.alexnet, paddle; print(callable(paddle.vision.models.alexnet))"
+    assert python("-m", "graphc", "paddle", "-c", source).stdout == "True\n"
+
+
+@pytest.mark.thorough
 def test_an_installed_paddle_is_left_alone(python):
     assert python("-c", "import graphc.base, paddle; print(paddle.REAL)").stdout == "True\n"
     assert "has been imported already" in python("-c", "import paddle, graphc.as_paddle").stderr
