@@ -12,6 +12,7 @@ from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import using
+from graphc.tracing.precision import floating
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import as_rows, coalesce, map_rows
 
@@ -72,7 +73,8 @@ class _ClipByNorm(ClipGradBase):
             raise located(ArgumentError, f"clip_norm must be at least 0, not {clip_norm}")
 
     def _shrink_together(self, gradients: list[Tensor]) -> list[Tensor]:
-        squares = [_squared_norm(sparse[1] if (sparse := as_rows(g)) else g) for g in gradients]
+        parts = [sparse[1] if (sparse := as_rows(g)) else g for g in gradients]
+        squares = [_squared_norm(floating(part, "a gradient", or_complex=True)) for part in parts]
         norm = apply(prim.sqrt, sum(squares[1:], squares[0]))
         scale = select(norm <= self.clip_norm, 1.0, self.clip_norm / norm)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from graphc.graph.dtypes import DType
-from graphc.graph.errors import ArgumentError, located
+from graphc.graph.errors import ArgumentError, OutOfRangeError, located
 from graphc.nn import functional as F
 from graphc.nn.functional.decoding import map_tensors, take_steps
 from graphc.nn.functional.support import along
@@ -77,7 +77,8 @@ class BeamSearchDecoder(Decoder):
         if as_int(beam_size, "beam_size") < 1:
             raise located(ArgumentError, f"beam_size must be positive, not {beam_size}")
         self.cell, self.embedding_fn, self.output_fn = cell, embedding_fn, output_fn
-        self.start_token, self.end_token, self.beam_size = start_token, end_token, beam_size
+        self.start_token, self.end_token = as_int(start_token, "start_token"), as_int(end_token, "end_token")
+        self.beam_size = beam_size
 
     @staticmethod
     def tile_beam_merge_with_batch(x: Tensor, beam_size: int) -> Tensor:
@@ -112,6 +113,8 @@ class BeamSearchDecoder(Decoder):
         self, time: Tensor, logits: Tensor, next_cell_states: Any, beam_state: Any
     ) -> tuple[Any, Any]:
         batch, beams, words = logits.sizes
+        if isinstance(words, int) and not 0 <= self.end_token < words:
+            raise located(OutOfRangeError, f"end_token {self.end_token} is out of range for {words} words")
         only_the_end = select(core.iota(words) == self.end_token, 0.0, _NEVER)
         steps = select(along(beam_state.finished, 0, 3), only_the_end, F.log_softmax(widen(logits)))
         candidates = core.reshape(steps + along(beam_state.log_probs, 0, 3), (batch, beams * words))

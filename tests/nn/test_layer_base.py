@@ -228,3 +228,15 @@ def test_a_created_tensor_takes_what_is_assigned():
     layer.kept = layer.create_tensor("kept", dtype=layer._helper.get_default_dtype())
     graphc.assign(graphc.ones([2, 1]), layer.kept)
     assert layer.kept.tolist() == [[1], [1]]
+
+
+def test_a_parameter_list_copies_what_fits_and_replaces_what_does_not():
+    first, longer = nn.Parameter(graphc.zeros([1])), nn.Parameter(graphc.ones([2]))
+    parameters = nn.ParameterList([first])
+    parameters[0] = graphc.ones([1])
+    assert parameters[0] is first and first.tolist() == [1] and first.trainable
+    parameters[-1] = nn.Parameter(graphc.full([1], 2.0))
+    first.sum().backward()
+    assert first.is_leaf and (first.tolist(), first.grad.tolist()) == ([2], [1])
+    parameters[0] = longer
+    assert parameters[0] is longer

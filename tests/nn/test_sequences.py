@@ -167,3 +167,9 @@ def test_a_decoder_of_ones_own_keeps_finished_states_and_has_gradients():
     for run in (run_eagerly, run_compiled):
         assert [a.tolist() for a in run(decode, np.array([1.0, 3]))] == [[[2, 6], [4, 12], [8, 12]], [8, 6], [3, 1]]
     check_gradient(decode, np.array([1.0, 3]))
+
+
+def test_an_end_token_that_cannot_come_is_refused():
+    decoder = nn.BeamSearchDecoder(lambda tokens, state: (state, state), 0, 4, 2)
+    with pytest.raises(IndexError, match="end_token 4 is out of range for 4 words"):
+        nn.dynamic_decode(decoder, graphc.to_tensor(STARTS))

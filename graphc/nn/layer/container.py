@@ -206,8 +206,11 @@ class ParameterList(Layer):
         return self._parameters[index if isinstance(index, str) else _key_at(self._parameters, index)]
 
     def __setitem__(self, index: int, parameter: Tensor) -> None:
-        """As in Paddle, the values are copied, so an optimizer that holds the parameter goes on training it."""
-        assign(parameter, self[index])
+        """As in Paddle, values that fit are copied, so an optimizer that holds the parameter goes on training it."""
+        if isinstance(parameter, Parameter) and parameter.type != self[index].type:
+            self.add_parameter(_key_at(self._parameters, index), parameter)
+        else:
+            assign(parameter, self[index])
 
     def __len__(self) -> int:
         return len(self._parameters)

@@ -38,6 +38,8 @@ class RNNCellBase(Layer):
             sizes = shape[1:] if shape and shape[0] == -1 else shape
             return core.full((reference.sizes[batch_dim_idx], *sizes), init_value, as_dtype(dtype))
 
+        if shape is None and not hasattr(self, "state_shape"):
+            raise NotImplementedError(f"{type(self).__name__} must define state_shape, or be given a shape")
         usual = reference.dtype if reference.dtype.is_float else mode.default_dtype
         return filled(self.state_shape if shape is None else shape, dtype or getattr(self, "state_dtype", usual))
 
