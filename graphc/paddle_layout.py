@@ -24,7 +24,7 @@ _PARTS = {
     "hapi": "dynamic_flops model model_summary",
     "io": "reader dataloader dataloader.batch_sampler dataloader.collate dataloader.dataset dataloader.sampler "
     "dataloader.worker",
-    "jit": "api translated_layer",
+    "jit": "translated_layer",
     "metric": "metrics",
     "nn": "clip parameter layer layer.activation layer.common layer.container layer.conv layer.distance layer.layers "
     "layer.loss layer.norm layer.pooling layer.rnn layer.transformer layer.vision",
@@ -57,7 +57,7 @@ HOMES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["utils", "utils.layers_utils"], ("base.utilities", "base.nests")),
     **dict.fromkeys(["utils.dlpack", "special", "functional"], ("",)),
     **dict.fromkeys(["dataset", "dataset.common"], ("utils.download",)),
-    **dict.fromkeys(["incubate", "incubate.autograd"], ("base.incubating",)),
+    **dict.fromkeys(["incubate", "incubate.autograd"], ("base.incubating", "geometric")),
     "_C_ops": ("base.ops",),
     "incubate.optimizer": ("optimizer",),
     "base.dygraph.base": ("base.dygraph",),
@@ -67,6 +67,8 @@ HOMES: dict[str, tuple[str, ...]] = {
     "fluid.data_feeder": ("base.data_feeder",),
     "fluid.layer_helper": ("base.layer_helper",),
     "nn.initializer": ("fluid.initializer",),
+    "jit.api": ("jit", "base.incubating"),
+    "utils.profiler": ("profiler",),
     "static": ("base.persistables",),
     "static.amp": ("amp.static",),
     "static.io": ("static",),

@@ -1,10 +1,10 @@
-"""The names of `paddle.incubate` that graphc has elsewhere."""
+"""Paddle's experimental names for what graphc has elsewhere, or does by itself."""
 
 from __future__ import annotations
 
 from graphc.autograd import jvp, vjp
 
-__all__ = ["disable_prim", "enable_prim", "jvp", "vjp"]
+__all__ = ["disable_prim", "enable_prim", "jvp", "set_dynamic_shape", "vjp"]
 
 
 def enable_prim() -> None:
@@ -12,3 +12,7 @@ def enable_prim() -> None:
 
 
 disable_prim = enable_prim
+
+
+def set_dynamic_shape(variable: object, shape_list: object) -> None:
+    """Paddle needs this where a loop changes a tensor's shape. Here tracing the loop finds that out."""
