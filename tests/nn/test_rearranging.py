@@ -23,12 +23,12 @@ def rearranged(x):
         F.temporal_shift(x, 2, 0.2),
         columns,
         F.fold(columns, [4, 6], **PATCHES),
-        F.conv1d_transpose(line, graphc.to_tensor(X[0, :, :2, :3]).astype(x.dtype), stride=2),
+        F.conv1d_transpose(line, graphc.to_tensor(X[0, :, :2, :3]).astype(x.dtype), graphc.ones([1], x.dtype), 2),
     ]
 
 
 def by_loops(x):
-    shuffled, enlarged = np.zeros((4, 2, 8, 12)), np.zeros((4, 2, 13))
+    shuffled, enlarged = np.zeros((4, 2, 8, 12)), np.ones((4, 2, 13))
     for i, j in itertools.product(range(2), repeat=2):
         shuffled[:, :, i::2, j::2] = x[:, 2 * i + j :: 4]
     shifted = x.copy()

@@ -226,7 +226,9 @@ def add_bias(y: Tensor, bias: Tensor | None, channel_last: bool) -> Tensor:
     if bias is None:
         return y
     axis = y.ndim - 1 if channel_last else 1
-    return y + along(shaped(floating(bias, "bias"), [y.sizes[axis]], "bias"), axis, y.ndim)
+    if floating(bias, "bias").sizes in ((), (1,)):
+        return y + bias
+    return y + along(shaped(bias, [y.sizes[axis]], "bias"), axis, y.ndim)
 
 
 def _convolve(

@@ -7,8 +7,8 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, located
 from graphc.nn.functional.activation import silu
 from graphc.nn.functional.pooling import first_max
-from graphc.nn.functional.support import as_float, positive, require_rank, shaped, split_axis
-from graphc.ops.api import as_axis, public
+from graphc.nn.functional.support import as_float, require_rank, shaped, split_axis
+from graphc.ops.api import as_axis, as_int, public
 from graphc.ops.manipulation.ordering import argmax
 from graphc.ops.probabilities import sigmoid, softmax
 from graphc.tracing import core
@@ -62,7 +62,9 @@ def maxout(x: Tensor, groups: int, axis: int = 1) -> Tensor:
     require_rank(floating(x), 4)
     if (axis := as_axis(axis, 4)) not in (1, 3):
         raise located(ArgumentError, f"axis must be 1, 3 or -1, not {axis}")
-    runs = split_axis(x, axis, positive(groups, "groups"), "the channels", leading=False)
+    if (groups := as_int(groups, "groups")) < 2:
+        raise located(ArgumentError, f"groups must be at least 2, not {groups}")
+    runs = split_axis(x, axis, groups, "the channels", leading=False)
     return first_max(runs, axes=(axis + 1,))
 
 
