@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
@@ -95,8 +96,10 @@ def _iterator(thing: Any) -> Iterator[Any]:
         return journal.born(iter(cast("Iterable[Any]", counted.settled())))
     if (method := objects.python_method(thing, "__iter__")) is not None:
         thing = calls.call(method)
-        if objects.python_method(thing, "__next__"):
-            refuse(f"it iterates over a {type(thing).__name__}")
+        if (advance := objects.python_method(thing, "__next__")) is not None:
+            if not journal.is_local(thing):
+                refuse(f"it iterates over a {type(thing).__name__}")
+            thing = journal.born(_by_next(advance))
     elif isinstance(thing, CONTAINERS):
         thing = containers.opened(thing)
     elif isinstance(thing, text.Text):
@@ -112,6 +115,12 @@ def _iterator(thing: Any) -> Iterator[Any]:
     if not is_plain and id(thing) in tracer.outside.sources:
         refuse(f"it iterates over a {type(thing).__name__}")
     return journal.born(iter(cast("Iterable[Any]", thing)))
+
+
+def _by_next(advance: Callable[[], Any]) -> Iterator[Any]:
+    with contextlib.suppress(StopIteration):
+        while True:
+            yield calls.call(advance)
 
 
 def _by_index(thing: Any) -> Iterator[Any]:
