@@ -20,6 +20,7 @@ INTERNAL = {
     "Tensor": "array block count graph_value is_eager sizes type value_in",
     "Program": "copy empty_like find fresh_group fresh_symbol has_copy_of name_values named reindex set_name touch",
     "DType": "complex real",
+    "Parameter": "conforming convert create restart_as",
     "Scope": " ".join(vars(importlib.import_module("graphc.runtime.execution.store").VariableStore)),
     "SparseTensor": "components entries from_entries sample with_components",
     **dict.fromkeys(["GRUCell", "LSTMCell", "SimpleRNNCell"], "project step"),

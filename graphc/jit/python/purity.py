@@ -21,7 +21,7 @@ PURE = tuple(f"graphc.{name}" for name in (
     "ops", "nn.functional", "tracing", "graph", "transforms", "autograd", "sparse", "distributed", "static.nn",
     "static.helpers", "static.metrics", "static.printing", "framework.backward", "device", "tensor", "jit.replaying",
     "jit.python.native", "fft", "signal", "amp.casting", "base.core", "base.data_feeder", "base.framework", "base.ops",
-    "version", "linalg", "geometric",
+    "version", "linalg", "geometric", "amp.static",
 ))
 FOLLOWED_CLASSES = tuple(f"graphc.{name}" for name in (
     "nn.layer", "nn.decode", "distribution", "vision", "utils.structures", "base.layer_helper", "base.nests",
@@ -29,7 +29,7 @@ FOLLOWED_CLASSES = tuple(f"graphc.{name}" for name in (
 _FOLLOWED = (*FOLLOWED_CLASSES, "graphc.optimizer", "graphc.jit.translated", "graphc.jit.python.equivalents")
 _WITH_EFFECTS = {
     "seed", "manual_seed", "initial_seed", "set_state", "to_dlpack", "asarray", "spawn", "new_group",
-    "destroy_process_group", "_manual_program_seed",
+    "destroy_process_group", "_manual_program_seed", "decorate",
     "restart", "set_default_dtype", "set_printoptions", "from_dlpack", "gradient", "init_parallel_env", "init",
 }
 _FOLLOWED_STANDARD = {"contextlib", "collections", "_collections_abc", "dataclasses", "functools", "typing", "abc"}

@@ -94,6 +94,16 @@ class _Function(Expressions):
         self._keeps_statements = any(isinstance(part, ast.Yield | ast.YieldFrom) for part in own) or not any(
             isinstance(part, ast.If | ast.For | ast.While | ast.Assert) for part in own
         )
+        self._own_calls = {part for part in own if isinstance(part, ast.Call)}
+        parameters = [part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)]
+        mentioned = sorted((part.lineno, part.col_offset, part.id) for part in own if isinstance(part, ast.Name))
+        self._in_order = tuple(dict.fromkeys([*parameters, *(name for *_, name in mentioned), *sorted(self._names)]))
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if isinstance(node.func, ast.Name) and node.func.id == "locals" and not node.args and node in self._own_calls:
+            names = tuple(name for name in self._in_order if name != RESULT)
+            return helper("variables", self.visit(node.func), names, _cells(names))
+        return super().visit_Call(node)
 
     def definition(self, outer: Expressions) -> ast.FunctionDef:
         node, local_names = self._node, self._names - self._nonlocal_names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import sys
 import types
@@ -91,6 +92,17 @@ def entered(own: types.FunctionType, outer: types.FunctionType, keywords: object
         tracer.journal.born(cell)
     calls.born(keywords)
     tracer.journal.touch_variables(outer)
+
+
+def variables(function: Any, names: tuple[str, ...], closure: types.FunctionType) -> Any:
+    """`locals()`. Of the names that the caller mentions, the lambda closes over those that are no globals."""
+    if function is not locals:
+        return call(function)
+    cells, found = dict(zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True)), {}
+    for name in filter(cells.__contains__, names):
+        with contextlib.suppress(ValueError):  # It is not bound yet.
+            found[name] = resolved(cells[name].cell_contents)
+    return born(found)
 
 
 def returned(result: Any) -> Any:

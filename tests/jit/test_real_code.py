@@ -1,0 +1,73 @@
+"""Python that model suites have in their `forward`."""
+
+from graphc.common_ops_import import LayerHelper, check_variable_and_dtype
+
+import graphc
+from graphc import jit, static
+
+
+def test_locals_has_what_it_has_eagerly():
+    offset = 3
+
+    def function(x, scale=2):
+        if scale > 1:
+            doubled = x * scale
+        else:
+            never = x
+        helper = LayerHelper("op", **locals())
+        check_variable_and_dtype(x, "x", ["float32"], "op")
+        late = helper.kwargs["doubled"] + offset
+        return late if scale > 1 else never, sorted(helper.kwargs)
+
+    x = graphc.ones([2])
+    got, names = jit.to_static(function, full_graph=True)(x)
+    assert got.tolist() == [5, 5] and names == function(x)[1] == ["doubled", "offset", "scale", "x"]
+
+
+class Keys:
+    class Cursor:
+        def __init__(self, items):
+            self.items, self.position = items, 0
+
+        def __next__(self):
+            if self.position == len(self.items):
+                raise StopIteration
+            self.position += 1
+            return self.items[self.position - 1]
+
+    def __init__(self, *items):
+        self.items = list(items)
+
+    def __iter__(self):
+        return Keys.Cursor(self.items)
+
+
+def test_an_iterator_written_in_python_is_followed_and_guarded():
+    keys, data = Keys("a"), {"a": graphc.ones([1]), "b": graphc.zeros([1])}
+    function = jit.to_static(lambda data: graphc.concat([data[key] for key in keys]), full_graph=True)
+    assert function(data).tolist() == [1]
+    keys.items.append("b")
+    assert function(data).tolist() == [1, 0]
+
+
+def test_a_name_that_is_loaded_on_first_use_compiles(monkeypatch, recwarn):
+    monkeypatch.delattr(graphc, "reader", raising=False)
+    monkeypatch.setattr(graphc, "__getattr__", lambda name: vars(graphc).setdefault(name, 2))
+
+    @jit.to_static
+    def function(x):
+        with static.amp.fp16_guard():
+            return x * graphc.reader
+
+    try:
+        assert function(graphc.ones([1])).tolist() == [2] and not recwarn
+    finally:
+        del graphc.reader
+
+
+def test_an_export_script_prunes_the_program_of_a_function_that_was_never_called():
+    specs = {name: static.InputSpec([None, 2], name=name) for name in ("image", "unused")}
+    function = jit.to_static(lambda inputs: inputs["image"] * 2, input_spec=[specs])
+    pruned = function.main_program.clone()._prune(targets=function.outputs).global_block()
+    assert [name for name in specs if pruned.has_var(name)] == ["image"]
+    assert [x.name for x in function.concrete_program.inputs] == list(specs)
