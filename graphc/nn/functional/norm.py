@@ -150,13 +150,13 @@ def local_response_norm(
     if x.ndim < 3:
         raise located(ShapeError, f"x must have a rank of at least 3, but it is {x.type}")
     numbers = {"alpha": as_float(alpha, "alpha"), "beta": as_float(beta, "beta"), "k": as_float(k, "k")}
-    return _local_response_norm(x, axis=channel_axis(x, data_format), size=positive(size, "size"), **numbers)
+    return _local_response_norm(x, axis=channel_axis(x, data_format), length=positive(size, "size"), **numbers)
 
 
 @composite("local_response_norm")
 @widened
-def _local_response_norm(x: Tensor, *, axis: int, size: int, alpha: float, beta: float, k: float) -> Tensor:
-    squares = windows(x * x, range(axis, axis + 1), [size], (x.sizes[axis],), (size // 2,), [1], [1])
+def _local_response_norm(x: Tensor, *, axis: int, length: int, alpha: float, beta: float, k: float) -> Tensor:
+    squares = windows(x * x, range(axis, axis + 1), [length], (x.sizes[axis],), (length // 2,), [1], [1])
     return x * (k + alpha * mean(squares, [axis + 1])) ** -beta
 
 
