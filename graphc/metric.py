@@ -36,7 +36,7 @@ def _label_rank(scores: Tensor, label: Tensor) -> Tensor:
 
 def _rank(scores: Tensor, label: Tensor) -> Tensor:
     if not label.dtype.is_integer:
-        raise located(DTypeError, f"the labels must be integers, not {label.dtype.name}")
+        raise located(DTypeError, f"the labels must be integers, not {label.dtype.label}")
     column = core.insert_axes(label, [label.ndim]) if label.ndim == scores.ndim - 1 else label
     if not scores.ndim or column.ndim != scores.ndim or column.shape[-1] not in (1, -1):
         raise located(ShapeError, f"the scores {scores.type} need one label for each row, not {label.type}")

@@ -18,7 +18,7 @@ _HIDDEN = ("forward", "_full_name", "_static_methods", "_forward_pre_hooks", "_f
 def observed(thing):
     """A copy of the values as they are now, as nested tuples of a label and what it labels."""
     if isinstance(thing, graphc.Tensor):
-        return f"{thing.dtype.name} tensor, stop_gradient={thing.stop_gradient}", np.array(thing.array)
+        return f"{thing.dtype.label} tensor, stop_gradient={thing.stop_gradient}", np.array(thing.array)
     if isinstance(thing, dict):
         return type(thing).__name__, {key: observed(item) for key, item in thing.items() if key not in _HIDDEN}
     if isinstance(thing, list | tuple):

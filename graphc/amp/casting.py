@@ -66,7 +66,7 @@ def is_autocast_enabled(device_type: object = None) -> bool:
 
 def get_autocast_dtype(device_type: object = None) -> str:
     """The name of the dtype that `auto_cast` casts to, and outside it "float16"."""
-    return mode.casts.dtype.name if mode.casts else "float16"
+    return mode.casts.dtype.label if mode.casts else "float16"
 
 
 def is_float16_supported(device: object = None) -> bool:

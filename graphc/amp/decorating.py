@@ -37,7 +37,7 @@ def _kept_in_float32(layers: Sequence[nn.Layer], dtype: DType, excluded: list[An
 
 
 def _halve(layer: nn.Layer, dtype: DType, master_grad: bool) -> None:
-    layer._dtype = dtype.name
+    layer._dtype = dtype.label
     for name, x in (*layer._parameters.items(), *layer._buffers.items()):
         if x is None or x.dtype is not DType.float32:
             continue
@@ -73,7 +73,7 @@ def decorate(
     """
     half, saved = half_dtype(dtype), None if save_dtype is None else as_dtype(save_dtype)
     if saved is not None and not saved.is_float:
-        raise located(ArgumentError, f"save_dtype must be a floating-point type, not {saved.name}")
+        raise located(ArgumentError, f"save_dtype must be a floating-point type, not {saved.label}")
     if known_level(level) == "O2" and is_switched_on():
         if not all(isinstance(model, nn.Layer) for model in _listed(models)):
             raise located(DTypeError, f"models must be a Layer or a list of them, not {models!r}")

@@ -55,7 +55,7 @@ def is_switched_on() -> bool:
 def half_dtype(dtype: DTypeLike) -> DType:
     found = as_dtype(dtype.lower() if isinstance(dtype, str) else dtype)
     if not found.is_half:
-        raise located(ArgumentError, f"dtype must be float16 or bfloat16, not {found.name}")
+        raise located(ArgumentError, f"dtype must be float16 or bfloat16, not {found.label}")
     return found
 
 

@@ -106,7 +106,7 @@ def _fields(name: str, interface: Interface, fetch_names: Sequence[str]) -> dict
 
     def listed(tensors: Sequence[tuple[str, TensorType]]) -> str:
         rows = (
-            f'    {{{_literal(label)}, "{type.dtype.name}", {type.dtype.itemsize}, {type.rank}, '
+            f'    {{{_literal(label)}, "{type.dtype.label}", {type.dtype.itemsize}, {type.rank}, '
             f"{{{', '.join(str(n if isinstance(n, int) else -1) for n in type.shape) or 0}}}}}, /* {_c_type(type)} */\n"
             for label, type in tensors
         )
@@ -140,7 +140,7 @@ def _example_size(interface: Interface) -> int:
 
 def _c_type(type: TensorType) -> str:
     dtype = type.dtype.real
-    element = "uint16_t" if dtype.is_half else _C_TYPES.get(dtype, f"{dtype.name}_t")
+    element = "uint16_t" if dtype.is_half else _C_TYPES.get(dtype, f"{dtype.label}_t")
     sizes = (*type.shape, 2) if type.dtype.is_complex else type.shape
     return element + "".join(f"[{size}]".replace("*", " x ") for size in sizes)
 

@@ -100,7 +100,7 @@ def _combined(tensor: Tensor, op: int, ranks: int) -> Tensor:
     if op not in list(ReduceOp):
         raise located(ArgumentError, f"op must be a ReduceOp, not {op!r}")
     if op == ReduceOp.AVG and not tensor.dtype.is_inexact:
-        raise located(DTypeError, f"ReduceOp.AVG needs floating-point or complex numbers, not {tensor.dtype.name}")
+        raise located(DTypeError, f"ReduceOp.AVG needs floating-point or complex numbers, not {tensor.dtype.label}")
     # One rank may have a 0-d tensor where another has one of shape [1].
     message = summable(core.reshape(tensor, ()) if tensor.count == 1 else tensor)
     if op in _COMBINERS:

@@ -84,7 +84,9 @@ class Normal(Distribution):
 
     def kl_divergence(self, other: Normal) -> Tensor:
         if instance(other, Normal, "other").dtype.is_complex != self.dtype.is_complex:
-            raise located(ArgumentError, f"the means are {self.dtype.name} and {other.dtype.name}; only one is complex")
+            raise located(
+                ArgumentError, f"the means are {self.dtype.label} and {other.dtype.label}; only one is complex"
+            )
         ratio = self.scale / other.scale
         spread = (ratio - 1) * (ratio + 1) - 2 * log(ratio)
         return self._energy((self.loc - other.loc) / other.scale) + (spread if self.dtype.is_complex else spread / 2)

@@ -92,7 +92,7 @@ def encode(item: Any, arrays: dict[str, Array], path: str = "", depth: int = 0) 
     if isinstance(item, PurePath):
         return {"path": str(item)}
     if isinstance(item, DType):
-        return {"dtype": item.name}
+        return {"dtype": item.label}
     if isinstance(item, Program):
         return {"program": lossless_text(item, arrays)}
     what = f"a {type(item).__name__}"

@@ -92,7 +92,7 @@ class Assign(Initializer):
 
 def _inexact(dtype: DType) -> DType:
     if not dtype.is_inexact:
-        raise located(DTypeError, f"a {dtype.name} parameter cannot start at random; give it Constant or Assign")
+        raise located(DTypeError, f"a {dtype.label} parameter cannot start at random; give it Constant or Assign")
     return dtype
 
 

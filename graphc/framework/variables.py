@@ -149,7 +149,7 @@ class Persistent(State):
             raise located(ShapeError, f"{self.state_name!r} has the shape {self.shape}, not {list(array.shape)}")
         source = np.dtype(np.float32) if array.dtype.name == "bfloat16" else array.dtype
         if not np.can_cast(source, np.float32 if self.dtype.is_float else self.dtype.numpy, "same_kind"):
-            raise located(DTypeError, f"{self.state_name!r} is {self.dtype.name}, and cannot hold {array.dtype}")
+            raise located(DTypeError, f"{self.state_name!r} is {self.dtype.label}, and cannot hold {array.dtype}")
         may_change = not isinstance(value, Tensor)
         return array.astype(self.dtype.numpy, order="C", copy=may_change)
 

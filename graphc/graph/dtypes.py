@@ -35,6 +35,7 @@ class DType(enum.Enum):
 
     def __init__(self, short: str, kind: str, itemsize: int) -> None:
         self.short, self.kind, self.itemsize = short, kind, itemsize
+        self.label = self._name_
         self.is_integer = kind in "iu"
         self.is_float = kind == "f"
         self.is_complex = kind == "c"
@@ -43,13 +44,18 @@ class DType(enum.Enum):
 
     __hash__ = object.__hash__
 
+    @property
+    def name(self) -> str:
+        """The name in capitals, as Paddle's is."""
+        return self.label.upper()
+
     @remembered
     def numpy(self) -> np.dtype[Any]:
         if self is DType.bfloat16:
             import ml_dtypes  # Loaded on first use, to keep `import graphc` short.
 
             return cast("np.dtype[Any]", np.dtype(ml_dtypes.bfloat16))
-        return np.dtype(str(self.name))
+        return np.dtype(self.label)
 
     @property
     def real(self) -> DType:
@@ -62,10 +68,10 @@ class DType(enum.Enum):
         return DType.complex128 if self.real is DType.float64 else DType.complex64
 
     def __repr__(self) -> str:
-        return f"graphc.{self.name}"
+        return f"graphc.{self.label}"
 
     def __str__(self) -> str:
-        return f"paddle.{self.name}"  # Programs compare this text, and cut the name from it.
+        return f"paddle.{self.label}"  # Programs compare this text, and cut the name from it.
 
 
 DTypeLike: TypeAlias = "DType | str | np.dtype[Any] | type"
@@ -81,8 +87,8 @@ def as_dtype(dtype: DTypeLike) -> DType:
         return BY_NUMPY[dtype]
     if dtype is np.uint16 or (isinstance(dtype, str) and dtype == "uint16"):
         return DType.bfloat16
-    if isinstance(dtype, str) and dtype in DType.__members__:
-        return DType[dtype]
+    if isinstance(dtype, str) and dtype.lower() in DType.__members__:
+        return DType[dtype.lower()]
     try:
         return DType[np.dtype(dtype if dtype is not None else "").name]
     except (KeyError, TypeError):

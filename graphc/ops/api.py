@@ -192,8 +192,8 @@ def _deliver(result: Any, given: Collection[Any], name: object, out: Any, view: 
     if out is None:
         return result
     if not isinstance(out, Tensor) or out.dtype is not result.dtype:
-        found = out.dtype.name if isinstance(out, Tensor) else type(out).__name__
-        raise located(DTypeError, f"out must be a {result.dtype.name} Tensor, not {found}")
+        found = out.dtype.label if isinstance(out, Tensor) else type(out).__name__
+        raise located(DTypeError, f"out must be a {result.dtype.label} Tensor, not {found}")
     return rebind(out, result)
 
 
@@ -255,7 +255,7 @@ def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
 def checked_index(index: Tensor, size: Size, what: str = "index", *, negative: bool = True) -> Tensor:
     """`index` as int64 in [0, size). With `negative`, it may count from the end. Anything else raises when it runs."""
     if not index.dtype.is_integer:
-        raise located(DTypeError, f"{what} must be an integer tensor, not {index.dtype.name}")
+        raise located(DTypeError, f"{what} must be an integer tensor, not {index.dtype.label}")
     op = read(index).producer if index.block is not None and not in_dynamic_mode() else None
     while op is not None and op.kind is not prim.data and len(op.inputs) == 1:
         op = op.inputs[0].producer

@@ -64,7 +64,7 @@ def _mean(sums: Tensor, counts: Tensor) -> Tensor:
 def _by_segment(how: str, what: str) -> Callable[..., Tensor]:
     def function(data: Tensor, segment_ids: Tensor) -> Tensor:
         if not segment_ids.dtype.is_integer:
-            raise located(DTypeError, f"segment_ids must be an integer tensor, not {segment_ids.dtype.name}")
+            raise located(DTypeError, f"segment_ids must be an integer tensor, not {segment_ids.dtype.label}")
         last = maximum(core.reduce(core.cast(segment_ids, DType.int64), "max"), -1)
         return _combined(data, segment_ids, how, as_size(last + 1), "segment_ids")
 

@@ -35,7 +35,7 @@ def _attention_type(
 ) -> list[TensorType]:
     dtype, rows = query.dtype, query.shape[:-1]
     if dtype not in (DType.float32, DType.float64):
-        raise DTypeError(f"takes float32 or float64, not {dtype.name}")
+        raise DTypeError(f"takes float32 or float64, not {dtype.label}")
     if min(query.rank, key.rank, value.rank) < 2 or not all(
         type(x.shape[-1]) is int and x.shape[-1] for x in (query, value)
     ):

@@ -25,7 +25,7 @@ def _as_index(given: Any, rank: int, what: str) -> Tensor:
     if index.count == 0 and not index.dtype.is_integer:  # An empty list says nothing of its dtype.
         index = core.cast(index, DType.int64)
     if not index.dtype.is_integer:
-        raise located(DTypeError, f"{what} must be integers, not {index.dtype.name}")
+        raise located(DTypeError, f"{what} must be integers, not {index.dtype.label}")
     if index.ndim != rank:
         raise located(ShapeError, f"{what} must be {rank}-D, not {index.type}")
     return core.detach(index if index.dtype is DType.int32 else core.cast(index, DType.int64))

@@ -59,7 +59,7 @@ def Print(
             (True, ["  - place: Place(cpu)"]),
             (print_tensor_shape, ["  - shape: [", *_shape(x), "]"]),
             (print_tensor_layout, ["  - layout: NCHW"]),
-            (print_tensor_type, [f"  - dtype: {x.dtype.name}"]),
+            (print_tensor_type, [f"  - dtype: {x.dtype.label}"]),
             (True, ["  - data: [", _first_elements(x, int(summarize)), "]"]),
         ]
         show([part for is_wanted, line in entries if is_wanted for part in (*line, "\n")])

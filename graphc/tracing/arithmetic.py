@@ -47,7 +47,7 @@ def _tensor_dtype(x: Tensor, y: Tensor) -> DType:
     if x.ndim and not (x.dtype.is_complex or y.dtype.is_complex or (x.dtype.is_float and y.dtype.is_float)):
         raise located(
             DTypeError,
-            f"{x.dtype.name} and {y.dtype.name} tensors are not promoted to a common dtype",
+            f"{x.dtype.label} and {y.dtype.label} tensors are not promoted to a common dtype",
             f"x: {describe(x.value)}",
             f"y: {describe(y.value)}",
             "hint: cast one of them with astype",

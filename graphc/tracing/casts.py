@@ -73,12 +73,11 @@ def _cast(x: Any, dtype: DType) -> Any:
 
 
 def _casting(method: Callable[..., Any], name: str) -> Callable[..., Any]:
-    @functools.wraps(method)
     def _call(*args: Any) -> Any:
         return mode.casts.call(method, name, args, {}) if mode.casts else method(*args)
 
     _call.__code__ = _call.__code__.replace(co_name=method.__code__.co_name)  # Errors name the op after its frame.
-    return _call
+    return functools.wraps(method)(_call)
 
 
 def start_casting() -> None:

@@ -20,7 +20,7 @@ from graphc.tracing.tensor import Tensor
 
 def action_of(kind: OpKind, dtype: DType, source: int | None = None) -> str:
     """How a collective announces itself in a roll call."""
-    return kind.name + ("" if source is None else f" rank {source}") + f" of {dtype.name}"
+    return kind.name + ("" if source is None else f" rank {source}") + f" of {dtype.label}"
 
 
 def _ready(ranks: int, action: str, shape: tuple[int, ...] = ()) -> world.Team:

@@ -47,7 +47,7 @@ def _array(number: Any, dtype: DType) -> Array:
     try:
         return quiet().run(np.array, number, dtype.numpy)  # A number beyond a float type's range is infinite.
     except (OverflowError, ValueError, TypeError):
-        raise located(ArgumentError, f"{number!r} does not fit in {dtype.name}") from None
+        raise located(ArgumentError, f"{number!r} does not fit in {dtype.label}") from None
 
 
 @functools.lru_cache(maxsize=256, typed=True)

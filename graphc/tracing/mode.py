@@ -57,11 +57,11 @@ def set_static(recorder: Interpreter | None) -> None:
 
 def get_default_dtype() -> str:
     """The name of the dtype that Python floats and new parameters get."""
-    return mode.default_dtype.name
+    return mode.default_dtype.label
 
 
 def set_default_dtype(d: DTypeLike) -> None:
     """Set the dtype that Python floats and new parameters get, for the whole process."""
     if not as_dtype(d).is_float:
-        raise located(DTypeError, f"the default dtype must be a floating-point type, not {as_dtype(d).name}")
+        raise located(DTypeError, f"the default dtype must be a floating-point type, not {as_dtype(d).label}")
     Mode.default_dtype = as_dtype(d)

@@ -50,5 +50,5 @@ def floating(x: Any, what: str = "x", *, or_complex: bool = False) -> Tensor:
     if not isinstance(x, Tensor):
         raise located(DTypeError, f"{what} must be a Tensor, not {type(x).__name__}")
     if not (x.dtype.is_inexact if or_complex else x.dtype.is_float):
-        raise located(DTypeError, f"{what} must be a floating-point tensor, not {x.dtype.name}")
+        raise located(DTypeError, f"{what} must be a floating-point tensor, not {x.dtype.label}")
     return x

@@ -134,7 +134,7 @@ def as_shape(shape: Any) -> list[Size]:
     if not isinstance(shape, Tensor):
         return [as_size(size) for size in (shape if isinstance(shape, list | tuple | range | np.ndarray) else [shape])]
     if not shape.dtype.is_integer:
-        raise located(DTypeError, f"sizes must be integers, not {shape.dtype.name}")
+        raise located(DTypeError, f"sizes must be integers, not {shape.dtype.label}")
     frame, sizes = current_frame(), []
     for position, size in enumerate(symbolic_elements(shape)):
         if size is None:

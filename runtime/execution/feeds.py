@@ -45,7 +45,7 @@ def _conformed(name: str, type: TensorType, given: Any) -> Array:
     if not hasattr(given, "dtype"):
         array = _converted(name, array, type.dtype)
     elif array.dtype.newbyteorder("=") != wanted:
-        raise located(ArgumentError, f"the feed {name!r} is {array.dtype.name}, but it was declared {type.dtype.name}")
+        raise located(ArgumentError, f"the feed {name!r} is {array.dtype.name}, but it was declared {type.dtype.label}")
     if array.size == 1 and type.numel == 1:
         array = array.reshape(type.shape)  # type: ignore[arg-type]
     if array.ndim != type.rank or any(
@@ -66,7 +66,8 @@ def _converted(name: str, array: Array, dtype: DType) -> Array:
         ):
             return converted
     raise located(
-        ArgumentError, f"the feed {name!r} holds values that {dtype.name} cannot: {np.array2string(array, threshold=8)}"
+        ArgumentError,
+        f"the feed {name!r} holds values that {dtype.label} cannot: {np.array2string(array, threshold=8)}",
     )
 
 

@@ -164,7 +164,7 @@ class _Driver:
             self.faults.append([CheckError.SHAPE, "the sizes are so large that they overflow 64 bits", origin, []])
         with lir.when(failed, rarely=True):
             self.cells.call_back("fail", len(self.faults), *(x.view(DType.int64) for x in at.scalars(step.culprits)))
-        self.faults.append([step.error, step.message, origin, [c.dtype.name for c in step.culprits]])
+        self.faults.append([step.error, step.message, origin, [c.dtype.label for c in step.culprits]])
 
     def call_host(self, step: HostCall) -> None:
         """The code passes each buffer's address and sizes. The attributes, a user's text among them, stay data."""
@@ -176,7 +176,7 @@ class _Driver:
 
         cells.for_each(zip((*step.reads, *step.writes), step.types, strict=True), place)
         cells.call_back("host", len(self.host_calls))
-        self.host_calls.append([step.attrs, [[type.dtype.name, type.rank] for type in step.types]])
+        self.host_calls.append([step.attrs, [[type.dtype.label, type.rank] for type in step.types]])
 
     def launch(self, kernel: Defined) -> None:
         cells, began = self.cells, _clock() if self.timed else None

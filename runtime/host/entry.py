@@ -45,7 +45,7 @@ class PythonCaller(Caller):
             lir.give(0)
 
     def make_fetch(self, cells: Cells, position: int, type: TensorType, size: Size, is_late: bool) -> Val:
-        small, large = (cells.get(name, position, type.dtype.name) for name in ("empty", "recycled"))
+        small, large = (cells.get(name, position, type.dtype.label) for name in ("empty", "recycled"))
         maker = lir.select(cells.size(size) < cells.tuning.large_fetch, small, large)
         array = cells.call_back(maker, *map(cells.size, type.shape))
         gil = lir.call("PyGILState_Ensure", lir.I32) if is_late else None
@@ -59,7 +59,7 @@ class PythonCaller(Caller):
 
     def feed(self, cells: Cells, position: int, name: str, type: TensorType) -> tuple[Val, Val]:
         array = lir.call("PyTuple_GetItem", WORDS, cells.get("feeds").view(WORDS), position)
-        wanted = (cells.get("ndarray"), cells.get("dtype", type.dtype.name), type.rank)
+        wanted = (cells.get("ndarray"), cells.get("dtype", type.dtype.label), type.rank)
         with lir.when(lir.call("graphc_accepts", lir.I64, array, *wanted) == 0, rarely=True):
             lir.give(0)
         return array[ARRAY_DATA], array[ARRAY_SHAPE].view(WORDS)

@@ -48,10 +48,10 @@ def test_each_op_gets_the_dtype_of_its_list_in_every_mode(options, widths):
     expected = [options.get("dtype", "float16") if width == "h" else "float32" for width in widths]
     x, w = graphc.to_tensor(X), graphc.to_tensor(W)
     with amp.auto_cast(**options):
-        assert [y.dtype.name for y in results(x, w)] == expected
+        assert [y.dtype.label for y in results(x, w)] == expected
         assert amp.is_autocast_enabled() == ("enable" not in options and options.get("level") != "O0")
         graphc.enable_static()
-        assert [y.dtype.name for y in results(static.data("x", [-1, 4]), static.data("w", [4, 4]))] == expected
+        assert [y.dtype.label for y in results(static.data("x", [-1, 4]), static.data("w", [4, 4]))] == expected
     assert not graphc.is_autocast_enabled()
 
 
@@ -84,7 +84,7 @@ def test_a_trace_belongs_to_one_state_of_the_casts():
     with amp.auto_cast():
         np.testing.assert_array_equal(product(x, w).numpy(), rounded_product(X, W), strict=True)
         with graphc.autocast("cpu", graphc.bfloat16):
-            assert product(x, w).dtype.name == amp.get_autocast_dtype() == "bfloat16"
+            assert product(x, w).dtype.label == amp.get_autocast_dtype() == "bfloat16"
     np.testing.assert_allclose(product(x, w).numpy(), X @ W, atol=1e-6)
 
     @graphc.jit.to_static(full_graph=True)
@@ -101,7 +101,7 @@ def test_master_weights_and_gradients_keep_what_half_precision_would_lose():
     optimizer = graphc.optimizer.SGD(1e-4, parameters=model.parameters())
     options = {"save_dtype": "float32", "master_grad": True, "excluded_layers": model[2]}
     assert amp.decorate(model, optimizer, "O2", **options) == (model, optimizer)
-    assert [layer.weight.dtype.name for layer in model] == ["float16", "float32", "float32"]
+    assert [layer.weight.dtype.label for layer in model] == ["float16", "float32", "float32"]
     for _ in range(10):  # Each step is less than half of float16's spacing at 1.
         optimizer.clear_grad()
         with amp.auto_cast(level="O2"):

@@ -33,7 +33,7 @@ from graphc import static
     ],
 )
 def test_dtypes_and_elements(make, dtype, elements):
-    assert (make().dtype.name, make().tolist()) == (dtype, elements)
+    assert (make().dtype.label, make().tolist()) == (dtype, elements)
 
 
 def test_run_time_sizes_stay_symbolic():

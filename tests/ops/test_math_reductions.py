@@ -63,7 +63,7 @@ def test_the_maximum_of_nothing_is_an_error():
 def test_integer_results():
     x = graphc.to_tensor([-(2**31), -(2**31), -3], "int32")
     results = [x.sum(), x.mean(), x.cumsum()[-1], (x < 0).sum(), x.sum(dtype="float64")]
-    assert [r.dtype.name for r in results] == ["int64", "int32", "int64", "int64", "float64"]
+    assert [r.dtype.label for r in results] == ["int64", "int32", "int64", "int64", "float64"]
     assert [r.item() for r in results] == [-(2**32) - 3, -((2**32 + 3) // 3), -(2**32) - 3, 3, -(2**32) - 3]
 
 

@@ -85,7 +85,7 @@ def test_a_copy_is_a_leaf_of_its_own(duplicate):
 def test_to_takes_dtypes_tensors_and_the_cpu():
     x = graphc.ones([1])
     converted = [x.to("cpu"), x.to("cpu", "int8"), x.to(dtype=graphc.float64), x.to(x > 0)]
-    assert [y.dtype.name for y in converted] == ["float32", "int8", "float64", "bool"]
+    assert [y.dtype.label for y in converted] == ["float32", "int8", "float64", "bool"]
     with pytest.raises(NotImplementedError, match="gpu:0"):
         x.to("gpu:0")
 

@@ -39,7 +39,7 @@ def say(label, x):
 
 
 def test_every_dtype_is_shown_as_in_eager_mode():
-    arrays = {dtype.name: np.array([[0, 1.5, 3], [4, 0, 7]]).astype(dtype.numpy) for dtype in DType}
+    arrays = {dtype.label: np.array([[0, 1.5, 3], [4, 0, 7]]).astype(dtype.numpy) for dtype in DType}
 
     def build(**feeds):
         for x in feeds.values():

@@ -39,7 +39,7 @@ def cumulate(sizes: Constraints, x: TensorType, *, mode: str, axis: int) -> Tens
 def recur(sizes: Constraints, x: TensorType, factors: TensorType, *, axis: int) -> TensorType:
     """The running sum that decays: `y[i] = x[i] + factors[i] * y[i - 1]`, and `y[0] = x[0]`. The factors are finite."""
     if x.dtype is not DType.float64 or factors.dtype is not DType.float64:
-        raise DTypeError(f"takes float64, not {x.dtype.name} and {factors.dtype.name}")
+        raise DTypeError(f"takes float64, not {x.dtype.label} and {factors.dtype.label}")
     valid_axes(x, [axis])
     return TensorType(x.dtype, _same_batch(sizes, x.shape, factors.shape))
 
@@ -82,7 +82,7 @@ def contract(sizes: Constraints, x: TensorType, y: TensorType, *, batch: int, de
 
 def _matrices(x: TensorType) -> tuple[Shape, Size, Size]:
     if x.dtype.is_half or not x.dtype.is_inexact:
-        raise DTypeError(f"takes float32, float64 or complex matrices, not {x.dtype.name}")
+        raise DTypeError(f"takes float32, float64 or complex matrices, not {x.dtype.label}")
     if x.rank < 2:
         raise ShapeError(f"needs a matrix or a batch of matrices, not a tensor of rank {x.rank}")
     return x.shape[:-2], x.shape[-2], x.shape[-1]

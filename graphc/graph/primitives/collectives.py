@@ -19,7 +19,7 @@ def _require_ranks(ranks: int) -> None:
 def _message(sizes: Constraints, x: TensorType, ranks: int) -> TensorType:
     _require_ranks(ranks)
     if x.dtype not in SENDABLE:
-        raise DTypeError(f"ranks exchange integers, float32 and float64, not {x.dtype.name}")
+        raise DTypeError(f"ranks exchange integers, float32 and float64, not {x.dtype.label}")
     sizes.at_most(x.numel, LONGEST_MESSAGE, "a collective of {} elements is too large; the limit is {}")
     return x
 

@@ -26,7 +26,7 @@ def _match(
         raise ShapeError(f"{what}: expected {len(wanted)} tensors, but there are {len(given)}")
     for position, (a, b) in enumerate(zip(wanted, given, strict=True)):
         if a.dtype is not b.dtype:
-            raise DTypeError(f"{what}: tensor {position} is {b.dtype.name}, but it must be {a.dtype.name}")
+            raise DTypeError(f"{what}: tensor {position} is {b.dtype.label}, but it must be {a.dtype.label}")
         if a.rank != b.rank:
             raise ShapeError(f"{what}: tensor {position} is {b}, but it must have the rank of {a}")
         for m, n in zip(a.shape, b.shape, strict=True):

@@ -15,10 +15,10 @@ def common_dtype(kinds: str, *operands: TensorType) -> DType:
     dtype = operands[0].dtype
     for operand in operands:
         if operand.dtype is not dtype:
-            raise DTypeError(f"the operands are {dtype.name} and {operand.dtype.name}; they must have one dtype")
+            raise DTypeError(f"the operands are {dtype.label} and {operand.dtype.label}; they must have one dtype")
     if dtype.kind not in kinds:
         accepted = " or ".join(name for kind, name in _KIND_NAMES.items() if kind in kinds)
-        raise DTypeError(f"takes {accepted} tensors, not {dtype.name}")
+        raise DTypeError(f"takes {accepted} tensors, not {dtype.label}")
     return dtype
 
 
@@ -95,5 +95,5 @@ def cast(sizes: Constraints, x: TensorType, *, dtype: DType) -> TensorType:
 @primitive("bitcast", elementwise=True, differentiable=False)
 def bitcast(sizes: Constraints, x: TensorType, *, dtype: DType) -> TensorType:
     if common_dtype("iuf", x).itemsize != dtype.itemsize or dtype.kind not in "iuf":
-        raise DTypeError(f"cannot reinterpret the bits of {x.dtype.name} as {dtype.name}")
+        raise DTypeError(f"cannot reinterpret the bits of {x.dtype.label} as {dtype.label}")
     return TensorType(dtype, x.shape)

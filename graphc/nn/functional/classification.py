@@ -32,7 +32,7 @@ def _resized(x: Tensor, axis: int, *size: Size) -> Shape:
 def _hard_labels(scores: Tensor, label: Tensor, axis: int, ignore_index: int) -> tuple[Tensor, Tensor]:
     """The label in the shape of `scores`, with 1 or no class axis; and the checked classes, 0 where it is ignored."""
     if not label.dtype.is_integer:
-        raise located(DTypeError, f"label must hold integer classes, not {label.dtype.name}")
+        raise located(DTypeError, f"label must hold integer classes, not {label.dtype.label}")
     shape = _resized(scores, axis, 1) if label.ndim == scores.ndim else _resized(scores, axis)
     classes = checked_index(_clear_ignored(label, ignored=ignore_index), scores.sizes[axis], "label", negative=False)
     return shaped(label, shape, "label"), classes

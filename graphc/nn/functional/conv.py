@@ -205,7 +205,7 @@ def read_geometry(
     """The geometry, and for each spatial axis the total padding and the span of the kernel."""
     require_rank(weight, x.ndim, "weight")
     if weight.dtype is not x.dtype:
-        raise located(DTypeError, f"x is {x.dtype.name} but weight is {weight.dtype.name}; they must have one dtype")
+        raise located(DTypeError, f"x is {x.dtype.label} but weight is {weight.dtype.label}; they must have one dtype")
     groups, kernel = as_int(groups, "groups"), _kernel(weight)
     if groups < 1 or (isinstance(weight.sizes[0], int) and weight.sizes[0] % groups):
         raise located(ArgumentError, f"the first axis of weight, {weight.type}, cannot be split into {groups} groups")

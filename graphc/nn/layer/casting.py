@@ -67,7 +67,7 @@ def _convert(root: Tree, dtype: DType, floats_only: bool, excluded: Any = None) 
     for layer in root.sublayers(include_self=True):
         if isinstance(layer, kinds):
             continue
-        layer._dtype = dtype.name
+        layer._dtype = dtype.label
         for name, tensor in (*layer._parameters.items(), *layer._buffers.items()):
             if tensor is None or tensor.dtype is dtype or (floats_only and not tensor.dtype.is_float):
                 continue

@@ -138,7 +138,7 @@ def istft(
 ) -> Tensor:
     """The signal whose `stft` is closest to `x`, cut to `length`. Windows that leave a sample out raise ValueError."""
     if not x.dtype.is_complex:
-        raise located(DTypeError, f"takes a complex spectrogram, not {x.dtype.name}")
+        raise located(DTypeError, f"takes a complex spectrogram, not {x.dtype.label}")
     if x.ndim not in (2, 3):
         raise located(ShapeError, f"takes a spectrogram or a batch of them, not {x.type}")
     size, hop, window = _framing(x, n_fft, hop_length, win_length, window)

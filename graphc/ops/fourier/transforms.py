@@ -91,7 +91,7 @@ def _transform(x: Tensor, lengths: Any, axes: Any, norm: str | None, *, half: st
     elif len(lengths) != len(axes):
         raise located(ArgumentError, f"s has {len(lengths)} lengths, but there are {len(axes)} axes")
     if half == "result" and x.dtype.is_complex:
-        raise located(DTypeError, f"takes a real tensor, not {x.dtype.name}")
+        raise located(DTypeError, f"takes a real tensor, not {x.dtype.label}")
     sizes = tuple(as_length(n, "the length of a transform") for n in lengths)
     x = widen(x if x.dtype.is_inexact else core.cast(x, mode.default_dtype))
     return _fourier(x, axes=axes, sizes=sizes, half=half, inverse=inverse, power=_SCALED[norm][inverse])

@@ -44,7 +44,7 @@ def lu(x: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, 
 
 def _row_order(packed: Tensor, pivots: Tensor) -> Tensor:
     if not pivots.dtype.is_integer:
-        raise located(DTypeError, f"the pivots must be integers, not {pivots.dtype.name}")
+        raise located(DTypeError, f"the pivots must be integers, not {pivots.dtype.label}")
     if not pivots.ndim:
         raise located(ShapeError, f"the pivots must have at least one axis, but they are {pivots.type}")
     rows, wanted = packed.sizes[-2], [*pivots.sizes[:-1], min_size(*packed.sizes[-2:])]

@@ -28,7 +28,7 @@ def as_integers(numbers: Any) -> list[Integer]:
     if not isinstance(numbers, Tensor):
         return [as_size(numbers)]
     if not numbers.dtype.is_integer:
-        raise located(DTypeError, f"expected integers, not a {numbers.dtype.name} tensor")
+        raise located(DTypeError, f"expected integers, not a {numbers.dtype.label} tensor")
 
     def computed(position: int) -> Tensor:
         element = core.slice_axis(core.reshape(numbers, [numbers.count]), 0, position, 1)
@@ -81,7 +81,7 @@ def cast_counts(x: Tensor, largest: Size, dtype: DType) -> Tensor:
     else:
         limit = 1 if dtype is DType.bool else core.integer_range(dtype)[1]
     if limit < 2**63 - 1 and not is_nonnegative(limit - largest):
-        message = f"the result may be as large as {{}}, but {dtype.name} counts only to {limit}"
+        message = f"the result may be as large as {{}}, but {dtype.label} counts only to {limit}"
         if isinstance(largest, int):
             raise located(ArgumentError, message.format(largest))
         x = core.check(x, as_operand(largest) > limit, "value", message, largest)

@@ -71,7 +71,7 @@ def coordinates(x: Tensor, index: Tensor) -> list[Tensor]:
     """The last axis of `index` as one checked index for each leading axis of `x`."""
     depth = index.sizes[-1] if index.ndim else None
     if not index.dtype.is_integer:
-        raise located(DTypeError, f"index must be an integer tensor, not {index.dtype.name}")
+        raise located(DTypeError, f"index must be an integer tensor, not {index.dtype.label}")
     if not isinstance(depth, int) or depth > x.ndim:
         raise located(ShapeError, f"the last size of the index {index.type} must be fixed, and at most {x.ndim}")
     columns = [core.reshape(core.slice_axis(index, index.ndim - 1, i, 1), index.sizes[:-1]) for i in range(depth)]

@@ -30,7 +30,7 @@ def nonzero(x: Tensor, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     """The elements of `x` where `mask` is true, as a vector. The two broadcast."""
     if mask.dtype is not DType.bool:
-        raise located(DTypeError, f"mask must be a bool tensor, not {mask.dtype.name}")
+        raise located(DTypeError, f"mask must be a bool tensor, not {mask.dtype.label}")
     x, mask = broadcast_tensors([x, mask])
     return core.gather(flat(x), true_positions(mask))
 

@@ -131,7 +131,7 @@ def _repeat_interleave(x: Tensor, *, count: Size, axis: int) -> Tensor:
 
 def _repeat_each(x: Tensor, repeats: Tensor, axis: int) -> Tensor:
     if not repeats.dtype.is_integer:
-        raise located(DTypeError, f"repeats must be integers, not {repeats.dtype.name}")
+        raise located(DTypeError, f"repeats must be integers, not {repeats.dtype.label}")
     if repeats.ndim == 1 and not isinstance(repeats.count, int):  # The run may bring one count for all.
         repeats = core.broadcast(repeats, [x.sizes[axis]])
     counts = core.detach(core.cast(with_shape(repeats, [x.sizes[axis]], "repeats"), DType.int64))

@@ -84,7 +84,7 @@ def view(x: Tensor, shape_or_dtype: IntsLike | DTypeLike) -> Tensor:
     if dtype.itemsize != x.dtype.itemsize:
         length = at_least_1d(x).sizes[-1] * x.dtype.itemsize
         if not x.ndim or (isinstance(length, int) and length % dtype.itemsize):
-            raise located(ShapeError, f"the last axis of {x.type} does not hold whole {dtype.name} elements")
+            raise located(ShapeError, f"the last axis of {x.type} does not hold whole {dtype.label} elements")
         sizes = (*sizes[:-1], length // dtype.itemsize)
     return viewed(
         x, lambda whole: _reinterpreted(whole, dtype, sizes), lambda at: at.reinterpreted(dtype), sizes != x.sizes

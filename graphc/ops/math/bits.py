@@ -34,7 +34,7 @@ def _bits(x: Tensor, family: str = "int") -> Tensor:
 def _integers(x: Tensor, y: Operand) -> tuple[Tensor, Tensor]:
     a, b = promote(x, y)
     if not a.dtype.is_integer:
-        raise located(DTypeError, f"takes integers, not {a.dtype.name}")
+        raise located(DTypeError, f"takes integers, not {a.dtype.label}")
     return a, b
 
 
@@ -79,7 +79,7 @@ def lcm(x: Tensor, y: Operand) -> Tensor:
 def signbit(x: Tensor) -> Tensor:
     """Whether the sign is a minus, as also that of -0.0 is."""
     if x.dtype.is_complex:
-        raise located(DTypeError, f"takes real numbers, not {x.dtype.name}")
+        raise located(DTypeError, f"takes real numbers, not {x.dtype.label}")
     return (_bits(x) if x.dtype.is_float else x) < 0
 
 

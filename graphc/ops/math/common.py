@@ -89,7 +89,7 @@ def within_range(x: Tensor, first: Tensor | float, last: Tensor | float, dtype: 
         return x
     least, greatest = core.integer_range(dtype)
     outside = (first <= least - 1) | (first >= greatest + 1) | (last <= least - 1) | (last >= greatest + 1)
-    message = f"the numbers from {{}} to {{}} do not fit in {dtype.name}"
+    message = f"the numbers from {{}} to {{}} do not fit in {dtype.label}"
     if isinstance(outside, Tensor):
         return core.check(x, outside, "value", message, *(as_scalar(end, x.dtype, "a bound") for end in (first, last)))
     if outside:
@@ -112,7 +112,7 @@ def as_scalar(number: Any, dtype: DType, what: str) -> Tensor:
     if not isinstance(number, int | float | complex | Expr):
         raise located(DTypeError, f"{what} must be a number or a Tensor, not {type(number).__name__}")
     if isinstance(number, complex) and not dtype.is_complex:
-        raise located(ArgumentError, f"{what} is the complex number {number}, which does not fit in {dtype.name}")
+        raise located(ArgumentError, f"{what} is the complex number {number}, which does not fit in {dtype.label}")
     if dtype.kind == "u" and isinstance(number, int) and not isinstance(number, UnknownSize) and number < 0:
         number += 256**dtype.itemsize
     return core.scalar(number, dtype)

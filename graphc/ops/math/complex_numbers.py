@@ -86,7 +86,7 @@ def _as_complex(x: Tensor) -> Tensor:
 def as_real(x: Tensor) -> Tensor:
     """The real and imaginary parts along a new last axis of size 2."""
     if not x.dtype.is_complex:
-        raise located(DTypeError, f"takes a complex tensor, not {x.dtype.name}")
+        raise located(DTypeError, f"takes a complex tensor, not {x.dtype.label}")
 
     def paired(whole: Tensor) -> Tensor:
         return core.concat([core.insert_axes(apply(kind, whole), [x.ndim]) for kind in (prim.real, prim.imag)], x.ndim)

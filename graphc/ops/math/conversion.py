@@ -203,16 +203,16 @@ def finfo(dtype: DTypeLike) -> FloatLimits:
 
     real = as_dtype(dtype).real
     if not real.is_float:
-        raise located(ArgumentError, f"takes a floating-point or complex dtype, not {real.name}")
+        raise located(ArgumentError, f"takes a floating-point or complex dtype, not {real.label}")
     info = ml_dtypes.finfo(real.numpy)  # type: ignore[no-untyped-call]
     tiny, resolution = float(info.tiny), 10.0**-info.precision
-    return FloatLimits(float(info.min), float(info.max), float(info.eps), resolution, tiny, tiny, info.bits, real.name)
+    return FloatLimits(float(info.min), float(info.max), float(info.eps), resolution, tiny, tiny, info.bits, real.label)
 
 
 def iinfo(dtype: DTypeLike) -> IntegerLimits:
     """The range of an integer dtype."""
     integer = as_dtype(dtype)
     if not integer.is_integer:
-        raise located(ArgumentError, f"takes an integer dtype, not {integer.name}")
+        raise located(ArgumentError, f"takes an integer dtype, not {integer.label}")
     info = np.iinfo(integer.numpy)
-    return IntegerLimits(info.min, info.max, info.bits, integer.name)
+    return IntegerLimits(info.min, info.max, info.bits, integer.label)

@@ -117,7 +117,7 @@ def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
     def convert(self: Tensor) -> Tensor:
         return core.cast(self, dtype)
 
-    convert.__doc__ = f"The tensor as {dtype.name}."
+    convert.__doc__ = f"The tensor as {dtype.label}."
     return convert
 
 

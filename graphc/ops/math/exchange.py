@@ -54,7 +54,7 @@ def asarray(
         return as_tensor(obj, dtype, device, requires_grad)
     shared = from_dlpack(obj, device=device, copy=False)
     if dtype is not None and as_dtype(dtype) is not shared.dtype:
-        raise located(ArgumentError, f"{shared.dtype.name} cannot become {as_dtype(dtype).name} without a copy")
+        raise located(ArgumentError, f"{shared.dtype.label} cannot become {as_dtype(dtype).label} without a copy")
     return shared.requires_grad_(requires_grad)
 
 
@@ -112,7 +112,7 @@ def _typed(name: str, dtype: DType) -> Callable[..., Tensor]:
         return core.full(data or (0,), 0, dtype) if is_shape else to_tensor(data[0], dtype)
 
     make.__name__ = make.__qualname__ = name
-    make.__doc__ = f"A {dtype.name} tensor with a copy of the data, or of zeros if sizes are given."
+    make.__doc__ = f"A {dtype.label} tensor with a copy of the data, or of zeros if sizes are given."
     return make
 
 

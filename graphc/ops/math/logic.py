@@ -136,7 +136,7 @@ def isfinite(x: Tensor) -> Tensor:
 
 def _is_infinity(x: Tensor, infinity: float) -> Tensor:
     if x.dtype.is_complex:
-        raise located(DTypeError, f"takes real numbers, not {x.dtype.name}")
+        raise located(DTypeError, f"takes real numbers, not {x.dtype.label}")
     return inexact(x) == infinity
 
 
@@ -224,7 +224,7 @@ def where(condition: Tensor, x: Operand | None = None, y: Operand | None = None)
     if x is None or y is None:
         raise located(ArgumentError, "pass both x and y, or neither")
     if condition.dtype is not DType.bool:
-        raise located(DTypeError, f"the condition must be bool, not {condition.dtype.name}")
+        raise located(DTypeError, f"the condition must be bool, not {condition.dtype.label}")
     return select(condition, x, y)
 
 

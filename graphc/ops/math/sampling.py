@@ -56,7 +56,7 @@ def set_rng_state(state_list: Sequence[int], device: object = None) -> None:
 def _inexact_dtype(dtype: DTypeLike | None) -> DType:
     chosen = dtype_or(dtype)
     if not chosen.is_inexact:
-        raise located(DTypeError, f"draws floating-point or complex numbers, not {chosen.name}")
+        raise located(DTypeError, f"draws floating-point or complex numbers, not {chosen.label}")
     return chosen
 
 
@@ -68,7 +68,7 @@ def uniform(
     chosen = _inexact_dtype(dtype)
     low, high = (as_scalar(bound, formula_dtype(chosen).real, "a bound") for bound in (min, max))
     if not all(map(math.isfinite, known(low, high) or ())):
-        raise located(ArgumentError, f"min is {min} and max is {max}; both must be finite as {low.dtype.name}")
+        raise located(ArgumentError, f"min is {min} and max is {max}; both must be finite as {low.dtype.label}")
     key = core.scalar(as_int(seed, "seed") % 2**64, DType.uint64) if seed else next_key()
     return _uniform(key, low, high, shape=tuple(as_shape(shape)), dtype=chosen)
 

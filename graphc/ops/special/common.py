@@ -18,7 +18,7 @@ from graphc.tracing.tensor import Operand, Tensor
 def real(x: Tensor) -> Tensor:
     """A floating-point operand. Integers and bools are taken as float32."""
     if x.dtype.is_complex:
-        raise located(DTypeError, f"takes real numbers, not {x.dtype.name}")
+        raise located(DTypeError, f"takes real numbers, not {x.dtype.label}")
     return inexact(x)
 
 

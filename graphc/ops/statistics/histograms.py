@@ -29,7 +29,7 @@ def _bin_count(bins: Any) -> int:
 
 def _samples(x: Tensor) -> Tensor:
     if x.dtype.is_complex:
-        raise located(DTypeError, f"takes real samples, not {x.dtype.name}")
+        raise located(DTypeError, f"takes real samples, not {x.dtype.label}")
     return core.detach(widen(flat(x)) if x.dtype.is_float else core.cast(flat(x), DType.float64))
 
 

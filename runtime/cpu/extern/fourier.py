@@ -171,7 +171,7 @@ class _Transform:
                 self._make_response()
 
     def _make_roots(self, roots: _Array, order: Val) -> None:
-        lir.subroutine(f"roots_of_unity_{roots.real.type.dtype.name}", _fill_roots, None, *roots, order)
+        lir.subroutine(f"roots_of_unity_{roots.real.type.dtype.label}", _fill_roots, None, *roots, order)
 
     def _make_chirp(self) -> None:
         """exp(-pi i k k / n), since j k = (j j + k k - (k - j) (k - j)) / 2 makes the transform a convolution."""
@@ -198,7 +198,7 @@ class _Transform:
             x.set(k, _Complex(zero, zero))
 
     def _transformed(self, x: _Array, spare: _Array, lines: Val) -> tuple[_Array, _Array]:
-        name = f"fourier_{x.real.type.dtype.name}_{''.join(map(str, self.radices))}"
+        name = f"fourier_{x.real.type.dtype.label}_{''.join(map(str, self.radices))}"
         body = functools.partial(_passes, self.radices)
         in_spare = lir.subroutine(name, body, lir.I64, self.length, lines, *x, *spare, *self.roots) != 0
         return _chosen(in_spare, spare, x), _chosen(in_spare, x, spare)

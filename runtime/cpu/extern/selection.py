@@ -28,7 +28,7 @@ def _spaced(address: Val, step: Val, lanes: int) -> Val:
 def _threshold(keys: Val, size: Val, wanted: Val) -> tuple[Val, Val]:
     """By bisection: the `wanted` smallest are those below this key, and so many of the first that equal it."""
     dtype = keys.type.dtype
-    lanes, unsigned = lir.current_module().target.lanes(dtype), DType[f"u{dtype.name}"]
+    lanes, unsigned = lir.current_module().target.lanes(dtype), DType[f"u{dtype.label}"]
     lir.store(keys + size, lir.lift(keys[0], lir.Type(dtype, lanes)))
     least, most = Var(lir.load(keys, lanes)), Var(lir.load(keys, lanes))
     for i in lir.loop(0, size, lanes):

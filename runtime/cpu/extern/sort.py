@@ -87,7 +87,7 @@ def _sort_by_radix(keys: Val, count: Val, order: Val, spare_keys: Val, spare_ord
     for i in loop(1, count):
         lowest.value = minimum(lowest.value, keys[i])
         is_unsorted.value |= keys[i] < keys[i - 1]
-    unsigned = DType[f"u{keys.type.dtype.name}"]
+    unsigned = DType[f"u{keys.type.dtype.label}"]
     varying = Var(0)
     for i in loop(count):
         key = keys[i] - lowest.value

@@ -23,7 +23,7 @@ from graphc.runtime.loops.vector_math.floats import (
 def _split_normal(x: Val) -> tuple[Val, Val]:
     """f and n such that x = (1 + f) * 2**n, with 1 + f between sqrt(1/2) and sqrt(2)."""
     form = format_of(x)
-    unit, unsigned = 1 << form.mantissa, DType[f"u{form.integer.name}"]
+    unit, unsigned = 1 << form.mantissa, DType[f"u{form.integer.label}"]
     gap = round((2 - math.sqrt(2)) * unit)  # From the bits of sqrt(1/2) to those of 1.
     pattern = x.view(unsigned) + gap
     fraction = from_bits((pattern & (unit - 1)) + (form.bias * unit - gap)) - 1.0

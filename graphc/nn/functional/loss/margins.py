@@ -160,7 +160,7 @@ def multi_label_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean
     """
     require_rank(floating(input, "input"), 2, "input")
     if not label.dtype.is_integer:
-        raise located(DTypeError, f"label must hold integer classes, not {label.dtype.name}")
+        raise located(DTypeError, f"label must hold integer classes, not {label.dtype.label}")
     require_rank(label, 2, "label")
     label = shaped(core.cast(label, DType.int64), [input.sizes[0], label.sizes[1]], "label")
     targets = checked_index(select(label == -1, 0, label), input.sizes[1], "label", negative=False)
