@@ -1,5 +1,6 @@
 """Python that model suites have in their `forward`."""
 
+import pytest
 from graphc.common_ops_import import LayerHelper, check_variable_and_dtype
 
 import graphc
@@ -71,3 +72,38 @@ def test_an_export_script_prunes_the_program_of_a_function_that_was_never_called
     pruned = function.main_program.clone()._prune(targets=function.outputs).global_block()
     assert [name for name in specs if pruned.has_var(name)] == ["image"]
     assert [x.name for x in function.concrete_program.inputs] == list(specs)
+
+
+def positives_of_each_row(x):
+    found = []
+    for i in range(x.shape[0]):
+        found.append(x[i][x[i] > 0].unsqueeze(1))
+    doubled = [part * 2 for part in found]
+    return graphc.concat(doubled), found[-1], graphc.concat([graphc.shape(part)[0:1] for part in found])
+
+
+def test_a_loop_may_append_tensors_of_any_length(tmp_path):
+    jit.save(positives_of_each_row, tmp_path / "m", [static.InputSpec([None, 3])])
+    loaded = jit.load(tmp_path / "m")
+    for rows in ([[1, -2, 3], [-1, -1, -1], [4, 5, 6], [0, 7, 0]], [[-1, 2, 3]]):
+        x = graphc.to_tensor(rows, "float32")
+        assert [y.tolist() for y in loaded(x)] == [y.tolist() for y in positives_of_each_row(x)]
+
+
+def test_such_tensors_stack_only_if_their_lengths_are_equal(tmp_path):
+    def stacked(x):
+        return graphc.stack([row[row > 0] for row in x])
+
+    jit.save(stacked, tmp_path / "m", [static.InputSpec([None, 3])])
+    loaded = jit.load(tmp_path / "m")
+    assert loaded(graphc.to_tensor([[1.0, 0, 2], [0, 3, 4]])).tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(ValueError, match="differ in length"):
+        loaded(graphc.to_tensor([[1.0, 0, 0], [2, 3, 4]]))
+
+
+def test_a_compiled_function_returns_such_a_list():
+    function = jit.to_static(lambda x: [row[row > 0] for row in x], input_spec=[static.InputSpec([None, 2])])
+    assert [y.tolist() for y in function(graphc.to_tensor([[1.0, 0], [2, 3]]))] == [[1], [2, 3]]
+    x = graphc.to_tensor([[1.0, 0], [2, 3]], stop_gradient=False)
+    function(x)[1].sum().backward()
+    assert x.grad.tolist() == [[0, 0], [1, 1]]

@@ -9,8 +9,10 @@ from typing import Any, Self
 
 from graphc.graph import edit
 from graphc.graph.dtypes import DType
+from graphc.graph.liveness import defined_symbols
 from graphc.graph.nodes import Block, Value
 from graphc.graph.sizes import Size
+from graphc.graph.types import symbols_in
 from graphc.jit.python import merging, numbers, rows
 from graphc.jit.python.doubts import Rows, Unknown
 from graphc.jit.python.guards import ABSENT
@@ -207,7 +209,7 @@ class Recording:
             leaf.placeholder(carry) if x is None else x
             for leaf, x, carry in zip(merger.leaves, nexts, carries, strict=True)
         ]
-        return results, [part for items in self._items for part in _padded(items)]
+        return results, [part for items in self._items for part in _padded(items, frame.block)]
 
 
 def _extends(content: Sequence[Any], before: Sequence[Any]) -> bool:
@@ -236,9 +238,11 @@ def _require_unwritten(items: list[Any], frame: Frame) -> None:
         refuse("a loop may write to a tensor that it has appended")
 
 
-def _padded(items: list[Any]) -> Tensors:
+def _padded(items: list[Any], body: Block) -> Tensors:
     """One step's rows, as many as it could give, and how many it does."""
     whole, most = rows.stacked(items), rows.most(items)
     if most is None:
         refuse("a step of a loop appends a number of items that has no bound")
+    if any(symbols_in(whole.sizes[1:]).intersection(defined_symbols(op)) for op in body.ops):
+        refuse("a loop appends tensors whose sizes it computes")
     return [core.pad_axis(whole, 0, 0, most), core.scalar(whole.sizes[0], DType.int64)]

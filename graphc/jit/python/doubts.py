@@ -35,6 +35,7 @@ class Rows:
     tensor: Tensor | None  # None while a loop that only appends is being traced.
     kind: type  # Of the items: Tensor, or a Python number's.
     most: int | None = None
+    lengths: Tensor | None = None  # Of the items' first axes, if those vary. The tensor is then their concatenation.
 
 
 class Copies:

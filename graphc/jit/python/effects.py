@@ -98,6 +98,8 @@ class Effects:
 
     def _expanded(self, rows: Rows) -> str:
         whole = self._output(resolved(rows).tensor)
+        if rows.lengths is not None:
+            return f"*{self._call(_cut, whole, self._output(rows.lengths))}"
         return f"*{self._call(_unstacked, whole)}" if rows.kind is Tensor else f"*{whole}.tolist()"
 
     def _rebuilt(self, thing: Any) -> str:
@@ -207,6 +209,11 @@ def _sizes(layout: Layout) -> list[Size]:
 def _unstacked(rows: Tensor) -> list[Tensor]:
     with using(grad_enabled=True):
         return list(rows.unstack())
+
+
+def _cut(whole: Tensor, lengths: Tensor) -> list[Tensor]:
+    with using(grad_enabled=True):
+        return list(whole.split(lengths.tolist())) if lengths.shape[0] else []
 
 
 def _write_tracked(x: Tensor, new: Tensor) -> None:

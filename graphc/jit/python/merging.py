@@ -266,16 +266,22 @@ class Merger:
         if kind is None or any(map(self._is_spoiled, a + b)):
             raise Mismatch("a list of one length or another")
 
-        def side_of(items: list[Any]) -> Side:
-            is_whole = len(items) == 1 and type(items[0]) is Rows and items[0].tensor is not None
-            return items[0].tensor if is_whole else (lambda: rows.stacked(items)) if items else None
+        def leaf(part: str, make: Callable[[list[Any]], Tensor]) -> int:
+            def side_of(items: list[Any]) -> Side:
+                is_whole = len(items) == 1 and type(items[0]) is Rows and items[0].tensor is not None
+                if is_whole and rows.is_ragged(items) == is_ragged:
+                    return getattr(items[0], part)  # type: ignore[no-any-return]
+                return (lambda: make(items)) if items else None
 
-        index, most = (
-            self._leaf(side_of(a), side_of(b), True),
-            None if None in limits or self._lesson else max(filter(None, [*limits, 1])),
-        )
+            return self._leaf(side_of(a), side_of(b), True)
+
+        is_ragged = rows.is_ragged(a + b, self._blocks[0] if self._lesson else None)
+        index = leaf("tensor", rows.joined if is_ragged else rows.stacked)
+        lengths = leaf("lengths", rows.lengths) if is_ragged else None
+        most = None if None in limits or self._lesson else max(filter(None, [*limits, 1]))
         return lambda results: _copy_of(
-            Rows(results[index], kind, most), [x for x in a + b if isinstance(x, Tensor | Rows)]
+            Rows(results[index], kind, most, None if lengths is None else results[lengths]),
+            [x for x in a + b if isinstance(x, Tensor | Rows)],
         )
 
 

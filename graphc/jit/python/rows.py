@@ -7,6 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.graph.liveness import defined_symbols
+from graphc.graph.nodes import Block
+from graphc.graph.sizes import Size
+from graphc.graph.types import symbols_in
 from graphc.jit.python import native, numbers
 from graphc.jit.python.doubts import Rows, resolved
 from graphc.jit.python.numbers import Number
@@ -15,6 +20,7 @@ from graphc.ops.api import as_axis
 from graphc.ops.manipulation.joining import concat
 from graphc.tracing import core
 from graphc.tracing.bind import apply, snapshot
+from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
 
 
@@ -29,17 +35,56 @@ def kind_of(item: object) -> type:
 def common_kind(items: Sequence[Any]) -> type | None:
     """Tensor or a number's type, if the items could be the rows of one tensor."""
     kinds = set(map(kind_of, items))
-    tensors = [x.tensor if isinstance(x, Rows) else x for x in items if kind_of(x) is Tensor]
-    forms = {
-        (x.dtype, x.ndim - isinstance(item, Rows)) for x, item in zip(tensors, items, strict=False) if x is not None
-    }
+    tensors = [(x.tensor, x.lengths is None) if isinstance(x, Rows) else (x, 0) for x in items if kind_of(x) is Tensor]
+    forms = {(x.dtype, x.ndim - extra) for x, extra in tensors if x is not None}
     return kinds.pop() if len(kinds) == 1 and len(forms) < 2 and kinds <= {Tensor, *numbers.DTYPES} else None
 
 
-def _tensor_of(rows: Rows) -> Tensor:
+def _held(rows: Rows) -> Tensor:
     if resolved(rows).tensor is None:
         refuse("a loop reads the list that it appends to")
     return rows.tensor  # type: ignore[return-value]
+
+
+def _tensor_of(rows: Rows) -> Tensor:
+    whole, lengths = _held(rows), rows.lengths
+    if lengths is None:
+        return whole
+    longest = core.reduce(core.pad_axis(lengths, 0, 0, lengths.sizes[0] + 1), "max")
+    longest = core.check(
+        longest, core.reduce(lengths != longest, "max"), "shape", "the list's tensors differ in length"
+    )
+    return core.reshape(whole, [lengths.sizes[0], as_size(longest), *whole.sizes[1:]])
+
+
+def is_ragged(items: Sequence[Any], body: Block | None = None) -> bool:
+    """Whether the items' first axes may differ, as they do if a loop's `body` computes the length."""
+    own = {symbol for op in body.ops for symbol in defined_symbols(op)} if body else set()
+    return any(
+        x.lengths is not None if isinstance(x, Rows) else isinstance(x, Tensor) and bool(symbols_in(x.sizes[:1]) & own)
+        for x in items
+    )
+
+
+def joined(items: Sequence[Any], axis: int = 0) -> Tensor:
+    def merged(rows: Rows) -> Tensor:
+        if rows.lengths is not None and as_axis(axis, _held(rows).ndim) == 0:
+            return _held(rows)
+        at = as_axis(axis, (whole := _tensor_of(rows)).ndim - 1)
+        sizes = (moved := core.move_axes(whole, [0], [at])).sizes
+        return core.reshape(moved, [*sizes[:at], sizes[at] * sizes[at + 1], *sizes[at + 2 :]])
+
+    return concat([merged(x) if isinstance(x, Rows) else snapshot(resolved(x)) for x in items], axis)
+
+
+def lengths(items: Sequence[Any]) -> Tensor:
+    def own(x: Rows | Tensor) -> Tensor:
+        if isinstance(x, Rows) and x.lengths is not None:
+            return x.lengths
+        count, length = _held(x).sizes[:2] if isinstance(x, Rows) else (1, x.sizes[0])
+        return core.full([count], length, DType.int64)
+
+    return core.concat(list(map(own, items)), 0)
 
 
 def stacked(items: Sequence[Any]) -> Tensor:
@@ -52,7 +97,10 @@ def stacked(items: Sequence[Any]) -> Tensor:
 
 
 def count(items: Sequence[Any]) -> Any:
-    return numbers.from_size(sum(_tensor_of(item).sizes[0] if isinstance(item, Rows) else 1 for item in items))
+    def own(rows: Rows) -> Size:
+        return (_held(rows) if rows.lengths is None else rows.lengths).sizes[0]
+
+    return numbers.from_size(sum(own(item) if isinstance(item, Rows) else 1 for item in items))
 
 
 def most(items: Sequence[Any]) -> int | None:
@@ -70,7 +118,12 @@ def item(items: list[Any], index: Any) -> Any:
         if place < len(plain) and plain[place] == place:
             return resolved(items[index])
         items = items[::order][: plain[place] + 1 if place < len(plain) else None][::order]
-    row = apply(prim.identity, native.call_natively(operator.getitem, stacked(items), index))
+    if is_ragged(items):
+        each = lengths(items)
+        length, end = (native.call_natively(operator.getitem, x, index) for x in (each, core.cumulate(each, "add", 0)))
+        row = core.gather(joined(items), core.iota(as_size(length)) + (end - length))
+    else:
+        row = apply(prim.identity, native.call_natively(operator.getitem, stacked(items), index))
     tracer.copies.link(row, items)
     return row if kind_of(items[0]) is Tensor else numbers.from_tensor(row)
 
@@ -99,14 +152,7 @@ def stack(x: list[Any], axis: int = 0) -> Tensor:
 
 
 def concatenate(x: list[Any], axis: int = 0) -> Tensor:
-    def merged(rows: Tensor) -> Tensor:
-        at = as_axis(axis, rows.ndim - 1)
-        sizes = (moved := core.move_axes(rows, [0], [at])).sizes
-        return core.reshape(moved, [*sizes[:at], sizes[at] * sizes[at + 1], *sizes[at + 2 :]])
-
-    return concat(
-        [merged(_tensor_of(part)) if isinstance(part, Rows) else snapshot(part) for part in _nonempty(x)], axis
-    )
+    return joined(_nonempty(x), axis)
 
 
 def to_tensor(convert: Callable[..., Tensor], data: list[Any], dtype: Any = None, **options: Any) -> Tensor:

@@ -38,9 +38,11 @@ def as_integers(numbers: Any) -> list[Integer]:
 
 
 def as_integer(number: Any) -> Integer:
-    if isinstance(number, Tensor) and number.count != 1:
+    if not isinstance(number, Tensor):
+        return as_size(number)
+    if isinstance(number.count, int) and number.count != 1:
         raise located(ShapeError, f"expected one integer, not {number.type}")
-    return as_integers(number)[0] if isinstance(number, Tensor) else as_size(number)
+    return as_integers(number if number.count == 1 else core.reshape(number, ()))[0]  # The run checks a free count.
 
 
 def as_operand(number: Integer) -> Tensor:
