@@ -25,7 +25,7 @@ def _adagrad_update(gradient: Tensor, rate: Tensor, epsilon: Tensor, weight: Ten
 class Adagrad(Optimizer):
     """`m += g ** 2`, then `w -= learning_rate * g / (sqrt(m) + epsilon)`. `m` starts at `initial_accumulator_value`."""
 
-    _options = ("epsilon", "initial_accumulator_value")
+    _options, _lazy_mode = ("epsilon", "initial_accumulator_value"), True
 
     def __init__(
         self,

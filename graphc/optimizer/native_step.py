@@ -100,7 +100,8 @@ class Steps:
             )
 
     def _add(self, kind: Hashable, optimizer: Optimizer, pairs: Pairs) -> tuple[Work, Heat]:
-        work = Work.of_update([x.type for x, _ in pairs], [parts_of(g)[-1].type for _, g in pairs], optimizer._passes)
+        updated = [(parts_of(g)[-1] if optimizer._keeps_to_rows(x) else x).type for x, g in pairs]
+        work = Work.of_update([x.type for x, _ in pairs], updated, optimizer._passes)
         self._kinds = dict(list(self._kinds.items())[1 - _MOST_KINDS :]) | {kind: (work, heat := Heat())}
         return work, heat
 

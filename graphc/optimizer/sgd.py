@@ -27,7 +27,7 @@ def _sgd_update(gradient: Tensor, rate: Tensor, weight: Tensor) -> list[Tensor]:
 class SGD(Optimizer):
     """`w -= learning_rate * g`. With `multi_precision`, half-precision parameters have float32 copies."""
 
-    _passes = 2
+    _passes, _lazy_mode = 2, True
 
     def __init__(
         self,

@@ -49,6 +49,7 @@ _step = _Step()
 class Updating(Stateful):
     _options: tuple[str, ...] = ()  # What a group may replace. Each is the attribute of that name after a "_".
     _passes = 10  # About how many ops update a parameter.
+    _lazy_mode = False  # Whether its own rule updates only the rows that a sparse gradient names.
     _learning_rate: float | LRScheduler | Tensor
     _grad_clip: ClipGradBase | None
     _param_groups: list[Any]  # As in Paddle: the groups, or if there are none the parameters.
@@ -122,6 +123,11 @@ class Updating(Stateful):
     def _settings_of(self, parameter: Tensor) -> list[Any]:
         """What its update depends on, beside the options of its group. A compiled step is kept while they stay."""
         return [_rate_factor(parameter), getattr(parameter, "regularizer", None), getattr(parameter, "need_clip", True)]
+
+    def _keeps_to_rows(self, parameter: Tensor) -> bool:
+        """Whether a sparse gradient's step costs its rows, and not the table."""
+        is_decayed = getattr(parameter, "regularizer", None) or self.regularization
+        return self._lazy_mode and not is_decayed and not self._has_master(parameter)
 
     def _regularized(self, parameter: Tensor, gradient: Tensor, options: Options) -> Tensor:
         own = getattr(parameter, "regularizer", None)

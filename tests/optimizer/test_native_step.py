@@ -125,3 +125,13 @@ def test_weights_that_a_scope_or_another_weight_shares_are_updated_there_too(run
     graphc.jit.to_static(lambda: first + 2 * second)().backward()
     optimizer.SGD(1.0, [first, second]).step()
     assert first.tolist() == [-3, -3] and len(runs) == 1
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_sparse_step_is_compiled_for_the_table_that_it_updates(runs, lazy):
+    table = nn.Embedding(200_000, 8, sparse=True)
+    trainer = optimizer.Adam(parameters=table.parameters(), lazy_mode=lazy)
+    graphc.eager.warming.BUDGET.credit = 1e8
+    for _ in range(6):
+        train(table, trainer)
+    assert bool(runs) is not lazy
