@@ -14,6 +14,7 @@ MODULES = """
     graphc.metric graphc.device graphc.framework graphc.utils.unique_name graphc.onnx graphc.distributed
     graphc.distributed.fleet graphc.distributed.fleet.utils graphc.debug graphc.ir graphc.passes graphc.fluid
     graphc.vision graphc.vision.transforms graphc.vision.ops graphc.vision.models graphc.vision.datasets
+    graphc.geometric graphc.amp.static graphc.device.cuda graphc.inference graphc.profiler graphc.reader graphc.version
 """
 # What the compiler's layers share through public classes, and users may not rely on.
 INTERNAL = {
@@ -94,7 +95,16 @@ def render():
             for key, member in members(item, exported) if inspect.isclass(item) else ():
                 snapshot.append(f"{path}.{key}{arguments(member)}")
                 page.append(f"  - `{key}{arguments(member)}`: {description(member)}".removesuffix(": "))
+    page += left_out()
     return {ROOT / "docs/api.md": "\n".join(page) + "\n", ROOT / "tests/api_snapshot.txt": "\n".join(snapshot) + "\n"}
+
+
+def left_out():
+    yield "\n## Left out\n\nThese may be imported and subclassed. Using one raises, and says what to do instead.\n"
+    for package, prefix in (("distributed", "distributed."), ("base", "")):
+        for (kind, _), modules in importlib.import_module(f"graphc.{package}.left_out").LEFT_OUT.items():
+            for module, names in modules.items():
+                yield f"- `{(prefix + module).rstrip('.')}`, for {kind}: {', '.join(map(code, names.split()))}."
 
 
 def code(text):

@@ -34,7 +34,7 @@ def _find_op(name: str) -> OpKind | None:
     # These packages load on first use, and define composites of their own. `batched` names another in an attribute.
     if name not in OpKind.by_name or name == "batched":
         from graphc import fft, metric, nn, optimizer, signal  # noqa: F401
-        from graphc.nn.functional import deformable, detection  # noqa: F401
+        from graphc.nn.functional import detection  # noqa: F401
         from graphc.passes.program import data_parallel  # noqa: F401
         from graphc.transforms import batching  # noqa: F401
     return OpKind.by_name.get(name)

@@ -11,6 +11,7 @@ import numpy as np
 
 import graphc
 from graphc.jit import static_function
+from graphc.tracing.shapes import ElementCount
 
 _HIDDEN = ("forward", "_full_name", "_static_methods", "_forward_pre_hooks", "_forward_post_hooks")
 
@@ -19,6 +20,8 @@ def observed(thing):
     """A copy of the values as they are now, as nested tuples of a label and what it labels."""
     if isinstance(thing, graphc.Tensor):
         return f"{thing.dtype.label} tensor, stop_gradient={thing.stop_gradient}", np.array(thing.array)
+    if isinstance(thing, ElementCount):  # Only the eager one can be called.
+        return observed(int(thing))
     if isinstance(thing, dict):
         return type(thing).__name__, {key: observed(item) for key, item in thing.items() if key not in _HIDDEN}
     if isinstance(thing, list | tuple):

@@ -71,7 +71,10 @@ def test_a_stub_has_the_names_of_its_module(name):
 @pytest.mark.parametrize("name", sorted(set(PUBLIC_MODULES) - set(GENERATOR["MODULES"])))
 def test_an_op_in_a_module_without_a_stub_declares_all_its_arguments(name):
     module = importlib.import_module(name)
+    in_stubs = {id(item) for other in GENERATOR["MODULES"] for item in vars(importlib.import_module(other)).values()}
     for op in filter(GENERATOR["is_op"], (getattr(module, key) for key in module.__all__)):
+        if id(op) in in_stubs:
+            continue
         assert not op.aliases and inspect.signature(op) == inspect.signature(inspect.unwrap(op))
 
 

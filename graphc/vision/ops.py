@@ -14,9 +14,9 @@ from graphc import nn
 from graphc.framework.parameter import Attr
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
-from graphc.nn.functional.deformable import deform_conv2d
 from graphc.nn.functional.detection import (
     box_coder,
+    deform_conv2d,
     distribute_fpn_proposals,
     generate_proposals,
     matrix_nms,

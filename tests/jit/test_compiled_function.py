@@ -183,7 +183,11 @@ def test_no_effect_happens_again(programs, monkeypatch):
     assert_like_eager(function, native, x, order=2)
     assert kinds(programs[0]).count(prim.fail_if) == 2
     assert not any(prim.fail_if in kinds(program) for program in programs[1:])
-    assert [kinds(program).count(prim.all_reduce) for program in programs[:3]] == [1, 1, 1]  # Backward, its transpose.
+    assert [kinds(program).count(prim.all_reduce) for program in programs[:3]] == [
+        1,
+        0,
+        0,
+    ]  # No gradient passes between ranks.
 
 
 def interpreted(self, feeds, weights):

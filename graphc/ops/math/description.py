@@ -21,7 +21,7 @@ from graphc.tracing.tensor import Tensor, UnknownSize, attach
 @tensor_members
 class _Description(Tensor):
     @property
-    def size(self) -> Any:
+    def size(self) -> int:
         """The number of elements, or -1 if that is known only at run time. `size()` is the shape."""
         if not isinstance(self.count, int):
             return UnknownSize(self.count)
