@@ -93,7 +93,7 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
 }
 
 
-class _Unpickler(pickle._Unpickler):  # The one in Python, whose opcodes can be replaced and whose memo is a dict.
+class ArrayUnpickler(pickle._Unpickler):  # The one in Python, whose opcodes can be replaced and whose memo is a dict.
     dispatch: ClassVar[dict[int, Any]] = dict(pickle._Unpickler.dispatch)
     stack: list[Any]
     read: Callable[[int], bytes]
@@ -129,8 +129,8 @@ class _Unpickler(pickle._Unpickler):  # The one in Python, whose opcodes can be 
         )
 
 
-def _measuring(load: Callable[[_Unpickler], None]) -> Callable[[_Unpickler], None]:
-    def measured(self: _Unpickler) -> None:
+def _measuring(load: Callable[[ArrayUnpickler], None]) -> Callable[[ArrayUnpickler], None]:
+    def measured(self: ArrayUnpickler) -> None:
         load(self)
         self._measured(self.stack[-1])
 
@@ -138,10 +138,10 @@ def _measuring(load: Callable[[_Unpickler], None]) -> Callable[[_Unpickler], Non
 
 
 for _code in pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3:
-    _Unpickler.dispatch[_code] = _measuring(_Unpickler.dispatch[_code])
+    ArrayUnpickler.dispatch[_code] = _measuring(ArrayUnpickler.dispatch[_code])
 for _opcode, _width in {pickle.BINBYTES: 4, pickle.BINBYTES8: 8, pickle.BYTEARRAY8: 8}.items():
-    _Unpickler.dispatch[_opcode[0]] = functools.partial(_Unpickler._load_bytes, width=_width)
-_Unpickler.dispatch[pickle.READONLY_BUFFER[0]] = lambda self: None
+    ArrayUnpickler.dispatch[_opcode[0]] = functools.partial(ArrayUnpickler._load_bytes, width=_width)
+ArrayUnpickler.dispatch[pickle.READONLY_BUFFER[0]] = lambda self: None
 
 
 def _require_small(depth: int, spare_items: int) -> None:
@@ -151,7 +151,7 @@ def _require_small(depth: int, spare_items: int) -> None:
         raise ValueError("its pickle refers to the same containers over and over")
 
 
-def _admitted(item: Any, budget: list[int], depth: int = 0) -> Any:
+def admitted(item: Any, budget: list[int], depth: int = 0) -> Any:
     if type(item) in PLAIN or isinstance(item, complex | bytes | np.generic | np.ndarray | Path):
         return item
     if isinstance(item, _Array | _Payload):
@@ -162,10 +162,8 @@ def _admitted(item: Any, budget: list[int], depth: int = 0) -> Any:
     _require_small(depth, budget[0])
     if isinstance(item, dict):
         pairs = dict.items(item)
-        return type(item)(
-            (_admitted(key, budget, depth + 1), _admitted(part, budget, depth + 1)) for key, part in pairs
-        )
-    parts = [_admitted(part, budget, depth + 1) for part in item]
+        return type(item)((admitted(key, budget, depth + 1), admitted(part, budget, depth + 1)) for key, part in pairs)
+    parts = [admitted(part, budget, depth + 1) for part in item]
     if isinstance(item, tuple) and [type(part) for part in parts] == [str, np.ndarray] and not is_text(parts[1]):
         return Stored(as_tensor_data(parts[1]), parts[0])
     return type(item)(parts)
@@ -173,7 +171,7 @@ def _admitted(item: Any, budget: list[int], depth: int = 0) -> Any:
 
 def unpickle(reader: Reader) -> Any:
     """The next object, with a `Stored` for each Tensor."""
-    item = _admitted(_Unpickler(reader).load(), [reader.position + _SPARE_ITEMS])
+    item = admitted(ArrayUnpickler(reader).load(), [reader.position + _SPARE_ITEMS])
     if isinstance(item, dict):
         for key, cut in item.pop(_SLICE_TABLE, {}).items():  # Protocols 2 and 3 cannot hold 4 GiB in one piece.
             item[key] = np.concatenate([item.pop(piece) for piece in cut["slices"]]).reshape(cut["OriginShape"])

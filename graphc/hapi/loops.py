@@ -7,8 +7,8 @@ from typing import Any
 
 from graphc.hapi.callbacks import Callback, EarlyStopping, LRScheduler, ModelCheckpoint
 from graphc.hapi.loggers import ProgBarLogger
+from graphc.hapi.objective import listed
 from graphc.io import DataLoader, Dataset, DistributedBatchSampler, IterableDataset
-from graphc.optimizer.objective import listed
 from graphc.tracing import core
 from graphc.tracing.collectives import gathered
 from graphc.tracing.tensor import Tensor

@@ -16,13 +16,13 @@ from graphc.graph.errors import ArgumentError, DTypeError, located, warn_at_user
 from graphc.hapi import checkpoints
 from graphc.hapi.callbacks import Callback, EarlyStopping, is_first_rank
 from graphc.hapi.loops import Audience, Shares, fields_of, length_of, loader_of
+from graphc.hapi.objective import listed
 from graphc.hapi.steps import EagerSteps, StaticSteps, Steps, precision_of
 from graphc.hapi.tables import summary
 from graphc.io.samplers import require_positive
 from graphc.metric import Metric
 from graphc.nn.layer.layers import Layer
 from graphc.ops.math.conversion import to_tensor
-from graphc.optimizer.objective import listed
 from graphc.optimizer.optimizer import Optimizer
 from graphc.static.input_spec import InputSpec
 from graphc.tracing.bind import eagerly, in_dynamic_mode

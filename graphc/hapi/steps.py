@@ -12,12 +12,12 @@ import numpy as np
 from graphc import amp, static
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, GraphcError, UnsupportedError, located
+from graphc.hapi.objective import Results, outputs_and_losses
 from graphc.jit.files import save
 from graphc.jit.static_function import to_static
 from graphc.nn.layer.data_parallel import DataParallel
 from graphc.nn.layer.layers import Layer
 from graphc.optimizer.distributed import DistributedOptimizer
-from graphc.optimizer.objective import Results, outputs_and_losses
 from graphc.static.input_spec import InputSpec
 from graphc.tracing import core
 from graphc.tracing.bind import eagerly

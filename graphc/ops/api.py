@@ -14,7 +14,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.graph.nodes import SERIALS
-from graphc.graph.sizes import Size
+from graphc.graph.sizes import Size, is_nonnegative
 from graphc.tracing import core
 from graphc.tracing.arithmetic import minimum, select
 from graphc.tracing.bind import apply, current_frame, in_dynamic_mode, read, rebind
@@ -276,3 +276,17 @@ def _check_index(index: Tensor, *, size: Size, negative: bool, what: str) -> Ten
         index, too_small | (largest >= size), "index", what + " is out of range for size {}", culprit, size
     )
     return select(index < 0, index + size, index) if negative else index
+
+
+def at_most(x: Tensor, size: Size, limit: Size, message: str) -> Tensor:
+    """`x`, provided that `size <= limit`. The message has a `{}` for each, and is raised as early as it can be."""
+    if is_nonnegative(limit - size):
+        return x
+    if is_nonnegative(size - limit - 1):
+        raise located(ShapeError, message.format(size, limit))
+    return _check_at_most(x, size=size, limit=limit, message=message)
+
+
+@composite("check_at_most")
+def _check_at_most(x: Tensor, *, size: Size, limit: Size, message: str) -> Tensor:
+    return core.check(x, core.scalar(size - limit, DType.int64) > 0, "shape", message, size, limit)

@@ -20,6 +20,7 @@ from graphc.tracing.eager import taped, values_of
 from graphc.tracing.interpreter import at_users_line
 from graphc.tracing.mode import CASTS_ARE_USED, mode, using
 from graphc.tracing.replay import CALLER
+from graphc.tracing.shapes import Size
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
@@ -217,6 +218,8 @@ def whole(function: Callable[P, R]) -> Callable[P, R]:
                 operands.append(item)
                 places.append(place)
                 (arguments if type(place) is int else keywords)[place] = None
+            elif type(item) is Size:
+                (arguments if type(place) is int else keywords)[place] = list(item)
         try:
             call = marshal.dumps(rest := (places, arguments, keywords), 2)
         except ValueError:

@@ -26,7 +26,9 @@ PURE = tuple(f"graphc.{name}" for name in (
 FOLLOWED_CLASSES = tuple(f"graphc.{name}" for name in (
     "nn.layer", "nn.decode", "distribution", "vision", "utils.structures", "base.layer_helper", "base.nests",
 ))
-_FOLLOWED = (*FOLLOWED_CLASSES, "graphc.optimizer", "graphc.jit.translated", "graphc.jit.python.equivalents")
+_FOLLOWED = FOLLOWED_CLASSES + tuple(f"graphc.{name}" for name in (
+    "optimizer", "hapi.objective", "jit.translated", "jit.python.equivalents",
+))
 _WITH_EFFECTS = {
     "seed", "manual_seed", "initial_seed", "set_state", "to_dlpack", "asarray", "spawn", "new_group",
     "destroy_process_group", "_manual_program_seed", "decorate",

@@ -9,7 +9,7 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.sizes import Shape, Size, ceil_div, max_size
 from graphc.nn.functional.pooling import first_max, first_position, numbered
-from graphc.nn.functional.support import along, as_float, at_most, mean, take
+from graphc.nn.functional.support import along, as_float, mean, take
 from graphc.nn.functional.windows import (
     FORMATS,
     Ints,
@@ -19,7 +19,7 @@ from graphc.nn.functional.windows import (
     spatial_axes,
     spatial_sizes,
 )
-from graphc.ops.api import public
+from graphc.ops.api import at_most, public
 from graphc.tracing import core
 from graphc.tracing.arithmetic import minimum, select
 from graphc.tracing.composite import composite, whole

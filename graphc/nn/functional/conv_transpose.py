@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.nn.functional.conv import add_bias, read_geometry, transposed_conv, with_channels
-from graphc.nn.functional.support import at_most
 from graphc.nn.functional.windows import Ints, Padding, ints_per_axis, is_channel_last, read_sizes, spatial_sizes
-from graphc.ops.api import public
+from graphc.ops.api import at_most, public
 from graphc.tracing.composite import whole
 from graphc.tracing.tensor import Tensor
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.sizes import Shape, Size, max_size
-from graphc.nn.functional.support import at_most, one_of, take
+from graphc.nn.functional.support import one_of, take
 from graphc.nn.functional.windows import FORMATS, embed
-from graphc.ops.api import public
+from graphc.ops.api import at_most, public
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum
 from graphc.tracing.composite import composite

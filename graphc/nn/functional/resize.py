@@ -14,9 +14,9 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape, Size
 from graphc.nn.functional.adaptive_pooling import adaptive_avg_pool
-from graphc.nn.functional.support import along, as_float, at_most, one_of, pytorch_order, scaled_size, take
+from graphc.nn.functional.support import along, as_float, one_of, pytorch_order, scaled_size, take
 from graphc.nn.functional.windows import per_axis, read_sizes, spatial_axes, spatial_sizes
-from graphc.ops.api import as_int, public
+from graphc.ops.api import as_int, at_most, public
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.bind import apply

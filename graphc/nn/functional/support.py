@@ -9,8 +9,8 @@ from typing import Any, TypeVar, cast
 
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.graph.sizes import Shape, Size, is_nonnegative, product
-from graphc.ops.api import as_int
+from graphc.graph.sizes import Shape, Size, product
+from graphc.ops.api import as_int, at_most
 from graphc.tracing import core
 from graphc.tracing.composite import composite
 from graphc.tracing.precision import floating, widen
@@ -72,20 +72,6 @@ def channel_axis(x: Tensor, data_format: str) -> int:
     if floating(x).ndim < 2:
         raise located(ShapeError, f"x needs a batch axis and a channel axis, but it is {x.type}")
     return 1 if one_of(data_format, ANY_FORMAT, "data_format")[1] == "C" else x.ndim - 1
-
-
-def at_most(x: Tensor, size: Size, limit: Size, message: str) -> Tensor:
-    """`x`, provided that `size <= limit`. The message has a `{}` for each, and is raised as early as it can be."""
-    if is_nonnegative(limit - size):
-        return x
-    if is_nonnegative(size - limit - 1):
-        raise located(ShapeError, message.format(size, limit))
-    return _check_at_most(x, size=size, limit=limit, message=message)
-
-
-@composite("check_at_most")
-def _check_at_most(x: Tensor, *, size: Size, limit: Size, message: str) -> Tensor:
-    return core.check(x, core.scalar(size - limit, DType.int64) > 0, "shape", message, size, limit)
 
 
 def shaped(x: Tensor, shape: Sequence[Size], what: str) -> Tensor:

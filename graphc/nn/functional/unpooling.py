@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphc.graph.sizes import Shape, max_size, product
-from graphc.nn.functional.support import at_most, one_of, shaped
+from graphc.nn.functional.support import one_of, shaped
 from graphc.nn.functional.windows import FORMATS, Ints, ints_per_axis, read_format, read_sizes
-from graphc.ops.api import checked_index, public
+from graphc.ops.api import at_most, checked_index, public
 from graphc.tracing import core
 from graphc.tracing.composite import composite
 from graphc.tracing.tensor import Tensor

@@ -11,8 +11,8 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape, Size
-from graphc.nn.functional.support import at_most, one_of, shaped
-from graphc.ops.api import public
+from graphc.nn.functional.support import one_of, shaped
+from graphc.ops.api import at_most, public
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, select
 from graphc.tracing.bind import apply

@@ -9,8 +9,8 @@ import numpy as np
 
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.sizes import Shape, Size, ceil_div, max_size
-from graphc.nn.functional.support import at_most, one_of, require_rank
-from graphc.ops.api import as_int
+from graphc.nn.functional.support import one_of, require_rank
+from graphc.ops.api import as_int, at_most
 from graphc.tracing import core
 from graphc.tracing.precision import floating
 from graphc.tracing.symbolic import as_shape

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from graphc.graph.errors import ShapeError, UnsupportedError, located
 from graphc.graph.sizes import Size, ceil_div, join, min_size, product, total
-from graphc.nn.functional.support import at_most, one_of, take
+from graphc.nn.functional.support import one_of, take
 from graphc.onnx import operands
 from graphc.onnx.operands import Integers, by_axis, integers, positive_part, with_axes
 from graphc.onnx.operators.registry import converts
-from graphc.ops.api import as_axis
+from graphc.ops.api import as_axis, at_most
 from graphc.ops.manipulation.arguments import Integer, as_operand, with_shape
 from graphc.ops.manipulation.reshaping import resolve_shape
 from graphc.ops.manipulation.spans import resolve_slice

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Size, max_size, min_size
-from graphc.ops.api import public
+from graphc.ops.api import at_most, public
 from graphc.ops.fourier.transforms import as_length, fft, ifft, irfft, rfft
 from graphc.ops.manipulation.arguments import with_shape
 from graphc.ops.manipulation.gathering import take_on_axis
@@ -17,27 +16,19 @@ from graphc.tracing.tensor import Tensor
 
 _FAINTEST_ENVELOPE = 1e-11
 
+_TOO_SHORT = "a frame of {} samples does not fit in a signal of {}"
+
 
 def _samples(count: Size, size: Size, hop: Size) -> Tensor:
     """Where each element of each frame lies in the signal. Unlike `window`, a gather has one op for its derivative."""
     return core.insert_axes(core.iota(count), [1]) * hop + core.iota(size)
 
 
-def _fitted(
-    x: Tensor, size: Size, length: Size, what: str = "a frame of {} samples does not fit in a signal of {}"
-) -> Tensor:
-    if not isinstance(spare := length - size, int):
-        return core.check(x, core.scalar(spare, DType.int64) < 0, "shape", what, size, length)
-    if spare < 0:
-        raise located(ShapeError, what.format(size, length))
-    return x
-
-
 @composite("frames")
 def frames_of(x: Tensor, *, axis: int, size: Size, hop: Size) -> Tensor:
     """`axis` replaced by two: the frames, and the samples of each."""
     count = max_size((x.sizes[axis] - size) // hop + 1, 0)
-    return take_on_axis(_fitted(x, size, x.sizes[axis]), _samples(count, size, hop), axis)
+    return take_on_axis(at_most(x, size, x.sizes[axis], _TOO_SHORT), _samples(count, size, hop), axis)
 
 
 @composite("overlap_add")
@@ -79,7 +70,7 @@ def _framing(
     hop = as_length(size // 4 if hop_length is None else hop_length, "hop_length")
     width = size if win_length is None else as_length(win_length, "win_length")
     window = core.full([width], 1, x.dtype.real) if window is None else floating(window, "window", or_complex=True)
-    window = _fitted(
+    window = at_most(
         with_shape(widen(window), [width], "window"), width, size, "win_length is {}, but n_fft is only {}"
     )
     return size, hop, core.pad_axis(window, 0, (size - width) // 2, size)
@@ -91,7 +82,7 @@ def _extended(x: Tensor, margin: Size, mode: str) -> Tensor:
         return core.pad_axis(x, axis, margin, length + 2 * margin)
     if mode != "reflect":
         raise located(ArgumentError, f"pad_mode must be 'reflect' or 'constant', not {mode!r}")
-    x = _fitted(x, margin + 1, length, "reflecting half a frame needs {} samples, but the signal has {}")
+    x = at_most(x, margin + 1, length, "reflecting half a frame needs {} samples, but the signal has {}")
     return take_on_axis(x, (length - 1) - abs((length - 1) - abs(core.iota(length + 2 * margin) - margin)), axis)
 
 
@@ -145,7 +136,7 @@ def istft(
     if onesided if return_complex else window.dtype.is_complex:
         raise located(ArgumentError, "a complex window needs return_complex=True, and that needs onesided=False")
     x = with_shape(x, [*x.sizes[:-2], size // 2 + 1 if onesided else size, x.sizes[-1]], "the spectrogram")
-    x = _fitted(x, 1, x.sizes[-1], "needs at least {} frame, not {}")
+    x = at_most(x, 1, x.sizes[-1], "needs at least {} frame, not {}")
     frames = (ifft if return_complex else irfft)(transposed(x), size, norm="ortho" if normalized else "backward")
     signal = _overlap_add(frames * core.conj(window), axis=x.ndim - 2, hop=hop)
     envelope = _overlap_add(core.broadcast(abs(window * window), frames.sizes[-2:]), axis=0, hop=hop)

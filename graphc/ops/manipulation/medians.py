@@ -58,18 +58,23 @@ def median(x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str 
         found = TopK(*(_dropped(y, x, axis, keepdim) for y in (pick_along_axis(rows, index, axis=along), index)))
         return found.values if axis is None else found
     wide = core.cast(rows, DType.float64 if x.dtype is DType.float64 or not x.dtype.is_float else DType.float32)
-    low, high = (_shared_pick(wide, core.slice_axis(index, along, at, 1), axis=along) for at in (0, count - 1))
-    middle = select(abs(low) < 1, (low + high) / 2, low / 2 + high / 2)  # Neither underflows nor overflows.
+    low, high = (shared_pick(wide, core.slice_axis(index, along, at, 1), axis=along) for at in (0, count - 1))
+    middle = midpoint(low, high)
     return _dropped(core.cast(middle, x.dtype if x.dtype.is_float else DType.float32), x, axis, keepdim)
 
 
+def midpoint(low: Tensor, high: Tensor) -> Tensor:
+    """It neither underflows nor overflows."""
+    return select(abs(low) < 1, (low + high) / 2, low / 2 + high / 2)
+
+
 @composite("shared_pick")
-def _shared_pick(rows: Tensor, index: Tensor, *, axis: int) -> Tensor:
+def shared_pick(rows: Tensor, index: Tensor, *, axis: int) -> Tensor:
     """The element at `index`, whose gradient goes evenly to all that equal it."""
     return pick_along_axis(rows, index, axis=axis)
 
 
-@_shared_pick.vjp
+@shared_pick.vjp
 def _shared_pick_vjp(grad: Tensor, out: Tensor, rows: Tensor, index: Tensor, *, axis: int) -> Gradients:
     ties = (rows == out) | (rows != rows) & (out != out)
     return [select(ties, grad / core.reduce(core.cast(ties, rows.dtype), "add", [axis], keepdim=True), 0)]

@@ -16,7 +16,7 @@ from graphc.ops.api import as_axes, as_axis, public
 from graphc.ops.manipulation import argmax, argsort, sort
 from graphc.ops.manipulation.arguments import as_fill, at_least_1d
 from graphc.ops.manipulation.gathering import pick_along_axis
-from graphc.ops.manipulation.medians import _shared_pick
+from graphc.ops.manipulation.medians import midpoint, shared_pick
 from graphc.ops.manipulation.ordering import TopK
 from graphc.tracing import core
 from graphc.tracing.arithmetic import inexact, maximum, minimum, select
@@ -128,10 +128,10 @@ def nanmedian(x: Tensor, axis: Axes = None, keepdim: bool = False, mode: str = "
         values = pick_along_axis(rows, first, axis=along)
         return TopK(core.reshape(values, shape), core.reshape(select(counts == 0, -1, first), shape))
     if mode == "min":
-        return core.reshape(_shared_pick(rows, first, axis=along), shape)
+        return core.reshape(shared_pick(rows, first, axis=along), shape)
     wide = widen(rows) if x.dtype.is_float else core.cast(rows, DType.float64)
-    low, high = (_shared_pick(wide, index, axis=along) for index in (first, second))
-    middle = select(abs(low) < 1, (low + high) / 2, low / 2 + high / 2)  # Neither underflows nor overflows.
+    low, high = (shared_pick(wide, index, axis=along) for index in (first, second))
+    middle = midpoint(low, high)
     return core.reshape(core.cast(middle, x.dtype if x.dtype.is_float else DType.float32), shape)
 
 

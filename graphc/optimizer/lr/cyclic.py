@@ -7,7 +7,7 @@ import math
 import numbers
 from collections.abc import Callable
 
-from graphc.optimizer.lr.scheduler import LRScheduler, _require, _require_count, _require_rate, _require_type
+from graphc.optimizer.lr.scheduler import LRScheduler, require, require_count, require_rate, require_type
 
 
 def _along_cosine(start: float, end: float, fraction: float) -> float:
@@ -25,8 +25,8 @@ class CosineAnnealingDecay(LRScheduler):
     def __init__(
         self, learning_rate: float, T_max: int, eta_min: float = 0, last_epoch: int = -1, verbose: bool = False
     ) -> None:
-        _require_count("T_max", T_max)
-        _require_type("eta_min", eta_min, numbers.Real, "a number")
+        require_count("T_max", T_max)
+        require_type("eta_min", eta_min, numbers.Real, "a number")
         self.T_max, self.eta_min = T_max, float(eta_min)
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -63,7 +63,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         verbose: bool = False,
     ) -> None:
         for name, count in (("T_0", T_0), ("T_mult", T_mult)):
-            _require(isinstance(count, numbers.Integral) and count > 0, f"{name} must be an integer above 0: {count!r}")
+            require(isinstance(count, numbers.Integral) and count > 0, f"{name} must be an integer above 0: {count!r}")
         self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
         self.T_i, self.T_cur = T_0, 0.0
         super().__init__(learning_rate, last_epoch, verbose)
@@ -74,7 +74,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     def step(self, epoch: float | None = None) -> None:
         """Go to the next epoch, or to `epoch`."""
         epoch = self.last_epoch + 1 + self.T_cur % 1 if epoch is None else epoch
-        _require(0 <= epoch < math.inf, f"epoch must be at least 0, not {epoch}")
+        require(0 <= epoch < math.inf, f"epoch must be at least 0, not {epoch}")
         self.last_epoch, self.T_i = math.floor(epoch), self.T_0
         self.T_cur = epoch % self.T_0 if self.T_mult == 1 else epoch
         while self.T_cur >= self.T_i:
@@ -100,14 +100,14 @@ class OneCycleLR(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require_rate("max_learning_rate", max_learning_rate)
-        _require_rate("end_learning_rate", end_learning_rate)
-        _require_count("total_steps", total_steps)
-        _require_type("phase_pct", phase_pct, numbers.Real, "a number")
-        _require_type("divide_factor", divide_factor, numbers.Real, "a number")
-        _require(0 <= phase_pct <= 1, f"phase_pct must be in [0, 1], not {phase_pct}")
-        _require(phase_pct < 0.5 or not three_phase, f"three phases need a phase_pct below 0.5, not {phase_pct}")
-        _require(anneal_strategy in ("cos", "linear"), f"anneal_strategy is 'cos' or 'linear', not {anneal_strategy!r}")
+        require_rate("max_learning_rate", max_learning_rate)
+        require_rate("end_learning_rate", end_learning_rate)
+        require_count("total_steps", total_steps)
+        require_type("phase_pct", phase_pct, numbers.Real, "a number")
+        require_type("divide_factor", divide_factor, numbers.Real, "a number")
+        require(0 <= phase_pct <= 1, f"phase_pct must be in [0, 1], not {phase_pct}")
+        require(phase_pct < 0.5 or not three_phase, f"three phases need a phase_pct below 0.5, not {phase_pct}")
+        require(anneal_strategy in ("cos", "linear"), f"anneal_strategy is 'cos' or 'linear', not {anneal_strategy!r}")
         first, peak = max_learning_rate / divide_factor, phase_pct * total_steps - 1
         descent = [(2 * peak, first)] if three_phase else []
         self._corners = [(0, first), (peak, max_learning_rate), *descent, (total_steps - 1, end_learning_rate)]
@@ -116,7 +116,7 @@ class OneCycleLR(LRScheduler):
 
     def get_lr(self) -> float:
         step, phases = self.last_epoch, list(itertools.pairwise(self._corners))
-        _require(step <= self.total_steps, f"the schedule has {self.total_steps} steps, so there is no step {step}")
+        require(step <= self.total_steps, f"the schedule has {self.total_steps} steps, so there is no step {step}")
         (start, start_lr), (end, end_lr) = next((phase for phase in phases if step <= phase[1][0]), phases[-1])
         return self.anneal_func(start_lr, end_lr, (step - start) / (end - start)) if end != start else end_lr
 
@@ -142,14 +142,14 @@ class CyclicLR(LRScheduler):
         verbose: bool = False,
     ) -> None:
         step_size_down = step_size_up if step_size_down is None else step_size_down
-        _require_rate("base_learning_rate", base_learning_rate)
-        _require_rate("max_learning_rate", max_learning_rate)
-        _require_count("step_size_up", step_size_up)
-        _require_count("step_size_down", step_size_down)
-        _require_type("exp_gamma", exp_gamma, numbers.Real, "a number")
+        require_rate("base_learning_rate", base_learning_rate)
+        require_rate("max_learning_rate", max_learning_rate)
+        require_count("step_size_up", step_size_up)
+        require_count("step_size_down", step_size_down)
+        require_type("exp_gamma", exp_gamma, numbers.Real, "a number")
         modes = ("triangular", "triangular2", "exp_range")
-        _require(mode in modes or scale_fn is not None, f"without a scale_fn, mode is one of {modes}, not {mode!r}")
-        _require(scale_mode in ("cycle", "iterations"), f"scale_mode is 'cycle' or 'iterations', not {scale_mode!r}")
+        require(mode in modes or scale_fn is not None, f"without a scale_fn, mode is one of {modes}, not {mode!r}")
+        require(scale_mode in ("cycle", "iterations"), f"scale_mode is 'cycle' or 'iterations', not {scale_mode!r}")
         self.cycle_size = step_size_up + step_size_down
         self.step_up_pct = step_size_up / self.cycle_size
         self.max_lr, self.amplitude = float(max_learning_rate), max_learning_rate - base_learning_rate

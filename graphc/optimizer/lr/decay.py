@@ -9,7 +9,7 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from graphc.optimizer.lr.scheduler import LRScheduler, _require, _require_count, _require_type
+from graphc.optimizer.lr.scheduler import LRScheduler, require, require_count, require_type
 
 
 class NoamDecay(LRScheduler):
@@ -18,7 +18,7 @@ class NoamDecay(LRScheduler):
     def __init__(
         self, d_model: int, warmup_steps: int, learning_rate: float = 1.0, last_epoch: int = -1, verbose: bool = False
     ) -> None:
-        _require(d_model > 0 and warmup_steps > 0, f"d_model ({d_model}) and warmup_steps must be positive")
+        require(d_model > 0 and warmup_steps > 0, f"d_model ({d_model}) and warmup_steps must be positive")
         self.d_model, self.warmup_steps = d_model, warmup_steps
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -34,7 +34,7 @@ class PiecewiseDecay(LRScheduler):
         self, boundaries: Sequence[int], values: Sequence[float], last_epoch: int = -1, verbose: bool = False
     ) -> None:
         counts = f"{len(boundaries)} boundaries and {len(values)} values"
-        _require(0 < len(boundaries) < len(values), f"there must be a boundary and one more value, not {counts}")
+        require(0 < len(boundaries) < len(values), f"there must be a boundary and one more value, not {counts}")
         self.boundaries, self.values = boundaries, values
         super().__init__(last_epoch=last_epoch, verbose=verbose)
 
@@ -45,7 +45,7 @@ class PiecewiseDecay(LRScheduler):
 
 class _Decay(LRScheduler):
     def __init__(self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False) -> None:
-        _require(gamma >= 0, f"gamma must be at least 0, not {gamma}")
+        require(gamma >= 0, f"gamma must be at least 0, not {gamma}")
         self.gamma = gamma
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -68,7 +68,7 @@ class _Geometric(_Decay):
     """The rate is multiplied by `gamma` from time to time."""
 
     def __init__(self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False) -> None:
-        _require(0 <= gamma < 1, f"gamma must be in [0, 1), not {gamma}")
+        require(0 <= gamma < 1, f"gamma must be in [0, 1), not {gamma}")
         super().__init__(learning_rate, gamma, last_epoch, verbose)
 
 
@@ -85,7 +85,7 @@ class StepDecay(_Geometric):
     def __init__(
         self, learning_rate: float, step_size: int, gamma: float = 0.1, last_epoch: int = -1, verbose: bool = False
     ) -> None:
-        _require_count("step_size", step_size)
+        require_count("step_size", step_size)
         self.step_size = step_size
         super().__init__(learning_rate, gamma, last_epoch, verbose)
 
@@ -104,8 +104,8 @@ class MultiStepDecay(_Geometric):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require_type("milestones", milestones, list | tuple, "a list")
-        _require(all(a < b for a, b in itertools.pairwise(milestones)), f"milestones must increase: {milestones}")
+        require_type("milestones", milestones, list | tuple, "a list")
+        require(all(a < b for a, b in itertools.pairwise(milestones)), f"milestones must increase: {milestones}")
         self.milestones = milestones
         super().__init__(learning_rate, gamma, last_epoch, verbose)
 
@@ -126,8 +126,8 @@ class PolynomialDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require_count("decay_steps", decay_steps)
-        _require(power > 0, f"power must be positive, not {power}")
+        require_count("decay_steps", decay_steps)
+        require(power > 0, f"power must be positive, not {power}")
         self.decay_steps, self.end_lr, self.power, self.cycle = decay_steps, end_lr, power, cycle
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -149,9 +149,9 @@ class LinearLR(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require(0 < start_factor <= 1, f"start_factor must be in (0, 1], not {start_factor}")
-        _require(0 <= end_factor <= 1, f"end_factor must be in [0, 1], not {end_factor}")
-        _require(total_steps > 0, f"total_steps must be positive, not {total_steps}")
+        require(0 < start_factor <= 1, f"start_factor must be in (0, 1], not {start_factor}")
+        require(0 <= end_factor <= 1, f"end_factor must be in [0, 1], not {end_factor}")
+        require(total_steps > 0, f"total_steps must be positive, not {total_steps}")
         self.start_factor, self.end_factor, self.total_steps = start_factor, end_factor, total_steps
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -172,9 +172,9 @@ class LinearWarmup(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require_type("learning_rate", learning_rate, numbers.Real | LRScheduler, "a number or an LRScheduler")
-        _require_count("warmup_steps", warmup_steps)
-        _require(start_lr < end_lr, f"end_lr ({end_lr}) must be above start_lr ({start_lr})")
+        require_type("learning_rate", learning_rate, numbers.Real | LRScheduler, "a number or an LRScheduler")
+        require_count("warmup_steps", warmup_steps)
+        require(start_lr < end_lr, f"end_lr ({end_lr}) must be above start_lr ({start_lr})")
         self.learning_rate, self.warmup_steps = learning_rate, warmup_steps
         self.start_lr, self.end_lr = start_lr, end_lr
         super().__init__(start_lr, last_epoch, verbose)
@@ -205,7 +205,7 @@ class LambdaDecay(LRScheduler):
     def __init__(
         self, learning_rate: float, lr_lambda: Callable[[int], float], last_epoch: int = -1, verbose: bool = False
     ) -> None:
-        _require_type("lr_lambda", lr_lambda, Callable, "a function")
+        require_type("lr_lambda", lr_lambda, Callable, "a function")
         self.lr_lambda = lr_lambda
         super().__init__(learning_rate, last_epoch, verbose)
 

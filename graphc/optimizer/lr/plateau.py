@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc.graph.errors import ShapeError, located
-from graphc.optimizer.lr.scheduler import LRScheduler, _require, _require_type
+from graphc.optimizer.lr.scheduler import LRScheduler, require, require_type
 from graphc.tracing.tensor import Tensor
 
 
@@ -33,11 +33,9 @@ class ReduceOnPlateau(LRScheduler):
         verbose: bool = False,
     ) -> None:
         self.mode, self.threshold_mode = mode.lower(), threshold_mode.lower()
-        _require(self.mode in ("min", "max"), f"mode must be 'min' or 'max', not {mode!r}")
-        _require(
-            self.threshold_mode in ("rel", "abs"), f"threshold_mode must be 'rel' or 'abs', not {threshold_mode!r}"
-        )
-        _require(factor < 1, f"factor must be below 1, not {factor}")
+        require(self.mode in ("min", "max"), f"mode must be 'min' or 'max', not {mode!r}")
+        require(self.threshold_mode in ("rel", "abs"), f"threshold_mode must be 'rel' or 'abs', not {threshold_mode!r}")
+        require(factor < 1, f"factor must be below 1, not {factor}")
         self.factor, self.patience, self.threshold = factor, patience, threshold
         self.cooldown, self.min_lr, self.epsilon = cooldown, min_lr, epsilon
         super().__init__(learning_rate, 0, verbose)
@@ -54,7 +52,7 @@ class ReduceOnPlateau(LRScheduler):
 
     def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
         """Go to the next epoch, or to `epoch`, having measured `metrics`: one number."""
-        _require_type("metrics", metrics, numbers.Real | np.ndarray | Tensor, "a number, an array or a Tensor")
+        require_type("metrics", metrics, numbers.Real | np.ndarray | Tensor, "a number, an array or a Tensor")
         measured = np.asarray(metrics.array if isinstance(metrics, Tensor) else metrics, np.float64)
         if measured.size != 1:
             raise located(ShapeError, f"metrics must be one number, but it has shape {list(measured.shape)}")

@@ -18,24 +18,24 @@ class _BadType(DTypeError, AssertionError):
     """Likewise with TypeError."""
 
 
-def _require(holds: bool, message: str) -> None:
+def require(holds: bool, message: str) -> None:
     if not holds:
         raise located(_BadValue, message)
 
 
-def _require_type(name: str, item: object, kind: Any, description: str) -> None:
+def require_type(name: str, item: object, kind: Any, description: str) -> None:
     if not isinstance(item, kind):
         raise located(_BadType, f"{name} must be {description}, not {type(item).__name__}")
 
 
-def _require_count(name: str, count: int) -> None:
-    _require_type(name, count, numbers.Integral, "an integer")
-    _require(count > 0, f"{name} must be positive, not {count}")
+def require_count(name: str, count: int) -> None:
+    require_type(name, count, numbers.Integral, "an integer")
+    require(count > 0, f"{name} must be positive, not {count}")
 
 
-def _require_rate(name: str, rate: float) -> None:
-    _require_type(name, rate, numbers.Real, "a number")
-    _require(rate >= 0, f"{name} must be at least 0, not {rate}")
+def require_rate(name: str, rate: float) -> None:
+    require_type(name, rate, numbers.Real, "a number")
+    require(rate >= 0, f"{name} must be at least 0, not {rate}")
 
 
 class LRScheduler:
@@ -45,7 +45,7 @@ class LRScheduler:
     """
 
     def __init__(self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False) -> None:
-        _require_rate("learning_rate", learning_rate)
+        require_rate("learning_rate", learning_rate)
         self.base_lr = self.last_lr = float(learning_rate)
         self.last_epoch, self.verbose = last_epoch, verbose
         self._start()
@@ -87,7 +87,7 @@ class LRScheduler:
         """Go to the position of a `state_dict`."""
         self.state_keys()
         missing = [key for key in self.keys if key not in state_dict]
-        _require(not missing, f"the scheduler's state lacks {missing}")
+        require(not missing, f"the scheduler's state lacks {missing}")
         vars(self).update({key: state_dict[key] for key in self.keys})
 
     def set_dict(self, state_dict: Mapping[str, Any]) -> None:

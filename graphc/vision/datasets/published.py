@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from graphc.files.disk import opened
-from graphc.files.paddle_pickles import _admitted, _Unpickler
+from graphc.files.paddle_pickles import ArrayUnpickler, admitted
 from graphc.files.reading import Reader, decoding
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, ShapeError, located
@@ -110,7 +110,7 @@ class FashionMNIST(MNIST):
     TEST_IMAGE_MD5, TEST_LABEL_MD5 = "bef4ecab320f06d8554ea6380940ec79", "bb300cfdad3c16e7a12a480ee83cd310"
 
 
-class _Python2Unpickler(_Unpickler):
+class _Python2Unpickler(ArrayUnpickler):
     def _decode_string(self, value: bytes) -> str | bytes:
         """Python 2 had one type for names and for the bytes of an array."""
         return value.decode("latin1") if len(value) < _CIFAR_ROW else value
@@ -119,7 +119,7 @@ class _Python2Unpickler(_Unpickler):
 def _read_cifar_batch(file: IO[bytes], name: str) -> list[tuple[Array, int]]:
     with decoding(name):
         reader = Reader(file)
-        batch = _admitted(_Python2Unpickler(reader).load(), [reader.position])
+        batch = admitted(_Python2Unpickler(reader).load(), [reader.position])
         batch = {os.fsdecode(key): value for key, value in batch.items()}
         labels = batch["labels" if "labels" in batch else "fine_labels"]
         return list(zip(batch["data"].reshape(-1, _CIFAR_ROW), labels, strict=True))

@@ -14,9 +14,9 @@ from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.sizes import Size
 from graphc.nn.functional.deformable import either_side
 from graphc.nn.functional.detection.boxes import as_boxes, as_counts, columns, owners, starts
-from graphc.nn.functional.support import along, at_most, require_rank
+from graphc.nn.functional.support import along, require_rank
 from graphc.ops import math as ops
-from graphc.ops.api import as_int, public
+from graphc.ops.api import as_int, at_most, public
 from graphc.ops.manipulation.positions import unravel_index
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select

@@ -7,8 +7,8 @@ import math
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import OutOfRangeError, located
 from graphc.graph.sizes import Size
-from graphc.nn.functional.support import REDUCTIONS, as_float, at_most, one_of, reduced, require_rank, shaped
-from graphc.ops.api import as_int, checked_index, public
+from graphc.nn.functional.support import REDUCTIONS, as_float, one_of, reduced, require_rank, shaped
+from graphc.ops.api import as_int, at_most, checked_index, public
 from graphc.ops.manipulation.arguments import flat
 from graphc.ops.probabilities import log_softmax
 from graphc.ops.special import logaddexp

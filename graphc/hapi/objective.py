@@ -1,4 +1,4 @@
-"""What a `Model` minimizes. It lies in a package whose Python `to_static` follows."""
+"""What a `Model` minimizes. `to_static` follows this module's Python."""
 
 from __future__ import annotations
 
