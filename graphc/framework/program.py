@@ -18,7 +18,7 @@ from graphc.passes.program.gradients import backward_value
 from graphc.passes.program.updates import leave_training
 from graphc.passes.selection import PassSelection
 from graphc.tracing.bind import recording
-from graphc.tracing.operations import Operation
+from graphc.tracing.operations import Operation, OperationBlock
 from graphc.tracing.random_bits import RNG_STATE, ProgramSeed
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
@@ -27,6 +27,12 @@ if TYPE_CHECKING:
     from graphc.runtime.execution.runner import Runner
 
 _MAX_DRAWN_OPS = 2000
+
+
+class _InnerBlock(OperationBlock):
+    def all_parameters(self) -> list[Tensor]:
+        """As in Paddle, they all belong to the outermost block."""
+        return []
 
 
 class Program(Graph):
@@ -65,9 +71,15 @@ class Program(Graph):
         self.touch()
 
     @property
+    def blocks(self) -> list[Program | OperationBlock]:
+        """The Program itself, and then each branch and each loop's body."""
+        inner = (block for op in self.block.walk() for block in op.blocks[op.kind is prim.while_ :])
+        return [self, *map(_InnerBlock, inner)]
+
+    @property
     def num_blocks(self) -> int:
-        """The Program's own Block, and one for each branch and each loop's body."""
-        return 1 + sum(len(op.blocks) - (op.kind is prim.while_) for op in self.block.walk())
+        """The number of `blocks`."""
+        return len(self.blocks)
 
     def clone(self, for_test: bool = False) -> Program:
         """Copy the Program. The copy shares parameters by name, and this Program's values can be fetched from it.

@@ -21,6 +21,7 @@ from graphc.graph.nodes import Value
 from graphc.graph.sizes import Atom
 from graphc.passes.program.updates import keep_updates_of
 from graphc.runtime.execution.feeds import conform_feeds
+from graphc.static.arrays import TensorArray
 from graphc.static.fetches import fetched_groups, fetched_items, resolve_fetch
 from graphc.tracing.interpreter import describe
 from graphc.tracing.places import CPUPlace, require_cpu
@@ -161,7 +162,7 @@ def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False
             options = Options.from_environment(program.passes)
             compiled[key] = Runner(graph, results, graph.updates, options, _DebuggingTools(), program.seed)
     fetch_list = [fetch_list] if isinstance(fetch_list, Tensor) else fetch_list
-    is_flat = isinstance(fetch_list, list | tuple) and all(type(item) is not list for item in fetch_list)
+    is_flat = type(fetch_list) in _SEQUENCES and all(type(item) is not list for item in fetch_list)
     if is_flat and not use_prune and len(fetches) == len(fetch_list) and all(_is_symbolic(item) for item in fetch_list):
         compiled[tuple(map(_value_of, items))] = compiled[key]
     return compiled[key]
@@ -208,9 +209,11 @@ def _is_symbolic(item: object) -> bool:
 
 
 def _as_asked(items: list[Any], arrays: list[Any], return_numpy: bool) -> list[Any]:
-    remaining, results = iter(arrays), []
+    remaining, results = iter(arrays), list[Any]()
     for item in items:
-        if hasattr(item, "components"):  # A sparse tensor comes back as an eager one.
+        if isinstance(item, TensorArray):
+            results.append(_as_asked(item, [next(remaining) for _ in item], return_numpy))
+        elif hasattr(item, "components"):  # A sparse tensor comes back as an eager one.
             results.append(item.with_components([Tensor(EagerValue(next(remaining))) for _ in item.components]))
         else:
             results.append(next(remaining) if return_numpy else Tensor(EagerValue(next(remaining))))

@@ -9,6 +9,7 @@ from graphc.graph import edit
 from graphc.graph.errors import ArgumentError, DTypeError, located
 from graphc.graph.nodes import Op, Value
 from graphc.passes.program.gradients import backward_value
+from graphc.static.arrays import TensorArray
 from graphc.tracing.interpreter import describe
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
@@ -16,7 +17,7 @@ from graphc.tracing.variable_names import name_in
 
 
 def _leaves(items: Any) -> list[Any]:
-    if not isinstance(items, list | tuple):
+    if isinstance(items, TensorArray) or not isinstance(items, list | tuple):
         return [] if items is None else [items]
     is_from_minimize = type(items) is tuple and len(items) == 2 and all(type(part) is list for part in items)
     if is_from_minimize and items[0] and isinstance(items[0][0], Op):  # As in Paddle, its pairs are not fetched.

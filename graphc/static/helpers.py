@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from graphc.framework.parameter import WeightNormParamAttr, create_parameter
 from graphc.framework.variables import Persistent, State, create_variable, fresh_name
@@ -27,6 +28,7 @@ __all__ = [
     "create_parameter",
     "cuda_places",
     "name_scope",
+    "setitem",
     "training_only",
 ]
 
@@ -50,6 +52,12 @@ def create_global_var(
     type, name = TensorType(as_dtype(dtype), sizes), name or fresh_name("_generated_var", may_share=True)
     create = Persistent.create if persistable else functools.partial(create_variable, State)
     return create(name, type, lambda: full(sizes, value, type.dtype))
+
+
+def setitem(x: Tensor, index: Any, value: Any) -> Tensor:
+    """Do `x[index] = value`, and return `x`."""
+    x[index] = value
+    return x
 
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
