@@ -141,3 +141,13 @@ def test_a_window_may_stick_out_by_less_than_a_stride():
 
     check_op(function, reference, X[:, :, 0], unknown=[0])
     check_gradient(function, X[:, :, 0])
+
+
+@pytest.mark.parametrize("pool", [F.adaptive_avg_pool2d, F.adaptive_max_pool2d])
+def test_a_grid_without_cells_gives_no_elements(pool):
+    x = graphc.ones([2, 1, 5, 4]).requires_grad_()
+    y = pool(x, [0, 3])
+    y.sum().backward()
+    assert y.shape == [2, 1, 0, 3] and x.grad.shape == x.shape and not x.grad.any()
+    with pytest.raises(ValueError, match="output_size must be at least 1, not 0"):
+        F.fractional_max_pool2d(x, [0, 3])

@@ -150,3 +150,8 @@ def test_bad_arguments(call, message):
 def test_a_size_that_is_known_late_is_checked_then():
     with pytest.raises(ValueError, match="multiple of 3"):
         run_compiled(lambda x: F.channel_shuffle(x, 3), X, unknown=[1])
+
+
+def test_pad_takes_no_bare_number():
+    with pytest.raises(TypeError, match="pairs, not the number 2"):
+        F.zeropad2d(graphc.ones([1, 1, 2, 2]), 2)

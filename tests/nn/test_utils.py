@@ -106,3 +106,8 @@ def test_a_subclass_clips_in_paddles_way():
     expected = (layer.bias - layer.bias.grad / 2).numpy()
     graphc.optimizer.SGD(1.0, layer.parameters(), grad_clip=Halving()).step()
     assert_close(layer.bias.numpy(), expected)
+
+
+def test_a_programs_gradients_cannot_be_clipped_in_place(static_mode):
+    with pytest.raises(RuntimeError, match="give the optimizer a grad_clip"):
+        utils.clip_grad_value_(nn.Linear(3, 2).parameters(), 1)

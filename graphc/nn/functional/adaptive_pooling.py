@@ -54,8 +54,13 @@ def _read_cells(x: Tensor, output_size: Any, channel_last: bool) -> tuple[Tensor
     return x, counts
 
 
+def _is_even(size: Size, count: Size) -> bool:
+    return count == 0 or size % count == 0
+
+
 def _even_cells(x: Tensor, axis: int, count: Size) -> Tensor:
-    return core.reshape(x, (*x.sizes[:axis], count, x.sizes[axis] // count, *x.sizes[axis + 1 :]))
+    x, length = (core.slice_axis(x, axis, 0, 0), 1) if count == 0 else (x, x.sizes[axis] // count)
+    return core.reshape(x, (*x.sizes[:axis], count, length, *x.sizes[axis + 1 :]))
 
 
 def _adaptive_bounds(size: Size, count: Size) -> tuple[Tensor, Tensor, Size]:
@@ -65,7 +70,7 @@ def _adaptive_bounds(size: Size, count: Size) -> tuple[Tensor, Tensor, Size]:
 
 
 def _adaptive_mean(x: Tensor, axis: int, count: Size) -> Tensor:
-    if x.sizes[axis] % count == 0:
+    if _is_even(x.sizes[axis], count):
         return mean(_even_cells(x, axis, count), [axis + 1])
     starts, ends, longest = _adaptive_bounds(x.sizes[axis], count)
     index = starts + core.iota(longest)
@@ -130,7 +135,9 @@ def _cell_maxima(
 @composite("adaptive_max_pool")
 def _adaptive_max_pool(x: Tensor, *, size: Shape, with_mask: bool) -> Tensor | tuple[Tensor, Tensor]:
     axes = zip(x.sizes[2:], size, strict=True)
-    return _cell_maxima(x, [count if n % count == 0 else _adaptive_bounds(n, count) for n, count in axes], with_mask)
+    return _cell_maxima(
+        x, [count if _is_even(n, count) else _adaptive_bounds(n, count) for n, count in axes], with_mask
+    )
 
 
 def _read_max_cells(x: Tensor, output_size: OutputSize, rank: int) -> tuple[Tensor, Shape]:
@@ -198,6 +205,7 @@ def _fractional_maxima(
     x, size = _read_max_cells(x, output_size, rank)
     kernel = (0,) * rank if kernel_size is None else ints_per_axis(kernel_size, rank, "kernel_size", lowest=0)
     for given, count, length in zip(x.sizes[2:], size, kernel, strict=True):
+        x = at_most(x, 1, count, "output_size must be at least {}, not {}")
         x = at_most(x, max_size(count, length), given, "output_size or kernel_size is {}, above the image's size {}")
     if random_u is None:
         u = random_unit(next_key(), shape=(), dtype=DType.float32)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.graph.errors import ArgumentError, located
+from graphc.graph.errors import ArgumentError, DTypeError, located
 from graphc.graph.sizes import Shape, Size, max_size
 from graphc.nn.functional.support import one_of, take
 from graphc.nn.functional.windows import FORMATS, embed
@@ -34,6 +34,8 @@ def pad(
     backwards, or from the first onwards if it covers all axes and `pad_from_left_axis` is set.
     """
     one_of(mode, ("constant", "reflect", "replicate", "circular"), "mode")
+    if isinstance(pad, int):
+        raise located(DTypeError, f"pad must be a list of (before, after) pairs, not the number {pad}")
     amounts = as_shape(pad)
     before, after = _spread(amounts, _padded_axes(x, len(amounts), mode, data_format, pad_from_left_axis), x.ndim)
     for size, first, last in zip(x.sizes, before, after, strict=True):

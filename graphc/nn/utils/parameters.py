@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 
 from graphc.graph.dtypes import DType
-from graphc.graph.errors import ArgumentError, ShapeError, located
+from graphc.graph.errors import ArgumentError, ShapeError, UnsupportedError, located
 from graphc.nn.layer.function import named
 from graphc.ops.linalg.norms import vector_norm
 from graphc.ops.manipulation import concat
@@ -22,7 +22,7 @@ from graphc.transforms.row_gradient import as_rows, coalesce, map_rows
 def _with_gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     """Those that have a gradient, in which no row of a sparse one is repeated any more."""
     if not in_dynamic_mode():
-        raise located(ArgumentError, "a Program's parameters have no `grad`", "hint: give the optimizer a grad_clip")
+        raise located(UnsupportedError, "a Program's parameters have no `grad`", "hint: give the optimizer a grad_clip")
     found = [x for x in ([parameters] if isinstance(parameters, Tensor) else parameters) if x.grad is not None]
     for x in found:
         x.grad = coalesce(x.grad)
