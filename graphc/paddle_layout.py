@@ -27,19 +27,26 @@ _PARTS = {
     "jit": "translated_layer",
     "metric": "metrics",
     "nn": "clip parameter layer layer.activation layer.common layer.container layer.conv layer.distance layer.layers "
-    "layer.loss layer.norm layer.pooling layer.rnn layer.transformer layer.vision",
-    "nn.functional": "activation common conv distance extension input loss norm pooling transformer vision",
+    "layer.loss layer.norm layer.pooling layer.rnn layer.transformer layer.vision modules modules.container "
+    "modules.module",
+    "nn.functional": "activation common conv distance extension input loss norm pooling sdpa transformer vision",
     "nn.initializer": "assign bilinear constant dirac initializer kaiming normal orthogonal uniform xavier",
     "nn.utils": "spectral_norm_hook transform_parameters weight_norm_hook",
     "optimizer": "adadelta adagrad adam adamax adamw asgd lamb lbfgs momentum nadam optimizer radam rmsprop rprop sgd",
     "static": "input io",
     "static.nn": "common control_flow",
-    "tensor": "attribute creation logic manipulation math ops random search stat to_string",
+    "tensor": "array attribute creation logic manipulation math ops random search stat to_string",
     "vision": "image",
     "vision.datasets": "cifar flowers folder mnist voc2012",
     "vision.models": "densenet inceptionv3 lenet mobilenetv1 mobilenetv2 mobilenetv3 resnet shufflenetv2 "
     "squeezenet vgg",
     "vision.transforms": "transforms",
+}
+# Those that a function of the same name hides. They count as imported, since an import would bind them over it.
+_HIDDEN = {
+    "nn.functional": ("moe_permute", "moe_unpermute"),
+    "nn.utils": ("clip_grad_norm_", "clip_grad_value_"),
+    "static.nn": ("static_pylayer",),
 }
 _WITH_LEFT_OUT = ("base", "static.nn", "utils.cpp_extension")
 # For each module, where the names that it lacks are. "" is the top level.
@@ -68,7 +75,7 @@ HOMES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["base.unique_name", "fluid.unique_name"], ("utils.unique_name",)),
     **dict.fromkeys(["fluid.dataloader", "fluid.reader", "base.reader"], ("io",)),
     **dict.fromkeys(["utils", "utils.layers_utils"], ("base.utilities", "base.nests")),
-    **dict.fromkeys(["utils.dlpack", "special", "functional"], ("",)),
+    **dict.fromkeys(["utils.dlpack", "special", "functional", "framework.dtype", "framework.framework"], ("",)),
     **dict.fromkeys(["dataset", "dataset.common"], ("utils.download",)),
     **dict.fromkeys(["incubate", "incubate.autograd"], ("base.incubating", "geometric")),
     "_C_ops": ("base.ops",),
@@ -84,8 +91,8 @@ HOMES: dict[str, tuple[str, ...]] = {
     "utils.profiler": ("profiler",),
     "static": ("base.persistables",),
     "static.amp": ("amp.static",),
-    "static.io": ("static",),
-    "tensor": ("",),
+    **dict.fromkeys(["static.io", "static.nn.metric"], ("static",)),
+    "tensor": ("", "static.arrays"),
     "tensor.linalg": ("linalg", "tensor"),
 }
 
@@ -128,6 +135,7 @@ def _find(path: str, name: str) -> Any:
 def _extend(module: ModuleType) -> None:
     path = module.__name__.removeprefix("graphc.")
     vars(module).setdefault("__getattr__", functools.partial(_find, path))
+    sys.modules.update({f"{module.__name__}.{name}": module for name in _HIDDEN.get(path, ())})
     if any(other.startswith(f"{path}.") for other in HOMES):
         vars(module).setdefault("__path__", [])
 

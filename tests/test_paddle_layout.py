@@ -35,3 +35,17 @@ def test_a_miss_says_whether_the_name_is_paddles():
         _ = graphc.nn.Lineer
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("graphc.nn.layer.nothing")
+
+
+def test_importing_from_a_hidden_module_leaves_the_function_in_its_place():
+    for path, names in paddle_layout._HIDDEN.items():
+        for name in names:
+            function = getattr(importlib.import_module(f"graphc.{path}.{name}"), name)
+            assert callable(function) and functools.reduce(getattr, [*path.split("."), name], graphc) is function
+
+
+def test_a_layers_name_in_lower_case_means_the_same_layer():
+    names = {name.lower(): getattr(graphc.nn, name) for name in graphc.nn.__all__ if name.endswith("D")}
+    spelled = [name for name in graphc.nn.__all__ if name[-2:] in ("1d", "2d", "3d")]
+    assert {"ZeroPad3d", "MaxUnpool1d", "AdaptiveAvgPool2d", "UpsamplingNearest2d"} <= set(spelled)
+    assert all(getattr(graphc.nn, name) is names[name.lower()] for name in spelled)

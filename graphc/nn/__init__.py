@@ -37,6 +37,9 @@ from graphc.nn.layer.rnn_cells import *
 from graphc.nn.layer.sync_norm import *
 from graphc.nn.layer.transformer import *
 
+# Outside `__all__`, so that the reference has them under their usual names.
+HuberLoss, spectral_norm = loss.SmoothL1Loss, utils.spectral_norm
+
 __all__ = [
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",

@@ -6,6 +6,7 @@ from graphc.framework.backward import append_backward, gradients
 from graphc.framework.defaults import default_main_program, default_startup_program, program_guard
 from graphc.framework.program import Program
 from graphc.framework.scope import Scope, global_scope, scope_guard
+from graphc.framework.variables import Parameter  # noqa: F401
 from graphc.static import (
     averaging,
     exporting,
@@ -29,6 +30,7 @@ from graphc.static.printing import *
 from graphc.static.program import data
 from graphc.static.python_functions import *
 from graphc.static.strategy import *
+from graphc.tracing.operations import Operation as Operator  # noqa: F401
 from graphc.tracing.tensor import Tensor as Variable
 
 __all__ = [

@@ -48,14 +48,18 @@ from graphc.nn.functional.thresholds import *
 from graphc.nn.functional.unpooling import *
 from graphc.nn.functional.warping import *
 from graphc.ops.api import in_place_form, other_forms
+from graphc.ops.manipulation import diag_embed
 from graphc.ops.math import tanh
 from graphc.ops.probabilities import log_softmax, sigmoid, softmax
+from graphc.ops.statistics import pdist
 
 softmax_ = in_place_form(softmax, method=False)
 
 __all__ = [
+    "diag_embed",
     "flash_attention_v3_varlen",
     "log_softmax",
+    "pdist",
     "scaled_dot_product_attention",
     "sigmoid",
     "softmax",

@@ -2,9 +2,10 @@
 # mypy: disable-error-code="overload-overlap, override"
 
 from collections.abc import Callable, Sequence
-from graphc import sigmoid as sigmoid, tanh as tanh, tanh_ as tanh_
+from graphc import diag_embed as diag_embed, pdist as pdist, sigmoid as sigmoid, tanh as tanh, tanh_ as tanh_
 from graphc.graph.dtypes import DTypeLike
 from graphc.nn.functional.adaptive_pooling import OutputSize
+from graphc.nn.functional.input import embedding_renorm_ as embedding_renorm_
 from graphc.nn.functional.resize import Scales, Sizes
 from graphc.nn.functional.windows import Ints, Padding
 from graphc.tracing.tensor import Tensor
@@ -15,21 +16,22 @@ __all__ = [
     'adaptive_max_pool1d', 'adaptive_max_pool2d', 'adaptive_max_pool3d', 'affine_grid', 'alpha_dropout', 'avg_pool1d',
     'avg_pool2d', 'avg_pool3d', 'batch_norm', 'bilinear', 'binary_cross_entropy', 'binary_cross_entropy_with_logits',
     'celu', 'channel_shuffle', 'conv1d', 'conv1d_transpose', 'conv2d', 'conv2d_transpose', 'conv3d', 'conv3d_transpose',
-    'cosine_embedding_loss', 'cosine_similarity', 'cross_entropy', 'ctc_loss', 'dice_loss', 'dropout', 'dropout1d',
-    'dropout2d', 'dropout3d', 'elu', 'elu_', 'embedding', 'feature_alpha_dropout', 'flash_attention_v3_varlen', 'fold',
-    'fractional_max_pool2d', 'fractional_max_pool3d', 'gather_tree', 'gaussian_nll_loss', 'gelu', 'glu', 'grid_sample',
-    'group_norm', 'gumbel_softmax', 'hardshrink', 'hardsigmoid', 'hardswish', 'hardtanh', 'hardtanh_',
-    'hinge_embedding_loss', 'instance_norm', 'interpolate', 'kl_div', 'l1_loss', 'label_smooth', 'layer_norm',
-    'leaky_relu', 'leaky_relu_', 'linear', 'local_response_norm', 'log_loss', 'log_sigmoid', 'log_softmax',
-    'logsigmoid', 'lp_pool1d', 'lp_pool2d', 'margin_ranking_loss', 'max_pool1d', 'max_pool2d', 'max_pool3d',
-    'max_unpool1d', 'max_unpool2d', 'max_unpool3d', 'maxout', 'mish', 'moe_permute', 'moe_unpermute', 'mse_loss',
-    'multi_label_margin_loss', 'multi_label_soft_margin_loss', 'multi_margin_loss', 'nll_loss', 'normalize',
-    'npair_loss', 'one_hot', 'pad', 'pairwise_distance', 'pixel_shuffle', 'pixel_unshuffle', 'poisson_nll_loss',
-    'prelu', 'relu', 'relu6', 'relu_', 'rms_norm', 'rnnt_loss', 'rrelu', 'scaled_dot_product_attention', 'selu',
-    'sequence_mask', 'sigmoid', 'sigmoid_', 'sigmoid_focal_loss', 'silu', 'smooth_l1_loss', 'soft_margin_loss',
-    'softmax', 'softmax_', 'softmax_with_cross_entropy', 'softplus', 'softshrink', 'softsign', 'square_error_cost',
-    'swiglu', 'swish', 'tanh', 'tanh_', 'tanhshrink', 'temporal_shift', 'thresholded_relu', 'thresholded_relu_',
-    'triplet_margin_loss', 'triplet_margin_with_distance_loss', 'unfold', 'upsample', 'zeropad2d'
+    'cosine_embedding_loss', 'cosine_similarity', 'cross_entropy', 'ctc_loss', 'diag_embed', 'dice_loss', 'dropout',
+    'dropout1d', 'dropout2d', 'dropout3d', 'elu', 'elu_', 'embedding', 'embedding_renorm_', 'feature_alpha_dropout',
+    'flash_attention_v3_varlen', 'fold', 'fractional_max_pool2d', 'fractional_max_pool3d', 'gather_tree',
+    'gaussian_nll_loss', 'gelu', 'glu', 'grid_sample', 'group_norm', 'gumbel_softmax', 'hardshrink', 'hardsigmoid',
+    'hardswish', 'hardtanh', 'hardtanh_', 'hinge_embedding_loss', 'instance_norm', 'interpolate', 'kl_div', 'l1_loss',
+    'label_smooth', 'layer_norm', 'leaky_relu', 'leaky_relu_', 'linear', 'local_response_norm', 'log_loss',
+    'log_sigmoid', 'log_softmax', 'logsigmoid', 'lp_pool1d', 'lp_pool2d', 'margin_ranking_loss', 'max_pool1d',
+    'max_pool2d', 'max_pool3d', 'max_unpool1d', 'max_unpool2d', 'max_unpool3d', 'maxout', 'mish', 'moe_permute',
+    'moe_unpermute', 'mse_loss', 'multi_label_margin_loss', 'multi_label_soft_margin_loss', 'multi_margin_loss',
+    'nll_loss', 'normalize', 'npair_loss', 'one_hot', 'pad', 'pairwise_distance', 'pdist', 'pixel_shuffle',
+    'pixel_unshuffle', 'poisson_nll_loss', 'prelu', 'relu', 'relu6', 'relu_', 'rms_norm', 'rnnt_loss', 'rrelu',
+    'scaled_dot_product_attention', 'selu', 'sequence_mask', 'sigmoid', 'sigmoid_', 'sigmoid_focal_loss', 'silu',
+    'smooth_l1_loss', 'soft_margin_loss', 'softmax', 'softmax_', 'softmax_with_cross_entropy', 'softplus', 'softshrink',
+    'softsign', 'square_error_cost', 'swiglu', 'swish', 'tanh', 'tanh_', 'tanhshrink', 'temporal_shift',
+    'thresholded_relu', 'thresholded_relu_', 'triplet_margin_loss', 'triplet_margin_with_distance_loss', 'unfold',
+    'upsample', 'zeropad2d'
 ]
 
 @overload

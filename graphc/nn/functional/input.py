@@ -21,7 +21,7 @@ from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 from graphc.transforms.row_gradient import from_rows
 
-__all__ = ["embedding", "label_smooth", "one_hot", "sequence_mask"]
+__all__ = ["embedding", "embedding_renorm_", "label_smooth", "one_hot", "sequence_mask"]
 
 
 @public()

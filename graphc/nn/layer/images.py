@@ -18,7 +18,9 @@ __all__ = [
     "Unfold",
     "Upsample",
     "UpsamplingBilinear2D",
+    "UpsamplingBilinear2d",
     "UpsamplingNearest2D",
+    "UpsamplingNearest2d",
 ]
 
 
@@ -107,3 +109,7 @@ class Fold(
     paddings: Ints = 0
     strides: Ints = 1
     name: str | None = None
+
+
+UpsamplingBilinear2d = UpsamplingBilinear2D
+UpsamplingNearest2d = UpsamplingNearest2D

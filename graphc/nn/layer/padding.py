@@ -40,8 +40,11 @@ __all__ = [
     "ReplicationPad3D",
     "ReplicationPad3d",
     "ZeroPad1D",
+    "ZeroPad1d",
     "ZeroPad2D",
+    "ZeroPad2d",
     "ZeroPad3D",
+    "ZeroPad3d",
 ]
 
 Margins: TypeAlias = "int | Sequence[int] | Tensor"
@@ -222,3 +225,6 @@ ConstantPad3d = ConstantPad3D
 ReflectionPad3d = ReflectionPad3D
 ReplicationPad3d = ReplicationPad3D
 CircularPad3d = CircularPad3D
+ZeroPad1d = ZeroPad1D
+ZeroPad2d = ZeroPad2D
+ZeroPad3d = ZeroPad3D

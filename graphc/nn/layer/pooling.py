@@ -13,8 +13,11 @@ from graphc.tracing.tensor import Tensor
 
 __all__ = [
     "AdaptiveAvgPool1D",
+    "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2D",
+    "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3D",
+    "AdaptiveAvgPool3d",
     "AdaptiveMaxPool1D",
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2D",
@@ -36,6 +39,9 @@ __all__ = [
     "MaxUnPool1D",
     "MaxUnPool2D",
     "MaxUnPool3D",
+    "MaxUnpool1d",
+    "MaxUnpool2d",
+    "MaxUnpool3d",
 ]
 
 
@@ -233,3 +239,9 @@ AdaptiveMaxPool2d = AdaptiveMaxPool2D
 AdaptiveMaxPool3d = AdaptiveMaxPool3D
 LPPool1d = LPPool1D
 LPPool2d = LPPool2D
+AdaptiveAvgPool1d = AdaptiveAvgPool1D
+AdaptiveAvgPool2d = AdaptiveAvgPool2D
+AdaptiveAvgPool3d = AdaptiveAvgPool3D
+MaxUnpool1d = MaxUnPool1D
+MaxUnpool2d = MaxUnPool2D
+MaxUnpool3d = MaxUnPool3D

@@ -1,5 +1,6 @@
 """Control flow, and layers as functions that make their own parameters."""
 
+from graphc.framework.parameter import create_parameter
 from graphc.static.nn.control_flow import case, cond, static_pylayer, switch_case, while_loop
 from graphc.static.nn.conv import conv2d, conv2d_transpose, conv3d, conv3d_transpose, deform_conv2d
 from graphc.static.nn.dense import bilinear_tensor_product, embedding, fc, prelu
@@ -15,6 +16,7 @@ __all__ = [
     "conv2d_transpose",
     "conv3d",
     "conv3d_transpose",
+    "create_parameter",
     "deform_conv2d",
     "embedding",
     "fc",
