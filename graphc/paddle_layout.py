@@ -33,6 +33,7 @@ _PARTS = {
     "nn.initializer": "assign bilinear constant dirac initializer kaiming normal orthogonal uniform xavier",
     "nn.utils": "spectral_norm_hook transform_parameters weight_norm_hook",
     "optimizer": "adadelta adagrad adam adamax adamw asgd lamb lbfgs momentum nadam optimizer radam rmsprop rprop sgd",
+    "reader": "decorator",
     "static": "input io",
     "static.nn": "common control_flow",
     "tensor": "array attribute creation logic manipulation math ops random search stat to_string",

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from harness import assert_close
 
 import graphc
 from graphc import fluid
@@ -78,3 +79,21 @@ def test_schedules_share_one_counter(static_mode):
     got = np.array([executor.run(fetch_list=rates) for _ in range(4)])[..., 0].T
     want = [[1, 1, 0.5, 0.5], [0, 0.5, 1, 0.1], [1, 0.5, 0, 0.25], [1, 0.5, 0, 0.5], np.arange(1, 5) / 16]
     np.testing.assert_allclose(got, want, atol=1e-6)
+
+
+def test_the_losses_and_the_metric_of_click_models():
+    logits, labels = np.float32([[2], [-1], [0.5], [3]]), np.float32([[1], [0], [-100], [0]])
+    x, label = fluid.data("x", [-1, 1]), fluid.data("label", [-1, 1])
+    x.stop_gradient = False
+    losses = [layers.sigmoid_cross_entropy_with_logits(x, label, normalize=flag) for flag in (False, True)]
+    area, recent, _ = layers.auc(layers.sigmoid(x), layers.cast(label > 0, "int64"), num_thresholds=200)
+    fetches = [*losses, fluid.gradients(losses[0], x)[0], layers.logsigmoid(x), area, recent]
+    fetches.append(layers.range(1, layers.shape(x)[0], 2, "float32"))
+    executor = fluid.Executor()
+    executor.run(fluid.default_startup_program())
+    results = executor.run(feed={"x": logits, "label": labels}, fetch_list=fetches)
+    counted, probability = labels >= 0, 1 / (1 + np.exp(-logits))
+    loss = counted * (np.log1p(np.exp(logits)) - logits * labels)
+    wanted = [loss, loss / 3, counted * (probability - labels), np.log(probability), [2 / 3], [2 / 3], [1, 3]]
+    for got, want in zip(results, wanted, strict=True):
+        assert_close(got, want)

@@ -13,20 +13,23 @@ from graphc.framework.parameter import Attr
 from graphc.graph.dtypes import DTypeLike
 from graphc.graph.errors import UnsupportedError, located
 from graphc.nn import functional as F
+from graphc.nn.functional import log_sigmoid as logsigmoid
 from graphc.nn.functional import relu, sigmoid, softmax_with_cross_entropy, square_error_cost
 from graphc.nn.functional.support import one_of
 from graphc.ops.api import public
 from graphc.static import create_global_var, create_parameter
 from graphc.static.nn import batch_norm, conv2d, conv2d_transpose, layer_norm
 from graphc.tracing import core
+from graphc.tracing.arithmetic import maximum, select
 from graphc.tracing.bind import in_dynamic_mode
+from graphc.tracing.precision import divide_by_counts
 from graphc.tracing.tensor import Tensor
 
 # fmt: off
 __all__ = [
-    "accuracy", "batch_norm", "conv2d", "conv2d_transpose", "create_global_var", "create_parameter", "cross_entropy",
-    "data", "dropout", "embedding", "fc", "layer_norm", "one_hot", "pool2d", "relu", "sigmoid", "softmax",
-    "softmax_with_cross_entropy", "square_error_cost",
+    "accuracy", "auc", "batch_norm", "conv2d", "conv2d_transpose", "create_global_var", "create_parameter",
+    "cross_entropy", "data", "dropout", "embedding", "fc", "layer_norm", "logsigmoid", "one_hot", "pool2d", "relu",
+    "sigmoid", "sigmoid_cross_entropy_with_logits", "softmax", "softmax_with_cross_entropy", "square_error_cost",
 ]
 # fmt: on
 
@@ -126,6 +129,22 @@ def cross_entropy(input: Tensor, label: Tensor, soft_label: bool = False, ignore
     """The loss of each row of probabilities, with a last axis of size 1."""
     loss = F.cross_entropy(input, label, None, ignore_index, "none", soft_label, use_softmax=False)
     return core.reshape(loss, (*input.sizes[:-1], 1))
+
+
+@public()
+def sigmoid_cross_entropy_with_logits(
+    x: Tensor, label: Tensor, ignore_index: int = -100, name: str | None = None, normalize: bool = False
+) -> Tensor:
+    """The loss of each element, or 0 where the label is `ignore_index`. `normalize` divides by the others' number."""
+    counted = label != ignore_index
+    loss = select(counted, F.binary_cross_entropy_with_logits(x, label, reduction="none"), 0)
+    return divide_by_counts(loss, maximum(counted.sum(), 1)) if normalize else loss
+
+
+def auc(input: Tensor, label: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """`static.auc`, whose two areas have the shape [1]."""
+    overall, recent, counts = static.auc(input, label, *args, **kwargs)
+    return at_least_1d(overall), at_least_1d(recent), counts
 
 
 def accuracy(

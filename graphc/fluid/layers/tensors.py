@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphc.graph.dtypes import DType
+from graphc.graph.dtypes import DType, DTypeLike
 from graphc.ops import linalg, manipulation, math
 from graphc.ops.api import as_axis, public
 from graphc.ops.manipulation import slice, stack, transpose
@@ -13,15 +13,15 @@ from graphc.ops.math import abs, assign, cast, clip, exp, log, scale, sqrt, squa
 from graphc.static.nn.owner import activated
 from graphc.tensor import fill_constant
 from graphc.tracing import core
-from graphc.tracing.tensor import IntsLike, Tensor
+from graphc.tracing.tensor import IntsLike, Operand, Tensor
 
 # fmt: off
 __all__ = [
     "abs", "argmax", "assign", "cast", "clip", "concat", "elementwise_add", "elementwise_div", "elementwise_max",
     "elementwise_min", "elementwise_mul", "elementwise_pow", "elementwise_sub", "exp", "expand", "fill_constant",
-    "gather", "log", "matmul", "mean", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum",
-    "reshape", "scale", "shape", "slice", "split", "sqrt", "square", "squeeze", "stack", "tanh", "transpose",
-    "unsqueeze",
+    "gather", "log", "matmul", "mean", "range", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod",
+    "reduce_sum", "reshape", "scale", "shape", "slice", "split", "sqrt", "square", "squeeze", "stack", "tanh",
+    "transpose", "unsqueeze",
 ]
 # fmt: on
 
@@ -65,6 +65,11 @@ reduce_mean = _reduction(math.mean)
 reduce_max = _reduction(math.max)
 reduce_min = _reduction(math.min)
 reduce_prod = _reduction(math.prod)
+
+
+@public()
+def range(start: Operand, end: Operand, step: Operand, dtype: DTypeLike) -> Tensor:
+    return math.arange(start, end, step, dtype)
 
 
 @public()
