@@ -56,8 +56,8 @@ class ShapeError(GraphcError, ValueError):
     """Shapes, ranks or axes do not fit together."""
 
 
-class DTypeError(GraphcError, TypeError):
-    """An op does not take this dtype, or these dtypes together."""
+class DTypeError(GraphcError, TypeError, ValueError):
+    """An op does not take this type or dtype, or these together. Paddle raises either base class, by op and mode."""
 
 
 class ArgumentError(GraphcError, ValueError):

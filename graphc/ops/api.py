@@ -12,7 +12,7 @@ import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
-from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.errors import DTypeError, ShapeError, UnsupportedError, located
 from graphc.graph.nodes import SERIALS
 from graphc.graph.sizes import Size, is_nonnegative
 from graphc.tracing import core
@@ -85,7 +85,7 @@ def public(
                 return result if is_done else _deliver(result, args, None, None, view)
             for alias in renames.keys() & kwargs.keys():
                 if renames[alias] in kwargs or renames[alias] in positional[: len(args)]:
-                    raise located(ArgumentError, f"{alias!r} and {renames[alias]!r} are the same argument; pass one")
+                    raise located(DTypeError, f"{alias!r} and {renames[alias]!r} are the same argument; pass one")
                 kwargs[renames[alias]] = kwargs.pop(alias)
             given = dict(zip(positional, args, strict=False)) | kwargs
             for key in tensors:

@@ -230,3 +230,12 @@ def test_a_refused_feed_leaves_no_code_for_a_worse_one():
 
 def test_one_repeat_count_may_arrive_at_run_time():
     check_op(graphc.repeat_interleave, np.repeat, np.arange(3), np.array([2]), unknown=[0])
+
+
+@pytest.mark.parametrize("kind", [TypeError, ValueError])
+def test_a_wrong_type_or_a_repeated_argument_is_both_of_the_errors_that_paddle_raises(kind):
+    x = graphc.to_tensor([4, 6])
+    with pytest.raises(kind, match="takes integers"):
+        graphc.lcm(x / 2, x / 2)
+    with pytest.raises(kind, match="are the same argument"):
+        graphc.lcm(x, x, other=x)

@@ -116,9 +116,9 @@ class _Data(Tensor):
 
     def item(self, *index: int) -> Any:
         """One element as a Python number: the only one, or the one at a flat or full index."""
-        array = numbers(self)
+        array, position = numbers(self), [plain_index(part) for part in index]
         try:
-            return array.item(*map(plain_index, index))
+            return array.item(*position)
         except (ValueError, IndexError):
             if index:
                 raise located(OutOfRangeError, f"{list(index)} is not an index of {self.type}") from None
