@@ -69,7 +69,13 @@ def test_median_at_the_edges():
     (mean,) = run_eagerly(graphc.median, np.array([4, 1, 2, 3]))
     assert (mean, mean.dtype) == (2.5, np.float32)
     with pytest.raises(ShapeError, match="an empty axis has no median"):
-        run_eagerly(graphc.median, np.zeros(0))
+        run_eagerly(lambda x: x.median(mode="min"), np.zeros(0))
+
+
+@pytest.mark.parametrize(("dtype", "unknown"), [("float32", ()), ("int64", (1,))])
+def test_the_median_of_no_elements_is_nan(dtype, unknown):
+    expected = [np.full(2, np.nan, "float32"), np.float32(np.nan)]
+    check_op(lambda x: [x.median(1), x.median()], lambda x: expected, np.zeros((2, 0), dtype), unknown=unknown)
 
 
 def test_gradients_of_ranks():

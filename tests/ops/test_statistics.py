@@ -149,3 +149,10 @@ def test_vmap_and_in_place():
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call(graphc.ones([2, 3]))
+
+
+def test_sums_of_int32_do_not_wrap():
+    def reference(x):
+        return np.float32(x.mean(1)), np.vecdot(np.int64(x), x)
+
+    check_op(lambda x: (x.nanmean(1), graphc.vecdot(x, x)), reference, np.int32([[40000, 40001], [2**30, 2**30]]))

@@ -98,8 +98,8 @@ def _dot(x: Tensor, y: Tensor) -> Tensor:
 
 @public()
 def vecdot(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
-    """The sum of `conj(x) * y` along an axis. The operands broadcast."""
-    x, y = promote(x, y)
+    """The sum of `conj(x) * y` along an axis. The operands broadcast, and int32 is summed as int64."""
+    x, y = (core.cast(z, DType.int64) if z.dtype is DType.int32 else z for z in promote(x, y))
     products = core.conj(widen(x)) * widen(y)
     return core.cast(core.reduce(products, "add", as_axes(as_int(axis), products.ndim)), x.dtype)
 

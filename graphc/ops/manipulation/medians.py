@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, ShapeError, located
-from graphc.graph.sizes import Size
+from graphc.graph.sizes import Size, is_nonnegative, max_size
 from graphc.ops.api import as_axis, public
 from graphc.ops.manipulation.arguments import at_least_1d, flat
 from graphc.ops.manipulation.gathering import pick_along_axis
@@ -40,18 +42,21 @@ def median(x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str 
     """The middle element along an axis or of all, which is NaN if any is.
 
     Of two, "avg" gives the mean, as a float, and "min" the smaller, with its position if there is an `axis`. With
-    "avg", equal elements share the gradient.
+    "avg", equal elements share the gradient, and no elements give NaN.
     """
     if mode not in ("avg", "min"):
         raise located(ArgumentError, f"mode must be 'avg' or 'min', not {mode!r}")
     axis = None if axis is None else as_axis(axis, x.ndim)
     rows, along = (flat(x), 0) if axis is None else (at_least_1d(x), axis)
     length = rows.sizes[along]
+    if mode == "avg" and not is_nonnegative(length - 1):
+        length, rows = max_size(length, 1), rows if x.dtype.is_inexact else core.cast(rows, DType.float64)
+        rows = core.pad_axis(rows, along, 0, length, fill=math.nan)
     if length == 0:
         raise located(ShapeError, f"an empty axis has no median, and x is {x.type}")
     count = 1 if mode == "min" else 2 - length % 2
     index = ranks_along(rows, start=(length - 1) // 2, count=count, axis=along, descending=False)
-    if x.dtype.is_float:
+    if rows.dtype.is_float:
         is_nan = rows != rows
         index = select(core.reduce(is_nan, "max", [along], keepdim=True), argmax(is_nan, along, True), index)
     if mode == "min":

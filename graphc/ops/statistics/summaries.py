@@ -22,7 +22,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import inexact, maximum, minimum, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import whole
-from graphc.tracing.precision import divide_by_counts, floating, widen
+from graphc.tracing.precision import divide_by_counts, widen
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import delayed
 
@@ -43,7 +43,8 @@ def nansum(x: Tensor, axis: Axes = None, dtype: DTypeLike | None = None, keepdim
 @whole
 def nanmean(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
     """The mean of the elements that are not NaN, and NaN if there are none."""
-    total = nansum(widen(floating(x, or_complex=True)), axis, keepdim=keepdim)
+    x = inexact(x)
+    total = nansum(widen(x), axis, keepdim=keepdim)
     return core.cast(divide_by_counts(total, ops.sum(x == x, axis, keepdim=keepdim)), x.dtype)
 
 
