@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -108,9 +109,7 @@ def missing(module: str, name: str) -> AttributeError:
 
 @functools.cache
 def _lacking() -> frozenset[str]:
-    from importlib import resources
-
-    return frozenset(resources.files("graphc").joinpath("lacking.txt").read_text("ascii").split())
+    return frozenset((pkgutil.get_data("graphc", "lacking.txt") or b"").decode().split())
 
 
 def _imported(path: str) -> ModuleType:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -95,6 +94,8 @@ class Family:
             self._seen.pop(job.sizes, None)
 
     def _add(self, job: Job, pattern: Pattern) -> bool:
+        import logging  # A script that compiles nothing is spared its 3 ms.
+
         from graphc.eager.kernel import Kernel  # The compiler is loaded on first use.
 
         logger = logging.getLogger("graphc")

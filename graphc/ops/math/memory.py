@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -182,6 +181,8 @@ class _Memory(Tensor):
         return int(self.size)
 
     def _md5sum(self) -> str:
+        import hashlib  # It takes 4 ms.
+
         return hashlib.md5(self.numpy().tobytes(), usedforsecurity=False).hexdigest()
 
     def _grad_ivar(self) -> Tensor | None:
