@@ -42,7 +42,7 @@ def user_location(scope: str = "") -> Location:
             pass
         elif name.endswith("__") and name not in ("__call__", "__init__", "__enter__", "__exit__"):
             call = name.strip("_")
-        elif name[0] not in "_<" and name not in ("forward", "located", "warn_at_user"):
+        elif name[0] not in "_<" and name not in ("forward", "located", "refuse", "warn_at_user"):
             call = name
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno, call, -1, scope)

@@ -16,7 +16,7 @@ def refuse(subject: str, kind: Kind) -> NoReturn:
 def stand_in(name: str, module: str, kind: Kind) -> type:
     """A class that can be subclassed, but not called. So it serves for a function too."""
 
-    def new(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
+    def _new(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
         refuse(name, kind)
 
-    return type(name, (), {"__new__": new, "__module__": module, "__doc__": f"Left out, with {kind[0]}."})
+    return type(name, (), {"__new__": _new, "__module__": module, "__doc__": f"Left out, with {kind[0]}."})

@@ -1,5 +1,7 @@
 """Python that model suites have in their `forward`."""
 
+import copy
+
 import pytest
 from graphc.common_ops_import import LayerHelper, check_variable_and_dtype
 
@@ -107,3 +109,14 @@ def test_a_compiled_function_returns_such_a_list():
     x = graphc.to_tensor([[1.0, 0], [2, 3]], stop_gradient=False)
     function(x)[1].sum().backward()
     assert x.grad.tolist() == [[0, 0], [1, 1]]
+
+
+def test_a_dict_of_tensors_is_copied_and_mapped():
+    def function(batch):
+        twin = copy.copy(batch)
+        twin["x"] = twin["x"] + 1
+        return graphc.utils.map_structure(lambda a, b: a * b, batch, twin)
+
+    batch = {"x": graphc.full([1], 2.0), "more": [graphc.full([1], 3.0)]}
+    got = jit.to_static(function, full_graph=True)(batch)
+    assert (got["x"].item(), got["more"][0].item(), batch["x"].item()) == (6, 9, 2)

@@ -178,7 +178,12 @@ def _id(thing: Any) -> Any:
     return id(thing) if source is None else numbers.from_source(tracer.guards.derive(f"id({source.name})", source.path))
 
 
-@instead_of(copy.copy, copy.deepcopy)
+@instead_of(copy.copy)
+def _shallow_copy(thing: Any) -> Any:
+    return containers.method(type(thing).copy, thing) if type(thing) in (list, dict) else _copy(thing)
+
+
+@instead_of(copy.deepcopy)
 def _copy(thing: Any) -> Any:
     """Of plain values, or one container of them."""
     parts = content_of(containers.opened(thing)) if type(thing) in (list, dict, set, Size) else [thing]
