@@ -97,6 +97,7 @@ def test_the_sample_runs():
     subprocess.run([sys.executable, SAMPLE], env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
 
 
+@pytest.mark.thorough
 def test_mypy_accepts_the_sample_and_finds_every_public_name(tmp_path):
     lines = ["import graphc"]
     for name in PUBLIC_MODULES:

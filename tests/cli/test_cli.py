@@ -122,6 +122,7 @@ def test_a_failure_is_a_message_and_a_status(cli, line, message):
     assert "test_cli.py" not in error
 
 
+@pytest.mark.thorough
 def test_as_a_module():
     def run(*arguments, text=""):
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

@@ -51,6 +51,7 @@ def test_a_short_script_does_not_load_the_compiler():
     assert printed(0)[1:] == ["0", "False"]
 
 
+@pytest.mark.thorough
 def test_a_script_repeats_bit_for_bit_whatever_the_cache_and_the_threads(tmp_path):
     first, second = (printed(4.2e8, GRAPHC_CACHE_DIR=str(tmp_path), OMP_NUM_THREADS=count) for count in "13")
     assert first == second and int(first[1]) >= 2
@@ -212,6 +213,7 @@ def test_memory_stays_flat_over_100_000_steps_of_changing_shapes():
     assert max(sizes[1:]) - sizes[0] < 16 and BUDGET.kernels < 40, (sizes, BUDGET.kernels)
 
 
+@pytest.mark.thorough
 def test_a_recurrent_layer_compiles_nothing_for_further_lengths(native):
     layer, counts = nn.LSTM(4, 6), []
     for length in range(9, 16):

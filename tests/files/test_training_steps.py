@@ -18,6 +18,7 @@ def stored(folder, part):
 
 
 @pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.thorough
 def test_a_step_and_its_test_clone(version):
     folder = Path(__file__).parent / f"version{version}"
     text = (folder / "step.ir").read_text()

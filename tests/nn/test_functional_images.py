@@ -48,6 +48,7 @@ def test_conv2d(strides, padding, pads, dilations, groups, unknown):
     check_gradient(function, *arrays, unknown=unknown)
 
 
+@pytest.mark.thorough
 def test_convolutions_with_run_time_sizes_to_second_order():
     w = normal(4, 2, 3, 2, dtype="float64")
 

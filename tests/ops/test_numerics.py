@@ -91,6 +91,7 @@ def test_a_long_scatter_whose_length_depends_on_data():
 
 
 @pytest.mark.parametrize("unknown", [(), (0,)])
+@pytest.mark.thorough
 def test_a_product_of_great_depth(unknown):
     def pairs(x):
         columns = x[:, None].expand([-1, 8])

@@ -52,6 +52,7 @@ OPS = [
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.thorough
 def test_ops_agree_with_dense_arithmetic(layout):
     def function(values, y):
         x = LAYOUTS[layout](values)
@@ -61,6 +62,7 @@ def test_ops_agree_with_dense_arithmetic(layout):
 
 
 @pytest.mark.parametrize("layout", ["coo", "csr"])
+@pytest.mark.thorough
 def test_gradients(layout):
     def function(values, y):
         x = LAYOUTS[layout](values)
@@ -71,6 +73,7 @@ def test_gradients(layout):
 
 
 @pytest.mark.parametrize("count", [30, 0])
+@pytest.mark.thorough
 def test_a_number_of_entries_known_only_at_run_time(count):
     def function(values, columns):
         x = coo(values, columns.T)
