@@ -77,67 +77,14 @@ newaxis = None
 
 # fmt: off
 __all__ = [
-    "ArgumentError",
-    "CPUPlace",
-    "CUDAPinnedPlace",
-    "CUDAPlace",
-    "CompilerError",
-    "DTypeError",
-    "DivisionByZeroError",
-    "FileFormatError",
-    "GraphcError",
-    "OutOfRangeError",
-    "ShapeError",
-    "Tensor",
-    "UnsupportedError",
-    "autograd",
-    "cdouble",
-    "cfloat",
-    "device",
-    "disable_static",
-    "double",
-    "dtype",
-    "e",
-    "enable_static",
-    "float",
-    "framework",
-    "get_cuda_rng_state",
-    "get_cudnn_version",
-    "get_default_dtype",
-    "get_device",
-    "half",
-    "in_dynamic_mode",
-    "inf",
-    "io",
-    "ir",
-    "is_compiled_with_cinn",
-    "is_compiled_with_cuda",
-    "is_compiled_with_custom_device",
-    "is_compiled_with_distribute",
-    "is_compiled_with_ipu",
-    "is_compiled_with_npu",
-    "is_compiled_with_rocm",
-    "is_compiled_with_xpu",
-    "jit",
-    "linalg",
-    "load",
-    "long",
-    "metric",
-    "nan",
-    "newaxis",
-    "nn",
-    "optimizer",
-    "pi",
-    "regularizer",
-    "save",
-    "seed",
-    "set_cuda_rng_state",
-    "set_default_dtype",
-    "set_device",
-    "sigmoid",
-    "sparse",
-    "static",
-    "utils",
+    "ArgumentError", "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "CompilerError", "DTypeError", "DivisionByZeroError",
+    "GraphcError", "OutOfRangeError", "ShapeError", "Tensor", "UnsupportedError", "autograd", "cdouble", "cfloat",
+    "device", "disable_static", "double", "dtype", "e", "enable_static", "float", "framework", "get_cuda_rng_state",
+    "get_cudnn_version", "get_default_dtype", "get_device", "half", "in_dynamic_mode", "inf", "io", "ir",
+    "is_compiled_with_cinn", "is_compiled_with_cuda", "is_compiled_with_custom_device", "is_compiled_with_distribute",
+    "is_compiled_with_ipu", "is_compiled_with_npu", "is_compiled_with_rocm", "is_compiled_with_xpu", "jit", "linalg",
+    "long", "metric", "nan", "newaxis", "nn", "optimizer", "pi", "regularizer", "seed", "set_cuda_rng_state",
+    "set_default_dtype", "set_device", "sigmoid", "sparse", "static", "utils",
 ]
 # fmt: on
 __all__ += dtype.__members__
@@ -147,9 +94,9 @@ for _group in (_autograd, framework, _linalg, _manipulation, _math, _special, _s
 # These load on first use, so that `import graphc` stays quick and needs none of the extras.
 # fmt: off
 _LAZY_MODULES = (
-    "amp", "callbacks", "debug", "distributed", "distribution", "fft", "files", "fluid", "hapi", "io", "ir", "jit",
-    "metric", "nn", "onnx", "optimizer", "passes", "regularizer", "signal", "static", "tensor", "vision", "base",
-    "geometric", "inference", "profiler", "reader", "version",
+    "amp", "base", "callbacks", "debug", "distributed", "distribution", "fft", "files", "fluid", "geometric", "hapi",
+    "inference", "io", "ir", "jit", "metric", "nn", "onnx", "optimizer", "passes", "profiler", "reader", "regularizer",
+    "signal", "static", "tensor", "version", "vision",
 )
 # fmt: on
 _LAZY_NAMES = {
@@ -167,10 +114,7 @@ _LAZY_NAMES = {
     }.items()
     for name in names.split()
 }
-__all__ += ["DataParallel", "LazyGuard", "adaptive_avg_pool1d"]
-__all__ += ["Model", "flops", "summary"]
-__all__ += ["batch", "check_shape", "disable_signal_handler", "get_flags", "set_flags"]
-__all__ += ["conv1d", "conv2d", "conv3d", "group_norm", "layer_norm", "softmax"]
+__all__ += [name for name in _LAZY_NAMES if name[0] != "_"]
 
 
 def __getattr__(name: str) -> Any:

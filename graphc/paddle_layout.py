@@ -54,20 +54,8 @@ _WITH_LEFT_OUT = ("base", "static.nn", "utils.cpp_extension")
 # For each module, where the names that it lacks are. "" is the top level.
 HOMES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys([*_PARTS, "callbacks", "distributed", "distributed.fleet", "fft", "linalg", "optimizer.lr"], ()),
-    **dict.fromkeys(
-        [
-            "device",
-            "device.cuda",
-            "geometric",
-            "profiler",
-            "inference",
-            "signal",
-            "sparse",
-            "vision.ops",
-            *_WITH_LEFT_OUT,
-        ],
-        (),
-    ),
+    **dict.fromkeys(["base.dygraph", "device", "device.cuda", "geometric", "inference", "profiler", "signal"], ()),
+    **dict.fromkeys(["sparse", "vision.ops", *_WITH_LEFT_OUT], ()),
     **{f"{package}.{part}": (package,) for package, parts in _PARTS.items() for part in parts.split()},
     **dict.fromkeys(["core", "framework.core", "base.libpaddle", "fluid.core"], ("base.core",)),
     **dict.fromkeys(["framework", "framework.io", "framework.io_utils", "framework.random"], ("base.framework", "")),
@@ -82,7 +70,6 @@ HOMES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["incubate", "incubate.autograd"], ("base.incubating", "geometric")),
     "_C_ops": ("base.ops",),
     "incubate.optimizer": ("optimizer",),
-    "base.dygraph": (),
     **dict.fromkeys(["base.dygraph.base", "fluid.dygraph", "fluid.dygraph.base"], ("base.dygraph",)),
     "common_ops_import": ("base.data_feeder", "base.layer_helper", "base.framework"),
     "cuda": ("device.cuda",),
