@@ -87,7 +87,7 @@ __all__ = [
     "set_default_dtype", "set_device", "sigmoid", "sparse", "static", "utils",
 ]
 # fmt: on
-__all__ += dtype.__members__
+__all__ += ["LazyGuard", *dtype.__members__]
 for _group in (_autograd, framework, _linalg, _manipulation, _math, _special, _statistics):
     __all__ += _group.__all__
 

@@ -15,7 +15,7 @@ from graphc.device import get_cuda_rng_state as get_cuda_rng_state, get_cudnn_ve
 from graphc.distributed import DataParallel as DataParallel
 from graphc.files import FileFormatError as FileFormatError, load as load, save as save
 from graphc.framework.defaults import disable_static as disable_static, enable_static as enable_static
-from graphc.framework.parameter import ParamAttr as ParamAttr, create_parameter as create_parameter
+from graphc.framework.parameter import LazyGuard as LazyGuard, ParamAttr as ParamAttr, create_parameter as create_parameter
 from graphc.graph.dtypes import DType, DType as dtype, DTypeLike
 from graphc.graph.errors import ArgumentError as ArgumentError, CompilerError as CompilerError, DTypeError as DTypeError, DivisionByZeroError as DivisionByZeroError, GraphcError as GraphcError, OutOfRangeError as OutOfRangeError, ShapeError as ShapeError, UnsupportedError as UnsupportedError
 from graphc.hapi import Model as Model, flops as flops, summary as summary
@@ -41,9 +41,9 @@ from typing import Any, Literal, overload
 __all__ = [
     'ArgumentError', 'BFloat16Tensor', 'BoolTensor', 'ByteTensor', 'CPUPlace', 'CUDAPinnedPlace', 'CUDAPlace',
     'CharTensor', 'CompilerError', 'DTypeError', 'DataParallel', 'DivisionByZeroError', 'DoubleTensor',
-    'FileFormatError', 'FloatTensor', 'Generator', 'GraphcError', 'HalfTensor', 'IntTensor', 'LongTensor', 'Model',
-    'OutOfRangeError', 'ParamAttr', 'ShapeError', 'ShortTensor', 'Size', 'Tensor', 'UnsupportedError', 'abs', 'abs_',
-    'acos', 'acos_', 'acosh', 'acosh_', 'adaptive_avg_pool1d', 'add', 'add_', 'add_n', 'addmm', 'addmm_', 'all',
+    'FileFormatError', 'FloatTensor', 'Generator', 'GraphcError', 'HalfTensor', 'IntTensor', 'LazyGuard', 'LongTensor',
+    'Model', 'OutOfRangeError', 'ParamAttr', 'ShapeError', 'ShortTensor', 'Size', 'Tensor', 'UnsupportedError', 'abs',
+    'abs_', 'acos', 'acos_', 'acosh', 'acosh_', 'adaptive_avg_pool1d', 'add', 'add_', 'add_n', 'addmm', 'addmm_', 'all',
     'allclose', 'amax', 'amin', 'angle', 'any', 'arange', 'argmax', 'argmin', 'argsort', 'argwhere', 'as_complex',
     'as_real', 'as_strided', 'as_tensor', 'asarray', 'asin', 'asin_', 'asinh', 'asinh_', 'assign', 'atan', 'atan2',
     'atan_', 'atanh', 'atanh_', 'atleast_1d', 'atleast_2d', 'atleast_3d', 'autocast', 'autograd', 'baddbmm', 'baddbmm_',
