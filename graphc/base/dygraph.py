@@ -36,9 +36,10 @@ def guard(place: object = None) -> Iterator[None]:
 
 def switch_to_static_graph(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make a function run in static mode."""
-    return contextmanager(_statically)()(function)
+    return _statically()(function)
 
 
+@contextmanager
 def _statically() -> Iterator[None]:
     with statically():
         yield

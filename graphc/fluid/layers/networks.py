@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from graphc import static
-from graphc.fluid.layers.tensors import at_least_1d
 from graphc.framework.defaults import enable_static
 from graphc.framework.parameter import Attr
 from graphc.graph.dtypes import DTypeLike
@@ -17,6 +16,7 @@ from graphc.nn.functional import log_sigmoid as logsigmoid
 from graphc.nn.functional import relu, sigmoid, softmax_with_cross_entropy, square_error_cost
 from graphc.nn.functional.support import one_of
 from graphc.ops.api import public
+from graphc.ops.manipulation.arguments import at_least_1d
 from graphc.static import create_global_var, create_parameter
 from graphc.static.nn import batch_norm, conv2d, conv2d_transpose, layer_norm
 from graphc.tracing import core

@@ -9,6 +9,7 @@ from graphc.graph.dtypes import DType, DTypeLike
 from graphc.ops import linalg, manipulation, math
 from graphc.ops.api import as_axis, public
 from graphc.ops.manipulation import slice, stack, transpose
+from graphc.ops.manipulation.arguments import at_least_1d
 from graphc.ops.math import abs, assign, cast, clip, exp, log, scale, sqrt, square, tanh
 from graphc.static.nn.owner import activated
 from graphc.tensor import fill_constant
@@ -24,10 +25,6 @@ __all__ = [
     "transpose", "unsqueeze",
 ]
 # fmt: on
-
-
-def at_least_1d(x: Tensor) -> Tensor:
-    return x if x.ndim else core.reshape(x, [1])
 
 
 def _elementwise(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
