@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, defs, helper
 
 from graphc.files.disk import FileFormatError
 from graphc.onnx.operators import CONVERTERS
-from graphc.onnx.tensors import code_of, element_name, has_dtype
+from graphc.onnx.operators.registry import Converter
+from graphc.onnx.tensors import FOUR_BIT, code_of, element_name, has_dtype
 from graphc.tracing.tensor import Tensor
 
 OLDEST_OPSET, NEWEST_OPSET = 9, 29
@@ -42,6 +43,8 @@ def schema_of(node: NodeProto, opsets: Opsets) -> defs.OpSchema | None:
     """The node's specification. An older opset will do for an operator that had not changed by the oldest one."""
     domain = _domain(node.domain)
     version = opsets.get(domain, 0)
+    if version and (domain, node.op_type) == ("", "LayerNormalization"):
+        version = max(version, 17)  # ONNX Runtime had it first, and its optimizer writes it into a model of any opset.
     if not 0 < version <= NEWEST_OPSET or not defs.has(node.op_type, version, domain):
         return None
     schema = defs.get_schema(node.op_type, version, domain)
@@ -50,13 +53,25 @@ def schema_of(node: NodeProto, opsets: Opsets) -> defs.OpSchema | None:
     return schema
 
 
-def has_converter(schema: defs.OpSchema) -> bool:
-    return not schema.domain and schema.name in CONVERTERS
+def operator_of(node: NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if _domain(node.domain) else node.op_type
+
+
+def converter_of(node: NodeProto, opsets: Opsets) -> Converter | None:
+    """An operator that the onnx package specifies must have a specification at this opset."""
+    if defs.has(node.op_type, _domain(node.domain)) and schema_of(node, opsets) is None:
+        return None
+    return CONVERTERS.get(operator_of(node))
 
 
 def formal_at(formals: Formals, position: int) -> defs.OpSchema.FormalParameter:
     """The last input or output of a specification may stand for any number of them."""
     return formals[min(position, len(formals) - 1)]
+
+
+def type_name(schema: defs.OpSchema | None, side: Literal["inputs", "outputs"], position: int) -> str:
+    """The specification's name for a type. Without one, the floats of a node are taken to be of one type."""
+    return formal_at(getattr(schema, side), position).type_str if schema else "T"
 
 
 def is_optional(formals: Formals, position: int) -> bool:
@@ -94,9 +109,12 @@ def body_of(schema: defs.OpSchema, opsets: Opsets, node: NodeProto, inputs: Sequ
     return _parsed(build(version, node.SerializeToString(), types))
 
 
-def _is_supported(schema: defs.OpSchema | None, opsets: Opsets) -> bool:
-    if schema is None or has_converter(schema):
-        return schema is not None
+def _is_supported(node: NodeProto, opsets: Opsets) -> bool:
+    if converter_of(node, opsets):
+        return True
+    schema = schema_of(node, opsets)
+    if schema is None:
+        return False
     if schema.has_function:  # type: ignore[attr-defined]
         body = _fixed_body(schema, opsets[schema.domain])
         return not any(_unsupported_nodes(body.node, {**opsets, **opsets_of(body.opset_import)}, {}, {}))
@@ -108,7 +126,7 @@ def supported_operators() -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {"converter": [], "function": [], "unsupported": []}
     opsets = {"": min(NEWEST_OPSET, defs.onnx_opset_version())}
     for name in sorted(schema.name for schema in defs.get_all_schemas() if not schema.domain):
-        supported = _is_supported(schema_of(NodeProto(op_type=name), opsets), opsets)
+        supported = _is_supported(NodeProto(op_type=name), opsets)
         groups["converter" if name in CONVERTERS else "function" if supported else "unsupported"].append(name)
     return groups
 
@@ -130,7 +148,7 @@ def _unsupported_in(
     graph: GraphProto, opsets: Opsets, functions: Functions, finished: dict[int, bool]
 ) -> Iterator[tuple[str, str]]:
     yield from _unsupported_nodes(graph.node, opsets, functions, finished)
-    codes = [(stored.name, stored.data_type) for stored in graph.initializer]
+    codes = [(stored.name, stored.data_type) for stored in graph.initializer if stored.data_type not in FOUR_BIT]
     for info in [*graph.input, *graph.output]:
         kind = info.type.WhichOneof("value")
         if kind == "tensor_type":
@@ -150,9 +168,9 @@ def _unsupported_nodes(
     for node in nodes:
         function = local_function(node, functions)
         if function is None:
-            if not _is_supported(schema_of(node, opsets), opsets):
-                name = f"{node.domain}.{node.op_type}" if _domain(node.domain) else node.op_type
-                yield f"{name} (opset {opsets.get(_domain(node.domain), 'not imported')})", f"node {label(node)}"
+            if not _is_supported(node, opsets):
+                opset = opsets.get(_domain(node.domain), "not imported")
+                yield f"{operator_of(node)} (opset {opset})", f"node {label(node)}"
         elif id(function) not in finished:
             finished[id(function)] = False
             inner = {**opsets, **opsets_of(function.opset_import)}

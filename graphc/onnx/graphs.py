@@ -15,7 +15,7 @@ from graphc.graph.errors import ArgumentError, GraphcError, Location, Unsupporte
 from graphc.onnx import definitions, halves
 from graphc.onnx.halves import Operand, rounded
 from graphc.onnx.operands import folded, is_small_constant
-from graphc.onnx.operators import CONVERTERS
+from graphc.onnx.operators.registry import Converter
 from graphc.onnx.weights import Weights
 from graphc.tracing.bind import eagerly
 from graphc.tracing.mode import using
@@ -90,14 +90,14 @@ class Namespace:
         if function is not None:
             return self._call(function, node, {default.name: default for default in function.attribute_proto} | given)
         what = f"{node.op_type} node {definitions.label(node)}"
-        schema = definitions.schema_of(node, self.opsets)
+        schema, converter = definitions.schema_of(node, self.opsets), definitions.converter_of(node, self.opsets)
         try:
+            attributes = _with_defaults(schema, node, given) if schema else given
+            if converter:
+                with using(location=self.location._replace(call=what)):
+                    return self._apply(converter, schema, node, attributes)
             if schema is None:
                 raise UnsupportedError("the operator is not supported")
-            attributes = _with_defaults(schema, node, given)
-            if definitions.has_converter(schema):
-                with using(location=self.location._replace(call=what)):
-                    return self._apply(schema, node, attributes)
             inputs = [None if x is None else rounded(x) for x in map(self._operand, node.input)]
             body = definitions.body_of(schema, self.opsets, node, inputs)
             if not body.node:
@@ -119,16 +119,27 @@ class Namespace:
             inner._result(formal) if name else None for formal, name in zip(function.output, node.output, strict=False)
         ]
 
-    def _apply(self, schema: defs.OpSchema, node: NodeProto, attributes: Mapping[str, AttributeProto]) -> list[Operand]:
-        converter = CONVERTERS[schema.name]
+    def _apply(
+        self,
+        converter: Converter,
+        schema: defs.OpSchema | None,
+        node: NodeProto,
+        attributes: Mapping[str, AttributeProto],
+    ) -> list[Operand]:
         inputs = [self._operand(name, position in converter.constants) for position, name in enumerate(node.input)]
+        while not schema and inputs and inputs[-1] is None:
+            inputs.pop()
+        four_bit = [position for position, x in enumerate(inputs) if id(x) in self.weights.four_bit]
+        facts = {
+            "version": schema and schema.since_version,
+            "outputs": _count_outputs(schema, node),
+            "four_bit": four_bit,
+        }
         keywords = {name: self._attribute(attribute) for name, attribute in attributes.items()}
         has_graph = any(attribute.HasField("g") for attribute in attributes.values())
 
         def build(operands: list[Tensor | None]) -> list[Tensor]:
-            convert = converter.bind(
-                operands, keywords, version=schema.since_version, outputs=_count_outputs(schema, node)
-            )
+            convert = converter.bind(operands, keywords, **facts)
             if not has_graph and all(x is None or is_small_constant(x) for x in operands):
                 # A node that fails may lie in a branch that is never taken, so its error waits until it runs.
                 with eagerly(), suppress(GraphcError):
@@ -137,7 +148,13 @@ class Namespace:
                         return results
             return [folded(result) for result in convert()]
 
-        return halves.convert(schema, inputs, build)
+        results = halves.convert(definitions.operator_of(node), schema, inputs, build)
+        if schema:
+            narrow = {definitions.type_name(schema, "inputs", position) for position in four_bit}
+            for position, y in enumerate(results):
+                if definitions.type_name(schema, "outputs", position) in narrow:
+                    self.weights.four_bit[id(y)] = y
+        return results
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         value = helper.get_attribute_value(attribute)
@@ -157,9 +174,11 @@ class Namespace:
         return run
 
 
-def _count_outputs(schema: defs.OpSchema, node: NodeProto) -> int:
+def _count_outputs(schema: defs.OpSchema | None, node: NodeProto) -> int:
     """Optional outputs at the end that have no name are not asked for."""
-    wanted = (i for i, name in enumerate(node.output) if name or not definitions.is_optional(schema.outputs, i))
+    wanted = (
+        i for i, name in enumerate(node.output) if name or (schema and not definitions.is_optional(schema.outputs, i))
+    )
     return max(wanted, default=-1) + 1
 
 

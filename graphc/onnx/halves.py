@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 from onnx import defs
 
 from graphc.graph.dtypes import DType
-from graphc.onnx.definitions import formal_at
+from graphc.onnx.definitions import type_name
 from graphc.onnx.operands import is_small_constant
 from graphc.tracing import core
 from graphc.tracing.bind import eagerly
@@ -65,23 +65,28 @@ def _computes_wide(operator: str, inputs: Sequence[Operand | None]) -> bool:
 
 
 def convert(
-    schema: defs.OpSchema, inputs: Sequence[Operand | None], build: Callable[[list[Tensor | None]], list[Tensor]]
+    operator: str,
+    schema: defs.OpSchema | None,
+    inputs: Sequence[Operand | None],
+    build: Callable[[list[Tensor | None]], list[Tensor]],
 ) -> list[Operand]:
     """The results of `build`, which is given float32 in place of float16 where the operator computes."""
     operands = [None if x is None else rounded(x) for x in inputs]
     widened = set()  # The specification's names for the types, which tell the results that are float16 too.
-    if _computes_wide(schema.name, inputs):
-        for position, x in enumerate(inputs[:1] if schema.name == "CastLike" else inputs):
+    if _computes_wide(operator, inputs):
+        for position, x in enumerate(inputs[:1] if operator == "CastLike" else inputs):
             if x is not None and rounded(x).dtype is DType.float16:
                 operands[position] = _wide(x)
-                widened.add(formal_at(schema.inputs, position).type_str)
+                widened.add(type_name(schema, "inputs", position))
     results = build(operands)
-    if schema.name in ("Cast", "CastLike") and results[0].dtype is DType.float16:
+    if operator in ("Cast", "CastLike") and results[0].dtype is DType.float16:
         (source, *_), (result,) = operands, results
         assert source is not None
         if source.dtype is not DType.float16:
             return [Half(result, _cast(source, DType.float32), is_cast=not widened)]
     return [
-        Half(_cast(y, DType.float16), y) if formal_at(schema.outputs, position).type_str in widened else y
+        Half(_cast(y, DType.float16), y)
+        if y.dtype.is_float and type_name(schema, "outputs", position) in widened
+        else y
         for position, y in enumerate(results)
     ]

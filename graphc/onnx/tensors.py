@@ -14,6 +14,8 @@ from graphc.graph.errors import UnsupportedError, located
 _DTYPES: dict[int, DType] = {TensorProto.FLOAT: DType.float32, TensorProto.DOUBLE: DType.float64} | {
     code: DType[name.lower()] for name, code in TensorProto.DataType.items() if name.lower() in DType.__members__
 }
+# A stored tensor of one of these types is read as 8-bit values.
+FOUR_BIT: dict[int, DType] = {TensorProto.INT4: DType.int8, TensorProto.UINT4: DType.uint8}
 
 
 def has_dtype(code: int) -> bool:
@@ -34,9 +36,13 @@ def code_of(dtype: DType) -> int:
     return next(code for code, known in _DTYPES.items() if known is dtype)
 
 
+def stored_dtype(stored: TensorProto) -> DType:
+    return FOUR_BIT.get(stored.data_type) or dtype_of(stored.data_type)
+
+
 def read_array(stored: TensorProto, folder: str | None) -> Array:
     """The elements of a tensor, which may lie in a file of the model's `folder`."""
-    dtype_of(stored.data_type)
+    dtype = stored_dtype(stored)
     what = f"the tensor {stored.name!r}"
     if stored.data_location == TensorProto.EXTERNAL:
         if folder is None:
@@ -47,6 +53,6 @@ def read_array(stored: TensorProto, folder: str | None) -> Array:
                 raise FileFormatError(f"cannot read {what}: {location!r} is outside the model's folder")
         stored = TensorProto.FromString(stored.SerializeToString())  # onnx leaves the data in the message it is given.
     try:
-        return onnx.numpy_helper.to_array(stored, folder or "")
+        return onnx.numpy_helper.to_array(stored, folder or "").astype(dtype.numpy, copy=False)
     except (ValueError, OSError, onnx.checker.ValidationError) as error:
         raise FileFormatError(f"cannot read {what}: {error}") from None

@@ -11,7 +11,7 @@ from graphc.framework.scope import global_scope
 from graphc.framework.variables import declared_variable, with_value
 from graphc.graph.arrays import aligned_copy
 from graphc.graph.types import TensorType
-from graphc.onnx.tensors import dtype_of, read_array
+from graphc.onnx.tensors import FOUR_BIT, read_array, stored_dtype
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
@@ -23,13 +23,17 @@ class Weights:
         self._taken = {*reserved, RNG_STATE}
         # By identity, since a loop's body is converted more than once, and two bodies may use one name.
         self._parameters: dict[int, tuple[TensorProto, Tensor]] = {}
+        self.four_bit: dict[int, object] = {}  # The tensors whose 8-bit elements stand for 4-bit ones, by identity.
 
     def constant(self, stored: TensorProto) -> Tensor:
-        return Tensor(EagerValue(read_array(stored, self.folder)))
+        x = Tensor(EagerValue(read_array(stored, self.folder)))
+        if stored.data_type in FOUR_BIT:
+            self.four_bit[id(x)] = x
+        return x
 
     def operand(self, stored: TensorProto) -> Tensor:
         """A float initializer as a parameter. A 0-d one is an exponent or an epsilon, and stays a literal."""
-        dtype = dtype_of(stored.data_type)
+        dtype = stored_dtype(stored)
         if not dtype.is_float or min(stored.dims, default=0) < 1:
             return self.constant(stored)
         if id(stored) not in self._parameters:
