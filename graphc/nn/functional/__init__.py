@@ -20,6 +20,7 @@ from graphc.nn.functional import (
     norm,
     padding,
     pooling,
+    quantized,  # noqa: F401  For its composites.
     rearranging,
     resize,
     thresholds,
