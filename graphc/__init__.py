@@ -110,6 +110,7 @@ _LAZY_NAMES = {
         "distributed": "DataParallel",
         "files": "FileFormatError load save",
         "hapi": "Model flops summary",
+        "quantization": "quantize",
         "nn.functional": "adaptive_avg_pool1d conv1d conv2d conv3d group_norm layer_norm softmax",
     }.items()
     for name in names.split()
