@@ -29,6 +29,7 @@ from graphc.ops.math.exchange import BFloat16Tensor as BFloat16Tensor, BoolTenso
 from graphc.ops.math.printing import set_printoptions as set_printoptions
 from graphc.ops.math.sampling import get_rng_state as get_rng_state, set_rng_state as set_rng_state
 from graphc.ops.statistics.summaries import Axes, Levels
+from graphc.quantization import quantize as quantize
 from graphc.reader import batch as batch
 from graphc.tracing.bind import in_dynamic_mode as in_dynamic_mode
 from graphc.tracing.mode import get_default_dtype as get_default_dtype, set_default_dtype as set_default_dtype
@@ -86,22 +87,22 @@ __all__ = [
     'neg_', 'negative', 'negative_', 'newaxis', 'nextafter', 'nn', 'no_grad', 'nonzero', 'norm', 'normal', 'normal_',
     'not_equal', 'not_equal_', 'numel', 'ones', 'ones_like', 'optimizer', 'outer', 'pdist', 'permute', 'pi', 'poisson',
     'polar', 'polygamma', 'polygamma_', 'positive', 'pow', 'pow_', 'prod', 'put_along_axis', 'put_along_axis_',
-    'quantile', 'rad2deg', 'rand', 'rand_like', 'randint', 'randint_like', 'randn', 'randn_like', 'randperm', 'range',
-    'rank', 'ravel', 'real', 'reciprocal', 'reciprocal_', 'reduce_as', 'regularizer', 'remainder', 'remainder_',
-    'renorm', 'renorm_', 'repeat_interleave', 'reshape', 'reshape_', 'reverse', 'roll', 'rot90', 'round', 'round_',
-    'row_stack', 'rsqrt', 'rsqrt_', 'save', 'scale', 'scale_', 'scatter', 'scatter_', 'scatter_add', 'scatter_add_',
-    'scatter_nd', 'scatter_nd_add', 'scatter_reduce', 'searchsorted', 'seed', 'select_scatter', 'set_cuda_rng_state',
-    'set_default_dtype', 'set_device', 'set_flags', 'set_grad_enabled', 'set_printoptions', 'set_rng_state', 'sgn',
-    'shape', 'shard_index', 'sigmoid', 'sign', 'signbit', 'sin', 'sin_', 'sinc', 'sinc_', 'sinh', 'sinh_', 'slice',
-    'slice_scatter', 'softmax', 'sort', 'sparse', 'split', 'sqrt', 'sqrt_', 'square', 'square_', 'squeeze', 'squeeze_',
-    'stack', 'standard_gamma', 'standard_normal', 'stanh', 'static', 'std', 'strided_slice', 'sub', 'sub_', 'subtract',
-    'subtract_', 'sum', 'summary', 'swapaxes', 'swapdims', 't', 't_', 'take', 'take_along_axis', 'take_along_dim',
-    'tan', 'tan_', 'tanh', 'tanh_', 'tensor_split', 'tensordot', 'tile', 'to_dlpack', 'to_tensor', 'tolist', 'topk',
-    'trace', 'transpose', 'transpose_', 'trapezoid', 'tril', 'tril_', 'tril_indices', 'triu', 'triu_', 'triu_indices',
-    'true_divide', 'true_divide_', 'trunc', 'trunc_', 'uint16', 'uint32', 'uint64', 'uint8', 'unbind', 'unflatten',
-    'unfold', 'uniform', 'unique', 'unique_consecutive', 'unsqueeze', 'unsqueeze_', 'unstack', 'utils', 'vander', 'var',
-    'vecdot', 'view', 'view_as', 'view_as_complex', 'view_as_real', 'vmap', 'vsplit', 'vstack', 'where', 'where_',
-    'zeros', 'zeros_like'
+    'quantile', 'quantize', 'rad2deg', 'rand', 'rand_like', 'randint', 'randint_like', 'randn', 'randn_like',
+    'randperm', 'range', 'rank', 'ravel', 'real', 'reciprocal', 'reciprocal_', 'reduce_as', 'regularizer', 'remainder',
+    'remainder_', 'renorm', 'renorm_', 'repeat_interleave', 'reshape', 'reshape_', 'reverse', 'roll', 'rot90', 'round',
+    'round_', 'row_stack', 'rsqrt', 'rsqrt_', 'save', 'scale', 'scale_', 'scatter', 'scatter_', 'scatter_add',
+    'scatter_add_', 'scatter_nd', 'scatter_nd_add', 'scatter_reduce', 'searchsorted', 'seed', 'select_scatter',
+    'set_cuda_rng_state', 'set_default_dtype', 'set_device', 'set_flags', 'set_grad_enabled', 'set_printoptions',
+    'set_rng_state', 'sgn', 'shape', 'shard_index', 'sigmoid', 'sign', 'signbit', 'sin', 'sin_', 'sinc', 'sinc_',
+    'sinh', 'sinh_', 'slice', 'slice_scatter', 'softmax', 'sort', 'sparse', 'split', 'sqrt', 'sqrt_', 'square',
+    'square_', 'squeeze', 'squeeze_', 'stack', 'standard_gamma', 'standard_normal', 'stanh', 'static', 'std',
+    'strided_slice', 'sub', 'sub_', 'subtract', 'subtract_', 'sum', 'summary', 'swapaxes', 'swapdims', 't', 't_',
+    'take', 'take_along_axis', 'take_along_dim', 'tan', 'tan_', 'tanh', 'tanh_', 'tensor_split', 'tensordot', 'tile',
+    'to_dlpack', 'to_tensor', 'tolist', 'topk', 'trace', 'transpose', 'transpose_', 'trapezoid', 'tril', 'tril_',
+    'tril_indices', 'triu', 'triu_', 'triu_indices', 'true_divide', 'true_divide_', 'trunc', 'trunc_', 'uint16',
+    'uint32', 'uint64', 'uint8', 'unbind', 'unflatten', 'unfold', 'uniform', 'unique', 'unique_consecutive',
+    'unsqueeze', 'unsqueeze_', 'unstack', 'utils', 'vander', 'var', 'vecdot', 'view', 'view_as', 'view_as_complex',
+    'view_as_real', 'vmap', 'vsplit', 'vstack', 'where', 'where_', 'zeros', 'zeros_like'
 ]
 
 __version__: str

@@ -2,7 +2,7 @@
 
     python docs/examples/generate.py "Why is the sky blue?" --bits 4
 
-It downloads 270 MB unless `--model` names a folder, and needs `pip install huggingface_hub safetensors "tokenizers>=1"`.
+It needs `pip install huggingface_hub safetensors "tokenizers>=1"`, and downloads 270 MB unless given a folder.
 """
 
 import argparse
@@ -93,7 +93,7 @@ class Llama(nn.Layer):
         self.frequencies = graphc.to_tensor(config.rope_theta ** -(np.arange(0, width, 2) / width), "float32")
 
     def forward(self, tokens, past):
-        """The states of `tokens`. They follow the tokens `past`, which are in the cache, so only their count matters."""
+        """The states of `tokens`. They follow `past`, which is in the cache, so that only its length matters."""
         start, count = graphc.shape(past)[0], graphc.shape(tokens)[0]
         positions, seen = start + graphc.arange(count), graphc.arange(start + count)
         angles = positions.astype("float32").reshape([-1, 1, 1, 1]) * self.frequencies

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -83,7 +83,7 @@ class _Choice:
     """Which weights `skip` leaves to be quantized."""
 
     def __init__(self, skip: str | Iterable[str]) -> None:
-        self.patterns = list(skip) if isinstance(skip, list | tuple | set | Iterator) else [skip]
+        self.patterns: list[Any] = [skip] if isinstance(skip, str | Tensor | Layer) else list(skip)
         if not all(isinstance(pattern, str) for pattern in self.patterns):
             raise located(DTypeError, f"skip must hold names, not {[type(item).__name__ for item in self.patterns]}")
         self.aliases: dict[str, list[str]] = {}  # By key, the other names of a Layer's weight.

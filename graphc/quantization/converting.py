@@ -61,7 +61,7 @@ class Converter:
         def rule(op: Op, inputs: list[Tensor]) -> Tensor | None:
             if (use := weights.uses.get(op)) is None:
                 return None
-            source = max(weights.sources[use.weight], key=lambda value: value.type.numel)
+            source = weights.stored(use.weight)[0]
             key, is_matrix = keys.get(str(source.name), f"constant_{source.name}"), _takes_matrix(op)
             # Programs share a variable, but each has its own Values.
             shared = (key if source is use.weight else use.weight, use.summed, is_matrix)

@@ -38,9 +38,10 @@ def by_block(matrix: Array, bits: int, block: int) -> tuple[Array, Array, Array]
     return codes, scales, zeros
 
 
-def _steps(columns: Array, scale: Array, zero: Array, top: int) -> Array:
-    steps = np.rint(columns / scale)
-    return np.minimum(np.maximum(steps, -zero, out=steps), top - zero, out=steps)
+def _steps(columns: Array, scale: Array | float, zero: Array, top: int) -> Array:
+    steps: Array = np.rint(columns / scale)
+    np.minimum(np.maximum(steps, -zero, out=steps), top - zero, out=steps)
+    return steps
 
 
 def _best_grid(columns: Array, top: int) -> tuple[Array, Array]:
@@ -51,7 +52,7 @@ def _best_grid(columns: Array, top: int) -> tuple[Array, Array]:
     best_scale, best_zero, best_gain = np.ones_like(unit), np.zeros_like(unit), np.zeros_like(unit)
     for share in _SHARES:
         zero = np.clip(np.rint(top / 2 - middle / share), 0, top)
-        steps = _steps(columns, np.float32(share), zero, top)
+        steps = _steps(columns, share, zero, top)
         product, squares = np.einsum("ij,ij->j", columns, steps), np.einsum("ij,ij->j", steps, steps)
         scale = product / np.maximum(squares, 1)  # The least squares fit, which leaves |column|² - gain as the error.
         is_better = (gain := scale * product) > best_gain

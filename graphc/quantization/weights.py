@@ -102,8 +102,12 @@ class Weights:
                 return None
         return Use(*self._origin(weight, summed), operand) if 0 < len(summed) < rank else None
 
+    def stored(self, value: Value) -> list[Value]:
+        """The parameters and constants, other than vectors, that a Value is made of if it is fixed."""
+        return [source for source in self.sources.get(value, ()) if source.type.rank > 1]
+
     def _is_weight(self, value: Value) -> bool:
-        stored = [source for source in self.sources.get(value, ()) if source.type.rank > 1]
+        stored = self.stored(value)
         if not (stored and value.type.dtype.is_float and 0 < _count(value) <= sum(map(_count, stored))):
             return False  # What is larger than its sources, like a broadcast, is cheapest as it is.
         return all([self._is_chosen(str(source.name)) for source in stored])  # noqa: C419 (Each is to be asked.)
