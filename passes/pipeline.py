@@ -82,8 +82,8 @@ GRAPH_PASSES: tuple[Pass, ...] = (
     plain_pass(merge_common_ops),
     Pass("merge_products", lambda program, context: merge_products(program, context.target.tuning)),
     plain_pass(share_factorizations),  # After merging, which makes the two matrices one value.
-    plain_pass(legalize, optional=False),  # After folding, which would make complex literals again.
 )
+LEGALIZATION = plain_pass(legalize, optional=False)  # After folding, which would make complex literals again.
 LOWERING: tuple[Pass, ...] = (
     plain_pass(remove_dead_code),  # Lowering counts uses, so it must not see dead ones.
     Pass("lower", lambda program, context: lower(program, context.target), optional=False),

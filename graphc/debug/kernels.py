@@ -132,7 +132,7 @@ def _flops_per_point(nest: Nest) -> Size:
     nodes = [node for node in nest.nodes if not isinstance(node.op, Leaf) and node.op not in _NOT_ARITHMETIC]
     count = sum(node.dtype.is_float + (node.op is multiply_add) for node in nodes)
     count += sum(store.combine is not None and store.value.dtype.is_float for store in nest.stores)
-    return count + (2 * nest.matmul.depth if nest.matmul else 0)
+    return count + (2 * nest.matmul.products if nest.matmul else 0)
 
 
 def traffic(step: Kernel | ExternCall, sizes: Mapping[Atom, int]) -> int | None:

@@ -147,6 +147,8 @@ class Routine(Composite[P, R]):
     Its body is for all else: other back ends, `vmap` and derivatives. Its type rule states all that a kernel relies on.
     """
 
+    takes_halves = False  # Otherwise it is expanded for them.
+
     def __init__(
         self, function: Callable[P, R], name: str, rule: TypeRule, computed: Sequence[int], dense: Sequence[int]
     ) -> None:

@@ -165,11 +165,18 @@ def _fft(x: Array, *, axis: int, inverse: bool) -> Any:
     return scipy.fft.ifft(x, axis=axis, norm="forward") if inverse else scipy.fft.fft(x, axis=axis)
 
 
+def _peak(x: Array) -> int:
+    return max(int(x.max(initial=0)), -int(x.min(initial=0)))
+
+
 def _contract(x: Array, y: Array, *, batch: int, depth: int) -> Any:
     outer, rows, columns = x.shape[:batch], x.shape[batch : x.ndim - depth], y.shape[batch + depth :]
     m, k, n = map(math.prod, (rows, y.shape[batch : batch + depth], columns))
     if k > _ACCURACY.longest_chain and x.dtype == np.float32:
         x, y = x.astype(np.float64), y.astype(np.float64)
+    if x.dtype.kind == "i" and min(m, k, n) > 1 and k * _peak(x) * _peak(y) < 2**53:  # BLAS is then exact.
+        exact = _contract(x.astype(np.float64), y.astype(np.float64), batch=batch, depth=depth)
+        return exact.astype(np.int64).astype(x.dtype)
     if k == 1:  # BLAS would add each product to 0.0, which loses the sign of a zero.
         return (x.reshape(*outer, m, 1) * y.reshape(*outer, 1, n)).reshape(outer + rows + columns)
     multiply = (

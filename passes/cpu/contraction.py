@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 
 from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
 from graphc.graph.graph import Graph
-from graphc.graph.nodes import Op
+from graphc.graph.nodes import Op, Value
 from graphc.graph.sizes import product
 from graphc.passes.cpu.target import as_cpu
 from graphc.passes.cpu.tuning import CpuTuning
+from graphc.passes.lowering.fields import VIEWS
 from graphc.passes.plan.indexing import estimate
 from graphc.passes.rewrite import rewrite
 from graphc.passes.target import Target
@@ -19,17 +22,15 @@ from graphc.tracing.tensor import Tensor
 
 
 def shape_contractions(program: Graph, target: Target) -> Graph:
-    turned = _turned_results(program)
+    turned, tuning = _turned_results(program), as_cpu(target).tuning
 
     def rule(op: Op, inputs: Tensors) -> Tensor | None:
         if op.kind is not prim.contract:
             return None
         if op in turned:
             x, y = (core.transpose(operand, [1, 0]) for operand in inputs)
-            result = _reshaped(y, x, batch=0, depth=1, fixed=False, tuning=as_cpu(target).tuning)
-            return core.transpose(core.contract(y, x, 0, 1) if result is None else result, [1, 0])
-        result = _reshaped(*inputs, **op.attrs, fixed=is_fixed(op, program), tuning=as_cpu(target).tuning)
-        return None if result is None else core.reshape(result, op.results[0].type.shape)
+            return core.transpose(shaped(y, x, 0, 1, False, tuning), [1, 0])
+        return shaped(inputs[0], inputs[1], **op.attrs, fixed=outlasts(op.inputs[1], program), tuning=tuning)
 
     return rewrite(program, rule)
 
@@ -49,10 +50,9 @@ def _turned_results(program: Graph) -> set[Op]:
     return found
 
 
-def is_fixed(op: Op, program: Graph) -> bool:
-    """Whether the right operand is a view of something that outlives the op, so that packing it is paid for once."""
-    value = op.inputs[1]
-    while value.producer is not None and value.producer.kind in (prim.transpose, prim.reshape):
+def outlasts(value: Value, program: Graph) -> bool:
+    """Whether an operand is a view or a cast of something that outlives the op, so that it is packed only once."""
+    while value.producer is not None and (value.producer.kind in VIEWS or value.producer.kind is prim.cast):
         value = value.producer.inputs[0]
     source = value.producer
     if source is None:
@@ -60,24 +60,32 @@ def is_fixed(op: Op, program: Graph) -> bool:
     return source.kind is prim.pooled or (source.kind is prim.state and source.attrs["name"] not in program.updates)
 
 
-def _reshaped(x: Tensor, y: Tensor, *, batch: int, depth: int, fixed: bool, tuning: CpuTuning) -> Tensor | None:
+def shaped(
+    x: Tensor,
+    y: Tensor,
+    batch: int,
+    depth: int,
+    fixed: bool,
+    tuning: CpuTuning,
+    multiply: Callable[[Tensor, Tensor, int, int], Tensor] = core.contract,
+) -> Tensor:
+    """The contraction in its best form. `multiply` builds what is left for the matrix kernel."""
     outer, rows, summed = x.sizes[:batch], x.sizes[batch : x.ndim - depth], x.sizes[x.ndim - depth :]
     columns = y.sizes[batch + depth :]
     m, k, n = (estimate(product(sizes)) for sizes in (rows, summed, columns))
-    y = core.reshape(y, outer + summed + columns)
-    if not x.dtype.is_float or n < 4 or k <= 2 or (m == 1 and not fixed):
+    if not (x.dtype.is_float or x.dtype is DType.int32) or n < 4 or k <= 2 or (m == 1 and not fixed):
         # The matrix kernel would leave most of its lanes empty, or use what it packs only once.
         left = core.reshape(x, outer + rows + summed + (1,) * len(columns))
         right = core.reshape(y, outer + (1,) * len(rows) + summed + columns)
         return core.reduce(left * right, "add", range(x.ndim - depth, x.ndim))
     if estimate(product(outer)) * m * n > tuning.few_results or k < 16 * tuning.shortest_split:
-        return None
+        return multiply(x, y, batch, depth)
     if depth == 1 and isinstance(summed[0], int):
         pieces = next((count for count in (16, 10, 8, 5, 4, 2) if summed[0] % count == 0), 1)
         summed = (pieces, summed[0] // pieces)
-        x, y = core.reshape(x, outer + rows + summed), core.reshape(y, outer + summed + columns)
     rest = estimate(product(summed[1:]))
     if summed[0] == 1 or rest < tuning.shortest_split or 2 * m * n > rest * (m + n):
-        return None
-    partial = core.contract(core.move_axes(x, [batch + len(rows)], [batch]), y, batch + 1, len(summed) - 1)
+        return multiply(x, y, batch, depth)
+    x, y = core.reshape(x, outer + rows + summed), core.reshape(y, outer + summed + columns)
+    partial = multiply(core.move_axes(x, [batch + len(rows)], [batch]), y, batch + 1, len(summed) - 1)
     return core.reduce(partial, "add", [batch])

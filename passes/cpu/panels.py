@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Shape, Size, atoms_of, ceil_div, product, stride_of, substitute
 from graphc.graph.types import TensorType
+from graphc.passes.cpu.dots import Dot, dot_for, plain_dot
 from graphc.passes.cpu.target import as_cpu
 from graphc.passes.cpu.tuning import CACHE_LINE, PAGE, CpuTuning
 from graphc.passes.lowering import fields
@@ -43,7 +45,7 @@ from graphc.passes.plan.steps import (
     Store,
     axis,
     new_lineage,
-    with_duty,
+    renamed,
 )
 from graphc.passes.target import Target
 
@@ -52,12 +54,21 @@ from graphc.passes.target import Target
 class TiledMatmul(Matmul):
     """K is a number of segments, each a run of steps. The left operand may have any layout that is linear within a run.
 
-    The right one is read in panels a few vectors wide, and is linear in `step`, which counts through all runs.
+    The right one is read in panels a few vectors wide, and is linear in `step`, which counts through all runs. A
+    step takes a group of neighbours from the left operand, and the same group as one word from the right.
     """
 
     panel: Axis
     step: Axis
     lane: Axis
+    dot: Dot
+
+    @property
+    def products(self) -> Size:
+        return self.depth * self.dot.group
+
+    def term(self, left: str, right: str) -> str:
+        return super().term(left, right) if self.dot.is_plain else f"dot_{self.dot.name}({left}, {right})"
 
     @property
     def segment(self) -> Axis:
@@ -129,21 +140,55 @@ def _as_field(factor: Factor, axes: tuple[Axis, ...]) -> Field:
     return Field(
         TensorType(factor.value.dtype, tuple(a.extent for a in axes)),
         at,
-        origins=with_duty(factor.origins, prim.contract.name, Duty.PACK),
+        origins=renamed(factor.origins, prim.contract.name, Duty.PACK),
     )
+
+
+def _dense(builder: Builder, x: Field) -> Field:
+    return fields.stored(builder.dense(x), x.type)
+
+
+def _firsts(x: Field, shape: Shape, group: int) -> Field:
+    """The first element of each group along the last axis, which `narrow_products` has made the innermost in memory."""
+    return x._replace(type=TensorType(x.type.dtype, shape), at=lambda point: x.at([*point[:-1], point[-1] * group]))
+
+
+def _words(y: Field, along: int, dot: Dot) -> Field:
+    """Each group of neighbours along an axis as one integer."""
+    size = dot.right.itemsize
+
+    def part(point: Point, k: int) -> scalars.Scalar:
+        number = y.at([*point[:along], point[along] * dot.group + k, *point[along + 1 :]])
+        unsigned = scalars.node(prim.bitcast, DType.uint8, (number,)) if number.dtype is DType.int8 else number
+        widened = scalars.node(prim.cast, dot.word, (unsigned,))
+        return scalars.node(prim.shl, dot.word, (widened, scalars.constant(8 * size * k, dot.word))) if k else widened
+
+    def at(point: Point) -> scalars.Scalar:
+        parts = [part(point, k) for k in range(dot.group)]
+        return functools.reduce(lambda low, high: scalars.node(prim.or_, dot.word, (low, high)), parts)
+
+    shape = (*y.shape[:along], y.shape[along] // dot.group, *y.shape[along + 1 :])
+    return y._replace(type=TensorType(dot.word, shape), at=at)
 
 
 def _lower(builder: Builder, step: Contraction, is_invariant: Callable[[Buffer], bool]) -> None:
     dtype, tuning = step.result.dtype, as_cpu(builder.target).tuning
-    x = _as_field(step.left, step.batch + step.rows + step.summed)
+    x = whole = _as_field(step.left, step.batch + step.rows + step.summed)
     y = _as_field(step.right, step.batch + step.summed + step.columns)
     groups = (step.batch, step.rows, step.summed, step.columns)
     outer, rows, summed, columns = (tuple(a.extent for a in group) for group in groups)
+    dot = dot_for(builder.target, step.left.dtype, step.right.dtype) or plain_dot(dtype)
+    if dot.group > 1:
+        summed = (*summed[:-1], summed[-1] // dot.group)
+        x, y = _firsts(x, outer + rows + summed, dot.group), _words(y, len(outer + summed) - 1, dot)
     axes = (axis(0, product(outer)), axis(1, product(rows)), axis(2, product(columns)))
-    left = _left_operand(x, outer, rows, summed) or _left_operand(builder.realized(x), outer, rows, summed)
+    left = _left_operand(x, outer, rows, summed)
+    if left is None:
+        stored = builder.realized(x) if dot.group == 1 else _firsts(_dense(builder, whole), x.shape, dot.group)
+        left = _left_operand(stored, outer, rows, summed)
     assert left is not None
-    if _thrashes(left[0], left[2], x, estimate(axes[2].extent), tuning):
-        left = _left_operand(fields.stored(builder.dense(x), x.type), outer, rows, summed) or left
+    if dot.group == 1 and _thrashes(left[0], left[2], x, estimate(axes[2].extent), tuning):
+        left = _left_operand(_dense(builder, x), outer, rows, summed) or left
     access, segment, run, order = left
     mapping = {axis(0, product(outer), "b"): axes[0].size, axis(0, product(rows), "m"): axes[1].size}
     access = Access(access.buffer, substitute(access.offset, mapping))  # type: ignore[arg-type]
@@ -161,16 +206,16 @@ def _lower(builder: Builder, step: Contraction, is_invariant: Callable[[Buffer],
         right = Access(source.detail, start)
     else:
         layout = (axes[0], panel, steps, lane)
-        right = Access(builder.temporary(dtype, product(a.extent for a in layout)), flat_index(layout))
+        right = Access(builder.temporary(y.type.dtype, product(a.extent for a in layout)), flat_index(layout))
         shape = (axes[0].extent, segment.extent, run.extent, axes[2].extent)
         _pack(
             builder,
-            y._replace(type=TensorType(dtype, shape), at=lambda point: element(*point)),
+            y._replace(type=TensorType(y.type.dtype, shape), at=lambda point: element(*point)),
             right.buffer,
             width,
         )
     store = Store(step.result, flat_index(axes), scalars.node(Leaf.MATMUL, dtype, offset=flat_index(axes)))
-    matmul = TiledMatmul(dtype, access, right, (segment, run), panel, steps, lane)
+    matmul = TiledMatmul(dtype, access, right, (segment, run), panel, steps, lane, dot)
     origins = frozenset(o for o in step.left.origins | step.right.origins if o[0] in (prim.contract.name, Duty.VIEW))
     builder.steps.append(Nest(axes, (store,), origins, matmul, lineage=step.lineage))
 

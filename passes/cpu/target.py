@@ -15,6 +15,7 @@ class CpuTarget(Target):
 
     tuning: CpuTuning
     has_masked_loads: bool = False
+    converts_halves: bool = False  # Whether one instruction widens float16.
 
 
 def cpu_target(triple: str, processor: str, features: str, caches: Caches) -> CpuTarget:
@@ -37,12 +38,15 @@ def cpu_target(triple: str, processor: str, features: str, caches: Caches) -> Cp
             plainest_processor="x86-64",
             has_fma="+fma" in enabled,
             has_masked_loads="+avx2" in enabled,
+            converts_halves="+f16c" in enabled,
             folds_masked_loads=has_avx512,
             spin_hint=("llvm.x86.sse2.pause", ()),
         )
     if architecture in ("aarch64", "arm64"):
         hint = ("llvm.aarch64.hint", (1,))
-        return dataclasses.replace(plain, vector_registers=32, has_fma=True, has_nan_extrema=True, spin_hint=hint)
+        return dataclasses.replace(
+            plain, vector_registers=32, has_fma=True, has_nan_extrema=True, converts_halves=True, spin_hint=hint
+        )
     return plain
 
 

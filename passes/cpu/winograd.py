@@ -8,8 +8,9 @@ from graphc.graph.dtypes import DType
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Op
 from graphc.graph.sizes import Shape, ceil_div, max_size
-from graphc.passes.cpu.contraction import is_fixed
+from graphc.passes.cpu.contraction import outlasts
 from graphc.passes.cpu.minimal_filtering import evaluated_filters, winograd, winograd_gradient
+from graphc.passes.cpu.narrow import narrow_dtype
 from graphc.passes.cpu.panels import panel_width
 from graphc.passes.cpu.target import as_cpu
 from graphc.passes.cpu.tuning import CpuTuning
@@ -38,7 +39,8 @@ class _Convolution(NamedTuple):
 def use_winograd(program: Graph, target: Target) -> Graph:
     tuning = as_cpu(target).tuning
     found = {op: each for op in program.block.walk() if (each := _described(op))}
-    tiles = {op: tile for op, each in found.items() if (tile := _best_tile(op, each, is_fixed(op, program), tuning))}
+    fixed = {op for op in found if outlasts(op.inputs[1], program)}
+    tiles = {op: tile for op, each in found.items() if (tile := _best_tile(op, each, op in fixed, tuning))}
 
     def rule(op: Op, inputs: Tensors) -> Tensor | None:
         if op not in tiles:
@@ -85,7 +87,8 @@ def _best_tile(op: Op, each: _Convolution, has_fixed_weight: bool, tuning: CpuTu
     def cost(tile: int) -> float:
         return (tile + 2) ** 2 * (max(count * -(-height // tile) * -(-width // tile), 6) * overhead + moving)
 
-    if min(each.channels, each.filters) < tuning.fewest_winograd_channels:
+    stays_narrow = has_fixed_weight and narrow_dtype(op.inputs[1])  # Its evaluated filters would be 8 times as large.
+    if stays_narrow or min(each.channels, each.filters) < tuning.fewest_winograd_channels:
         return 0
     best = min(tuning.winograd_tiles, key=cost)
     return best if cost(best) < 9 * (count * height * width + moving) * tuning.winograd_share else 0

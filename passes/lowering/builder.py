@@ -155,8 +155,8 @@ class Builder:
         split = x.type.rank - depth
         shapes = (type.shape[:batch], x.shape[batch:split], x.shape[split:], y.shape[batch + depth :])
         outer, rows, summed, columns = (tuple(provisional_axes(*pair)) for pair in zip(shapes, "bmkc", strict=True))
-        left = Factor(x.at(point_of(outer + rows + summed)), x.origins)
-        right = Factor(y.at(point_of(outer + summed + columns)), y.origins)
+        left = Factor(x.at(point_of(outer + rows + summed)), x.origins, x.type.dtype)
+        right = Factor(y.at(point_of(outer + summed + columns)), y.origins, y.type.dtype)
         result = self.tensor(type)
         self.steps.append(Contraction(result, outer, rows, summed, columns, left, right, new_lineage()))
         return fields.stored(result, type)

@@ -18,6 +18,7 @@ from graphc.graph.sizes import Shape, Size, Symbol, as_symbol, partial_sums, pro
 from graphc.graph.types import TensorType
 from graphc.passes.lowering import fields
 from graphc.passes.lowering.builder import Builder, point_of, provisional_axes
+from graphc.passes.lowering.directives import in_row_major, narrow_contract
 from graphc.passes.lowering.fields import VIEWS, Field
 from graphc.passes.lowering.overwrites import read_before_overwritten, with_reads_first
 from graphc.passes.lowering.uses import REPEATED, count_uses
@@ -41,6 +42,7 @@ from graphc.passes.plan.steps import (
     SetSizes,
     Store,
     Strided,
+    renamed,
 )
 from graphc.passes.target import Target
 from graphc.passes.tuning import Tuning
@@ -79,7 +81,8 @@ def _origins(op: Op, *operands: Field) -> Origins:
 
 
 def _needed_dense(block: Block) -> set[Value]:
-    return {op.inputs[position] for op in block.ops if isinstance(op.kind, Routine) for position in op.kind.dense}
+    routines = ((op.kind, op.inputs) for op in block.ops if isinstance(op.kind, Routine))
+    return {value for kind, inputs in routines for position, value in enumerate(inputs) if position in kind.dense}
 
 
 class _BlockLowering:
@@ -218,6 +221,14 @@ class _BlockLowering:
 
     def lower_contract(self, type: TensorType, x: Field, y: Field, *, batch: int, depth: int) -> Field:
         return _filled(type, 0) if 0 in x.shape else self.builder.contracted(type, x, y, batch, depth)
+
+    def lower_narrow_contract(self, type: TensorType, *factors: Field, batch: int, depth: int, dtype: DType) -> Field:
+        x, y = (z._replace(origins=renamed(z.origins, narrow_contract.name, prim.contract.name)) for z in factors)
+        return self.lower_contract(type, x, y, batch=batch, depth=depth)
+
+    def lower_row_major(self, type: TensorType, x: Field) -> Field:
+        x = x._replace(origins=renamed(x.origins, in_row_major.name, Duty.PACK))
+        return fields.stored(self.builder.dense(x), type)
 
     def assembled(self, type: TensorType, order: Sequence[int]) -> tuple[Buffer, Shape]:
         """A buffer for parts to be written into, and its strides."""

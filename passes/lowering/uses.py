@@ -9,6 +9,7 @@ from typing import Any
 from graphc.graph import primitives as prim
 from graphc.graph.nodes import Block, Op, Primitive, Value
 from graphc.graph.sizes import product
+from graphc.passes.lowering.directives import narrow_contract
 from graphc.passes.lowering.fields import VIEWS
 from graphc.passes.optimize.legalize import from_parts, to_parts
 from graphc.passes.plan.indexing import estimate
@@ -42,7 +43,7 @@ def count_uses(block: Block, outputs: Sequence[Value]) -> Counter[Value]:
                 times = uses[op.results[0]]
             elif op.kind is prim.gather:
                 times = 1 if position or estimate(operand.type.numel) >= estimate(product(shape)) else REPEATED
-            elif op.kind is prim.contract:
+            elif op.kind in (prim.contract, narrow_contract):
                 times = 1 if position else REPEATED
             else:
                 times = REPEATED if op.kind is prim.while_ else 2 if op.blocks else 1

@@ -14,7 +14,7 @@ from graphc.graph.sizes import Expr, Size, as_symbol, substitute
 from graphc.passes.rewrite import inline, rewrite
 from graphc.tracing import core
 from graphc.tracing.bind import bind, current_frame
-from graphc.tracing.composite import Composite
+from graphc.tracing.composite import Composite, Routine
 from graphc.tracing.control_flow import Tensors, while_loop
 from graphc.tracing.replay import Sizes
 from graphc.tracing.tensor import Tensor
@@ -32,7 +32,8 @@ def _expand(routines: Container[str], op: Op, inputs: Tensors) -> Tensors | None
         raise located(ArgumentError, "the pass autodiff must run before decompose", at=op.location)
     if not isinstance(op.kind, Composite):
         return None
-    if op.kind.name in routines and not any(x.dtype.is_half for x in inputs):
+    has_halves = any(x.dtype.is_half for x in inputs)
+    if isinstance(op.kind, Routine) and op.kind.name in routines and (op.kind.takes_halves or not has_halves):
         return None
     body, frame = op.kind.body([x.type for x in inputs], op.attrs), current_frame()
     assert frame is not None

@@ -41,8 +41,8 @@ class Duty(enum.StrEnum):
     PARTS = enum.auto()  # It combines the tasks' parts of a reduction.
 
 
-def with_duty(origins: Origins, name: str, duty: Duty) -> Origins:
-    return frozenset((duty if own == name else own, where) for own, where in origins)
+def renamed(origins: Origins, name: str, new: str) -> Origins:
+    return frozenset((new if own == name else own, where) for own, where in origins)
 
 
 def cost_of(op: OpKind | Leaf) -> int:
@@ -103,6 +103,14 @@ class Matmul:
     @property
     def depth(self) -> Size:
         return product(axis.extent for axis in self.summed)
+
+    @property
+    def products(self) -> Size:
+        """For one result. A step may take several."""
+        return self.depth
+
+    def term(self, left: str, right: str) -> str:
+        return f"{left} * {right}"
 
 
 def new_lineage() -> frozenset[int]:
@@ -175,6 +183,7 @@ class Kernel:
 class Factor(NamedTuple):
     value: Scalar
     origins: Origins
+    dtype: DType  # Which may be narrower than the result's. The value of a half is its bits.
 
 
 @dataclass(eq=False, repr=False)

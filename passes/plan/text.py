@@ -80,7 +80,7 @@ class PlanPrinter:
             yield f"{indent}  schedule: {schedule}"
         if nest.matmul:
             left, right = (f"{self.buffer(a.buffer)}[{a.offset}]" for a in (nest.matmul.left, nest.matmul.right))
-            yield f"{indent}  matmul = sum({left} * {right} for {_ranges(nest.matmul.summed)})"
+            yield f"{indent}  matmul = sum({nest.matmul.term(left, right)} for {_ranges(nest.matmul.summed)})"
         yield from self.expressions(nest.nodes, indent + "  ")
         for store in nest.stores:
             place = f"{self.buffer(store.buffer)}[{self.offset(store.offset)}]"

@@ -10,8 +10,9 @@ from graphc.passes.cpu.target import CpuTarget, cpu_target
 from graphc.passes.cpu.tuning import Caches
 from graphc.runtime import jit
 
+_AVX512 = ("+avx512f", "+avx512vl", "+avx512bw", "+avx512dq", "+avx512cd")
 # What GRAPHC_CPU may name instead of the host's own instruction set.
-BASELINES = {"x86-64": (), "x86-64-v3": ("+avx2", "+fma")}
+BASELINES = {"x86-64": (), "x86-64-v3": ("+avx2", "+fma", "+f16c"), "x86-64-v4": ("+avx2", "+fma", "+f16c", *_AVX512)}
 
 
 def host_target() -> CpuTarget:

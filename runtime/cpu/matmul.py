@@ -116,7 +116,7 @@ def _through_depth(
     )
     segment_step, run_step = at.size(segment_block), at.size(_even_block(matmul.run.extent, tuning.depth_block))
     segment_end, run_end = (at.size(max_size(a.extent, 1)) for a in (matmul.segment, matmul.run))
-    panels_bytes = matmul.panel.extent * matmul.depth * matmul.width * matmul.dtype.itemsize
+    panels_bytes = matmul.panel.extent * matmul.depth * matmul.width * matmul.dot.word.itemsize
     for segment in lir.loop(0, segment_end, segment_step):
         taken = lir.minimum(segment_step, segments - segment)
         for k in lir.loop(taken):
@@ -137,4 +137,4 @@ def _through_depth(
                 ahead=lir.lift(int(may_exceed(panels_bytes, 2 * tuning.bytes_beside_matmul))),
                 **fixed | {"streams": lir.select(is_last, fixed["streams"], 0)},
             )
-            multiply(block, height, matmul.width)
+            multiply(block, matmul.dot, height, matmul.width)

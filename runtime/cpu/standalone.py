@@ -9,7 +9,7 @@ from graphc.graph.dtypes import DType
 from graphc.passes.cpu.target import cpu_target
 from graphc.runtime.cpu import pool
 from graphc.runtime.cpu.backend import CpuBackend
-from graphc.runtime.cpu.machine import host_target
+from graphc.runtime.cpu.machine import BASELINES, host_target
 from graphc.runtime.host.cells import Cells
 from graphc.runtime.host.standalone import StandaloneBackend
 from graphc.runtime.loops import lir
@@ -36,9 +36,9 @@ _QUERIES = (
 _UP_TO_AVX = (0, 9, 12, 13, 19, 20, 22, 23, 27, 28, 29)
 LEVELS = {
     "x86-64": Level("", ()),
-    "x86-64-v3": Level("+avx2,+fma", (_UP_TO_AVX, (1, 2), (3, 5, 8), (0, 5))),
+    "x86-64-v3": Level(",".join(BASELINES["x86-64-v3"]), (_UP_TO_AVX, (1, 2), (3, 5, 8), (0, 5))),
     "x86-64-v4": Level(
-        "+avx2,+fma,+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl",
+        ",".join(BASELINES["x86-64-v4"]),
         (_UP_TO_AVX, (1, 2, 5, 6, 7), (3, 5, 8, 16, 17, 28, 30, 31), (0, 5)),
     ),
 }

@@ -31,6 +31,8 @@ _ARITHMETIC = {
 _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
 _ELEMENT = {dtype: f"i{8 * dtype.itemsize}" for dtype in DType} | {
     DType.bool: "i1",
+    DType.float16: "half",
+    DType.bfloat16: "bfloat",
     DType.float32: "float",
     DType.float64: "double",
 }

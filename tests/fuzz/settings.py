@@ -1,9 +1,10 @@
 """The ways of compiling a Program that must all give its results."""
 
 import dataclasses
-import os
 import random
 from typing import NamedTuple
+
+from targets import RUNNABLE
 
 from graphc.passes.cpu.pipeline import PIPELINE
 from graphc.passes.selection import Disabled
@@ -90,7 +91,7 @@ def settings_for(seed):
     rng = random.Random(seed)
     optional = [each.name for each in PIPELINE if each.optional]
     without = rng.choice([[], [], [], optional, rng.sample(optional, 1), rng.sample(optional, 3)])
-    cpu = rng.choice(["", "", "", *REGISTERS, "x86-64" if os.uname().machine == "x86_64" else ""])
+    cpu = rng.choice(["", "", "", *REGISTERS, rng.choice(RUNNABLE or [""])])
     share = rng.choice([0, 0.4, 0.8, 0.8])
     tuning, accuracy = (
         tuple((name, rng.choice(values)) for name, values in table.items() if rng.random() < share)

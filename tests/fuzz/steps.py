@@ -12,6 +12,7 @@ from graphc.graph.liveness import live_ops
 from graphc.graph.sizes import ceil_div, max_size, min_size, product, symbols_of
 from graphc.nn import functional as F
 from graphc.routines.attention import attention
+from graphc.routines.block_weights import block_matmul
 from graphc.routines.selection import first_true_positions, insertion_points, ranked
 from graphc.tracing import control_flow, core
 from graphc.tracing.bind import apply, bind, read, rebind, recording, snapshot
@@ -281,12 +282,12 @@ def argsort(b):
     return apply(prim.argsort, b.pick("biuf", 1))
 
 
-def _times_fresh(b, x, batch, depth):
+def _times_fresh(b, x, batch, depth, stored_as=None):
     outer, rows, summed = x.sizes[:batch], x.sizes[batch : x.ndim - depth], x.sizes[x.ndim - depth :]
     columns = b.new_sizes(b.choice([0, 1, 1, 1, 1, 2]), outer + max(rows, summed, key=b.elements))
     shape = [*outer, *summed, *columns]
     order = b.sample(range(len(shape)), len(shape)) if b.chance(0.4) else range(len(shape))
-    y = b.fresh([shape[axis] for axis in order], x.dtype)
+    y = core.cast(b.fresh([shape[axis] for axis in order], stored_as or x.dtype), x.dtype)
     y = core.transpose(y, [list(order).index(axis) for axis in range(len(shape))])
     b.fitting(outer + rows + y.sizes[batch + depth :])
     return core.contract(x, y, batch, depth)
@@ -313,6 +314,38 @@ def convolve(b):
     summed = [min(summed) - 2, *summed]
     y = _times_fresh(b, core.move_axes(x, summed, range(x.ndim - len(summed), x.ndim)), 0, len(summed))
     return core.move_axes(y, [y.ndim - 1], [min(1, y.ndim - 1)]) if b.chance(0.7) else y
+
+
+@step(1)
+def narrow_product(b):
+    """Of casts, which may lie behind padding, windows and a split into groups."""
+    halves, octets = [DType.float16, DType.bfloat16], [DType.int8, DType.uint8]
+    wide, narrow = b.choice([(DType.int32, octets), (DType.int32, octets), (DType.float32, octets + halves)])
+    x = b.pick("iu" if wide is DType.int32 else "f", 2)
+    x = core.cast(core.cast(x, b.choice(narrow if wide is DType.int32 else [wide, wide, *halves])), wide)
+    depth, batch = 1, b.choice([0, 0, 0, 1])
+    for axis in range(max(x.ndim - b.randint(1, 3), 1), x.ndim - 1)[::-1]:
+        x = core.pad_axis(x, axis, 1, x.sizes[axis] + 2) if b.chance(0.5) else x
+        x, depth = core.move_axes(_window(b, x, axis), [axis + 1], [x.ndim - depth]), depth + 1
+    if isinstance(x.sizes[-1], int) and x.sizes[-1] % 2 == 0 and b.chance(0.3):
+        x = core.reshape(x, b.fitting((*x.sizes[:-1], 2, x.sizes[-1] // 2)))
+        x, batch = core.move_axes(x, [x.ndim - 2], [0]), 1
+    b.fitting(x.sizes)
+    return _times_fresh(b, x, batch, depth, b.choice(narrow))
+
+
+@step(0.4)
+def block_weights(b):
+    bits, length, rows = b.choice([2, 4, 4, 8]), b.choice([3, 4, 16]), b.choice([1, 5, 17, 70])
+    x = b.pick("f", 1)
+    require(isinstance(x.sizes[-1], int) and 0 < x.sizes[-1] <= 300)
+    b.fitting((*x.sizes[:-1], rows))
+    shape = (rows, -(-x.sizes[-1] * bits // (8 * length)))
+    scales = apply(prim.tanh, b.fresh(shape, b.choice([DType.float32, DType.float16])))
+    zeros = b.fresh(b.choice([(), shape]), DType.uint8) & (1 << bits) - 1
+    return block_matmul(
+        apply(prim.tanh, x), b.fresh((*shape, length), DType.uint8), scales, zeros, bits=bits, rounds_x=False
+    )
 
 
 @step(0.5)
@@ -549,6 +582,7 @@ THEMES = [
     {arithmetic, reduce, normalise, reshape, transpose, contract, convolve},
     {arithmetic, reduce, slice_, concat, pad, flip, unrolled},
     {arithmetic, transpose, slice_, attend, search, conv3x3, summed_products},
+    {arithmetic, transpose, reshape, narrow_product, block_weights},
     VIEWS,
     {arithmetic, gather, scatter, update, concat, cond, while_, scan, check},
 ]

@@ -5,7 +5,6 @@
 from graphc.nn.functional import (
     activation,
     adaptive_pooling,
-    block_weights,  # noqa: F401  Its composites are in saved files.
     classification,
     common,
     conv,

@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 from graphc.runtime.cpu.extern import (
     attention,
+    blocks,
     collectives,
     cumulate,
     factorisations,

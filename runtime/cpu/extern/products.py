@@ -5,6 +5,7 @@ from __future__ import annotations
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Size, ceil_div
 from graphc.graph.types import TensorType
+from graphc.passes.cpu.dots import plain_dot
 from graphc.passes.cpu.panels import tile_height
 from graphc.passes.cpu.tuning import CACHE_LINE
 from graphc.passes.plan.scalars import Buffer, load
@@ -43,7 +44,8 @@ def multiply_into(
         block = TileArguments(
             **where, **tables, **counts, depth_stride=depth_stride, panel_stride=panel_stride, adds=adds
         )
-        multiply(block, tile_height(lir.current_module().target, results.type.dtype, width), width)
+        dtype = results.type.dtype
+        multiply(block, plain_dot(dtype), tile_height(lir.current_module().target, dtype, width), width)
 
     name = f"multiply_into_{left[0].type.dtype.short}_{width}"
     lir.subroutine(name, body, None, *results, left[0], right[0], *left[1:], *right[1:], *sizes, adds, ahead)

@@ -1,0 +1,65 @@
+"""The loop IR of each kind of multiply-add."""
+
+from __future__ import annotations
+
+import functools
+import operator
+
+from graphc.graph.dtypes import DType
+from graphc.passes.cpu.dots import Dot, pair_dot
+from graphc.passes.cpu.target import as_cpu
+from graphc.runtime.loops import lir
+from graphc.runtime.loops.lir import Type, Val
+
+
+def regrouped(vector: Val, dtype: DType) -> Val:
+    """The same bits, in lanes of another size."""
+    return vector.view(Type(dtype, vector.type.lanes * vector.type.dtype.itemsize // dtype.itemsize))
+
+
+def widened(numbers: Val, dtype: DType) -> Val:
+    """As float32, from the bits of numbers of this dtype."""
+    if not dtype.is_half:
+        return numbers.view(dtype).to(DType.float32)
+    if dtype is DType.bfloat16:
+        return (numbers.to(DType.int32) << 16).view(DType.float32)
+    if as_cpu(lir.current_module().target).converts_halves:
+        return numbers.view(dtype).to(DType.float32)
+    bits = numbers.to(DType.int32)
+    magnitude = (bits & 0x7FFF) << 13
+    finite = (magnitude.view(DType.float32) * 2.0 ** (127 - 15)).view(DType.int32)
+    unsigned = lir.select(magnitude < 0x7C00 << 13, finite, magnitude | 0x7F800000)
+    return (unsigned | (bits & 0x8000) << 16).view(DType.float32)
+
+
+def right_operand(dot: Dot, words: Val) -> Val:
+    """From a vector of a panel."""
+    if dot.is_plain:
+        return words
+    if dot.group == 1:
+        return widened(words, dot.right)
+    numbers = regrouped(words, dot.right)
+    return numbers.to(dot.left) if dot.left.itemsize > dot.right.itemsize else numbers
+
+
+def left_operand(dot: Dot, address: Val, lanes: int) -> Val:
+    """The group at this address, in all lanes."""
+    if dot.group == 1:
+        return lir.lift(lir.load(address), Type(dot.left, lanes))
+    return regrouped(lir.lift(lir.load(address.view(DType.int32)), Type(DType.int32, lanes)), dot.left)
+
+
+def multiply_add(dot: Dot, left: Val, right: Val, total: Val) -> Val:
+    if dot.group == 1:
+        return lir.fma(left, right, total)
+    if not dot.instruction:
+        products = left.to(dot.total) * right.to(dot.total)
+        terms = (lir.shuffle(products, products, range(k, products.type.lanes, dot.group)) for k in range(dot.group))
+        return functools.reduce(operator.add, terms, total)
+    instruction = functools.partial(lir.emit, "call", detail=f"llvm.{dot.instruction}")
+    if "pmadd" not in dot.instruction:  # Those two multiply and add pairs, but do not accumulate.
+        return instruction(total.type, total, left, right)
+    if dot.group == 2:
+        return total + instruction(total.type, left, right)
+    pairs = instruction(Type(DType.int16, 2 * total.type.lanes), left, right)
+    return multiply_add(pair_dot(lir.current_module().target), pairs, lir.const(1, pairs.type), total)
