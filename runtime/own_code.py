@@ -21,11 +21,11 @@ CALLERS = ("cli", "debug", "files", "io", "jit", "onnx")
 
 
 @functools.cache
-def digest() -> str | None:
+def digest(*, of_callers: bool = False) -> str | None:
     """None if what was imported can no longer be read."""
     hashed, times = hashlib.sha256(), []
     with contextlib.suppress(OSError):
-        for name, path in _sources():
+        for name, path in _sources(of_callers):
             content, status = _read(path)
             hashed.update(f"\0{name}\0{len(content)}\0".encode())
             hashed.update(content)
@@ -35,10 +35,10 @@ def digest() -> str | None:
     return None
 
 
-def is_as_imported() -> bool:
+def is_as_imported(*, of_callers: bool = False) -> bool:
     """If not, modules that are imported from now on may be another release's."""
     with contextlib.suppress(OSError):
-        return _before_import([os.stat(path).st_ctime_ns for _, path in _sources()])
+        return _before_import([os.stat(path).st_ctime_ns for _, path in _sources(of_callers)])
     return False
 
 
@@ -46,12 +46,14 @@ def _before_import(times: list[int]) -> bool:
     return bool(times) and max(times) <= origin.IMPORT_TIME and os.path.samestat(os.stat(origin.PLACE), origin.STATUS)
 
 
-def _sources() -> Iterator[tuple[str, str]]:
+def _sources(of_callers: bool) -> Iterator[tuple[str, str]]:
     """The archive, or each file that could be imported. An editor's `.#name.py` could not."""
     if not os.path.isdir(origin.PLACE):
         yield "", origin.PLACE
         return
-    folders = [("", origin.PLACE)]
+    folders = (
+        [(f"{name}/", os.path.join(origin.PLACE, name)) for name in CALLERS] if of_callers else [("", origin.PLACE)]
+    )
     for prefix, folder in folders:
         with os.scandir(folder) as found:
             for entry in sorted(found, key=operator.attrgetter("name")):

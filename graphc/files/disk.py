@@ -9,11 +9,12 @@ import hashlib
 import os
 import stat
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeAlias
 
+from graphc.files.sources import importing
 from graphc.utils.signals import Step, bracket, uninterrupted
 
 Pieces: TypeAlias = "Iterable[bytes | memoryview]"
@@ -38,9 +39,23 @@ def file_name(path: PathLike) -> str:
 
 def opened(path: str) -> IO[bytes]:
     try:
-        return open(path, "rb")
+        file = open(path, "rb")  # noqa: SIM115
     except FileNotFoundError:
         raise MissingFileError(errno.ENOENT, os.strerror(errno.ENOENT), path) from None
+    if importing.sources is not None:
+        importing.sources.note_file(file)
+    return file
+
+
+@contextmanager
+def unchanging(path: str) -> Iterator[IO[bytes]]:
+    """For reading a file bit by bit. One that takes its name meanwhile does no harm, but a write to it would."""
+    with opened(path) as file:
+        before = os.fstat(file.fileno())
+        yield file
+        after = os.fstat(file.fileno())
+    if stat.S_ISREG(before.st_mode) and (before.st_mtime_ns, before.st_size) != (after.st_mtime_ns, after.st_size):
+        raise FileFormatError(f"cannot load {path}: it was written to while it was being read")
 
 
 def read(path: str) -> bytes:

@@ -9,7 +9,7 @@ import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from graphc.files.disk import FileFormatError, PathLike
 from graphc.files.models import Model
 from graphc.files.objects import MODEL_WEIGHTS
 from graphc.files.reading import Reader, decoding, starts_with
+from graphc.files.sources import digest_of
 from graphc.files.trees import Stored
 from graphc.graph.dtypes import Array
 from graphc.ir import parse
@@ -36,7 +37,7 @@ def _digest(file: IO[bytes], is_text: bool) -> str:
     """Text keeps its digest if version control changes its line ends."""
     if is_text:
         return hashlib.sha256(file.read().replace(b"\r\n", b"\n")).hexdigest()
-    return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
+    return digest_of(file)
 
 
 def _read(head: str, tail: str, files: ExitStack) -> tuple[Any, container.Container, IO[bytes] | None, bool]:

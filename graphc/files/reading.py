@@ -10,6 +10,7 @@ from typing import IO
 import numpy as np
 
 from graphc.files.disk import FileFormatError
+from graphc.files.sources import array_at, importing
 from graphc.graph.arrays import aligned_empty
 from graphc.graph.dtypes import Array
 from graphc.graph.text.scanner import ParseError
@@ -47,6 +48,9 @@ class Reader:
 
     def array(self, count: int) -> Array:
         """So many bytes, where compiled code can use them."""
+        if importing.sources is not None and not self._ahead and self._file.seekable():
+            self.position += count
+            return array_at(self._file, self._file.tell(), (count,), np.dtype(np.uint8))
         array = aligned_empty((count,), np.dtype(np.uint8))
         for start in range(0, count, _STEP):
             array.data[start : start + _STEP] = self.read(min(_STEP, count - start))

@@ -91,6 +91,14 @@ def load_inference_model(path_prefix: PathLike, executor: object, **kwargs: Any)
     The Program has weights of its own. The global Scope also shows each under its name, unless it has that name
     already. `executor` is not needed.
     """
+    from graphc.files import imports
+
+    return imports.cached_import(
+        (imports.named_like(path_prefix), sorted(kwargs.items())), lambda: _imported(path_prefix, kwargs)
+    )
+
+
+def _imported(path_prefix: PathLike, kwargs: dict[str, Any]) -> list[Any]:
     from graphc.files import models, objects, pairs
 
     objects.check_options(kwargs, model_filename=None, params_filename=None)

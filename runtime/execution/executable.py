@@ -121,7 +121,7 @@ class Executable:
 
     def _request(self, workspace: Workspace, store: VariableStore) -> Pending:
         store.watchers.changing(workspace.exposed)
-        pending = workspace.preparations.request()
+        pending = workspace.preparations.request(workspace.exposed)
         store.watchers.watch(pending)
         workspace.changes = -1 if pending else store.watchers.changes
         return pending

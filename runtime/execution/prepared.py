@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -13,9 +13,12 @@ import numpy as np
 from graphc.graph.dtypes import Array
 from graphc.runtime.execution import collector
 from graphc.runtime.execution.blocks import pooled_empty
+from graphc.runtime.execution.parking import is_parkable, park
 
 if TYPE_CHECKING:
     from graphc.runtime.execution.executable import Code
+
+_CALL_BACK = 2  # In the cell of a stale recipe: the code calls `park_sources` when it has made that.
 
 
 class Prepared:
@@ -42,6 +45,7 @@ class Preparations:
         if self._recipes:
             self._numbers = {tuple(key): number for number, *key in code.plan["cells"]}
         self.held: list[Prepared] = []
+        self._spent: dict[int, list[weakref.ref[Array]]] = {}
 
     def bind(self, arrays: Mapping[str, Array], registry: Registry | None, *, are_fixed: bool = False) -> None:
         """Take what the registry has, and memory for the rest. The caller holds the registry's lock, or else the arrays
@@ -66,8 +70,8 @@ class Preparations:
         collector.note_buffer(size)
         return self._code.backend.empty((size,), np.dtype(np.uint8))
 
-    def request(self) -> Pending:
-        """Have the next call make all that is not fresh."""
+    def request(self, exposed: Container[int] = ()) -> Pending:
+        """Have the next call make all that is not fresh. Others may write to the `exposed` arrays at any time."""
         pending = []
         for position, prepared in enumerate(self.held):
             self._cells[cell := self._numbers["stale", position]] = prepared.made != prepared.version
@@ -75,7 +79,30 @@ class Preparations:
                 pending.append((cell, prepared, prepared.version))
         if self.held:
             self._cells[self._numbers["stale",]] = bool(pending)
+        self._spent = self._find_spent(exposed) if any(prepared.made < 0 for _, prepared, _ in pending) else {}
+        for position in self._spent:
+            self._cells[self._numbers["stale", position]] = _CALL_BACK
         return pending
+
+    def _find_spent(self, exposed: Container[int]) -> dict[int, list[weakref.ref[Array]]]:
+        """The loaded weights that are about to be copied, by the last recipe that reads each."""
+        last, copied = {}, set[int]()
+        for position, prepared in enumerate(self.held):
+            sources = [source for source in map(operator.call, prepared.sources) if source is not None]
+            if prepared.made < 0:
+                last.update({id(x): (position, x) for x in sources if is_parkable(x) and id(x) not in exposed})
+                if 2 * prepared.memory.nbytes >= sum(source.nbytes for source in sources):
+                    copied.update(map(id, sources))
+        spent: dict[int, list[weakref.ref[Array]]] = {}
+        for position, source in (last[key] for key in last.keys() & copied):
+            spent.setdefault(position, []).append(weakref.ref(source))
+        return spent
+
+    def park_sources(self, recipe: tuple[int]) -> None:
+        """The code calls this between two recipes, so that no more than one weight is ever in memory twice."""
+        for source in map(operator.call, self._spent.pop(recipe[0], ())):
+            if source is not None:
+                park(source)
 
     def settle(self, pending: Pending) -> bool:
         """After the call, which may have ended early. Returns whether it made all."""

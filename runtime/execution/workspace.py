@@ -134,6 +134,7 @@ class Workspace:
             "fail": lambda: functools.partial(_fail, code.plan["faults"], code.locations),
             "host": lambda: _Host(self.cells, code).call,
             "poll": lambda: _poll,
+            "prepared": lambda: self.preparations.park_sources,
         }
         if code.shares_memory:
             objects["recycled"] = lambda position, name: functools.partial(pooled_empty, DType[name].numpy)
