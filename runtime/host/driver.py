@@ -204,6 +204,8 @@ class _Driver:
     def prepare(self, number: int, body: Sequence[Step]) -> None:
         with lir.when(self.cells.get("stale", number) != 0):
             self.steps(body)
+            with lir.when(self.cells.get("stale", number) > 1, rarely=True):  # Python wants to free the sources.
+                self.cells.call_back("prepared", number)
             self.cells.at("stale", number)[0] = 0
 
     def poll(self, work: Size) -> None:
