@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from graphc.graph import origin
 
 # These only hand Programs to the compiler, and the Program is in the key. They define no op.
-CALLERS = ("cli", "debug", "files", "io", "jit", "onnx")
+CALLERS = ("cli", "debug", "files", "io", "jit", "onnx", "paddle_models")
 
 
 @functools.cache

@@ -76,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     model, compiled, fed = (argparse.ArgumentParser(add_help=False) for _ in range(3))
     many: dict[str, Any] = {"action": "append", "default": []}
     listed: dict[str, Any] = {"action": "extend", "default": [], "type": lambda text: text.split(",")}
-    model.add_argument("model", help="a saved model's prefix or .pdmodel, an .onnx file, an IR file, or - for stdin")
+    model.add_argument("model", help="a saved model's prefix or graph, an .onnx file, an IR file, or - for stdin")
     model.add_argument("--fetch", **many, metavar="NAME", help="a value to compute, instead of the model's outputs")
     compiled.add_argument("--disable", **listed, metavar="PASS,...", help="passes to leave out")
     compiled.add_argument("--feed", **many, metavar="[NAME=]FILE", help="inputs, from an .npy or .npz file")

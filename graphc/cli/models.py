@@ -23,6 +23,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.nodes import Value
 from graphc.ir import parse
+from graphc.paddle_models.finding import JSON_GRAPH, PADDLE_1_GRAPH, find
 from graphc.static.fetches import resolve_fetch
 from graphc.tracing.bind import recording
 from graphc.tracing.tape import EagerValue
@@ -41,9 +42,7 @@ def load_model(path: str, fetch_names: Sequence[str]) -> Model:
         values = [output.value for output in outputs]
         for op in program.block.walk():  # No line of the user's made them.
             op.location = op.location._replace(file=path, line=0)
-    elif path.endswith((MODEL_GRAPH, MODEL_WEIGHTS)) or (
-        not os.path.isfile(path) and os.path.exists(path + MODEL_GRAPH)
-    ):
+    elif _is_export(path):
         program = static.load_inference_model(path, None)[0]
         values = program.block.results
     else:
@@ -57,6 +56,13 @@ def load_model(path: str, fetch_names: Sequence[str]) -> Model:
         values = [frame.read_as_result(Tensor(value)) for value in values]
     program.name_values()
     return Model(program, {str(value.name): Tensor(value) for value in values})
+
+
+def _is_export(path: str) -> bool:
+    """Whether it names a model of graphc's or Paddle's, rather than IR text."""
+    if os.path.isfile(path):
+        return path.endswith((MODEL_GRAPH, MODEL_WEIGHTS, JSON_GRAPH)) or os.path.basename(path) == PADDLE_1_GRAPH
+    return path.endswith((MODEL_GRAPH, MODEL_WEIGHTS)) or os.path.exists(path + MODEL_GRAPH) or find(path) is not None
 
 
 def _unused(program: Program) -> list[Value]:

@@ -11,6 +11,7 @@ from graphc.files.objects import check_options
 from graphc.graph.errors import DTypeError, located
 from graphc.jit.exporting import exported
 from graphc.jit.translated import TranslatedLayer, can_name_a_method
+from graphc.paddle_models import read_model
 
 __all__ = ["TranslatedLayer", "load", "save"]
 
@@ -40,9 +41,11 @@ def save(layer: Callable[..., Any], path: PathLike, input_spec: Sequence[Any] | 
 
 
 def load(path: PathLike, **configs: Any) -> TranslatedLayer:
-    """The model that `jit.save` or `static.save_inference_model` exported, as a Layer that can be trained further."""
-    check_options(configs, model_filename=None, params_filename=None)
-    model = pairs.read_model(path)
+    """The model that `jit.save` or `static.save_inference_model` exported, as a Layer that can be trained further.
+
+    graphc or Paddle may have exported it. With `model_filename` or `params_filename`, `path` is their folder.
+    """
+    model = read_model(path, configs)
     for name in model.methods:
         if not can_name_a_method(name):
             raise FileFormatError(f"cannot load {path}: {name!r:.80} cannot be the name of a method")

@@ -88,6 +88,8 @@ def save_inference_model(
 def load_inference_model(path_prefix: PathLike, executor: object, **kwargs: Any) -> list[Any]:
     """Return `[program, feed_names, fetch_targets]` of an exported model: of its `forward`, in evaluation mode.
 
+    graphc or Paddle may have exported it. With `model_filename` or `params_filename`, `path_prefix` is their folder.
+
     The Program has weights of its own. The global Scope also shows each under its name, unless it has that name
     already. `executor` is not needed.
     """
@@ -99,10 +101,10 @@ def load_inference_model(path_prefix: PathLike, executor: object, **kwargs: Any)
 
 
 def _imported(path_prefix: PathLike, kwargs: dict[str, Any]) -> list[Any]:
-    from graphc.files import models, objects, pairs
+    from graphc.files import models
+    from graphc.paddle_models import read_model
 
-    objects.check_options(kwargs, model_filename=None, params_filename=None)
-    model = pairs.read_model(path_prefix, first_only=True)
+    model = read_model(path_prefix, kwargs, first_only=True)
     if models.FORWARD not in model.methods:
         raise located(ArgumentError, "the model has no forward", "hint: jit.load gives its other methods")
     program, feeds, _, keys = model.first

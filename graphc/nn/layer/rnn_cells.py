@@ -116,7 +116,7 @@ class SimpleRNNCell(GatedCell):
 
 
 @composite("lstm_gates")
-def _lstm_gates(gates: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+def lstm_gates(gates: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
     admit, keep, candidate, emit = _gates(gates, 4)
     memory = F.sigmoid(keep) * memory + F.sigmoid(admit) * F.tanh(candidate)
     return F.sigmoid(emit) * F.tanh(memory), memory
@@ -155,13 +155,13 @@ class LSTMCell(GatedCell):
     def step(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
         if not isinstance(states, list | tuple) or len(states) != 2:
             raise located(ShapeError, "an LSTM's states must be a pair (h, c)")
-        hidden, memory = _lstm_gates(projected + self._recur(states[0]), states[1])
+        hidden, memory = lstm_gates(projected + self._recur(states[0]), states[1])
         hidden = F.linear(hidden, self.weight_ho) if self.proj_size else hidden
         return hidden, (hidden, memory)
 
 
 @composite("gru_gates")
-def _gru_gates(projected: Tensor, recurrent: Tensor, hidden: Tensor) -> Tensor:
+def gru_gates(projected: Tensor, recurrent: Tensor, hidden: Tensor) -> Tensor:
     (x_reset, x_update, x_candidate), (h_reset, h_update, h_candidate) = _gates(projected, 3), _gates(recurrent, 3)
     candidate = F.tanh(x_candidate + F.sigmoid(x_reset + h_reset) * h_candidate)
     return candidate + F.sigmoid(x_update + h_update) * (hidden - candidate)
@@ -184,5 +184,5 @@ class GRUCell(GatedCell):
         super().__init__(3, input_size, hidden_size, hidden_size, attrs)
 
     def step(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
-        hidden = _gru_gates(projected, self._recur(states), states)
+        hidden = gru_gates(projected, self._recur(states), states)
         return hidden, hidden

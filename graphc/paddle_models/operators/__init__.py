@@ -1,0 +1,16 @@
+"""The converters of Paddle's ops, under the names and with the operands that they have in the newer format."""
+
+from graphc.paddle_models.operators import (  # noqa: F401
+    arrays,
+    creation,
+    detection,
+    elementwise,
+    networks,
+    quantized,
+    recurrent,
+    reductions,
+    shapes,
+)
+from graphc.paddle_models.operators.registry import CONVERTERS
+
+__all__ = ["CONVERTERS"]

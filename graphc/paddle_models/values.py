@@ -1,0 +1,74 @@
+"""What a variable holds: a Tensor, a list of them, a tensor array, or None while it is undefined."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from graphc.graph.errors import UnsupportedError, located
+from graphc.ops.manipulation.arguments import as_integers, at_least_1d
+from graphc.tracing import core
+from graphc.tracing.folding import size_vector
+from graphc.tracing.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A tensor array whose length shows only at run time. Until it does, an array is a list."""
+
+    rows: Tensor  # The elements, joined along their first axis.
+    bounds: Tensor  # Where each starts, and where the last ends.
+    rank: int  # Of an element. One of rank 0 is one row.
+
+
+def packed(array: Packed | Sequence[Tensor]) -> Packed:
+    if isinstance(array, Packed):
+        return array
+    if len({x.ndim for x in array}) != 1:
+        raise located(UnsupportedError, "an array whose index or length is computed needs elements of one rank")
+    parts = [at_least_1d(x) for x in array]
+    bounds = itertools.accumulate((part.sizes[0] for part in parts), initial=0)
+    return Packed(core.concat(parts, 0), size_vector(list(bounds)), array[0].ndim)
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, Packed):
+        yield from (value.rows, value.bounds)
+    elif isinstance(value, list | tuple):
+        for part in value:
+            yield from tensors_in(part)
+
+
+def refilled(value: Any, tensors: Iterator[Tensor]) -> Any:
+    """`value`, with other tensors in the places that `tensors_in` visits."""
+    if isinstance(value, Packed):
+        return Packed(next(tensors), next(tensors), value.rank)
+    if isinstance(value, list):
+        return [refilled(part, tensors) for part in value]
+    return next(tensors) if isinstance(value, Tensor) else value
+
+
+def as_tensors(output: Any) -> list[Tensor]:
+    if not isinstance(output, Tensor | list):
+        raise located(UnsupportedError, "an output must be a tensor, or an array whose length is fixed")
+    return list(tensors_in(output))
+
+
+def integers(given: Any) -> list[Any]:
+    """Sizes, axes or bounds, from a list or a tensor. Each is a size if it follows from shapes, and else a tensor."""
+    return [] if given is None else as_integers(given)
+
+
+def plain(value: Any) -> Any:
+    """A Python number for a constant of one element, which Paddle passes in place of most attributes."""
+    return value.array.item() if isinstance(value, Tensor) and value.is_eager and value.count == 1 else value
+
+
+def scalar(value: Any) -> Any:
+    """A Python number, or else a 0-d tensor, which adds no axis when it is broadcast."""
+    value = plain(value)
+    return core.reshape(value, ()) if isinstance(value, Tensor) else value
