@@ -7,7 +7,6 @@ from typing import Literal, TypeAlias
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, defs, helper
 
-from graphc.files.disk import FileFormatError
 from graphc.onnx.operators import CONVERTERS
 from graphc.onnx.operators.registry import Converter
 from graphc.onnx.tensors import FOUR_BIT, code_of, element_name, has_dtype
@@ -18,9 +17,6 @@ OLDEST_OPSET, NEWEST_OPSET = 9, 29
 Opsets: TypeAlias = Mapping[str, int]
 Functions: TypeAlias = Mapping[tuple[str, str, str], FunctionProto]
 Formals: TypeAlias = Sequence[defs.OpSchema.FormalParameter]
-
-# Their bodies depend on the operands' types, so `unsupported` cannot look into them; each needs what is out of scope.
-_UNUSABLE_BODIES = ("Bernoulli", "SequenceMap")
 
 
 def _domain(name: str) -> str:
@@ -92,13 +88,13 @@ def _fixed_body(schema: defs.OpSchema, opset: int) -> FunctionProto:
     return _parsed(schema.get_function_with_opset_version(version))  # type: ignore[attr-defined]
 
 
-def body_of(schema: defs.OpSchema, opsets: Opsets, node: NodeProto, inputs: Sequence[Tensor | None]) -> FunctionProto:
+def body_of(schema: defs.OpSchema, opsets: Opsets, node: NodeProto, inputs: Sequence[object]) -> FunctionProto:
     """The specification's definition of this node in other operators."""
     if schema.has_function:  # type: ignore[attr-defined]
         return _fixed_body(schema, opsets[schema.domain])
     types = [
         b""
-        if x is None
+        if not isinstance(x, Tensor)
         else helper.make_tensor_type_proto(
             code_of(x.dtype), [size if isinstance(size, int) else str(size) for size in x.sizes]
         ).SerializeToString()
@@ -117,8 +113,8 @@ def _is_supported(node: NodeProto, opsets: Opsets) -> bool:
         return False
     if schema.has_function:  # type: ignore[attr-defined]
         body = _fixed_body(schema, opsets[schema.domain])
-        return not any(_unsupported_nodes(body.node, {**opsets, **opsets_of(body.opset_import)}, {}, {}))
-    return schema.has_context_dependent_function and schema.name not in _UNUSABLE_BODIES  # type: ignore[attr-defined]
+        return not any(_unsupported_nodes(body.node, {**opsets, **opsets_of(body.opset_import)}, {}, set()))
+    return bool(schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
 def supported_operators() -> dict[str, list[str]]:
@@ -139,22 +135,22 @@ def label(node: NodeProto) -> str:
 def unsupported(model: ModelProto) -> dict[str, list[str]]:
     """Every operator and type in the model that cannot be imported, with the nodes and values that have it."""
     found: dict[str, list[str]] = {}
-    for what, where in _unsupported_in(model.graph, opsets_of(model.opset_import), functions_of(model), {}):
+    inner = _unsupported_in(model.graph, opsets_of(model.opset_import), functions_of(model), set())
+    kinds = [(info.type.WhichOneof("value"), info.name) for info in model.graph.input]
+    inputs = [
+        (f"inputs of {kind.replace('_', ' ')}", repr(name)) for kind, name in kinds if kind not in ("tensor_type", None)
+    ]
+    for what, where in [*inputs, *inner]:
         found.setdefault(what, []).append(where)
     return found
 
 
 def _unsupported_in(
-    graph: GraphProto, opsets: Opsets, functions: Functions, finished: dict[int, bool]
+    graph: GraphProto, opsets: Opsets, functions: Functions, seen: set[int]
 ) -> Iterator[tuple[str, str]]:
-    yield from _unsupported_nodes(graph.node, opsets, functions, finished)
+    yield from _unsupported_nodes(graph.node, opsets, functions, seen)
     codes = [(stored.name, stored.data_type) for stored in graph.initializer if stored.data_type not in FOUR_BIT]
-    for info in [*graph.input, *graph.output]:
-        kind = info.type.WhichOneof("value")
-        if kind == "tensor_type":
-            codes.append((info.name, info.type.tensor_type.elem_type))
-        elif kind is not None:
-            yield f"values of {kind.replace('_', ' ')}", repr(info.name)
+    codes += [(info.name, info.type.tensor_type.elem_type) for info in [*graph.input, *graph.output]]
     for name, code in codes:
         if code and not has_dtype(code):
             yield f"the element type {element_name(code)}", repr(name)
@@ -163,7 +159,7 @@ def _unsupported_in(
 
 
 def _unsupported_nodes(
-    nodes: Iterable[NodeProto], opsets: Opsets, functions: Functions, finished: dict[int, bool]
+    nodes: Iterable[NodeProto], opsets: Opsets, functions: Functions, seen: set[int]
 ) -> Iterator[tuple[str, str]]:
     for node in nodes:
         function = local_function(node, functions)
@@ -171,13 +167,10 @@ def _unsupported_nodes(
             if not _is_supported(node, opsets):
                 opset = opsets.get(_domain(node.domain), "not imported")
                 yield f"{operator_of(node)} (opset {opset})", f"node {label(node)}"
-        elif id(function) not in finished:
-            finished[id(function)] = False
+        elif id(function) not in seen:
+            seen.add(id(function))
             inner = {**opsets, **opsets_of(function.opset_import)}
-            yield from _unsupported_nodes(function.node, inner, functions, finished)
-            finished[id(function)] = True
-        elif not finished[id(function)]:
-            raise FileFormatError(f"the model's function {function.name!r} calls itself")
+            yield from _unsupported_nodes(function.node, inner, functions, seen)
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from _unsupported_in(attribute.g, opsets, functions, finished)
+                yield from _unsupported_in(attribute.g, opsets, functions, seen)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,9 +13,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 
 from graphc.files.disk import FileFormatError
 from graphc.graph.errors import ArgumentError, GraphcError, Location, UnsupportedError
-from graphc.onnx import definitions, halves
+from graphc.onnx import definitions, halves, structure
 from graphc.onnx.halves import Operand, rounded
-from graphc.onnx.operands import folded, is_small_constant
+from graphc.onnx.operands import Value, folded, is_small_constant
 from graphc.onnx.operators.registry import Converter
 from graphc.onnx.weights import Weights
 from graphc.tracing.bind import eagerly
@@ -32,15 +33,21 @@ class Namespace:
     location: Location
     values: ChainMap[str, Operand | TensorProto | None] = field(default_factory=ChainMap)
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # The attributes of the function's call.
+    ranks: Mapping[str, int] = field(default_factory=dict)  # Those that the graph declares.
+    depth: int = 0
+    converted: Iterator[int] = field(default_factory=itertools.count)  # A loop's body counts each time it is converted.
 
-    def enter(self, graph: GraphProto, inputs: Mapping[str, Tensor]) -> Namespace:
+    def enter(self, graph: GraphProto, inputs: Mapping[str, Value]) -> Namespace:
         """Convert a graph that sees this one's values, and return its own namespace."""
-        inner = replace(self, values=self.values.new_child({stored.name: stored for stored in graph.initializer}))
+        values = self.values.new_child({stored.name: stored for stored in graph.initializer})
+        types = {info.name: info.type.tensor_type for info in [*graph.value_info, *graph.output]}
+        ranks = {name: len(type.shape.dim) for name, type in types.items() if type.HasField("shape")}
+        inner = replace(self, values=values, ranks=ranks, depth=self.depth + 1)
         inner.values.update(inputs)
         inner._convert_all(graph.node)
         return inner
 
-    def output(self, name: str) -> Tensor:
+    def output(self, name: str) -> Value:
         return rounded(self._result(name))
 
     def _result(self, name: str) -> Operand:
@@ -61,8 +68,9 @@ class Namespace:
             return self.weights.constant(value) if constant else self.weights.operand(value)
         return value
 
-    def _convert_all(self, nodes: Iterable[NodeProto]) -> None:
-        for node in nodes:
+    def _convert_all(self, nodes: Sequence[NodeProto]) -> None:
+        for node in structure.in_order(nodes):
+            structure.require_within_limits(next(self.converted), self.depth - 1)
             results = self._convert(self._with_arguments(node))
             if any(node.output[len(results) :]):
                 raise FileFormatError(f"the node {definitions.label(node)} has more outputs than {node.op_type} gives")
@@ -113,7 +121,9 @@ class Namespace:
     ) -> list[Operand | None]:
         operands = dict.fromkeys(function.input) | dict(zip(function.input, map(self._value, node.input), strict=False))
         opsets = {**self.opsets, **definitions.opsets_of(function.opset_import)}
-        inner = replace(self, opsets=opsets, values=ChainMap(operands), arguments=arguments)
+        inner = replace(
+            self, opsets=opsets, values=ChainMap(operands), arguments=arguments, ranks={}, depth=self.depth + 1
+        )
         inner._convert_all(function.node)
         return [
             inner._result(formal) if name else None for formal, name in zip(function.output, node.output, strict=False)
@@ -133,20 +143,22 @@ class Namespace:
         facts = {
             "version": schema and schema.since_version,
             "outputs": _count_outputs(schema, node),
+            "ranks": [self.ranks.get(name) for name in node.output],
             "four_bit": four_bit,
+            "variable": lambda array: self.weights.own_variable(next(filter(None, node.output), ""), array),
         }
         keywords = {name: self._attribute(attribute) for name, attribute in attributes.items()}
-        has_graph = any(attribute.HasField("g") for attribute in attributes.values())
+        may_fold = "variable" not in converter.parameters and not any(a.HasField("g") for a in attributes.values())
 
-        def build(operands: list[Tensor | None]) -> list[Tensor]:
+        def build(operands: list[Value | None]) -> list[Value]:
             convert = converter.bind(operands, keywords, **facts)
-            if not has_graph and all(x is None or is_small_constant(x) for x in operands):
+            if may_fold and all(x is None or is_small_constant(x) for x in operands):
                 # A node that fails may lie in a branch that is never taken, so its error waits until it runs.
                 with eagerly(), suppress(GraphcError):
                     results = convert()
                     if not operands or all(map(is_small_constant, results)):
                         return results
-            return [folded(result) for result in convert()]
+            return [folded(y) if isinstance(y, Tensor) else y for y in convert()]
 
         results = halves.convert(definitions.operator_of(node), schema, inputs, build)
         if schema:
@@ -166,8 +178,8 @@ class Namespace:
             return [text.decode() for text in value]
         return value.decode() if isinstance(value, bytes) else value
 
-    def _subgraph(self, graph: GraphProto) -> Callable[..., list[Tensor]]:
-        def run(*inputs: Tensor) -> list[Tensor]:
+    def _subgraph(self, graph: GraphProto) -> Callable[..., list[Value]]:
+        def run(*inputs: Value) -> list[Value]:
             inner = self.enter(graph, {info.name: x for info, x in zip(graph.input, inputs, strict=True)})
             return [inner.output(info.name) for info in graph.output]
 

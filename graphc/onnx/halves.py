@@ -14,15 +14,18 @@ from onnx import defs
 
 from graphc.graph.dtypes import DType
 from graphc.onnx.definitions import type_name
-from graphc.onnx.operands import is_small_constant
+from graphc.onnx.operands import Value, is_small_constant
 from graphc.tracing import core
 from graphc.tracing.bind import eagerly
 from graphc.tracing.tensor import Tensor
 
-# These depend on the type or the bits of an operand, or hand it to a graph that declares its type.
-_ROUNDING = {"BitCast", "EyeLike", "If", "IsInf", "Loop", "Range", "Scan"}
-# These lose nothing in float16, so a table or a cache is not widened for them. The first operand decides.
+# These depend on the type or the bits of an operand, or hand it to a graph or a sequence that declares its type.
 # fmt: off
+_ROUNDING = {
+    "BitCast", "DequantizeLinear", "EyeLike", "If", "IsInf", "Loop", "Optional", "OptionalGetElement", "Range", "Scan",
+    "SequenceConstruct", "SequenceInsert", "SequenceMap", "SplitToSequence",
+}
+# These lose nothing in float16, so a table or a cache is not widened for them. The first operand decides.
 _COPYING = {
     "Cast", "CastLike", "Compress", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "GatherElements",
     "GatherND", "Identity", "Pad", "Reshape", "ReverseSequence", "Scatter", "ScatterElements", "ScatterND", "Shape",
@@ -39,10 +42,10 @@ class Half(NamedTuple):
     is_cast: bool = False  # The model itself asks for the rounding, so only arithmetic skips it.
 
 
-Operand: TypeAlias = Tensor | Half
+Operand: TypeAlias = Value | Half
 
 
-def rounded(x: Operand) -> Tensor:
+def rounded(x: Operand) -> Value:
     return x.rounded if isinstance(x, Half) else x
 
 
@@ -51,7 +54,7 @@ def _cast(x: Tensor, dtype: DType) -> Tensor:
         return core.cast(x, dtype)
 
 
-def _wide(x: Operand) -> Tensor:
+def _wide(x: Tensor | Half) -> Tensor:
     if isinstance(x, Half):
         return x.wide
     return _cast(x, DType.float32) if x.dtype is DType.float16 else x
@@ -68,25 +71,25 @@ def convert(
     operator: str,
     schema: defs.OpSchema | None,
     inputs: Sequence[Operand | None],
-    build: Callable[[list[Tensor | None]], list[Tensor]],
+    build: Callable[[list[Value | None]], list[Value]],
 ) -> list[Operand]:
     """The results of `build`, which is given float32 in place of float16 where the operator computes."""
     operands = [None if x is None else rounded(x) for x in inputs]
     widened = set()  # The specification's names for the types, which tell the results that are float16 too.
     if _computes_wide(operator, inputs):
         for position, x in enumerate(inputs[:1] if operator == "CastLike" else inputs):
-            if x is not None and rounded(x).dtype is DType.float16:
+            if isinstance(x, Half) or (isinstance(x, Tensor) and x.dtype is DType.float16):
                 operands[position] = _wide(x)
                 widened.add(type_name(schema, "inputs", position))
     results = build(operands)
-    if operator in ("Cast", "CastLike") and results[0].dtype is DType.float16:
+    if operator in ("Cast", "CastLike"):
         (source, *_), (result,) = operands, results
-        assert source is not None
-        if source.dtype is not DType.float16:
+        assert isinstance(source, Tensor) and isinstance(result, Tensor)
+        if result.dtype is DType.float16 and source.dtype is not DType.float16:
             return [Half(result, _cast(source, DType.float32), is_cast=not widened)]
     return [
         Half(_cast(y, DType.float16), y)
-        if y.dtype.is_float and type_name(schema, "outputs", position) in widened
+        if isinstance(y, Tensor) and y.dtype.is_float and type_name(schema, "outputs", position) in widened
         else y
         for position, y in enumerate(results)
     ]

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import GraphProto, ModelProto, ValueInfoProto, load_model_from_string
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, load_model_from_string
 
 from graphc.files import disk
 from graphc.files.disk import FileFormatError, PathLike
@@ -14,15 +14,18 @@ from graphc.files.reading import starts_with
 from graphc.framework.program import Program
 from graphc.graph import edit
 from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
 from graphc.graph.errors import DTypeError, UnsupportedError, located, user_location
 from graphc.graph.liveness import live_ops
 from graphc.graph.sizes import Size
 from graphc.graph.types import TensorType
-from graphc.onnx import definitions
+from graphc.onnx import definitions, structure
 from graphc.onnx.graphs import Namespace
 from graphc.onnx.halves import Half
+from graphc.onnx.operands import NOTHING, Value
 from graphc.onnx.tensors import dtype_of
 from graphc.onnx.weights import Weights
+from graphc.static.arrays import TensorArray
 from graphc.tracing.bind import apply, recording
 from graphc.tracing.mode import using
 from graphc.tracing.tensor import Tensor
@@ -34,19 +37,28 @@ def load(model: PathLike | ModelProto) -> list[Any]:
     Feeds and fetches keep their ONNX names, and named dimensions become run-time sizes. Float initializers become
     trainable parameters with values of their own, as those of `load_inference_model` have.
     """
-    folder = None
+    path = None
     if isinstance(model, str | os.PathLike):
         path = disk.file_name(model)
-        folder, model = os.path.dirname(os.path.abspath(path)), _parse(path)
+        model = _parse(path)
     elif not isinstance(model, ModelProto):
         raise located(DTypeError, f"takes a path or an onnx.ModelProto, not {type(model).__name__}")
     if not (model.graph.output and model.opset_import):
-        source = path if folder else "the model"
+        source = path or "the model"
         raise FileFormatError(f"cannot load {source}: it lacks a graph or its opsets, so it is truncated or not ONNX")
-    lacking = [f"{what}: {', '.join(where)}" for what, where in definitions.unsupported(model).items()]
+    structure.require_expandable(model)
+    lacking = [f"{what}: {_some(where)}" for what, where in definitions.unsupported(model).items()]
+    if any(line.startswith("com.microsoft.nchwc.") for line in lacking):
+        lacking.append(
+            "hint: ONNX Runtime laid this file out for one processor; save it at the level ORT_ENABLE_EXTENDED"
+        )
     if lacking:
         raise located(UnsupportedError, "the model uses what graphc cannot import", *lacking)
-    return _convert(model, folder)
+    return _convert(model, path and os.path.abspath(path))
+
+
+def _some(places: list[str]) -> str:
+    return ", ".join(places[:3]) + (f" and {len(places) - 3} more" if places[3:] else "")
 
 
 def _parse(path: str) -> ModelProto:
@@ -58,24 +70,49 @@ def _parse(path: str) -> ModelProto:
         raise FileFormatError(f"cannot load {path}: {cause}{starts_with(data)}") from None
 
 
-def _convert(model: ModelProto, folder: str | None) -> list[Any]:
+def _convert(model: ModelProto, path: str | None) -> list[Any]:
     graph, program = model.graph, Program()
     stored = {initializer.name for initializer in graph.initializer}
     inputs = [info for info in graph.input if info.name not in stored]
-    weights = Weights(folder, {info.name for info in [*inputs, *graph.output]})
+    weights = Weights(path, {info.name for info in [*inputs, *graph.output]})
     opsets = definitions.opsets_of(model.opset_import)
     outermost = Namespace(weights, definitions.functions_of(model), opsets, user_location())
     with recording(program), using(grad_enabled=True, group=0):
         symbols: dict[str, Size] = {}
         feeds = {info.name: _feed(program, info, symbols) for info in inputs}
-        namespace = outermost.enter(graph, feeds)
-        fetches = [apply(prim.identity, namespace.output(info.name)) for info in graph.output]
+        namespace = outermost.enter(
+            graph, feeds | {default.name: weights.variable(default) for default in _defaults(model)}
+        )
+        fetches = [_fetch(namespace.output(info.name), info) for info in graph.output]
     # Shape arithmetic has become sizes, and its ops would only clutter the dumps.
-    live = set(live_ops(program.block, [fetch.graph_value for fetch in fetches]))
+    tensors = [x for fetch in fetches for x in (fetch if isinstance(fetch, list) else [fetch])]
+    live = set(live_ops(program.block, [*(x.graph_value for x in tensors), *program.updates.values()]))
     edit.keep_only(program.block, live.union(op for op in program.block.ops if op.kind in (prim.data, prim.state)))
     _name_values(program, graph, namespace, fetches)
     weights.store(program)
     return [program, list(feeds), fetches]
+
+
+def _defaults(model: ModelProto) -> list[TensorProto]:
+    """The initializers that are inputs too, so that a feed may take their place.
+
+    Old formats and some exporters list every initializer, among them shapes and axes that are best left constants.
+    """
+    inputs, stored = {info.name for info in model.graph.input}, model.graph.initializer
+    listed = [tensor for tensor in stored if tensor.name in inputs]
+    is_habit = len(listed) == len(stored) and any(len(tensor.dims) > 1 for tensor in stored)
+    return [] if model.ir_version < 4 or is_habit else listed
+
+
+def _fetch(value: Value, info: ValueInfoProto) -> Tensor | TensorArray:
+    if isinstance(value, Tensor):
+        return apply(prim.identity, value)
+    if value is NOTHING:
+        raise located(UnsupportedError, f"the output {info.name!r} is an empty optional")
+    tensors = [apply(prim.identity, x) for x in value.tensors()]
+    array = TensorArray(tensors[0].dtype if tensors else DType.float32)
+    array += tensors
+    return array
 
 
 def _feed(program: Program, info: ValueInfoProto, symbols: dict[str, Size]) -> Tensor:
@@ -97,10 +134,13 @@ def _feed(program: Program, info: ValueInfoProto, symbols: dict[str, Size]) -> T
     return feed
 
 
-def _name_values(program: Program, graph: GraphProto, namespace: Namespace, fetches: list[Tensor]) -> None:
+def _name_values(
+    program: Program, graph: GraphProto, namespace: Namespace, fetches: list[Tensor | TensorArray]
+) -> None:
     """Give values their ONNX names, so that dumps read like the model and any of them can be fetched."""
     for info, fetch in zip(graph.output, fetches, strict=True):
-        program.set_name(fetch.graph_value, info.name)
+        if isinstance(fetch, Tensor):
+            program.set_name(fetch.graph_value, info.name)
     ops = set(program.block.ops)
     for name, value in namespace.values.items():
         for x in (value.wide, value.rounded) if isinstance(value, Half) else (value,):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -25,15 +27,44 @@ Integers = Tensor | Sequence[int]
 
 _MAX_TRACKED = 64  # Elements of a tensor that may stand for a shape.
 _MAX_BRANCHES = 128
-_MAX_FOLDED = 1024  # Elements. Larger constants are left to the compiler, which may never need to store them.
+MAX_FOLDED = 1024  # Elements. Larger constants are left to the compiler, which may never need to store them.
+MAX_ITEMS = 4096  # Of a sequence that is taken apart, and steps of a loop that is unrolled.
+
+
+@dataclass(frozen=True)
+class Items:
+    """An ONNX sequence."""
+
+    length: Size
+    at: Callable[[Integer], Tensor]  # For a position in [0, length).
+
+    @staticmethod
+    def of(tensors: Sequence[Tensor]) -> Items:
+        def at(position: Integer) -> Tensor:
+            if isinstance(position, int):
+                return tensors[position]
+            return _branched(as_operand(position), range(len(tensors)), tensors.__getitem__)
+
+        return Items(len(tensors), at)
+
+    def tensors(self) -> list[Tensor]:
+        if not isinstance(self.length, int) or self.length > MAX_ITEMS:
+            raise located(
+                UnsupportedError, f"the sequence needs a fixed length of at most {MAX_ITEMS}, not {self.length}"
+            )
+        return [self.at(position) for position in range(self.length)]
+
+
+NOTHING = Items.of([])  # An optional that is empty. Any other is just its value.
+Value: TypeAlias = Tensor | Items
 
 
 def is_constant(x: Tensor) -> bool:
     return x.is_eager
 
 
-def is_small_constant(x: Tensor) -> bool:
-    return is_constant(x) and x.array.size <= _MAX_FOLDED
+def is_small_constant(x: Value) -> bool:
+    return isinstance(x, Tensor) and is_constant(x) and x.array.size <= MAX_FOLDED
 
 
 def known_elements(x: Tensor) -> list[Size] | None:
@@ -117,12 +148,18 @@ def with_axes(
         mask = mask | (as_operand(1) << checked_index(as_operand(axis), rank, "axis"))
     invalid = core.reduce(core.constant(np.array(list(choices))) != mask, "min")
     mask = core.check(mask, invalid, "shape", f"the axes must be distinct, and among {candidates}")
+    return _branched(mask, sorted(choices), lambda chosen: build(choices[chosen]))
 
-    def search(masks: list[int]) -> list[Tensor]:
-        if len(masks) == 1:
-            return [build(choices[masks[0]])]
-        half = len(masks) // 2
-        return cond(mask < masks[half], lambda: search(masks[:half]), lambda: search(masks[half:]))
 
-    (result,) = search(sorted(choices))
-    return result if count > 1 else core.check(result, mask < 0, "shape", "the axes are not valid")
+def _branched(number: Tensor, choices: Sequence[int], build: Callable[[int], Tensor]) -> Tensor:
+    """`build(number)`, by a binary search among the ascending `choices`. A check has made sure that it is one."""
+
+    def search(part: Sequence[int]) -> list[Tensor]:
+        if len(part) == 1:
+            return [build(part[0])]
+        half = len(part) // 2
+        return cond(number < part[half], lambda: search(part[:half]), lambda: search(part[half:]))
+
+    if len(choices) > 1:
+        return search(choices)[0]
+    return core.check(build(choices[0]), number < 0, "shape", "the choice is not valid")  # It keeps that check alive.

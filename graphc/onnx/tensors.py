@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
+import os
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx import TensorProto
 
 from graphc.files.disk import FileFormatError
+from graphc.graph.arrays import aligned_empty
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import UnsupportedError, located
 
@@ -40,19 +44,56 @@ def stored_dtype(stored: TensorProto) -> DType:
     return FOUR_BIT.get(stored.data_type) or dtype_of(stored.data_type)
 
 
-def read_array(stored: TensorProto, folder: str | None) -> Array:
-    """The elements of a tensor, which may lie in a file of the model's `folder`."""
-    dtype = stored_dtype(stored)
-    what = f"the tensor {stored.name!r}"
-    if stored.data_location == TensorProto.EXTERNAL:
-        if folder is None:
-            raise FileFormatError(f"cannot read {what}: it is external data, so pass the model's path")
-        what += " from external data"
-        for location in (entry.value for entry in stored.external_data if entry.key == "location"):
-            if not Path(folder, location).resolve().is_relative_to(Path(folder).resolve()):
-                raise FileFormatError(f"cannot read {what}: {location!r} is outside the model's folder")
-        stored = TensorProto.FromString(stored.SerializeToString())  # onnx leaves the data in the message it is given.
+def read_array(stored: TensorProto, path: str | None) -> Array:
+    """The elements of a tensor, which may lie in a file beside the model at `path`."""
+    dtype, is_external = stored_dtype(stored), stored.data_location == TensorProto.EXTERNAL
     try:
-        return onnx.numpy_helper.to_array(stored, folder or "").astype(dtype.numpy, copy=False)
-    except (ValueError, OSError, onnx.checker.ValidationError) as error:
-        raise FileFormatError(f"cannot read {what}: {error}") from None
+        if not is_external:
+            return onnx.numpy_helper.to_array(stored).astype(dtype.numpy, copy=False)
+        shape = tuple(stored.dims)
+        if stored.data_type not in FOUR_BIT:
+            return _read_external(stored, path, shape, dtype)
+        packed = _read_external(stored, path, ((math.prod(shape) + 1) // 2,), DType.uint8)
+        return read_array(TensorProto(dims=shape, data_type=stored.data_type, raw_data=packed.tobytes()), None)
+    except (ValueError, OSError) as error:
+        where = " from external data" if is_external else ""
+        raise FileFormatError(f"cannot read the tensor {stored.name!r}{where}: {error}") from None
+
+
+def _read_external(stored: TensorProto, path: str | None, shape: tuple[int, ...], dtype: DType) -> Array:
+    if path is None:
+        raise ValueError("pass the model's path, beside which that lies")
+    entries = {entry.key: entry.value for entry in stored.external_data}
+    source = external_file(path, entries.get("location", ""))
+    offset, size = int(entries.get("offset", 0)), math.prod(shape) * dtype.itemsize
+    if int(entries.get("length", 0)) not in (0, size):
+        raise ValueError(f"its shape takes {size} bytes, but its length is {entries['length']}")
+    if not 0 <= offset <= source.stat().st_size - size:
+        raise ValueError(f"{source} is too short for {size} bytes from {offset} on")
+    array = aligned_empty(shape, dtype.numpy)
+    with source.open("rb") as file:
+        file.seek(offset)
+        if file.readinto(array.reshape(-1).view(np.uint8).data) != size:
+            raise ValueError(f"{source} changed while it was read")
+    return array
+
+
+def external_file(path: str, location: str) -> Path:
+    """The file that the model at `path` means by `location`, which must not lead out of the model's folder.
+
+    If the model is a link, its data may be a link to where the model really lies, as in a hub's cache.
+    """
+    model = Path(path)
+    folders = [model.parent]
+    if model.is_symlink():
+        target = (model.parent / model.readlink()).parent.resolve()
+        folders += [target, Path(os.path.realpath(model)).parent]
+        if target.name == "blobs":  # Hugging Face's may link on, into the blobs that all repositories share.
+            folders.append(target.parent.parent / "blobs")
+    file = Path(os.path.realpath(model.parent / location))
+    is_named_inside = not os.path.isabs(location) and Path(os.path.normpath(location)).parts[:1] != (os.pardir,)
+    if not is_named_inside or not any(file.is_relative_to(folder.resolve()) for folder in folders):
+        raise ValueError(f"{location!r} is outside the model's folder")
+    if not file.is_file():
+        raise ValueError(f"there is no file {location!r} beside the model")
+    return file

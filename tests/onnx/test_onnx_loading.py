@@ -34,7 +34,7 @@ def test_names_sizes_and_parameters():
     assert [(p.name, p.trainable, p.numpy().tolist()) for p in program.all_parameters()] == [("w", True, [1, 2])]
     np.testing.assert_array_equal(static.Executor().run(program, {"x": X}, ["p"])[0], X**2)
     with pytest.raises(graphc.ShapeError):
-        static.Executor().run(program, {"x": X, "z": X[:1]}, [y])
+        static.Executor().run(program, {"x": X, "z": X[:2]}, [y])
 
 
 def test_two_models_keep_their_own_weights():
@@ -89,13 +89,13 @@ def test_odd_names_stay_text():
 def test_one_error_lists_everything_unsupported():
     text = """g (float[2] x, bool c, string[1] s) => (y) {
         [first] a = local.Mystery(x)  [second] b = local.Mystery(a)  [wrapped] w = local.Wrapper(b)
-        y = If(c) <then_branch = t () => (u) { [third] u = RandomNormalLike(w) },
+        y = If(c) <then_branch = t () => (u) { [third] u = MaxRoiPool(w, w) },
                    else_branch = e () => (v) { v = Neg(b) }>
     }
-    <domain: "local", opset_import: ["": 18]> Wrapper (p) => (q) { [fourth] q = SequenceConstruct(p) }"""
+    <domain: "local", opset_import: ["": 18]> Wrapper (p) => (q) { [fourth] q = StringConcat(p, p) }"""
     with pytest.raises(NotImplementedError) as error:
         graphc.onnx.load(model_of(text))
-    for part in ("local.Mystery", "'first'", "'second'", "RandomNormalLike", "'third'", "'fourth'", "STRING"):
+    for part in ("local.Mystery", "'first'", "'second'", "MaxRoiPool", "'third'", "'fourth'", "STRING"):
         assert part in str(error.value)
 
 

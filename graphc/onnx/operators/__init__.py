@@ -13,6 +13,8 @@ from graphc.onnx.operators import (  # noqa: F401
     recurrent,
     reductions,
     resampling,
+    sampling,
+    sequences,
     shapes,
     signals,
     softmax,

@@ -10,11 +10,10 @@ from collections.abc import Callable
 import numpy as np
 
 from graphc.graph.dtypes import DType
-from graphc.graph.errors import UnsupportedError, located
-from graphc.graph.sizes import Call, Size, as_atom, is_nonnegative
+from graphc.graph.sizes import Call, Size, as_atom, is_nonnegative, join
 from graphc.nn import functional as F
 from graphc.nn.functional.support import one_of
-from graphc.onnx.operands import is_constant, known_elements, scalar
+from graphc.onnx.operands import Value, is_constant, known_elements, scalar
 from graphc.onnx.operators.registry import convert_each, converts
 from graphc.onnx.tensors import dtype_of
 from graphc.ops import math as ops
@@ -35,7 +34,9 @@ _NORMAL_TAIL = (
 
 def _is_capped(size: Size, full: Size) -> bool:
     atom = as_atom(size)
-    if not (isinstance(atom, Call) and atom.function == "min" and full in atom.args):
+    if not (
+        isinstance(atom, Call) and atom.function == "min" and any(join(n, full) == full for n in atom.args if n != 1)
+    ):
         return False
     return any(isinstance(cap, int) and cap > 1 for cap in atom.args)
 
@@ -95,7 +96,7 @@ convert_each(
 )
 convert_each(And=operator.and_, Or=operator.or_, Xor=operator.xor, Not=operator.invert)
 convert_each(BitwiseAnd=operator.and_, BitwiseOr=operator.or_, BitwiseXor=operator.xor, BitwiseNot=operator.invert)
-convert_each(Identity=lambda x: x, Neg=operator.neg, Abs=operator.abs, Sign=sign, Reciprocal=ops.reciprocal)
+convert_each(Neg=operator.neg, Abs=operator.abs, Sign=sign, Reciprocal=ops.reciprocal)
 convert_each(Floor=ops.floor, Ceil=ops.ceil, Round=ops.round, IsNaN=ops.isnan, Sqrt=ops.sqrt)
 convert_each(Exp=ops.exp, Expm1=ops.expm1, Log1p=ops.log1p, Erf=lambda x: core.cast(ops.erf(x), x.dtype))
 convert_each(Sin=ops.sin, Cos=ops.cos, Tan=ops.tan, Asin=ops.asin, Acos=ops.acos, Atan=ops.atan)
@@ -114,6 +115,11 @@ convert_each(
     HardSigmoid=lambda x, alpha, beta: F.hardsigmoid(x, alpha, beta),
     HardSwish=F.hardswish,
 )
+
+
+@converts("Identity")
+def identity(x: Value) -> Value:
+    return x
 
 
 @converts("Gelu")
@@ -187,13 +193,3 @@ def bit_cast(x: Tensor, *, to: int) -> Tensor:
     dtype = dtype_of(to)
     bits = core.cast(x, DType.uint8) if x.dtype is DType.bool else x
     return core.bitcast(bits, DType.uint8) != 0 if dtype is DType.bool else core.bitcast(bits, dtype)
-
-
-@converts("Dropout", constants=(1,))
-def dropout(
-    x: Tensor, ratio: Tensor | float | None = None, training: Tensor | None = None, *, seed: int = 0, version: int
-) -> list[Tensor]:
-    """In inference mode nothing is dropped, whatever the ratio and the seed."""
-    if training is not None and known_elements(training) != [False]:
-        raise located(UnsupportedError, "training_mode is supported only as the constant false")
-    return [x, core.full(x.sizes, 1, DType.bool if version >= 10 else x.dtype)]

@@ -155,6 +155,7 @@ def _activated(x: Tensor, activation: str, settings: Sequence[float | None]) -> 
     if len(settings) != len(names) or None in settings:
         raise located(ArgumentError, f"the activation {activation} takes the settings {list(names)}, not {settings}")
     (y,) = CONVERTERS[activation].bind([x], dict(zip(names, settings, strict=True)))()
+    assert isinstance(y, Tensor)
     return y
 
 

@@ -151,11 +151,12 @@ def gru(*operands: Tensor | None, linear_before_reset: int, **attributes: Any) -
 
 
 @converts("LSTM")
-def lstm(*operands: Tensor | None, input_forget: int, **attributes: Any) -> Tensors:
+def lstm(*operands: Tensor | None, input_forget: int, rounded: Activation = lambda h: h, **attributes: Any) -> Tensors:
+    """`rounded` gives the hidden state as the recurrent product takes it."""
     peepholes = _optional(operands, 7)
 
     def cell(number: int, f: Sequence[Activation], x: Tensor, weight: Tensor, bias: Tensor, states: Tensors) -> Tensors:
-        gates = _parts(x + _linear(states[0], weight, bias), 4)  # Input, output, forget, candidate.
+        gates = _parts(x + _linear(rounded(states[0]), weight, bias), 4)  # Input, output, forget, candidate.
 
         def gate(i: int, memory: Tensor) -> Tensor:
             return f[0](gates[i] if peepholes is None else gates[i] + _parts(_row(peepholes, number), 3)[i] * memory)

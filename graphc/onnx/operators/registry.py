@@ -1,8 +1,14 @@
 """The table of converters.
 
 A converter takes a node's inputs by position (None for one that is left out) and its attributes by keyword, with the
-specification's defaults filled in. It may also ask for `version`, the opset that last changed the operator, and for
-the number of `outputs`. A 4-bit tensor arrives as int8 or uint8, and `four_bit` lists the positions of such inputs.
+specification's defaults filled in. An input that is annotated as `Items` or `Value` takes a sequence.
+A converter may also ask for:
+
+    version   the opset that last changed the operator
+    outputs   the number of outputs
+    ranks     for each output, the rank that the model declares, or None
+    four_bit  the positions of the inputs that are 4-bit, and arrive as int8 or uint8
+    variable  a function that gives the node a variable of its own, which starts as an array
 
 ONNX Runtime's own operators, such as "com.microsoft.Gelu", have no specification in the onnx package. The signature
 stands for one: it tells which inputs and attributes are required, and gives the defaults of the others.
@@ -16,6 +22,7 @@ from typing import Any, TypeVar
 
 from graphc.files.disk import FileFormatError
 from graphc.graph.errors import UnsupportedError, located
+from graphc.onnx.operands import Items, Value
 from graphc.tracing.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -29,21 +36,29 @@ class Converter:
         self.takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in self.parameters.values())
 
     def bind(
-        self, inputs: Sequence[Tensor | None], attributes: dict[str, Any], **facts: object
-    ) -> Callable[[], list[Tensor]]:
+        self, inputs: Sequence[Value | None], attributes: dict[str, Any], **facts: object
+    ) -> Callable[[], list[Value]]:
         unknown = sorted(attributes.keys() - self.parameters.keys())
         if unknown and not self.takes_any:
             raise located(UnsupportedError, f"the attribute {unknown[0]!r} is not supported")
         keywords = attributes | {name: fact for name, fact in facts.items() if name in self.parameters}
-        for parameter, x in zip(self.parameters.values(), inputs, strict=False):
-            if x is None and parameter.annotation == "Tensor":
-                raise FileFormatError(f"it lacks the input {parameter.name!r}")
+        positional = [parameter for parameter in self.parameters.values() if parameter.kind < parameter.KEYWORD_ONLY]
+        for parameter, x in zip(positional + positional[-1:] * len(inputs), inputs, strict=False):
+            _require_kind(parameter, x)
 
-        def convert() -> list[Tensor]:
+        def convert() -> list[Value]:
             results = self.function(*inputs, **keywords)
-            return [results] if isinstance(results, Tensor) else list(results)
+            return [results] if isinstance(results, Tensor | Items) else list(results)
 
         return convert
+
+
+def _require_kind(parameter: inspect.Parameter, x: Value | None) -> None:
+    kind = str(parameter.annotation)
+    if x is None and kind == "Tensor":
+        raise FileFormatError(f"it lacks the input {parameter.name!r}")
+    if not kind.startswith("Value") and isinstance(x, Items) != (kind == "Items"):
+        raise FileFormatError(f"its input {parameter.name!r} must {'' if kind == 'Items' else 'not '}be a sequence")
 
 
 CONVERTERS: dict[str, Converter] = {}
