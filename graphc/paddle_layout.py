@@ -55,7 +55,7 @@ _WITH_LEFT_OUT = ("base", "static.nn", "utils.cpp_extension")
 HOMES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys([*_PARTS, "callbacks", "distributed", "distributed.fleet", "fft", "linalg", "optimizer.lr"], ()),
     **dict.fromkeys(["base.dygraph", "device", "device.cuda", "geometric", "inference", "profiler", "signal"], ()),
-    **dict.fromkeys(["sparse", "vision.ops", *_WITH_LEFT_OUT], ()),
+    **dict.fromkeys(["quantization", "sparse", "vision.ops", *_WITH_LEFT_OUT], ()),
     **{f"{package}.{part}": (package,) for package, parts in _PARTS.items() for part in parts.split()},
     **dict.fromkeys(["core", "framework.core", "base.libpaddle", "fluid.core"], ("base.core",)),
     **dict.fromkeys(["framework", "framework.io", "framework.io_utils", "framework.random"], ("base.framework", "")),

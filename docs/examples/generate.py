@@ -83,7 +83,7 @@ class Llama(nn.Layer):
         super().__init__()
         with graphc.LazyGuard():
             self.embedding = nn.Embedding(config.vocab_size, config.hidden_size)
-        self.embedding.weight = nn.Parameter(graphc.to_tensor(read("embed_tokens")))
+        self.embedding.weight = nn.Parameter(graphc.to_tensor(read("embed_tokens")), name="embedding")
         self.blocks = nn.LayerList(
             Block(config, lambda name, k=k: read(f"layers.{k}.{name}"), context)
             for k in range(config.num_hidden_layers)
@@ -121,16 +121,16 @@ def load(folder, bits=32, context=2048):
     return Llama(config, read, context)
 
 
-def build(model, bits=32, scored=slice(-1, None)):
+def build(model, bits=32):
     """One Program for prompts and single steps. It has the "logits" of the last token, and their best, "next"."""
     graphc.enable_static()
     program = static.Program()
     with static.program_guard(program):
         states = model(static.data("tokens", [-1], "int64"), static.data("past", [-1], "int64"))
-        logits = model.logits(states[scored])
+        logits = model.logits(states[-1:])
         logits.name, logits.argmax(-1).name = "logits", "next"
     graphc.disable_static()
-    return graphc.quantize(program, f"int{bits}") if bits < 16 else program
+    return graphc.quantize(program, f"int{bits}", block_size=32) if bits < 16 else program
 
 
 def generate(program, prompt, count):

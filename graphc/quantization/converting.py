@@ -17,7 +17,7 @@ from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.nodes import Op, Value
 from graphc.graph.types import TensorType
-from graphc.nn.functional.block_weights import block_dequantize, block_matmul
+from graphc.routines.block_weights import block_dequantize, block_matmul
 from graphc.nn.functional.quantized import dequantize_linear, dynamic_parameters, quantize_linear
 from graphc.ops.linalg import matmul
 from graphc.passes.program.rules import rewrite_ops
@@ -69,7 +69,7 @@ class Converter:
                 self._narrow[shared] = self._stored(key, weights.array(use.weight), use.summed, is_matrix)
             parts, x, value = self._narrow[shared], inputs[1 - use.operand], op.inputs[1 - use.operand]
             if op.kind is prim.gather:
-                result = self._rows(parts, x, inputs[0].shape[1])
+                result = self._rows(parts, x)
             else:
                 if value in ranges and value not in grids:
                     grids[value] = self._variables(key, _grid(*ranges[value]))
@@ -104,7 +104,7 @@ class Converter:
             if is_matrix and scheme.block
             else rounding.by_channel(weight, summed)
         )
-        return self._variables(key, dict(zip(("codes", "scales", "zeros"), arrays, strict=False)))
+        return self._variables(key, dict(zip(("codes", "scales", "zeros", "columns"), arrays, strict=False)))
 
     def _variables(self, key: str, arrays: Mapping[str, Array]) -> list[Tensor]:
         prefixes = itertools.chain([key], (f"{key}_{k}" for k in itertools.count(1)))
@@ -118,19 +118,20 @@ class Converter:
         return [self.made[name] for name in names]
 
     def _decoded(self, parts: Sequence[Tensor]) -> Tensor:
-        if len(parts) == 3:
-            return block_dequantize(*parts, bits=self.scheme.bits)
         return core.cast(parts[0], DType.float32) if self.scheme.half else dequantize_linear(parts[0], parts[1])
 
-    def _rows(self, parts: Sequence[Tensor], ids: Tensor, width: int) -> Tensor:
-        return core.slice_axis(self._decoded([core.gather(part, ids) for part in parts]), ids.ndim, 0, width)
+    def _rows(self, parts: Sequence[Tensor], ids: Tensor) -> Tensor:
+        rows = [core.gather(part, ids) for part in parts[:3]]
+        if not self.scheme.block:
+            return self._decoded(rows)
+        return core.slice_axis(block_dequantize(*rows, bits=self.scheme.bits), ids.ndim, 0, parts[3].count) * parts[3]
 
     def _product(self, op: Op, use: Use, x: Tensor, parts: Sequence[Tensor], grid: Sequence[Tensor] | None) -> Tensor:
         depth = op.attrs["depth"]
         kept = x.ndim - depth
         x = core.flatten_axes(x, range(kept, x.ndim) if use.operand else range(depth))
         if self.scheme.block:
-            y = block_matmul(x, *parts, bits=self.scheme.bits, rounds_x=not self.scheme.weights_only)
+            y = block_matmul(x * parts[3], *parts[:3], bits=self.scheme.bits, rounds_x=not self.scheme.weights_only)
         else:
             y = matmul(_rounded(x, grid, per_row=True), self._decoded(parts), transpose_y=True)
         return core.reshape(y if use.operand else core.move_axes(y, [kept], [0]), op.results[0].type.shape)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphc.graph.dtypes import Array
+from graphc.graph.dtypes import Array, DType
 
 _PIECE = 1 << 16  # Weights that are searched at a time, which stay in the cache.
 _TINY = np.finfo(np.float32).tiny
+_SCALE = DType.bfloat16.numpy  # Of a block. Its codes are chosen after it is rounded.
+_FAINTEST_COLUMN = 1e-4
 
 # The search tries grids that span these shares of the range of a block.
 _SHARES = (1.04, 1.0, 0.97, 0.94, 0.91, 0.87)
@@ -20,42 +22,53 @@ def by_channel(weight: Array, summed: tuple[int, ...]) -> tuple[Array, Array]:
     return np.rint(np.divide(wide, scales, out=wide), out=wide).astype(np.int8), scales
 
 
-def by_block(matrix: Array, bits: int, block: int) -> tuple[Array, Array, Array]:
-    """The codes, scales and zero points that `block_matmul` takes."""
+def by_block(matrix: Array, bits: int, block: int) -> tuple[Array, Array, Array, Array]:
+    """The codes, scales and zero points that `block_matmul` takes, and a further scale for each column.
+
+    A column of small weights tends to meet large inputs, so it must not get the errors of its larger neighbours.
+    """
     (rows, depth), top = matrix.shape, (1 << bits) - 1
-    blocks = -(-depth // block)
-    codes = np.empty((rows, blocks, block * bits // 8), np.uint8)
-    scales, zeros = np.empty((rows, blocks), np.float32), np.empty((rows, blocks), np.uint8)
-    step = -(-_PIECE // depth)
-    for piece in (slice(start, start + step) for start in range(0, rows, step)):
-        # With a block in each column, NumPy's loops are long.
-        columns = np.pad(matrix[piece], [(0, 0), (0, -depth % block)]).reshape(-1, block).T.astype(np.float32, "C")
-        scale, zero = _best_grid(columns, top)
-        numbers = (_steps(columns, scale, zero, top) + zero).astype(np.uint8)
+    shape, step = (rows, -(-depth // block)), -(-_PIECE // depth)
+    pieces = [slice(start, start + step) for start in range(0, rows, step)]
+    columns = np.sqrt(sum(_column_squares(matrix[piece]) for piece in pieces) / rows)
+    columns = np.maximum(columns / max(np.max(columns), _TINY), _FAINTEST_COLUMN).astype(np.float32)
+    codes = np.empty((*shape, block * bits // 8), np.uint8)
+    scales, zeros = np.empty(shape, _SCALE), np.empty(shape, np.uint8)
+    for piece in pieces:
+        even = np.pad(matrix[piece].astype(np.float32) / columns, [(0, 0), (0, -depth % block)])
+        blocks = even.reshape(-1, block).T.copy()  # With a block in each column, NumPy's loops are long.
+        scale, zero = _best_grid(blocks, top)
+        numbers = (_steps(blocks, scale.astype(np.float32), zero, top) + zero).astype(np.uint8)
         packed = numbers if bits == 8 else numbers[::2] | numbers[1::2] << 4
         codes[piece] = packed.T.reshape(-1, *codes.shape[1:])
-        scales[piece], zeros[piece] = scale.reshape(-1, blocks), zero.reshape(-1, blocks)
-    return codes, scales, zeros
+        scales[piece], zeros[piece] = scale.reshape(-1, shape[1]), zero.reshape(-1, shape[1])
+    return codes, scales, zeros, columns
 
 
-def _steps(columns: Array, scale: Array | float, zero: Array, top: int) -> Array:
-    steps: Array = np.rint(columns / scale)
+def _column_squares(rows: Array) -> Array:
+    """In which each row has the same say."""
+    squares = np.square(rows.astype(np.float64))
+    return np.asarray((squares / np.maximum(squares.sum(1, keepdims=True), 1e-100)).sum(0))
+
+
+def _steps(blocks: Array, scale: Array | float, zero: Array, top: int) -> Array:
+    steps: Array = np.rint(blocks / scale)
     np.minimum(np.maximum(steps, -zero, out=steps), top - zero, out=steps)
     return steps
 
 
-def _best_grid(columns: Array, top: int) -> tuple[Array, Array]:
-    """Each column's scale and zero point. Cutting off its extremes a little leaves finer steps for all the rest."""
-    low, high = np.minimum(columns.min(0), 0), np.maximum(columns.max(0), 0)
+def _best_grid(blocks: Array, top: int) -> tuple[Array, Array]:
+    """Each block's scale and zero point. Cutting off its extremes a little leaves finer steps for all the rest."""
+    low, high = np.minimum(blocks.min(0), 0), np.maximum(blocks.max(0), 0)
     unit = np.maximum(high / top - low / top, _TINY)
-    columns, middle = columns / unit, (low / 2 + high / 2) / unit  # In this unit, no square overflows or vanishes.
+    blocks, middle = blocks / unit, (low / 2 + high / 2) / unit  # In this unit, no square overflows or vanishes.
     best_scale, best_zero, best_gain = np.ones_like(unit), np.zeros_like(unit), np.zeros_like(unit)
-    for share in _SHARES:
+    for share in _SHARES if top < 255 else [1.0]:
         zero = np.clip(np.rint(top / 2 - middle / share), 0, top)
-        steps = _steps(columns, share, zero, top)
-        product, squares = np.einsum("ij,ij->j", columns, steps), np.einsum("ij,ij->j", steps, steps)
-        scale = product / np.maximum(squares, 1)  # The least squares fit, which leaves |column|² - gain as the error.
+        steps = _steps(blocks, share, zero, top)
+        product, squares = np.einsum("ij,ij->j", blocks, steps), np.einsum("ij,ij->j", steps, steps)
+        scale = product / np.maximum(squares, 1)  # The least squares fit, which leaves |block|² - gain as the error.
         is_better = (gain := scale * product) > best_gain
         for best, new in ((best_scale, scale), (best_zero, zero), (best_gain, gain)):
             np.copyto(best, new, where=is_better)
-    return best_scale * unit, best_zero
+    return (best_scale * unit).astype(_SCALE), best_zero
