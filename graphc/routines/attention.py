@@ -71,16 +71,28 @@ def _dropped(x: Tensor, keep: Tensor) -> Tensor:
     return select(keep == 0, 0, x * keep)
 
 
+def _mixed(scores: Tensor, value: Tensor, keep: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    peak = core.detach(core.reduce(scores, "max", [scores.ndim - 1]))
+    exponentials = apply(prim.exp, scores - _column(peak))
+    total = core.reduce(exponentials, "add", [scores.ndim - 1])
+    return _times(_dropped(exponentials, keep), value) / _column(select(total == 0, 1, total)), peak, total
+
+
 @routine("attention", _attention_type, computed=[0, 3, 4, 5])
 def attention(
     query: Tensor, key: Tensor, value: Tensor, shown: Tensor, bias: Tensor, keep: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The mixed values; each query's largest score, which has no gradient; and its sum of `exp(score - largest)`."""
-    scores, last = _scores(query, key, shown, bias), [query.ndim - 1]
-    peak = core.detach(core.reduce(scores, "max", last))
-    exponentials = apply(prim.exp, scores - _column(peak))
-    total = core.reduce(exponentials, "add", last)
-    return _times(_dropped(exponentials, keep), value) / _column(select(total == 0, 1, total)), peak, total
+    return _mixed(_scores(query, key, shown, bias), value, keep)
+
+
+@routine("capped_attention", lambda sizes, *types, cap: _attention_type(sizes, *types), computed=[0, 3, 4, 5])
+def capped_attention(
+    query: Tensor, key: Tensor, value: Tensor, shown: Tensor, bias: Tensor, keep: Tensor, *, cap: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`attention` in which each product `x` of a query and a key becomes `cap * tanh(x / cap)`."""
+    capped = apply(prim.tanh, _times(query, _turned(key)) / cap) * cap
+    return _mixed(select(shown, capped, 0) + bias, value, keep)
 
 
 def _gradient_type(sizes: Constraints, *operands: TensorType, parts: int) -> list[TensorType]:

@@ -18,9 +18,10 @@ from graphc.graph.nodes import Literal, Op, OpKind, Value
 from graphc.graph.sizes import Shape
 from graphc.graph.types import Constraints, TensorType
 from graphc.passes.plan.indexing import may_exceed
+from graphc.passes.program.attention_operands import constant_of, group_size, scale_moved_left
 from graphc.passes.rewrite import GraphT
 from graphc.passes.tuning import Tuning
-from graphc.routines.attention import attention
+from graphc.routines.attention import attention, capped_attention
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply, bind
@@ -86,7 +87,7 @@ def _multiplies(op: Op) -> bool:
 
 
 def _chain_through(softmax: Op, users: Mapping[Value, list[Op | None]]) -> list[Op]:
-    """The ops from one product to the other, each the only user of the one before. Empty if there are none."""
+    """The ops from one product to the other, which no other op depends on. Empty if there are none."""
 
     def is_link(value: Value) -> bool:
         op = value.producer
@@ -99,6 +100,7 @@ def _chain_through(softmax: Op, users: Mapping[Value, list[Op | None]]) -> list[
         return next(([*chain, op] for chain in found if chain), [])
 
     chain = leading_to(softmax, _LONGEST_CHAIN)
+    chain += _nan_guard(softmax.results[0], users) if chain else []
     for _ in range(_LONGEST_CHAIN if chain else 0):
         value = chain[-1].results[0]
         if not is_link(value) or (user := users[value][0]) is None or len(user.results) != 1:
@@ -109,18 +111,34 @@ def _chain_through(softmax: Op, users: Mapping[Value, list[Op | None]]) -> list[
     return []
 
 
+def _nan_guard(weights: Value, users: Mapping[Value, list[Op | None]]) -> list[Op]:
+    """The ops of `where(isnan(weights), 0, weights)`, which PyTorch exports for the queries that see no key."""
+    if len(users[weights]) != 3 or weights.has_own_stop:
+        return []
+    guard = [op for op in users[weights][:1] if op and op.kind is prim.eq and list(op.inputs) == [weights] * 2]
+    for kind in (prim.not_, prim.select):
+        following = users[guard[-1].results[0]] if guard else []
+        if len(following) != 1 or following[0] is None or following[0].kind is not kind:
+            return []
+        guard.append(following[0])
+    _, fill, kept = guard[-1].inputs
+    return guard if kept is weights and constant_of(Tensor(fill)) == 0 and fill.type.rank <= weights.type.rank else []
+
+
 class _NotAttention(Exception):
     pass
 
 
 class _Scores(NamedTuple):
-    """What `attention` takes. The last three broadcast to the scores; `keep` is there once the softmax is past."""
+    """What `attention` takes. Three tiles broadcast to the scores; `keep` is there once the softmax is past."""
 
     query: Tensor
     key: Tensor
     shown: Tensor
     bias: Tensor | None = None
     keep: Tensor | None = None
+    cap: float = 0.0  # That of `capped_attention`.
+    is_guarded: bool = False  # Whether weights that are NaN become 0.
 
     @property
     def type(self) -> TensorType:
@@ -133,8 +151,9 @@ class _Scores(NamedTuple):
         return self._replace(query=query, key=core.broadcast(self.key, (*shape[:-2], shape[-1], self.key.sizes[-1])))
 
     def rearranged(self, function: Callable[[Tensor], Tensor]) -> _Scores:
-        tiles = (x if x is None or not x.ndim else function(core.broadcast(x, self.type.shape)) for x in self[2:])
-        return _Scores(function(self.query), function(self.key), *tiles)  # type: ignore[arg-type]
+        tiles = {name: x for name in ("shown", "bias", "keep") if (x := getattr(self, name)) is not None and x.ndim}
+        moved: dict[str, Any] = {name: function(core.broadcast(x, self.type.shape)) for name, x in tiles.items()}
+        return self._replace(query=function(self.query), key=function(self.key), **moved)
 
 
 _Item: TypeAlias = Tensor | _Scores
@@ -143,9 +162,15 @@ _Item: TypeAlias = Tensor | _Scores
 def _replace(frame: Frame, chain: Sequence[Op], trains: bool) -> bool:
     start, known, run = len(frame.block.ops), dict[Value, _Item](), _Run(trains)
     try:
-        for op in chain:
+        for op in (op for op in chain if op.kind not in (prim.eq, prim.not_)):  # Those of a guard against NaN.
             with using(interpreter=frame, location=op.location, group=op.group, grad_enabled=True):
-                (known[op.results[0]],) = run.apply(op.kind, [known.get(v, Tensor(v)) for v in op.inputs], op.attrs)
+                operands = [known.get(v, Tensor(v)) for v in op.inputs]
+                if op is chain[0] and len(operands) == 2:
+                    operands = [*scale_moved_left(*map(Tensor, op.inputs))]
+                if op.kind is prim.select and op.inputs[0].producer in chain and isinstance(operands[2], _Scores):
+                    known[op.results[0]] = operands[2]._replace(is_guarded=True)
+                else:
+                    (known[op.results[0]],) = run.apply(op.kind, operands, op.attrs)
         result, value = known[chain[-1].results[0]], chain[-1].results[0]
         if not run.is_done or not isinstance(result, Tensor):
             raise _NotAttention
@@ -191,8 +216,19 @@ class _Run:
         bias = core.scalar(0, value.dtype) if x.bias is None else x.bias
         if x.keep is None or (self.trains and not bias.stop_gradient):  # Its gradient takes all scores anyway.
             raise _NotAttention
-        value = _for_each_head(value, x.query, batch, depth, value.sizes[-1])
-        return attention(x.query, x.key, value, *(core.broadcast(t, x.type.shape) for t in (x.shown, bias, x.keep)))[0]
+        if self.trains and (x.cap or x.is_guarded):  # The routine's gradient knows neither.
+            raise _NotAttention
+        repeated = _for_each_head(value, x.query, batch, depth, value.sizes[-1])
+        operands = [x.query, x.key, repeated, *(core.broadcast(t, x.type.shape) for t in (x.shown, bias, x.keep))]
+        if (size := group_size(repeated)) > 1:  # With an axis of their own, the repeats of a head are only a stride.
+            operands = [core.reshape(t, (*t.sizes[:-3], t.sizes[-3] // size, size, *t.sizes[-2:])) for t in operands]
+        mixed, _, total = capped_attention(*operands, cap=x.cap) if x.cap else attention(*operands)
+        mixed = core.reshape(mixed, (*x.query.sizes[:-1], value.sizes[-1]))
+        if not x.is_guarded:
+            return mixed
+        unweighted = core.reduce(value * 0, "add", [batch])  # Weights of 0 still meet a NaN or an infinity.
+        unweighted = core.insert_axes(unweighted, range(batch, mixed.ndim - 1))
+        return select(core.reshape(total, (*mixed.sizes[:-1], 1)) > 0, mixed, unweighted)
 
 
 def _for_each_head(matrix: Tensor, query: Tensor, batch: int, depth: int, width: Any) -> Tensor:
@@ -231,6 +267,8 @@ def _continued(kind: OpKind, place: int, operands: list[Any], attrs: dict[str, A
         return x._replace(keep=apply(kind, core.broadcast(x.keep, shape), *operands[1:], **attrs))
     if kind.name == "softmax" and attrs["axis"] == len(shape) - 1:
         return x._replace(keep=core.scalar(1, x.type.dtype))
+    if kind is prim.tanh and x.bias is None and not x.cap:
+        return x._replace(cap=1.0)
     if kind not in (prim.select, prim.add, prim.sub, prim.mul, prim.div):
         raise _NotAttention
     return _adjusted(x.broadcast(Constraints().broadcast([y.type.shape for y in operands])), kind, place, operands)
@@ -246,5 +284,9 @@ def _adjusted(x: _Scores, kind: OpKind, place: int, operands: list[Any]) -> _Sco
         return x._replace(bias=other if x.bias is None and kind is prim.add else apply(kind, bias, other))
     if (kind is prim.mul or (kind is prim.div and place == 0)) and other.sizes[-1:] in ((), (1,)):
         scale = operator.mul if kind is prim.mul else operator.truediv
+        if x.cap:
+            if not (factor := constant_of(other)):
+                raise _NotAttention
+            x = x._replace(cap=scale(x.cap, factor))
         return x._replace(query=scale(x.query, other), bias=None if x.bias is None else scale(x.bias, other))
     raise _NotAttention

@@ -34,8 +34,9 @@ def _hard_labels(scores: Tensor, label: Tensor, axis: int, ignore_index: int) ->
     if not label.dtype.is_integer:
         raise located(DTypeError, f"label must hold integer classes, not {label.dtype.label}")
     shape = _resized(scores, axis, 1) if label.ndim == scores.ndim else _resized(scores, axis)
+    label = shaped(label, shape, "label")
     classes = checked_index(_clear_ignored(label, ignored=ignore_index), scores.sizes[axis], "label", negative=False)
-    return shaped(label, shape, "label"), classes
+    return label, classes
 
 
 @composite("clear_ignored")

@@ -87,7 +87,7 @@ def _check_shape(x: Tensor, *, shape: Shape, what: str) -> Tensor:
         if given != wanted:
             differs = core.scalar(given - wanted, DType.int64) != 0
             x = core.check(x, differs, "shape", f"{what} has a size of {{}} where {{}} is needed", given, wanted)
-    return core.reshape(x, shape)
+    return core.broadcast(x, shape)  # Unlike a reshape, it tells shape inference which sizes are equal.
 
 
 def split_axis(x: Tensor, axis: int, factor: int, what: str, leading: bool = True) -> Tensor:

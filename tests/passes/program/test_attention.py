@@ -139,7 +139,7 @@ def test_memory_is_linear_in_a_free_length():
     "function",
     [
         lambda q, k, v: [weights := F.softmax(q @ k.mT), weights @ v][::-1],
-        lambda q, k, v: [F.softmax((q @ k.mT).tanh()) @ v],
+        lambda q, k, v: [F.softmax((q @ k.mT).sin()) @ v],
         lambda q, k, v: [F.softmax(q @ k.mT).detach() @ v],
         lambda q, k, v: [F.softmax(q @ k.mT, axis=2) @ v],
         lambda q, k, v: with_gradients(lambda q, k, v: F.softmax(q @ k.mT + k.mT[:, :, :1]) @ v)(q, k, v),
