@@ -40,7 +40,8 @@ def cached_import(key: tuple[object, ...], convert: Callable[[], list[Any]]) -> 
 
     `convert` opens files only through `disk`. The key has their absolute paths, and all else that it depends on.
     """
-    place = cache.place_for((key, mode.default_dtype, mode.scope), of_import=True) if mode.casts is None else None
+    is_cached = importing.is_cached and mode.casts is None
+    place = cache.place_for((key, mode.default_dtype, mode.scope), of_import=True) if is_cached else None
     if place is not None and (entry := cache.read(place)) is not None:
         with contextlib.suppress(OSError, ValueError):
             return _restored(entry)
@@ -60,6 +61,8 @@ def named_like(path: PathLike) -> list[str]:
 
 
 def _entry(sources: Sources, program: Program, feeds: list[str], fetches: list[Any]) -> cache.Entry | None:
+    if not all(isinstance(fetch, Tensor) for fetch in fetches):
+        return None
     pool: dict[str, Array] = {}
     for op in program.block.walk():  # Equal constants are one array, as in the next process, which so finds this code.
         if op.kind is prim.constant and (array := op.attrs["value"]).size > MAX_LISTED_ELEMENTS:

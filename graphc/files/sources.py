@@ -48,6 +48,7 @@ class Sources:
 
 class _Importing(Settings):
     sources: Sources | None = None
+    is_cached = True
 
 
 importing = _Importing()

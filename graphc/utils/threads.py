@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
+from contextvars import ContextVar
 from typing import Any
 
 MOST_THREADS = 1024
+THREAD_LIMIT = ContextVar[int | None]("thread_limit", default=None)  # A predictor's, while it runs.
 
 
 def requested_threads() -> int | None:
@@ -30,7 +32,8 @@ def usable_cpus() -> int:
 
 
 def thread_count() -> int:
-    return requested_threads() or usable_cpus()
+    limit = THREAD_LIMIT.get() or MOST_THREADS
+    return min(limit, requested_threads() or usable_cpus())
 
 
 def limit_blas(threads: int, *, numpys_too: bool) -> None:

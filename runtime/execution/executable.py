@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import operator
 import weakref
@@ -103,6 +104,17 @@ class Executable:
                 return workspace.call(arrays)
         finally:
             self.idle.append(workspace)
+
+    def shrink(self) -> None:
+        """Free the working memory of the workspaces that no run has borrowed. What they prepared stays."""
+        taken: list[Workspace] = []
+        try:
+            with contextlib.suppress(IndexError):
+                while True:
+                    taken.append(self.idle.pop())
+                    taken[-1].free()
+        finally:
+            self.idle += taken
 
     def _reading_run(self, workspace: Workspace, arrays: tuple[Any, ...], store: VariableStore) -> list[Array] | None:
         reading = new_lock()

@@ -79,6 +79,10 @@ class _Regions:
             self.cells[cell := self.borrowed.pop()] = 0
             self.arrays.pop(cell, None)
 
+    def free(self) -> None:
+        self.borrowed += self.arrays
+        self.give_back()
+
 
 class _Host:
     def __init__(self, cells: Array, code: Code) -> None:
@@ -123,7 +127,7 @@ class Workspace:
         self.given: list[weakref.ref[Array]] | None = None  # The weights that they are fresh for, without a store.
         self.held: list[object] = [code.pin]
         regions = _Regions(self.cells, code)
-        self.borrowed, self.give_back = regions.borrowed, regions.give_back
+        self.borrowed, self.give_back, self.free = regions.borrowed, regions.give_back, regions.free
         objects: dict[str, Callable[..., object]] = {
             "none": lambda: None,
             "ndarray": lambda: np.ndarray,
