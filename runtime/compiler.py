@@ -54,12 +54,26 @@ def compile_source(source: Source, options: Options, sample: Mapping[Atom, int] 
         linking = {"imports": jit.outside_symbols(lowered.llvm), "inputs": lowered.inputs.names()}
         return cache.Entry(lowered.generated.plan | linking, code)
 
+    if (key := _key(source, options)) is None:
+        return compile()
+    return cache.cached((key, None if sample is None else variant_name(source, options, sample)), target, compile)
+
+
+def variant_name(source: Source, options: Options, sample: Mapping[Atom, int]) -> str:
+    """What tells the code for these feed sizes from other variants. It takes the passes to find that, so it is kept."""
+
+    def find() -> cache.Entry:
+        return cache.Entry({"guards": repr(guards_for(source, options, sample))}, b"")
+
+    key, sizes = _key(source, options), sorted(map(repr, sample.items()))
+    return str((find() if key is None else cache.cached((key, sizes), options.backend.target, find)).plan["guards"])
+
+
+def _key(source: Source, options: Options) -> tuple[object, ...] | None:
     # Nothing tells when the code of a user's own pass changes, and only passes that run can be verified.
     # Nor can the cache hold a Python function.
     plain = without_definitions(source.program)
     if options.verifies or options.has_custom_passes or any("target" in op.attrs for op in plain.block.walk()):
-        return compile()
-    variant = None if sample is None else guards_for(source, options, sample)
+        return None
     disabled = sorted({name for change in options.selection if isinstance(change, Disabled) for name in change.names})
-    switches = (options.timed, bool(options.fence), options.is_piece)
-    return cache.cached((fingerprint(plain), variant, type(options.backend), disabled, switches), target, compile)
+    return fingerprint(plain), type(options.backend), disabled, options.timed, bool(options.fence), options.is_piece

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
+from typing import Any, ClassVar, Protocol, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from graphc.graph.types import Relation
 from graphc.passes.program.autodiff import has_gradients
 from graphc.passes.program.extract import Inputs, extract
 from graphc.runtime.cache import logger
-from graphc.runtime.compiler import differentiated, guards_for
+from graphc.runtime.compiler import differentiated, guards_for, variant_name
 from graphc.runtime.execution.executable import Executable
 from graphc.runtime.execution.feeds import conform_feeds, feed_sizes
 from graphc.runtime.execution.prepared import GivenWeights
@@ -28,9 +28,6 @@ from graphc.runtime.execution.store import Variables, VariableStore
 from graphc.runtime.options import Options, is_on
 from graphc.tracing import random_bits
 from graphc.tracing.tensor import Tensor
-
-if TYPE_CHECKING:
-    from graphc.passes.optimize.shapes import Guard
 
 
 class Observer(Protocol):
@@ -57,7 +54,7 @@ class Runner:
     ) -> None:
         self.variables = cast("dict[str, Tensor]", dict(program.variables))
         self.source, self.options, self.observer = extract(program, fetches, updates), options, observer
-        self.variants: dict[tuple[Guard, ...] | None, Executable] = {}  # By what they assume; None is the usual.
+        self.variants: dict[str | None, Executable] = {}  # By what they assume; None is the usual.
         needs_passes = has_gradients(self.source.program) or options.has_custom_passes
         self.inputs = self.variant().inputs if needs_passes else Inputs.of(self.source.program)
         names, reads = [name for name, _ in self.inputs.feeds], self.inputs.reads
@@ -89,7 +86,7 @@ class Runner:
 
     def variant(self, sample: Mapping[Atom, int] | None = None) -> Executable:
         """The usual code, or with a `sample` of feed sizes, code that assumes only what holds for those."""
-        key = None if sample is None else tuple(guards_for(self.source, self.options, sample))
+        key = None if sample is None else variant_name(self.source, self.options, sample)
         if key not in self.variants:
             if sample is not None:
                 logger.info("compiling a variant, since what was assumed of the sizes does not hold: %s", sample)
