@@ -6,10 +6,14 @@ import atexit
 import ctypes
 import functools
 import itertools
+import mmap
+import os
 import platform
+import re
 import sys
 import weakref
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from graphc.graph.errors import UnsupportedError
@@ -130,6 +134,23 @@ def _address(symbol: str) -> int:
 @functools.cache
 def _linker() -> Any:
     return _llvm().create_lljit_compiler(_new_machine(*host_processor()), use_jit_link=True)
+
+
+def drop_pages() -> None:
+    """Let go of the 60 MB of LLVM's library that a compile has touched. The next one faults them in again."""
+    for start, stop in _unwritten_pages():
+        ctypes.pythonapi.madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)
+
+
+@functools.cache
+def _unwritten_pages() -> list[tuple[int, int]]:
+    """The read-only mappings of that library, but for those that the loader has written addresses into."""
+    mapping = r"^(\w+)-(\w+) r-.p .*libllvmlite.*\n(?:[A-Z].*\n)*?Anonymous: +0 kB\n(?:[A-Z].*\n)*?Swap: +0 kB"
+    try:
+        text = os.fsdecode(Path("/proc/self/smaps").read_bytes())
+    except OSError:
+        return []
+    return [(int(start, 16), int(stop, 16)) for start, stop in re.findall(mapping, text, re.MULTILINE)]
 
 
 class Library(dict[str, int]):

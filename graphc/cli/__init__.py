@@ -13,15 +13,14 @@ from typing import Any
 
 import numpy as np
 
+import graphc
 from graphc import __version__, passes, static
 from graphc.cli.models import Model, load_model, read_arrays, write_arrays
-from graphc.debug.nans import find_nans
 from graphc.framework.program import Program
 from graphc.framework.program_state import write_state
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import CompilerError, GraphcError, user_location
-from graphc.passes.pipeline import Context, run_passes
 from graphc.runtime import cache
 from graphc.runtime.options import Options
 
@@ -31,7 +30,6 @@ _REPORTS: dict[str, Callable[[Any], object]] = {
     "kernels": lambda compilation: compilation,
     "memory": lambda compilation: compilation.memory,
 }
-_PROGRAM_PASSES = passes.names()[: passes.names().index("lower")]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         run_python(argv[1:])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # IR text is UTF-8, wherever it goes.
-    arguments = _parser().parse_args(argv)
+    arguments = _parser(argv).parse_args(argv)
     try:
         with static.scope_guard(static.Scope()), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"graphc: warning: {message}", file=sys.stderr)
@@ -62,7 +60,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
+def _program_passes() -> list[str]:
+    return passes.names()[: passes.names().index("lower")]
+
+
+def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("graphc", description="Inspect, run and profile saved models and IR files.")
     parser.add_argument("--version", action="version", version=f"graphc {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -88,7 +90,8 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("--stage", metavar="NAME", help=f"print a pass's result, or loop_ir, {', '.join(_REPORTS)}")
     show.add_argument("--html", metavar="FILE", help="write the viewer's page")
     opt = command(_opt, model)
-    opt.add_argument("-p", "--passes", **listed, required=True, metavar="PASS,...", help=", ".join(_PROGRAM_PASSES))
+    known = _program_passes() if "opt" in argv else []  # A run of cached code loads no pass.
+    opt.add_argument("-p", "--passes", **listed, required=True, metavar="PASS,...", help=", ".join(known))
     opt.add_argument("--lossless", action="store_true", help="print large constants too")
     run = command(_run, model, compiled, fed)
     run.add_argument("-o", "--output", metavar="FILE", help="write the fetches to an .npz file instead")
@@ -115,7 +118,8 @@ def _load(arguments: argparse.Namespace) -> tuple[Model, dict[str, Array]]:
     """The model with its passes chosen and its variables set, and the feed."""
     model = load_model(arguments.model, arguments.fetch)
     program = model.program
-    passes.disable(program, *arguments.disable)
+    if arguments.disable:
+        passes.disable(program, *arguments.disable)
     state = read_arrays(getattr(arguments, "state", []), list(program.variables))
     write_state(program.variables, state, static.global_scope(), "--state")
     if unknown := [name for name in state if name not in program.variables]:
@@ -149,10 +153,12 @@ def _show(arguments: argparse.Namespace) -> None:
 
 def _opt(arguments: argparse.Namespace) -> None:
     """Run the named passes, in that order, and print the result."""
+    from graphc.passes.pipeline import Context, run_passes
+
     for name in arguments.passes:
-        if name not in _PROGRAM_PASSES:
+        if name not in _program_passes():
             hint = "; it gives no Program, so use: graphc show --stage" if name in passes.names() else ""
-            raise ValueError(f"{name!r} is not one of {', '.join(_PROGRAM_PASSES)}{hint}")
+            raise ValueError(f"{name!r} is not one of {', '.join(_program_passes())}{hint}")
     program, fetches = load_model(arguments.model, arguments.fetch)
     program.block.results = [fetch.graph_value for fetch in fetches.values()]
     backend = Options().backend
@@ -165,7 +171,7 @@ def _opt(arguments: argparse.Namespace) -> None:
 def _run(arguments: argparse.Namespace) -> None:
     """Run a model once, and print its fetches."""
     (program, fetches), feed = _load(arguments)
-    with find_nans() if arguments.find_nans else contextlib.nullcontext():
+    with graphc.debug.find_nans() if arguments.find_nans else contextlib.nullcontext():
         results = dict(zip(fetches, static.Executor().run(program, feed, list(fetches.values())), strict=True))
     if arguments.output is not None:
         write_arrays(arguments.output, results)

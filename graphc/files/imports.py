@@ -7,15 +7,13 @@ that lies in one of those files, and the bytes of the others.
 from __future__ import annotations
 
 import contextlib
-import glob
 import importlib
 import io
 import os
 from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
-from graphc.files.disk import PathLike
-from graphc.files.sources import Sources, absolute, array_at, digest_of, importing
+from graphc.files.sources import Sources, array_at, digest_of, importing
 from graphc.framework.program import Program
 from graphc.framework.scope import global_scope
 from graphc.framework.variables import with_value
@@ -51,13 +49,6 @@ def cached_import(key: tuple[object, ...], convert: Callable[[], list[Any]]) -> 
         if place is not None and (entry := _entry(sources, *loaded)) is not None and sources.are_unchanged():
             cache.write(place, entry, of_import=True)
     return loaded
-
-
-def named_like(path: PathLike) -> list[str]:
-    """For a key: the path, and the files among which an importer may choose by their suffixes or in that folder."""
-    name = absolute(path)
-    beside = glob.glob(f"{glob.escape(os.path.splitext(name)[0])}.*")
-    return [name, *sorted(beside), *(sorted(os.listdir(name)) if os.path.isdir(name) else ())]
 
 
 def _entry(sources: Sources, program: Program, feeds: list[str], fetches: list[Any]) -> cache.Entry | None:

@@ -135,8 +135,6 @@ def read_model(path: PathLike, *, first_only: bool = False) -> Model:
     """With `first_only`, no graph is parsed but the one that has a file of its own."""
     prefix = _prefix(path, MODEL_WEIGHTS, MODEL_GRAPH)
     head, tail = prefix + MODEL_WEIGHTS, prefix + MODEL_GRAPH
-    if os.path.exists(f"{prefix}.json") and not os.path.exists(tail):
-        raise FileFormatError(f"cannot load {prefix}.json: graphc cannot read Paddle's graphs; export it with graphc")
     with ExitStack() as files:
         weights, found, tail_file, together = _read(head, tail, files)
         text = None if tail_file is None else tail_file.read()

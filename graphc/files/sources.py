@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import math
 import os
-from pathlib import Path
 from typing import IO, Any, cast
 
 import numpy as np
@@ -56,7 +55,7 @@ importing = _Importing()
 
 def absolute(path: str | os.PathLike[str]) -> str:
     """`os.path.abspath` would name another file where ".." follows a link."""
-    return str(Path(path).absolute())
+    return os.fspath(path) if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
 def digest_of(file: IO[bytes]) -> str:

@@ -13,7 +13,7 @@ from graphc import onnx, static
 from graphc.files.disk import PathLike
 from graphc.files.objects import MODEL_WEIGHTS
 from graphc.files.pairs import MODEL_GRAPH
-from graphc.files.sources import absolute, importing
+from graphc.files.sources import importing
 from graphc.graph.errors import ArgumentError, located
 from graphc.tracing.places import require_cpu
 from graphc.utils.threads import thread_count
@@ -159,7 +159,4 @@ def _load_files(graph: str, weights: str) -> list[Any]:
         graph, weights = os.path.join(graph, weights), ""
     if graph.lower().endswith(".onnx"):
         return onnx.load(graph)
-    folder, name = os.path.split(absolute(graph))
-    return static.load_inference_model(
-        folder, None, model_filename=name, params_filename=absolute(weights) if weights else None
-    )
+    return static.load_inference_model("", None, model_filename=graph, params_filename=weights or None)

@@ -6,7 +6,7 @@ import logging
 import operator
 import os
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphc.framework.defaults import defaults
@@ -83,7 +83,7 @@ class Executor:
         if (feed_var_name, fetch_var_name) != ("feed", "fetch"):
             raise located(UnsupportedError, "feed_var_name and fetch_var_name must keep their defaults")
         _require_scope(store)
-        runner = runner_for(program, fetch_list, use_prune)
+        runner = runner_for(program, fetch_list, use_prune, as_feed(feed))
         runner.set_up(store)
         return _as_asked(fetched_items(fetch_list), runner.run_slowly(as_feed(feed), store), return_numpy)
 
@@ -102,7 +102,7 @@ class Executor:
         """
         from graphc.debug.compilation import Compilation
 
-        runner = runner_for(program, fetch_list, use_prune)
+        runner = runner_for(program, fetch_list, use_prune, as_feed(feed))
         is_unfed = feed is None and runner.inputs.feeds
         arrays = None if is_unfed else conform_feeds(runner.source, runner.inputs, as_feed(feed))
         sample = None if arrays is None else runner.sample_for(arrays)
@@ -143,18 +143,21 @@ def as_feed(feed: Any) -> Mapping[str, Any]:
     return feed
 
 
-def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False) -> Runner:
+def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False, feed: Iterable[str] = ()) -> Runner:
     program = defaults.main if program is None else program
     if not isinstance(program, Program):
         raise located(DTypeError, f"program must be a Program, not {type(program).__name__}")
     items = fetched_items(fetch_list)
     fetches = [resolve_fetch(program, part) for item in items for part in getattr(item, "components", [item])]
     groups = fetched_groups(program, fetch_list)
-    compiled, key = program.runners, (groups if use_prune else None, *fetches)
+    fed = frozenset(name for name in feed if name in program.variables)
+    compiled, key = program.runners, (groups if use_prune else None, fed, *fetches)
     if key not in compiled:
         logging.getLogger("graphc").info("compiling %s", _reason_to_compile(program, fetches))
         _LAST_COMPILED[program] = (program.version, len(program.block.ops))
         graph, results = _pruned(program, fetches, groups) if use_prune else (program, fetches)
+        if fed:
+            graph, results = _with_fed_variables(graph, results, fed)
         with COMPILING:
             from graphc.runtime.execution.runner import Runner
             from graphc.runtime.options import Options  # The compiler is loaded on first use.
@@ -163,7 +166,7 @@ def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False
             compiled[key] = Runner(graph, results, graph.updates, options, _DebuggingTools(), program.seed)
     fetch_list = [fetch_list] if isinstance(fetch_list, Tensor) else fetch_list
     is_flat = type(fetch_list) in _SEQUENCES and all(type(item) is not list for item in fetch_list)
-    if is_flat and not use_prune and len(fetches) == len(fetch_list) and all(_is_symbolic(item) for item in fetch_list):
+    if is_flat and not (use_prune or fed) and len(fetches) == len(fetch_list) and all(map(_is_symbolic, fetch_list)):
         compiled[tuple(map(_value_of, items))] = compiled[key]
     return compiled[key]
 
@@ -173,6 +176,15 @@ def _pruned(program: Program, fetches: list[Value], groups: frozenset[int]) -> t
     copy.block.results = [copy.find(value) or value for value in fetches]
     keep_updates_of(copy, groups)
     return copy, copy.block.results
+
+
+def _with_fed_variables(program: Program, fetches: list[Value], names: frozenset[str]) -> tuple[Program, list[Value]]:
+    """A feed that has a variable's name takes its place for that run."""
+    copy = program.copy()
+    for op in copy.block.ops:
+        if op.kind is prim.state and op.attrs["name"] in names:
+            edit.turn_into_feed(op.results[0])
+    return copy, [copy.find(value) or value for value in fetches]
 
 
 class _DebuggingTools:

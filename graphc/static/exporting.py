@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -93,11 +94,14 @@ def load_inference_model(path_prefix: PathLike, executor: object, **kwargs: Any)
     The Program has weights of its own. The global Scope also shows each under its name, unless it has that name
     already. `executor` is not needed.
     """
-    from graphc.files import imports
+    from graphc.files import imports, objects, sources
+    from graphc.paddle_models import find
 
-    return imports.cached_import(
-        (imports.named_like(path_prefix), sorted(kwargs.items())), lambda: _imported(path_prefix, kwargs)
-    )
+    # Which files the path means can change while those of an earlier import stay as they were.
+    path = sources.absolute(path_prefix)
+    found = find(path, kwargs.get("model_filename"), kwargs.get("params_filename"))
+    key = (path, sorted(kwargs.items()), found or os.path.exists(path + objects.MODEL_WEIGHTS))
+    return imports.cached_import(key, lambda: _imported(path_prefix, kwargs))
 
 
 def _imported(path_prefix: PathLike, kwargs: dict[str, Any]) -> list[Any]:

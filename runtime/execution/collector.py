@@ -6,9 +6,11 @@ use, and too seldom for a dropped Program, which is a few objects that hold larg
 
 from __future__ import annotations
 
+import ctypes
 import gc
 from contextlib import AbstractContextManager, nullcontext
 
+from graphc.runtime import jit
 from graphc.utils.signals import bracket
 
 _BYTES_BETWEEN_COLLECTIONS = 32 << 20
@@ -25,6 +27,13 @@ def note_buffer(size: int) -> None:
     """Count bytes that only the collector will free."""
     global _uncollected
     _uncollected += size
+
+
+def trim() -> None:
+    """Give the system what an importer and the compiler have freed, which a large model's peak would come on top of."""
+    jit.drop_pages()
+    if hasattr(ctypes.pythonapi, "malloc_trim"):
+        ctypes.pythonapi.malloc_trim(ctypes.c_size_t(0))
 
 
 def collect_if_due() -> None:

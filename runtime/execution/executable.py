@@ -26,6 +26,7 @@ from graphc.runtime.host.python_calls import ENTRY
 from graphc.runtime.options import Options
 from graphc.tracing.tensor import Tensor
 
+_LARGE_MODEL = 16 << 20
 _METH_O = 8
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
@@ -42,9 +43,14 @@ class Code:
     def __init__(self, source: Source, options: Options, sample: Mapping[Atom, int] | None) -> None:
         collector.collect_if_due()
         collector.note_buffer(sum(array.nbytes for array in source.pooled))
+        weights = sum(type.numel * type.dtype.itemsize for type in Inputs.of(source.program).reads.values())
+        trim = collector.trim if weights >= _LARGE_MODEL else bool  # type: ignore[operator]
+        trim()
         with COMPILING, collector.paused():
             entry = compile_source(source, options, sample)
+        trim()
         library = jit.link(entry.code, entry.plan["imports"], [ENTRY])
+        trim()
         self.plan, self.pooled, self.locations, self.fence = entry.plan, source.pooled, source.locations, options.fence
         self.backend, self.shares_memory = options.backend, options.is_piece and not options.fence
         if self.fence:
