@@ -56,6 +56,14 @@ def _autodiff(program: Graph, context: Context) -> Graph:
     return program
 
 
+def _use_codes(program: Graph, context: Context) -> Graph:
+    if not any(op.kind.name in ("dequantize_linear", "block_dequantize") for op in program.block.walk()):
+        return program
+    from graphc.passes.program.quantized import use_codes
+
+    return use_codes(program)
+
+
 def _infer_shapes(program: Graph, context: Context) -> Graph:
     program, guards = infer_shapes(program, context.sample, context.target.accuracy)
     context.guards += [guard for guard in guards if guard not in context.guards]
@@ -69,6 +77,7 @@ def plain_pass(function: Callable[..., Graph | None], optional: bool = True, nam
 DIFFERENTIATION: tuple[Pass, ...] = (
     Pass("fuse_attention", lambda program, context: fuse_attention(program, context.target.tuning)),
     Pass("autodiff", _autodiff, optional=False),
+    Pass("use_codes", _use_codes),  # After autodiff, so that any dequantized tensor can be a source or a stop.
 )
 GRAPH_PASSES: tuple[Pass, ...] = (
     Pass("decompose", lambda program, context: decompose(program, context.target.tuning.routines), optional=False),

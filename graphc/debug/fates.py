@@ -13,6 +13,7 @@ _UNNEEDED = "Nothing that the run gives needs its value."
 _BY_PASS = {
     **dict.fromkeys(["autodiff", "prune", "remove_dead_code"], _UNNEEDED),
     "fuse_attention": "It is part of the attention routine, which stands for this op:",
+    "use_codes": "Its users work on the integer codes instead.",
     "decompose": "It only matters to gradients, or gives its operand as it is.",
     "fold_constants": "Its value is known when the Program is compiled.",
     "simplify": "It changes nothing, or was combined with its neighbour.",

@@ -72,10 +72,10 @@ def _channels_last(x: Tensor, channel_last: bool) -> Tensor:
     return x if channel_last else core.move_axes(x, [1], [x.ndim - 1])
 
 
-def _patches(x: Tensor, kernel: Sequence[int], size: Shape, geometry: Geometry) -> Tensor:
+def _patches(x: Tensor, kernel: Sequence[int], size: Shape, geometry: Geometry, fill: Tensor | int = 0) -> Tensor:
     """[groups?, N, *size, *kernel, C / groups]."""
     axes = spatial_axes(x, geometry["channel_last"])
-    x = windows(x, axes, kernel, size, geometry["before"], geometry["strides"], geometry["dilations"])
+    x = windows(x, axes, kernel, size, geometry["before"], geometry["strides"], geometry["dilations"], fill)
     taps, channel = kernel_axes(axes), x.ndim - 1 if geometry["channel_last"] else 1
     return _split_groups(core.transpose(x, [0, *(axis - 1 for axis in taps), *taps, channel]), geometry["groups"])
 

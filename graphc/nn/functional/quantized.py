@@ -1,7 +1,4 @@
-"""Tensors as integer codes, each of which stands for `(code - zero) * scale`, and exact products of such codes.
-
-A scale or a zero point is 0-d, or has the rank of its tensor and broadcasts to it. A zero point of None is 0.
-"""
+"""Quantizing to integer codes and back, and exact products of codes. `graphc.ops.codes` has the definitions."""
 
 from __future__ import annotations
 
@@ -10,31 +7,16 @@ from typing import Unpack
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import DTypeError, ShapeError, located
 from graphc.graph.sizes import Shape
-from graphc.nn.functional.conv import Geometry, _conv, _kernel
-from graphc.nn.functional.support import along, shaped
-from graphc.nn.functional.windows import embed, span, spatial_axes
+from graphc.graph.types import Constraints
+from graphc.nn.functional.conv import Geometry, _filters, _kernel, _merge_groups, _patches
+from graphc.nn.functional.support import shaped
 from graphc.ops.api import as_axis
-from graphc.ops.linalg.products import matmul
+from graphc.ops.codes import dequantize, integer_contract, nonzero, quantize, rearranged, signed, to_codes
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.composite import composite
 from graphc.tracing.precision import floating, widen
 from graphc.tracing.tensor import Tensor
-
-# Floats near this one are 1 apart. So adding it rounds to the even neighbour, and leaves the integer in the low bits.
-_ROUNDER = 1.5 * 2**23
-
-
-@composite("quantize_linear")
-def _quantize(x: Tensor, scale: Tensor, *zero: Tensor, dtype: DType) -> Tensor:
-    return to_codes(widen(x) / widen(scale), *zero, dtype=dtype)
-
-
-@composite("dequantize_linear")
-def _dequantize(codes: Tensor, scale: Tensor, *zero: Tensor) -> Tensor:
-    wide = widen(scale)
-    steps = core.cast(codes, DType.int32) - core.cast(zero[0], DType.int32) if zero else codes
-    return core.cast(core.cast(steps, wide.dtype) * wide, scale.dtype)
 
 
 @composite("dynamic_quantization")
@@ -48,31 +30,17 @@ def dynamic_parameters(x: Tensor, *, per_row: bool = False) -> tuple[Tensor, Ten
     return scale, to_codes(-low / scale, dtype=DType.uint8)
 
 
-def to_codes(steps: Tensor, zero: Tensor | None = None, *, dtype: DType) -> Tensor:
-    """`round(steps) + zero`, limited to the range of `dtype`, which has at most 16 bits. NaN gives 0."""
-    shifted = core.cast(steps, DType.float32) + _ROUNDER
-    shifted = shifted if zero is None else shifted + core.cast(zero, DType.float32)
-    least, greatest = core.integer_range(dtype)
-    limited = minimum(maximum(shifted, _ROUNDER + least), _ROUNDER + greatest)
-    return core.cast(core.bitcast(limited, DType.int32), dtype)
-
-
-def nonzero(zero: Tensor | None) -> Tensor | None:
-    """None for a zero point that is known to be 0."""
-    return None if zero is None or (zero.is_eager and not zero.array.any()) else zero
-
-
 def spread(parameter: Tensor, x: Tensor, axis: int | None, what: str) -> Tensor:
     """A scale or a zero point in the form that broadcasts to `x`. A vector lies along `axis`."""
     if parameter.count == 1:
-        return core.reshape(parameter, ())
+        return rearranged(parameter, ())
     if parameter.ndim == 1 and axis is not None:
         axis = as_axis(axis, x.ndim)
         shape = [size if i == axis else 1 for i, size in enumerate(x.sizes)]
-        return core.reshape(shaped(parameter, [x.sizes[axis]], f"{what}, for axis {axis} of {x.type},"), shape)
+        return rearranged(shaped(parameter, [x.sizes[axis]], f"{what}, for axis {axis} of {x.type},"), shape)
     if parameter.ndim > x.ndim:
         raise located(ShapeError, f"{what} is {parameter.type}, which does not broadcast to {x.type}")
-    parameter = core.insert_axes(parameter, range(x.ndim - parameter.ndim))
+    parameter = rearranged(parameter, (*[1] * (x.ndim - parameter.ndim), *parameter.sizes))
     return shaped(parameter, [1 if own == 1 else n for own, n in zip(parameter.sizes, x.sizes, strict=True)], what)
 
 
@@ -90,41 +58,27 @@ def quantize_linear(
     dtype = dtype or (DType.uint8 if zero is None else zero.dtype)
     if not dtype.is_integer or dtype.itemsize > 2:
         raise located(DTypeError, f"codes must be integers of 8 or 16 bits, not {dtype.label}")
-    return _quantize(floating(x), *_parameters(x, scale, zero, axis, dtype), dtype=dtype)
+    return quantize(floating(x), *_parameters(x, scale, zero, axis, dtype), dtype=dtype)
 
 
 def dequantize_linear(codes: Tensor, scale: Tensor, zero: Tensor | None = None, axis: int | None = None) -> Tensor:
     """`(codes - zero) * scale`, in the dtype of `scale`."""
     if not codes.dtype.is_integer or codes.dtype.itemsize > 4:
         raise located(DTypeError, f"codes must be integers of at most 32 bits, not {codes.dtype.label}")
-    return _dequantize(codes, *_parameters(codes, scale, zero, axis, codes.dtype))
-
-
-def _wide(codes: Tensor) -> Tensor:
-    return core.cast(codes, DType.int32)
+    return dequantize(codes, *_parameters(codes, scale, zero, axis, codes.dtype))
 
 
 def integer_matmul(x: Tensor, y: Tensor, x_zero: Tensor | None = None, y_zero: Tensor | None = None) -> Tensor:
-    """`(x - x_zero) @ (y - y_zero)` in int32. A zero point may differ between the rows of `x` or the columns of `y`.
-
-    The codes are multiplied as they are, which keeps them narrow, and the zero points correct the result.
-    """
-    x_zero, y_zero = nonzero(x_zero), nonzero(y_zero)
-    if x.ndim == 1:
-        rows = integer_matmul(core.insert_axes(x, [0]), y, x_zero, y_zero)
-        return core.reshape(rows, (*rows.sizes[:-2], rows.sizes[-1]) if y.ndim > 1 else ())
-    if y.ndim == 1:
-        columns = integer_matmul(x, core.insert_axes(y, [1]), x_zero, y_zero)
-        return core.reshape(columns, columns.sizes[:-1])
-    result = matmul(_wide(x), _wide(y))
-    if x_zero is not None:
-        result = result - _wide(x_zero) * core.reduce(_wide(y), "add", [y.ndim - 2], keepdim=True)
-    if y_zero is not None:
-        sums = core.reduce(_wide(x), "add", [x.ndim - 1], keepdim=True)
-        if x_zero is not None:
-            sums = sums - _wide(x_zero) * core.scalar(x.sizes[-1], DType.int32)
-        result = result - sums * _wide(y_zero)
-    return result
+    """`(x - x_zero) @ (y - y_zero)` in int32. A zero point may differ between the rows of `x` or the columns of `y`."""
+    if y.ndim <= 2:
+        return integer_contract(x, y, x_zero, y_zero, 0, 1)
+    stack = Constraints().broadcast([x.sizes[:-2], y.sizes[:-2]])
+    x, y = (core.broadcast(codes, (*stack, *codes.sizes[-2:])) for codes in (x, y))
+    x_zero, y_zero = (
+        zero if zero is None else spread(zero, codes, None, "a zero point")
+        for codes, zero in ((x, x_zero), (y, y_zero))
+    )
+    return integer_contract(x, y, x_zero, y_zero, len(stack), 1)
 
 
 def integer_conv(
@@ -136,33 +90,15 @@ def integer_conv(
     size: Shape,
     **geometry: Unpack[Geometry],
 ) -> Tensor:
-    """The convolution of `x - x_zero` with `weight - weight_zero` in int32, as `integer_matmul` has the product.
+    """The convolution of `x - x_zero` with `weight - weight_zero` in int32.
 
     `x_zero` is 0-d, and `weight_zero` may differ between the filters.
     """
-    x_zero, weight_zero = nonzero(x_zero), nonzero(weight_zero)
-    kernel, channels = _kernel(weight), x.ndim - 1 if geometry["channel_last"] else 1
-    if x_zero is not None:
-        reaches = zip(size, geometry["strides"], map(span, kernel, geometry["dilations"]), strict=True)
-        canvas = [(count - 1) * stride + extent for count, stride, extent in reaches]
-        x = embed(x, spatial_axes(x, geometry["channel_last"]), geometry["before"], canvas, [1] * len(size), x_zero)
-        geometry["before"] = (0,) * len(size)
-    result = _conv(_wide(x), _wide(weight), size=size, **geometry)
-    if x_zero is not None:
-        steps = _wide(weight) if weight_zero is None else _wide(weight) - _wide(weight_zero)
-        result = result - _wide(x_zero) * along(core.reduce(steps, "add", range(1, x.ndim)), channels, x.ndim)
-    if weight_zero is not None:
-        sums = _window_sums(x, weight, channels, size, geometry)
-        result = result - sums * along(core.reshape(_wide(weight_zero), [weight_zero.count]), channels, x.ndim)
-    return result
-
-
-def _window_sums(x: Tensor, weight: Tensor, channels: int, size: Shape, geometry: Geometry) -> Tensor:
-    """The convolution of `x` with a `weight` of ones, whose filters are all alike within a group."""
-    groups, (filters, depth, *kernel) = geometry["groups"], weight.sizes
-    split = core.reshape(_wide(x), (*x.sizes[:channels], groups, depth, *x.sizes[channels + 1 :]))
-    ones = core.full((groups, 1, *kernel), 1, DType.int32)
-    sums = _conv(core.reduce(split, "add", [channels + 1]), ones, size=size, **geometry)
-    before, after = sums.sizes[:channels], sums.sizes[channels + 1 :]
-    repeated = core.broadcast(core.insert_axes(sums, [channels + 1]), (*before, groups, filters // groups, *after))
-    return core.reshape(repeated, (*before, filters, *after))
+    groups, kernel, x_zero = geometry["groups"], _kernel(weight), nonzero(x_zero)
+    weight, weight_zero = signed(weight, weight_zero)
+    if weight_zero is not None and weight_zero.ndim:
+        weight_zero = _filters(weight_zero, groups)
+    patches = _patches(x, kernel, size, geometry, 0 if x_zero is None else x_zero)
+    y = integer_contract(patches, _filters(weight, groups), x_zero, weight_zero, int(groups > 1), len(kernel) + 1)
+    y = _merge_groups(y, groups)
+    return y if geometry["channel_last"] else core.move_axes(y, [y.ndim - 1], [1])
