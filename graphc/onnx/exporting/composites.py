@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from graphc.graph.dtypes import DType
 from graphc.graph.nodes import Op
 from graphc.onnx.exporting.writer import Writer, form
+from graphc.tracing.core import integer_range
 
 
 def _is_single(op: Op) -> bool:
@@ -76,3 +77,35 @@ def _pool(w: Writer, op: Op, x: str) -> str | None:
         return _on_channels_first(w, op, "MaxPool", x, pads=pads, kernel_shape=kernel)
     counts = int(not op.attrs["exclusive"])
     return _on_channels_first(w, op, "AveragePool", x, pads=pads, kernel_shape=kernel, count_include_pad=counts)
+
+
+def _linear_form(w: Writer, op: Op, operator: str, codes: DType, x: str, *parameters: str) -> str | None:
+    """ONNX has a scale and a zero point of one shape, which is 0-d or a vector along an axis."""
+    types = [value.type for value in op.inputs]
+    axes = {axis for type in types[1:] for axis, size in enumerate(type.shape) if size != 1}
+    if len(axes) > 1 or any(type.dtype.is_float and type.dtype is not DType.float32 for type in types):
+        return None
+    given = [*parameters, w.constant(0, codes)][:2]
+    if not axes:
+        return w(operator, x, *(w.reshape(p, ()) if any(type.rank for type in types[1:]) else p for p in given))
+    (axis,) = axes
+    vectors = (w("Expand", w.reshape(p, (-1,)), w.shape([types[0].shape[axis]])) for p in given)
+    return w(operator, x, *vectors, axis=axis)
+
+
+@form("quantize_linear")
+def _quantize(w: Writer, op: Op, x: str, scale: str, *zero: str) -> str:
+    dtype = op.attrs["dtype"]
+    if dtype.itemsize == 1 and (codes := _linear_form(w, op, "QuantizeLinear", dtype, x, scale, *zero)):
+        return codes
+    # The body rounds by the bits of a float, which ONNX has no quick way to.
+    steps = w("Round", w("Div", w.cast(x, DType.float32), w.cast(scale, DType.float32)))
+    steps = w("Add", steps, w.cast(zero[0], DType.float32)) if zero else steps
+    return w.cast(w("Clip", steps, *(w.constant(end, DType.float32) for end in integer_range(dtype))), dtype)
+
+
+@form("dequantize_linear")
+def _dequantize(w: Writer, op: Op, *operands: str) -> str | None:
+    dtype = op.inputs[0].type.dtype
+    is_known = dtype.itemsize == 1 or (dtype is DType.int32 and len(operands) == 2)
+    return _linear_form(w, op, "DequantizeLinear", dtype, *operands) if is_known else None

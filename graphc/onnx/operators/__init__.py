@@ -10,6 +10,8 @@ from graphc.onnx.operators import (  # noqa: F401
     fused_decoding,
     indexing,
     normalization,
+    quantized,
+    quantized_blocks,
     recurrent,
     reductions,
     resampling,
