@@ -10,7 +10,6 @@ import ctypes
 import gc
 from contextlib import AbstractContextManager, nullcontext
 
-from graphc.runtime import jit
 from graphc.utils.signals import bracket
 
 _BYTES_BETWEEN_COLLECTIONS = 32 << 20
@@ -31,6 +30,8 @@ def note_buffer(size: int) -> None:
 
 def trim() -> None:
     """Give the system what an importer and the compiler have freed, which a large model's peak would come on top of."""
+    from graphc.runtime import jit
+
     jit.drop_pages()
     if hasattr(ctypes.pythonapi, "malloc_trim"):
         ctypes.pythonapi.malloc_trim(ctypes.c_size_t(0))

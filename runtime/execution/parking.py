@@ -11,7 +11,6 @@ import ctypes
 import math
 import mmap
 import os
-import tempfile
 import weakref
 from typing import Any
 
@@ -48,6 +47,8 @@ def is_parkable(array: Array) -> bool:
 
 def park(array: Array) -> None:
     """Nothing may write to it meanwhile. It stays in memory if the temporary folder has no room for it."""
+    import tempfile
+
     address = array.ctypes.data
     if (memory := _unparked.pop(address, None)) is None:
         return
