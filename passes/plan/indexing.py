@@ -22,7 +22,7 @@ from graphc.graph.sizes import (
     symbols_of,
     total,
 )
-from graphc.passes.plan.scalars import Lookup, Scalar, rebuild
+from graphc.passes.plan.scalars import Scalar, rebuild
 from graphc.passes.plan.steps import Axis, Combine, Nest, Store, axis
 
 
@@ -122,11 +122,11 @@ def memory_order(axes: Sequence[Axis], offsets: Iterable[Size]) -> list[Axis]:
     """Order axes so that the largest of the accesses runs through memory, the next largest settling ties."""
 
     def strides(offset: Size) -> dict[Axis, int]:
-        touched, lookups = symbols_of(offset), [atom for atom in atoms_of(offset) if isinstance(atom, Lookup)]
+        touched, indirect = symbols_of(offset), [atom for atom in atoms_of(offset) if not isinstance(atom, Axis)]
 
         def stride(counter: Axis) -> int:
-            """One that only picks an index goes by what that index steps over."""
-            atoms = [counter, *(lookup for lookup in lookups if counter in lookup.symbols)]
+            """One that only picks an index, or is divided, goes by what the index or the quotient steps over."""
+            atoms = [counter, *(atom for atom in indirect if counter in atom.symbols)]
             return next(filter(None, (abs(estimate(stride_of(offset, atom))) for atom in atoms)), 1 << 62)
 
         return {a: stride(a) for a in axes if a in touched}
