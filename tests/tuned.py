@@ -10,11 +10,16 @@ from graphc.runtime.options import Options
 from graphc.runtime.stages import lower_source
 
 
-def run_tuned(function, *arrays, unknown=(), cpu="", **tuning):
-    main, _, outputs = build(function, *arrays, unknown=unknown)
+def tuned_runner(main, outputs, cpu="", **tuning):
     options = Setting("after", cpu=cpu, tuning=tuple(tuning.items())).options()
     runner, store = Runner(main, [y.value for y in outputs], main.updates, options), VariableStore()
     runner.set_up(store)
+    return runner, store
+
+
+def run_tuned(function, *arrays, unknown=(), cpu="", **tuning):
+    main, _, outputs = build(function, *arrays, unknown=unknown)
+    runner, store = tuned_runner(main, outputs, cpu, **tuning)
     return runner.run_slowly({f"x{position}": array for position, array in enumerate(arrays)}, store)
 
 

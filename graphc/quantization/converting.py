@@ -17,13 +17,13 @@ from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.nodes import Op, Value
 from graphc.graph.types import TensorType
-from graphc.routines.block_weights import block_dequantize, block_matmul
 from graphc.nn.functional.quantized import dequantize_linear, dynamic_parameters, quantize_linear
 from graphc.ops.linalg import matmul
 from graphc.passes.program.rules import rewrite_ops
 from graphc.quantization import rounding
 from graphc.quantization.calibration import observed_ranges
 from graphc.quantization.weights import Use, Weights
+from graphc.routines.block_weights import block_dequantize, block_matmul
 from graphc.tracing import core
 from graphc.tracing.bind import apply
 from graphc.tracing.tape import EagerValue

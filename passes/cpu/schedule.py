@@ -57,7 +57,7 @@ def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget)
             options.append((_cost(nest, axis, lengths[axis], lanes) * (1 if axis is axes[-1] else 1.2), axis, lanes))
     _, axis, lanes = min(options, key=lambda option: option[0])
     order = [*(other for other in axes if other is not axis), axis]
-    if lanes > 1 and _holds_factors(nest, order, lengths, target.tuning):
+    if lanes > 1 and _holds_columns(nest, order, lengths, target.tuning):
         return Schedule({a: lengths[a] for a in order}, lanes, True)
     if lanes > 1:
         lanes *= _interleaving(nest, axis, lengths[axis], lanes)
@@ -71,12 +71,15 @@ def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget)
     return Schedule({a: lengths[a] for a in order}, lanes, sums_columns)
 
 
-def _holds_factors(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size], tuning: CpuTuning) -> bool:
-    """Whether it is a stencil, whose weights should stay in registers down the rows."""
+def _holds_columns(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size], tuning: CpuTuning) -> bool:
+    """Whether what all rows share should stay in registers: a stencil's weights, or what is found lane by lane."""
     if len(order) < 2 or nest.scatters or estimate(lengths[order[-2]]) < 4:
         return False
     if any(reduces(store, order[-1]) for store in nest.stores):
         return False
+    shared = (node for node in nest.nodes if order[-1] in node.symbols and order[-2] not in node.symbols)
+    if any(step_along(node.offset, order[-1]) is None for node in shared):
+        return not may_exceed(lengths[order[-1]], tuning.narrow_row)
     loads = [node for node in nest.nodes if node.op is Leaf.LOAD and order[-1] in node.symbols]
     held = sum(order[-2] not in node.symbols for node in loads)
     streams = {node.detail for node in loads if order[-2] in node.symbols}

@@ -14,11 +14,12 @@ from typing import cast
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
-from graphc.graph.sizes import Size, ceil_div, max_size, product
+from graphc.graph.sizes import Size, ceil_div, max_size, min_size, product
 from graphc.graph.types import TensorType
 from graphc.passes.cpu.panels import panel_width
 from graphc.passes.cpu.target import CpuTarget
 from graphc.routines.attention import attention, attention_gradient
+from graphc.runtime.cpu.extern.attention_row import LONGEST_ROW, attend_row
 from graphc.runtime.cpu.extern.computed import Expression, Range
 from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, StridedArray, Task
 from graphc.runtime.cpu.extern.products import SPARE_ROWS, Scratch, fill, multiply_into, transpose_into
@@ -242,10 +243,12 @@ def _attention(target: CpuTarget, inputs: Sequence[TensorType], outputs: Sequenc
     sizes = _Sizes(target, inputs)
     scratch = sizes.scratch(mixed=sizes.tall(sizes.width))
 
-    def task(job: Task) -> None:
-        memory, bands = scratch.arrays(job), job.size(max_size(sizes.bands, 1))
-        head = job.task // bands
-        band = _Band(sizes, job, memory, head, bands - 1 - job.task % bands)  # Under a causal mask, the longest first.
+    has_rows = all(size % sizes.lanes == 0 and size <= LONGEST_ROW for size in (sizes.depth, sizes.width))
+    is_few = min_size(max_size(sizes.lanes // 2 + 1 - sizes.queries, 0), 1) if has_rows else 0
+    each = max_size(sizes.bands, is_few * sizes.queries)  # Tasks of a head.
+
+    def one_band(job: Task, head: Val, number: Val) -> None:
+        band = _Band(sizes, job, memory := scratch.arrays(job), head, number)
         fill(memory["mixed"], sizes.tall(sizes.width), 0)
         for name, number in (("peak", -math.inf), ("total", 0), ("taint", 0)):
             fill(memory[name], sizes.band, number)
@@ -260,7 +263,23 @@ def _attention(target: CpuTarget, inputs: Sequence[TensorType], outputs: Sequenc
             first = out.address + (head * job.size(sizes.queries) + band.top)
             lir.copy_bytes(first, memory[name], band.count * sizes.dtype.itemsize)
 
-    return ExternKernel(task, product(sizes.heads) * sizes.bands, sizes.work, scratch.bytes)
+    def one_query(job: Task, head: Val, number: Val) -> None:
+        point, (mixed, *notes) = _point(job, sizes, head), (out.address for out in job.outputs)
+        key, value = (_matrix(x, point) for x in job.inputs)
+        found = attend_row(job.computed[:3], [*point, number], key, value, mixed + job.task * sizes.width)
+        for note, result in zip(notes, found, strict=True):
+            note[job.task] = result
+
+    def task(job: Task) -> None:
+        head, number = job.task // job.size(max_size(each, 1)), job.task % job.size(max_size(each, 1))
+        if is_few != 0 and job.computed[3].constant == 1 and all(x.strides[-1].literal == 1 for x in job.inputs):
+            with lir.when(job.size(is_few) != 0):
+                one_query(job, head, number)
+                lir.give()
+        with lir.when(number < job.size(sizes.bands)):
+            one_band(job, head, job.size(sizes.bands) - 1 - number)  # Under a causal mask, the longest first.
+
+    return ExternKernel(task, product(sizes.heads) * each, sizes.work * (1 + 3 * is_few), scratch.bytes)
 
 
 def _differentiate_softmax(band: _Band, length: Val) -> None:

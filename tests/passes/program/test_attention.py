@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from fuzz.eager import eager_policy
 from harness import assert_close, build, check_gradient, normal, run_eagerly
-from tuned import run_tuned
+from targets import ON_EACH_CPU
+from tuned import run_tuned, tuned_runner
 
 import graphc
 from graphc import nn, static
@@ -175,3 +176,18 @@ def test_eager_training_holds_no_scores(wrap):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4000 * 4000 * 2
+
+
+@pytest.mark.parametrize("cpu", ON_EACH_CPU)
+def test_a_few_queries_take_the_keys_in_lanes_and_give_the_same(cpu):
+    def function(q, k, v):
+        hidden = (k[:, :, None, :, 0] > 1) | (graphc.arange(k.shape[2]) < graphc.arange(q.shape[2]).unsqueeze(1))
+        return F.softmax((q @ k.mT).masked_fill(hidden, -np.inf) + k[:, :, None, :, 1]) @ v
+
+    main, _, outputs = build(function, *(normal(1, 2, 1, width) for width in (32, 32, 144)), unknown=[2])
+    runner, store = tuned_runner(main, outputs, cpu=cpu)
+    for queries, keys in ((1, 1), (2, 600), (3, 17), (2, 0), (0, 5), (9, 40), (2, 1)):
+        arrays = [normal(1, 2, *shape, seed=k) for k, shape in enumerate(((queries, 32), (keys, 32), (keys, 144)))]
+        arrays[2][0, 1, -1:, 3] = np.nan
+        (got,) = runner.run_slowly({f"x{k}": array for k, array in enumerate(arrays)}, store)
+        assert_close(got, run_eagerly(function, *arrays)[0], 1e-4)
