@@ -250,8 +250,8 @@ def _attention(target: CpuTarget, inputs: Sequence[TensorType], outputs: Sequenc
     def one_band(job: Task, head: Val, number: Val) -> None:
         band = _Band(sizes, job, memory := scratch.arrays(job), head, number)
         fill(memory["mixed"], sizes.tall(sizes.width), 0)
-        for name, number in (("peak", -math.inf), ("total", 0), ("taint", 0)):
-            fill(memory[name], sizes.band, number)
+        for name, initial in (("peak", -math.inf), ("total", 0), ("taint", 0)):
+            fill(memory[name], sizes.band, initial)
         for start, length in band.blocks():
             _advance_softmax(band, length)
             band.multiply("mixed", _columns_from(band.value, start), "scores", sizes.width, length, 1)
