@@ -78,8 +78,7 @@ def _convert(model: ModelProto, path: str | None) -> list[Any]:
     opsets = definitions.opsets_of(model.opset_import)
     outermost = Namespace(weights, definitions.functions_of(model), opsets, user_location())
     with recording(program), using(grad_enabled=True, group=0):
-        symbols: dict[str, Size] = {}
-        feeds = {info.name: _feed(program, info, symbols) for info in inputs}
+        feeds = {info.name: _feed(program, info) for info in inputs}
         namespace = outermost.enter(
             graph, feeds | {default.name: weights.variable(default) for default in _defaults(model)}
         )
@@ -115,21 +114,18 @@ def _fetch(value: Value, info: ValueInfoProto) -> Tensor | TensorArray:
     return array
 
 
-def _feed(program: Program, info: ValueInfoProto, symbols: dict[str, Size]) -> Tensor:
+def _feed(program: Program, info: ValueInfoProto) -> Tensor:
+    """Each free size is one of its own, since exporters give one name to sizes that differ."""
     declared = info.type.tensor_type
     if not declared.HasField("shape"):
         raise located(UnsupportedError, f"the input {info.name!r} must declare its rank")
-    sizes: list[Size] = []
-    for dim in declared.shape.dim:
-        if dim.HasField("dim_value") and dim.dim_value >= 0:
-            sizes.append(dim.dim_value)
-        elif dim.dim_param in ("", "?"):
-            sizes.append(program.fresh_symbol())
-        else:
-            if dim.dim_param not in symbols:
-                symbols[dim.dim_param] = program.fresh_symbol()
-            sizes.append(symbols[dim.dim_param])
-    feed = apply(prim.data, name=info.name, type=TensorType(dtype_of(declared.elem_type), tuple(sizes)))
+    sizes: list[Size] = [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else program.fresh_symbol()
+        for dim in declared.shape.dim
+    ]
+    labels = tuple("" if dim.dim_param == "?" else dim.dim_param for dim in declared.shape.dim)
+    type = TensorType(dtype_of(declared.elem_type), tuple(sizes))
+    feed = apply(prim.data, name=info.name, type=type, **({"labels": labels} if any(labels) else {}))
     program.set_name(feed.graph_value, info.name, exact=True)
     return feed
 

@@ -151,7 +151,7 @@ class _BlockLowering:
             return [method(type, **op.attrs)._replace(origins=frozenset([(Duty.VIEW, op.location)]))]
         return [method(type, *(x._replace(origins=x.origins | origin) for x in inputs), **op.attrs)]
 
-    def lower_data(self, real: TensorType, *, name: str, type: TensorType) -> Field:
+    def lower_data(self, real: TensorType, *, name: str, type: TensorType, labels: object = ()) -> Field:
         return fields.stored(_buffer(real, Role.FEED, name), real)
 
     def lower_state(self, real: TensorType, *, name: str, type: TensorType) -> Field:

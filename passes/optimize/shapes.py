@@ -68,6 +68,7 @@ def infer_shapes(
 ) -> tuple[Graph, list[Guard]]:
     """Return the Program with unified sizes, and the guards under which it means the same."""
     inference = _Inference(program, sample, accuracy or AccuracyLimits())
+    inference.unify_labelled(program.block)
     inference.unify_block(program.block)
     settled = rewrite(program, inference.settle, inference.resolve)
     inference.require_allocatable(settled.block.results)
@@ -141,6 +142,16 @@ class _Inference:
         recorded = _Recorded()
         op.kind.infer(recorded, inputs, map_sizes(op.attrs, self.resolve), blocks)
         return recorded
+
+    def unify_labelled(self, block: Block) -> None:
+        distinct: defaultdict[str, list[Size]] = defaultdict(list)
+        for op in (op for op in block.ops if op.kind is prim.data):
+            for size, label in zip(op.attrs["type"].shape, op.attrs.get("labels", ()), strict=False):
+                equal = next((other for other in distinct[label] if self.holds(Relation.EQUAL, other, size)), None)
+                if equal is not None:
+                    self.assume_equal(equal, size)
+                elif label:
+                    distinct[label].append(size)
 
     def unify_block(self, block: Block) -> None:
         for op in block.ops:

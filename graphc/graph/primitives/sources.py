@@ -20,8 +20,11 @@ def valid_shape(sizes: Constraints, shape: Shape) -> Shape:
 
 
 @primitive("data", differentiable=False)
-def data(sizes: Constraints, *, name: str, type: TensorType) -> TensorType:
-    """A feed. A symbol in its shape takes the value of that size of the fed array."""
+def data(sizes: Constraints, *, name: str, type: TensorType, labels: tuple[str, ...] = ()) -> TensorType:
+    """A feed. A symbol in its shape takes the value of that size of the fed array.
+
+    Sizes of feeds that have the same label, other than "", are likely to be equal. That decides only what is compiled.
+    """
     return TensorType(type.dtype, valid_shape(sizes, type.shape))
 
 
