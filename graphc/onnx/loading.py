@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import IO, Any
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, load_model_from_string
@@ -23,6 +23,7 @@ from graphc.onnx import definitions, structure
 from graphc.onnx.graphs import Namespace
 from graphc.onnx.halves import Half
 from graphc.onnx.operands import NOTHING, Value
+from graphc.onnx.skeleton import skeleton
 from graphc.onnx.tensors import dtype_of
 from graphc.onnx.weights import Weights
 from graphc.static.arrays import TensorArray
@@ -32,19 +33,17 @@ from graphc.tracing.tensor import Tensor
 
 
 def load(model: PathLike | ModelProto) -> list[Any]:
-    """Return `[program, feed_names, fetch_targets]` of an ONNX model.
-
-    Feeds and fetches keep their ONNX names, and named dimensions become run-time sizes. Float initializers become
-    trainable parameters with values of their own, as those of `load_inference_model` have.
-    """
-    path = None
-    if isinstance(model, str | os.PathLike):
-        path = disk.file_name(model)
-        model = _parse(path)
-    elif not isinstance(model, ModelProto):
+    if isinstance(model, ModelProto):
+        return _checked(model, None)
+    if not isinstance(model, str | os.PathLike):
         raise located(DTypeError, f"takes a path or an onnx.ModelProto, not {type(model).__name__}")
+    with disk.unchanging(disk.file_name(model)) as file:
+        return _checked(_parse(file), file)
+
+
+def _checked(model: ModelProto, file: IO[bytes] | None) -> list[Any]:
     if not (model.graph.output and model.opset_import):
-        source = path or "the model"
+        source = file.name if file else "the model"
         raise FileFormatError(f"cannot load {source}: it lacks a graph or its opsets, so it is truncated or not ONNX")
     structure.require_expandable(model)
     lacking = [f"{what}: {_some(where)}" for what, where in definitions.unsupported(model).items()]
@@ -54,27 +53,27 @@ def load(model: PathLike | ModelProto) -> list[Any]:
         )
     if lacking:
         raise located(UnsupportedError, "the model uses what graphc cannot import", *lacking)
-    return _convert(model, path and os.path.abspath(path))
+    return _convert(model, file)
 
 
 def _some(places: list[str]) -> str:
     return ", ".join(places[:3]) + (f" and {len(places) - 3} more" if places[3:] else "")
 
 
-def _parse(path: str) -> ModelProto:
-    data = disk.read(path)
+def _parse(file: IO[bytes]) -> ModelProto:
+    data = skeleton(file)
     try:
         return load_model_from_string(data)
     except DecodeError as error:
         cause = f"it is truncated, or is not an ONNX model ({error})"
-        raise FileFormatError(f"cannot load {path}: {cause}{starts_with(data)}") from None
+        raise FileFormatError(f"cannot load {file.name}: {cause}{starts_with(data)}") from None
 
 
-def _convert(model: ModelProto, path: str | None) -> list[Any]:
+def _convert(model: ModelProto, file: IO[bytes] | None) -> list[Any]:
     graph, program = model.graph, Program()
     stored = {initializer.name for initializer in graph.initializer}
     inputs = [info for info in graph.input if info.name not in stored]
-    weights = Weights(path, {info.name for info in [*inputs, *graph.output]})
+    weights = Weights(file, {info.name for info in [*inputs, *graph.output]})
     opsets = definitions.opsets_of(model.opset_import)
     outermost = Namespace(weights, definitions.functions_of(model), opsets, user_location())
     with recording(program), using(grad_enabled=True, group=0):

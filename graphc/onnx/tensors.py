@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 import os
 from pathlib import Path
+from typing import IO
 
-import numpy as np
 import onnx
 from onnx import TensorProto
 
+from graphc.files import disk
 from graphc.files.disk import FileFormatError
-from graphc.graph.arrays import aligned_empty
+from graphc.files.sources import array_at
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import UnsupportedError, located
+from graphc.onnx.skeleton import OWN_FILE
 
 _DTYPES: dict[int, DType] = {TensorProto.FLOAT: DType.float32, TensorProto.DOUBLE: DType.float64} | {
     code: DType[name.lower()] for name, code in TensorProto.DataType.items() if name.lower() in DType.__members__
@@ -44,46 +46,41 @@ def stored_dtype(stored: TensorProto) -> DType:
     return FOUR_BIT.get(stored.data_type) or dtype_of(stored.data_type)
 
 
-def read_array(stored: TensorProto, path: str | None) -> Array:
-    """The elements of a tensor, which may lie in a file beside the model at `path`."""
-    dtype, is_external = stored_dtype(stored), stored.data_location == TensorProto.EXTERNAL
+def read_array(stored: TensorProto, file: IO[bytes] | None) -> Array:
+    """The elements of a tensor, which may still lie in the model's `file`, or in one beside it."""
+    place, where = {entry.key: entry.value for entry in stored.external_data}, ""
+    dtype = stored_dtype(stored)
     try:
-        if not is_external:
+        if file is not None and place.get("location") == OWN_FILE:
+            return _array_in(file, place, stored)
+        if stored.data_location != TensorProto.EXTERNAL:
             return onnx.numpy_helper.to_array(stored).astype(dtype.numpy, copy=False)
-        shape = tuple(stored.dims)
-        if stored.data_type not in FOUR_BIT:
-            return _read_external(stored, path, shape, dtype)
-        packed = _read_external(stored, path, ((math.prod(shape) + 1) // 2,), DType.uint8)
-        return read_array(TensorProto(dims=shape, data_type=stored.data_type, raw_data=packed.tobytes()), None)
+        where = " from external data"
+        if file is None:
+            raise ValueError("pass the model's path, beside which that lies")
+        with disk.opened(external_file(file.name, place.get("location", ""))) as external:
+            return _array_in(external, place, stored)
     except (ValueError, OSError) as error:
-        where = " from external data" if is_external else ""
         raise FileFormatError(f"cannot read the tensor {stored.name!r}{where}: {error}") from None
 
 
-def _read_external(stored: TensorProto, path: str | None, shape: tuple[int, ...], dtype: DType) -> Array:
-    if path is None:
-        raise ValueError("pass the model's path, beside which that lies")
-    entries = {entry.key: entry.value for entry in stored.external_data}
-    source = external_file(path, entries.get("location", ""))
-    offset, size = int(entries.get("offset", 0)), math.prod(shape) * dtype.itemsize
-    if int(entries.get("length", 0)) not in (0, size):
-        raise ValueError(f"its shape takes {size} bytes, but its length is {entries['length']}")
-    if not 0 <= offset <= source.stat().st_size - size:
-        raise ValueError(f"{source} is too short for {size} bytes from {offset} on")
-    array = aligned_empty(shape, dtype.numpy)
-    with source.open("rb") as file:
-        file.seek(offset)
-        if file.readinto(array.reshape(-1).view(np.uint8).data) != size:
-            raise ValueError(f"{source} changed while it was read")
-    return array
+def _array_in(file: IO[bytes], place: dict[str, str], stored: TensorProto) -> Array:
+    dtype, shape, offset = stored_dtype(stored).numpy, tuple(stored.dims), int(place.get("offset", 0))
+    size = (math.prod(shape) + 1) // 2 if stored.data_type in FOUR_BIT else math.prod(shape) * dtype.itemsize
+    if int(place.get("length", 0)) not in (0, size):
+        raise ValueError(f"its shape takes {size} bytes, but its length is {place['length']}")
+    if stored.data_type not in FOUR_BIT:
+        return array_at(file, offset, shape, dtype)
+    packed = array_at(file, offset, (size,), dtype).tobytes()
+    return read_array(TensorProto(dims=shape, data_type=stored.data_type, raw_data=packed), None)
 
 
-def external_file(path: str, location: str) -> Path:
+def external_file(path: str, location: str) -> str:
     """The file that the model at `path` means by `location`, which must not lead out of the model's folder.
 
     If the model is a link, its data may be a link to where the model really lies, as in a hub's cache.
     """
-    model = Path(path)
+    model = Path(path).absolute()
     folders = [model.parent]
     if model.is_symlink():
         target = (model.parent / model.readlink()).parent.resolve()
@@ -96,4 +93,4 @@ def external_file(path: str, location: str) -> Path:
         raise ValueError(f"{location!r} is outside the model's folder")
     if not file.is_file():
         raise ValueError(f"there is no file {location!r} beside the model")
-    return file
+    return str(model.parent / location)  # Unresolved, so that the cache sees where the link leads next time.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Hashable
+from typing import IO
 
 from onnx import TensorProto, numpy_helper
 
@@ -22,8 +23,8 @@ from graphc.tracing.tensor import Tensor
 
 
 class Weights:
-    def __init__(self, path: str | None, reserved: set[str]) -> None:
-        self.path = path
+    def __init__(self, file: IO[bytes] | None, reserved: set[str]) -> None:
+        self.file = file
         self.four_bit: dict[int, object] = {}  # The tensors whose 8-bit elements stand for 4-bit ones, by identity.
         self._taken = {*reserved, RNG_STATE}
         # By identity, since a loop's body is converted more than once, and two bodies may use one name.
@@ -32,7 +33,7 @@ class Weights:
 
     def constant(self, stored: TensorProto) -> Tensor:
         if id(stored) not in self._constants:
-            self._constants[id(stored)] = self._noted(stored, Tensor(EagerValue(read_array(stored, self.path))))
+            self._constants[id(stored)] = self._noted(stored, Tensor(EagerValue(read_array(stored, self.file))))
         return self._constants[id(stored)][1]
 
     def operand(self, stored: TensorProto) -> Tensor:
@@ -68,7 +69,7 @@ class Weights:
         """Read one tensor at a time, so that there is never a third copy of the model."""
         for stored, variable in self._variables.values():
             if variable.name in program.variables:
-                with_value(variable, read_array(stored, self.path))
+                with_value(variable, read_array(stored, self.file))
         global_scope().assign(program.variables, {})
 
 
