@@ -15,10 +15,11 @@ from graphc.files.disk import FileFormatError
 from graphc.graph.errors import ArgumentError, GraphcError, Location, UnsupportedError
 from graphc.onnx import definitions, halves, structure
 from graphc.onnx.halves import Operand, rounded
-from graphc.onnx.operands import Value, folded, is_small_constant
+from graphc.onnx.operands import Value
 from graphc.onnx.operators.registry import Converter
 from graphc.onnx.weights import Weights
 from graphc.tracing.bind import eagerly
+from graphc.tracing.folding import folded, is_small_constant
 from graphc.tracing.mode import using
 from graphc.tracing.tensor import Tensor
 
@@ -148,15 +149,17 @@ class Namespace:
             "variable": lambda array: self.weights.own_variable(next(filter(None, node.output), ""), array),
         }
         keywords = {name: self._attribute(attribute) for name, attribute in attributes.items()}
-        may_fold = "variable" not in converter.parameters and not any(a.HasField("g") for a in attributes.values())
+        has_graph = any(attribute.HasField("g") for attribute in attributes.values())
+        # A product of dequantized operands is an integer one, but only while their codes can be seen.
+        may_fold = not (has_graph or "variable" in converter.parameters or node.op_type == "DequantizeLinear")
 
         def build(operands: list[Value | None]) -> list[Value]:
             convert = converter.bind(operands, keywords, **facts)
-            if may_fold and all(x is None or is_small_constant(x) for x in operands):
+            if may_fold and all(x is None or _is_small(x) for x in operands):
                 # A node that fails may lie in a branch that is never taken, so its error waits until it runs.
                 with eagerly(), suppress(GraphcError):
                     results = convert()
-                    if not operands or all(map(is_small_constant, results)):
+                    if not operands or all(map(_is_small, results)):
                         return results
             return [folded(y) if isinstance(y, Tensor) else y for y in convert()]
 
@@ -184,6 +187,10 @@ class Namespace:
             return [inner.output(info.name) for info in graph.output]
 
         return run
+
+
+def _is_small(x: Value) -> bool:
+    return isinstance(x, Tensor) and is_small_constant(x)
 
 
 def _count_outputs(schema: defs.OpSchema | None, node: NodeProto) -> int:

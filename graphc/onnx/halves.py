@@ -14,9 +14,10 @@ from onnx import defs
 
 from graphc.graph.dtypes import DType
 from graphc.onnx.definitions import type_name
-from graphc.onnx.operands import Value, is_small_constant
+from graphc.onnx.operands import Value
 from graphc.tracing import core
 from graphc.tracing.bind import eagerly
+from graphc.tracing.folding import is_small_constant
 from graphc.tracing.tensor import Tensor
 
 # These depend on the type or the bits of an operand, or hand it to a graph or a sequence that declares its type.

@@ -10,7 +10,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graphc.graph.dtypes import DType
 from graphc.graph.errors import ShapeError, UnsupportedError, located
 from graphc.graph.sizes import Size, max_size
 from graphc.ops.api import as_axes, as_axis, checked_index
@@ -18,16 +17,13 @@ from graphc.ops.manipulation.arguments import Integer, as_integers, as_operand
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, select
 from graphc.tracing.control_flow import cond
-from graphc.tracing.symbolic import as_size, symbolic_elements
-from graphc.tracing.tape import EagerValue
+from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
 
 # An attribute in older opsets, and an input in newer ones.
 Integers = Tensor | Sequence[int]
 
-_MAX_TRACKED = 64  # Elements of a tensor that may stand for a shape.
 _MAX_BRANCHES = 128
-MAX_FOLDED = 1024  # Elements. Larger constants are left to the compiler, which may never need to store them.
 MAX_ITEMS = 4096  # Of a sequence that is taken apart, and steps of a loop that is unrolled.
 
 
@@ -63,27 +59,6 @@ def is_constant(x: Tensor) -> bool:
     return x.is_eager
 
 
-def is_small_constant(x: Value) -> bool:
-    return isinstance(x, Tensor) and is_constant(x) and x.array.size <= MAX_FOLDED
-
-
-def known_elements(x: Tensor) -> list[Size] | None:
-    """The elements of a small integer tensor, if all of them follow from shapes and constants."""
-    if x.dtype.is_inexact or not isinstance(x.count, int) or x.count > _MAX_TRACKED:
-        return None
-    elements = x.array.ravel().tolist() if is_constant(x) else symbolic_elements(x)
-    known = [element for element in elements if element is not None]
-    return known if len(known) == len(elements) else None
-
-
-def folded(x: Tensor) -> Tensor:
-    """`x` as a constant, if it is shape arithmetic that depends on no run-time size."""
-    elements = known_elements(x) if x.dtype in (DType.int64, DType.bool) else None
-    if elements is None or not all(isinstance(element, int) and abs(element) < 2**63 for element in elements):
-        return x
-    return Tensor(EagerValue(np.array(elements, x.dtype.numpy).reshape(x.shape))) if x.count else x
-
-
 def integers(given: Integers | None) -> list[Integer]:
     if isinstance(given, Tensor) and not isinstance(given.count, int):
         raise located(UnsupportedError, f"an operand that holds sizes or axes must have a fixed length: {given.type}")
@@ -92,12 +67,6 @@ def integers(given: Integers | None) -> list[Integer]:
 
 def sizes(given: Integers) -> list[Size]:
     return [as_size(number) for number in integers(given)]
-
-
-def size_vector(elements: Sequence[Size]) -> Tensor:
-    if not elements:
-        return core.full([0], 0, DType.int64)
-    return core.concat([core.full([1], size, DType.int64) for size in elements], 0)
 
 
 def positive_part(number: Integer) -> Size:

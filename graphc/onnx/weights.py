@@ -15,8 +15,8 @@ from graphc.framework.scope import global_scope
 from graphc.framework.variables import declared_variable, with_value
 from graphc.graph.dtypes import Array
 from graphc.graph.types import TensorType
-from graphc.onnx.operands import MAX_FOLDED
 from graphc.onnx.tensors import FOUR_BIT, read_array, stored_dtype
+from graphc.tracing.folding import MAX_FOLDED
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor

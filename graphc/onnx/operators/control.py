@@ -18,6 +18,7 @@ from graphc.ops.manipulation.arguments import as_integer, as_operand, flat
 from graphc.tracing import control_flow, core
 from graphc.tracing.bind import current_frame
 from graphc.tracing.control_flow import Tensors, as_predicate, while_loop
+from graphc.tracing.folding import known_elements, size_vector
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
 
@@ -54,7 +55,7 @@ def _outline(values: Sequence[Value]) -> list[str]:
 
 @converts("If")
 def if_(condition: Tensor, *, then_branch: Graph, else_branch: Graph, ranks: Sequence[int | None]) -> list[Value]:
-    known = operands.known_elements(condition)
+    known = known_elements(condition)
     if known is not None and len(known) == 1:
         return then_branch() if known[0] else else_branch()
     frame, predicate, given = current_frame(), as_predicate(condition), list[list[Value]]()
@@ -159,10 +160,10 @@ def _loop_with_growing_outputs(
     def extended_step(state: Tensors) -> Tensors:
         stepped, new = _divided(step(state), count)
         grown = [core.concat([old, flat(row)], 0) for old, row in zip(state[count:end], new, strict=True)]
-        return stepped + grown + [operands.size_vector(row.sizes) for row in new]
+        return stepped + grown + [size_vector(row.sizes) for row in new]
 
     empty = [core.full([0], 0, row.dtype) for row in rows]
-    shapes = [operands.size_vector([size if isinstance(size, int) else 0 for size in row.shape]) for row in rows]
+    shapes = [size_vector([size if isinstance(size, int) else 0 for size in row.shape]) for row in rows]
     state = while_loop(test, extended_step, start + empty + shapes)
     trips, outputs = as_size(state[0]), zip(state[count:end], state[end:], strict=True)
     return state[2:count] + [core.reshape(elements, [trips, *operands.sizes(shape)]) for elements, shape in outputs]

@@ -16,6 +16,7 @@ from graphc.ops import math as ops
 from graphc.ops.api import as_axis
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
+from graphc.tracing.folding import known_elements, size_vector
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
 
@@ -43,7 +44,7 @@ def constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
 
 @converts("Shape")
 def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return operands.size_vector(x.sizes[start:end])
+    return size_vector(x.sizes[start:end])
 
 
 @converts("Size")
@@ -54,7 +55,7 @@ def size_of(x: Tensor) -> Tensor:
 @converts("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     dtype = start.dtype
-    known = [next(iter(operands.known_elements(bound) or ()), None) for bound in (start, limit, delta)]
+    known = [next(iter(known_elements(bound) or ()), None) for bound in (start, limit, delta)]
     wide = dtype_of(stash_type) if dtype.is_half else dtype if dtype.is_float else DType.int64
     first, last, step = (core.cast(scalar(bound), wide) for bound in (start, limit, delta))
     if known[0] is not None and known[1] is not None and isinstance(known[2], int) and known[2] > 0:

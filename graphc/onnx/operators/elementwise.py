@@ -13,13 +13,14 @@ from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Call, Size, as_atom, is_nonnegative, join
 from graphc.nn import functional as F
 from graphc.nn.functional.support import one_of
-from graphc.onnx.operands import Value, is_constant, known_elements, scalar
+from graphc.onnx.operands import Value, is_constant, scalar
 from graphc.onnx.operators.registry import convert_each, converts
 from graphc.onnx.tensors import dtype_of
 from graphc.ops import math as ops
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select, sign
 from graphc.tracing.bind import eagerly
+from graphc.tracing.folding import known_elements
 from graphc.tracing.precision import widen, widened
 from graphc.tracing.tensor import Tensor
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from graphc.graph.dtypes import Array, DType
 from graphc.nn import functional as F
-from graphc.onnx.operands import known_elements, scalar
+from graphc.onnx.operands import scalar
 from graphc.onnx.operators.registry import converts
 from graphc.onnx.tensors import dtype_of
 from graphc.ops import math as ops
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import rebind, snapshot
+from graphc.tracing.folding import known_elements
 from graphc.tracing.precision import widen
 from graphc.tracing.random_bits import generator
 from graphc.tracing.tensor import Tensor
