@@ -61,7 +61,7 @@ def members(cls, exported):
     inherited = {name for base in cls.__mro__[1:] if id(base) in exported for name in dir(base)}
     own = {name for base in cls.__mro__ if base.__module__.startswith("graphc") for name in vars(base)}
     for name in sorted(own - (inherited - {"forward"}) - set(INTERNAL.get(cls.__name__, "").split())):
-        member = getattr(cls, name)
+        member = getattr(cls, name, None)
         is_op = id(member) in exported or (name.endswith("_") and id(getattr(cls, name[:-1], None)) in exported)
         if name[0] != "_" and not is_op and is_api(member):
             yield name, member

@@ -49,3 +49,12 @@ def test_a_layers_name_in_lower_case_means_the_same_layer():
     spelled = [name for name in graphc.nn.__all__ if name[-2:] in ("1d", "2d", "3d")]
     assert {"ZeroPad3d", "MaxUnpool1d", "AdaptiveAvgPool2d", "UpsamplingNearest2d"} <= set(spelled)
     assert all(getattr(graphc.nn, name) is names[name.lower()] for name in spelled)
+
+
+def test_a_tensor_says_so_too_and_still_takes_such_an_attribute():
+    x = graphc.ones([2])
+    with pytest.raises(AttributeError, match=r"paddle\.Tensor\.process_mesh is Paddle's, and graphc lacks it"):
+        _ = x.process_mesh
+    assert not hasattr(x, "values")
+    x.rows = 3
+    assert x.rows == 3
