@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from graphc.graph.dtypes import Array, DType
@@ -23,15 +25,11 @@ def by_channel(weight: Array, summed: tuple[int, ...]) -> tuple[Array, Array]:
 
 
 def by_block(matrix: Array, bits: int, block: int) -> tuple[Array, Array, Array, Array]:
-    """The codes, scales and zero points that `block_matmul` takes, and a further scale for each column.
-
-    A column of small weights tends to meet large inputs, so it must not get the errors of its larger neighbours.
-    """
+    """The codes, scales and zero points that `block_matmul` takes, and a further scale for each column."""
     (rows, depth), top = matrix.shape, (1 << bits) - 1
     shape, step = (rows, -(-depth // block)), -(-_PIECE // depth)
     pieces = [slice(start, start + step) for start in range(0, rows, step)]
-    columns = np.sqrt(sum(_column_squares(matrix[piece]) for piece in pieces) / rows)
-    columns = np.maximum(columns / max(np.max(columns), _TINY), _FAINTEST_COLUMN).astype(np.float32)
+    columns = _column_scales([matrix[piece] for piece in pieces])
     codes = np.empty((*shape, block * bits // 8), np.uint8)
     scales, zeros = np.empty(shape, _SCALE), np.empty(shape, np.uint8)
     for piece in pieces:
@@ -45,10 +43,18 @@ def by_block(matrix: Array, bits: int, block: int) -> tuple[Array, Array, Array,
     return codes, scales, zeros, columns
 
 
-def _column_squares(rows: Array) -> Array:
-    """In which each row has the same say."""
-    squares = np.square(rows.astype(np.float64))
-    return np.asarray((squares / np.maximum(squares.sum(1, keepdims=True), 1e-100)).sum(0))
+def _column_scales(pieces: Sequence[Array]) -> Array:
+    """A column of small weights tends to meet large inputs, so it must not get the errors of its larger neighbours.
+
+    One that is large only by its mean, as in a tied output layer, meets large inputs too, and counts as a usual one.
+    """
+    sums, squares, count = 0.0, 0.0, sum(map(len, pieces))
+    for piece in pieces:
+        rows = piece.astype(np.float64)
+        rows /= np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), _TINY)[:, None]  # Each has the same say.
+        sums, squares = sums + rows.sum(0), squares + np.einsum("ij,ij->j", rows, rows)
+    scales = np.sqrt(np.maximum(squares - sums * sums / count, np.minimum(squares, np.median(squares))))
+    return np.asarray(np.maximum(scales / max(scales.max(), _TINY), _FAINTEST_COLUMN), np.float32)
 
 
 def _steps(blocks: Array, scale: Array | float, zero: Array, top: int) -> Array:
