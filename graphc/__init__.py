@@ -14,7 +14,10 @@ from graphc import paddle_layout as _layout
 
 _layout.install()
 
-from graphc import autograd, device, framework, linalg, sparse, utils
+from graphc.utils.signals import collector_paused as _collector_paused
+
+with _collector_paused():  # It would take a tenth of the time, and bring on a full collection in a short script.
+    from graphc import autograd, device, framework, linalg, sparse, utils
 from graphc import eager as _eager  # noqa: F401 (It becomes the interpreter of eager mode.)
 from graphc.autograd import toplevel as _autograd
 from graphc.autograd.toplevel import *

@@ -23,8 +23,12 @@ def parse(text: str, filename: str = "<text>", *, pool: Mapping[str, Array] | No
     """
     if not isinstance(text, str):
         raise TypeError(f"parse takes IR text as a str, not {type(text).__name__}")
+    return parsed(text, str(filename), pool or {})
+
+
+def parsed(text: str, filename: str, pool: Mapping[str, Array], *, is_trusted: bool = False) -> Program:
     program = Program()
-    for name, declared in parse_into(program, text, str(filename), pool or {}, _find_op).items():
+    for name, declared in parse_into(program, text, filename, pool, _find_op, is_trusted=is_trusted).items():
         program.variables[name] = declared_variable(name, declared.type, declared.is_parameter)
         program.variables[name].stop_gradient = declared.stop_gradient
     return program

@@ -25,12 +25,12 @@ from graphc.graph.forking import COMPILING
 from graphc.graph.nodes import Value
 from graphc.graph.text.printer import MAX_LISTED_ELEMENTS, lossless_text
 from graphc.graph.text.syntax import digest
-from graphc.ir import parse
+from graphc.ir import parsed
 from graphc.runtime import cache
-from graphc.runtime.execution import collector
 from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import has_own_value
+from graphc.utils.signals import collector_paused
 
 _CONSTANT, _VARIABLE = "constant", "variable"
 
@@ -94,10 +94,10 @@ def _restored(entry: cache.Entry) -> list[Any]:
         with _checked(path, plan["files"][path]) if path else io.BytesIO(entry.code) as file:
             for role, name, offset, shape, dtype in listed:
                 arrays[role][name] = array_at(file, offset, tuple(shape), DType[dtype].numpy)
-    with COMPILING, collector.paused():
+    with COMPILING, collector_paused():
         for module in plan["modules"]:  # They define the ops.
             importlib.import_module(module)
-        program, here = parse(plan["text"], pool=arrays[_CONSTANT]), user_location()
+        program, here = parsed(plan["text"], "<cache>", arrays[_CONSTANT], is_trusted=True), user_location()
     for op, fields in zip(program.block.walk(), plan["locations"], strict=True):
         op.location = Location._make([*here[: len(here) - len(fields)], *fields])
     program.variables = {name: program.variables[name] for name in plan["variables"]}

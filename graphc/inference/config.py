@@ -159,4 +159,4 @@ def _load_files(graph: str, weights: str) -> list[Any]:
         graph, weights = os.path.join(graph, weights), ""
     if graph.lower().endswith(".onnx"):
         return onnx.load(graph)
-    return static.load_inference_model("", None, model_filename=graph, params_filename=weights or None)
+    return static.load_inference_model(os.curdir, None, model_filename=graph, params_filename=weights or None)

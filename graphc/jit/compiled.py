@@ -18,7 +18,6 @@ from graphc.jit.native import NativeFunction
 from graphc.passes.program.autodiff import expanded, has_gradients
 from graphc.passes.program.dependence import as_bits, dependence
 from graphc.passes.program.pullbacks import Pullback, Request, joined, repeating, sources_of, unrepeatable
-from graphc.runtime.execution import collector
 from graphc.runtime.execution.runner import Runner
 from graphc.static.fetches import resolve_fetch
 from graphc.tracing.bind import snapshot
@@ -28,6 +27,7 @@ from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import name_in
 from graphc.transforms.backprop import Apart, tape_step
 from graphc.transforms.row_gradient import from_parts
+from graphc.utils.signals import collector_paused
 
 
 class CompiledFunction:
@@ -115,7 +115,7 @@ class _Differentiable:
         self._repeating: dict[Request, tuple[CompiledFunction, list[int]]] = {}
 
     def prepare(self) -> None:
-        with COMPILING, collector.paused():
+        with COMPILING, collector_paused():
             if self._saving is None and self._joint is None and self._reaches:
                 self._joint = joined(self._fused, self._names, self._whole)
 
@@ -175,7 +175,7 @@ class _Differentiable:
         return NativeFunction(self._program, self._names)
 
     def _start_saving(self) -> _Saving | None:
-        with COMPILING, collector.paused():
+        with COMPILING, collector_paused():
             self.prepare()
             if self._joint is not None:
                 self._saving, self._joint = _Saving(self._fused, self._names, self._whole, self._joint), None
@@ -200,7 +200,7 @@ class _Saving:
 
     def backward(self, request: Request) -> tuple[NativeFunction, list[int]]:
         if request not in self._backward:
-            with COMPILING, collector.paused():
+            with COMPILING, collector_paused():
                 program, names, counts = self._halves.backward(request)
             self._backward[request] = NativeFunction(program, self._names + names), counts
         return self._backward[request]

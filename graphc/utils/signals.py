@@ -7,11 +7,12 @@ chain of built-in functions cannot be interrupted, whereas any `__exit__` writte
 from __future__ import annotations
 
 import _thread
+import gc
 import operator
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -42,6 +43,11 @@ def bracket(enter: Step, leave: Iterable[Step], gives: T = None) -> AbstractCont
     if HAS_GAP_IN_WITH:
         block.__enter__ = lambda undo=block.__exit__: enter_or_undo(enter, undo) or gives  # type: ignore[func-returns-value]
     return block  # type: ignore[no-any-return]
+
+
+def collector_paused() -> AbstractContextManager[None]:
+    """For making many objects that stay. Hold `COMPILING` too, or a fork meanwhile leaves it off in the child."""
+    return bracket(gc.disable, [gc.enable]) if gc.isenabled() else nullcontext()
 
 
 def beyond_signals(function: Callable[[], T]) -> T:

@@ -1,25 +1,17 @@
 """Keeping Python's cycle collector in step with a compiler, whose graphs are all cycles.
 
-The collector is paced by the number of objects made. That is too often while passes make millions that are still in
-use, and too seldom for a dropped Program, which is a few objects that hold large buffers.
+The collector is paced by the number of objects made. That is too seldom for a dropped Program, which is a few objects
+that hold large buffers.
 """
 
 from __future__ import annotations
 
 import ctypes
 import gc
-from contextlib import AbstractContextManager, nullcontext
-
-from graphc.utils.signals import bracket
 
 _BYTES_BETWEEN_COLLECTIONS = 32 << 20
 
 _uncollected = 0
-
-
-def paused() -> AbstractContextManager[None]:
-    """The caller holds `COMPILING`, so no other thread turns the collector on meanwhile, and no child finds it off."""
-    return bracket(gc.disable, [gc.enable]) if gc.isenabled() else nullcontext()
 
 
 def note_buffer(size: int) -> None:

@@ -7,7 +7,7 @@ import ctypes
 import operator
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from graphc.graph.arrays import aligned_empty
 from graphc.graph.dtypes import Array
@@ -25,6 +25,7 @@ from graphc.runtime.execution.workspace import Workspace
 from graphc.runtime.host.python_calls import ENTRY
 from graphc.runtime.options import Options
 from graphc.tracing.tensor import Tensor
+from graphc.utils.signals import collector_paused
 
 _LARGE_MODEL = 16 << 20
 _METH_O = 8
@@ -43,14 +44,15 @@ class Code:
     def __init__(self, source: Source, options: Options, sample: Mapping[Atom, int] | None) -> None:
         collector.collect_if_due()
         collector.note_buffer(sum(array.nbytes for array in source.pooled))
-        weights = sum(type.numel * type.dtype.itemsize for type in Inputs.of(source.program).reads.values())
-        trim = collector.trim if weights >= _LARGE_MODEL else bool  # type: ignore[operator]
-        trim()
-        with COMPILING, collector.paused():
+        weights = [type.numel * type.dtype.itemsize for type in Inputs.of(source.program).reads.values()]
+        is_large = not options.is_piece and cast(int, sum(weights)) >= _LARGE_MODEL
+        if is_large:
+            collector.trim()
+        with COMPILING, collector_paused():
             entry = compile_source(source, options, sample)
-        trim()
         library = jit.link(entry.code, entry.plan["imports"], [ENTRY])
-        trim()
+        if is_large:
+            collector.trim()
         self.plan, self.pooled, self.locations, self.fence = entry.plan, source.pooled, source.locations, options.fence
         self.backend, self.shares_memory = options.backend, options.is_piece and not options.fence
         if self.fence:

@@ -8,6 +8,7 @@ is the `model.onnx` beside a file, as ONNX Runtime runs it. Peak memory is Linux
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -86,6 +87,7 @@ def benchmark(path, options, folder):
     inputs, engines = inputs_of(path), ("executor" if options.executor else "predictor", "onnxruntime")
     shapes = options.shapes or (IMAGE if len(inputs[0].shape) == 4 else TEXT)
     settings = os.environ | {"GRAPHC_NUM_THREADS": str(options.threads), "GRAPHC_CACHE_DIR": str(folder / "cache")}
+    settings |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder.parent / "bytecode")}
 
     def measure(engine, shape, callers=0, seconds=0, model=path):
         np.savez(feed := folder / "feed.npz", **feed_for(inputs, shape))
@@ -94,6 +96,10 @@ def benchmark(path, options, folder):
         with np.load(folder / "out.npz") as measured:
             return {**measured, "first": measured["ready"] - start}
 
+    if not (folder.parent / "bytecode").exists():  # An installed package has that already.
+        for engine in engines:
+            measure(engine, shapes[-1])
+        shutil.rmtree(folder / "cache")
     cold, reference = measure(engines[0], shapes[-1], 1), Path(path).with_name("model.onnx")
     print(f"{path}, {os.path.getsize(path) / 1e6:.0f} MB: graphc, then ONNX Runtime")
     for shape in shapes if options.seconds else ():
@@ -122,9 +128,9 @@ def main():
     parser.add_argument("--starts", type=int, default=5, help="how many new processes are timed")
     parser.add_argument("--executor", action="store_true", help="use onnx.load and an Executor, not a predictor")
     options = parser.parse_args()
-    for path in options.files:
-        with tempfile.TemporaryDirectory() as folder:
-            benchmark(path, options, Path(folder))
+    with tempfile.TemporaryDirectory() as folder:
+        for path in options.files:
+            benchmark(path, options, Path(tempfile.mkdtemp(dir=folder)))
 
 
 if __name__ == "__main__":

@@ -17,9 +17,9 @@ from graphc.passes.cpu.pipeline import PIPELINE
 from graphc.passes.pipeline import Context, run_passes
 from graphc.passes.program.extract import extract
 from graphc.runtime.cpu.machine import host_target
-from graphc.runtime.execution import collector
 from graphc.runtime.options import Options
 from graphc.runtime.stages import lower_source
+from graphc.utils.signals import collector_paused
 
 pytestmark = pytest.mark.thorough
 
@@ -126,7 +126,7 @@ def test_a_process_that_is_forked_during_a_compilation_collects():
         assert gc.isenabled()
 
     def compile():
-        with COMPILING, collector.paused():
+        with COMPILING, collector_paused():
             started.set()
             time.sleep(0.2)
 

@@ -29,10 +29,19 @@ class Declared(NamedTuple):
 
 
 def parse_into(
-    graph: Graph, text: str, filename: str, pool: Mapping[str, Array], find_op: Callable[[str], OpKind | None]
+    graph: Graph,
+    text: str,
+    filename: str,
+    pool: Mapping[str, Array],
+    find_op: Callable[[str], OpKind | None],
+    *,
+    is_trusted: bool = False,
 ) -> dict[str, Declared]:
-    """Fill an empty graph from text, verify it, and return its variables. `pool` has the constants named by digest."""
-    return _Parser(graph, text, filename, pool, find_op).run()
+    """Fill an empty graph from text, and return its variables. `pool` has the constants named by digest.
+
+    The graph is verified, unless the text `is_trusted` to be what this very graphc printed.
+    """
+    return _Parser(graph, text, filename, pool, find_op).run(is_trusted)
 
 
 class _Parser(Scanner):
@@ -48,7 +57,7 @@ class _Parser(Scanner):
         self.scope = ""
         self.frozen: dict[str, bool] = {}  # Where a variable is not as it was at its first use.
 
-    def run(self) -> dict[str, Declared]:
+    def run(self, is_trusted: bool) -> dict[str, Declared]:
         program = self.program
         self.header()
         self.ops(program.block, 0, 0)
@@ -59,7 +68,8 @@ class _Parser(Scanner):
         if self.token:
             raise self.expected("an op, an update, 'return' or the end of the text, in that order")
         try:
-            verify(program)
+            if not is_trusted:
+                verify(program)
         except VerificationError as error:
             raise self.error(error.reason, self.starts.get(error.culprit, 0)) from None
         return self.finish()
