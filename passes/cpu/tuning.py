@@ -69,6 +69,7 @@ class CpuTuning(Tuning):
         "true_positions",
         "attention",
         "attention_gradient",
+        "capped_attention",
         "block_product",
         "winograd",
         "winograd_gradient",

@@ -6,6 +6,7 @@ then run on a stand-in that collects what they do, so that any spelling with the
 
 from __future__ import annotations
 
+import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +19,7 @@ from graphc.graph.nodes import Literal, Op, OpKind, Value
 from graphc.graph.sizes import Shape
 from graphc.graph.types import Constraints, TensorType
 from graphc.passes.plan.indexing import may_exceed
-from graphc.passes.program.attention_operands import constant_of, group_size, scale_moved_left
+from graphc.passes.program.attention_operands import group_size, scale_moved_left
 from graphc.passes.rewrite import GraphT
 from graphc.passes.tuning import Tuning
 from graphc.routines.attention import attention, capped_attention
@@ -112,7 +113,7 @@ def _chain_through(softmax: Op, users: Mapping[Value, list[Op | None]]) -> list[
 
 
 def _nan_guard(weights: Value, users: Mapping[Value, list[Op | None]]) -> list[Op]:
-    """The ops of `where(isnan(weights), 0, weights)`, which PyTorch exports for the queries that see no key."""
+    """The ops of `where(isnan(weights), number, weights)`, which PyTorch exports for the queries that see no key."""
     if len(users[weights]) != 3 or weights.has_own_stop:
         return []
     guard = [op for op in users[weights][:1] if op and op.kind is prim.eq and list(op.inputs) == [weights] * 2]
@@ -122,7 +123,7 @@ def _nan_guard(weights: Value, users: Mapping[Value, list[Op | None]]) -> list[O
             return []
         guard.append(following[0])
     _, fill, kept = guard[-1].inputs
-    return guard if kept is weights and constant_of(Tensor(fill)) == 0 and fill.type.rank <= weights.type.rank else []
+    return guard if kept is weights and fill.type.numel == 1 and fill.type.rank <= weights.type.rank else []
 
 
 class _NotAttention(Exception):
@@ -138,7 +139,7 @@ class _Scores(NamedTuple):
     bias: Tensor | None = None
     keep: Tensor | None = None
     cap: float = 0.0  # That of `capped_attention`.
-    is_guarded: bool = False  # Whether weights that are NaN become 0.
+    fill: Tensor | None = None  # What replaces the weights that are NaN.
 
     @property
     def type(self) -> TensorType:
@@ -168,7 +169,7 @@ def _replace(frame: Frame, chain: Sequence[Op], trains: bool) -> bool:
                 if op is chain[0] and len(operands) == 2:
                     operands = [*scale_moved_left(*map(Tensor, op.inputs))]
                 if op.kind is prim.select and op.inputs[0].producer in chain and isinstance(operands[2], _Scores):
-                    known[op.results[0]] = operands[2]._replace(is_guarded=True)
+                    known[op.results[0]] = operands[2]._replace(fill=core.reshape(Tensor(op.inputs[1]), ()))
                 else:
                     (known[op.results[0]],) = run.apply(op.kind, operands, op.attrs)
         result, value = known[chain[-1].results[0]], chain[-1].results[0]
@@ -216,7 +217,7 @@ class _Run:
         bias = core.scalar(0, value.dtype) if x.bias is None else x.bias
         if x.keep is None or (self.trains and not bias.stop_gradient):  # Its gradient takes all scores anyway.
             raise _NotAttention
-        if self.trains and (x.cap or x.is_guarded):  # The routine's gradient knows neither.
+        if self.trains and (x.cap or x.fill is not None):  # The routine's gradient knows neither.
             raise _NotAttention
         repeated = _for_each_head(value, x.query, batch, depth, value.sizes[-1])
         operands = [x.query, x.key, repeated, *(core.broadcast(t, x.type.shape) for t in (x.shown, bias, x.keep))]
@@ -224,11 +225,11 @@ class _Run:
             operands = [core.reshape(t, (*t.sizes[:-3], t.sizes[-3] // size, size, *t.sizes[-2:])) for t in operands]
         mixed, _, total = capped_attention(*operands, cap=x.cap) if x.cap else attention(*operands)
         mixed = core.reshape(mixed, (*x.query.sizes[:-1], value.sizes[-1]))
-        if not x.is_guarded:
+        if x.fill is None:
             return mixed
-        unweighted = core.reduce(value * 0, "add", [batch])  # Weights of 0 still meet a NaN or an infinity.
-        unweighted = core.insert_axes(unweighted, range(batch, mixed.ndim - 1))
-        return select(core.reshape(total, (*mixed.sizes[:-1], 1)) > 0, mixed, unweighted)
+        # A query's weights are all NaN or none is. Even a fill of 0 must meet the values, which may not be finite.
+        filled = core.insert_axes(core.reduce(value * x.fill, "add", [batch]), range(batch, mixed.ndim - 1))
+        return select(core.reshape(total, (*mixed.sizes[:-1], 1)) > 0, mixed, filled)
 
 
 def _for_each_head(matrix: Tensor, query: Tensor, batch: int, depth: int, width: Any) -> Tensor:
@@ -262,7 +263,7 @@ def _continued(kind: OpKind, place: int, operands: list[Any], attrs: dict[str, A
     if kind is prim.transpose and attrs["perm"][-2:] == (len(shape) - 2, len(shape) - 1):
         return x.rearranged(lambda t: core.transpose(t, attrs["perm"]))
     if x.keep is not None:
-        if kind.name != "dropout":
+        if kind.name != "dropout" or x.fill is not None:
             raise _NotAttention
         return x._replace(keep=apply(kind, core.broadcast(x.keep, shape), *operands[1:], **attrs))
     if kind.name == "softmax" and attrs["axis"] == len(shape) - 1:
@@ -285,7 +286,8 @@ def _adjusted(x: _Scores, kind: OpKind, place: int, operands: list[Any]) -> _Sco
     if (kind is prim.mul or (kind is prim.div and place == 0)) and other.sizes[-1:] in ((), (1,)):
         scale = operator.mul if kind is prim.mul else operator.truediv
         if x.cap:
-            if not (factor := constant_of(other)):
+            factor = other.array.item() if other.is_eager and not other.ndim else 0
+            if not 0 < abs(factor) < math.inf:
                 raise _NotAttention
             x = x._replace(cap=scale(x.cap, factor))
         return x._replace(query=scale(x.query, other), bias=None if x.bias is None else scale(x.bias, other))

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 from graphc.graph import primitives as prim
 from graphc.graph.nodes import Value
 from graphc.graph.sizes import product
+from graphc.tracing import core
 from graphc.tracing.bind import read
 from graphc.tracing.composite import Composite
 from graphc.tracing.tensor import Tensor
@@ -14,20 +13,14 @@ from graphc.tracing.tensor import Tensor
 _LONGEST_WALK = 32
 
 
-def constant_of(x: Tensor) -> float | None:
-    """The only element of a float tensor, if it is known and finite."""
-    op = x.value.producer
-    array = x.array if x.is_eager else op.attrs["value"] if op and op.kind is prim.constant else None
-    return float(array.item()) if array is not None and array.size == 1 and math.isfinite(array.item()) else None
-
-
 def scale_moved_left(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
     """The kernel computes its queries, but reads keys where they lie."""
     op = key.value.producer
-    if op is None or op.kind is not prim.mul or op.inputs[0].type != key.type or key.graph_value.has_own_stop:
+    if op is None or op.kind is not prim.mul or key.graph_value.has_own_stop or query.dtype is not key.dtype:
         return query, key
-    factor = constant_of(Tensor(op.inputs[1])) if query.dtype is key.dtype and key.dtype.is_float else None
-    return (query * factor, Tensor(op.inputs[0])) if factor else (query, key)
+    unscaled, factor = map(Tensor, op.inputs)
+    is_scale = factor.count == 1 and unscaled.type == key.type
+    return (query * core.reshape(factor, ()), unscaled) if is_scale else (query, key)
 
 
 def group_size(matrices: Tensor) -> int:

@@ -18,8 +18,8 @@ from graphc.graph.sizes import Size, ceil_div, max_size, min_size, product
 from graphc.graph.types import TensorType
 from graphc.passes.cpu.panels import panel_width
 from graphc.passes.cpu.target import CpuTarget
-from graphc.routines.attention import attention, attention_gradient
-from graphc.runtime.cpu.extern.attention_row import LONGEST_ROW, attend_row
+from graphc.routines.attention import attention, attention_gradient, capped_attention
+from graphc.runtime.cpu.extern.attention_row import LONGEST_ROW, attend_row, capped
 from graphc.runtime.cpu.extern.computed import Expression, Range
 from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, StridedArray, Task
 from graphc.runtime.cpu.extern.products import SPARE_ROWS, Scratch, fill, multiply_into, transpose_into
@@ -31,8 +31,8 @@ _UNDERFLOW = {DType.float32: 110.0, DType.float64: 760.0}  # So far below the la
 
 
 class _Sizes:
-    def __init__(self, target: CpuTarget, inputs: Sequence[TensorType]) -> None:
-        query, key, value = inputs[:3]
+    def __init__(self, target: CpuTarget, inputs: Sequence[TensorType], cap: float = 0.0) -> None:
+        (query, key, value), self.cap = inputs[:3], cap
         self.target, self.dtype, self.lanes = target, query.dtype, target.lanes(query.dtype)
         self.heads, self.queries, self.keys = query.shape[:-2], query.shape[-2], key.shape[-2]
         self.depth, self.width = cast(int, query.shape[-1]), cast(int, value.shape[-1])
@@ -163,7 +163,7 @@ class _Band:
         return x if self.shown.constant else lir.select(self.tile("shown", at), x, 0)
 
     def score(self, at: Val) -> Val:
-        raw = self.if_shown(self.get("scores", at), at)
+        raw = self.if_shown(capped(self.get("scores", at), self.sizes.cap), at)
         return raw if self.bias.constant == 0 else raw + self.tile("bias", at)
 
     def dropped(self, x: Val, at: Val) -> Val:
@@ -239,8 +239,10 @@ def _advance_softmax(band: _Band, length: Val) -> None:
         band.scale("mixed", column, band.sizes.width, decay)
 
 
-def _attention(target: CpuTarget, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> ExternKernel:
-    sizes = _Sizes(target, inputs)
+def _attention(
+    target: CpuTarget, inputs: Sequence[TensorType], outputs: Sequence[TensorType], *, cap: float = 0.0
+) -> ExternKernel:
+    sizes = _Sizes(target, inputs, cap)
     scratch = sizes.scratch(mixed=sizes.tall(sizes.width))
 
     has_rows = all(size % sizes.lanes == 0 and size <= LONGEST_ROW for size in (sizes.depth, sizes.width))
@@ -266,7 +268,7 @@ def _attention(target: CpuTarget, inputs: Sequence[TensorType], outputs: Sequenc
     def one_query(job: Task, head: Val, number: Val) -> None:
         point, (mixed, *notes) = _point(job, sizes, head), (out.address for out in job.outputs)
         key, value = (_matrix(x, point) for x in job.inputs)
-        found = attend_row(job.computed[:3], [*point, number], key, value, mixed + job.task * sizes.width)
+        found = attend_row(job.computed[:3], [*point, number], key, value, mixed + job.task * sizes.width, cap)
         for note, result in zip(notes, found, strict=True):
             note[job.task] = result
 
@@ -346,4 +348,4 @@ def _gradient(
     return ExternKernel(task, product(sizes.heads) * parts, 3 * sizes.work, scratch.bytes)
 
 
-EXTERN_KERNELS |= {attention: _attention, attention_gradient: _gradient}
+EXTERN_KERNELS |= {attention: _attention, capped_attention: _attention, attention_gradient: _gradient}

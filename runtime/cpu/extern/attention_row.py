@@ -64,8 +64,12 @@ def _mix(mixed: Val, decay: Val, weights: Val, value: StridedArray, start: Val, 
             lir.store(mixed + column, lir.fma(lir.load(mixed + column, lanes), decay, total.value))
 
 
+def capped(products: Val, cap: float) -> Val:
+    return LOWERINGS[prim.tanh](products * (1 / cap)) * cap if cap else products
+
+
 def attend_row(
-    operands: Sequence[Expression], point: Sequence[Val], key: StridedArray, value: StridedArray, out: Val
+    operands: Sequence[Expression], point: Sequence[Val], key: StridedArray, value: StridedArray, out: Val, cap: float
 ) -> tuple[Val, Val]:
     """Returns the peak of the scores and the total of the weights. Rows of keys and values are whole vectors."""
     (query, shown, bias), dtype, exp = operands, out.type.dtype, LOWERINGS[prim.exp]
@@ -87,7 +91,7 @@ def attend_row(
                 operand.fill(tile, point, [(start, length, _KEYS)], [1])
         peaks, totals = Var(lir.lift(peak.value, lir.Type(dtype, lanes))), Var(lir.const(0, lir.Type(dtype, lanes)))
         for at in lir.loop(0, length, lanes):
-            products = _products(own, key, start + at, key.shape[0] - 1, lanes)
+            products = capped(_products(own, key, start + at, key.shape[0] - 1, lanes), cap)
             is_real = lir.lane_numbers(lanes, DType.int32) < (length - at).to(DType.int32)
             score = lir.select(is_real, lir.select(given(shown, at), products, 0) + given(bias, at), -math.inf)
             lir.store(scores + at, score)

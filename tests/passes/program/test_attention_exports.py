@@ -1,5 +1,7 @@
 """Attention as language models spell it: grouped heads, scaled keys, capped scores and a guard against NaN."""
 
+import functools
+
 import numpy as np
 import pytest
 from harness import assert_close, build, normal, run_compiled, run_eagerly
@@ -13,9 +15,9 @@ def expanded(x):
     return x.unsqueeze(2).expand([-1, -1, 3, -1, -1]).flatten(1, 2)
 
 
-def exported(q, k, v, bias):
+def exported(q, k, v, bias, fill=0.0):
     weights = F.softmax((q * 0.6) @ (expanded(k).mT * 0.6) + bias)
-    return graphc.where(weights.isnan(), 0.0, weights) @ expanded(v)
+    return graphc.where(weights.isnan(), fill, weights) @ expanded(v)
 
 
 def capped(q, k, v, bias):
@@ -40,16 +42,18 @@ def test_keys_and_values_are_read_where_they_lie(function):
     assert "= attention(feed('x0'), feed('x1'), feed('x2')" in compilation(function, (0, 2)).stages["lower"]
 
 
-def test_a_guard_zeroes_the_same_rows():
+@pytest.mark.parametrize("fill", [0.0, pytest.param(0.5, marks=pytest.mark.thorough)])
+def test_a_guard_fills_the_same_rows(fill):
+    function = functools.partial(exported, fill=fill)
     q, k, v, bias = arrays = operands(20, 200)
     bias[:, 0, 3], q[0, 0, 5, 0], k[1, 0, 7, 0], v[1, :, 9, 2] = -np.inf, np.nan, np.nan, np.inf
-    (want,) = run_eagerly(exported, *arrays)
-    assert not want[0, :, 3].any()
-    assert_close(run_compiled(exported, *arrays)[0], want, 1e-4)
+    (want,) = run_eagerly(function, *arrays)
+    assert np.isfinite(want[0]).all()
+    assert_close(run_compiled(function, *arrays)[0], want, 1e-4)
 
 
 def test_capped_scores():
-    assert " = capped_attention(" in compilation(capped).stages["fuse_attention"]
+    assert " = capped_attention(" in compilation(capped).stages["lower"]
     assert_close(run_compiled(capped, *operands(20, 200))[0], run_eagerly(capped, *operands(20, 200))[0], 1e-4)
 
 
