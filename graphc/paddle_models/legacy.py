@@ -6,10 +6,13 @@ from typing import Any
 
 from graphc.graph.nodes import MAX_NESTING
 from graphc.paddle_models.legacy_ops import Slots, translated
-from graphc.paddle_models.nodes import Body, Declared, Name, Node, Source
+from graphc.paddle_models.nodes import ASSERTED, Body, Declared, Name, Node, Source, names_in
 from graphc.paddle_models.wire import Message, described
 
 _TENSOR, _TENSOR_ARRAY = 7, 13
+_MAY_GIVE_SCALARS = """all all_finite allclose amax amin any any_inf any_nan argmax argmin det dist dot einsum equal_all
+    frobenius_norm gather_nd is_empty kthvalue logsumexp matmul max mean mean_all min mode numel p_norm prod slice squeeze
+    strided_slice sum trace unbind unstack""".split()
 
 
 def read_legacy(data: bytes) -> Source:
@@ -32,7 +35,7 @@ class _Reader:
         if name not in self.tensors:
             raise ValueError(f"its input {name!r} is not a dense tensor")
         variable = self.tensors[name]
-        dtype, shape = described(variable.message(2).message(3).message(1))
+        dtype, shape = described(_description(variable))
         # Before 2.2 the file did not say which variables are parameters.
         return Declared(dtype, shape, bool(variable.integer(5, dtype.is_float)), bool(variable.integer(6)))
 
@@ -53,6 +56,8 @@ class _Reader:
                 self.feeds.append((attrs["col"], outputs["Out"][0]))
             elif kind == "fetch":
                 self.fetches.append((attrs["col"], inputs["X"][0]))
+            elif kind == "assert":
+                nodes.append(Node(kind, [ASSERTED, *inputs["Cond"]], [ASSERTED]))
             elif kind == "while":
                 (condition,) = inputs["Condition"]
                 body = self.body(attrs["sub_block"], depth + 1)._replace(results=[condition])
@@ -63,7 +68,17 @@ class _Reader:
                 nodes.append(Node("if", inputs["Cond"], results, blocks=[body, Body([], results=results)]))
             else:
                 nodes.append(translated(kind, inputs, outputs, attrs))
+                nodes += [Node("at_least_1d", [name], [name]) for name in self.single_elements(nodes[-1])]
         return Body(nodes)
+
+    def single_elements(self, node: Node) -> list[Name]:
+        """The results that have the shape [1]. Before Paddle 2.5, so had those that now have no axis."""
+        names = [name for name in names_in(node.outputs) if name in self.tensors and node.op in _MAY_GIVE_SCALARS]
+        return [name for name in names if _description(self.tensors[name]).integers(2) == [1]]
+
+
+def _description(variable: Message) -> Message:
+    return variable.message(2).message(3).message(1)
 
 
 def _slots(op: Message, field: int) -> Slots:

@@ -20,7 +20,7 @@ _POOLED = "X ksize=kernel_size > Out Mask"
 #   `A|B*|c`  an operand: the first there is of these inputs and attributes. One with a star is a list.
 #   `a=b`     an attribute's newer name. With no name after it, the attribute has no effect on this op.
 #   `> A B*`  the outputs, if they are not `Out`.
-# An op without a line keeps its name, and takes `X` and perhaps `Y`.
+# An op without a line keeps its name, and takes `X` and perhaps `Y`, or `x` and perhaps `y`.
 _TABLE = f"""
 addmm: Input X Y Alpha=alpha Beta=beta
 affine_channel: X Scale Bias
@@ -29,7 +29,6 @@ allclose: Input Other Rtol|rtol Atol|atol
 arg_max -> argmax: X axis
 arg_min -> argmin: X axis
 argsort: X > Out Indices
-assert: Cond Data*
 assign_value: bool_values=values fp32_values=values fp64_values=values int32_values=values int64_values=values
 atan2: X1 X2
 batch_norm sync_batch_norm -> batch_norm: X Mean Variance Scale Bias data_layout=data_format > Y
@@ -47,7 +46,7 @@ conv2d depthwise_conv2d -> conv2d: Input Filter > Output
 conv2d_transpose depthwise_conv2d_transpose -> conv2d_transpose: Input Filter output_size > Output
 conv3d: Input Filter > Output
 conv3d_transpose: Input Filter output_size > Output
-crop_tensor -> crop: X Shape|ShapeTensor*|shape Offsets|OffsetsTensor*|offsets
+crop crop_tensor -> crop: X Shape|ShapeTensor*|shape Offsets|OffsetsTensor*|offsets
 cross: X Y dim=axis
 cummax: x > out indices
 cummin: x > out indices
@@ -92,6 +91,7 @@ gather_tree: Ids Parents
 gaussian_random -> gaussian: {_SHAPE}
 generate_proposals_v2 -> generate_proposals: Scores BboxDeltas ImShape Anchors Variances pre_nms_topN=pre_nms_top_n \
     post_nms_topN=post_nms_top_n > RpnRois RpnRoiProbs RpnRoisNum
+graph_send_recv -> send_u_recv: X Src_index Dst_index Out_size|out_size
 grid_sampler -> grid_sample: X Grid > Output
 group_norm: X Scale Bias data_layout=data_format > Y
 hard_shrink -> hardshrink: X
@@ -108,7 +108,9 @@ isclose: Input Other Rtol|rtol Atol|atol
 isfinite_v2 -> isfinite: X
 isinf_v2 -> isinf: X
 isnan_v2 -> isnan: X
-isfinite isinf isnan -> reduced_check: X
+isfinite -> all_finite: X
+isinf -> any_inf: X
+isnan -> any_nan: X
 kthvalue: X > Out Indices
 layer_norm: X Scale Bias > Y
 leaky_relu: X alpha=negative_slope
@@ -135,6 +137,7 @@ mv: X Vec
 nearest_interp nearest_interp_v2 -> nearest_interp: {_RESIZED}
 nms: Boxes iou_threshold=threshold > KeepBoxesIdxs
 norm: X > Out Norm
+one_hot -> one_hot_of_column: X depth_tensor|depth dtype=
 one_hot_v2 -> one_hot: X depth_tensor|depth dtype=
 pad2d pad3d -> pad3d: X Paddings|paddings value=pad_value
 pool2d: X ksize
@@ -168,6 +171,7 @@ scale: X ScaleTensor|scale
 scatter: X Ids Updates
 scatter_nd_add: X Index Updates
 searchsorted: SortedSequence Values
+segment_pool: X SegmentIds
 select_input: X* Mask
 sequence_mask: X MaxLenTensor|maxlen > Y
 set_value -> set_value_with_tensor: Input ValueTensor|values|bool_values|fp16_values|fp32_values|fp64_values|\
@@ -182,6 +186,7 @@ spectral_norm: Weight U V
 split: X SectionsTensorList*|sections AxisTensor|axis > Out*
 squeeze squeeze2 -> squeeze: X axes
 stack: X* > Y
+stft: X Window
 strided_slice: Input {_BOUNDS} StridesTensor|StridesTensorList*|strides
 sum -> add_n: X*
 take_along_axis: Input Index Axis=axis > Result
@@ -195,9 +200,11 @@ unbind: X > Out*
 unfold: X > Y
 uniform_random -> uniform: {_SHAPE} min max
 unique: X > Out Indices Index Counts
+unique_consecutive: X > Out Index Counts
 unpool: X Indices output_size unpooling_type= paddings=padding
 unsqueeze unsqueeze2 -> unsqueeze: X AxesTensor|AxesTensorList*|axes
 unstack: X > Y*
+viterbi_decode: Input Transition Length > Scores Path
 where: Condition X Y
 where_index -> nonzero: Condition
 write_to_array -> array_write: Out X I
@@ -212,7 +219,8 @@ _LINES = {
 
 def translated(kind: str, inputs: Slots, outputs: Slots, attrs: dict[str, Any]) -> Node:
     """An input that the table does not name is left as an attribute, which no converter takes."""
-    op, arguments, results = _LINES.get(kind) or (kind, ["X", "Y"] if "Y" in inputs else ["X"], ["Out"])
+    usual = [slot for slot in ("X", "Y", "x", "y") if slot in inputs]
+    op, arguments, results = _LINES.get(kind) or (kind, usual, ["out" if "out" in outputs else "Out"])
     for key in attrs.keys() & {"dtype", "out_dtype"}:
         attrs[key] = None if attrs[key] == -1 else DTYPES.get(attrs[key], attrs[key])
     if kind == "write_to_array":

@@ -13,14 +13,15 @@ from graphc.framework.program import Program
 from graphc.framework.variables import declared_variable
 from graphc.graph import edit
 from graphc.graph import primitives as prim
-from graphc.graph.dtypes import Array
+from graphc.graph.dtypes import Array, DType
+from graphc.tracing import core
 from graphc.graph.errors import UnsupportedError, located, user_location
 from graphc.graph.liveness import live_ops
 from graphc.graph.types import TensorType
 from graphc.paddle_models.converting import Namespace, lacks
 from graphc.paddle_models.finding import JSON_GRAPH, Export
 from graphc.paddle_models.legacy import read_legacy
-from graphc.paddle_models.nodes import Declared, Name, Source, names_in
+from graphc.paddle_models.nodes import ASSERTED, Declared, Name, Source, names_in
 from graphc.paddle_models.operators.registry import TRAINS
 from graphc.paddle_models.pir import read_pir
 from graphc.paddle_models.values import as_tensors
@@ -82,8 +83,12 @@ def _convert(source: Source, arrays: Mapping[Name, Array], path: str, training: 
         feeds = {name: _feed(program, str(name), declared) for name, declared in source.feeds.items()}
         settings = {name: constant for name, constant in constants.items() if name not in assigned}
         namespace = Namespace(ChainMap({**constants, **variables, **feeds}), settings, path, user_location(), training)
+        namespace.values[ASSERTED] = core.scalar(True, DType.bool)
         namespace.run(source.body)
         fetches = [(label, x) for label, name in source.fetches for x in as_tensors(namespace.read(name))]
+        if ASSERTED in assigned:
+            failed = ~namespace.read(ASSERTED)
+            fetches = [(label, core.check(x, failed, "value", "an assertion of the model fails")) for label, x in fetches]
         fetches = [(label, apply(prim.identity, x)) for label, x in fetches]
         for name in sorted(assigned & variables.keys()):
             rebind(variables[name], namespace.read(name))

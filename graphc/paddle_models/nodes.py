@@ -16,6 +16,9 @@ class Name(str):
     __slots__ = ()
 
 
+ASSERTED = Name("%asserted")  # Whether every assertion has held.
+
+
 class Node(NamedTuple):
     """An input or an attribute is a Name, a plain value or a list of those. An output is a Name, Names or None."""
 

@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from graphc.graph.dtypes import DType, as_dtype
-from graphc.paddle_models.nodes import Body, Declared, Name, Node, Source, as_shape
+from graphc.paddle_models.nodes import ASSERTED, Body, Declared, Name, Node, Source, as_shape
 
 _NEWEST_VERSION = 4
 _PARAMETER, _BUILTIN, _OPERATOR, _CONTROL = "p", "0.", "1.", "2."
@@ -84,6 +84,8 @@ class _Reader:
             return [Node("share_data", [fetched], [copy])]
         if kind == f"{_BUILTIN}shadow_output":  # It only gives a value a name.
             return []
+        if kind == f"{_OPERATOR}assert":
+            return [Node("assert", [ASSERTED, inputs[0]], [ASSERTED])]
         blocks = [self.body(region) for region in op.get("regions", ())]
         outputs = [self.define(result["%"]) if result["%"] else None for result in op["O"]]
         if kind == f"{_BUILTIN}combine":
@@ -107,7 +109,8 @@ def _declared(result: dict[str, Any], is_parameter: bool, stop_gradient: bool) -
 
 
 def _attributes(listed: list[dict[str, Any]]) -> dict[str, Any]:
-    return {str(entry["N"]): _attribute(entry["AT"]) for entry in listed}
+    """`lambda` is the threshold of `mish`, and could not be a keyword."""
+    return {entry["N"].replace("lambda", "threshold"): _attribute(entry["AT"]) for entry in listed}
 
 
 def _attribute(attribute: dict[str, Any]) -> Any:

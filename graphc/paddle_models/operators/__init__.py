@@ -9,6 +9,7 @@ from graphc.paddle_models.operators import (  # noqa: F401
     quantized,
     recurrent,
     reductions,
+    sequences,
     shapes,
 )
 from graphc.paddle_models.operators.registry import CONVERTERS

@@ -19,11 +19,14 @@ from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
-_UNDEFINED = 1.77113e27  # What Paddle's `to_static` fills a variable with that Python has not assigned yet.
+# What Paddle's `to_static` gives a variable that Python has not assigned yet, in float64 and float32.
+_UNDEFINED = (1.77113e27, float(np.float32(1.77113e27)), 1.77113e279)
 
 
 @converts("assign_value")
-def assign_value(*_: Tensor, shape: Sequence[int], dtype: DType, values: Sequence[Any] = ()) -> Tensor:
+def assign_value(*_: Tensor, shape: Sequence[int], dtype: DType, values: Sequence[Any] = ()) -> Tensor | None:
+    if len(values) == 1 and values[0] in _UNDEFINED:
+        return None
     return Tensor(EagerValue(np.array(values, dtype.numpy).reshape(shape)))
 
 
@@ -34,7 +37,7 @@ def full(value: Any, shape: Any, dtype: DType) -> Tensor | None:
         return core.broadcast(core.cast(value, dtype), sizes)
     if isinstance(value, str):  # The older format has the digits that a float32 would lose.
         value = int(value) if value.lstrip("-").isdigit() else float(value)
-    if value == _UNDEFINED:
+    if value in _UNDEFINED:
         return None
     if dtype.is_integer:  # The largest int64 comes as a float, which is 1 more.
         value = min(int(value), core.integer_range(dtype)[1])
@@ -66,7 +69,7 @@ convert_as_they_are(graphc, "bernoulli randperm")
 convert_each(
     empty=lambda shape, dtype: full(0, shape, dtype),
     empty_like=lambda x, dtype=None: full_like(x, 0, dtype),
-    eye=lambda rows, columns, dtype: graphc.eye(_count(rows), _count(rows if plain(columns) == -1 else columns), dtype),
+    eye=lambda rows, columns, dtype: graphc.eye(_count(rows), _count(columns), dtype),
     fill=full_like,
     full=full,
     full_int_array=lambda value, dtype: assign_value(shape=[len(value)], dtype=dtype, values=value),
@@ -74,10 +77,11 @@ convert_each(
     linspace=lambda start, stop, number, dtype: graphc.linspace(scalar(start), scalar(stop), plain(number), dtype),
     multinomial=lambda x, num_samples, replacement: graphc.multinomial(x, plain(num_samples), replacement),
     one_hot=lambda x, depth: F.one_hot(x, _count(depth)),
+    one_hot_of_column=lambda x, depth: F.one_hot(x.squeeze(-1), _count(depth)),
     ones=lambda shape, dtype: full(1, shape, dtype),
     ones_like=lambda x, dtype=None: full_like(x, 1, dtype),
     randint=lambda shape, low, high, dtype: graphc.randint(low, high, shape, dtype),
-    sequence_mask=lambda x, length, out_dtype: F.sequence_mask(x, None if plain(length) == -1 else length, out_dtype),
+    sequence_mask=lambda x, length, out_dtype: F.sequence_mask(x, _count(length), out_dtype),
     tril_indices=lambda rows, cols, offset, dtype: graphc.tril_indices(rows, cols, offset, dtype),
     triu_indices=graphc.triu_indices,
     uniform=lambda shape, min, max, dtype: graphc.uniform(shape, dtype, plain(min), plain(max)),
@@ -87,6 +91,6 @@ convert_each(
 
 
 def _count(number: Any) -> Any:
-    """Paddle passes some counts as floats."""
+    """Paddle passes some counts as floats, and -1 for the default."""
     number = plain(number)
-    return core.cast(number, DType.int64) if isinstance(number, Tensor) else int(number)
+    return core.cast(number, DType.int64) if isinstance(number, Tensor) else None if number < 0 else int(number)

@@ -51,6 +51,9 @@ convert_each(
         x, y, float(plain(rtol)), float(plain(atol)), equal_nan
     ),
     isclose=lambda x, y, rtol, atol, equal_nan: graphc.isclose(x, y, float(plain(rtol)), float(plain(atol)), equal_nan),
+    all_finite=lambda x: graphc.isfinite(x).all(),
+    any_inf=lambda x: graphc.isinf(x).any(),
+    any_nan=lambda x: graphc.isnan(x).any(),
     hardtanh=lambda x, t_min, t_max: F.hardtanh(x, t_min, t_max),
     logsigmoid=F.log_sigmoid,
     pow=lambda x, y: graphc.pow(x, _like(x, y)),

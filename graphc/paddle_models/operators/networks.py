@@ -244,6 +244,9 @@ convert_each(
         F.softmax(x, axis) if use_softmax else x,
         F.softmax_with_cross_entropy(x if use_softmax else graphc.log(x), label, soft_label, ignore_index, axis=axis),
     ),
+    flash_attn=lambda q, k, v, seed, mask, dropout, causal, return_softmax, is_test, rng_name: (
+        F.scaled_dot_product_attention(q, k, v, mask, dropout, causal, not is_test)
+    ),
     group_norm=lambda x, scale, bias, epsilon, groups, data_format="NCHW": F.group_norm(
         x, groups, epsilon, scale, bias, "NHWC" if _is_last(data_format) else "NCHW"
     ),

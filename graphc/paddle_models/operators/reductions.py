@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import graphc
-from graphc import linalg
+from graphc import geometric, linalg
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import product
 from graphc.ops.api import as_axis
@@ -60,6 +60,7 @@ def _running(
     return core.flip(y, [axis] * reverse)
 
 
+_SEGMENTS = {how.upper(): getattr(geometric, f"segment_{how}") for how in ("sum", "mean", "max", "min")}
 _REDUCTIONS = "all amax amin any logsumexp max mean min nansum prod sum"
 convert_each(
     **{op: functools.partial(_reduce, getattr(graphc, op)) for op in _REDUCTIONS.split()},
@@ -80,6 +81,10 @@ convert_each(
     mean_all=lambda x: graphc.mean(x),
     median=lambda x, axis, keepdim, mode: graphc.median(x, axis[0] if axis else None, keepdim, mode),
     searchsorted=graphc.searchsorted,
+    segment_pool=lambda x, ids, pooltype: _SEGMENTS[pooltype](x, ids),
+    send_u_recv=lambda x, sources, targets, out_size, reduce_op: geometric.send_u_recv(
+        x, sources, targets, reduce_op.lower(), *integers(out_size)
+    ),
     squared_l2_norm=lambda x: graphc.sum(x * x).reshape([1]),
     std=lambda x, axis, keepdim, unbiased, correction: graphc.var(
         x, axis, keepdim=keepdim, correction=correction
@@ -132,3 +137,10 @@ def unique(
     if not is_sorted:
         raise graphc.UnsupportedError("is_sorted must be true")
     return tuple(graphc.unique(x, True, True, True, axis[0] if axis else None, dtype))
+
+
+@converts("unique_consecutive")
+def unique_consecutive(
+    x: Tensor, return_inverse: bool, return_counts: bool, axis: Sequence[int], dtype: DType
+) -> tuple[Tensor, ...]:
+    return tuple(graphc.unique_consecutive(x, True, True, axis[0] if axis else None, dtype))

@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
 TRAINS = {"batch_norm", "sync_batch_norm", "dropout", "rnn", "rrelu"}  # Training mode clears their `is_test`.
-RANDOM = {"assert", "bernoulli", "dropout", "gaussian", "multinomial", "randint", "randperm", "rrelu", "uniform"}
+RANDOM = {"bernoulli", "dropout", "gaussian", "multinomial", "randint", "randperm", "rrelu", "uniform"}
 SETTINGS: dict[str, Collection[int]] = {}  # The operands at which a weight is a constant, not a parameter.
 
 # Where a converter does not take one of these, it labels the op, or chooses a device, a kernel or a gradient's form.
@@ -30,7 +30,7 @@ _HINTS = {
     "is_distributed", "remote_prefetch", "grad_inplace", "entry", "entry_config", "epmap", "height_sections", "slot",
     "table_class", "table_names", "trainer_id", "with_quant_attr", "skip_quant", "quantization_type", "bit_length",
     "activation_bits", "weight_bits", "moving_rate", "fuse_alpha", "fuse_beta", "fuse_brelu_threshold",
-    "numeric_stable_mode", "seed", "fix_seed",
+    "numeric_stable_mode", "seed", "fix_seed", "first_n", "is_forward",
 }
 # These have no effect at these values.
 _NEUTRAL: dict[str, Any] = {
@@ -45,7 +45,7 @@ def has_no_effect(key: str, value: Any) -> bool:
     """For an attribute that the op's converter does not take."""
     if key.startswith(("fused_reshape_", "fused_transpose_")):
         return not value
-    is_label = key.startswith("op_") or key.endswith(
+    is_label = key.startswith(("op_", "print_")) or key.endswith(
         ("out_threshold", "0_threshold")
     )  # The latter are from calibration.
     return is_label or key in _HINTS or (key in _NEUTRAL and value == _NEUTRAL[key])

@@ -10,6 +10,7 @@ import numpy as np
 import graphc
 from graphc.graph.dtypes import DType
 from graphc.nn import functional as F
+from graphc.ops.manipulation.arguments import at_least_1d
 from graphc.ops.manipulation.indexing import assigned, slice_key
 from graphc.paddle_models.operators.arrays import slice_array, slice_array_dense
 from graphc.paddle_models.operators.registry import convert_as_they_are, convert_each, converts
@@ -28,6 +29,7 @@ convert_each(
     **dict.fromkeys(("assign", "assign_array", "memcpy", "memcpy_d2h", "memcpy_h2d", "share_data"), lambda x: x),
     **{"builtin.slice": lambda parts, index: parts[index]},
     assign_out=lambda x, target: x,
+    at_least_1d=at_least_1d,
     broadcast_tensors=lambda parts: list(graphc.broadcast_tensors(parts)),
     concat=lambda parts, axis: graphc.concat(parts, plain(axis)),
     expand=lambda x, shape: graphc.expand(x, integers(shape)),
