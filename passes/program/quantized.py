@@ -77,6 +77,7 @@ def _capturing_codes(op: Op, inputs: Tensors) -> Tensors | None:
     first = 1 if op.kind is prim.cond else carried
     # Positions count from the end, where the operands and the Blocks' parameters agree.
     found = {i - len(inputs): each for i in range(first, len(inputs)) if (each := _bytes_behind(inputs[i]))}
+    found = {position: each for position, each in found.items() if each.scale.sizes != each.codes.sizes}
     frame = current_frame()
     if not found or frame is None:
         return None

@@ -79,6 +79,15 @@ def test_integer_products():
     check(model, [codes(2, 4, 6), codes(2, 4, 6, 5), floats(4, 6)])
 
 
+@pytest.mark.thorough
+def test_unsigned_weights_around_128_need_no_correction():
+    text = "g (float[n,80] x) => (y) { w = DQ(codes, s, zeros)  y = MatMul(x, w) }"
+    model = quantized_model(text, codes=codes(80, 80), s=scales(80), zeros=np.full(80, 128, u8))
+    program, _, fetches = graphc.onnx.load(model)
+    assert "reduce(" not in graphc.static.Executor().compile(program, fetch_list=fetches).stages["use_codes"]
+
+
+@pytest.mark.thorough
 def test_products_that_give_codes():
     text = """g (uint8[n,6] x, uint8[b,4,5,5] image) => (a, c, d, e) {
         a = QLinearMatMul(x, s, zero, w, each, zeros, step, zero)
@@ -114,14 +123,14 @@ def test_the_qlinear_family(dtype):
 def test_a_qdq_network_computes_on_bytes_alone():
     text = """g (float[1,8,12,12] x) => (y) {
         xq = Q(x, s, zero)  xd = DQ(xq, s, zero)  wd = DQ<axis=0>(w, each)  bd = DQ<axis=0>(bias, both)
-        c = Conv<pads=[2,2,2,2]>(xd, wd, bd)  cq = Q(c, t, zero)  cd = DQ(cq, t, zero)
+        c = Conv<pads=[1,1,1,1]>(xd, wd, bd)  cq = Q(c, t, zero)  cd = DQ(cq, t, zero)
         sum = Add(cd, xd)  r = Relu(sum)  rq = Q(r, t, least)  rd = DQ(rq, t, least)
         p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2]>(rd)  pq = Q(p, t, least)  pd = DQ(pq, t, least)
         f = Flatten(pd)  fq = Q(f, t, least)  fd = DQ(fq, t, least)  md = DQ<axis=0>(m, each)
         g = Gemm<transB=1>(fd, md)  y = Q(g, u, zero)
     }"""
     given = {"s": f32(0.03), "t": f32(0.11), "u": f32(3), "zero": i8(-5), "least": i8(-128), "each": scales(8)}
-    weights = {"w": codes(8, 8, 5, 5, dtype=i8), "m": codes(8, 288, dtype=i8), "bias": np.int32(floats(8) * 999)}
+    weights = {"w": codes(8, 8, 3, 3, dtype=i8), "m": codes(8, 288, dtype=i8), "bias": np.int32(floats(8) * 999)}
     model = quantized_model(text, both=given["s"] * given["each"], **given, **weights)
     compilation, [(found, expected)] = compared(model, floats(1, 8, 12, 12))
     np.testing.assert_allclose(found, expected, atol=1)
@@ -143,12 +152,14 @@ def test_matmul_n_bits(bits):
     check(model, [floats(2, 3, 40)])
 
 
+@pytest.mark.thorough
 def test_accuracy_level_4_rounds_the_input():
     text = "g (float[n,64] x) => (y) { y = ms.MatMulNBits<K=64, N=8, block_size=32, accuracy_level=4>(x, w, s) }"
     program = check(quantized_model(text, w=codes(8, 2, 16), s=scales(8, 2)), [floats(3, 64)], tolerance=1e-2)
     assert "rounds_x=True" in str(program).replace("=true", "=True")
 
 
+@pytest.mark.thorough
 def test_gathers_of_blocks():
     text = """g (int64[b,n] ids) => (a, c, d, e) {
         a = ms.GatherBlockQuantized<block_size=16>(bytes, ids, s)
@@ -161,7 +172,8 @@ def test_gathers_of_blocks():
     check(model, [np.int64([[0, 5, -1], [2, 33, -50]])])
 
 
-@pytest.mark.parametrize("dtype", [ml_dtypes.int4, pytest.param(u8, marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, u8])
 def test_blocked_weights_stay_narrow(dtype):
     text = """g (float[n,120] x, int64[n] ids) => (y, rows) {
         w = DQ<axis=0, block_size=32>(codes, s, zeros)  y = MatMul(x, w)
@@ -187,14 +199,16 @@ def test_quantized_embeddings():
     check(model, [np.int32([[8, 0, 3], [1, 1, 2]])])
 
 
-@pytest.mark.parametrize("shape", [(2,), pytest.param((2, 16), marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("shape", [(2,), (2, 16)])
 def test_a_dynamically_quantized_lstm(shape):
-    text = """g (float[t,1,6] x) => (y, h, c) {
+    text = """g (float[t,n,6] x) => (y, h, c) {
         y, h, c = ms.DynamicQuantizeLSTM<hidden_size=4, direction="bidirectional">
             (x, w, r, b, "", "", "", "", s, z, s, z)
     }"""
     dtype, zeros = (u8, u8([120, 131])) if len(shape) == 1 else (i8, np.zeros(shape, i8))
     weights = {"w": codes(2, 6, 16, dtype=dtype), "r": codes(2, 4, 16, dtype=dtype), "b": floats(2, 32)}
+    # One sequence, since ONNX Runtime quantizes together those rows of a batch that a thread happens to get.
     program = check(quantized_model(text, s=scales(*shape) / 3, z=zeros, **weights), [floats(5, 1, 6)])
     assert integer_products(graphc.static.Executor().compile(program, fetch_list=["y"])) == 4
 
@@ -211,6 +225,7 @@ def test_operands_that_do_not_fit_are_refused():
         load("y = ms.MatMulNBits<K=8, N=1, block_size=16, bits=3>(x, w, s)", w=codes(1, 1, 6), s=scales(1))
 
 
+@pytest.mark.thorough
 def test_export_writes_the_operators(tmp_path):
     def function(x):
         each, zeros = (graphc.to_tensor(array) for array in (scales(5), codes(5, dtype=i8)))

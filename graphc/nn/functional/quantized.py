@@ -11,7 +11,7 @@ from graphc.graph.types import Constraints
 from graphc.nn.functional.conv import Geometry, _filters, _kernel, _merge_groups, _patches
 from graphc.nn.functional.support import shaped
 from graphc.ops.api import as_axis
-from graphc.ops.codes import dequantize, integer_contract, nonzero, quantize, rearranged, signed, to_codes
+from graphc.ops.codes import dequantize, integer_contract, is_known, nonzero, quantize, rearranged, signed, to_codes
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.composite import composite
@@ -44,11 +44,20 @@ def spread(parameter: Tensor, x: Tensor, axis: int | None, what: str) -> Tensor:
     return shaped(parameter, [1 if own == 1 else n for own, n in zip(parameter.sizes, x.sizes, strict=True)], what)
 
 
+def spread_zero(zero: Tensor | None, codes: Tensor, axis: int | None, what: str = "the zero point") -> Tensor | None:
+    """`spread`, but one number for zero points that are known to be equal, and None if that is 0."""
+    if zero is None or nonzero(zero) is None:
+        return None
+    zero = spread(zero, codes, axis, what)
+    is_uniform = is_known(zero) and (zero.array == zero.array.flat[0]).all()
+    return core.scalar(zero.array.flat[0], zero.dtype) if is_uniform else zero
+
+
 def _parameters(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int | None, dtype: DType) -> list[Tensor]:
     if zero is not None and zero.dtype is not dtype:
         raise located(DTypeError, f"the codes are {dtype.label}, but their zero point is {zero.dtype.label}")
-    given = {"the scale": floating(scale, "the scale"), "the zero point": nonzero(zero)}
-    return [spread(parameter, x, axis, what) for what, parameter in given.items() if parameter is not None]
+    scale, zero = spread(floating(scale, "the scale"), x, axis, "the scale"), spread_zero(zero, x, axis)
+    return [scale] if zero is None else [scale, zero]
 
 
 def quantize_linear(
@@ -74,11 +83,7 @@ def integer_matmul(x: Tensor, y: Tensor, x_zero: Tensor | None = None, y_zero: T
         return integer_contract(x, y, x_zero, y_zero, 0, 1)
     stack = Constraints().broadcast([x.sizes[:-2], y.sizes[:-2]])
     x, y = (core.broadcast(codes, (*stack, *codes.sizes[-2:])) for codes in (x, y))
-    x_zero, y_zero = (
-        zero if zero is None else spread(zero, codes, None, "a zero point")
-        for codes, zero in ((x, x_zero), (y, y_zero))
-    )
-    return integer_contract(x, y, x_zero, y_zero, len(stack), 1)
+    return integer_contract(x, y, spread_zero(x_zero, x, None), spread_zero(y_zero, y, None), len(stack), 1)
 
 
 def integer_conv(

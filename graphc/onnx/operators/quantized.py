@@ -21,6 +21,7 @@ from graphc.nn.functional.quantized import (
     integer_matmul,
     quantize_linear,
     spread,
+    spread_zero,
 )
 from graphc.nn.functional.support import require_rank, shaped
 from graphc.onnx.operators.fused import biased, embed_layer_normalization
@@ -99,7 +100,7 @@ def _zero_point(codes: Tensor, zero: Tensor | None, axis: int | None, what: str)
     if codes.dtype not in (DType.int8, DType.uint8) or (zero is not None and zero.dtype is not codes.dtype):
         found = codes.dtype.label if zero is None else f"{codes.dtype.label} and {zero.dtype.label}"
         raise located(DTypeError, f"{what} and its zero point must both be int8 or both uint8, not {found}")
-    return None if zero is None else spread(zero, codes, axis, f"the zero point of {what}")
+    return spread_zero(zero, codes, axis, f"the zero point of {what}")
 
 
 @converts("MatMulInteger", constants=(2, 3))
