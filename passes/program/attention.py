@@ -6,7 +6,6 @@ then run on a stand-in that collects what they do, so that any spelling with the
 
 from __future__ import annotations
 
-import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +18,7 @@ from graphc.graph.nodes import Literal, Op, OpKind, Value
 from graphc.graph.sizes import Shape
 from graphc.graph.types import Constraints, TensorType
 from graphc.passes.plan.indexing import may_exceed
-from graphc.passes.program.attention_operands import group_size, scale_moved_left
+from graphc.passes.program.attention_operands import constant_of, group_size, scale_moved_left
 from graphc.passes.rewrite import GraphT
 from graphc.passes.tuning import Tuning
 from graphc.routines.attention import attention, capped_attention
@@ -139,7 +138,8 @@ class _Scores(NamedTuple):
     bias: Tensor | None = None
     keep: Tensor | None = None
     cap: float = 0.0  # That of `capped_attention`.
-    fill: Tensor | None = None  # What replaces the weights that are NaN.
+    fill: Tensor | None = None  # What replaces all the weights of some queries:
+    filled: Tensor | None = None  # these, or else those whose weights are NaN.
 
     @property
     def type(self) -> TensorType:
@@ -152,6 +152,8 @@ class _Scores(NamedTuple):
         return self._replace(query=query, key=core.broadcast(self.key, (*shape[:-2], shape[-1], self.key.sizes[-1])))
 
     def rearranged(self, function: Callable[[Tensor], Tensor]) -> _Scores:
+        if self.filled is not None:
+            raise _NotAttention
         tiles = {name: x for name in ("shown", "bias", "keep") if (x := getattr(self, name)) is not None and x.ndim}
         moved: dict[str, Any] = {name: function(core.broadcast(x, self.type.shape)) for name, x in tiles.items()}
         return self._replace(query=function(self.query), key=function(self.key), **moved)
@@ -228,8 +230,9 @@ class _Run:
         if x.fill is None:
             return mixed
         # A query's weights are all NaN or none is. Even a fill of 0 must meet the values, which may not be finite.
-        filled = core.insert_axes(core.reduce(value * x.fill, "add", [batch]), range(batch, mixed.ndim - 1))
-        return select(core.reshape(total, (*mixed.sizes[:-1], 1)) > 0, mixed, filled)
+        is_filled = ~(core.reshape(total, (*mixed.sizes[:-1], 1)) > 0) if x.filled is None else x.filled
+        summed = core.insert_axes(core.reduce(value * x.fill, "add", [batch]), range(batch, mixed.ndim - 1))
+        return select(is_filled, summed, mixed)
 
 
 def _for_each_head(matrix: Tensor, query: Tensor, batch: int, depth: int, width: Any) -> Tensor:
@@ -263,9 +266,9 @@ def _continued(kind: OpKind, place: int, operands: list[Any], attrs: dict[str, A
     if kind is prim.transpose and attrs["perm"][-2:] == (len(shape) - 2, len(shape) - 1):
         return x.rearranged(lambda t: core.transpose(t, attrs["perm"]))
     if x.keep is not None:
-        if kind.name != "dropout" or x.fill is not None:
-            raise _NotAttention
-        return x._replace(keep=apply(kind, core.broadcast(x.keep, shape), *operands[1:], **attrs))
+        if kind.name == "dropout" and x.fill is None:
+            return x._replace(keep=apply(kind, core.broadcast(x.keep, shape), *operands[1:], **attrs))
+        return _with_rows_filled(x, kind, place, operands)
     if kind.name == "softmax" and attrs["axis"] == len(shape) - 1:
         return x._replace(keep=core.scalar(1, x.type.dtype))
     if kind is prim.tanh and x.bias is None and not x.cap:
@@ -273,6 +276,17 @@ def _continued(kind: OpKind, place: int, operands: list[Any], attrs: dict[str, A
     if kind not in (prim.select, prim.add, prim.sub, prim.mul, prim.div):
         raise _NotAttention
     return _adjusted(x.broadcast(Constraints().broadcast([y.type.shape for y in operands])), kind, place, operands)
+
+
+def _with_rows_filled(x: _Scores, kind: OpKind, place: int, operands: list[Any]) -> _Scores:
+    """As ONNX's own `Attention` does for the queries that see no key."""
+    if kind is not prim.select or place != 2 or x.fill is not None:
+        raise _NotAttention
+    rows, fill, _ = operands
+    if rows.sizes[-1:] != (1,) or fill.count != 1:
+        raise _NotAttention
+    x = x.broadcast(Constraints().broadcast([y.type.shape for y in operands]))
+    return x._replace(fill=core.reshape(fill, ()), filled=rows)
 
 
 def _adjusted(x: _Scores, kind: OpKind, place: int, operands: list[Any]) -> _Scores:
@@ -286,8 +300,7 @@ def _adjusted(x: _Scores, kind: OpKind, place: int, operands: list[Any]) -> _Sco
     if (kind is prim.mul or (kind is prim.div and place == 0)) and other.sizes[-1:] in ((), (1,)):
         scale = operator.mul if kind is prim.mul else operator.truediv
         if x.cap:
-            factor = other.array.item() if other.is_eager and not other.ndim else 0
-            if not 0 < abs(factor) < math.inf:
+            if not (factor := constant_of(other)):
                 raise _NotAttention
             x = x._replace(cap=scale(x.cap, factor))
         return x._replace(query=scale(x.query, other), bias=None if x.bias is None else scale(x.bias, other))

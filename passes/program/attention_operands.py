@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import math
+
 from graphc.graph import primitives as prim
 from graphc.graph.nodes import Value
-from graphc.graph.sizes import product
+from graphc.graph.sizes import Shape
 from graphc.tracing import core
 from graphc.tracing.bind import read
 from graphc.tracing.composite import Composite
 from graphc.tracing.tensor import Tensor
 
 _LONGEST_WALK = 32
+
+
+def constant_of(x: Tensor) -> float | None:
+    """The only element of a float tensor, if it is known and finite."""
+    op = x.value.producer
+    array = x.array if x.is_eager else op.attrs["value"] if op and op.kind is prim.constant else None
+    return float(array.item()) if array is not None and array.size == 1 and math.isfinite(array.item()) else None
 
 
 def scale_moved_left(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
@@ -23,8 +32,17 @@ def scale_moved_left(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
     return (query * core.reshape(factor, ()), unscaled) if is_scale else (query, key)
 
 
+def _outline(shape: Shape) -> tuple[int, int]:
+    """What can be compared of two counts of elements before their run-time sizes are unified."""
+    fixed = [size for size in shape if isinstance(size, int)]
+    return math.prod(fixed), len(shape) - len(fixed)
+
+
 def group_size(matrices: Tensor) -> int:
-    """How many consecutive heads are one head, repeated by a broadcast whose axis was then merged away."""
+    """How many consecutive heads are one head, repeated by a broadcast whose axis was then merged away.
+
+    It only decides how the axis of the heads is split, so a wrong guess changes no result.
+    """
     value, axis, operands = read(matrices), matrices.ndim - 3, dict[Value, Value]()
     for _ in range(_LONGEST_WALK if axis >= 0 else 0):
         if value in operands:
@@ -42,8 +60,8 @@ def group_size(matrices: Tensor) -> int:
         if op.kind is prim.transpose:
             axis = op.attrs["perm"][axis]
         elif op.kind is prim.reshape:
-            inner = product(shape[axis + 1 :])
-            axis = next((a for a in range(len(source)) if product(source[a + 1 :]) == inner), -1)
+            inner = _outline(shape[axis + 1 :])
+            axis = next((a for a in range(len(source)) if _outline(source[a + 1 :]) == inner), -1)
         elif op.kind is prim.broadcast:
             size, heads, axis = shape[axis], matrices.sizes[-3], axis - len(shape) + len(source)
             if axis < 0 or source[axis] == 1:

@@ -147,3 +147,14 @@ def test_grouped_attention_over_a_growing_or_a_fixed_cache(name):
 def test_what_is_not_implemented_is_refused(node, message):
     with pytest.raises(graphc.UnsupportedError, match=message):
         graphc.onnx.load(fused_model(f"g (float[1,3,6] x, float[6,6] w, int32[1] n) => (y) {{ y = {node} }}"))
+
+
+@pytest.mark.parametrize("attributes", ["is_causal=1", pytest.param("softcap=3.0", marks=pytest.mark.thorough)])
+def test_the_standard_attention_reads_grouped_keys_in_place(attributes):
+    text = f"""g (float[b,6,n,16] q, float[b,2,t,16] k, float[b,2,t,16] v, bool[n,t] mask) => (y) {{
+        y = Attention<{attributes}>(q, k, v, mask)
+    }}"""
+    mask = floats(20, 20) > np.linspace(-3, 5, 20)[:, None]
+    program = check(model_of(text, 23), [floats(2, 6, 20, 16), floats(2, 2, 20, 16), -floats(2, 2, 20, 16), mask])
+    plan = graphc.static.Executor().compile(program, fetch_list=["y"]).stages["lower"]
+    assert "attention(feed('q'), feed('k'), feed('v')" in plan

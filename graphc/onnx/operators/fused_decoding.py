@@ -66,8 +66,9 @@ def rotary_embedding(
 def _cached(past: Tensor, new: Tensor, start: Tensor, capacity: Size, what: str) -> Tensor:
     """Each sequence's `past` up to its `start`, then what is `new`, then zeros."""
     batch, heads, length, width = new.sizes
-    past = core.pad_axis(shaped(past, (batch, heads, past.sizes[2], width), what), 2, 0, capacity)
-    kept = select(core.positions(past.sizes, 2) < core.insert_axes(start, [1, 2, 3]), past, 0)
+    past = shaped(past, (batch, heads, past.sizes[2], width), what)
+    is_kept = core.positions(past.sizes, 2) < core.insert_axes(start, [1, 2, 3])
+    kept = core.pad_axis(select(is_kept, past, 0), 2, 0, capacity)
     places = core.insert_axes(checked_index(_counting_from(start, length), capacity, "position", negative=False), [1])
     return core.scatter(kept, new, *(core.positions(new.sizes[:3], axis) for axis in range(2)), places, mode="set")
 
