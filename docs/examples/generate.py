@@ -130,7 +130,7 @@ def build(model, bits=32):
         logits = model.logits(states[-1:])
         logits.name, logits.argmax(-1).name = "logits", "next"
     graphc.disable_static()
-    return graphc.quantize(program, f"int{bits}", block_size=32) if bits < 16 else program
+    return graphc.quantize(program, f"int{bits}", block_size=32, tied_bits=bits) if bits < 16 else program
 
 
 def generate(program, prompt, count):

@@ -21,7 +21,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, loc
 from graphc.jit.exporting import exported
 from graphc.jit.translated import TranslatedLayer
 from graphc.nn.layer.layers import Layer
-from graphc.quantization.converting import Converter, Scheme
+from graphc.quantization.converting import Converter, Scheme, Source
 from graphc.static.input_spec import InputSpec
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
@@ -41,17 +41,19 @@ def quantize(
     skip: str | Iterable[str] = (),
     block_size: int | None = None,
     weights_only: bool = False,
+    tied_bits: int = 8,
 ) -> Any:
     """A copy of a Program or a Layer whose products, convolutions and embeddings have weights of `dtype`: "int8",
     "int4", "float16" or "bfloat16". `skip` names weights to leave out, or their layers, with `*` for any text.
 
     With int8, an op's input is rounded too, unless `weights_only`: to its range at each run, or to that which it has
     on the `samples`, which are feeds or a Layer's inputs. `block_size` weights of a row share a scale: by default 32
-    for int4, and all for int8. A Layer is traced as by `jit.save`, on `input_spec` or the first sample.
+    for int4, and all for int8. With int4, an embedding that is also the output layer gets `tied_bits`, 8 or 4.
+    A Layer is traced as by `jit.save`, on `input_spec` or the first sample.
     """
-    scheme, choice = _scheme(dtype, block_size, weights_only), _Choice(skip)
-    if samples is not None and (scheme.half or scheme.block or scheme.weights_only):
-        raise located(ArgumentError, "samples fix the ranges of inputs, which only int8 without blocks has a use for")
+    scheme, choice = _scheme(dtype, block_size, weights_only, tied_bits), _Choice(skip)
+    if samples is not None and not scheme.rounds_tensors:
+        raise located(ArgumentError, "samples are only for int8, with neither block_size nor weights_only")
     if isinstance(model, Layer):
         return _quantized_layer(model, scheme, choice, samples, input_spec)
     if not isinstance(model, Program):
@@ -62,12 +64,12 @@ def quantize(
     variables = {name: x for name, x in kept_variables(model).items() if name != RNG_STATE}
     converter = Converter(scheme, read_state(variables, global_scope()), choice.takes)
     feeds = None if samples is None else map(_as_feed, _peeked(samples)[1])
-    program = converter.converted(model, {name: name for name in variables}, feeds)
+    (program,) = converter.converted([Source(model, {name: name for name in variables}, feeds)])
     choice.check(converter)
     return program
 
 
-def _scheme(dtype: DTypeLike, block: int | None, weights_only: bool) -> Scheme:
+def _scheme(dtype: DTypeLike, block: int | None, weights_only: bool, tied_bits: int) -> Scheme:
     label = dtype if isinstance(dtype, str) else as_dtype(dtype).label
     if label not in _BITS:
         raise located(ArgumentError, f"dtype must be one of {listed_names(_BITS)}, not {dtype!r}")
@@ -75,8 +77,10 @@ def _scheme(dtype: DTypeLike, block: int | None, weights_only: bool) -> Scheme:
     if block is not None and (bits == 16 or block not in _BLOCK_SIZES):
         message = f"block_size is for int4 and int8, and one of {_BLOCK_SIZES}, but it is {block!r} for {label}"
         raise located(ArgumentError, message)
+    if tied_bits not in (8, min(bits, 8)):
+        raise located(ArgumentError, f"tied_bits must be 8, or 4 for int4, but it is {tied_bits!r} for {label}")
     block = int(block) if block else 32 if bits == 4 else None
-    return Scheme(bits, DType[label] if bits == 16 else None, block, bool(weights_only))
+    return Scheme(bits, int(tied_bits), DType[label] if bits == 16 else None, block, bool(weights_only))
 
 
 class _Choice:
@@ -162,11 +166,12 @@ def _quantized_layer(
             raise located(ArgumentError, f"the model takes the inputs {names}, but a sample has {len(inputs)}")
         return dict(zip(names, inputs, strict=True))
 
-    methods, used = {}, set[str]()
-    for name, (graph, _) in model.methods.items():
+    feeds, graphs = None if samples is None else map(as_feed, samples), [each[0] for each in model.methods.values()]
+    for graph in graphs:
         _require_inference(graph.program)
-        feeds = map(as_feed, samples) if samples is not None and graph is model.first else None
-        program = converter.converted(graph.program, graph.keys, feeds)
+    programs = converter.converted([Source(x.program, x.keys, feeds if x is graphs[0] else None) for x in graphs])
+    methods, used = {}, set[str]()
+    for name, graph, program in zip(model.methods, graphs, programs, strict=True):
         keys = {label: graph.keys.get(label, x.name) for label, x in program.variables.items() if label != RNG_STATE}
         methods[name] = Method(graph._replace(program=program, keys=keys), "it is quantized")
         used.update(keys.values())

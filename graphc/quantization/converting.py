@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,97 +18,108 @@ from graphc.graph.errors import ArgumentError, located
 from graphc.graph.nodes import Op, Value
 from graphc.graph.types import TensorType
 from graphc.nn.functional.quantized import dequantize_linear, dynamic_parameters, quantize_linear
-from graphc.ops.linalg import matmul
 from graphc.passes.program.rules import rewrite_ops
 from graphc.quantization import rounding
 from graphc.quantization.calibration import observed_ranges
-from graphc.quantization.weights import Use, Weights
-from graphc.routines.block_weights import block_dequantize, block_matmul
+from graphc.quantization.formats import Blocks, Narrow, Plain
+from graphc.quantization.weights import Weights
 from graphc.tracing import core
 from graphc.tracing.bind import apply
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 
-@dataclasses.dataclass(frozen=True)
-class Scheme:
+class Scheme(NamedTuple):
     bits: int
+    tied_bits: int
     half: DType | None  # For 16 bits.
     block: int | None  # Weights of a matrix's row that share a scale, if not all do.
     weights_only: bool
 
+    @property
+    def rounds_tensors(self) -> bool:
+        """Whether inputs are rounded to one grid, which samples can fix."""
+        return not (self.half or self.block or self.weights_only)
+
+
+class Source(NamedTuple):
+    program: Program
+    keys: Mapping[str, str]  # For each name of a variable, what all the model's Programs know it by.
+    samples: Iterable[Mapping[str, Any]] | None
+
+
+class _Weight(NamedTuple):
+    """What the uses that share their codes have in common."""
+
+    key: str
+    computed: Value | None  # Unless it is the variable itself.
+    summed: tuple[int, ...]
+    is_matrix: bool
+
 
 class Converter:
-    """It converts Programs that share their weights. A variable's key is what all of them know it by."""
-
     def __init__(self, scheme: Scheme, arrays: Mapping[str, Array], is_chosen: Callable[[str], bool]) -> None:
         self.scheme, self.arrays, self.is_chosen = scheme, arrays, is_chosen
         self.made: dict[str, Tensor] = {}  # The new variables, by their keys.
-        self._narrow: dict[object, list[Tensor]] = {}
+        self._weights: dict[Op, _Weight] = {}
+        self._readers: dict[_Weight, Callable[[], Array]] = {}
 
-    def converted(
-        self, program: Program, keys: Mapping[str, str], samples: Iterable[Mapping[str, Any]] | None
-    ) -> Program:
-        """A Program whose variables have values of their own. `keys` has the key for each name of one."""
-        own = program.copy()
+    def converted(self, sources: Sequence[Source]) -> list[Program]:
+        """The Programs of one model, with variables that have values of their own."""
+        found = [self._find_weights(source) for source in sources]
+        tied = self._join_tied()
+        narrow = {each: self._narrowed(each, each in tied) for each in dict.fromkeys(self._weights.values())}
+        return [self._rewritten(each, narrow, source.samples) for each, source in zip(found, sources, strict=True)]
+
+    def _find_weights(self, source: Source) -> Weights:
+        own, keys = source.program.copy(), source.keys
         own.variables |= {name: _snapshot(name, own.variables[name], self.arrays[key]) for name, key in keys.items()}
         own.startup = None
-        weights = Weights.laid_open(own, lambda name: self.is_chosen(keys.get(name, name)))
-        rounded = {op: 1 - use.operand for op, use in weights.uses.items() if self._rounds_input(op)}
-        ranges = {} if samples is None else observed_ranges(weights.program, rounded, samples)
-        grids: dict[Value, list[Tensor]] = {}
 
-        def rule(op: Op, inputs: list[Tensor]) -> Tensor | None:
-            if (use := weights.uses.get(op)) is None:
-                return None
-            source = weights.stored(use.weight)[0]
-            key, is_matrix = keys.get(str(source.name), f"constant_{source.name}"), _takes_matrix(op)
-            # Programs share a variable, but each has its own Values.
-            shared = (key if source is use.weight else use.weight, use.summed, is_matrix)
-            if shared not in self._narrow:
-                self._narrow[shared] = self._stored(key, weights.array(use.weight), use.summed, is_matrix)
-            parts, x, value = self._narrow[shared], inputs[1 - use.operand], op.inputs[1 - use.operand]
-            if op.kind is prim.gather:
-                result = self._rows(parts, x)
-            else:
-                if value in ranges and value not in grids:
-                    grids[value] = self._variables(key, _grid(*ranges[value]))
-                grid = grids.get(value, []) if op in rounded else None
-                multiply = self._product if is_matrix else self._with_whole_weight
-                result = multiply(op, use, core.cast(x, DType.float32), parts, grid)
-            return core.cast(result, op.results[0].type.dtype)
+        def key_of(value: Value) -> str:
+            return keys.get(str(value.name), f"constant_{value.name}")
 
-        result = rewrite_ops(weights.program, rule)
-        weights.drop_unused(result)
-        return result
+        weights = Weights.laid_open(own, lambda value: self.is_chosen(key_of(value)))
+        for op, (value, summed, _) in weights.uses.items():
+            key = key_of(first := weights.stored(value)[0])
+            weight = _Weight(key, None if first is value and key in self.arrays else value, summed, _takes_matrix(op))
+            self._weights[op], self._readers[weight] = weight, functools.partial(weights.array, value)
+        return weights
 
-    def _rounds_input(self, op: Op) -> bool:
-        """Whether the op becomes one of two int8 tensors. A depthwise convolution would gain nothing."""
-        if self.scheme.half or self.scheme.block or self.scheme.weights_only:
-            return False
-        if op.kind.name == "conv":
-            return op.attrs["groups"] == 1 or op.inputs[1].type.shape[1] != 1
-        return op.kind is prim.contract and _takes_matrix(op)
+    def _array(self, weight: _Weight) -> Array:
+        array = self._readers[weight]()
+        if not weight.is_matrix:
+            return array
+        depth = math.prod(array.shape[axis] for axis in weight.summed)
+        return array.reshape(depth, -1).T if weight.summed[0] == 0 else array.reshape(-1, depth)
 
-    def _stored(self, key: str, weight: Array, summed: tuple[int, ...], is_matrix: bool) -> list[Tensor]:
-        """A matrix is stored with a row for each result, so that a table and a tied output layer are one."""
-        scheme = self.scheme
-        _require_range(key, weight, scheme.half or DType.float32)
-        if is_matrix:
-            depth = math.prod(weight.shape[axis] for axis in summed)
-            weight, summed = weight.reshape(depth, -1).T if summed[0] == 0 else weight.reshape(-1, depth), (1,)
+    def _join_tied(self) -> set[_Weight]:
+        """The tables that are output layers too. An exporter may have given that a transposed copy, which goes."""
+        tables = {each: self._array(each) for op, each in self._weights.items() if op.kind is prim.gather}
+        tied = set()
+        for op, weight in self._weights.items():
+            if tables and weight.is_matrix and op.kind is prim.contract:
+                matrix = self._array(weight)
+                for table in (each for each in tables if each == weight or np.array_equal(tables[each], matrix)):
+                    self._weights[op] = table
+                    tied.add(table)
+        return tied
+
+    def _narrowed(self, weight: _Weight, is_tied: bool) -> Narrow:
+        scheme, key, array = self.scheme, weight.key, self._array(weight)
+        _require_range(key, array, scheme.half or DType.float32)
         if scheme.half:
-            return self._variables(key, {scheme.half.label: weight.astype(scheme.half.numpy, "C")})
-        arrays = (
-            rounding.by_block(weight, scheme.bits, scheme.block)
-            if is_matrix and scheme.block
-            else rounding.by_channel(weight, summed)
-        )
-        return self._variables(key, dict(zip(("codes", "scales", "zeros", "columns"), arrays, strict=False)))
+            return Plain(*self._variables(key, codes=array.astype(scheme.half.numpy)))
+        if scheme.block and weight.is_matrix:
+            bits = scheme.tied_bits if is_tied else scheme.bits
+            codes, scales, zeros, columns = rounding.by_block(array, bits, scheme.block)
+            parts = self._variables(key, codes=codes, scales=scales, zeros=zeros, columns=columns)
+            return Blocks._make([*parts, bits, not scheme.weights_only])
+        codes, scales = rounding.by_channel(array, (1,) if weight.is_matrix else weight.summed)
+        return Plain(*self._variables(key, codes=codes, scales=scales))
 
-    def _variables(self, key: str, arrays: Mapping[str, Array]) -> list[Tensor]:
-        prefixes = itertools.chain([key], (f"{key}_{k}" for k in itertools.count(1)))
-        for prefix in prefixes:
+    def _variables(self, key: str, **arrays: Array) -> list[Tensor]:
+        for prefix in itertools.chain([key], (f"{key}_{k}" for k in itertools.count(1))):
             names = [f"{prefix}.{part}" for part in arrays]
             if not any(name in self.arrays or name in self.made for name in names):
                 break
@@ -117,47 +128,60 @@ class Converter:
             self.made[name] = with_value(variable, np.asarray(array, order="C"))
         return [self.made[name] for name in names]
 
-    def _decoded(self, parts: Sequence[Tensor]) -> Tensor:
-        return core.cast(parts[0], DType.float32) if self.scheme.half else dequantize_linear(parts[0], parts[1])
+    def _grid(self, key: str, low: float, high: float) -> list[Tensor]:
+        """The scale, and the zero point unless that is 0, as after a relu."""
+        scale = np.float32((high - low) / 255) or np.float32(1)
+        zero = np.array(min(round(-low / scale), 255), np.uint8)
+        return self._variables(key, input_scale=np.array(scale), **({"input_zero": zero} if zero else {}))
 
-    def _rows(self, parts: Sequence[Tensor], ids: Tensor) -> Tensor:
-        rows = [core.gather(part, ids) for part in parts[:3]]
-        if not self.scheme.block:
-            return self._decoded(rows)
-        return core.slice_axis(block_dequantize(*rows, bits=self.scheme.bits), ids.ndim, 0, parts[3].count) * parts[3]
+    def _rewritten(
+        self, weights: Weights, narrow: Mapping[_Weight, Narrow], samples: Iterable[Mapping[str, Any]] | None
+    ) -> Program:
+        uses = weights.uses
+        rounded = {op: 1 - uses[op].operand for op in uses if self.scheme.rounds_tensors and _has_integer_form(op)}
+        ranges = {} if samples is None else observed_ranges(weights.program, rounded, samples)
+        users = {op.inputs[operand]: op for op, operand in reversed(rounded.items())}
+        grids = {value: self._grid(self._weights[users[value]].key, *limits) for value, limits in ranges.items()}
 
-    def _product(self, op: Op, use: Use, x: Tensor, parts: Sequence[Tensor], grid: Sequence[Tensor] | None) -> Tensor:
-        depth = op.attrs["depth"]
-        kept = x.ndim - depth
-        x = core.flatten_axes(x, range(kept, x.ndim) if use.operand else range(depth))
-        if self.scheme.block:
-            y = block_matmul(x * parts[3], *parts[:3], bits=self.scheme.bits, rounds_x=not self.scheme.weights_only)
-        else:
-            y = matmul(_rounded(x, grid, per_row=True), self._decoded(parts), transpose_y=True)
-        return core.reshape(y if use.operand else core.move_axes(y, [kept], [0]), op.results[0].type.shape)
+        def rule(op: Op, inputs: list[Tensor]) -> Tensor | None:
+            if op not in uses:
+                return None
+            weight, place, type = narrow[self._weights[op]], 1 - uses[op].operand, op.results[0].type
+            if op.kind is prim.gather:
+                return core.cast(weight.rows(inputs[1]), type.dtype)
+            x, is_matrix = core.cast(inputs[place], DType.float32), _takes_matrix(op)
+            if is_matrix:
+                depth = op.attrs["depth"]
+                x = core.flatten_axes(x, range(depth) if place else range(x.ndim - depth, x.ndim))
+            if op in rounded:
+                x = _rounded(x, grids.get(op.inputs[place]), per_row=is_matrix)
+            if isinstance(weight, Plain) and not is_matrix:
+                y = apply(op.kind, *([weight.whole(), x] if place else [x, weight.whole()]), **op.attrs)
+            else:
+                y = core.move_axes(weight.times(x), [x.ndim - 1], [0]) if place else weight.times(x)
+            return core.cast(core.reshape(y, type.shape), type.dtype)
 
-    def _with_whole_weight(
-        self, op: Op, use: Use, x: Tensor, parts: Sequence[Tensor], grid: Sequence[Tensor] | None
-    ) -> Tensor:
-        operands = [_rounded(x, grid, per_row=False), self._decoded(parts)]
-        return apply(op.kind, *(operands if use.operand else operands[::-1]), **op.attrs)
+        result = rewrite_ops(weights.program, rule)
+        weights.drop_unused(result)
+        return result
 
 
 def _takes_matrix(op: Op) -> bool:
     return op.kind is prim.gather or (op.kind is prim.contract and not op.attrs["batch"])
 
 
+def _has_integer_form(op: Op) -> bool:
+    """Whether it pays to round the op's input too. For a depthwise convolution it does not."""
+    if op.kind.name == "conv":
+        return op.attrs["groups"] == 1 or op.inputs[1].type.shape[1] != 1
+    return op.kind is prim.contract and _takes_matrix(op)
+
+
 def _rounded(x: Tensor, grid: Sequence[Tensor] | None, per_row: bool) -> Tensor:
-    """`x` on a grid of 256 points. For an empty `grid`, that is chosen at each run."""
-    if grid is None:
-        return x
-    scale, zero = grid or dynamic_parameters(x, per_row=per_row)
+    """`x` on a grid of 256 points, which by default is chosen at each run."""
+    # The `abs` tells the passes that rounding keeps the order, so that it may come before a relu or a pooling.
+    scale, zero = (abs(grid[0]), grid[1] if grid[1:] else None) if grid else dynamic_parameters(x, per_row=per_row)
     return dequantize_linear(quantize_linear(x, scale, zero), scale, zero)
-
-
-def _grid(low: float, high: float) -> dict[str, Array]:
-    scale = np.float32((high - low) / 255) or np.float32(1)
-    return {"input_scale": np.array(scale), "input_zero": np.array(min(round(-low / scale), 255), np.uint8)}
 
 
 def _require_range(key: str, weight: Array, dtype: DType) -> None:

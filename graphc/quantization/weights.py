@@ -30,7 +30,7 @@ class Use(NamedTuple):
 
 
 class Weights:
-    def __init__(self, program: Program, is_chosen: Callable[[str], bool]) -> None:
+    def __init__(self, program: Program, is_chosen: Callable[[Value], bool]) -> None:
         self.program, self._is_chosen = program, is_chosen
         self.sources: dict[Value, tuple[Value, ...]] = {}  # For each fixed Value, the stored ones that it is made of.
         self.uses: dict[Op, Use] = {}
@@ -40,7 +40,7 @@ class Weights:
         self._search(program.block)
 
     @classmethod
-    def laid_open(cls, program: Program, is_chosen: Callable[[str], bool]) -> Weights:
+    def laid_open(cls, program: Program, is_chosen: Callable[[Value], bool]) -> Weights:
         """Those of a copy in which the composites that use weights, such as `matmul` and `einsum`, are expanded."""
         weights = cls(program, is_chosen)
         while weights.hiding:
@@ -110,7 +110,7 @@ class Weights:
         stored = self.stored(value)
         if not (stored and value.type.dtype.is_float and 0 < _count(value) <= sum(map(_count, stored))):
             return False  # What is larger than its sources, like a broadcast, is cheapest as it is.
-        return all([self._is_chosen(str(source.name)) for source in stored])  # noqa: C419 (Each is to be asked.)
+        return all([self._is_chosen(source) for source in stored])  # noqa: C419 (Each is to be asked.)
 
     def _origin(self, value: Value, summed: tuple[int, ...]) -> tuple[Value, tuple[int, ...]]:
         while True:

@@ -75,7 +75,7 @@ def test_a_tied_table_is_stored_once_and_narrow(scheme):
     text, table = program.to_text(), model.table.weight.numpy()
     narrow = graphc.quantize(program, **options)
     assert 0 < error(run(narrow, logits, ids=IDS)[0], model(graphc.to_tensor(IDS))) < bound
-    codes = [x for name, x in narrow.variables.items() if name.endswith((".codes", dtype))]
+    codes = [x for name, x in narrow.variables.items() if name.endswith(".codes")]
     assert sorted(x.shape[0] for x in codes) == [40, 50] and {x.dtype.label for x in codes} == {dtype}
     assert not float_matrices(narrow.list_vars())
     assert program.to_text() == text and (model.table.weight.numpy() == table).all()
@@ -230,15 +230,31 @@ def test_a_model_comes_from_onnx_and_goes_back(dtype, tmp_path):
     assert error(session.run(None, {session.get_inputs()[0].name: IDS})[0], layer(IDS)) < 0.01
 
 
-def test_methods_share_their_codes():
-    class Both(Tied):
-        @jit.to_static(input_spec=ANY_IDS)
-        def embed(self, ids):
-            return self.table(ids)
+@pytest.mark.parametrize("is_copy", [False, True])
+@pytest.mark.parametrize("tied_bits", [4, 8])
+def test_methods_share_a_tied_table_which_has_its_own_width(is_copy, tied_bits):
+    class Ends(nn.Embedding):
+        @jit.to_static(input_spec=[static.InputSpec([-1, 32])])
+        def logits(self, x):
+            return x @ (self.copy if is_copy else self.weight.T), x @ self.other
 
-    narrow = graphc.quantize(Both(), input_spec=ANY_IDS)
-    assert [key for key in narrow.state_dict() if "codes" in key] == ["table.weight.codes", "mix.weight.codes"]
-    assert "table.weight.codes" in str(narrow.program("embed"))
+    model = Ends(50, 32)
+    model.copy, model.other = nn.Parameter(model.weight.T.clone().detach()), weight(32, 50)
+    narrow = graphc.quantize(model, "int4", input_spec=ANY_IDS, tied_bits=tied_bits)
+    widths = {key: x.shape[2] // 4 for key, x in narrow.state_dict().items() if "codes" in key}
+    assert widths == {"weight.codes": tied_bits, "other.codes": 4}
+    assert "weight.codes" in str(narrow.program("logits"))
+
+
+def test_calibrated_ranges_are_in_the_state_dict():
+    x = normal(9, 8)
+    first, second = (
+        graphc.quantize(nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 3)), samples=[sample])
+        for sample in (x, x * 9 + 1)
+    )
+    second.load_state_dict(first.state_dict())
+    assert (second(x).numpy() == first(x).numpy()).all()
+    assert [key for key in first.state_dict() if "zero" in key] == ["0.weight.input_zero"]
 
 
 def test_calibration_leaves_state_alone_and_the_copy_has_its_own():
@@ -290,12 +306,13 @@ def test_what_is_no_weight_stays():
         ({"dtype": graphc.float32}, "dtype must be one of"),
         ({"block_size": 24}, "block_size"),
         ({"dtype": "float16", "block_size": 32}, "block_size"),
+        ({"tied_bits": 4}, "tied_bits"),
         ({"samples": []}, "samples is empty"),
         ({"samples": iter(())}, "samples is empty"),
         ({"samples": {"x": normal(2, 8)}}, "a list or an iterator"),
         ({"samples": [normal(2, 8)]}, "a dict of feeds"),
         ({"samples": [{"x": normal(2, 8) * np.nan}]}, "NaN or infinite"),
-        ({"samples": [{"x": normal(2, 8)}], "dtype": "int4"}, "only int8"),
+        ({"samples": [{"x": normal(2, 8)}], "dtype": "int4"}, "only for int8"),
         ({"input_spec": ANY_IDS}, "for a Layer"),
         ({"skip": ["v"]}, r"(?s)'v', which names nothing.*'w'"),
         ({"skip": [3]}, "must hold names"),
