@@ -84,6 +84,19 @@ def coded(x: Tensor, reach: int = LONGEST_CHAIN) -> Coded | None:
     return _viewed(source, op) if source and op.kind in VIEWS else source
 
 
+def bytes_behind(x: Tensor) -> Coded | None:
+    """`coded`, for codes of 8 bits."""
+    found = coded(x)
+    return found if found and found.codes.dtype.itemsize == 1 else None
+
+
+def is_stored(x: Tensor) -> bool:
+    """Whether it is a view of a variable or a constant."""
+    while (op := maker(x)) and op.kind in VIEWS:
+        x = Tensor(op.inputs[0])
+    return op is not None and op.kind in (prim.state, prim.constant, prim.pooled)
+
+
 def _viewed(source: Coded, op: Op) -> Coded | None:
     rest, before = operands_of(op)[1:], source.codes.sizes
     if op.kind is prim.pad:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,27 +16,32 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Block, Op
-from graphc.graph.sizes import ceil_div, product
 from graphc.ops.codes import (
-    Axes,
     dequantize,
     flip_sign,
-    integer_contract,
     is_known,
     nonzero,
     quantize,
-    signed,
     to_codes,
 )
 from graphc.passes.optimize.dead_code import remove_dead_code
-from graphc.passes.program.coded import LONGEST_CHAIN, VIEWS, Coded, coded, gathered, maker, operands_of, settled
+from graphc.passes.program.coded import (
+    LONGEST_CHAIN,
+    VIEWS,
+    Coded,
+    bytes_behind,
+    coded,
+    is_stored,
+    maker,
+    operands_of,
+    settled,
+)
+from graphc.passes.program.coded_weights import coded_product, coded_rows
 from graphc.passes.rewrite import inline, rewrite
-from graphc.routines.block_weights import block_dequantize, block_matmul
 from graphc.tracing import core
 from graphc.tracing.bind import apply, current_frame, recording
 from graphc.tracing.composite import Composite
 from graphc.tracing.control_flow import Tensors
-from graphc.tracing.precision import working_dtype
 from graphc.tracing.tensor import Tensor
 
 # Composites whose bodies show products, views, gathers and maxima.
@@ -47,7 +51,6 @@ _OPENED = {
     "pad_with_constant", "relu", "split", "stack", "tensordot", "unbind",
 }
 # fmt: on
-_DEEPEST = 2**15  # So many products of steps up to 255 have a sum that fits in int32.
 _LONGEST_SUM = 4  # Ops between dequantized terms and a quantize op.
 
 
@@ -56,16 +59,11 @@ def use_codes(program: Graph) -> Graph:
     return remove_dead_code(rewrite(opened, _Rules(opened).rule))
 
 
-def _bytes_behind(x: Tensor) -> Coded | None:
-    found = coded(x)
-    return found if found and found.codes.dtype.itemsize == 1 else None
-
-
 def _open(op: Op, inputs: Tensors) -> Tensors | None:
     if op.kind in (prim.cond, prim.while_, prim.scan):
         return _capturing_codes(op, inputs)
     # Other convolutions stay whole, since a back end may have a better way for them.
-    is_coded = op.kind.name in ("conv", "conv_transpose") and _bytes_behind(inputs[1])
+    is_coded = op.kind.name in ("conv", "conv_transpose") and bytes_behind(inputs[1])
     if isinstance(op.kind, Composite) and (is_coded or op.kind.name in _OPENED):
         return inline(op.kind.body([x.type for x in inputs], op.attrs), inputs, _open)
     return None
@@ -76,7 +74,7 @@ def _capturing_codes(op: Op, inputs: Tensors) -> Tensors | None:
     carried = op.attrs["carries"] + op.attrs["sequences"] if op.kind is prim.scan else len(op.results)
     first = 1 if op.kind is prim.cond else carried
     # Positions count from the end, where the operands and the Blocks' parameters agree.
-    found = {i - len(inputs): each for i in range(first, len(inputs)) if (each := _bytes_behind(inputs[i]))}
+    found = {i - len(inputs): each for i in range(first, len(inputs)) if (each := bytes_behind(inputs[i]))}
     found = {position: each for position, each in found.items() if each.scale.sizes != each.codes.sizes}
     frame = current_frame()
     if not found or frame is None:
@@ -107,9 +105,9 @@ class _Rules:
     def rule(self, op: Op, inputs: Tensors) -> Tensor | None:
         self.shared.update(x.value for x, old in zip(inputs, op.inputs, strict=True) if self.users[old] > 1)
         if op.kind is prim.contract:
-            return _product(*inputs, **op.attrs)
+            return coded_product(*inputs, **op.attrs)
         if op.kind is prim.gather:
-            return _rows(inputs[0], inputs[1:])
+            return coded_rows(inputs[0], inputs[1:])
         if op.kind is prim.add:
             return _with_bias(op, *inputs)
         if op.kind is quantize:
@@ -196,86 +194,6 @@ def _with_bias(op: Op, *terms: Tensor) -> Tensor | None:
     type = op.results[0].type
     found = [each for each in map(coded, terms) if each and each.codes.dtype is DType.int32 and each.zero is None]
     for sums, bias in itertools.permutations(found, 2):
-        if sums.codes.sizes == type.shape and _is_stored(bias.codes) and _same(sums.scale, bias.scale):
+        if sums.codes.sizes == type.shape and is_stored(bias.codes) and _same(sums.scale, bias.scale):
             return sums._replace(codes=sums.codes + bias.codes).floats(type.dtype)
     return None
-
-
-def _rows(table: Tensor, indices: Sequence[Tensor]) -> Tensor | None:
-    if source := coded(table):
-        return gathered(source, indices).floats(table.dtype)
-    op = _blocks_behind(table, turned=False)
-    if op is None or len(indices) != 1:
-        return None
-    rows = apply(op.kind, *(core.gather(x, *indices) if x.ndim else x for x in operands_of(op)), **op.attrs)
-    return core.cast(core.slice_axis(rows, rows.ndim - 1, 0, table.sizes[1]), table.dtype)
-
-
-def _blocks_behind(x: Tensor, turned: bool) -> Op | None:
-    """The `block_dequantize` of a matrix whose rows `x` has, or if `turned` whose columns, without their padding."""
-    op = maker(x)
-    if op is None or x.ndim != 2 or not x.dtype.is_float:
-        return None
-    if op.kind is block_dequantize:
-        return None if turned else op
-    if op.kind is prim.slice_:
-        (source,), (rows, columns) = operands_of(op), x.sizes
-        blocks = None if turned else _blocks_behind(source, turned)
-        is_whole = op.attrs["starts"] == (0, 0) and op.attrs["steps"] == (1, 1) and rows == source.sizes[0]
-        if blocks is None or not is_whole:
-            return None
-        count = blocks.inputs[0].type.shape[1]
-        return blocks if ceil_div(columns, blocks.results[0].type.shape[1] // count) == count else None
-    if op.kind in (prim.cast, prim.transpose):
-        return _blocks_behind(Tensor(op.inputs[0]), turned ^ (op.attrs.get("perm") == (1, 0)))
-    return None
-
-
-def _product(x: Tensor, y: Tensor, *, batch: int, depth: int) -> Tensor | None:
-    if (batch, depth) == (0, 1) and (blocks := _blocks_behind(y, turned=True)):
-        return block_matmul(x, *operands_of(blocks), **blocks.attrs, rounds_x=False)
-    axes = Axes.of(x, y, batch, depth)
-    left, right = _factor(x, axes.left_depth), _factor(y, axes.right_depth)
-    length = product(y.sizes[batch : batch + depth])
-    if left and right and isinstance(length, int) and length <= _DEEPEST:
-        sums = integer_contract(left.codes, right.codes, left.zero, right.zero, batch, depth)
-        return Coded(sums, axes.from_left(left.scale) * axes.from_right(right.scale)).floats(x.dtype)
-    if right:
-        return _times_codes(x, right, axes)
-    if left and _is_stored(left.codes):  # A weight stays narrow only on the right.
-        turned = _product(*_swapped(x, y, axes), batch=batch, depth=depth)
-        return None if turned is None else _last(turned, range(batch, batch + axes.columns))
-    return None
-
-
-def _factor(x: Tensor, summed: range) -> Coded | None:
-    """The 8-bit codes of an operand, if its parameters can be taken out of the sum."""
-    found = _bytes_behind(x)
-    if found is None or found.varies(summed):
-        return None
-    return found if found.zero is None else found._replace(zero=settled(found.zero))
-
-
-def _times_codes(x: Tensor, y: Coded, axes: Axes) -> Tensor:
-    (codes, zero), wide = signed(y.codes, y.zero), core.cast(x, working_dtype(x.dtype))
-    sums = core.contract(wide, core.cast(codes, wide.dtype), axes.batch, axes.depth)
-    if zero is not None:
-        totals = core.reduce(wide, "add", axes.left_depth, keepdim=True)
-        sums = sums - axes.from_left(totals) * axes.from_right(core.cast(zero, wide.dtype))
-    return core.cast(sums * axes.from_right(y.scale), x.dtype)
-
-
-def _is_stored(x: Tensor) -> bool:
-    """Whether it is a view of a variable or a constant."""
-    while (op := maker(x)) and op.kind in VIEWS:
-        x = Tensor(op.inputs[0])
-    return op is not None and op.kind in (prim.state, prim.constant)
-
-
-def _last(x: Tensor, axes: range) -> Tensor:
-    return core.move_axes(x, axes, range(x.ndim - len(axes), x.ndim))
-
-
-def _swapped(x: Tensor, y: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
-    """The operands of the transposed product."""
-    return _last(y, axes.right_depth), _last(x, range(axes.batch, axes.batch + axes.rows))

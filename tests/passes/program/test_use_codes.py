@@ -77,12 +77,13 @@ def test_products_are_found_through_views():
             graphc.einsum("bmk,hnk->bhmn", left[:, ::2], right.reshape([2, 3, 8]).flip(1)),
             x @ right[1:5].T,
             x.astype("float16") @ right.astype("float16").T,
+            x[..., :6] @ dequantize_linear(w, scale, axis=0),
             left[..., :6] @ right,  # The scale differs along the sum.
             left[..., :4] @ right.reshape([4, 12]),
         ]
 
     ops = checked(function, normal(2, 5, 8), codes(6, 8, dtype="uint8"), scales(6), codes(6, dtype="uint8"))
-    assert products(ops) == ["int8 int32"] * 2 + ["int8 float32"] * 2 + [False] * 2
+    assert products(ops) == ["int8 int32"] * 2 + ["int8 float32"] * 2 + ["uint8 float32", False, False]
 
 
 @pytest.mark.parametrize("groups", [2, pytest.param(4, marks=pytest.mark.thorough)])
