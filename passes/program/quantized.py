@@ -48,7 +48,7 @@ from graphc.tracing.tensor import Tensor
 # fmt: off
 _OPENED = {
     "check_at_most", "check_shape", "einsum", "embedding", "first_max", "index_select", "matmul", "max_pool",
-    "pad_with_constant", "relu", "split", "stack", "tensordot", "unbind",
+    "pad_with_constant", "relu", "split", "stack", "straight_through", "tensordot", "unbind",
 }
 # fmt: on
 _LONGEST_SUM = 4  # Ops between dequantized terms and a quantize op.
@@ -152,17 +152,13 @@ class _Rules:
         if source := coded(x):
             return source._replace(scale=source.scale / scale).floats(x.dtype)
         op = self._sole_maker(x)
-        is_linear = op and (
-            op.kind in (prim.add, prim.sub) or (op.kind in (prim.max_, prim.min_) and _is_positive(scale))
-        )
-        if not (op and reach and is_linear):
+        kinds = (prim.add, prim.sub, prim.max_, prim.min_) if _is_positive(scale) else (prim.add, prim.sub)
+        if not (op and reach and op.kind in kinds):
             return None
-        terms = [self._steps(y, scale, reach - 1) for y in operands_of(op)]
-        if all(term is None for term in terms):
+        terms = [(y, self._steps(y, scale, reach - 1)) for y in operands_of(op)]
+        if all(steps is None for _, steps in terms):
             return None
-        return apply(
-            op.kind, *(y / scale if term is None else term for y, term in zip(operands_of(op), terms, strict=True))
-        )
+        return apply(op.kind, *(y / scale if steps is None else steps for y, steps in terms))
 
 
 def _unsigned_zero(zero: Tensor | None = None) -> Tensor:
@@ -171,6 +167,9 @@ def _unsigned_zero(zero: Tensor | None = None) -> Tensor:
 
 
 def _is_positive(scale: Tensor) -> bool:
+    """A variable's sign is unknown, so `graphc.quantize` takes its `abs`."""
+    if (op := maker(scale)) and op.kind is prim.abs_:
+        return True
     return is_known(scale := settled(scale)) and bool((scale.array > 0).all())
 
 

@@ -121,6 +121,15 @@ def test_codes_stay_codes_through_pooling_and_views(scale):
     assert any(op.results[0].type.rank for op in floats) == (scale < 0)
 
 
+def test_a_relu_between_codes_divides_only_scales_if_their_sign_is_known():
+    def function(x, scale):
+        y = F.relu(dequantize_linear(x, number(0.37)) + 1)
+        return quantize_linear(y, abs(scale)), quantize_linear(F.relu(dequantize_linear(x, number(0.37))), scale, x[0])
+
+    ops = checked(function, codes(50), np.float32(-0.23))
+    assert [op.kind.name for op in ops].count("quantize_linear") == 1
+
+
 def test_weights_stay_narrow_wherever_they_are_used():
     program = static.Program()
     with statically(), static.program_guard(program, static.Program()):
