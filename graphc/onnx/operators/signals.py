@@ -17,6 +17,11 @@ from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
 
 
+def _with_parts(x: Tensor) -> Tensor:
+    """ONNX Runtime takes a matrix as a batch of real signals."""
+    return core.insert_axes(x, [2]) if x.ndim == 2 else x
+
+
 def _transform(x: Tensor, axis: int, length: Any, inverse: int, onesided: int) -> Tensor:
     last = x.ndim - 1
     parts = core.unbind(widen(x) if x.sizes[-1] == 1 else core.pad_axis(widen(x), last, 0, 2), last)
@@ -48,5 +53,5 @@ def stft(
     x: Tensor, hop: Tensor, window: Tensor | None = None, length: Tensor | None = None, *, onesided: int
 ) -> Tensor:
     size = as_size(length) if length is not None else x.sizes[1] if window is None else window.sizes[0]
-    frames = frames_of(x, axis=1, size=size, hop=as_size(hop))
+    frames = frames_of(_with_parts(x), axis=1, size=size, hop=as_size(hop))
     return _transform(frames if window is None else frames * along(window, 2, 4), 2, size, 0, onesided)
