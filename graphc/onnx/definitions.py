@@ -12,7 +12,7 @@ from graphc.onnx.operators.registry import Converter
 from graphc.onnx.tensors import FOUR_BIT, code_of, element_name, has_dtype
 from graphc.tracing.tensor import Tensor
 
-OLDEST_OPSET, NEWEST_OPSET = 9, 29
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
 Opsets: TypeAlias = Mapping[str, int]
 Functions: TypeAlias = Mapping[tuple[str, str, str], FunctionProto]
@@ -44,7 +44,8 @@ def schema_of(node: NodeProto, opsets: Opsets) -> defs.OpSchema | None:
     if not 0 < version <= NEWEST_OPSET or not defs.has(node.op_type, version, domain):
         return None
     schema = defs.get_schema(node.op_type, version, domain)
-    if not domain and schema.since_version < defs.get_schema(node.op_type, max(version, OLDEST_OPSET)).since_version:
+    oldest = 9 if node.op_type == "Scan" else OLDEST_OPSET  # The first Scan had a batch axis.
+    if not domain and schema.since_version < defs.get_schema(node.op_type, max(version, oldest)).since_version:
         return None
     return schema
 
@@ -118,12 +119,13 @@ def _is_supported(node: NodeProto, opsets: Opsets) -> bool:
 
 
 def supported_operators() -> dict[str, list[str]]:
-    """The names of the current standard operators, by how they are imported."""
-    groups: dict[str, list[str]] = {"converter": [], "function": [], "unsupported": []}
+    """The names of the current standard operators and of ONNX Runtime's own, by how they are imported."""
+    groups: dict[str, list[str]] = {"converter": [], "function": [], "runtime": [], "unsupported": []}
     opsets = {"": min(NEWEST_OPSET, defs.onnx_opset_version())}
     for name in sorted(schema.name for schema in defs.get_all_schemas() if not schema.domain):
         supported = _is_supported(NodeProto(op_type=name), opsets)
         groups["converter" if name in CONVERTERS else "function" if supported else "unsupported"].append(name)
+    groups["runtime"] = sorted(name.rpartition(".")[2] for name in CONVERTERS if not defs.has(name))
     return groups
 
 

@@ -70,9 +70,13 @@ class Namespace:
         return value
 
     def _convert_all(self, nodes: Sequence[NodeProto]) -> None:
+        searched: dict[str, Sequence[Operand | None]] = {}
         for node in structure.in_order(nodes):
             structure.require_within_limits(next(self.converted), self.depth - 1)
-            results = self._convert(self._with_arguments(node))
+            # PyTorch searches a mask anew for each tensor that it indexes, and each count would be a run-time size.
+            mask = node.input[0] if definitions.operator_of(node) == "NonZero" and node.input else ""
+            results = searched[mask] if mask and mask in searched else self._convert(self._with_arguments(node))
+            searched[mask] = results
             if any(node.output[len(results) :]):
                 raise FileFormatError(f"the node {definitions.label(node)} has more outputs than {node.op_type} gives")
             self.values.update({name: result for name, result in zip(node.output, results, strict=False) if name})

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def load(model: PathLike | ModelProto) -> list[Any]:
     """Return `[program, feed_names, fetch_targets]` of an ONNX model.
 
-    Feeds and fetches keep their ONNX names, and named dimensions become run-time sizes. Float initializers become
+    Feeds and fetches keep their ONNX names, and free dimensions become run-time sizes. Float initializers become
     trainable parameters with values of their own, as those of `load_inference_model` have.
     """
 

@@ -9,6 +9,7 @@ HEADING = "## Operators\n"
 TITLES = {
     "converter": "With a converter",
     "function": "Through the specification's function body",
+    "runtime": "Of ONNX Runtime",
     "unsupported": "Not supported",
 }
 

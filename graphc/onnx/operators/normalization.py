@@ -27,6 +27,7 @@ def batch_normalization(
     epsilon: float,
     momentum: float,
     training_mode: int = 0,
+    spatial: int = 1,
     version: int,
     outputs: int,
 ) -> list[Tensor]:
@@ -44,7 +45,9 @@ def batch_normalization(
     # At inference both depend on the parameters alone, so they are computed once and not in every run.
     factor = scale / ops.sqrt(variance + epsilon)
     shift = bias - average * factor
-    return [core.cast(wide * along(factor, axis, x.ndim) + along(shift, axis, x.ndim), x.dtype), *updated]
+    if spatial:  # Before opset 9, they may have an element for each one of a sample.
+        factor, shift = along(factor, axis, x.ndim), along(shift, axis, x.ndim)
+    return [core.cast(wide * factor + shift, x.dtype), *updated]
 
 
 @converts("LayerNormalization")

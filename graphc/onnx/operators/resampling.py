@@ -6,7 +6,10 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, located
@@ -22,6 +25,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, multiply, select
 from graphc.tracing.precision import floating, widen
 from graphc.tracing.symbolic import as_size
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 _RADIUS = {"linear": 1, "cubic": 2}
@@ -78,6 +82,12 @@ def _weight(distance: Tensor, mode: str, a: float) -> Tensor:
     return select(d <= 1, (d * (a + 2) - (a + 3)) * d * d + 1, select(d < 2, (((d - 5) * d + 8) * d - 4) * a, 0))
 
 
+def _as_ratio(scale: np.float32) -> Fraction | None:
+    """The fraction that gives the same sizes, while float32 can count them. A scale that was rounded down has none."""
+    ratio = Fraction(float(scale)).limit_denominator(1000) if 0 < scale < np.inf else None
+    return ratio if ratio and np.float32(float(ratio)) == scale and ratio <= float(scale) else None
+
+
 def _by_scale(size: Size, scales: Tensor, position: int, real: DType) -> Stretch | None:
     """None stands for an axis that stays as it is."""
     scale = element(scales, position)
@@ -88,6 +98,8 @@ def _by_scale(size: Size, scales: Tensor, position: int, real: DType) -> Stretch
         resized = size * int(known)
     elif known is not None and isinstance(size, int):
         resized = int(known * size)
+    elif known is not None and (ratio := _as_ratio(known)):
+        resized = size * ratio.numerator // ratio.denominator
     else:
         resized = as_size(_whole(scale * size))
     return None if known == 1 else Stretch(resized, core.cast(scale, real))
@@ -204,7 +216,11 @@ def _saturated(x: Tensor, dtype: DType) -> Tensor:
 
 
 @converts("Resize", "Upsample", constants=(1, 2))
-def resize(x: Tensor, *settings: Tensor | None, version: int, **attributes: Any) -> Tensor:
+def resize(
+    x: Tensor, *settings: Tensor | None, version: int, scales: Sequence[float] = (), **attributes: Any
+) -> Tensor:
+    if version < 9:
+        settings = (Tensor(EagerValue(np.array(scales, np.float32))),)
     return _resize(x, *([None, *settings] if version < 11 else settings), **attributes)
 
 

@@ -11,15 +11,13 @@ from graphc.onnx.operands import integers, with_axes
 from graphc.onnx.operators.registry import converts
 from graphc.ops.fourier.frames import frames_of
 from graphc.tracing import core
+from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import apply
 from graphc.tracing.precision import widen
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
 
-
-def _with_parts(x: Tensor) -> Tensor:
-    """ONNX Runtime takes a matrix as a batch of real signals."""
-    return core.insert_axes(x, [2]) if x.ndim == 2 else x
+_FAR_BELOW_ROUNDING = 2.0**-56
 
 
 def _transform(x: Tensor, axis: int, length: Any, inverse: int, onesided: int) -> Tensor:
@@ -52,6 +50,17 @@ def dft(
 def stft(
     x: Tensor, hop: Tensor, window: Tensor | None = None, length: Tensor | None = None, *, onesided: int
 ) -> Tensor:
+    x = core.insert_axes(x, [2]) if x.ndim == 2 else x  # ONNX Runtime takes a matrix as real signals.
     size = as_size(length) if length is not None else x.sizes[1] if window is None else window.sizes[0]
-    frames = frames_of(_with_parts(x), axis=1, size=size, hop=as_size(hop))
-    return _transform(frames if window is None else frames * along(window, 2, 4), 2, size, 0, onesided)
+    frames = frames_of(x, axis=1, size=size, hop=as_size(hop))
+    return _off_zero(_transform(frames if window is None else frames * along(window, 2, 4), 2, size, 0, onesided))
+
+
+def _off_zero(spectra: Tensor) -> Tensor:
+    """A part that cancels exactly becomes positive, by far less than a rounding error of its frame.
+
+    Exporters write a phase as `Atan(imag / real)`, turned by pi as `imag > 0` says. That is NaN or -pi for an exact 0,
+    and works only because ONNX Runtime's transform is never that exact.
+    """
+    largest = core.reduce(abs(core.detach(spectra)), "max", [2, 3], keepdim=True)
+    return spectra + select(spectra == 0, largest * _FAR_BELOW_ROUNDING, 0)

@@ -147,7 +147,7 @@ def _offsets(shape: Sequence[Size]) -> Tensor:
 
 
 @converts("MaxPool")
-def max_pool(x: Tensor, *, storage_order: int, ceil_mode: int = 0, outputs: int, **attributes: Any) -> list[Tensor]:
+def max_pool(x: Tensor, *, storage_order: int = 0, ceil_mode: int = 0, outputs: int, **attributes: Any) -> list[Tensor]:
     x, sliding, counts = _slide(x, read_sliding(**attributes), ceil_mode)
     spread = sliding.windows(x, counts, neutral("max", x.dtype))
     largest = first_max(spread, axes=_taps(x))
