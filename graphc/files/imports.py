@@ -11,6 +11,7 @@ import importlib
 import io
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, cast
 
 from graphc.files.sources import Sources, array_at, digest_of, importing
@@ -43,7 +44,7 @@ def cached_import(key: tuple[object, ...], convert: Callable[[], list[Any]]) -> 
     is_cached = importing.is_cached and mode.casts is None
     place = cache.place_for((key, mode.default_dtype, mode.scope), of_import=True) if is_cached else None
     if place is not None and (entry := cache.read(place)) is not None:
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError, RuntimeError):  # The last is for want of a thread.
             return _restored(entry)
     with importing.using(sources=(sources := Sources())):
         loaded = convert()
@@ -54,7 +55,9 @@ def cached_import(key: tuple[object, ...], convert: Callable[[], list[Any]]) -> 
 
 
 def _entry(sources: Sources, program: Program, feeds: list[str], fetches: list[Any]) -> cache.Entry | None:
-    if not all(isinstance(fetch, Tensor) for fetch in fetches):
+    """None if it would be too large, or if a fetch is a sequence or a variable has no op, which no text says."""
+    named = {op.attrs["name"] for op in program.block.ops if op.kind is prim.state} | program.updates.keys()
+    if not all(isinstance(fetch, Tensor) for fetch in fetches) or not named.issuperset(program.variables):
         return None
     pool: dict[str, Array] = {}
     for op in program.block.walk():  # Equal constants are one array, as in the next process, which so finds this code.
@@ -111,13 +114,12 @@ def _restored(entry: cache.Entry) -> list[Any]:
 
 @contextlib.contextmanager
 def _checked(path: str, content: str) -> Iterator[IO[bytes]]:
-    """The file, if it has this content from before it is read until after."""
+    """The file. Raises afterwards unless it had this content all the while."""
     if not os.path.isfile(path):
         raise OSError(f"{path} is no file")
-    with open(path, "rb") as file:
-        time = os.fstat(file.fileno()).st_ctime_ns
-        if digest_of(file) != content:
-            raise OSError(f"{path} has changed")
+    with open(path, "rb") as file, open(path, "rb") as twin, ThreadPoolExecutor(1) as aside:
+        before, found = os.fstat(file.fileno()), aside.submit(digest_of, twin)  # Hashing takes as long as reading.
         yield file
-        if os.fstat(file.fileno()).st_ctime_ns != time:
-            raise OSError(f"{path} is changing")
+        is_same, after = found.result() == content, os.fstat(twin.fileno())
+    if not (is_same and os.path.samestat(before, after) and before.st_ctime_ns == after.st_ctime_ns):
+        raise OSError(f"{path} has changed")

@@ -155,8 +155,9 @@ class Config:
 def _load_files(graph: str, weights: str) -> list[Any]:
     if not graph:
         raise located(ArgumentError, "the Config names no model", "hint: pass its files to Config or to set_model")
-    if os.path.isdir(graph) and weights:
-        graph, weights = os.path.join(graph, weights), ""
+    if os.path.isdir(graph):
+        exports = [weights] if weights else [path.stem for path in Path(graph).glob(f"*{MODEL_WEIGHTS}")]
+        graph, weights = os.path.join(graph, exports[0]) if len(exports) == 1 else graph, ""
     if graph.lower().endswith(".onnx"):
         return onnx.load(graph)
     return static.load_inference_model(os.curdir, None, model_filename=graph, params_filename=weights or None)

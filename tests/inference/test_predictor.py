@@ -106,7 +106,9 @@ def test_a_config_remembers_its_switches_and_a_copy_is_apart():
 def test_every_way_to_name_a_model(tmp_path, path, monkeypatch):
     graphc.jit.save(layer := nn.Linear(256, 2), tmp_path / "own" / "m", [static.InputSpec([None, 256])])
     graph, weights = (tmp_path / "own" / f"m.{suffix}" for suffix in ("pdmodel", "pdiparams"))
-    configs = [inference.Config(*names) for names in ([graph, weights], [graph.parent, "m"], [graph.parent / "m"])]
+    monkeypatch.chdir(tmp_path)
+    ways = [graph, weights], ["own/m.json", "own/m.pdiparams"], ["own", "m"], ["own/m"], ["own"]
+    configs = [inference.Config(*names) for names in ways]
     configs.append(inference.Config())
     configs[-1].set_model_buffer(graph.read_bytes(), graph.stat().st_size, weights.read_bytes(), weights.stat().st_size)
     for config in configs:
