@@ -81,7 +81,7 @@ def _entry(sources: Sources, program: Program, feeds: list[str], fetches: list[A
         "files": {path: state[0] for path, state in sources.files.items()},
         "arrays": listed,
         "text": text,
-        "modules": sorted({op.kind.module for op in ops}),
+        "modules": sorted({op.kind.module for op in ops if op.kind.module.startswith("graphc.")}),
         "locations": [op.location[2:] if op.location[:2] == here else op.location for op in ops],
         "variables": list(program.variables),
         "seed": program.random_seed,
