@@ -11,10 +11,9 @@ import importlib
 import io
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, cast
 
-from graphc.files.sources import Sources, array_at, digest_of, importing
+from graphc.files.sources import Sources, array_at, importing, state_at
 from graphc.framework.program import Program
 from graphc.framework.scope import global_scope
 from graphc.framework.variables import with_value
@@ -31,7 +30,7 @@ from graphc.runtime import cache
 from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import has_own_value
-from graphc.utils.signals import collector_paused
+from graphc.utils.signals import aside, collector_paused
 
 _CONSTANT, _VARIABLE = "constant", "variable"
 
@@ -41,10 +40,10 @@ def cached_import(key: tuple[object, ...], convert: Callable[[], list[Any]]) -> 
 
     `convert` opens files only through `disk`. The key has their absolute paths, and all else that it depends on.
     """
-    is_cached = importing.is_cached and mode.casts is None
+    is_cached = not importing.is_secret and mode.casts is None
     place = cache.place_for((key, mode.default_dtype, mode.scope), of_import=True) if is_cached else None
     if place is not None and (entry := cache.read(place)) is not None:
-        with contextlib.suppress(OSError, ValueError, RuntimeError):  # The last is for want of a thread.
+        with contextlib.suppress(OSError, ValueError):
             return _restored(entry)
     with importing.using(sources=(sources := Sources())):
         loaded = convert()
@@ -117,9 +116,8 @@ def _checked(path: str, content: str) -> Iterator[IO[bytes]]:
     """The file. Raises afterwards unless it had this content all the while."""
     if not os.path.isfile(path):
         raise OSError(f"{path} is no file")
-    with open(path, "rb") as file, open(path, "rb") as twin, ThreadPoolExecutor(1) as aside:
-        before, found = os.fstat(file.fileno()), aside.submit(digest_of, twin)  # Hashing takes as long as reading.
+    with open(path, "rb") as file:
+        before, hashed = os.fstat(file.fileno()), aside(lambda: state_at(path))  # That takes as long as reading it.
         yield file
-        is_same, after = found.result() == content, os.fstat(twin.fileno())
-    if not (is_same and os.path.samestat(before, after) and before.st_ctime_ns == after.st_ctime_ns):
+    if hashed() != (content, before.st_ino, before.st_ctime_ns) or os.stat(path).st_ctime_ns != before.st_ctime_ns:
         raise OSError(f"{path} has changed")

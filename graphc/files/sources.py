@@ -9,22 +9,24 @@ from typing import IO, Any, cast
 
 import numpy as np
 
-from graphc.graph.arrays import byte_pieces
+from graphc.graph.arrays import aligned_empty, byte_pieces
 from graphc.graph.dtypes import Array
 from graphc.runtime.execution.parking import parkable_empty
 from graphc.tracing.mode import Settings
 
 _SMALLEST_NOTED = 4096
 
+State = tuple[str, int, int]  # A file's digest, inode and ctime.
+
 
 class Sources:
     def __init__(self) -> None:
-        self.files: dict[str, tuple[str, int]] = {}  # The digest and the ctime of each, when it was first opened.
+        self.files: dict[str, State] = {}  # As each was when it was first opened.
         self._places: dict[bytes, tuple[str, int]] = {}  # By content, so that an importer may copy and reshape.
 
     def note_file(self, file: IO[bytes]) -> None:
         if (path := absolute(file.name)) not in self.files:
-            self.files[path] = _state(file) if os.path.isfile(path) else ("", 0)
+            self.files[path] = _state(file) if os.path.isfile(path) else ("", 0, 0)
 
     def note_array(self, array: Array, file: IO[bytes], offset: int) -> None:
         if array.nbytes >= _SMALLEST_NOTED and (path := absolute(getattr(file, "name", ""))) in self.files:
@@ -35,19 +37,13 @@ class Sources:
         return self._places.get(_content(array)) if array.nbytes >= _SMALLEST_NOTED else None
 
     def are_unchanged(self) -> bool:
-        """A pipe never is. Raises OSError for a file that has gone."""
-        for path, state in self.files.items():
-            if not os.path.isfile(path):
-                return False
-            with open(path, "rb") as file:
-                if _state(file) != state:
-                    return False
-        return True
+        """A pipe never is."""
+        return all(os.path.isfile(path) and state_at(path) == state for path, state in self.files.items())
 
 
 class _Importing(Settings):
     sources: Sources | None = None
-    is_cached = True
+    is_secret = False  # Whether the model came from memory, and so may have been decrypted: it must not reach a disk.
 
 
 importing = _Importing()
@@ -71,7 +67,7 @@ def array_at(file: IO[bytes], offset: int, shape: tuple[int, ...], dtype: np.dty
     if offset < 0 or min(shape, default=0) < 0:
         raise ValueError(f"it is damaged: it has an array of the shape {list(shape)} at the offset {offset}")
     if offset + size <= length:
-        array = parkable_empty(shape, dtype)
+        array = (aligned_empty if importing.is_secret else parkable_empty)(shape, dtype)
         length = file.seek(offset) + cast(Any, file).readinto(array.reshape(-1).view(np.uint8))
     if offset + size > length:
         raise ValueError(f"it is truncated: it has {length} bytes, but needs at least {offset + size}")
@@ -80,8 +76,14 @@ def array_at(file: IO[bytes], offset: int, shape: tuple[int, ...], dtype: np.dty
     return array
 
 
-def _state(file: IO[bytes]) -> tuple[str, int]:
-    return digest_of(file), os.fstat(file.fileno()).st_ctime_ns
+def state_at(path: str) -> State:
+    with open(path, "rb") as file:
+        return _state(file)
+
+
+def _state(file: IO[bytes]) -> State:
+    digest, status = digest_of(file), os.fstat(file.fileno())
+    return digest, status.st_ino, status.st_ctime_ns
 
 
 def _content(array: Array) -> bytes:

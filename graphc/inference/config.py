@@ -6,6 +6,7 @@ import enum
 import operator
 import os
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from graphc.files.disk import PathLike
 from graphc.files.objects import MODEL_WEIGHTS
 from graphc.files.pairs import MODEL_GRAPH
 from graphc.files.sources import importing
-from graphc.graph.errors import ArgumentError, located
+from graphc.graph.errors import ArgumentError, UnsupportedError, located
 from graphc.tracing.places import require_cpu
 from graphc.utils.threads import thread_count
 
@@ -86,7 +87,7 @@ class Config:
         self._buffers: tuple[bytes, bytes] | None = None
 
     def set_model_buffer(self, prog_buffer: bytes, prog_size: int, params_buffer: bytes, params_size: int) -> None:
-        """Serve the content of the two files. It passes through a private temporary folder, but not the cache."""
+        """Serve the content of the two files. Neither the graph nor the weights are written to a disk."""
         graph, weights = (part.encode() if isinstance(part, str) else part for part in (prog_buffer, params_buffer))
         self._buffers = bytes(graph[:prog_size]), bytes(weights[:params_size])
 
@@ -143,13 +144,21 @@ class Config:
 
     def _load(self) -> list[Any]:
         require_cpu(self._device)
-        if self._buffers is None:
-            return _load_files(self._graph, self._weights)
-        graph, weights = self._buffers
-        with tempfile.TemporaryDirectory() as folder, importing.using(is_cached=False):
-            (path := Path(folder, "model" + _SUFFIX_BY_START.get(graph[:1], MODEL_GRAPH))).write_bytes(graph)
-            path.with_suffix(MODEL_WEIGHTS).write_bytes(weights)
-            return _load_files(str(path), "")
+        return _load_files(self._graph, self._weights) if self._buffers is None else _load_buffers(*self._buffers)
+
+
+def _load_buffers(graph: bytes, weights: bytes) -> list[Any]:
+    """The loaders take paths, so they get links to files that exist only in memory."""
+    if not hasattr(os, "memfd_create"):
+        raise located(UnsupportedError, "a model can be served from buffers only on Linux")
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as files, importing.using(is_secret=True):
+        path = Path(folder, "model" + _SUFFIX_BY_START.get(graph[:1], MODEL_GRAPH))
+        for link, content in ((path, graph), (path.with_suffix(MODEL_WEIGHTS), weights)):
+            file = files.enter_context(open(os.memfd_create(link.name), "wb"))
+            file.write(content)
+            file.flush()
+            link.symlink_to(f"/proc/self/fd/{file.fileno()}")
+        return _load_files(str(path), "")
 
 
 def _load_files(graph: str, weights: str) -> list[Any]:

@@ -52,8 +52,11 @@ def collector_paused() -> AbstractContextManager[None]:
 
 def beyond_signals(function: Callable[[], T]) -> T:
     """Call it in a thread that runs no signal handlers. An interrupt ends the wait, and the call runs to its end."""
-    if threading.get_ident() != threading.main_thread().ident:
-        return function()
+    return aside(function)() if threading.get_ident() == threading.main_thread().ident else function()
+
+
+def aside(function: Callable[[], T]) -> Callable[[], T]:
+    """Start it in another thread, and return what waits for its result."""
     results: list[T] = []
     errors: list[BaseException] = []
     (running := threading.Lock()).acquire()
@@ -65,11 +68,14 @@ def beyond_signals(function: Callable[[], T]) -> T:
             errors.append(error)
         running.release()
 
+    def wait() -> T:
+        running.acquire()
+        if errors:
+            raise errors.pop()
+        return results[0]
+
     try:
         _thread.start_new_thread(work, ())  # `Thread.start` is Python that takes locks.
     except RuntimeError:  # Python is exiting, or the process may have no more threads.
-        return function()
-    running.acquire()
-    if errors:
-        raise errors.pop()
-    return results[0]
+        return function
+    return wait

@@ -115,5 +115,6 @@ def test_every_way_to_name_a_model(tmp_path, path, monkeypatch):
         check(inference.create_predictor(config).run([X])[0], layer(graphc.to_tensor(X)).numpy())
     monkeypatch.setenv("GRAPHC_CACHE_DIR", str(tmp_path / "cache"))
     config.set_model_buffer(path.read_bytes(), path.stat().st_size, b"", 0)
-    assert inference.create_predictor(config).get_input_names() == ["x", "b"]
-    assert not (tmp_path / "cache").exists()
+    predictor = inference.create_predictor(config)
+    assert not (tmp_path / "cache").exists() and not parking.is_parkable(predictor._scope.arrays["w"])
+    check(predictor.run([X, B])[0])
