@@ -10,9 +10,44 @@ from graphc.paddle_models.nodes import ASSERTED, Body, Declared, Name, Node, Sou
 from graphc.paddle_models.wire import Message, described
 
 _TENSOR, _TENSOR_ARRAY = 7, 13
-_MAY_GIVE_SCALARS = """all all_finite allclose amax amin any any_inf any_nan argmax argmin det dist dot einsum equal_all
-    frobenius_norm gather_nd is_empty kthvalue logsumexp matmul max mean mean_all min mode numel p_norm prod slice squeeze
-    strided_slice sum trace unbind unstack""".split()
+_MAY_GIVE_SCALARS = [
+    "all",
+    "all_finite",
+    "allclose",
+    "amax",
+    "amin",
+    "any",
+    "any_inf",
+    "any_nan",
+    "argmax",
+    "argmin",
+    "det",
+    "dist",
+    "dot",
+    "einsum",
+    "equal_all",
+    "frobenius_norm",
+    "gather_nd",
+    "is_empty",
+    "kthvalue",
+    "logsumexp",
+    "matmul",
+    "max",
+    "mean",
+    "mean_all",
+    "min",
+    "mode",
+    "numel",
+    "p_norm",
+    "prod",
+    "slice",
+    "squeeze",
+    "strided_slice",
+    "sum",
+    "trace",
+    "unbind",
+    "unstack",
+]
 
 
 def read_legacy(data: bytes) -> Source:

@@ -14,7 +14,6 @@ from graphc.framework.variables import declared_variable
 from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
-from graphc.tracing import core
 from graphc.graph.errors import UnsupportedError, located, user_location
 from graphc.graph.liveness import live_ops
 from graphc.graph.types import TensorType
@@ -26,6 +25,7 @@ from graphc.paddle_models.operators.registry import TRAINS
 from graphc.paddle_models.pir import read_pir
 from graphc.paddle_models.values import as_tensors
 from graphc.paddle_models.weights import read_weights
+from graphc.tracing import core
 from graphc.tracing.bind import apply, rebind, recording
 from graphc.tracing.folding import MAX_TRACKED
 from graphc.tracing.mode import using
@@ -88,7 +88,9 @@ def _convert(source: Source, arrays: Mapping[Name, Array], path: str, training: 
         fetches = [(label, x) for label, name in source.fetches for x in as_tensors(namespace.read(name))]
         if ASSERTED in assigned:
             failed = ~namespace.read(ASSERTED)
-            fetches = [(label, core.check(x, failed, "value", "an assertion of the model fails")) for label, x in fetches]
+            fetches = [
+                (label, core.check(x, failed, "value", "an assertion of the model fails")) for label, x in fetches
+            ]
         fetches = [(label, apply(prim.identity, x)) for label, x in fetches]
         for name in sorted(assigned & variables.keys()):
             rebind(variables[name], namespace.read(name))

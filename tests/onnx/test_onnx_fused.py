@@ -71,6 +71,7 @@ def test_attention_with_masks_and_a_past(shape):
     check(fused_model(text, w=floats(6, 24), bias=floats(24)), *feeds, empty)
 
 
+@pytest.mark.thorough
 def test_attention_with_wider_values_and_a_bias():
     text = """g (float[2,3,6] x, float[1,2,3,3] added) => (y) {
         y = ms.Attention<num_heads=2, qkv_hidden_sizes=[4,4,10], scale=0.3>(x, w, bias, "", "", added)
@@ -88,6 +89,7 @@ def test_multi_head_attention():
     check(fused_model(text, bias=floats(24)), feeds)
 
 
+@pytest.mark.thorough
 def test_rotary_embedding():
     text = """g (float[b,n,16] x, float[b,3,n,12] heads, int64[b,n] at, int64[1] start) => (y, z, w) {
         y = ms.RotaryEmbedding(x, at, cos, sin)
@@ -129,7 +131,12 @@ def step(batch, length, past, ends, total):
     "name", [pytest.param(n, marks=[pytest.mark.thorough] * bool(i)) for i, n in enumerate(GROUPED)]
 )
 def test_grouped_attention_over_a_growing_or_a_fixed_cache(name):
-    check(grouped_model(*GROUPED[name]), *(step(*sizes) for sizes in STEPS))
+    program = check(grouped_model(*GROUPED[name]), *(step(*sizes) for sizes in STEPS))
+    (runner,) = set(program.runners.values())
+    assert len(runner.variants) == 1
+    feed = dict(zip(["x", "past", "ends", "total", "added", "at"], step(1, 1, 3, [4], 4), strict=True))
+    with pytest.raises(graphc.OutOfRangeError, match=r"seqlens_k 4 .* out of range for size 4"):
+        graphc.static.Executor().run(program, feed, ["y", "keys", "values"])
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.tensor import Tensor
 
-HIDDEN = float(np.finfo(np.float32).min)  # A finite bias, so that a query that sees no key is not NaN.
+_HIDDEN = float(np.finfo(np.float32).min)  # As in ONNX Runtime, a query that sees no key is not NaN.
 
 
 def refuse(**features: object) -> None:
@@ -110,7 +110,7 @@ def _bias(
         is_later = core.iota(keys) > row + causal_from
         if keys != queries + causal_from:  # Of more keys than queries, the last query sees all.
             is_later = is_later & (row < queries - 1)
-        bias = select(is_later, HIDDEN, bias)
+        bias = select(is_later, _HIDDEN, bias)
     return bias if given is None else bias + given
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.sizes import Size, max_size
 from graphc.nn.functional.support import positive, require_rank, shaped
 from graphc.onnx.operands import element, scalar
-from graphc.onnx.operators.fused_attention import HIDDEN, attend, merge_heads, refuse, split_heads, split_last
+from graphc.onnx.operators.fused_attention import attend, merge_heads, refuse, split_heads, split_last
 from graphc.onnx.operators.registry import converts
 from graphc.ops.api import at_most, checked_index
+from graphc.ops.manipulation.arguments import flat
 from graphc.tracing import core
 from graphc.tracing.arithmetic import minimum, select
 from graphc.tracing.symbolic import as_size
@@ -28,9 +31,8 @@ def _rotated(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved
     first, second = (core.slice_axis(paired, axis, i, 1) for i in range(2))
     turned = core.concat([first * cos - second * sin, second * cos + first * sin], axis)
     turned = core.reshape(turned, (*x.sizes[:3], 2 * pairs))
-    return (
-        turned if width == 2 * pairs else core.concat([turned, core.slice_axis(x, 3, 2 * pairs, width - 2 * pairs)], 3)
-    )
+    rest = [] if width == 2 * pairs else [core.slice_axis(x, 3, 2 * pairs, width - 2 * pairs)]
+    return core.concat([turned, *rest], 3)
 
 
 def _counting_from(start: Tensor, length: Size) -> Tensor:
@@ -140,12 +142,7 @@ def group_query_attention(
     total = as_size(total_sequence_length)
     capacity = max_size(past_key.sizes[2], total)
     query = at_most(query, capacity, past_key.sizes[2] + length, "the cache cannot grow to {} positions, only to {}")
-    last = checked_index(
-        shaped(core.reshape(seqlens_k, (seqlens_k.count,)), (batch,), "seqlens_k"),
-        capacity,
-        "seqlens_k",
-        negative=False,
-    )
+    last = checked_index(shaped(flat(seqlens_k), [batch], "seqlens_k"), capacity, "seqlens_k", negative=False)
     is_prompt = core.scalar(total - length, DType.int64) == 0
     start = select(is_prompt, 0, last + 1 - length)
     places = _counting_from(start, length)
@@ -154,30 +151,28 @@ def group_query_attention(
             raise located(ArgumentError, "do_rotary needs cos_cache and sin_cache")
         positions = places
         if position_ids is not None:  # A prompt counts on from the first one.
-            first = element(core.flatten_axes(shaped(position_ids, (batch, length), "position_ids"), [0, 1]), 0)
+            first = element(flat(shaped(position_ids, (batch, length), "position_ids")), 0)
             positions = select(is_prompt, first + places, position_ids)
         query, key = (_rotated(x, positions, cos, sin, rotary_interleaved) for x in (query, key))
-    key, value = (
-        _cached(past_key, key, start, capacity, "past_key"),
-        _cached(past_value, value, start, capacity, "past_value"),
-    )
+    key = _cached(past_key, key, start, capacity, "past_key")
+    value = _cached(past_value, value, start, capacity, "past_value")
     present = [key, value]
 
-    column, row, last = core.iota(capacity), core.insert_axes(places, [1, 3]), core.insert_axes(last, [1, 2, 3])
-    is_shown = column <= (minimum(row, last) if causal else last)
-    if local_window_size >= 0:
-        is_shown = is_shown & (column > row - local_window_size)
     bias = core.scalar(0, query.dtype)
     if attention_bias is not None:
         require_rank(attention_bias, 4, "attention_bias")
-        bias = core.pad_axis(
-            shaped(attention_bias, (*attention_bias.sizes[:3], total), "attention_bias"), 3, 0, capacity
-        )
-    bias = select(is_shown, bias, HIDDEN)
+        bias = shaped(attention_bias, (*attention_bias.sizes[:3], total), "attention_bias")
+        bias = core.pad_axis(bias, 3, 0, capacity)
+    column, row, last = core.iota(capacity), core.insert_axes(places, [1, 3]), core.insert_axes(last, [1, 2, 3])
+    newest = minimum(row, last) if causal else last
+    is_shown, oldest = column <= newest, row - local_window_size + 1
+    if local_window_size >= 0:  # The window of a padded query may hold no key. It is given one, and then a result of 0.
+        is_shown = is_shown & (column >= minimum(oldest, newest))
+    bias = select(is_shown, bias, -math.inf)
     if head_sink is not None or smooth_softmax == 1:
         sink = core.full([1], 0, query.dtype) if head_sink is None else shaped(head_sink, [num_heads], "head_sink")
         key, value, bias = _with_sink(key, value, bias, sink)
     mixed = attend(query, key, value, bias, scale, softcap)[0]
-    if local_window_size >= 0:  # The window of a padded query may hold no key.
-        mixed = select(core.reshape(minimum(row, last) > row - local_window_size, (batch, length, 1)), mixed, 0)
+    if local_window_size >= 0:
+        mixed = select(core.reshape(oldest <= newest, (batch, length, 1)), mixed, 0)
     return [mixed, *present]
