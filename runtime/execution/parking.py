@@ -19,7 +19,7 @@ import numpy as np
 from graphc.graph.arrays import aligned_empty
 from graphc.graph.dtypes import Array
 
-SMALLEST = 128 << 10
+_SMALLEST = 128 << 10
 _SPARED_DISK = 1 << 30
 _MAP_FIXED = 0x10
 
@@ -30,7 +30,7 @@ _unparked: weakref.WeakValueDictionary[int, mmap.mmap] = weakref.WeakValueDictio
 def parkable_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """A large one has a mapping of its own. An allocator would assume things about pages that come back to it."""
     size = math.prod(shape) * dtype.itemsize
-    if size >= SMALLEST and os.name == "posix":
+    if size >= _SMALLEST and os.name == "posix":
         with contextlib.suppress(OSError):
             memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
             with contextlib.suppress(AttributeError, OSError):  # Only Linux takes this advice.
@@ -42,7 +42,7 @@ def parkable_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 
 def is_parkable(array: Array) -> bool:
-    return array.nbytes >= SMALLEST and array.ctypes.data in _unparked
+    return array.nbytes >= _SMALLEST and array.ctypes.data in _unparked
 
 
 def park(array: Array) -> None:

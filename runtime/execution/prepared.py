@@ -18,6 +18,7 @@ from graphc.runtime.execution.parking import is_parkable, park
 if TYPE_CHECKING:
     from graphc.runtime.execution.executable import Code
 
+_WORTH_PARKING = 48 << 20  # A smaller model is better served without a write to the disk.
 _CALL_BACK = 2  # In the cell of a stale recipe: the code calls `park_sources` when it has made that.
 
 
@@ -93,8 +94,8 @@ class Preparations:
                 last.update({id(x): (position, x) for x in sources if is_parkable(x) and id(x) not in exposed})
                 if 2 * prepared.memory.nbytes >= sum(source.nbytes for source in sources):
                     copied.update(map(id, sources))
-        spent: dict[int, list[weakref.ref[Array]]] = {}
-        for position, source in (last[key] for key in last.keys() & copied):
+        found, spent = [last[key] for key in last.keys() & copied], dict[int, list[weakref.ref[Array]]]()
+        for position, source in found if sum(x.nbytes for _, x in found) >= _WORTH_PARKING else ():
             spent.setdefault(position, []).append(weakref.ref(source))
         return spent
 

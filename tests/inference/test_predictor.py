@@ -12,7 +12,7 @@ from runs import forked, in_threads
 import graphc
 from graphc import inference, nn, static
 from graphc.runtime.cpu import support
-from graphc.runtime.execution import parking
+from graphc.runtime.execution import parking, prepared
 
 X, W, B = floats(24, 256), floats(256, 256), floats(24, 256)
 WANT = X @ W + B
@@ -21,6 +21,7 @@ WANT = X @ W + B
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     monkeypatch.setattr(parking, "_SPARED_DISK", 0)
+    monkeypatch.setattr(prepared, "_WORTH_PARKING", 0)
     text = "m (float[n,256] x, float[k,256] b) => (float[n,256] y) { p = MatMul(x, w)  y = Add(p, b) }"
     onnx.save(model_of(text, w=W), tmp_path / "m.onnx")
     return tmp_path / "m.onnx"
