@@ -40,11 +40,12 @@ def load_model(path: str, fetch_names: Sequence[str]) -> Model:
     if path.lower().endswith(".onnx"):
         program, _, outputs = graphc.onnx.load(path)
         values = [output.value for output in outputs]
-        for op in program.block.walk():  # No line of the user's made them.
-            op.location = op.location._replace(file=path, line=0)
+        _place_in_file(program, path)
     elif _is_export(path):
         program = static.load_inference_model(path, None)[0]
         values = program.block.results
+        if find(path):
+            _place_in_file(program, path)
     else:
         content = sys.stdin.buffer.read() if path == "-" else disk.read(path)
         name = "<stdin>" if path == "-" else path
@@ -56,6 +57,12 @@ def load_model(path: str, fetch_names: Sequence[str]) -> Model:
         values = [frame.read_as_result(Tensor(value)) for value in values]
     program.name_values()
     return Model(program, {str(value.name): Tensor(value) for value in values})
+
+
+def _place_in_file(program: Program, path: str) -> None:
+    """No line of the user's made an imported model's ops."""
+    for op in program.block.walk():
+        op.location = op.location._replace(file=path, line=0)
 
 
 def _is_export(path: str) -> bool:

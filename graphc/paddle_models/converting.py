@@ -68,7 +68,7 @@ class Namespace:
         for node in body.nodes:
             what = f"Paddle's {node.op} that gives {next(names_in(node.outputs), 'no output')}"
             try:
-                with using(location=self.location._replace(call=what)):
+                with using(location=self.location._replace(call=what, scope=self._scope_of(node))):
                     self._run_control(node) if node.op in _CONTROL else self._assign(node, self._convert(node))
             except FileFormatError:
                 raise
@@ -77,6 +77,11 @@ class Namespace:
             except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
                 cause = f"the operands and attributes of {what} do not fit together: {error}"
                 raise FileFormatError(f"cannot load {self.path}: {cause}") from error
+
+    def _scope_of(self, node: Node) -> str:
+        """The Layers that made the op, for dumps and profiles."""
+        path = node.attrs.get("struct_name") or node.attrs.get("op_namescope") or ""
+        return "/".join(filter(None, [self.location.scope, *str(path).split("/")]))
 
     def _assign(self, node: Node, results: Sequence[Any]) -> None:
         for output, result in zip(node.outputs, results, strict=False):
@@ -89,7 +94,9 @@ class Namespace:
     def _convert(self, node: Node) -> Sequence[Any]:
         settings = SETTINGS.get(node.op, ())
         inputs = [
-            self.constants[item] if position in settings and item in self.constants else self.read(item)
+            self.constants[item]
+            if position in settings and isinstance(item, Name) and item in self.constants
+            else self.read(item)
             for position, item in enumerate(node.inputs)
         ]
         attrs = {key: self.read(value) for key, value in node.attrs.items() if key in keywords_of(node.op)}

@@ -54,10 +54,8 @@ def find(path: PathLike, model_filename: str | None = None, params_filename: str
     else:
         combined = (os.path.join(folder, name) for name in _PADDLE_1_WEIGHTS)
         weights = next(filter(os.path.isfile, combined), folder or os.curdir)
-    if container.is_container(_start(weights)):
-        return None
-    # A `.pdmodel` of Paddle's starts with the tag of its first block.
-    return Export(graph, weights) if graph.endswith(JSON_GRAPH) or _start(graph).startswith(b"\n") else None
+    is_own = container.is_container(_start(weights)) or _start(graph).startswith(b"graphc")
+    return None if is_own else Export(graph, weights)
 
 
 def _candidates(path: str) -> list[str]:

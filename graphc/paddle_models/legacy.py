@@ -10,44 +10,14 @@ from graphc.paddle_models.nodes import ASSERTED, Body, Declared, Name, Node, Sou
 from graphc.paddle_models.wire import Message, described
 
 _TENSOR, _TENSOR_ARRAY = 7, 13
-_MAY_GIVE_SCALARS = [
-    "all",
-    "all_finite",
-    "allclose",
-    "amax",
-    "amin",
-    "any",
-    "any_inf",
-    "any_nan",
-    "argmax",
-    "argmin",
-    "det",
-    "dist",
-    "dot",
-    "einsum",
-    "equal_all",
-    "frobenius_norm",
-    "gather_nd",
-    "is_empty",
-    "kthvalue",
-    "logsumexp",
-    "matmul",
-    "max",
-    "mean",
-    "mean_all",
-    "min",
-    "mode",
-    "numel",
-    "p_norm",
-    "prod",
-    "slice",
-    "squeeze",
-    "strided_slice",
-    "sum",
-    "trace",
-    "unbind",
-    "unstack",
-]
+# fmt: off
+_MAY_GIVE_SCALARS = {
+    "all", "all_finite", "allclose", "amax", "amin", "any", "any_inf", "any_nan", "argmax", "argmin", "det", "dist",
+    "dot", "einsum", "equal_all", "frobenius_norm", "gather_nd", "is_empty", "kthvalue", "logsumexp", "matmul", "max",
+    "mean", "mean_all", "min", "mode", "numel", "p_norm", "prod", "slice", "squeeze", "strided_slice", "sum", "trace",
+    "unbind", "unstack",
+}
+# fmt: on
 
 
 def read_legacy(data: bytes) -> Source:
@@ -75,8 +45,10 @@ class _Reader:
         return Declared(dtype, shape, bool(variable.integer(5, dtype.is_float)), bool(variable.integer(6)))
 
     def body(self, index: int, depth: int) -> Body:
-        if index not in self.unread or depth > MAX_NESTING:
-            raise ValueError(f"it is damaged: block {index} is missing, is used twice or lies over {MAX_NESTING} deep")
+        if index not in self.unread:
+            raise ValueError(f"it is truncated or damaged: its block {index} is missing, or is used twice")
+        if depth > MAX_NESTING:
+            raise ValueError(f"its control flow is nested more than {MAX_NESTING} deep")
         block, nodes = self.unread.pop(index), []
         for variable in block.messages(3):
             name, type = Name(variable.text(1)), variable.message(2).integer(1)

@@ -75,7 +75,10 @@ expand -> tile: X ExpandTimes|expand_times_tensor*|expand_times
 expand_as_v2 -> expand_as: X Y
 expand_v2 -> expand: X Shape|expand_shapes_tensor*|shape
 eye: num_rows num_columns
-fake_quantize_dequantize_moving_average_abs_max: X InScale InAccum InState
+fake_channel_wise_dequantize_max_abs: X Scales*
+fake_dequantize_max_abs: X Scale
+fake_quantize_dequantize_moving_average_abs_max fake_quantize_moving_average_abs_max: X InScale InAccum InState
+fake_quantize_range_abs_max: X InScale Iter window_size=
 fc: Input W Bias
 fill_any_like -> full_like: X value
 fill_constant -> full_with_tensor: ValueTensor|str_value|value {_SHAPE}
@@ -129,6 +132,7 @@ max_pool3d_with_index: {_POOLED}
 mean -> mean_all: X
 meshgrid: X* > Out*
 mode: X > Out Indices
+moving_average_abs_max_scale: X InAccum InState
 mul -> matmul_with_flatten: X Y
 multi_dot: X*
 multiclass_nms multiclass_nms2 multiclass_nms3 -> multiclass_nms3: BBoxes Scores RoisNum > Out Index NmsRoisNum
@@ -225,6 +229,8 @@ def translated(kind: str, inputs: Slots, outputs: Slots, attrs: dict[str, Any]) 
         attrs[key] = None if attrs[key] == -1 else DTYPES.get(attrs[key], attrs[key])
     if kind == "write_to_array":
         inputs = inputs | outputs
+    if kind in ("set_value", "strided_slice"):
+        attrs["is_legacy"] = True
     operands = []
     for argument in arguments:
         old, is_renamed, new = argument.partition("=")

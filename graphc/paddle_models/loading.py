@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import io
 from collections import ChainMap, Counter
 from collections.abc import Mapping
 
 from graphc.files import disk
 from graphc.files.models import FORWARD, Member, Method, Model, ModelGraph
-from graphc.files.reading import decoding
+from graphc.files.reading import Reader, decoding
 from graphc.files.trees import Stored
 from graphc.framework.program import Program
 from graphc.framework.variables import declared_variable
@@ -49,8 +50,8 @@ def load(export: Export, first_only: bool) -> Model:
 
 def _read_graph(path: str) -> Source:
     data = disk.read(path)
-    with decoding(path):
-        source = read_pir(data) if path.endswith(JSON_GRAPH) else read_legacy(data)
+    with decoding(path, Reader(io.BytesIO(data))):
+        source = read_pir(data) if path.endswith(JSON_GRAPH) or data.startswith(b"{") else read_legacy(data)
         if not source.fetches:
             raise ValueError("it has no outputs, so it is truncated or is not a model for inference")
     counts = Counter(lack for node in source.body.walk() for lack in lacks(node))

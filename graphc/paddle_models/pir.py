@@ -10,6 +10,7 @@ from graphc.paddle_models.nodes import ASSERTED, Body, Declared, Name, Node, Sou
 
 _NEWEST_VERSION = 4
 _PARAMETER, _BUILTIN, _OPERATOR, _CONTROL = "p", "0.", "1.", "2."
+_SCRATCH = "__non_persistable"  # In the name of an `rnn`'s random state, which is not saved.
 # fmt: off
 _DTYPES = {
     "bool": DType.bool, "i8": DType.int8, "ui8": DType.uint8, "i16": DType.int16, "i32": DType.int32,
@@ -25,7 +26,7 @@ def read_pir(data: bytes) -> Source:
     try:
         content = json.loads(data.decode("utf-8-sig"))
     except ValueError as error:
-        raise ValueError(f"it is truncated, or is not JSON ({error}); it starts with {data[:48]!r}") from None
+        raise ValueError(f"it is truncated, or is not JSON ({error})") from None
     header = content.get("base_code") if isinstance(content, dict) else None
     if not isinstance(header, dict) or header.get("magic") != "pir":
         raise ValueError("it is not a graph that Paddle exported")
@@ -68,8 +69,12 @@ class _Reader:
         return [self.names[operand["%"]] for operand in op["I"]]
 
     def parameter(self, op: dict[str, Any]) -> None:
-        stop_gradient = bool(op["OA"][1]) if "OA" in op else False
-        self.weights[self.define(op["O"]["%"], Name(op["A"][3]))] = _declared(op["O"], True, stop_gradient)
+        number, name = op["O"]["%"], Name(op["A"][3])
+        is_saved, stop_gradient, _ = op.get("OA", (_SCRATCH not in name, False, True))
+        if is_saved:
+            self.weights[self.define(number, name)] = _declared(op["O"], True, bool(stop_gradient))
+        elif _SCRATCH in name:
+            self.names[number] = None
 
     def nodes(self, op: dict[str, Any]) -> list[Node]:
         kind, inputs, attrs = op["#"], self.operands(op), _attributes(op["A"])

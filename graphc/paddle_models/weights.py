@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from graphc.files import disk
 from graphc.files.disk import FileFormatError
 from graphc.files.reading import Reader, decoding
-from graphc.graph.dtypes import Array
+from graphc.graph.dtypes import Array, DType
 from graphc.paddle_models.finding import Export
 from graphc.paddle_models.nodes import Declared, Name
 from graphc.paddle_models.wire import Message, described
@@ -62,7 +62,8 @@ def _read_record(reader: Reader, size: int, name: str, wanted: Declared, graph: 
     if any([*versions, number(4)]):
         raise ValueError(f"it is damaged, or of a newer version: the record of {name!r} has an unknown header")
     dtype, shape = described(Message(reader.read(available(number(4)))))
-    if dtype is not wanted.dtype or not _fits(shape, wanted.shape):
+    is_quantized = dtype is DType.int8 and wanted.dtype.is_float  # Paddle leaves the graph's type as it was.
+    if not (dtype is wanted.dtype or is_quantized) or not _fits(shape, wanted.shape):
         found, expected = f"{dtype.label}{list(shape)}", f"{wanted.dtype.label}{list(wanted.shape)}"
         raise ValueError(f"it is not from the same export as {graph}: it has {found} where {name!r} is {expected}")
     return reader.array(available(math.prod(shape) * dtype.itemsize)).view(dtype.numpy).reshape(shape)

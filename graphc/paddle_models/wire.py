@@ -45,6 +45,8 @@ class Message:
                 number, position = _varint(data, position)
                 self.fields[tag >> 3].append(number)
                 continue
+            if tag & 7 not in (_DELIMITED, *_FIXED_BYTES):
+                raise ValueError("it is damaged, or is not a file of Paddle's")
             length, position = _varint(data, position) if tag & 7 == _DELIMITED else (_FIXED_BYTES[tag & 7], position)
             if not 0 <= length <= len(data) - position:
                 raise ValueError(

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import nullcontext
+
 import numpy as np
 
 import graphc
@@ -9,7 +12,9 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import UnsupportedError, located
 from graphc.nn.functional import quantized
-from graphc.paddle_models.operators.registry import converts
+from graphc.ops.codes import nonzero
+from graphc.paddle_models.operators.registry import convert_each, converts
+from graphc.paddle_models.values import scalar
 from graphc.tracing import core
 from graphc.tracing.bind import on_numpy
 from graphc.tracing.tensor import Tensor
@@ -17,13 +22,10 @@ from graphc.tracing.tensor import Tensor
 
 def _step(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, largest: int) -> Tensor:
     """What one code is worth, in a shape that broadcasts to `x`."""
-    if quantized.nonzero(zero) is not None:
+    if nonzero(zero) is not None:
         raise located(UnsupportedError, "the zero point must be 0, since Paddle's kernels do not apply it")
-    if not scale.is_eager:
-        return quantized.spread(scale / largest, x, axis, "the scale")
-    with on_numpy():  # A channel of zeros has a scale of 0.
-        step = graphc.clip(scale / largest, min=1e-30)
-    return quantized.spread(step, x, axis, "the scale")
+    with on_numpy() if scale.is_eager else nullcontext():  # A channel of zeros has a scale of 0.
+        return quantized.spread(graphc.clip(scale / largest, min=1e-30), x, axis, "the scale")
 
 
 @converts("quantize_linear", settings=(0, 1, 2))
@@ -82,7 +84,38 @@ def _as_codes(x: Tensor) -> Tensor | None:
     return source if source.dtype is DType.int8 else None
 
 
-@converts("fake_quantize_dequantize_moving_average_abs_max", settings=(1,))
+@converts("fake_quantize_moving_average_abs_max", "fake_quantize_range_abs_max", settings=(1,))
 def fake_quantize(x: Tensor, scale: Tensor, *statistics: Tensor | None, bit_length: int, round_type: int = 1) -> Tensor:
-    codes = quantize_linear(x, scale, None, quant_axis=-1, bit_length=bit_length, round_type=round_type)
-    return dequantize_linear(codes, scale, None, quant_axis=-1, bit_length=bit_length)
+    return quantize_linear(x, scale, None, quant_axis=-1, bit_length=bit_length, round_type=round_type)
+
+
+@converts("fake_quantize_dequantize_moving_average_abs_max", settings=(1,))
+def rounded(
+    x: Tensor, scale: Tensor, *statistics: Tensor | None, bit_length: int, round_type: int = 1, quant_axis: int = -1
+) -> Tensor:
+    codes = quantize_linear(x, scale, None, quant_axis=quant_axis, bit_length=bit_length, round_type=round_type)
+    return dequantize_linear(codes, scale, None, quant_axis=quant_axis, bit_length=bit_length)
+
+
+@converts("fake_quantize_dequantize_abs_max", "fake_channel_wise_quantize_dequantize_abs_max")
+def rounded_by_own_range(x: Tensor, bit_length: int, round_type: int = 1, quant_axis: int | None = None) -> Tensor:
+    scale = core.reduce(abs(x), "max", [axis for axis in range(x.ndim) if axis != quant_axis])
+    y = rounded(x, scale, bit_length=bit_length, round_type=round_type, quant_axis=quant_axis or 0)
+    return core.detach(y) + (x - core.detach(x))  # The gradient passes straight through.
+
+
+@converts("fake_channel_wise_dequantize_max_abs")
+def dequantize_channels(
+    x: Tensor, scales: Sequence[Tensor], quant_bits: Sequence[int], quant_axis: int = 0, x_num_col_dims: int = 1
+) -> Tensor:
+    """With two scales, `x` is a product, and they are those of its weight and its input."""
+    axis = quant_axis if len(scales) == 1 else x_num_col_dims
+    for scale, bits in zip(scales, quant_bits, strict=False):
+        x = x * _step(x, scale, None, axis, 2 ** (bits - 1) - 1)
+    return x
+
+
+convert_each(
+    fake_dequantize_max_abs=lambda x, scale, max_range: x * scalar(scale / max_range),
+    moving_average_abs_max_scale=lambda x, *statistics: x,
+)

@@ -77,6 +77,9 @@ convert_each(
     cumsum=functools.partial(_running, graphc.cumsum, 0),
     einsum=lambda operands, equation: graphc.einsum(equation, *operands),
     frobenius_norm=lambda x, axis, keep_dim, reduce_all: _reduce(graphc.sum, x * x, axis, keep_dim, reduce_all).sqrt(),
+    histogram=lambda x, weight=None, *, bins, min, max, density=False: graphc.histogram(
+        x, bins, min, max, weight, density
+    ),
     logcumsumexp=functools.partial(_running, graphc.logcumsumexp, -graphc.inf),
     mean_all=lambda x: graphc.mean(x),
     median=lambda x, axis, keepdim, mode: graphc.median(x, axis[0] if axis else None, keepdim, mode),

@@ -76,17 +76,26 @@ def slice_(x: Any, starts: Any, ends: Any, axes: Sequence[int], decrease_axis: S
 
 @converts("strided_slice")
 def strided_slice(
-    x: Tensor, starts: Any, ends: Any, strides: Any, axes: Sequence[int], decrease_axis: Sequence[int] = ()
+    x: Tensor,
+    starts: Any,
+    ends: Any,
+    strides: Any,
+    axes: Sequence[int],
+    decrease_axis: Sequence[int] = (),
+    is_legacy: bool = False,
 ) -> Tensor:
-    return x[_key(x, axes, starts, ends, strides, decrease_axis)]
+    return x[tuple(_key(slice_key(x.ndim, axes, starts, ends, strides), decrease_axis, is_legacy))]
 
 
-def _key(x: Tensor, axes: Sequence[int], starts: Any, ends: Any, steps: Any, dropped: Sequence[int]) -> tuple[Any, ...]:
+def _key(slices: Sequence[slice], dropped: Sequence[int], is_legacy: bool) -> list[Any]:
     """An axis that is dropped has one index, which may be negative, whatever the end is."""
-    key: list[Any] = list(slice_key(x.ndim, axes, starts, ends, steps))
-    for axis in dropped:
-        key[axis] = key[axis].start
-    return tuple(key)
+    key: list[Any] = list(slices)
+    for axis, part in enumerate(slices):
+        if axis in dropped or axis - len(slices) in dropped:
+            key[axis] = part.start
+        elif is_legacy and type(part.stop) is type(part.step) is int and part.stop == -1 and part.step < 0:
+            key[axis] = slice(part.start, None, part.step)  # Until Paddle 3, that end lay before the first element.
+    return key
 
 
 @converts("set_value_with_tensor")
@@ -100,8 +109,9 @@ def set_value(
     decrease_axes: Sequence[int] = (),
     none_axes: Sequence[int] = (),
     shape: Sequence[int] = (),
+    is_legacy: bool = False,
 ) -> Tensor:
-    key = list(_key(x, axes, starts, ends, steps, decrease_axes))
+    key = _key(slice_key(x.ndim, axes, starts, ends, steps), decrease_axes, is_legacy)
     for axis in none_axes:
         key.insert(axis, None)
     if not isinstance(values, Tensor):
