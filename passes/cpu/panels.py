@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from graphc.graph import primitives as prim
@@ -97,11 +97,18 @@ def pack_panels(plan: Plan) -> None:
 
 def _pack_all(plan: Plan, steps: list[Step], is_invariant: Callable[[Buffer], bool]) -> None:
     """`is_invariant` tells whether work on a Buffer alone will be hoisted out of these steps."""
-    builder = Builder(plan.target)
+    builder, varying = Builder(plan.target), dict[Buffer, bool]()  # Of each temporary that these steps fill.
+    shared: dict[Hashable, Buffer] = {}  # A weight that several products use is packed once.
+
+    def are_fixed(buffers: Sequence[Buffer]) -> bool:
+        return all(not varying.get(buffer, not is_invariant(buffer)) for buffer in buffers)
+
     for step in steps:
         if isinstance(step, Contraction):
-            _lower(builder, step, is_invariant)
+            _lower(builder, step, is_invariant, shared if are_fixed(step.right.buffers) else {})
             continue
+        is_derived = isinstance(step, Nest) and are_fixed(step.reads)
+        varying |= {buffer: varying.get(buffer, False) or not is_derived for buffer in step.writes}
         if isinstance(step, Control):
             for body in step.bodies:
                 _pack_all(plan, body, _invariants_of(step, is_invariant))
@@ -171,7 +178,9 @@ def _words(y: Field, along: int, dot: Dot) -> Field:
     return y._replace(type=TensorType(dot.word, shape), at=at)
 
 
-def _lower(builder: Builder, step: Contraction, is_invariant: Callable[[Buffer], bool]) -> None:
+def _lower(
+    builder: Builder, step: Contraction, is_invariant: Callable[[Buffer], bool], packed: dict[Hashable, Buffer]
+) -> None:
     dtype, tuning = step.result.dtype, as_cpu(builder.target).tuning
     x = whole = _as_field(step.left, step.batch + step.rows + step.summed)
     y = _as_field(step.right, step.batch + step.summed + step.columns)
@@ -206,14 +215,12 @@ def _lower(builder: Builder, step: Contraction, is_invariant: Callable[[Buffer],
         right = Access(source.detail, start)
     else:
         layout = (axes[0], panel, steps, lane)
-        right = Access(builder.temporary(y.type.dtype, product(a.extent for a in layout)), flat_index(layout))
         shape = (axes[0].extent, segment.extent, run.extent, axes[2].extent)
-        _pack(
-            builder,
-            y._replace(type=TensorType(y.type.dtype, shape), at=lambda point: element(*point)),
-            right.buffer,
-            width,
-        )
+        if (key := (source, shape)) not in packed:
+            packed[key] = builder.temporary(y.type.dtype, product(a.extent for a in layout))
+            matrix = y._replace(type=TensorType(y.type.dtype, shape), at=lambda point: element(*point))
+            _pack(builder, matrix, packed[key], width)
+        right = Access(packed[key], flat_index(layout))
     store = Store(step.result, flat_index(axes), scalars.node(Leaf.MATMUL, dtype, offset=flat_index(axes)))
     matmul = TiledMatmul(dtype, access, right, (segment, run), panel, steps, lane, dot)
     origins = frozenset(o for o in step.left.origins | step.right.origins if o[0] in (prim.contract.name, Duty.VIEW))

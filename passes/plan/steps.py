@@ -185,6 +185,10 @@ class Factor(NamedTuple):
     origins: Origins
     dtype: DType  # Which may be narrower than the result's. The value of a half is its bits.
 
+    @property
+    def buffers(self) -> list[Buffer]:
+        return _loaded([self.value])
+
 
 @dataclass(eq=False, repr=False)
 class Contraction:

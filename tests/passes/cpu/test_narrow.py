@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from harness import assert_close, build, normal, run_eagerly
 from targets import AARCH64, AVX2, AVX512, DOTPROD, ON_EACH_CPU, VNNI, lowered_for
-from tuned import run_tuned
+from tuned import checked, run_tuned
 
 import graphc
 from graphc import nn, static
@@ -132,3 +132,18 @@ def test_weights_are_prepared_no_wider_than_they_are(target, integer):
     assert sorted(dots_of(plan)) == sorted([integer, "f32_bf16", "f32_f16"])
     prepared = {buffer.root for body in plan.preparations for step in body for buffer in step.writes}
     assert sum(buffer.bytes for buffer in prepared) <= 1.03 * (3 * 256 * 256 + 2 * 64 * 64 * 9)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_a_weight_that_several_products_share_is_packed_once(dtype):
+    weight, x = extreme_bytes(62, 64, dtype="uint8").astype(dtype), extreme_bytes(5, 64, dtype="uint8").astype(dtype)
+
+    def repeated(x):
+        for _ in range(3):
+            operands = [x[:, :62], core.constant(weight)]
+            x = graphc.matmul(*(operands if dtype == "float32" else map(wide, operands))).astype(dtype)
+        return x
+
+    plan = checked(repeated, x).plan
+    matmuls = [nest.matmul for step in plan.steps if isinstance(step, Kernel) for nest in step.nests if nest.matmul]
+    assert len(matmuls) == 3 and len({matmul.right.buffer.root for matmul in matmuls}) == 1
