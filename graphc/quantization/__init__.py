@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -26,6 +26,9 @@ from graphc.static.input_spec import InputSpec
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
 
+from graphc.quantization.choice import Choice
+from graphc.quantization.layers import quantized_layer
+
 __all__ = ["quantize"]
 
 _BITS = {"int4": 4, "int8": 8, "float16": 16, "bfloat16": 16}
@@ -33,7 +36,7 @@ _BLOCK_SIZES = (16, 32, 64, 128, 256)
 
 
 def quantize(
-    model: Any,
+    model: Program | Layer,
     dtype: DTypeLike = "int8",
     *,
     samples: Iterable[Any] | None = None,
@@ -51,21 +54,20 @@ def quantize(
     for int4, and all for int8. With int4, an embedding that is also the output layer gets `tied_bits`, 8 or 4.
     A Layer is traced as by `jit.save`, on `input_spec` or the first sample.
     """
-    scheme, choice = _scheme(dtype, block_size, weights_only, tied_bits), _Choice(skip)
+    scheme, choice = _scheme(dtype, block_size, weights_only, tied_bits), Choice(skip)
     if samples is not None and not scheme.rounds_tensors:
         raise located(ArgumentError, "samples are only for int8, with neither block_size nor weights_only")
+    samples = None if samples is None else _some(samples)
     if isinstance(model, Layer):
-        return _quantized_layer(model, scheme, choice, samples, input_spec)
+        return quantized_layer(model, scheme, choice, samples, input_spec)
     if not isinstance(model, Program):
         raise located(DTypeError, f"expected a Program or a Layer, not {type(model).__name__}")
     if input_spec is not None:
         raise located(ArgumentError, "input_spec is for a Layer; a Program knows its feeds")
-    _require_inference(model)
     variables = {name: x for name, x in kept_variables(model).items() if name != RNG_STATE}
-    converter = Converter(scheme, read_state(variables, global_scope()), choice.takes)
-    feeds = None if samples is None else map(_as_feed, _peeked(samples)[1])
+    converter = Converter(scheme, read_state(variables, global_scope()), choice)
+    feeds = None if samples is None else map(_as_feed, samples)
     (program,) = converter.converted([Source(model, {name: name for name in variables}, feeds)])
-    choice.check(converter)
     return program
 
 
@@ -83,49 +85,12 @@ def _scheme(dtype: DTypeLike, block: int | None, weights_only: bool, tied_bits: 
     return Scheme(bits, int(tied_bits), DType[label] if bits == 16 else None, block, bool(weights_only))
 
 
-class _Choice:
-    """Which weights `skip` leaves to be quantized."""
-
-    def __init__(self, skip: str | Iterable[str]) -> None:
-        self.patterns: list[Any] = [skip] if isinstance(skip, str | Tensor | Layer) else list(skip)
-        if not all(isinstance(pattern, str) for pattern in self.patterns):
-            raise located(DTypeError, f"skip must hold names, not {[type(item).__name__ for item in self.patterns]}")
-        self.aliases: dict[str, list[str]] = {}  # By key, the other names of a Layer's weight.
-        self.asked: dict[str, None] = {}
-
-    def takes(self, key: str) -> bool:
-        self.asked[key] = None
-        return not any(self._matches(key, pattern) for pattern in self.patterns)
-
-    def _matches(self, key: str, pattern: str) -> bool:
-        return any(
-            f"{name}.".startswith(f"{pattern}.") or fnmatch.fnmatchcase(f"{name}.", f"{pattern}.*")
-            for name in (key, *self.aliases.get(key, ()))
-        )
-
-    def check(self, converter: Converter) -> None:
-        for pattern in self.patterns:
-            if not any(self._matches(key, pattern) for key in (*converter.arrays, *self.asked)):
-                weights = f"hint: the weights are {listed_names(self.asked)}"
-                raise located(ArgumentError, f"skip has {pattern!r}, which names nothing in the model", weights)
-        if not converter.made:
-            left = "that skip leaves" if self.asked else "whose weight is a float parameter or constant"
-            raise located(ArgumentError, f"the model has no product, convolution or embedding {left}")
-
-
-def _require_inference(program: Program) -> None:
-    for op in program.block.walk():
-        if op.group or op.kind is prim.gradient:
-            hint = "hint: quantize program.clone(for_test=True), taken before any gradient is asked for"
-            raise located(UnsupportedError, f"the Program trains or differentiates, at {op.location}", hint)
-
-
-def _peeked(samples: Iterable[Any]) -> tuple[Any, Iterable[Any]]:
-    """The first and all. They may be too many to hold."""
+def _some(samples: Iterable[Any]) -> Iterator[Any]:
+    """They may be too many to hold."""
     if not isinstance(samples, Iterable) or isinstance(samples, Mapping | Tensor | np.ndarray | str):
         raise located(DTypeError, f"samples must be a list or an iterator of inputs, not {type(samples).__name__}")
     for first in (rest := iter(samples)):
-        return first, itertools.chain([first], rest)
+        return itertools.chain([first], rest)
     raise located(ArgumentError, "samples is empty", "hint: without samples, the ranges are found at each run")
 
 
@@ -135,49 +100,3 @@ def _as_feed(sample: Any) -> Mapping[str, Any]:
     return sample
 
 
-def _as_inputs(sample: Any) -> list[Any]:
-    inputs = list(sample) if isinstance(sample, list | tuple) else [sample]
-    if not all(isinstance(x, Tensor | np.ndarray) for x in inputs):
-        kinds = [type(x).__name__ for x in inputs]
-        raise located(DTypeError, f"a Layer's sample is a tensor or an array, or a tuple of them, not {kinds}")
-    return inputs
-
-
-def _traced_on(layer: Layer, inputs: Sequence[Any]) -> Model:
-    """For the inputs that the Layer has declared, or else for these at any batch size that its code allows."""
-    if isinstance(layer, TranslatedLayer) or getattr(layer.forward, "input_spec", None):
-        return exported(layer, None)
-    with suppress(TypeError, ValueError, NotImplementedError):
-        return exported(layer, [InputSpec([-1, *x.shape[1:]][: x.ndim], x.dtype) for x in inputs])
-    return exported(layer, inputs)
-
-
-def _quantized_layer(
-    layer: Layer, scheme: Scheme, choice: _Choice, samples: Iterable[Any] | None, input_spec: Sequence[Any] | None
-) -> TranslatedLayer:
-    first, samples = (None, None) if samples is None else _peeked(samples)
-    model = exported(layer, input_spec) if samples is None or input_spec else _traced_on(layer, _as_inputs(first))
-    for key, member in model.members.items():
-        choice.aliases.setdefault(member.weight, [str(model.weights[member.weight].name)]).append(key)
-    converter = Converter(scheme, {key: weight.array for key, weight in model.weights.items()}, choice.takes)
-
-    def as_feed(sample: Any) -> dict[str, Any]:
-        if len(inputs := _as_inputs(sample)) != len(names := model.first.feeds):
-            raise located(ArgumentError, f"the model takes the inputs {names}, but a sample has {len(inputs)}")
-        return dict(zip(names, inputs, strict=True))
-
-    feeds, graphs = None if samples is None else map(as_feed, samples), [each[0] for each in model.methods.values()]
-    for graph in graphs:
-        _require_inference(graph.program)
-    programs = converter.converted([Source(x.program, x.keys, feeds if x is graphs[0] else None) for x in graphs])
-    methods, used = {}, set[str]()
-    for name, graph, program in zip(model.methods, graphs, programs, strict=True):
-        keys = {label: graph.keys.get(label, x.name) for label, x in program.variables.items() if label != RNG_STATE}
-        methods[name] = Method(graph._replace(program=program, keys=keys), "it is quantized")
-        used.update(keys.values())
-    choice.check(converter)
-    members = {key: x._replace(stop_gradient=True) for key, x in model.members.items() if x.weight in used}
-    weights = {key: weight for key, weight in model.weights.items() if key in used}
-    for key, x in converter.made.items():
-        members[key], weights[key] = Member(key, False, True), Stored(x.array, key)
-    return TranslatedLayer(Model(methods, weights, members))

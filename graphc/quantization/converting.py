@@ -14,13 +14,15 @@ from graphc.framework.program import Program
 from graphc.framework.variables import Parameter, Persistent, declared_variable, with_value
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
-from graphc.graph.errors import ArgumentError, located
+from graphc.graph.errors import ArgumentError, UnsupportedError, located
 from graphc.graph.nodes import Op, Value
 from graphc.graph.types import TensorType
 from graphc.nn.functional.quantized import dequantize_linear, dynamic_parameters, quantize_linear
 from graphc.passes.program.rules import rewrite_ops
 from graphc.quantization import rounding
 from graphc.quantization.calibration import observed_ranges
+from graphc.quantization.choice import Choice
+from graphc.nn.functional.straight_through import straight_through
 from graphc.quantization.formats import Blocks, Narrow, Plain
 from graphc.quantization.weights import Weights
 from graphc.tracing import core
@@ -58,8 +60,8 @@ class _Weight(NamedTuple):
 
 
 class Converter:
-    def __init__(self, scheme: Scheme, arrays: Mapping[str, Array], is_chosen: Callable[[str], bool]) -> None:
-        self.scheme, self.arrays, self.is_chosen = scheme, arrays, is_chosen
+    def __init__(self, scheme: Scheme, arrays: Mapping[str, Array], choice: Choice) -> None:
+        self.scheme, self.arrays, self.choice = scheme, arrays, choice
         self.made: dict[str, Tensor] = {}  # The new variables, by their keys.
         self._weights: dict[Op, _Weight] = {}
         self._readers: dict[_Weight, Callable[[], Array]] = {}
@@ -67,11 +69,13 @@ class Converter:
     def converted(self, sources: Sequence[Source]) -> list[Program]:
         """The Programs of one model, with variables that have values of their own."""
         found = [self._find_weights(source) for source in sources]
+        self.choice.check(self.arrays, has_weights=bool(self._weights))
         tied = self._join_tied()
         narrow = {each: self._narrowed(each, each in tied) for each in dict.fromkeys(self._weights.values())}
         return [self._rewritten(each, narrow, source.samples) for each, source in zip(found, sources, strict=True)]
 
     def _find_weights(self, source: Source) -> Weights:
+        _require_inference(source.program)
         own, keys = source.program.copy(), source.keys
         own.variables |= {name: _snapshot(name, own.variables[name], self.arrays[key]) for name, key in keys.items()}
         own.startup = None
@@ -79,7 +83,7 @@ class Converter:
         def key_of(value: Value) -> str:
             return keys.get(str(value.name), f"constant_{value.name}")
 
-        weights = Weights.laid_open(own, lambda value: self.is_chosen(key_of(value)))
+        weights = Weights.laid_open(own, lambda value: self.choice.takes(key_of(value)))
         for op, (value, summed, _) in weights.uses.items():
             key = key_of(first := weights.stored(value)[0])
             weight = _Weight(key, None if first is value and key in self.arrays else value, summed, _takes_matrix(op))
@@ -181,7 +185,14 @@ def _rounded(x: Tensor, grid: Sequence[Tensor] | None, per_row: bool) -> Tensor:
     """`x` on a grid of 256 points, which by default is chosen at each run."""
     # The `abs` tells the passes that rounding keeps the order, so that it may come before a relu or a pooling.
     scale, zero = (abs(grid[0]), grid[1] if grid[1:] else None) if grid else dynamic_parameters(x, per_row=per_row)
-    return dequantize_linear(quantize_linear(x, scale, zero), scale, zero)
+    return straight_through(x, dequantize_linear(quantize_linear(x, scale, zero), scale, zero))
+
+
+def _require_inference(program: Program) -> None:
+    for op in program.block.walk():
+        if op.group or op.kind is prim.gradient:
+            hint = "hint: quantize program.clone(for_test=True), taken before any gradient is asked for"
+            raise located(UnsupportedError, f"the Program trains or differentiates, at {op.location}", hint)
 
 
 def _require_range(key: str, weight: Array, dtype: DType) -> None:

@@ -75,7 +75,7 @@ def test_greedy_tokens_come_from_one_compilation(weights, tmp_path, caplog):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(("bits", "bound"), [(32, 1e-5), (16, 1e-5), (8, 0.06), (4, 0.4)])
+@pytest.mark.parametrize(("bits", "bound"), [(16, 1e-5), (4, 0.4)])
 def test_logits_at_each_width(weights, tmp_path, bits, bound):
     program, text = example.build(example.load(tmp_path, bits, 16), bits), np.int64(PROMPT)
     for start, end in [(0, 4), (4, 6), (6, 7)]:

@@ -1,6 +1,7 @@
 """`graphc.quantize`, on Programs and on Layers."""
 
 import gc
+import re
 import tracemalloc
 
 import numpy as np
@@ -27,8 +28,8 @@ SCHEMES = {
 }
 
 
-def schemes(*usual):
-    return pytest.mark.parametrize("scheme", [s if s in usual else pytest.param(s, marks=thorough) for s in SCHEMES])
+def schemes(usual, more):
+    return pytest.mark.parametrize("scheme", [*usual, *(pytest.param(scheme, marks=thorough) for scheme in more)])
 
 
 def error(got, want):
@@ -68,7 +69,7 @@ IDS = np.arange(24).reshape(4, 6) * 2
 ANY_IDS = [static.InputSpec([-1, -1], "int64")]
 
 
-@schemes("int8", "int4", "bfloat16")
+@schemes(["int4", "bfloat16"], ["int8", "int8 weights", "int8 blocks", "float16"])
 def test_a_tied_table_is_stored_once_and_narrow(scheme):
     (options, dtype, bound), model = SCHEMES[scheme], Tied()
     program, logits = built(model, ids=IDS)
@@ -81,7 +82,7 @@ def test_a_tied_table_is_stored_once_and_narrow(scheme):
     assert program.to_text() == text and (model.table.weight.numpy() == table).all()
 
 
-@schemes("int8")
+@schemes([], ["int8", "int4 weights"])
 def test_every_spelling_of_a_product(scheme):
     (options, _, bound), x = SCHEMES[scheme], normal(3, 5, 24)
     joined, constant = weight(24, 21), graphc.to_tensor(normal(24, 9))
@@ -116,7 +117,8 @@ def convolutional():
     ).eval()
 
 
-@pytest.mark.parametrize("calibrates", [True, pytest.param(False, marks=thorough)])
+@thorough
+@pytest.mark.parametrize("calibrates", [True, False])
 def test_convolutions(calibrates):
     model, x = convolutional(), normal(5, 3, 8, 8)
     options = {"samples": iter([x[:1], x[1:]])} if calibrates else {"input_spec": [x]}
@@ -137,12 +139,21 @@ def test_calibration_covers_all_samples_and_gives_exact_integer_products():
     x = normal(6, 16) * 2  # Some of it is beyond the range.
     sums = (np.clip(np.rint(x / scale) + zero, 0, 255) - zero) @ state["w.codes"].T
     assert error(run(narrow, y, x=x)[0], sums * scale * state["w.scales"].T) < 1e-6
+    assert re.search(r"i32\[.*contract\(", static.Executor().compile(narrow, fetch_list=y).stages["use_codes"])
 
 
 def test_a_dynamic_row_does_not_depend_on_its_batch():
     x = normal(2, 16) * np.float32([[1], [1e4]])
     narrow = graphc.quantize(nn.Linear(16, 4), input_spec=[static.InputSpec([-1, 16])])
     assert (narrow(x).numpy()[:1] == narrow(x[:1]).numpy()).all()
+
+
+@thorough
+@pytest.mark.parametrize("dtype", ["int8", "int4"])
+def test_a_gradient_passes_as_if_nothing_were_rounded(dtype):
+    model, x = nn.Linear(32, 16), graphc.to_tensor(normal(3, 32), stop_gradient=False)
+    got, want = (graphc.grad(f(x).sum(), x)[0] for f in (graphc.quantize(model, dtype, input_spec=[x]), model))
+    assert error(got, want) < SCHEMES[dtype][2]
 
 
 @pytest.mark.parametrize("dtype", ["int8", pytest.param("int4", marks=thorough)])
@@ -171,7 +182,7 @@ def test_a_recurrent_layer():
     assert error(narrow(x)[0], model(graphc.to_tensor(x))[0]) < 0.03
 
 
-@schemes("int4")
+@schemes([], ["int4", "bfloat16"])
 def test_a_layer_saves_and_loads(scheme, tmp_path):
     (options, _, bound), model = SCHEMES[scheme], Tied()
     narrow = graphc.quantize(model, input_spec=ANY_IDS, **options)
@@ -246,6 +257,7 @@ def test_methods_share_a_tied_table_which_has_its_own_width(is_copy, tied_bits):
     assert "weight.codes" in str(narrow.program("logits"))
 
 
+@thorough
 def test_calibrated_ranges_are_in_the_state_dict():
     x = normal(9, 8)
     first, second = (

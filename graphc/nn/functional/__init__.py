@@ -22,6 +22,7 @@ from graphc.nn.functional import (
     quantized,  # noqa: F401  For its composites.
     rearranging,
     resize,
+    straight_through,  # noqa: F401  For its composite.
     thresholds,
     unpooling,
     warping,
