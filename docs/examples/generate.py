@@ -6,6 +6,7 @@ It needs `pip install huggingface_hub safetensors "tokenizers>=1"`, and download
 """
 
 import argparse
+import gc
 import json
 from pathlib import Path
 from types import SimpleNamespace
@@ -163,6 +164,7 @@ def main():
     if len(prompt) >= options.context:
         parser.error(f"the prompt has {len(prompt)} tokens, which leaves no room in a --context of {options.context}")
     program = build(load(folder, options.bits, options.context), options.bits)
+    gc.collect()  # The graph that was quantized has cycles, and holds the wide weights.
 
     stream, end = tokenizer.decode_stream(), tokenizer.token_to_id("<|im_end|>")
     for token in generate(program, prompt, min(options.tokens, options.context - len(prompt))):

@@ -2,32 +2,23 @@
 
 from __future__ import annotations
 
-import fnmatch
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from graphc.files.models import Member, Method, Model
-from graphc.files.trees import Stored
 from graphc.framework.program import Program
 from graphc.framework.program_state import kept_variables, listed_names, read_state
 from graphc.framework.scope import global_scope
-from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType, DTypeLike, as_dtype
-from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
-from graphc.jit.exporting import exported
-from graphc.jit.translated import TranslatedLayer
+from graphc.graph.errors import ArgumentError, DTypeError, located
 from graphc.nn.layer.layers import Layer
+from graphc.quantization.choice import Choice
 from graphc.quantization.converting import Converter, Scheme, Source
-from graphc.static.input_spec import InputSpec
+from graphc.quantization.layers import quantized_layer
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
-
-from graphc.quantization.choice import Choice
-from graphc.quantization.layers import quantized_layer
 
 __all__ = ["quantize"]
 
@@ -98,5 +89,3 @@ def _as_feed(sample: Any) -> Mapping[str, Any]:
     if not isinstance(sample, Mapping):
         raise located(DTypeError, f"a Program's sample is a dict of feeds, not {type(sample).__name__}")
     return sample
-
-

@@ -3,28 +3,11 @@
 from __future__ import annotations
 
 import fnmatch
-import itertools
-from collections.abc import Iterable, Iterator, Set, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
-import numpy as np
-
-from graphc.files.models import Member, Method, Model
-from graphc.files.trees import Stored
-from graphc.framework.program import Program
-from graphc.framework.program_state import kept_variables, listed_names, read_state
-from graphc.framework.scope import global_scope
-from graphc.graph import primitives as prim
-from graphc.graph.dtypes import DType, DTypeLike, as_dtype
-from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
-from graphc.jit.exporting import exported
-from graphc.jit.translated import TranslatedLayer
-from graphc.nn.layer.layers import Layer
-from graphc.quantization.converting import Converter, Scheme, Source
-from graphc.static.input_spec import InputSpec
-from graphc.tracing.random_bits import RNG_STATE
-from graphc.tracing.tensor import Tensor
+from graphc.framework.program_state import listed_names
+from graphc.graph.errors import ArgumentError, DTypeError, located
 
 
 class Choice:
@@ -56,5 +39,3 @@ class Choice:
         if not has_weights:
             left = "that skip leaves" if self.asked else "whose weight is a float parameter or constant"
             raise located(ArgumentError, f"the model has no product, convolution or embedding {left}")
-
-

@@ -18,11 +18,11 @@ from graphc.graph.errors import ArgumentError, UnsupportedError, located
 from graphc.graph.nodes import Op, Value
 from graphc.graph.types import TensorType
 from graphc.nn.functional.quantized import dequantize_linear, dynamic_parameters, quantize_linear
+from graphc.nn.functional.straight_through import straight_through
 from graphc.passes.program.rules import rewrite_ops
 from graphc.quantization import rounding
 from graphc.quantization.calibration import observed_ranges
 from graphc.quantization.choice import Choice
-from graphc.nn.functional.straight_through import straight_through
 from graphc.quantization.formats import Blocks, Narrow, Plain
 from graphc.quantization.weights import Weights
 from graphc.tracing import core

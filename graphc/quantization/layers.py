@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import fnmatch
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,21 +11,16 @@ import numpy as np
 
 from graphc.files.models import Member, Method, Model
 from graphc.files.trees import Stored
-from graphc.framework.program import Program
-from graphc.framework.program_state import kept_variables, listed_names, read_state
-from graphc.framework.scope import global_scope
-from graphc.graph import primitives as prim
-from graphc.graph.dtypes import DType, DTypeLike, as_dtype
-from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
+from graphc.graph.errors import ArgumentError, DTypeError, located
 from graphc.jit.exporting import exported
 from graphc.jit.translated import TranslatedLayer
 from graphc.nn.layer.layers import Layer
+from graphc.quantization.choice import Choice
 from graphc.quantization.converting import Converter, Scheme, Source
 from graphc.static.input_spec import InputSpec
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
 
-from graphc.quantization.choice import Choice
 
 def quantized_layer(
     layer: Layer, scheme: Scheme, choice: Choice, samples: Iterator[Any] | None, input_spec: Sequence[Any] | None
@@ -74,5 +68,3 @@ def _traced_on(layer: Layer, inputs: Sequence[Any]) -> Model:
     with suppress(TypeError, ValueError, NotImplementedError):
         return exported(layer, [InputSpec([-1, *x.shape[1:]][: x.ndim], x.dtype) for x in inputs])
     return exported(layer, inputs)
-
-

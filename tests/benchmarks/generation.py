@@ -92,8 +92,8 @@ def perplexity(step, ids, windows):
 def measure(model, options):
     ids = np.int64(json.load(sys.stdin))
     step, size = (open_graphc if model.isdigit() else open_onnx_runtime)(model, options)
-    step(ids[:1], 0)
     gc.collect()
+    step(ids[:1], 0)
     loading, text = peak_memory(), np.resize(ids, options.tokens + 1)
 
     def decode():

@@ -210,11 +210,11 @@ def test_a_trained_program_is_exported_narrow(tmp_path):
         feed = static.data("x", [-1, 256])
         y = F.dropout(static.nn.fc(feed, 128), 0.1)
         graphc.optimizer.SGD(0.1).minimize(y.mean())
-    with pytest.raises(graphc.UnsupportedError, match=r"(?s)trains.*for_test=True"):
-        graphc.quantize(main)
     with pytest.raises(graphc.ArgumentError, match="not in the Scope"):
         graphc.quantize(main.clone(for_test=True))
     executor.run(startup)
+    with pytest.raises(graphc.UnsupportedError, match=r"(?s)trains.*for_test=True"):
+        graphc.quantize(main)
     narrow = graphc.quantize(main.clone(for_test=True), "int4")
     (want,) = run(narrow, y, x=x)
     executor.run(main, {"x": x})  # The copy keeps its own bias.
