@@ -87,6 +87,7 @@ class CheckError(enum.StrEnum):
     VALUE = enum.auto()
     SHAPE = enum.auto()
     ZERO = enum.auto()
+    UNSUPPORTED = enum.auto()
 
 
 CHECK_ERRORS: dict[str, type[GraphcError]] = {
@@ -94,6 +95,7 @@ CHECK_ERRORS: dict[str, type[GraphcError]] = {
     CheckError.VALUE: ArgumentError,
     CheckError.SHAPE: ShapeError,
     CheckError.ZERO: DivisionByZeroError,
+    CheckError.UNSUPPORTED: UnsupportedError,
 }
 
 

@@ -73,7 +73,7 @@ SQUEEZE = """g (float[n,m,3] x) => ({} y) <int64[1] one = {{1}}> {{
 @pytest.mark.parametrize(("declared", "taken", "other"), [("float[]", 1, 2), ("float[n,m,3]", 2, 1)])
 def test_branches_of_different_ranks(declared, taken, other):
     program = check(model_of(SQUEEZE.format(declared)), [floats(2, taken, 3)])
-    with pytest.raises(graphc.ShapeError):
+    with pytest.raises(NotImplementedError, match="If node 'choice'.*ranks"):
         static.Executor().run(program, {"x": floats(2, other, 3)}, ["y"])
 
 

@@ -84,8 +84,10 @@ def if_(condition: Tensor, *, then_branch: Graph, else_branch: Graph, ranks: Seq
     message = (
         f"the model was loaded for the branch that gives the ranks {kept}, but this run takes the one with {other}"
     )
+    is_other = predicate != is_then
+    is_other = core.check(is_other, is_other, "unsupported", message)  # Before any check of the branch can fail.
     results = (then_branch if is_then else else_branch)()
-    return _arranged([core.check(x, predicate != is_then, "shape", message) for x in _flattened(results)], results)
+    return _arranged([core.check(x, is_other, "unsupported", message) for x in _flattened(results)], results)
 
 
 @converts("Loop")
