@@ -18,7 +18,7 @@ from graphc.onnx.halves import Operand, rounded
 from graphc.onnx.operands import Value
 from graphc.onnx.operators.registry import Converter
 from graphc.onnx.weights import Weights
-from graphc.tracing.bind import eagerly
+from graphc.tracing.bind import eagerly, snapshot
 from graphc.tracing.folding import folded, is_small_constant
 from graphc.tracing.mode import using
 from graphc.tracing.tensor import Tensor
@@ -168,11 +168,13 @@ class Namespace:
             return [folded(y) if isinstance(y, Tensor) else y for y in convert()]
 
         results = halves.convert(definitions.operator_of(node), schema, inputs, build)
-        if schema:
+        if schema and four_bit:
             narrow = {definitions.type_name(schema, "inputs", position) for position in four_bit}
             for position, y in enumerate(results):
                 if definitions.type_name(schema, "outputs", position) in narrow:
                     self.weights.four_bit[id(y)] = y
+                elif id(y) in self.weights.four_bit and isinstance(y, Tensor):  # A cast to 8 bits gave its operand.
+                    results[position] = snapshot(y)
         return results
 
     def _attribute(self, attribute: AttributeProto) -> Any:

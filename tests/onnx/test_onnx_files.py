@@ -1,5 +1,6 @@
 """Files as exporters write them, which ONNX Runtime runs although the specification may not allow them."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -73,7 +74,7 @@ SQUEEZE = """g (float[n,m,3] x) => ({} y) <int64[1] one = {{1}}> {{
 @pytest.mark.parametrize(("declared", "taken", "other"), [("float[]", 1, 2), ("float[n,m,3]", 2, 1)])
 def test_branches_of_different_ranks(declared, taken, other):
     program = check(model_of(SQUEEZE.format(declared)), [floats(2, taken, 3)])
-    with pytest.raises(NotImplementedError, match="If node 'choice'.*ranks"):
+    with pytest.raises(NotImplementedError, match=r"If node 'choice'.*ranks"):
         static.Executor().run(program, {"x": floats(2, other, 3)}, ["y"])
 
 
@@ -138,6 +139,14 @@ def test_a_large_integer_initializer_is_one_variable():
     program = check(model_of(text, w=np.arange(40 * 40).astype(np.int8).reshape(40, 40)), [ints(3, 39)])
     assert [(x.name, x.dtype, x.is_parameter) for x in program.list_vars()] == [("w", graphc.int8, False)]
     assert "constant" not in program.to_text()
+
+
+def test_a_value_is_4_bit_until_it_is_cast():
+    text = """g (float[2] x) => (y, z) <float one = {1}> {
+        same = Identity(zero)  p = QuantizeLinear(x, one, same)  y = DequantizeLinear(p, one)
+        wide = Cast<to=3>(zero)  q = QuantizeLinear(x, one, wide)  z = DequantizeLinear(q, one) }"""
+    results = interpreted(model_of(text, 21, zero=np.array(0, ml_dtypes.int4)), x=np.float32([-100, 100]))
+    assert [y.tolist() for y in results] == [[-8, 7], [-100, 100]]
 
 
 @pytest.mark.thorough
