@@ -13,7 +13,7 @@ from graphc.files.disk import FileFormatError
 from graphc.graph.errors import GraphcError, Location, UnsupportedError, located
 from graphc.paddle_models.nodes import Body, Name, Node, names_in
 from graphc.paddle_models.operators import CONVERTERS, control
-from graphc.paddle_models.operators.registry import RANDOM, SETTINGS, TRAINS, has_no_effect, keywords_of
+from graphc.paddle_models.operators.registry import IMPURE, SETTINGS, TRAINS, has_no_effect, keywords_of
 from graphc.paddle_models.values import tensors_in
 from graphc.tracing.bind import on_numpy
 from graphc.tracing.folding import MAX_FOLDED, folded, is_small_constant
@@ -59,9 +59,7 @@ class Namespace:
             raise FileFormatError(f"cannot load {self.path}: it uses {item!r} before anything defines it")
         value = self.values[item]
         if isinstance(value, _Absent):
-            raise located(
-                UnsupportedError, f"{item!r} is a further output of {value.op}, which graphc does not compute"
-            )
+            raise located(UnsupportedError, f"graphc does not compute {item!r}, a further output of {value.op}")
         return value
 
     def run(self, body: Body) -> None:
@@ -91,14 +89,12 @@ class Namespace:
                 self.values[output] = result
         self.values.update({name: _Absent(node.op) for name in names_in(node.outputs) if name not in self.values})
 
+    def _operand(self, item: Any, is_setting: bool) -> Any:
+        is_constant = is_setting and isinstance(item, Name) and item in self.constants
+        return self.constants[item] if is_constant else self.read(item)
+
     def _convert(self, node: Node) -> Sequence[Any]:
-        settings = SETTINGS.get(node.op, ())
-        inputs = [
-            self.constants[item]
-            if position in settings and isinstance(item, Name) and item in self.constants
-            else self.read(item)
-            for position, item in enumerate(node.inputs)
-        ]
+        inputs = [self._operand(item, k in SETTINGS.get(node.op, ())) for k, item in enumerate(node.inputs)]
         attrs = {key: self.read(value) for key, value in node.attrs.items() if key in keywords_of(node.op)}
         if self.training and node.op in TRAINS:
             attrs["is_test"] = False
@@ -111,12 +107,8 @@ class Namespace:
         results = convert()
         computed = [x for x in tensors_in(results) if not x.is_eager]
         is_small = all(isinstance(x.count, int) and x.count <= MAX_FOLDED for x in computed)
-        if (
-            computed
-            and is_small
-            and node.op not in RANDOM
-            and all(map(is_small_constant, tensors_in([inputs, [*attrs.values()]])))
-        ):
+        operands = tensors_in([*inputs, *attrs.values()])
+        if computed and is_small and node.op not in IMPURE and all(map(is_small_constant, operands)):
             # A node that fails may lie in a branch that is never taken, so its error waits until it runs.
             with on_numpy(), suppress(GraphcError):
                 return convert()
@@ -131,9 +123,8 @@ class Namespace:
         self.values.update(zip([*node.outputs, *carried], results, strict=True))
 
     def _call(self, block: Body, carried: Sequence[Name], *arguments: Any) -> list[Any]:
-        inner = replace(
-            self, values=self.values.new_child(dict(zip([*block.params, *carried], arguments, strict=True)))
-        )
+        given = dict(zip([*block.params, *carried], arguments, strict=True))
+        inner = replace(self, values=self.values.new_child(given))
         inner.run(block)
         return [inner._known(name) for name in [*block.results, *carried]]
 

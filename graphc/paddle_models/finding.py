@@ -27,10 +27,9 @@ class Export(NamedTuple):
 
 def read_model(path: PathLike, options: dict[str, Any], *, first_only: bool = False) -> Model:
     """The model at `path`, Paddle's or graphc's. With `first_only`, just its `forward` in evaluation mode."""
-    names = [options.get(key) for key in ("model_filename", "params_filename")]
-    objects.check_options(
-        {key: item for key, item in options.items() if key not in ("model_filename", "params_filename")}
-    )
+    others = dict(options)
+    names = others.pop("model_filename", None), others.pop("params_filename", None)
+    objects.check_options(others)
     export = find(path, *names)
     if export is None:
         return pairs.read_model(_own_prefix(path, *names), first_only=first_only)
@@ -43,7 +42,7 @@ def find(path: PathLike, model_filename: str | None = None, params_filename: str
     """Paddle's export at `path`, which is a prefix, one of its files or its folder. None if it has none."""
     path = os.fspath(path)
     named = path if model_filename is None else os.path.join(path, model_filename)
-    graph = next(filter(os.path.isfile, _candidates(named)), None)
+    graph = min(filter(os.path.isfile, _candidates(named)), key=_is_other_json, default=None)
     if graph is None:
         return None
     folder = os.path.dirname(graph)
@@ -68,11 +67,16 @@ def _candidates(path: str) -> list[str]:
     return [*names, path, os.path.join(path, PADDLE_1_GRAPH), *(_candidates(inside[0]) if len(inside) == 1 else ())]
 
 
+def _is_other_json(path: str) -> bool:
+    """Such as settings that are named after the model."""
+    return path.endswith(JSON_GRAPH) and b'"base_code"' not in _start(path)
+
+
 def _start(path: str) -> bytes:
     if not os.path.isfile(path):
         return b""
     with disk.opened(path) as file:
-        return Reader(file).start
+        return Reader(file).first_bytes()
 
 
 def _own_prefix(path: PathLike, model_filename: str | None, params_filename: str | None) -> PathLike:

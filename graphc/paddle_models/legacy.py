@@ -66,9 +66,10 @@ class _Reader:
             elif kind == "assert":
                 nodes.append(Node(kind, [ASSERTED, *inputs["Cond"]], [ASSERTED]))
             elif kind == "while":
-                (condition,) = inputs["Condition"]
-                body = self.body(attrs["sub_block"], depth + 1)._replace(results=[condition])
-                nodes.append(Node("while", [condition], [], blocks=[body]))
+                carried = outputs.get("Out", [])
+                state = [*inputs["Condition"], *carried]
+                body = self.body(attrs["sub_block"], depth + 1)._replace(params=carried, results=state)
+                nodes.append(Node("while", state, carried, blocks=[body]))
             elif kind in ("conditional_block", "conditional_block_infer") and attrs["is_scalar_condition"]:
                 results = outputs.get("Out", [])
                 body = self.body(attrs["sub_block"], depth + 1)._replace(results=results)

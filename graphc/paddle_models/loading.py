@@ -24,7 +24,7 @@ from graphc.paddle_models.legacy import read_legacy
 from graphc.paddle_models.nodes import ASSERTED, Declared, Name, Source, names_in
 from graphc.paddle_models.operators.registry import TRAINS
 from graphc.paddle_models.pir import read_pir
-from graphc.paddle_models.values import as_tensors
+from graphc.paddle_models.values import tensors_in
 from graphc.paddle_models.weights import read_weights
 from graphc.tracing import core
 from graphc.tracing.bind import apply, rebind, recording
@@ -86,13 +86,7 @@ def _convert(source: Source, arrays: Mapping[Name, Array], path: str, training: 
         namespace = Namespace(ChainMap({**constants, **variables, **feeds}), settings, path, user_location(), training)
         namespace.values[ASSERTED] = core.scalar(True, DType.bool)
         namespace.run(source.body)
-        fetches = [(label, x) for label, name in source.fetches for x in as_tensors(namespace.read(name))]
-        if ASSERTED in assigned:
-            failed = ~namespace.read(ASSERTED)
-            fetches = [
-                (label, core.check(x, failed, "value", "an assertion of the model fails")) for label, x in fetches
-            ]
-        fetches = [(label, apply(prim.identity, x)) for label, x in fetches]
+        fetches = [(label, y) for label, name in source.fetches for y in _outputs(namespace, name)]
         for name in sorted(assigned & variables.keys()):
             rebind(variables[name], namespace.read(name))
     program.block.results = [x.graph_value for _, x in fetches]
@@ -102,9 +96,18 @@ def _convert(source: Source, arrays: Mapping[Name, Array], path: str, training: 
     for label, x in fetches:
         program.set_name(x.graph_value, label)
     outputs = list(range(len(fetches))) if len(fetches) > 1 else 0
-    return ModelGraph(
-        program, list(map(str, feeds)), outputs, {name: name for name in program.variables if name in arrays}
-    )
+    keys = {name: name for name in program.variables if name in arrays}
+    return ModelGraph(program, list(map(str, feeds)), outputs, keys)
+
+
+def _outputs(namespace: Namespace, name: Name) -> list[Tensor]:
+    """An array whose length is fixed gives one for each element."""
+    value, held = namespace.read(name), namespace.read(ASSERTED)
+    if not isinstance(value, Tensor | list):
+        raise located(UnsupportedError, f"the output {name!r} must be a tensor, or an array whose length is fixed")
+    if held.is_eager and held.array:
+        return [apply(prim.identity, y) for y in tensors_in(value)]
+    return [core.check(y, ~held, "value", "an assertion of the model fails") for y in tensors_in(value)]
 
 
 def _feed(program: Program, name: str, declared: Declared) -> Tensor:

@@ -78,7 +78,7 @@ class _Reader:
 
     def nodes(self, op: dict[str, Any]) -> list[Node]:
         kind, inputs, attrs = op["#"], self.operands(op), _attributes(op["A"])
-        if kind == f"{_OPERATOR}data":
+        if kind in (f"{_OPERATOR}data", f"{_OPERATOR}feed"):
             flags = _attributes(op.get("OA", []))
             table = self.weights if any(flags.get("persistable", ())) else self.feeds
             table[self.define(op["O"][0]["%"], Name(attrs["name"]))] = _declared(op["O"][0], False, True)
@@ -102,6 +102,8 @@ class _Reader:
             kind += "_"
         if kind.endswith("_") and (overwritten := _OVERWRITTEN.get(kind, 0)) is not None and inputs:
             outputs[0] = self.define(op["O"][0]["%"], inputs[overwritten])
+        if kind in ("assign_value_", "full_"):  # They do not read what they overwrite.
+            inputs = []
         return [Node(kind.removesuffix("_"), inputs, outputs, attrs, blocks)]
 
 

@@ -52,12 +52,6 @@ def refilled(value: Any, tensors: Iterator[Tensor]) -> Any:
     return next(tensors) if isinstance(value, Tensor) else value
 
 
-def as_tensors(output: Any) -> list[Tensor]:
-    if not isinstance(output, Tensor | list):
-        raise located(UnsupportedError, "an output must be a tensor, or an array whose length is fixed")
-    return list(tensors_in(output))
-
-
 def integers(given: Any) -> list[Any]:
     """Sizes, axes or bounds, from a list or a tensor. Each is a size if it follows from shapes, and else a tensor."""
     return [] if given is None else as_integers(given)

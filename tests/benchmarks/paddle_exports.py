@@ -27,7 +27,6 @@ inference, feed = importlib.import_module(library + ".inference"), dict(np.load(
 config = inference.Config(graph, weights)
 config.disable_glog_info()
 config.enable_onednn()
-config.enable_memory_optim()
 config.set_cpu_math_library_num_threads(int(threads))
 predictor = inference.create_predictor(config)
 def run():

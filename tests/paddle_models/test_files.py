@@ -37,6 +37,13 @@ def test_the_names_of_an_export(graph, tmp_path):
     assert len(graphc.jit.load(tmp_path).parameters()) == 7
 
 
+def test_other_json_beside_a_pdmodel(exports, tmp_path):
+    for suffix in (".pdmodel", ".pdiparams"):
+        shutil.copy(exports / f"pdmodel/classifier{suffix}", tmp_path / f"m{suffix}")
+    (tmp_path / "m.json").write_text('{"labels": []}')
+    assert load(tmp_path / "m")[1] == ["image"]
+
+
 def test_the_pickle_beside_the_weights_is_not_opened(graph, tmp_path):
     class Touch:
         def __reduce__(self):

@@ -17,8 +17,8 @@ from graphc.ops.manipulation.arguments import flat
 from graphc.paddle_models.operators.registry import converts
 from graphc.paddle_models.values import Packed, packed, refilled, tensors_in
 from graphc.tracing import core
-from graphc.tracing.bind import current_frame, read
-from graphc.tracing.control_flow import Tensors, as_predicate, join_branches, trace, while_loop
+from graphc.tracing.bind import current_frame, read, recording
+from graphc.tracing.control_flow import Tensors, as_predicate, join_branches, while_loop
 from graphc.tracing.folding import known_elements
 from graphc.tracing.host_calls import Listed, show
 from graphc.tracing.mode import using
@@ -89,7 +89,9 @@ def branch(if_true: Run, if_false: Run, condition: Tensor, *carried: Any) -> lis
     sides: list[list[Any]] = []
 
     def side(run: Run) -> Frame:
-        return trace(parent, lambda _: sides.append(list(map(_settled, run(*carried)))) or [], ())  # type: ignore[func-returns-value]
+        with recording(parent.program, Block(), parent) as frame:
+            sides.append(list(map(_settled, run(*carried))))
+        return frame
 
     frames = [side(if_true), side(if_false)]
     for own, other in ((1, 0), (0, 1)):

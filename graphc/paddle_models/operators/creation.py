@@ -24,7 +24,7 @@ _UNDEFINED = (1.77113e27, float(np.float32(1.77113e27)), 1.77113e279)
 
 
 @converts("assign_value")
-def assign_value(*_: Tensor, shape: Sequence[int], dtype: DType, values: Sequence[Any] = ()) -> Tensor | None:
+def assign_value(shape: Sequence[int], dtype: DType, values: Sequence[Any] = ()) -> Tensor | None:
     if len(values) == 1 and values[0] in _UNDEFINED:
         return None
     return Tensor(EagerValue(np.array(values, dtype.numpy).reshape(shape)))
@@ -72,7 +72,7 @@ convert_each(
     eye=lambda rows, columns, dtype: graphc.eye(_count(rows), _count(columns), dtype),
     fill=full_like,
     full=full,
-    full_int_array=lambda value, dtype: assign_value(shape=[len(value)], dtype=dtype, values=value),
+    full_int_array=lambda value, dtype: assign_value([len(value)], dtype, value),
     gaussian=lambda shape, mean, std, dtype: graphc.randn(shape, dtype) * std + mean,
     linspace=lambda start, stop, number, dtype: graphc.linspace(scalar(start), scalar(stop), plain(number), dtype),
     multinomial=lambda x, num_samples, replacement: graphc.multinomial(x, plain(num_samples), replacement),

@@ -232,12 +232,14 @@ def _resize(
     return x
 
 
-convert_as_they_are(F, "bilinear channel_shuffle grid_sample label_smooth pixel_shuffle pixel_unshuffle")
+convert_as_they_are(F, "channel_shuffle grid_sample label_smooth pixel_shuffle pixel_unshuffle")
 convert_each(
     **{
         f"{mode}_interp": functools.partial(_resize, mode)
         for mode in ("nearest", "linear", "bilinear", "trilinear", "bicubic")
     },
+    legacy_bilinear_interp=functools.partial(_resize, "bilinear"),
+    legacy_nearest_interp=functools.partial(_resize, "nearest"),
     affine_grid=lambda theta, shape, align_corners=True: F.affine_grid(theta, integers(shape), align_corners),
     bilinear=lambda x, y, weight, bias: F.bilinear(x, y, weight, bias),
     cross_entropy_with_softmax=lambda x, label, soft_label, ignore_index, axis, use_softmax=True: (

@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
 TRAINS = {"batch_norm", "sync_batch_norm", "dropout", "rnn", "rrelu"}  # Training mode clears their `is_test`.
-RANDOM = {"bernoulli", "dropout", "gaussian", "multinomial", "randint", "randperm", "rrelu", "uniform"}
+IMPURE = {"bernoulli", "dropout", "gaussian", "multinomial", "print", "randint", "randperm", "rrelu", "uniform"}
 SETTINGS: dict[str, Collection[int]] = {}  # The operands at which a weight is a constant, not a parameter.
 
 # Where a converter does not take one of these, it labels the op, or chooses a device, a kernel or a gradient's form.
