@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphc.graph.dtypes import DType
-from graphc.graph.sizes import Size, min_size
+from graphc.graph.sizes import Size
 from graphc.nn.functional.detection.boxes import columns, overlap
 from graphc.ops.manipulation.arguments import Integer, as_operand
 from graphc.ops.manipulation.gathering import pick_along_axis
@@ -47,8 +47,9 @@ def _by_blocks(
     """Call `step` with the start and the length of each block."""
 
     def advance(carries: Tensors) -> Tensors:
-        start = as_size(carries[0])
-        return [carries[0] + _BLOCK, *step(start, min_size(count - start, _BLOCK), carries[1:])]
+        # The length is a size of its own: a difference of two unknown ones would be taken to be too short for vectors.
+        start, length = as_size(carries[0]), as_size(minimum(count - carries[0], _BLOCK))
+        return [carries[0] + _BLOCK, *step(start, length, carries[1:])]
 
     return while_loop(lambda c: (c[0] < count) & goes_on(c[1:]), advance, [as_operand(0), *state])[1:]
 
