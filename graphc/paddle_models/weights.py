@@ -66,11 +66,12 @@ def _read_record(reader: Reader, size: int, name: str, wanted: Declared, graph: 
     if not (dtype is wanted.dtype or is_quantized) or not _fits(shape, wanted.shape):
         found, expected = f"{dtype.label}{list(shape)}", f"{wanted.dtype.label}{list(wanted.shape)}"
         raise ValueError(f"it is not from the same export as {graph}: it has {found} where {name!r} is {expected}")
-    return reader.array(available(math.prod(shape) * dtype.itemsize)).view(dtype.numpy).reshape(shape)
+    elements = reader.array(available(math.prod(shape) * dtype.itemsize)).view(dtype.numpy)
+    return elements.reshape(shape if min(wanted.shape, default=0) < 0 else wanted.shape)
 
 
 def _fits(shape: tuple[int, ...], declared: tuple[int, ...]) -> bool:
-    if {shape, declared} == {(), (1,)}:  # Paddle's scalars had one axis until 2.5.
-        return True
+    if min(declared, default=0) >= 0:  # Paddle's quantizers save scales with more axes of size 1 than they declare.
+        return [size for size in shape if size != 1] == [size for size in declared if size != 1]
     sizes = zip(shape, declared, strict=False)
     return len(shape) == len(declared) and all(size >= 0 and (size == other or other < 0) for size, other in sizes)

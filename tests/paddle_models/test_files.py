@@ -121,8 +121,8 @@ def message(*fields):
     return b"".join(encoded(*pair) for pair in fields)
 
 
-def description(shape):
-    return message((1, 5), *((2, size) for size in shape))
+def description(shape, dtype=5):
+    return message((1, dtype), *((2, size) for size in shape))
 
 
 def op(kind, inputs, outputs, **attrs):
@@ -147,8 +147,8 @@ def old_model(folder, shapes, *ops, weights=()):
     return folder
 
 
-def record(shape, data):
-    return struct.pack("<IQIi", 0, 0, 0, len(description(shape))) + description(shape) + data
+def record(shape, data, dtype=5):
+    return struct.pack("<IQIi", 0, 0, 0, len(description(shape, dtype))) + description(shape, dtype) + data
 
 
 def test_the_ways_of_paddle_1(tmp_path):
@@ -169,6 +169,24 @@ def test_the_ways_of_paddle_1(tmp_path):
     program, _, fetches = load(tmp_path)
     resized = (x + b[:, None, None])[:, :, [0, 1, 1]][..., [0, 1, 1]]
     assert_close(static.Executor().run(program, {"x": x}, fetches)[0], [(resized.reshape(2, -1) @ w).sum() * 0.75] * 2)
+
+
+def test_quantized_weights_need_not_be_what_the_graph_declares(tmp_path):
+    x, codes, scales = normal(2, 2), np.array([[127, -3], [5, -127]], np.int8), np.array([[2, 3]], np.float32)
+    (tmp_path / "w").write_bytes(record(codes.shape, codes.tobytes(), dtype=21))
+    (tmp_path / "scales").write_bytes(record(scales.shape, scales.tobytes()))
+    old_model(
+        tmp_path,
+        {"x": [-1, 2], "w": [2, 2], "scales": [2]},
+        op("fake_quantize_dequantize_abs_max", {"X": "x"}, {"Out": "h"}, bit_length=4),
+        op("dequantize_linear", {"X": "w", "Scale": "scales"}, {"Y": "wide"}, quant_axis=1, bit_length=8),
+        op("matmul_v2", {"X": "h", "Y": "wide"}, {"Out": "y"}),
+        weights=("w", "scales"),
+    )
+    (program, _, fetches), step = load(tmp_path), np.abs(x).max() / 7
+    assert_close(
+        static.Executor().run(program, {"x": x}, fetches)[0], np.round(x / step) * step @ (codes * scales / 127)
+    )
 
 
 def test_attributes_and_inputs_that_would_matter_are_refused(tmp_path):
