@@ -73,7 +73,7 @@ def test_the_other_paths_of_control_flow(folder):
         assert_close(branches(given)[0], expected)
     long = normal(40, 5)
     assert_close(loaded(folder / "appending")(long)[0], long * 2)
-    with pytest.raises(ValueError, match="float32 of rank 1 on another path"):  # Paddle would give the number 0.
+    with pytest.raises(ValueError, match="of rank 1 on another path"):  # Paddle would give the number 0.
         loaded(folder / "iterating")(long[:0])
 
 

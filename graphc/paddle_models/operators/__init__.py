@@ -2,6 +2,7 @@
 
 from graphc.paddle_models.operators import (  # noqa: F401
     arrays,
+    control,
     creation,
     detection,
     elementwise,
