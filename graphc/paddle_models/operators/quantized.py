@@ -19,11 +19,13 @@ from graphc.tracing import core
 from graphc.tracing.bind import on_numpy
 from graphc.tracing.tensor import Tensor
 
+_LARGEST_8_BIT_FLOATS = (448, 57344)
+
 
 def _step(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, largest: int) -> Tensor:
     """What one code is worth, in a shape that broadcasts to `x`."""
     if nonzero(zero) is not None:
-        raise located(UnsupportedError, "the zero point must be 0, since Paddle's kernels do not apply it")
+        raise located(UnsupportedError, "the zero point must be 0")
     with on_numpy() if scale.is_eager else nullcontext():  # A channel of zeros has a scale of 0.
         return quantized.spread(graphc.clip(scale / largest, min=1e-30), x, axis, "the scale")
 
@@ -47,7 +49,7 @@ def quantize_linear(
     least, step = -largest - 1 if qmin is None else qmin, _step(x, scale, zero, quant_axis, largest)
     if round_type == 0 and (least, largest) == (-128, 127):
         return core.cast(quantized.quantize_linear(x, step, dtype=DType.int8), x.dtype)
-    if least < -largest - 1 or least == -largest != 1 - 2 ** (bit_length - 1):
+    if largest in _LARGEST_8_BIT_FLOATS:
         raise located(UnsupportedError, f"the codes must be integers, not 8-bit floats from {least} to {largest}")
     if round_type == 0:
         return graphc.clip(graphc.round(x / step), least, largest)

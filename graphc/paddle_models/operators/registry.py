@@ -39,15 +39,14 @@ _NEUTRAL: dict[str, Any] = {
     "allow_out_of_range": False, "diag_num": 0, "diag_step": 0, "diag_val": 1,
 }
 # fmt: on
+_CALIBRATED = ("out_threshold", "0_threshold")  # The ranges of values that a quantizer has noted on each op.
 
 
 def has_no_effect(key: str, value: Any) -> bool:
     """For an attribute that the op's converter does not take."""
     if key.startswith(("fused_reshape_", "fused_transpose_")):
         return not value
-    is_label = key.startswith(("op_", "print_")) or key.endswith(
-        ("out_threshold", "0_threshold")
-    )  # The latter are from calibration.
+    is_label = key.startswith(("op_", "print_")) or key.endswith(_CALIBRATED)
     return is_label or key in _HINTS or (key in _NEUTRAL and value == _NEUTRAL[key])
 
 
