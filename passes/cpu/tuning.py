@@ -9,6 +9,7 @@ from graphc.passes.tuning import Tuning
 
 CACHE_LINE = 64
 PAGE = 4096
+STREAMED_AHEAD = PAGE  # The bytes by which prefetches lead a kernel that reads its weights once.
 
 
 class Caches(NamedTuple):

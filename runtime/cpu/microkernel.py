@@ -13,7 +13,7 @@ from typing import NamedTuple
 from graphc.graph.dtypes import DType
 from graphc.passes.cpu.dots import Dot, narrow_dots, plain_dot
 from graphc.passes.cpu.target import as_cpu
-from graphc.passes.cpu.tuning import CACHE_LINE
+from graphc.passes.cpu.tuning import CACHE_LINE, STREAMED_AHEAD
 from graphc.runtime.cpu.dots import left_operand, multiply_add, right_operand
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val
@@ -85,7 +85,7 @@ def _panels(dot: Dot, height: int, width: int, record: Val) -> None:
 
 
 def _accumulate(
-    block: TileArguments, dot: Dot, right: Val, rows: list[Val], sums: list[list[lir.Var]], distance: Val
+    block: TileArguments, dot: Dot, right: Val, rows: list[Val], sums: list[list[lir.Var]], distances: list[Val]
 ) -> None:
     """The inner loop, which is at the machine's limit when it does nothing but two FMAs a cycle."""
     lanes, across = sums[0][0].type.lanes, lir.Var(right)
@@ -98,7 +98,8 @@ def _accumulate(
                 element = left_operand(dot, row + along.value, lanes)
                 for total, vector in zip(row_sums, vectors, strict=True):
                     total.value = multiply_add(dot, element, vector, total.value)
-            lir.prefetch(across.value + distance)
+            for distance in distances:
+                lir.prefetch(across.value + distance)
             along.value += block.step
             across.value += block.depth_stride
 
@@ -113,11 +114,13 @@ def _tiles(block: TileArguments, dot: Dot, height: int, width: int, panel: Val, 
             for column in range(0, width, line):
                 lir.prefetch(block.upcoming[k].view(block.results.type) + (panel * width + column))
         # Each of the first tiles fetches one line of each row of the next panel, a row at each step.
-        start = tile * (CACHE_LINE // dot.word.itemsize)
-        distance = lir.select((block.ahead != 0) & (start < width), block.panel_stride + start, 0)
+        start = tile * (words := CACHE_LINE // dot.word.itemsize)
+        distances = [lir.select((block.ahead != 0) & (start < width), block.panel_stride + start, 0)]
+        if height < 4:  # It is mostly the only tile, and waits for nothing but memory.
+            distances = [lir.lift(STREAMED_AHEAD // dot.word.itemsize + column) for column in range(0, width, words)]
         rows = [block.left + block.row_offsets[top + row] for row in range(height)]
         sums = [[lir.Var(lir.const(0, lir.Type(dtype, lanes))) for _ in range(0, width, lanes)] for _ in rows]
-        _accumulate(block, dot, right, rows, sums, distance)
+        _accumulate(block, dot, right, rows, sums, distances)
         starts = [block.results + (top * block.spacing + panel * width)]
         while len(starts) < height:
             starts.append(starts[-1] + block.spacing)

@@ -19,14 +19,17 @@ if TYPE_CHECKING:
     from graphc.runtime.execution.executable import Code
 
 _WORTH_PARKING = 48 << 20  # A smaller model is better served without a write to the disk.
+_BYTE = np.dtype(np.uint8)
 _CALL_BACK = 2  # In the cell of a stale recipe: the code calls `park_sources` when it has made that.
 
 
 class Prepared:
     """The results of one recipe for some arrays. It is fresh while `made` is the `version` of their content."""
 
-    def __init__(self, key: Hashable, sources: Sequence[Array], memory: Array) -> None:
-        self.key, self.sources, self.memory = key, list(map(weakref.ref, sources)), memory
+    memory: Array
+
+    def __init__(self, key: Hashable, sources: Sequence[Array]) -> None:
+        self.key, self.sources = key, list(map(weakref.ref, sources))
         self.version, self.made = 0, -1
 
     def is_of(self, sources: Sequence[Array]) -> bool:
@@ -51,25 +54,29 @@ class Preparations:
     def bind(self, arrays: Mapping[str, Array], registry: Registry | None, *, are_fixed: bool = False) -> None:
         """Take what the registry has, and memory for the rest. The caller holds the registry's lock, or else the arrays
         `are_fixed`; then the registry has only what is finished."""
-        held = []
+        held, new = [], dict[Prepared, int]()
         for recipe in self._recipes:
             sources = [arrays[name] if isinstance(name, str) else self._code.pooled[name] for name in recipe["sources"]]
-            key, starts = (recipe["digest"], *map(id, sources)), [0, *itertools.accumulate(recipe["bytes"])]
+            key = (recipe["digest"], *map(id, sources))
             prepared = registry.get(key) if registry is not None and recipe["slots"] else None
             if prepared is None or not prepared.is_of(sources):
-                prepared = Prepared(key, sources, self._memory(starts[-1], are_fixed))
-                if registry is not None and not are_fixed:
-                    registry[key] = prepared
+                new[prepared := Prepared(key, sources)] = sum(recipe["bytes"])
             held.append(prepared)
-            for slot, start in zip(recipe["slots"], starts, strict=False):
+        for prepared, memory in zip(new, self._memories(list(new.values()), are_fixed), strict=True):
+            prepared.memory = memory
+            if registry is not None and not are_fixed:
+                registry[prepared.key] = prepared
+        for recipe, prepared in zip(self._recipes, held, strict=True):
+            for slot, start in zip(recipe["slots"], itertools.accumulate([0, *recipe["bytes"]]), strict=False):
                 self._cells[self._numbers["kept", slot]] = prepared.memory.ctypes.data + start
         self.held = held
 
-    def _memory(self, size: int, may_be_brief: bool) -> Array:
-        if may_be_brief and size:
-            return pooled_empty(np.dtype(np.uint8), (size,))
-        collector.note_buffer(size)
-        return self._code.backend.empty((size,), np.dtype(np.uint8))
+    def _memories(self, sizes: list[int], may_be_brief: bool) -> list[Array]:
+        """Those that last are parts of one array, which gets huge pages. A model then streams a quarter faster."""
+        if may_be_brief or not sizes:
+            return [(pooled_empty(_BYTE, (size,)) if size else np.empty(0, _BYTE)) for size in sizes]
+        collector.note_buffer(sum(sizes))
+        return np.split(self._code.backend.empty((sum(sizes),), _BYTE), list(itertools.accumulate(sizes[:-1])))
 
     def request(self, exposed: Container[int] = ()) -> Pending:
         """Have the next call make all that is not fresh. Others may write to the `exposed` arrays at any time."""

@@ -13,15 +13,13 @@ from graphc.graph.types import TensorType
 from graphc.passes.cpu.blocks import block_product
 from graphc.passes.cpu.dots import Dot, code_dot
 from graphc.passes.cpu.target import CpuTarget
-from graphc.passes.cpu.tuning import CACHE_LINE
+from graphc.passes.cpu.tuning import CACHE_LINE, STREAMED_AHEAD
 from graphc.passes.plan.scalars import storage
 from graphc.passes.plan.steps import THREADS
 from graphc.runtime.cpu.dots import multiply_add, regrouped, widened
 from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, Task
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Type, Val, Var
-
-_AHEAD = 512  # Words that a single row prefetches, since it waits for nothing but memory.
 
 
 class _Format(NamedTuple):
@@ -98,7 +96,7 @@ def _tile(form: _Format, height: int, out: Val, spacing: Val, blocks: Val, *oper
         for step in lir.loop(block * form.steps, (block + 1) * form.steps):
             here = words + step * form.width
             for column in range(0, form.width, CACHE_LINE // 4) if height == 1 else ():
-                lir.prefetch(here + (column + _AHEAD))
+                lir.prefetch(here + (column + STREAMED_AHEAD // 4))
             vectors = [lir.load(here + column, form.lanes) for column in form.columns]
             rows = [x + row * form.block * blocks + step * (32 // form.bits) for row in range(height)]
             if notes:
@@ -124,7 +122,8 @@ def _block_product(
         raise UnsupportedError(f"block_product: panels of {width} rows were chosen for another processor")
     form = _Format(bits, steps, lanes, width, inputs[1].dtype, inputs[2].dtype, not inputs[2].rank, dot)
     vectors = len(form.columns)
-    height = min(6, (target.vector_registers - vectors - 3) // vectors)
+    # Scaling a block's integer sums takes many registers, and LLVM would spill the sums inside their loop.
+    height = min(6, (target.vector_registers // 2 if dot else target.vector_registers - vectors - 3) // vectors)
     band = tuning.most_rows // height * height
     bands = ceil_div(rows, band)
     groups = min_size(ceil_div(8 * THREADS.size, max_size(bands, 1)), panels)
