@@ -7,7 +7,8 @@ FOLDER has the model's config.json, tokenizer.json and model.safetensors. ONNX R
 
     python -m onnxruntime_genai.models.builder -i FOLDER -o OUT -e cpu -p fp32|int4 --extra_options prune_lm_head=true
 
-Each row is a fresh process on Linux, and graphc's has a warm disk cache. A speed is the best of the rounds. Decoding
+Each row is a fresh process on Linux, and graphc's has a warm disk cache. A speed is the best of the rounds, and the
+median of the passes over all rows, since the bandwidth of a shared machine drifts. Decoding
 starts from an empty cache, and its share of bandwidth counts the weights once a token, against a sum over 512 MB.
 Perplexity is that of the second halves of 512-token windows of pydoc's topics, as llama.cpp's own tool has it.
 """
@@ -158,17 +159,20 @@ def main():
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--tokens", type=int, default=128, help="how many are decoded")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--passes", type=int, default=1)
     parser.add_argument("--windows", type=int, default=0, help="of text, for the perplexity")
     parser.add_argument("--cell", help="measure one row, in this process")
     options = parser.parse_args()
     os.environ["GRAPHC_NUM_THREADS"] = str(options.threads)
     if options.cell:
         return print(json.dumps(bandwidth() if options.cell == "bandwidth" else measure(options.cell, options)))
-    limit = cell("bandwidth")
+    passes = [(cell("bandwidth"), dict(rows(options))) for _ in range(options.passes)]
+    limit = np.median([limit for limit, _ in passes])
     print(f"Threads: {options.threads}. Memory reads at {limit / 1e9:.1f} GB/s.\n")
     heads = "Decoding, tokens/s | Prompt, tokens/s | Weights, MB | Share of bandwidth | Peak MB: loading | Serving"
     print(f"| Engine | {heads} | Perplexity |\n{'| --- ' * 8}|")
-    for name, (decoding, prompt, size, loading, serving, found) in rows(options):
+    for name, (*_, found) in passes[0][1].items():
+        decoding, prompt, size, loading, serving = np.median([table[name][:-1] for _, table in passes], axis=0)
         figures = f"{decoding:.1f} | {prompt:.0f} | {size / 1e6:.0f} | {decoding * size / limit:.0%}"
         print(f"| {name} | {figures} | {loading:.0f} | {serving:.0f} | {f'{found:.2f}' if found else ''} |", flush=True)
 

@@ -231,7 +231,8 @@ def test_compiles(part, static_mode, tmp_path, monkeypatch):
     if part == "all":
         assert check_every_point(prepare, COMPILE_STEP) > 10_000
     else:
-        in_llvm = lambda frame: "llvmlite" in frame.f_code.co_filename or frame.f_code.co_name == "beyond_signals"  # noqa: E731
+        handing_over = {"beyond_signals", "aside", "aside.<locals>.wait"}
+        in_llvm = lambda frame: "llvmlite" in frame.f_code.co_filename or frame.f_code.co_qualname in handing_over  # noqa: E731
         assert 5 < check_every_point(prepare, counts=in_llvm) < 100
 
 
