@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402, F403, F405
 
+import gc as _gc
 import importlib
 import os as _os
 from math import e, inf, nan, pi
@@ -18,6 +19,10 @@ from graphc.utils.signals import collector_paused as _collector_paused
 
 with _collector_paused():  # It would take a tenth of the time, and bring on a full collection in a short script.
     from graphc import autograd, device, framework, linalg, sparse, utils
+
+    if not _gc.get_freeze_count():  # All becomes old without being looked at.
+        _gc.freeze()
+        _gc.unfreeze()
 from graphc import eager as _eager  # noqa: F401 (It becomes the interpreter of eager mode.)
 from graphc.autograd import toplevel as _autograd
 from graphc.autograd.toplevel import *

@@ -62,6 +62,7 @@ def test_swapped_operands_show_and_nothing_after_them_does():
     assert diff[-1] == ("skipped", "  ⋯ 1197 unchanged")
 
 
+@pytest.mark.thorough
 def test_grouping_nests_adds_only_headings_where_nothing_merges():
     x = static.data("x", [8, 8])
     for _ in range(300):

@@ -79,6 +79,7 @@ def stages(width=32):
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, to_static], ids=["eager", "to_static"])
+@pytest.mark.thorough
 def test_the_tape_holds_one_value_for_each_stage(wrap):
     layers, x, held = stages(), graphc.randn([512, 32]), []
     for call in (directly, recompute):

@@ -62,6 +62,7 @@ def test_half_precision_is_factorised_in_float32():
 
 
 @pytest.mark.parametrize("dtype", DOUBLES)
+@pytest.mark.thorough
 def test_lu_family_gradients(dtype):
     def function(a, b):
         log = core.slice_axis(linalg.slogdet(a), 0, 1, 1)
@@ -196,6 +197,7 @@ def test_eigh(dtype):
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((2, 4, 3), "complex128"), ((3, 4), "float64")])
+@pytest.mark.thorough
 def test_qr_and_svd_gradients(shape, dtype):
     def function(a):  # Nothing here depends on the arbitrary phases of the vectors.
         (u, s, vh), (full_u, _, full_vh) = linalg.svd(a), linalg.svd(a, True)
@@ -206,6 +208,7 @@ def test_qr_and_svd_gradients(shape, dtype):
 
 
 @pytest.mark.parametrize("dtype", DOUBLES)
+@pytest.mark.thorough
 def test_gradients_of_hermitian_functions(dtype):
     def function(a):
         a = hermitian_part(a)

@@ -97,6 +97,7 @@ def test_shapes_of_an_empty_tensor(unknown):
 
 
 @UNKNOWN
+@pytest.mark.thorough
 def test_gathering_and_scattering(unknown):
     check_gradient(check_table(INDEXED, X, IDS, GRID, unknown=unknown), X, IDS, GRID, unknown=unknown)
 

@@ -42,6 +42,7 @@ def tiled(values, dtype="float32"):
 
 
 @pytest.mark.parametrize("unknown", [(), (0, 1)])
+@pytest.mark.thorough
 def test_long_sums_along_any_axis(unknown):
     rows = 500_000
 
@@ -57,6 +58,7 @@ def test_long_sums_along_any_axis(unknown):
 
 
 @pytest.mark.parametrize("unknown", [(), (0, 1)])
+@pytest.mark.thorough
 def test_a_long_sum_over_two_axes_that_do_not_merge(unknown):
     def pairs(x, weight):
         yield x[:, 1:].sum([0, 1]), 200_000

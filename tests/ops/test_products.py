@@ -63,6 +63,7 @@ def pairwise(product):
 
 
 @pytest.mark.parametrize("unknown", [(), (0,), (0, 1, 2, 3)])
+@pytest.mark.thorough
 def test_matmul_broadcasts_like_numpy(unknown):
     arrays = operands([shape for pair in MATMUL_SHAPES for shape in pair], "float32")
     check_op(pairwise(lambda x, y: x @ y), pairwise(np.matmul), *arrays, unknown=unknown)

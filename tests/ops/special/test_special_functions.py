@@ -91,6 +91,7 @@ def measured(dtype, count):
 
 
 @pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
 def test_errors_stay_within_their_bounds(dtype):
     for name, error, bound in measured(dtype, 2000):
         assert error <= (bound if dtype == "float64" else 3e-7 if name == "logit" else 7e-8), name

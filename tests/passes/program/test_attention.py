@@ -111,6 +111,7 @@ def test_skipping_blocks_changes_no_nan_or_infinity(penalty):
         assert_close(*(np.where(np.isfinite(want), x, 0) for x in (got, want)), 1e-3)
 
 
+@pytest.mark.thorough
 def test_dropout_draws_the_same_numbers_and_stores_no_mask():
     function, arrays = with_gradients(lambda *x: sdpa(*turned(*x), dropout_p=0.3)), operands(200, 400)
     results = []
@@ -151,6 +152,7 @@ def test_what_only_looks_like_it_is_left(function):
     assert " = attention(" not in static.Executor().compile(main, fetch_list=outputs).stages["fuse_attention"]
 
 
+@pytest.mark.thorough
 def test_it_is_found_in_a_loop_and_under_to_static():
     def repeated(q, k, v):
         def step(i, x):
