@@ -12,6 +12,7 @@ from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Shape, Size, atoms_of, ceil_div, product, stride_of, substitute
 from graphc.graph.types import TensorType
 from graphc.passes.cpu.dots import Dot, dot_for, plain_dot
+from graphc.passes.cpu.schedule import step_along
 from graphc.passes.cpu.target import as_cpu
 from graphc.passes.cpu.tuning import CACHE_LINE, PAGE, CpuTuning
 from graphc.passes.lowering import fields
@@ -155,8 +156,15 @@ def _dense(builder: Builder, x: Field) -> Field:
     return fields.stored(builder.dense(x), x.type)
 
 
+def _has_adjacent_groups(x: Field, group: int) -> bool:
+    """Whether the last axis is stored innermost, as `narrow_products` asks for."""
+    *others, whole, within = provisional_axes((*x.shape[:-1], x.shape[-1] // group, group))
+    value = x.at([*point_of(others), whole.size * group + within.size])
+    return value.op is Leaf.LOAD and step_along(value.offset, within) == 1
+
+
 def _firsts(x: Field, shape: Shape, group: int) -> Field:
-    """The first element of each group along the last axis, which `narrow_products` has made the innermost in memory."""
+    """The first element of each group along the last axis."""
     return x._replace(type=TensorType(x.type.dtype, shape), at=lambda point: x.at([*point[:-1], point[-1] * group]))
 
 
@@ -189,6 +197,7 @@ def _lower(
     dot = dot_for(builder.target, step.left.dtype, step.right.dtype) or plain_dot(dtype)
     if dot.group > 1:
         summed = (*summed[:-1], summed[-1] // dot.group)
+        x = x if _has_adjacent_groups(x, dot.group) else _dense(builder, x)
         x, y = _firsts(x, outer + rows + summed, dot.group), _words(y, len(outer + summed) - 1, dot)
     axes = (axis(0, product(outer)), axis(1, product(rows)), axis(2, product(columns)))
     left = _left_operand(x, outer, rows, summed)
