@@ -34,8 +34,8 @@ def estimate(size: Size) -> int:
 def _estimate(size: Expr) -> int:
     guess = substitute(size, {symbol: symbol.typical for symbol in symbols_of(size)})
     if guess == 0 and len(symbols := sorted(symbols_of(size), key=repr)) > 1:  # Two unknown sizes seldom cancel.
-        doubled = ({other: other.typical * (1 + (other is symbol)) for other in symbols} for symbol in symbols)
-        guess = next(filter(None, (substitute(size, values) for values in doubled)), 0)
+        doubled = (substitute(size, {s: s.typical * (1 + (s is larger)) for s in symbols}) for larger in symbols)
+        guess = next(filter(None, doubled), 0)
     assert isinstance(guess, int)
     return max(abs(guess), 2)
 
