@@ -158,7 +158,7 @@ def everything():
     equal_one_process()
     when_gradients_are_averaged()
     collectives()
-    print("rank", dist.get_rank(), "is done")
+    print(f"rank {dist.get_rank()} is done\n", end="")  # One write, which the other rank cannot split.
 
 
 def summed(failing_rank):
