@@ -22,7 +22,7 @@ class Disabled(NamedTuple):
     def applied_to(self, passes: tuple[Pass, ...], usual: tuple[Pass, ...]) -> tuple[Pass, ...]:
         optional = dict.fromkeys(each.name for each in (*usual, *passes) if each.optional)
         for name in self.names:
-            if name not in optional:
+            if name not in optional and name not in _optional_anywhere():
                 raise located(ArgumentError, f"{name!r} is not a pass that can be left out: {', '.join(optional)}")
         return tuple(each for each in passes if each.name not in self.names)
 
@@ -103,6 +103,14 @@ def add(
 def reset(program: Selecting) -> None:
     """Compile this Program with the usual passes again."""
     _choose(program, ())
+
+
+def _optional_anywhere() -> set[str]:
+    """A Program may run on any device, so it may name a pass that only another has."""
+    from graphc.passes.cpu.pipeline import PIPELINE as ON_CPU
+    from graphc.passes.cuda.pipeline import PIPELINE as ON_GPU
+
+    return {each.name for each in (*ON_CPU, *ON_GPU) if each.optional}
 
 
 def _on_default_backend(selection: PassSelection) -> tuple[Pass, ...]:

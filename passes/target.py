@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from graphc.graph.accuracy import AccuracyLimits
 from graphc.graph.dtypes import DType
+from graphc.graph.nodes import Op
 from graphc.passes.tuning import Tuning
 
 
@@ -20,11 +21,16 @@ class Target:
     vector_registers: int
     plainest_processor: str = "generic"  # The one whose code all of its family can run.
     has_fma: bool = False
+    has_libm: bool = True  # Whether its code can call the C library, which LLVM's remainder of floats does too.
     has_nan_extrema: bool = False  # Whether one instruction gives a minimum or maximum in which NaN wins.
     folds_masked_loads: bool = False  # Whether LLVM may make a masked load the operand of another instruction.
     spin_hint: tuple[str, tuple[int, ...]] | None = None  # LLVM's function for a spin loop, and its arguments.
     tuning: Tuning
     accuracy: AccuracyLimits = field(default_factory=AccuracyLimits)
+
+    def leaves_to_host(self, op: Op) -> bool:
+        """Whether a primitive that does not fuse has no kernel, so that Python calls LAPACK or MPI for it."""
+        return False
 
     def lanes(self, dtype: DType) -> int:
         """How many elements fill one vector register."""

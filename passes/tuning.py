@@ -38,6 +38,7 @@ class Tuning:
     most_pulled: int = 24  # Steps that it may move ahead of one in order to.
     smallest_stream: int = 128  # Elements of an input that is worth sharing between two readers.
     fewest_rows: int = 16  # Fewer could not be shared out evenly among the threads.
+    groups_products: bool = True  # Whether a matrix product may share a kernel with other nests, beyond its epilogue.
     fewest_matrix_rows: int = 48  # For which it pays to go through a matrix product's whole right operand.
     band_heights: tuple[int, ...] = (48, 50, 64)  # Rows of a batch's matrices that may be taken at a time.
     largest_unshared_work: int = 1 << 20  # Of a row, where there may turn out to be only one.
@@ -46,6 +47,7 @@ class Tuning:
     alignment: int  # Of slots and of each thread's scratch, in bytes.
     slot_skew: int  # Bytes of padding after a slot of over `skewed_from` bytes.
     skewed_from: int
+    prepares: bool = True  # Whether what follows from unwritten variables alone is kept from run to run.
     smallest_recipe: int = 64 << 10  # Bytes that are prepared from a weight, and are worth keeping track of apart.
     smallest_journaled: int = 64 << 10  # Bytes of a variable that is not copied to write a few of its rows.
     recent_slots: int = 32  # Free slots that are considered for a buffer.

@@ -48,11 +48,12 @@ def compile_source(source: Source, options: Options, sample: Mapping[Atom, int] 
 
         start = time.perf_counter()
         lowered = lower_source(source, options, sample)
-        code = jit.object_code(lowered.llvm, target)
+        code = jit.object_code(lowered.llvm, options.backend.host_target)
+        ptx = {"ptx": jit.assembly(lowered.device_llvm, target)} if lowered.device_llvm else {}
         count, seconds = len(lowered.generated.functions), time.perf_counter() - start
         cache.logger.info("no cached code could be used: compiled %d kernels in %.2f s", count, seconds)
         linking = {"imports": jit.outside_symbols(lowered.llvm), "inputs": lowered.inputs.names()}
-        return cache.Entry(lowered.generated.plan | linking, code)
+        return cache.Entry(lowered.generated.plan | linking | ptx, code)
 
     if (key := _key(source, options)) is None:
         return compile()

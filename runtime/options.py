@@ -10,8 +10,10 @@ from graphc.graph.forking import remembered
 from graphc.passes.selection import Added, Disabled, PassSelection, selected
 from graphc.runtime.cpu.backend import host_backend
 from graphc.runtime.host.backend import Backend
+from graphc.utils.switches import is_on
 
 if TYPE_CHECKING:
+    from graphc.gpu.cards import Card
     from graphc.passes.pipeline import Pass
 
 
@@ -26,6 +28,7 @@ class Options:
     verifies: bool = False
     # For one of eager mode's many kernels, which share memory and microkernels and leave their drivers unoptimised.
     is_piece: bool = False
+    downloads: bool = False  # Whether a run on a GPU gives its fetches as NumPy arrays. The code is the same.
 
     @remembered
     def passes(self) -> tuple[Pass, ...]:
@@ -36,19 +39,23 @@ class Options:
         return any(isinstance(change, Added) for change in self.selection)
 
     @staticmethod
-    def from_environment(selection: PassSelection = ()) -> Options:
+    def from_environment(selection: PassSelection = (), card: Card | None = None) -> Options:
         fence = os.environ.get("GRAPHC_FENCE", "")
         if fence not in ("", "before", "after"):
             raise ValueError(f"GRAPHC_FENCE must be 'before' or 'after', not {fence!r}")
         unwanted = Disabled(tuple(os.environ.get("GRAPHC_DISABLE_PASSES", "").replace(",", " ").split()))
-        options = Options(selection=(*selection, unwanted), fence=fence)
+        options = Options(backend_for(card), (*selection, unwanted), fence=fence)
         if unwanted.names:
             selected(options.selection, options.backend.passes)  # A wrong name raises here, before it is kept.
         return replace(options, verifies=is_on("GRAPHC_VERIFY") or options.has_custom_passes)
 
 
-def is_on(variable: str) -> bool:
-    return os.environ.get(variable, "") not in ("", "0")
+def backend_for(card: Card | None) -> Backend:
+    if card is None:
+        return host_backend()
+    from graphc.runtime.cuda.backend import gpu_backend
+
+    return gpu_backend(card)
 
 
 def standalone_options(processor: str | None, selection: PassSelection = ()) -> Options:

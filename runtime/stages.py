@@ -14,8 +14,7 @@ from graphc.passes.plan.slots import MemoryPlan
 from graphc.passes.plan.steps import Plan
 from graphc.passes.program.extract import Inputs, Source
 from graphc.runtime.host.caller import Caller
-from graphc.runtime.host.driver import Generated, generate
-from graphc.runtime.host.entry import PYTHON
+from graphc.runtime.host.driver import Generated
 from graphc.runtime.loops.llvm import emit_module
 from graphc.runtime.options import Options
 
@@ -28,6 +27,7 @@ class Lowered(NamedTuple):
     generated: Generated
     llvm: str
     inputs: Inputs
+    device_llvm: str  # The kernels, if they are not in `llvm`.
 
 
 def lower_source(
@@ -35,7 +35,7 @@ def lower_source(
     options: Options,
     sample: Mapping[Atom, int] | None = None,
     observe: Callable[[str, Graph | Plan, float], None] | None = None,
-    caller: Caller = PYTHON,
+    caller: Caller | None = None,
 ) -> Lowered:
     context = Context(options.backend.target, sample, observe=observe, verifies=options.verifies)
     plan = run_passes(source.program, options.passes, context)
@@ -44,17 +44,11 @@ def lower_source(
     memory = plan_memory(plan, separately=bool(options.fence))
     if options.verifies:
         _verify_memory(plan, memory)
-    generated = generate(
-        plan,
-        memory,
-        inputs.feeds,
-        context.guards,
-        options.backend,
-        timed=options.timed,
-        is_piece=options.is_piece,
-        caller=caller,
-    )
-    return Lowered(plan, memory, generated, emit_module(generated.module, caller.exports), inputs)
+    driver = options.backend.driver(plan, memory, options.backend, caller, timed=options.timed)
+    generated = driver.generate(inputs.feeds, context.guards, options.is_piece)
+    kernels = generated.module.device
+    device_llvm = emit_module(kernels, ()) if kernels and kernels.functions else ""
+    return Lowered(plan, memory, generated, emit_module(generated.module, driver.caller.exports), inputs, device_llvm)
 
 
 def _verify_memory(plan: Plan, memory: MemoryPlan) -> None:

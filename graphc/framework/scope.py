@@ -14,7 +14,7 @@ from graphc.graph.errors import UnsupportedError, located
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.guests import PRIVATE
 from graphc.runtime.execution.store import VariableStore
-from graphc.tracing.places import require_cpu
+from graphc.tracing.places import as_place
 from graphc.tracing.random_bits import ProgramSeed
 from graphc.tracing.tensor import RarelyNone
 
@@ -68,7 +68,7 @@ class ScopeVariable:
         return f"{self._name}: {np.asarray(self)!r}" if held else f"{self._name}: no value yet"
 
     def set(self, array: Any, place: object = None) -> None:
-        require_cpu(place)
+        as_place(place or "cpu")  # A variable moves to the device of the run that needs it.
         scope, given = self._scope, np.asarray(array)
         with scope.lock:
             if self._name in scope.arrays and TensorType.of(scope.arrays[self._name]) != TensorType.of(given):

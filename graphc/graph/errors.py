@@ -76,6 +76,10 @@ class UnsupportedError(GraphcError, NotImplementedError):
     """Paddle accepts this argument value, but graphc does not implement it."""
 
 
+class DeviceError(GraphcError, RuntimeError, ValueError):
+    """A GPU is missing or has failed, or tensors are on different devices. Paddle raises either base class."""
+
+
 class CompilerError(RuntimeError):
     """A bug in graphc itself, never in the user's Program."""
 

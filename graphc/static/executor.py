@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 import operator
 import os
@@ -23,14 +24,16 @@ from graphc.passes.program.updates import keep_updates_of
 from graphc.runtime.execution.feeds import conform_feeds
 from graphc.static.arrays import TensorArray
 from graphc.static.fetches import fetched_groups, fetched_items, resolve_fetch
+from graphc.tracing.device_arrays import card_at
 from graphc.tracing.interpreter import describe
-from graphc.tracing.places import CPUPlace, require_cpu
+from graphc.tracing.places import as_place
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 if TYPE_CHECKING:
     from graphc.debug.compilation import Compilation
+    from graphc.gpu.cards import Card
     from graphc.runtime.execution.runner import Runner
     from graphc.runtime.execution.store import Variables
 
@@ -45,8 +48,8 @@ class Executor:
     """Compiles Programs to native code, once for each choice of fetches, and runs them. Threads may share one."""
 
     def __init__(self, place: object = None) -> None:
-        require_cpu(place)
-        self.place = CPUPlace()
+        self.place = as_place(place)
+        self._card = card_at(self.place)
 
     def run(
         self,
@@ -69,9 +72,10 @@ class Executor:
         store = scope or current.scope
         try:  # A run like an earlier one is a lookup and one native call.
             items = fetch_list if type(fetch_list) in _SEQUENCES else (fetch_list,)  # Iterating a Tensor records ops.
-            runner = program.runners[tuple(map(_value_of, items))]  # type: ignore[union-attr]
+            key = tuple(map(_value_of, items))
+            runner = program.runners[(self._card, return_numpy, *key) if self._card else key]  # type: ignore[union-attr]
             arrays = runner.take(feed)
-            usual = return_numpy and not use_prune and runner.declared.issuperset(feed or ())
+            usual = not use_prune and runner.declared.issuperset(feed or ())
         except (AttributeError, KeyError, TypeError):
             usual = False
         if usual and runner.latest and feed_var_name == "feed" and fetch_var_name == "fetch":
@@ -79,11 +83,11 @@ class Executor:
                 runner.set_up(store)
             results: list[Any] | None = runner.latest.run(arrays, store)
             if results is not None:
-                return results
+                return results if return_numpy else list(map(Tensor, map(EagerValue, results)))
         if (feed_var_name, fetch_var_name) != ("feed", "fetch"):
             raise located(UnsupportedError, "feed_var_name and fetch_var_name must keep their defaults")
         _require_scope(store)
-        runner = runner_for(program, fetch_list, use_prune, as_feed(feed))
+        runner = runner_for(program, fetch_list, use_prune, as_feed(feed), self._card, return_numpy)
         runner.set_up(store)
         return _as_asked(fetched_items(fetch_list), runner.run_slowly(as_feed(feed), store), return_numpy)
 
@@ -102,7 +106,7 @@ class Executor:
         """
         from graphc.debug.compilation import Compilation
 
-        runner = runner_for(program, fetch_list, use_prune, as_feed(feed))
+        runner = runner_for(program, fetch_list, use_prune, as_feed(feed), self._card)
         is_unfed = feed is None and runner.inputs.feeds
         arrays = None if is_unfed else conform_feeds(runner.source, runner.inputs, as_feed(feed))
         sample = None if arrays is None else runner.sample_for(arrays)
@@ -143,7 +147,14 @@ def as_feed(feed: Any) -> Mapping[str, Any]:
     return feed
 
 
-def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False, feed: Iterable[str] = ()) -> Runner:
+def runner_for(
+    program: Program | None,
+    fetch_list: Any,
+    use_prune: bool = False,
+    feed: Iterable[str] = (),
+    card: Card | None = None,
+    return_numpy: bool = True,
+) -> Runner:
     program = defaults.main if program is None else program
     if not isinstance(program, Program):
         raise located(DTypeError, f"program must be a Program, not {type(program).__name__}")
@@ -151,7 +162,8 @@ def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False
     fetches = [resolve_fetch(program, part) for item in items for part in getattr(item, "components", [item])]
     groups = fetched_groups(program, fetch_list)
     fed = frozenset(name for name in feed if name in program.variables)
-    compiled, key = program.runners, (groups if use_prune else None, fed, *fetches)
+    where = (card, return_numpy) if card else ()
+    compiled, key = program.runners, (*where, groups if use_prune else None, fed, *fetches)
     if key not in compiled:
         logging.getLogger("graphc").info("compiling %s", _reason_to_compile(program, fetches))
         _LAST_COMPILED[program] = (program.version, len(program.block.ops))
@@ -162,12 +174,12 @@ def runner_for(program: Program | None, fetch_list: Any, use_prune: bool = False
             from graphc.runtime.execution.runner import Runner
             from graphc.runtime.options import Options  # The compiler is loaded on first use.
 
-            options = Options.from_environment(program.passes)
+            options = dataclasses.replace(Options.from_environment(program.passes, card), downloads=return_numpy)
             compiled[key] = Runner(graph, results, graph.updates, options, _DebuggingTools(), program.seed)
     fetch_list = [fetch_list] if isinstance(fetch_list, Tensor) else fetch_list
     is_flat = type(fetch_list) in _SEQUENCES and all(type(item) is not list for item in fetch_list)
     if is_flat and not (use_prune or fed) and len(fetches) == len(fetch_list) and all(map(_is_symbolic, fetch_list)):
-        compiled[tuple(map(_value_of, items))] = compiled[key]
+        compiled[(*where, *map(_value_of, items))] = compiled[key]
     return compiled[key]
 
 

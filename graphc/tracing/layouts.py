@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -62,6 +62,8 @@ class Layout(NamedTuple):
 
     def over(self, data: Array, start: int = 0) -> Array:
         """The elements, as a view of these bytes, the first of which is byte `start` of the Storage."""
+        if type(data) is not np.ndarray and hasattr(data, "laid_out"):  # They are on a GPU.
+            return cast(Array, data.laid_out(self._replace(offset=data.layout.offset + self.offset - start)))  # type: ignore[attr-defined]
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype.numpy)
         return np.ndarray(self.shape, self.dtype.numpy, data, self.offset - start, self.strides)

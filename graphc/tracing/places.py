@@ -1,10 +1,12 @@
-"""Devices. Others can be named, but ops run on one: the CPU."""
+"""Naming devices, and the one that is used where none is named."""
 
 from __future__ import annotations
 
+import os
+import re
 from typing import Any
 
-from graphc.graph.errors import UnsupportedError, located
+from graphc.graph.errors import ArgumentError, UnsupportedError, located
 
 
 class Place:
@@ -41,6 +43,12 @@ class Place:
 
     is_xpu_place = is_custom_place
 
+    def get_device_id(self) -> int:
+        """The number of a GPU."""
+        return int(self._name.removeprefix("gpu:"))
+
+    gpu_device_id = get_device_id
+
 
 class CPUPlace(Place):
     """The CPU, as a place to run on."""
@@ -50,13 +58,10 @@ class CPUPlace(Place):
 
 
 class CUDAPlace(Place):
-    """The name of an NVIDIA GPU. Asking to run there raises `UnsupportedError`."""
+    """An NVIDIA GPU, as a place to run on."""
 
     def __init__(self, id: int) -> None:
         super().__init__(f"gpu:{id}")
-
-    def get_device_id(self) -> int:
-        return int(self._name.removeprefix("gpu:"))
 
 
 class CUDAPinnedPlace(Place):
@@ -70,3 +75,34 @@ def require_cpu(place: object) -> None:
     """Accept None and the spellings of the CPU."""
     if not (place is None or place == CPUPlace() or (isinstance(place, str) and place.lower() == "cpu")):
         raise located(UnsupportedError, f"graphc runs on the CPU only, not on {place!r}")
+
+
+_chosen: Place | None = None
+
+
+def as_place(device: object) -> Place:
+    """The CPU or a GPU, from a Place or a name such as "cpu", "gpu" and "gpu:1". None is the current one."""
+    if device is None:
+        return current_place()
+    name = device._name if isinstance(device, Place) else device.lower() if isinstance(device, str) else ""
+    if name == "cpu":
+        return CPUPlace()
+    if found := re.fullmatch(r"(?:gpu|cuda)(?::(-?\d+))?", name):
+        return CUDAPlace(int(found[1] or 0))
+    raise located(UnsupportedError, f"graphc runs on the CPU and on NVIDIA GPUs, not on {device!r}")
+
+
+def current_place() -> Place:
+    """Where tensors are made and Programs run unless they are told."""
+    if _chosen is None:
+        setting = os.environ.get("GRAPHC_DEVICE") or "cpu"
+        if not re.fullmatch(r"cpu|gpu(:\d+)?", setting):
+            raise located(ArgumentError, f"GRAPHC_DEVICE must be 'cpu', 'gpu' or such as 'gpu:1', not {setting!r}")
+        return as_place(setting)
+    return _chosen
+
+
+def choose_place(place: Place | None) -> None:
+    """With None, `GRAPHC_DEVICE` decides again."""
+    global _chosen
+    _chosen = place

@@ -6,17 +6,18 @@ lives as long as any array that was derived from them, and a write that finds th
 
 from __future__ import annotations
 
-import operator
 import weakref
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
-from graphc.graph.arrays import aligned_copy
-from graphc.graph.dtypes import Array
+from graphc.gpu.cards import Card
+from graphc.gpu.pool import Memory
+from graphc.graph.dtypes import Array, DType
+from graphc.tracing.device_arrays import DeviceArray, card_of, copied_to, moved_to, steps_to_assign
 from graphc.tracing.layouts import Layout
 from graphc.utils.signals import Step, uninterrupted
 
@@ -52,6 +53,8 @@ class _Loan:
 
     def __init__(self, storage: Storage) -> None:
         self.storage, self.array = storage, (array := storage.array)
+        if isinstance(array, DeviceArray):
+            return
         if storage.interface is None:  # A weight is lent again after each step.
             storage.interface = {
                 "shape": (array.nbytes,),
@@ -61,9 +64,21 @@ class _Loan:
             }
         self.__array_interface__ = storage.interface
 
+    def as_bytes(self) -> Array:
+        if not isinstance(self.array, DeviceArray):
+            return np.asarray(self)
+        whole = Layout.packed(DType.uint8, [self.array.nbytes])
+        return cast(Array, DeviceArray(self.array.card, Memory(self.array.address, self), whole, True))
+
 
 def _bytes(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
+
+
+def _row_major(array: Array) -> Array:
+    if isinstance(array, DeviceArray):
+        return array if array.is_packed else array.copy()
+    return np.asarray(array, order="C")
 
 
 def _no_one() -> None:
@@ -126,22 +141,27 @@ class Storage:
         if self.is_exposed:
             return self.elements(layout).copy()
         if not self.is_own:
-            self.array = np.asarray(self.array, order="C")
+            self.array = _row_major(self.array)
             return self.elements(layout)
         loan = self._loan()
         if loan is None:
             self._loan = weakref.ref(loan := _Loan(self))
         if (home := self._home()) is not None:
             home.lent.add(self.key)
-        return layout.over(np.asarray(loan))
+        return layout.over(loan.as_bytes())
 
     def recall(self) -> None:
         """Make the bytes this Storage's alone, by a copy if anything else can still see them."""
         if self._readers:
             self._forget()
         if not self.is_own or self._loan() is not None:
-            array, home = aligned_copy(self.array), self._home()
-            uninterrupted(self._step_to_hold(array, True), *(home.steps_to_move(self.key, array) if home else ()))
+            self.move_to(card_of(self.array))
+
+    def move_to(self, card: Card | None) -> None:
+        """Hold a copy of the bytes on this device. The caller holds `locked`, and no one else can write to them."""
+        array, home = copied_to(card, self.array), self._home()
+        self._forget()
+        uninterrupted(self._step_to_hold(array, True), *(home.steps_to_move(self.key, array) if home else ()))
 
     def _step_to_hold(self, array: Array, is_own: bool) -> Step:
         return partial(vars(self).update, array=array, is_own=is_own, interface=None, _loan=_no_one)
@@ -177,7 +197,8 @@ class Storage:
         """The caller holds `locked` until it has taken them. With `is_own`, nothing else has the array."""
         is_whole = array.nbytes == self.array.nbytes and layout.is_packed
         if not is_whole or self.is_exposed or self._home() is not None:
-            return [partial(operator.setitem, self.writable(layout), ..., array)]
+            return steps_to_assign(self.writable(layout), array)
+        array = moved_to(card_of(self.array), array)
         self._forget()
         self.version += 1
         return [self._step_to_hold(array, is_own)]  # Nothing needs the bytes to stay where they are.
@@ -194,5 +215,5 @@ class Storage:
 
 def unborrowed(array: Array) -> Array:
     """For keeping. A small part of a Storage is copied, since holding it would make the next write copy the whole."""
-    loan = getattr(array.base, "base", None)
+    loan = array.memory.owner if isinstance(array, DeviceArray) else getattr(array.base, "base", None)
     return array.copy() if type(loan) is _Loan and 2 * array.nbytes <= loan.array.nbytes else array

@@ -12,13 +12,14 @@ from typing import Any
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.graph import Graph
-from graphc.graph.nodes import Literal, Op, Value
+from graphc.graph.nodes import Op, Value
 from graphc.graph.sizes import Shape, Size, ceil_div, product
 from graphc.passes.cpu.contraction import outlasts, shaped
 from graphc.passes.cpu.dots import Dot, byte_dot, dot_for
 from graphc.passes.cpu.target import as_cpu
 from graphc.passes.lowering.directives import in_row_major, narrow_contract
 from graphc.passes.lowering.fields import VIEWS
+from graphc.passes.lowering.widened import BYTES, narrow_dtype, narrowed
 from graphc.passes.optimize.dead_code import remove_dead_code
 from graphc.passes.optimize.simplify import merge_common_ops
 from graphc.passes.plan.indexing import exact_quotient
@@ -28,9 +29,6 @@ from graphc.tracing import core
 from graphc.tracing.bind import apply
 from graphc.tracing.control_flow import Tensors
 from graphc.tracing.tensor import Tensor
-
-_BYTES = (DType.int8, DType.uint8)
-_NARROW = {DType.int32: _BYTES, DType.float32: (*_BYTES, DType.float16, DType.bfloat16)}
 
 
 def narrow_products(program: Graph, target: Target) -> Graph:
@@ -67,43 +65,16 @@ def _turned(x: Tensor, batch: int, count: int) -> Tensor:
     return core.transpose(x, [*range(batch), *range(batch + count, x.ndim), *range(batch, batch + count)])
 
 
-def _passes_on(op: Op) -> bool:
-    """Whether the result has only elements of the first operand, and zeros."""
-    if op.kind is prim.pad:
-        fill = op.inputs[1]
-        return isinstance(fill, Literal) and not any(fill.array.tobytes())
-    return op.kind in VIEWS
-
-
-def narrow_dtype(value: Value) -> DType | None:
-    """That of the numbers which were widened to make this value."""
-    while value.producer is not None and _passes_on(value.producer):
-        value = value.producer.inputs[0]
-    if value.producer is None or value.producer.kind is not prim.cast:
-        return None
-    source = value.producer.inputs[0].type.dtype
-    return source if source in _NARROW.get(value.type.dtype, ()) else None
-
-
-def _narrowed(value: Value) -> Tensor:
-    op = value.producer
-    assert op is not None
-    if op.kind is prim.cast:
-        return Tensor(op.inputs[0])
-    source = _narrowed(op.inputs[0])
-    return apply(op.kind, source, *[core.scalar(0, source.dtype)] * (op.kind is prim.pad), **op.attrs)
-
-
 def _product(target: Target, x: Tensor, y: Tensor, batch: int, depth: int) -> Tensor:
     left, right = narrow_dtype(x.graph_value), narrow_dtype(y.graph_value)
     if right is None:
         return core.contract(x, y, batch, depth)
-    y = _narrowed(y.graph_value)
+    y = narrowed(y.graph_value)
     if x.dtype is DType.int32:
-        return _integer_product(byte_dot(target), _narrowed(x.graph_value), y, batch, depth)
+        return _integer_product(byte_dot(target), narrowed(x.graph_value), y, batch, depth)
     dot, last = left and dot_for(target, left, right), x.sizes[-1]
     if dot and dot.total is x.dtype and isinstance(last, int) and last % dot.group == 0:
-        x = _grouped(_narrowed(x.graph_value), x.ndim - 1, last, lambda z: z)
+        x = _grouped(narrowed(x.graph_value), x.ndim - 1, last, lambda z: z)
     return narrow_contract(x, y, batch=batch, depth=depth, dtype=DType.float32)
 
 
@@ -119,7 +90,7 @@ def _integer_product(dot: Dot, x: Tensor, y: Tensor, batch: int, depth: int) -> 
         sums = core.reduce(core.cast(x, dot.total), "add", range(batch + rows, x.ndim))
         shifted = _integer_product(dot, x, _shifted(y, dot.right), batch, depth)
         return shifted + core.reshape(sums * 128, (*sums.sizes, *[1] * columns))
-    is_shifted = dot.left in _BYTES and x.dtype is not dot.left
+    is_shifted = dot.left in BYTES and x.dtype is not dot.left
     convert = functools.partial(_shifted if is_shifted else core.cast, dtype=dot.left)
     length = ceil_div(x.sizes[-1], dot.group) * dot.group
     left, right = _grouped(x, x.ndim - 1, length, convert), core.pad_axis(y, batch + depth - 1, 0, length)

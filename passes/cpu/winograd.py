@@ -10,10 +10,10 @@ from graphc.graph.nodes import Op
 from graphc.graph.sizes import Shape, ceil_div, max_size
 from graphc.passes.cpu.contraction import outlasts
 from graphc.passes.cpu.minimal_filtering import evaluated_filters, winograd, winograd_gradient
-from graphc.passes.cpu.narrow import narrow_dtype
 from graphc.passes.cpu.panels import panel_width
 from graphc.passes.cpu.target import as_cpu
 from graphc.passes.cpu.tuning import CpuTuning
+from graphc.passes.lowering.widened import narrow_dtype
 from graphc.passes.plan.indexing import estimate
 from graphc.passes.rewrite import rewrite
 from graphc.passes.target import Target

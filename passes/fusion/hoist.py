@@ -22,6 +22,8 @@ def hoist_invariants(plan: Plan) -> None:
         for buffer in () if isinstance(step, Control) else step.writes:
             writers[buffer.root].append(step)
     _out_of_loops(plan.steps, writers)
+    if not plan.target.tuning.prepares:
+        return
 
     def is_fixed(buffer: Buffer) -> bool:
         return buffer.role in (Role.STATE, Role.POOLED, Role.CONSTANT) and not writers[buffer]

@@ -94,7 +94,7 @@ def row_choices(nests: Sequence[Nest], current: Size | None, tuning: Tuning) -> 
 def _can_divide(nest: Nest, rows: Size, tuning: Tuning) -> bool:
     if nest.scatters or leading_axes(nest, rows) is None or (nest.padded_from is not None and not nest.axes[1:]):
         return False
-    if has_unbounded_sum(nest, rows):
+    if has_unbounded_sum(nest, rows) or (nest.matmul and not tuning.groups_products):
         return False
     if nest.matmul and exact_quotient(nest.axes[0].extent, rows) is None:
         each = exact_quotient(nest.axes[0].extent * nest.axes[1].extent, rows)

@@ -6,6 +6,7 @@ Every other value stays a Field, and so becomes part of the expressions that use
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -138,7 +139,9 @@ class _BlockLowering:
         if op.blocks:
             return self.branch(op, inputs) if op.kind is prim.cond else self.loop(op, inputs)
         if op.kind is prim.host_call:
-            return self.host_call(op, inputs)
+            return self.host_call(op, inputs, op.attrs)
+        if self.builder.target.leaves_to_host(op):
+            return self.host_call(op, inputs, {"function": op.kind.name, "attrs": op.attrs})
         method = getattr(self, f"lower_{op.kind.name}", None)
         if method is None:
             return self.extern_call(op, inputs)
@@ -191,10 +194,10 @@ class _BlockLowering:
             Fail(failed.at(()), numbers, error, op.attrs["message"], op.location, _origins(op, failed, *culprits))
         )
 
-    def host_call(self, op: Op, operands: Sequence[Field]) -> list[Field]:
+    def host_call(self, op: Op, operands: Sequence[Field], attrs: dict[str, Any]) -> list[Field]:
         reads, writes = [self.builder.dense(x) for x in operands], [_buffer(value.type) for value in op.results]
         self.builder.steps.append(
-            HostCall(op.attrs, reads, [v.type for v in (*op.inputs, *op.results)], writes, _origins(op))
+            HostCall(attrs, reads, [v.type for v in (*op.inputs, *op.results)], writes, _origins(op))
         )
         return [fields.stored(buffer, _real(value.type)) for buffer, value in zip(writes, op.results, strict=True)]
 

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from graphc.passes.plan.scalars import Buffer, Role
-from graphc.passes.plan.steps import Contraction, Control, Copy, Form, Kernel, Nest, Plan, Step
+from graphc.passes.plan.steps import Control, Copy, Form, Kernel, Nest, Plan, Step
 
 # A nest is known by the numbers of its lineage, any other step by itself, and what a run starts with by its Buffer.
 Names: TypeAlias = frozenset[Hashable]
@@ -54,7 +54,7 @@ class _Walk:
             elif isinstance(step, Control):
                 self.control(step, contents)
             else:
-                names = step.lineage if isinstance(step, Nest | Contraction) else frozenset([step])
+                names: Names = getattr(step, "lineage", None) or frozenset([step])
                 self.read(step, names, [*step.reads, *self.continued(step)], contents)
                 written = _writers(step.source, contents) if isinstance(step, Copy) else names
                 contents.update({buffer.root: written for buffer in step.writes})

@@ -187,7 +187,7 @@ class Factor(NamedTuple):
 
     @property
     def buffers(self) -> list[Buffer]:
-        return _loaded([self.value])
+        return loaded_by([self.value])
 
 
 @dataclass(eq=False, repr=False)
@@ -208,14 +208,14 @@ class Contraction:
 
     @property
     def reads(self) -> list[Buffer]:
-        return _loaded([self.left.value, self.right.value])
+        return loaded_by([self.left.value, self.right.value])
 
     @property
     def writes(self) -> list[Buffer]:
         return [self.result]
 
 
-def _loaded(roots: Sequence[Scalar]) -> list[Buffer]:
+def loaded_by(roots: Sequence[Scalar]) -> list[Buffer]:
     return [node.detail for node in in_order(roots) if node.op is Leaf.LOAD]
 
 
@@ -237,7 +237,7 @@ class Computed(NamedTuple):
 
     @property
     def buffers(self) -> list[Buffer]:
-        return _loaded([self.value])
+        return loaded_by([self.value])
 
 
 @dataclass(eq=False, repr=False)
@@ -250,6 +250,7 @@ class ExternCall:
     outputs: list[Strided]
     location: Location
     origins: Origins = frozenset()
+    lineage: frozenset[int] = frozenset()  # That of a Contraction whose work it does.
 
     @property
     def is_effectful(self) -> bool:
@@ -323,7 +324,7 @@ class _Statement:
 
     @property
     def reads(self) -> list[Buffer]:
-        return _loaded(self.scalars())
+        return loaded_by(self.scalars())
 
 
 @dataclass(eq=False, repr=False)
@@ -350,6 +351,10 @@ class SetSizes(_Statement):
 
     def scalars(self) -> Sequence[Scalar]:
         return list(self.values.values())
+
+
+class SetCounters(SetSizes):
+    """Assign to symbols that no size depends on: the counters of loops, which the host keeps for a GPU."""
 
 
 @dataclass(eq=False, repr=False)
@@ -380,7 +385,7 @@ class Control:
 
     @property
     def tested(self) -> list[Buffer]:
-        return _loaded([self.condition] if self.condition else [])
+        return loaded_by([self.condition] if self.condition else [])
 
     @property
     def reads(self) -> list[Buffer]:
@@ -450,7 +455,7 @@ class Plan:
 
     @remembered
     def has_late_sizes(self) -> bool:
-        return any(isinstance(step, SetSizes) and step.values for step in walk(self.steps))
+        return any(type(step) is SetSizes and step.values for step in walk(self.steps))
 
 
 def has_effect(step: Step) -> bool:

@@ -9,7 +9,6 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
-from graphc.graph.arrays import aligned_empty
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.forking import COMPILING, new_lock
@@ -24,6 +23,7 @@ from graphc.runtime.execution.store import STARTUP_HINTS, Variables, VariableSto
 from graphc.runtime.execution.workspace import Workspace
 from graphc.runtime.host.python_calls import ENTRY
 from graphc.runtime.options import Options
+from graphc.tracing.device_arrays import address_of, card_of, empty_on, moved_to
 from graphc.tracing.tensor import Tensor
 from graphc.utils.signals import collector_paused
 
@@ -57,6 +57,13 @@ class Code:
         self.backend, self.shares_memory = options.backend, options.is_piece and not options.fence
         if self.fence:
             self.pooled = [self.backend.fenced_copy(array, self.fence) for array in self.pooled]
+        self.downloads, self.is_piece, self.card = options.downloads, options.is_piece, self.backend.card
+        self.new_workspace: Callable[[Code], Workspace] = Workspace
+        if self.card is not None:
+            from graphc.runtime.execution.device_workspace import DeviceCode
+
+            self.new_workspace, self.shares_memory = DeviceCode(self.card, self.plan).workspace, False
+            self.pooled = [moved_to(self.card, array) for array in self.pooled]
         self.definition = _MethodDef(b"graphc_entry", library[ENTRY], _METH_O, None)
         self.pin = (library, self.definition, self.pooled)
 
@@ -89,7 +96,7 @@ class Executable:
         try:
             workspace = self.idle.pop()
         except IndexError:
-            workspace = Workspace(self.code)
+            workspace = self.code.new_workspace(self.code)
         try:
             if self.is_bare:
                 return workspace.call(arrays)
@@ -102,6 +109,8 @@ class Executable:
                     store.wait_for_readers()
                 if store.lent:
                     store.recall(store.lent)
+                if store.supplied:
+                    store.forget_supplied(self.writes)
                 if workspace.layout is not store.layout:
                     return self._first_run(workspace, arrays, store)
                 watchers = store.watchers
@@ -162,7 +171,7 @@ class Executable:
             return workspace.call(arrays)
         workspace.given = None
         for cell, weight in zip(workspace.states.values(), weights, strict=True):
-            workspace.cells[cell] = weight.ctypes.data
+            workspace.cells[cell] = address_of(weight)
         preparations.bind(given, GivenWeights.registry, are_fixed=True)
         pending = preparations.request()
         results = workspace.call(arrays)
@@ -177,7 +186,7 @@ class Executable:
         keys = self._keys(store)
         store.recall(store.lent)
         fresh = {
-            key: aligned_empty(type.shape, type.dtype.numpy)  # type: ignore[arg-type]
+            key: empty_on(self.code.card, type.shape, type.dtype.numpy)  # type: ignore[arg-type]
             for name, type in self.writes.items()
             if name not in self.reads
             and ((key := keys[name]) not in store.arrays or TensorType.of(store.arrays[key]) != type)
@@ -200,6 +209,9 @@ class Executable:
         return {name: name for name in (*self.reads, *self.writes)} | store.guests.keys(self.variables, self.writes)
 
     def _bind(self, workspace: Workspace, store: VariableStore, keys: dict[str, str], fresh: dict[str, Array]) -> None:
+        for key in keys.values():
+            if key in store.arrays and key not in fresh and card_of(store.arrays[key]) is not self.code.card:
+                store.move(key, self.code.card)
         held = store.arrays | fresh
         arrays = {name: held[key] for name, key in keys.items() if key in held}
         for name, type in self.reads.items():
@@ -215,6 +227,6 @@ class Executable:
             {id(arrays[name]) for name in names} for names in (exposed, self.writes)
         )
         for cell, array in zip(workspace.states.values(), workspace.bound, strict=True):
-            workspace.cells[cell] = array.ctypes.data
+            workspace.cells[cell] = address_of(array)
         workspace.changes = -1
         workspace.preparations.bind(arrays, store.watchers.registry)

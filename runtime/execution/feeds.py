@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -11,17 +11,22 @@ from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.sizes import Atom, as_symbol, substitute
 from graphc.graph.types import TensorType
+from graphc.tracing.device_arrays import DeviceArray
 from graphc.tracing.tensor import Tensor
 
 if TYPE_CHECKING:
+    from graphc.gpu.cards import Card
     from graphc.passes.program.extract import Inputs, Source
 
 
-def conform_feeds(source: Source, inputs: Inputs, feed: Mapping[str, Any]) -> tuple[Array, ...]:
+def conform_feeds(
+    source: Source, inputs: Inputs, feed: Mapping[str, Any], card: Card | None = None
+) -> tuple[Array, ...]:
+    """They are NumPy's arrays, unless they are on this card already."""
     missing = [name for name, _ in inputs.feeds if name not in feed]
     if missing:
         raise _missing(source, missing, feed)
-    return tuple(_conformed(name, type, feed[name]) for name, type in inputs.feeds)
+    return tuple(_conformed(name, type, feed[name], card) for name, type in inputs.feeds)
 
 
 def _missing(source: Source, names: Sequence[str], feed: Mapping[str, Any]) -> Exception:
@@ -33,11 +38,11 @@ def _missing(source: Source, names: Sequence[str], feed: Mapping[str, Any]) -> E
     return located(ArgumentError, f"the feed lacks {', '.join(map(repr, names))}", *details, f"it has: {list(feed)}")
 
 
-def _conformed(name: str, type: TensorType, given: Any) -> Array:
+def _conformed(name: str, type: TensorType, given: Any, card: Card | None) -> Array:
     wanted = type.dtype.numpy
     given = given.array if isinstance(given, Tensor) else given
     try:
-        array = np.asarray(given)
+        array = cast(Array, given) if isinstance(given, DeviceArray) else np.asarray(given)
     except ValueError as error:
         raise located(ArgumentError, f"the feed {name!r} is not an array: {error}") from None
     if type.dtype is DType.bfloat16 and array.dtype == np.uint16:  # As `Tensor.numpy` gives it.
@@ -53,6 +58,8 @@ def _conformed(name: str, type: TensorType, given: Any) -> Array:
     ):
         declared = [size if isinstance(size, int) else -1 for size in type.shape]
         raise located(ShapeError, f"the feed {name!r} has shape {list(array.shape)}, but it was declared {declared}")
+    if isinstance(array, DeviceArray) and array.card is card:
+        return array
     return np.require(array, wanted, ["C", "A", "E"]).view(wanted)
 
 

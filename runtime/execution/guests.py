@@ -13,11 +13,11 @@ import weakref
 from collections.abc import Container, Mapping
 from typing import TYPE_CHECKING
 
-from graphc.graph.arrays import aligned_copy
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.types import TensorType
 from graphc.tracing import aliases
+from graphc.tracing.device_arrays import card_of, copied_to
 from graphc.tracing.layouts import Layout
 from graphc.tracing.storage import Storage
 from graphc.tracing.tensor import Tensor
@@ -73,7 +73,7 @@ class Guests:
             return
         store, private = self._store, _private_key(key)
         array, shared = store.arrays[key], store.shared(key)  # For a copy of a guest, that is not its own Storage.
-        copy = functools.partial(store.arrays.update, {key: aligned_copy(array)} if leaves_copy else {})
+        copy = functools.partial(store.arrays.update, {key: _copy(array)} if leaves_copy else {})
         store.rearranged()
         if shared is not None:
             store.storages[private] = shared
@@ -119,7 +119,7 @@ class Guests:
                 steps = store.steps_to_share(key, storage)
                 array = storage.elements(place.layout)
             else:  # Without the other store's lock, which a thread may hold while it waits for this one's.
-                steps, array = [], aligned_copy(storage.elements(place.layout))
+                steps, array = [], _copy(storage.elements(place.layout))
             uninterrupted(*steps, *self._steps_to_note(storage, key, array))
         return self._keys[id(storage)]
 
@@ -127,6 +127,10 @@ class Guests:
         reference = weakref.ref(storage, functools.partial(_gone, weakref.ref(self), id(storage), key))
         entries = [(self._keys, id(storage), key), (self._at, key, reference), (self._store.arrays, key, array)]
         return [functools.partial(operator.setitem, *entry) for entry in entries]
+
+
+def _copy(array: Array) -> Array:
+    return copied_to(card_of(array), array)
 
 
 def _private_key(name: str) -> str:

@@ -25,9 +25,10 @@ from graphc.runtime.execution.executable import Executable
 from graphc.runtime.execution.feeds import conform_feeds, feed_sizes
 from graphc.runtime.execution.prepared import GivenWeights
 from graphc.runtime.execution.store import Variables, VariableStore
-from graphc.runtime.options import Options, is_on
+from graphc.runtime.options import Options
 from graphc.tracing import random_bits
 from graphc.tracing.tensor import Tensor
+from graphc.utils.switches import is_on
 
 
 class Observer(Protocol):
@@ -62,9 +63,7 @@ class Runner:
             operator.itemgetter(*names) if len(names) > 1 else lambda feed: (feed[names[0]],) if names else ()
         )
         self.declared = {op.attrs["name"] for op in program.block.ops if op.kind is prim.data}
-        self.supplied = [
-            (name, supply, reads[name].dtype.numpy.type) for name, supply in program.supplied.items() if name in reads
-        ]
+        self.supplied = [(name, supply, reads[name]) for name, supply in program.supplied.items() if name in reads]
         self.draws = random_bits.RNG_STATE in reads
         self.seed = seed if self.draws else None
         self.initializes = not names and not updates.keys() <= reads.keys()  # As a startup Program does.
@@ -106,10 +105,8 @@ class Runner:
 
     def set_up(self, store: VariableStore) -> None:
         """Bring into the VariableStore the state that Python provides."""
-        for name, supply, number in self.supplied:
-            held, value = store.arrays.get(name), number(supply())
-            if held is None or held.item() != value:
-                store.write({name: np.full(self.inputs.reads[name].shape, value)})  # type: ignore[type-var]
+        for name, supply, (dtype, shape) in self.supplied:
+            store.supply(name, np.array(supply(), dtype.numpy).reshape(shape))  # type: ignore[arg-type]
         if self.seed is not None:
             store.take_seed(self.seed, self.initializes)
         if self.draws and (store.seeding is not random_bits.seeding[0] or random_bits.RNG_STATE not in store.arrays):
@@ -128,7 +125,7 @@ class Runner:
         if unknown:
             self.declared.update(unknown)
             warn_at_user(f"the Program has no feed named {unknown}")
-        arrays = conform_feeds(self.source, self.inputs, feed)
+        arrays = conform_feeds(self.source, self.inputs, feed, self.options.backend.card)
         if self.options.fence:
             arrays = tuple(self.options.backend.fenced_copy(array, self.options.fence) for array in arrays)
         if self.observer:

@@ -6,16 +6,19 @@ import functools
 import operator
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import TypeAlias
 
-from graphc.graph.arrays import aligned_empty, is_aligned
+from graphc.gpu.cards import Card
+from graphc.graph.arrays import is_aligned
 from graphc.graph.dtypes import Array, as_dtype
+from graphc.graph.errors import DeviceError, located
 from graphc.graph.forking import around_fork, new_lock
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.guests import Guests
 from graphc.runtime.execution.prepared import GivenWeights, Watchers
 from graphc.tracing import random_bits
+from graphc.tracing.device_arrays import card_of, copied_to, empty_on, place_of_card, steps_to_assign
 from graphc.tracing.layouts import Layout
 from graphc.tracing.random_bits import ProgramSeed
 from graphc.tracing.storage import Storage
@@ -43,6 +46,7 @@ class VariableStore:
         self.seeds_taken: weakref.WeakSet[ProgramSeed] = weakref.WeakSet()
         self.storages: weakref.WeakValueDictionary[str, Storage] = weakref.WeakValueDictionary()  # Eager tensors'.
         self.lent: set[str] = set()
+        self.supplied: dict[str, Array] = {}  # What Python last put into a variable on a GPU, while it holds that.
         self.guests = Guests(self)
         self.reset_lock()
         _STORES.add(self)
@@ -71,6 +75,28 @@ class VariableStore:
     def changing(self, *keys: str) -> None:
         """Before these arrays are written to."""
         self.watchers.changing({id(self.arrays.get(key)) for key in keys})
+        self.forget_supplied(keys)
+
+    def forget_supplied(self, keys: Container[str]) -> None:
+        self.supplied = {key: array for key, array in self.supplied.items() if key not in keys}
+
+    def supply(self, key: str, array: Array) -> None:
+        """Have a variable hold these few elements, without a copy or a wait if it does."""
+        held = self.supplied.get(key, self.arrays.get(key))
+        if held is None or held.tobytes() != array.tobytes():
+            self.write({key: array})
+        if key not in self.supplied and card_of(self.arrays[key]) is not None:
+            self.supplied[key] = array
+
+    def move(self, key: str, card: Card | None) -> None:
+        """Bring a variable to the device of the run that needs it. The caller holds `lock`."""
+        if (storage := self.shared(key)) is None:
+            uninterrupted(*self.steps_to_move(key, copied_to(card, self.arrays[key])))
+        elif storage.is_exposed:
+            here, there = place_of_card(card_of(storage.array)), place_of_card(card)
+            raise located(DeviceError, f"{key!r} is shared through DLPack, so it cannot move from {here} to {there}")
+        else:
+            storage.move_to(card)
 
     def rearranged(self) -> None:
         self.layout = object()
@@ -157,11 +183,13 @@ class VariableStore:
             for key, array in arrays.items():
                 target = self.arrays.get(key)
                 if target is None or (target.shape, target.dtype) != (array.shape, dtypes[key]):
-                    is_kept = takes and array.dtype == dtypes[key] and is_aligned(array) and id(array) not in seen
+                    card = card_of(array)
+                    is_kept = takes and not card and array.dtype == dtypes[key] and is_aligned(array)
+                    is_kept = is_kept and id(array) not in seen
                     seen.add(id(array))
-                    target = fresh[key] = array if is_kept else aligned_empty(array.shape, dtypes[key])
+                    target = fresh[key] = array if is_kept else empty_on(card, array.shape, dtypes[key])
                 if target is not array:
-                    copies.append(functools.partial(operator.setitem, target, ..., array))
+                    copies += steps_to_assign(target, array)
             self.replacing(fresh)
             self.changing(*arrays)
             uninterrupted(*copies, functools.partial(self.arrays.update, fresh), *also)

@@ -21,6 +21,7 @@ from graphc.passes.plan.scalars import Role
 from graphc.runtime.execution import collector
 from graphc.runtime.execution.blocks import pooled_empty
 from graphc.runtime.execution.prepared import Preparations
+from graphc.tracing.device_arrays import address_of
 from graphc.tracing.host_calls import call_host
 from graphc.tracing.reference import check_message
 
@@ -50,7 +51,7 @@ class _Recycler:
         return np.ndarray(shape, self.dtype, *self.blocks[0])
 
 
-class _Regions:
+class Regions:
     def __init__(self, cells: Array, code: Code) -> None:
         numbers = {tuple(key): number for number, *key in code.plan["cells"]}
         self.address_cells = {n: numbers["region", key[1]] for key, n in numbers.items() if key[0] == "capacity"}
@@ -72,7 +73,7 @@ class _Regions:
             array = self.backend.empty((size,), _BYTE, self.fence)
             collector.note_buffer(size)
         self.arrays[cell] = array
-        self.cells[self.address_cells[cell]], self.cells[cell] = array.ctypes.data, size
+        self.cells[self.address_cells[cell]], self.cells[cell] = address_of(array), size
 
     def give_back(self) -> None:
         while self.borrowed:
@@ -84,27 +85,35 @@ class _Regions:
         self.give_back()
 
 
-class _Host:
+class Host:
     def __init__(self, cells: Array, code: Code) -> None:
         passed = sorted((details[0], number) for number, kind, *details in code.plan["cells"] if kind == "passed")
         self.cells, self.passed, self.calls = cells, [number for _, number in passed], code.plan["host calls"]
 
     def call(self, request: tuple[int]) -> None:
         """The function gets copies, since a traceback may keep them for longer than the run keeps its memory."""
-        (attrs, described), numbers, places = self.calls[request[0]], map(self.cells.item, self.passed), []
+        (attrs, described, count), numbers, places = self.calls[request[0]], map(self.cells.item, self.passed), []
         for dtype, rank in described:
             address, *shape = itertools.islice(numbers, 1 + rank)
             places.append((address, TensorType(DType[dtype], tuple(shape))))
-        count = len(places) - len(attrs.get("types", ()))
         arrays = [np.empty(type.shape, type.dtype.numpy) for _, type in places[:count]]  # type: ignore[type-var]
-        for array, (address, _) in zip(arrays, places, strict=False):
-            ctypes.memmove(array.ctypes.data, address, array.nbytes)
-        results = call_host(*arrays, **attrs | {"types": [type for _, type in places[count:]]})
+        self.take([address for address, _ in places[:count]], arrays)
+        results = self.results(arrays, attrs | {"types": [type for _, type in places[count:]]})
         for result, (address, _) in zip(results, places[count:], strict=True):
-            ctypes.memmove(address, result.ctypes.data, result.nbytes)
+            self.give(address, result)
+
+    def take(self, addresses: list[int], arrays: list[Array]) -> None:
+        for array, address in zip(arrays, addresses, strict=True):
+            ctypes.memmove(array.ctypes.data, address, array.nbytes)
+
+    def results(self, arrays: list[Array], attrs: dict[str, Any]) -> list[Array]:
+        return call_host(*arrays, **attrs)
+
+    def give(self, address: int, result: Array) -> None:
+        ctypes.memmove(address, result.ctypes.data, result.nbytes)
 
 
-def _fail(faults: list[Any], locations: list[Any], report: tuple[int, ...]) -> None:
+def fail(faults: list[Any], locations: list[Any], report: tuple[int, ...]) -> None:
     error, message, origin, dtypes = faults[report[0]]
     culprits = [np.int64(bits).view(dtype).item() for bits, dtype in zip(report[1:], dtypes, strict=True)]
     raise located(CHECK_ERRORS[error], check_message(message, culprits), at=locations[origin])
@@ -126,8 +135,23 @@ class Workspace:
         self.changes = -1  # The count of the store's Watchers, when all those were last known to be fresh.
         self.given: list[weakref.ref[Array]] | None = None  # The weights that they are fresh for, without a store.
         self.held: list[object] = [code.pin]
-        regions = _Regions(self.cells, code)
+        regions = Regions(self.cells, code)
         self.borrowed, self.give_back, self.free = regions.borrowed, regions.give_back, regions.free
+        objects = self.objects(code, regions)
+        for number, kind, *details in code.plan["cells"]:
+            if kind in objects:
+                self.held.append(objects[kind](*details))
+                self.cells[number] = id(self.held[-1])
+            elif (resource := code.backend.resource(kind)) is not None:
+                self.cells[number] = resource
+            elif kind == Role.POOLED:
+                self.cells[number] = address_of(code.pooled[details[0]])
+            elif kind == Role.STATE:
+                self.states[details[0]] = number
+        self.call = code.bind(self.cells.ctypes.data)
+
+    def objects(self, code: Code, regions: Regions) -> dict[str, Callable[..., object]]:
+        """By the kind of a cell: what makes the object that it refers to, from the cell's details."""
         objects: dict[str, Callable[..., object]] = {
             "none": lambda: None,
             "ndarray": lambda: np.ndarray,
@@ -135,8 +159,8 @@ class Workspace:
             "empty": lambda position, name: functools.partial(np.empty, dtype=DType[name].numpy),
             "recycled": lambda position, name: _Recycler(DType[name].numpy),
             "grow": lambda: regions.grow,
-            "fail": lambda: functools.partial(_fail, code.plan["faults"], code.locations),
-            "host": lambda: _Host(self.cells, code).call,
+            "fail": lambda: functools.partial(fail, code.plan["faults"], code.locations),
+            "host": lambda: Host(self.cells, code).call,
             "poll": lambda: _poll,
             "prepared": lambda: self.preparations.park_sources,
         }
@@ -146,14 +170,4 @@ class Workspace:
             objects["empty"] = objects["recycled"] = lambda position, name: functools.partial(
                 code.backend.empty, dtype=DType[name].numpy, fence=code.fence
             )
-        for number, kind, *details in code.plan["cells"]:
-            if kind in objects:
-                self.held.append(objects[kind](*details))
-                self.cells[number] = id(self.held[-1])
-            elif (resource := code.backend.resource(kind)) is not None:
-                self.cells[number] = resource
-            elif kind == Role.POOLED:
-                self.cells[number] = code.pooled[details[0]].ctypes.data
-            elif kind == Role.STATE:
-                self.states[details[0]] = number
-        self.call = code.bind(self.cells.ctypes.data)
+        return objects

@@ -12,10 +12,12 @@ from graphc.graph.sizes import Size
 from graphc.passes.target import Target
 
 if TYPE_CHECKING:
+    from graphc.gpu.cards import Card
     from graphc.passes.pipeline import Pass
     from graphc.passes.plan.steps import ExternCall, Kernel
     from graphc.runtime.host.arguments import KernelArguments
     from graphc.runtime.host.cells import Cells
+    from graphc.runtime.host.driver import Driver
     from graphc.runtime.loops.lir import Val
 
 
@@ -30,7 +32,14 @@ class Launch(NamedTuple):
 
 class Backend(ABC):
     def __init__(self, target: Target) -> None:
-        self.target = target
+        self.target = self.host_target = target
+        self.card: Card | None = None  # The GPU that runs the kernels, if one does.
+
+    @property
+    def driver(self) -> type[Driver]:
+        from graphc.runtime.host.driver import Driver
+
+        return Driver
 
     @property
     @abstractmethod

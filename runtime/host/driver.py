@@ -14,7 +14,7 @@ from graphc.graph.errors import CheckError
 from graphc.graph.sizes import Size, total
 from graphc.graph.types import TensorType
 from graphc.passes.optimize.shapes import Guard
-from graphc.passes.plan.scalars import Buffer, Leaf, in_order
+from graphc.passes.plan.scalars import Buffer, Leaf, Scalar, in_order
 from graphc.passes.plan.slots import MemoryPlan
 from graphc.passes.plan.steps import (
     Control,
@@ -54,40 +54,38 @@ class Generated(NamedTuple):
     functions: dict[Step, str]  # The function that runs each kernel, in the order of the "time" cells.
 
 
-def generate(
-    plan: Plan,
-    memory: MemoryPlan,
-    feeds: Sequence[tuple[str, TensorType]],
-    guards: Sequence[Guard],
-    backend: Backend,
-    *,
-    timed: bool = False,
-    is_piece: bool = False,
-    caller: Caller = PYTHON,
-) -> Generated:
-    """With `timed`, each kernel adds to its cells: its nanoseconds, its launches, and when it last began and ended."""
-    module, cells = lir.Module(plan.target), Cells(memory, plan.fed, plan.target.tuning)
-    module.shares_routines = is_piece
-    kernels = define_kernels(plan, module, cells, backend)
-    of_kernels = set(module.functions)
-    driver = _Driver(plan, cells, kernels, backend, timed, caller)
-    caller.define_entry(module, cells, Interface(plan, feeds, guards, driver.faults), lambda: driver.run(guards))
-    if is_piece and not any(isinstance(step, Control) and step.form is Form.LOOP for step in walk(plan.steps)):
-        module.unoptimized = module.functions.keys() - of_kernels
-    description = {"cell count": len(cells.numbers), "cells": cells.described(), "faults": driver.faults}
-    description |= {"host calls": driver.host_calls, "recipes": describe_recipes(plan, memory.kept)}
-    return Generated(module, description, {step: kernel.function for step, kernel in kernels.items()})
+class Driver:
+    """For kernels that share the host's memory and are over when they return. Another back end has a subclass."""
 
-
-class _Driver:
     def __init__(
-        self, plan: Plan, cells: Cells, kernels: dict[Step, Defined], backend: Backend, timed: bool, caller: Caller
+        self, plan: Plan, memory: MemoryPlan, backend: Backend, caller: Caller | None = None, *, timed: bool = False
     ) -> None:
-        self.backend, self.tuning, self.caller = backend, plan.target.tuning, caller
-        self.plan, self.cells, self.kernels, self.timed = plan, cells, kernels, timed
-        self.allocator = Allocator(plan, cells, caller)
+        """With `timed`, each kernel adds to its cells: its nanoseconds and launches, and its last start and end."""
+        self.plan, self.backend, self.tuning, self.timed = plan, backend, plan.target.tuning, timed
+        self.module, self.cells = lir.Module(backend.host_target), Cells(memory, plan.fed, self.tuning)
+        self.caller = caller or PYTHON
+        self.allocator = Allocator(plan, self.cells, self.caller)
+        self.kernels: dict[Step, Defined] = {}
         self.faults: list[Any] = []
         self.host_calls: list[Any] = []
+
+    def generate(self, feeds: Sequence[tuple[str, TensorType]], guards: Sequence[Guard], is_piece: bool) -> Generated:
+        plan, module, cells = self.plan, self.module, self.cells
+        module.shares_routines = is_piece
+        self.kernels = define_kernels(self.launched(), module, cells, self.backend)
+        of_kernels = set(module.functions)
+        self.caller.define_entry(module, cells, Interface(plan, feeds, guards, self.faults), lambda: self.run(guards))
+        if is_piece and not any(isinstance(step, Control) and step.form is Form.LOOP for step in walk(plan.steps)):
+            module.unoptimized = module.functions.keys() - of_kernels
+        return Generated(module, self.described(), {step: kernel.function for step, kernel in self.kernels.items()})
+
+    def launched(self) -> Iterable[Kernel | ExternCall]:
+        return (step for step in walk(self.plan.steps) if isinstance(step, Kernel | ExternCall))
+
+    def described(self) -> dict[str, Any]:
+        cells, recipes = self.cells, describe_recipes(self.plan, self.cells.memory.kept)
+        description = {"cell count": len(cells.numbers), "cells": cells.described(), "faults": self.faults}
+        return description | {"host calls": self.host_calls, "recipes": recipes}
 
     def run(self, guards: Sequence[Guard]) -> None:
         entries = max((step.count for step in self.plan.steps if isinstance(step, Journal)), default=0)
@@ -127,7 +125,7 @@ class _Driver:
         elif isinstance(step, Copy):
             if self.allocator.is_late_fetch(step.target):
                 self.allocator.make_fetch(step.target.source)
-            lir.copy_bytes(cells.address(step.target), cells.address(step.source), cells.size(step.target.bytes))
+            self.copy(step)
         elif isinstance(step, Control):
             self.control(step)
         elif isinstance(step, HostCall):
@@ -135,13 +133,20 @@ class _Driver:
         elif isinstance(step, Journal):
             self.journal(step)
         elif isinstance(step, SetSizes):
-            for symbol, value in zip(step.values, Evaluator(cells).scalars(step.scalars()), strict=True):
+            for symbol, value in zip(step.values, self.read(step.scalars()), strict=True):
                 cells.at(symbol)[0] = value
         elif isinstance(step, Leave):
-            lir.leave_if(~Evaluator(cells).scalars([step.condition])[0])
+            lir.leave_if(~self.read([step.condition])[0])
         else:
             assert isinstance(step, Fail)
             self.check(step)
+
+    def copy(self, step: Copy) -> None:
+        cells = self.cells
+        lir.copy_bytes(cells.address(step.target), cells.address(step.source), cells.size(step.target.bytes))
+
+    def read(self, scalars: Sequence[Scalar]) -> list[Val]:
+        return Evaluator(self.cells).scalars(scalars)
 
     def journal(self, step: Journal) -> None:
         cells = self.cells
@@ -153,8 +158,18 @@ class _Driver:
         cells.at("journaled")[0], cells.is_journaling = step.count, bool(step.count)
 
     def check(self, step: Fail) -> None:
+        at = Evaluator(self.cells)
+        self.check_overflow(step)
+        with lir.when(at.scalars([step.failed])[0], rarely=True):
+            self.cells.call_back("fail", self.fault(step), *(x.view(DType.int64) for x in at.scalars(step.culprits)))
+
+    def fault(self, step: Fail) -> int:
+        """The number by which a failure of this check is reported."""
+        self.faults.append([step.error, step.message, step.location.origin, [c.dtype.label for c in step.culprits]])
+        return len(self.faults) - 1
+
+    def check_overflow(self, step: Fail) -> None:
         at, origin = Evaluator(self.cells), step.location.origin
-        failed = at.scalars([step.failed])[0]
         sizes = (
             node.offset for node in in_order([step.failed]) if node.op is Leaf.INDEX and step.error is CheckError.SHAPE
         )
@@ -162,21 +177,21 @@ class _Driver:
             with lir.when(functools.reduce(operator.or_, overflows), rarely=True):
                 self.cells.call_back("fail", len(self.faults))
             self.faults.append([CheckError.SHAPE, "the sizes are so large that they overflow 64 bits", origin, []])
-        with lir.when(failed, rarely=True):
-            self.cells.call_back("fail", len(self.faults), *(x.view(DType.int64) for x in at.scalars(step.culprits)))
-        self.faults.append([step.error, step.message, origin, [c.dtype.label for c in step.culprits]])
 
     def call_host(self, step: HostCall) -> None:
         """The code passes each buffer's address and sizes. The attributes, a user's text among them, stay data."""
         cells, positions = self.cells, itertools.count()
 
         def place(operand: tuple[Buffer, TensorType]) -> None:
-            for number in (cells.address(operand[0]).view(lir.I64), *map(cells.size, operand[1].shape)):
+            for number in (self.address(operand[0]).view(lir.I64), *map(cells.size, operand[1].shape)):
                 cells.at("passed", next(positions))[0] = number
 
         cells.for_each(zip((*step.reads, *step.writes), step.types, strict=True), place)
         cells.call_back("host", len(self.host_calls))
-        self.host_calls.append([step.attrs, [[type.dtype.label, type.rank] for type in step.types]])
+        self.host_calls.append([step.attrs, [[t.dtype.label, t.rank] for t in step.types], len(step.reads)])
+
+    def address(self, buffer: Buffer) -> Val:
+        return self.cells.address(buffer)
 
     def launch(self, kernel: Defined) -> None:
         cells, began = self.cells, _clock() if self.timed else None
@@ -192,7 +207,7 @@ class _Driver:
                 self.cells.for_each(enumerate(step.bodies), lambda recipe: self.prepare(*recipe))
                 self.cells.at("stale")[0] = 0
         elif step.condition is not None:
-            with lir.when(Evaluator(self.cells).scalars([step.condition])[0]):
+            with lir.when(self.read([step.condition])[0]):
                 self.steps(step.bodies[0])
             with lir.otherwise():
                 self.steps(step.bodies[1])

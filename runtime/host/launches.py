@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Size
 from graphc.passes.plan.outline import Outline, outline_of
 from graphc.passes.plan.scalars import Buffer
-from graphc.passes.plan.steps import ExternCall, Kernel, Plan, Step, walk
+from graphc.passes.plan.steps import ExternCall, Kernel, Step
 from graphc.runtime.host.arguments import KERNEL_SIGNATURE, KernelArguments, argument_table
 from graphc.runtime.host.backend import Backend, Launch
 from graphc.runtime.host.cells import Cells
@@ -33,19 +33,20 @@ class _Built(NamedTuple):
     model: Outline  # Of the step that the code was written for.
 
 
-def define_kernels(plan: Plan, module: lir.Module, cells: Cells, backend: Backend) -> dict[Step, Defined]:
+def define_kernels(
+    steps: Iterable[Kernel | ExternCall], module: lir.Module, cells: Cells, backend: Backend
+) -> dict[Step, Defined]:
     kernels: dict[Step, Defined] = {}
     built: dict[Hashable, _Built] = {}
-    for step in walk(plan.steps):
-        if isinstance(step, Kernel | ExternCall):
-            own = outline_of(step)
-            if own.shape not in built:
-                name = f"kernel{len(built)}"
-                with module.function(name, KERNEL_SIGNATURE) as params:
-                    arguments = KernelArguments(params, cells.known_on_entry)
-                    launch = backend.emit_kernel(step, arguments)
-                built[own.shape] = _Built(name, list(arguments.arguments), launch, own)
-            kernels[step] = _bound(len(kernels), built[own.shape], own, cells)
+    for step in steps:
+        own = outline_of(step)
+        if own.shape not in built:
+            name = f"kernel{len(built)}"
+            with module.function(name, KERNEL_SIGNATURE) as params:
+                arguments = KernelArguments(params, cells.known_on_entry)
+                launch = backend.emit_kernel(step, arguments)
+            built[own.shape] = _Built(name, list(arguments.arguments), launch, own)
+        kernels[step] = _bound(len(kernels), built[own.shape], own, cells)
     return kernels
 
 

@@ -68,10 +68,25 @@ def _divmod(a: Val, b: Val) -> tuple[Val, Val]:
     return quotient - rounded_up.to(a.type.dtype), remainder + select(rounded_up, b, 0)
 
 
+def _remainder(a: Val, b: Val) -> Val:
+    """C's `fmod` of scalars, by long division, in which every step is exact."""
+    divisor, is_valid = abs(b), (abs(a) < math.inf) & (abs(b) > 0.0)
+    rest, multiple = Var(select(is_valid, abs(a), math.nan)), Var(divisor)
+    with when(divisor <= rest.value):
+        with forever():
+            leave_if(~(multiple.value * 2.0 <= rest.value))
+            multiple.value = multiple.value * 2.0
+        with forever():
+            rest.value = select(multiple.value <= rest.value, rest.value - multiple.value, rest.value)
+            leave_if(multiple.value == divisor)
+            multiple.value = multiple.value * 0.5
+    return intrinsic("copysign", rest.value, a)
+
+
 def _mod(a: Val, b: Val) -> Val:
     if a.type.dtype.is_integer:
         return _divmod(a, b)[1]
-    remainder = a % b
+    remainder = a % b if current_module().target.has_libm else _remainder(a, b)
     shifted = select((remainder < 0.0) ^ (b < 0.0), remainder + b, remainder)
     return select(remainder == 0.0, intrinsic("copysign", 0.0, b), shifted)
 

@@ -36,7 +36,7 @@ class Evaluator:
         self.values: dict[Scalar, Val] = {}
 
     def inner(self, bound: dict[Atom, Val] | None = None) -> Evaluator:
-        inner = Evaluator(self.places)
+        inner = type(self)(self.places)
         inner.atoms, inner.values = self.atoms | (bound or {}), dict(self.values)
         return inner
 

@@ -59,6 +59,7 @@ class Function:
         self.stack: list[Instruction] = []  # What is done on entry, such as allocating variables.
         self.body: list[Instruction] = []
         self.cursor = self.body
+        self.launch_bounds: tuple[int, int] | None = None  # Of a GPU's kernel: its threads, and blocks at a time.
 
     def fresh(self, type: Type) -> Val:
         self.count += 1
@@ -77,6 +78,8 @@ class Module:
         self.target = target
         self.functions: dict[str, Function] = {}
         self.data: dict[bytes, str] = {}
+        self.shared: dict[str, int] = {}  # The bytes of each array in a GPU's shared memory.
+        self.device: Module | None = None  # The kernels that this host code launches.
         self.shares_routines = False  # Whether it may call large routines that the process compiles once.
         self.portable: set[str] = set()  # The functions that any processor of the family can run.
         self.unoptimized: set[str] = set()  # The functions whose time to compile matters more than their time to run.
@@ -265,19 +268,20 @@ def any_lane(mask: Val) -> Val:
     return emit("any", BOOL, mask) if mask.type.lanes > 1 else mask
 
 
-def load(address: Val, lanes: int = 1, mask: Val | None = None) -> Val:
-    """Consecutive elements. Lanes that `mask` excludes are not accessed, and read as zero."""
+def load(address: Val, lanes: int = 1, mask: Val | None = None, *, aligned: bool = False) -> Val:
+    """Consecutive elements, `aligned` if to their whole size. Lanes that `mask` excludes are not read, and are zero."""
     if address.type.dtype is DType.bool:
-        return load(address.view(DType.uint8), lanes, mask).to(DType.bool)
-    return emit("load", Type(address.type.dtype, lanes), address, *([] if mask is None else [mask]))
+        return load(address.view(DType.uint8), lanes, mask, aligned=aligned).to(DType.bool)
+    masks = [] if mask is None else [mask]
+    return emit("load", Type(address.type.dtype, lanes), address, *masks, detail="aligned" if aligned else None)
 
 
-def store(address: Val, item: ValLike, mask: Val | None = None) -> None:
+def store(address: Val, item: ValLike, mask: Val | None = None, *, aligned: bool = False) -> None:
     value = lift(item, Type(address.type.dtype))
     if value.type.dtype is not address.type.dtype or value.type.is_pointer:
         raise CompilerError(f"cannot store {value.type} through {address.type}")
     stored = value.to(DType.uint8) if value.type.dtype is DType.bool else value
-    effect("store", address, stored, *([] if mask is None else [mask]))
+    effect("store", address, stored, *([] if mask is None else [mask]), detail="aligned" if aligned else None)
 
 
 def scratch(dtype: DType, count: int) -> Val:
@@ -286,6 +290,14 @@ def scratch(dtype: DType, count: int) -> Val:
     address = function.fresh(pointer(dtype))
     function.stack.append(Instruction("scratch", address, (), max(count, 1) * dtype.itemsize))
     return address
+
+
+def shared(dtype: DType, count: int) -> Val:
+    """An uninitialised array that the threads of a GPU's block have in common."""
+    arrays = current_module().shared
+    arrays[name := f"shared{len(arrays)}"] = max(count, 1) * dtype.itemsize
+    with on_entry():
+        return emit("shared", pointer(dtype), detail=name)
 
 
 def table(content: bytes, dtype: DType) -> Val:

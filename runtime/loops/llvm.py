@@ -44,6 +44,8 @@ def emit_module(module: Module, exported: Collection[str]) -> str:
     for content, name in module.data.items():
         escaped = "".join(f"\\{byte:02X}" for byte in content)
         parts.append(f'@{name} = private constant [{len(content)} x i8] c"{escaped}", align 16')
+    for name, size in module.shared.items():
+        parts.append(f"@{name} = internal addrspace(3) global [{size} x i8] undef, align 16")
     parts += [_FunctionEmitter(f, declarations).text(f.name in exported) for f in module.functions.values()]
     parts += declarations.values()
     width = 8 * module.target.vector_bytes
@@ -102,6 +104,10 @@ def _typed(val: Val) -> str:
     return f"{_type(val.type)} {_value(val)}"
 
 
+def _alignment(access: Instruction, type: Type) -> int:
+    return type.dtype.itemsize * (type.lanes if access.detail else 1)
+
+
 def _conversion(source: DType, target: DType) -> str:
     if source.is_float and target.is_float:
         return "fpext" if target.itemsize > source.itemsize else "fptrunc"
@@ -130,6 +136,9 @@ class _FunctionEmitter:
         linkage, module = "" if exported else "internal ", function.module
         attributes = 2 if function.name in module.portable else int(function.name in module.unoptimized)
         heading = f"define {linkage}{_type(function.returns)} @{function.name}({params}) #{attributes} {{"
+        if function.launch_bounds:
+            bounds = '"nvvm.maxntid"="{}" "nvvm.minctasm"="{}"'.format(*function.launch_bounds)
+            heading = f"define ptx_kernel void @{function.name}({params}) nounwind {bounds} {{"
         return "\n".join([heading, "entry:", *self.lines, "}"])
 
     def _line(self, text: str) -> None:
@@ -236,7 +245,7 @@ class _FunctionEmitter:
     def _emit_load(self, instruction: Instruction, address: Val, mask: Val | None = None) -> str:
         type = self._result(instruction)
         if mask is None:
-            return f"load {_type(type)}, {_typed(address)}, align {type.dtype.itemsize}"
+            return f"load {_type(type)}, {_typed(address)}, align {_alignment(instruction, type)}"
         args = [*self._pairs([address, mask]), (_type(type), "zeroinitializer")]
         loaded = self._call(f"llvm.masked.load.{_suffix(type)}.p0", _type(type), args)
         return self._fenced(self._temporary(loaded), type) if self.function.module.target.folds_masked_loads else loaded
@@ -254,7 +263,7 @@ class _FunctionEmitter:
 
     def _emit_store(self, instruction: Instruction, address: Val, item: Val, mask: Val | None = None) -> str:
         if mask is None:
-            return f"store {_typed(item)}, {_typed(address)}, align {item.type.dtype.itemsize}"
+            return f"store {_typed(item)}, {_typed(address)}, align {_alignment(instruction, item.type)}"
         return self._call(f"llvm.masked.store.{_suffix(item.type)}.p0", "void", self._pairs([item, address, mask]))
 
     def _emit_scratch(self, instruction: Instruction) -> str:
@@ -271,6 +280,9 @@ class _FunctionEmitter:
 
     def _emit_address(self, instruction: Instruction) -> str:
         return f"getelementptr i8, ptr @{instruction.detail}, i64 0"
+
+    def _emit_shared(self, instruction: Instruction) -> str:
+        return f"addrspacecast ptr addrspace(3) @{instruction.detail} to ptr"
 
     def _emit_call(self, instruction: Instruction, *args: Val) -> str:
         returns = _type(None if instruction.result is None else instruction.result.type)

@@ -1,4 +1,7 @@
-"""Check random Programs: compiled against interpreted, with and without passes, fences and threads."""
+"""Check random Programs: compiled against interpreted, with and without passes, fences and threads.
+
+With GRAPHC_DEVICE=gpu they are compiled for the GPU.
+"""
 
 import argparse
 import multiprocessing
@@ -13,6 +16,7 @@ from fuzz.settings import settings_for
 from fuzz.shrink import shrink
 from fuzz.steps import generate
 from graphc.runtime.cpu import support
+from graphc.tracing.places import current_place
 
 FORK = multiprocessing.get_context("fork")
 SECONDS_PER_CHECK = 120
@@ -43,17 +47,23 @@ def check_in_time(case, setting):
     check(case, setting)
 
 
+def settings(seed):
+    """A simulator of the driver orders blocks and warps by a seed of its own, which each batch changes."""
+    os.environ["CUDASIM_SEED"] = str(1 + seed // BATCH)
+    return settings_for(seed, current_place().is_gpu_place())
+
+
 def check_seeds(seeds, current):
     for seed in seeds:
         current.value, case = seed, generate(seed)
-        for setting in settings_for(seed):
+        for setting in settings(seed):
             check_in_time(case, setting)
 
 
 def explanation(seed, attempts):
     """The smallest form of a seed's failure, or None if it passes in a process of its own."""
     case = generate(seed)
-    for setting in settings_for(seed):
+    for setting in settings(seed):
         if found := in_child(check_in_time, case, setting):
 
             def fails_alike(case, setting=setting, kind=found[0]):

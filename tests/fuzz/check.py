@@ -29,7 +29,7 @@ def compiled_outcomes(case, runner):
     for run in range(len(case.runs)):
         before, feed = scope_contents(scope), case.feed(run)
         try:
-            result = runner.run_slowly(feed, scope) + [scope.arrays[name].copy() for name in program.updates]
+            result = runner.run_slowly(feed, scope) + [np.array(scope.arrays[name]) for name in program.updates]
         except GraphcError as error:
             result = error
             _require_same_bits("a failed run changed", {name: scope.arrays[name] for name in before}, before)
@@ -84,7 +84,10 @@ def _complaint(got, want, noisy):
 
 
 def check(case, setting=Setting()):  # noqa: B008
-    """Compiled code agrees with the interpreter, and gives the same bits on one thread as on three."""
+    """Compiled code agrees with the interpreter, and gives the same bits on one thread as on three.
+
+    On a GPU the second round has another order of the blocks instead.
+    """
     verify(case.program)
     program, outcomes = case.program, []
     runner = Runner(program, program.block.results, program.updates, setting.options())

@@ -6,10 +6,14 @@ from typing import NamedTuple
 
 from targets import RUNNABLE
 
+from graphc.gpu.cards import card
 from graphc.passes.cpu.pipeline import PIPELINE
+from graphc.passes.cuda.pipeline import PIPELINE as GPU_PIPELINE
+from graphc.passes.cuda.target import GpuTuning
 from graphc.passes.selection import Disabled
 from graphc.runtime.cpu.backend import CpuBackend
 from graphc.runtime.cpu.machine import target_for
+from graphc.runtime.cuda.backend import GpuBackend, gpu_backend
 from graphc.runtime.options import Options
 
 # Values that take a small Program down the paths of a large one: for fields of Tuning, and of AccuracyLimits.
@@ -60,6 +64,29 @@ TUNING = {
     "winograd_tiles": [(2,), (4,)],
     "work_for_threads": [0],
 }
+GPU_TUNING = {
+    "block_threads": [32, 64],
+    "fewest_splits": [2],
+    "fewest_summed_rows": [2],
+    "fewest_terms": [1],
+    "held_cost": [1],
+    "held_elements": [1, 4],
+    "largest_resident_loop": [0],
+    "largest_small_matrix": [2],
+    "largest_team": [2, 32, 64],
+    "largest_unrolled_matrix": [0],
+    "least_for_cublas": [0],
+    "local_bytes": [0],
+    "longest_chain": [0],
+    "most_in_order": [0, 1],
+    "product_blocks": [1, 4096],
+    "queued_words": [0],
+    "resident_steps": [2],
+    "scanned_piece": [32],
+    "segment_piece": [2],
+    "sorted_tile": [64],
+    "wanted_blocks": [1, 8],
+} | {name: TUNING[name] for name in TUNING if hasattr(GpuTuning(), name)}
 ACCURACY = {"longest_chain": [4], "deepest_product": [8, 28]}
 # The width and number of other processors' vector registers. LLVM makes them out of the host's.
 REGISTERS = {
@@ -74,27 +101,32 @@ class Setting(NamedTuple):
     cpu: str = ""  # A baseline, or a key of REGISTERS.
     tuning: tuple[tuple[str, object], ...] = ()
     accuracy: tuple[tuple[str, object], ...] = ()
+    on_gpu: bool = False
 
     def options(self):
+        if self.on_gpu:
+            usual = gpu_backend(card(0))
+            backend = GpuBackend(self._tuned(usual.target), usual.card)
+            return Options(backend, (Disabled(self.without),), fence=self.fence, verifies=True, downloads=True)
         usual = target_for("" if self.cpu in REGISTERS else self.cpu)
-        target = dataclasses.replace(
-            usual,
-            tuning=dataclasses.replace(usual.tuning, **dict(self.tuning)),
-            accuracy=usual.accuracy._replace(**dict(self.accuracy)),
-            **REGISTERS.get(self.cpu, {}),
-        )
+        target = dataclasses.replace(self._tuned(usual), **REGISTERS.get(self.cpu, {}))
         return Options(CpuBackend(target), (Disabled(self.without),), fence=self.fence, verifies=True)
 
+    def _tuned(self, usual):
+        tuning = dataclasses.replace(usual.tuning, **dict(self.tuning))
+        return dataclasses.replace(usual, tuning=tuning, accuracy=usual.accuracy._replace(**dict(self.accuracy)))
 
-def settings_for(seed):
+
+def settings_for(seed, on_gpu=False):
     """The compiler as users get it, and as it is with some of its switches thrown."""
     rng = random.Random(seed)
-    optional = [each.name for each in PIPELINE if each.optional]
+    optional = [each.name for each in (GPU_PIPELINE if on_gpu else PIPELINE) if each.optional]
     without = rng.choice([[], [], [], optional, rng.sample(optional, 1), rng.sample(optional, 3)])
     cpu = rng.choice(["", "", "", *REGISTERS, rng.choice(RUNNABLE or [""])])
     share = rng.choice([0, 0.4, 0.8, 0.8])
     tuning, accuracy = (
         tuple((name, rng.choice(values)) for name, values in table.items() if rng.random() < share)
-        for table in (TUNING, ACCURACY)
+        for table in (GPU_TUNING if on_gpu else TUNING, ACCURACY)
     )
-    return [Setting(), Setting(rng.choice(["before", "after", "after"]), tuple(without), cpu, tuning, accuracy)]
+    fence = rng.choice(["before", "after", "after"])
+    return [Setting(on_gpu=on_gpu), Setting(fence, tuple(without), "" if on_gpu else cpu, tuning, accuracy, on_gpu)]

@@ -25,6 +25,7 @@ from graphc.runtime.loops.lir import (
 )
 from graphc.runtime.loops.vector_math.coefficients import ATAN, COS, SIN, WIDE_SIN
 from graphc.runtime.loops.vector_math.floats import PI, bits, format_of, from_bits, pieces, polynomial, with_sign_of
+from graphc.runtime.loops.vector_math.huge_angles import reduced_exactly
 
 # Beyond these, reducing the argument takes more bits of pi than a few floats hold.
 _LARGEST_INLINE = {DType.float32: 2.0**17, DType.float64: 2.0**20}
@@ -68,16 +69,24 @@ def _by_quadrant(x: Val, ahead: int) -> Val:
     if dtype is DType.float32 and not current_module().target.has_fma:
         return _by_quadrant(x.to(DType.float64), ahead).to(dtype)
     r, quadrant = _reduced(x, PI / 2)
-    quadrant += ahead
+    return _turned_sine(r, quadrant + ahead)
+
+
+def _turned_sine(r: Val, quadrant: Val) -> Val:
+    """sin(r + quadrant * pi / 2), for an `r` of at most pi / 4."""
+    dtype = r.type.dtype
     is_odd = quadrant << (8 * dtype.itemsize - 1) < 0
     return _negated_if_odd(select(is_odd, polynomial(r * r, (1.0, *COS[dtype])), _sine(r, SIN[dtype])), quadrant >> 1)
 
 
 def _completed(name: str, x: Val, inline: Val) -> Val:
-    """`inline`, except in lanes with a huge argument, which the C library computes."""
+    """`inline`, except in lanes with a huge argument, which take the C library or a long reduction."""
     dtype, lanes = x.type.dtype, x.type.lanes
 
     def lane_by_lane(arguments: Val) -> Val:
+        if not current_module().target.has_libm:
+            r, quadrant = reduced_exactly(arguments.to(DType.float64))
+            return _turned_sine(r, quadrant + int(name == "cos")).to(dtype)
         cells = scratch(dtype, lanes)
         store(cells, arguments)
         for lane in loop(lanes):

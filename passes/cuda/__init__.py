@@ -1,0 +1,1 @@
+"""The passes that compile for an NVIDIA GPU, and its thresholds."""
