@@ -48,6 +48,7 @@ from graphc.graph.dtypes import DType as dtype
 from graphc.graph.errors import (
     ArgumentError,
     CompilerError,
+    DeviceError,
     DivisionByZeroError,
     DTypeError,
     GraphcError,
@@ -85,7 +86,8 @@ newaxis = None
 
 # fmt: off
 __all__ = [
-    "ArgumentError", "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "CompilerError", "DTypeError", "DivisionByZeroError",
+    "ArgumentError", "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "CompilerError", "DTypeError", "DeviceError",
+    "DivisionByZeroError",
     "GraphcError", "OutOfRangeError", "ShapeError", "Tensor", "UnsupportedError", "autograd", "cdouble", "cfloat",
     "device", "disable_static", "double", "dtype", "e", "enable_static", "float", "framework", "get_cuda_rng_state",
     "get_cudnn_version", "get_default_dtype", "get_device", "half", "in_dynamic_mode", "inf", "io", "ir",

@@ -11,13 +11,13 @@ from graphc.autograd.mapping import vmap as vmap
 from graphc.autograd.tape import grad as grad
 from graphc.base.data_feeder import check_shape as check_shape
 from graphc.base.flags import disable_signal_handler as disable_signal_handler, get_flags as get_flags, set_flags as set_flags
-from graphc.device import get_cuda_rng_state as get_cuda_rng_state, get_cudnn_version as get_cudnn_version, get_device as get_device, is_compiled_with_cuda as is_compiled_with_cinn, is_compiled_with_cuda as is_compiled_with_cuda, is_compiled_with_cuda as is_compiled_with_ipu, is_compiled_with_cuda as is_compiled_with_npu, is_compiled_with_cuda as is_compiled_with_rocm, is_compiled_with_cuda as is_compiled_with_xpu, is_compiled_with_custom_device as is_compiled_with_custom_device, is_compiled_with_distribute as is_compiled_with_distribute, set_cuda_rng_state as set_cuda_rng_state, set_device as set_device
+from graphc.device import get_cuda_rng_state as get_cuda_rng_state, get_cudnn_version as get_cudnn_version, get_device as get_device, is_compiled_with_cuda as is_compiled_with_cuda, is_compiled_with_custom_device as is_compiled_with_custom_device, is_compiled_with_distribute as is_compiled_with_distribute, is_compiled_with_xpu as is_compiled_with_cinn, is_compiled_with_xpu as is_compiled_with_ipu, is_compiled_with_xpu as is_compiled_with_npu, is_compiled_with_xpu as is_compiled_with_rocm, is_compiled_with_xpu as is_compiled_with_xpu, set_cuda_rng_state as set_cuda_rng_state, set_device as set_device
 from graphc.distributed import DataParallel as DataParallel
 from graphc.files import FileFormatError as FileFormatError, load as load, save as save
 from graphc.framework.defaults import disable_static as disable_static, enable_static as enable_static
 from graphc.framework.parameter import LazyGuard as LazyGuard, ParamAttr as ParamAttr, create_parameter as create_parameter
 from graphc.graph.dtypes import DType, DType as dtype, DTypeLike
-from graphc.graph.errors import ArgumentError as ArgumentError, CompilerError as CompilerError, DTypeError as DTypeError, DivisionByZeroError as DivisionByZeroError, GraphcError as GraphcError, OutOfRangeError as OutOfRangeError, ShapeError as ShapeError, UnsupportedError as UnsupportedError
+from graphc.graph.errors import ArgumentError as ArgumentError, CompilerError as CompilerError, DTypeError as DTypeError, DeviceError as DeviceError, DivisionByZeroError as DivisionByZeroError, GraphcError as GraphcError, OutOfRangeError as OutOfRangeError, ShapeError as ShapeError, UnsupportedError as UnsupportedError
 from graphc.hapi import Model as Model, flops as flops, summary as summary
 from graphc.nn.functional import adaptive_avg_pool1d as adaptive_avg_pool1d, conv1d as conv1d, conv2d as conv2d, conv3d as conv3d, group_norm as group_norm, layer_norm as layer_norm, softmax as softmax
 from graphc.ops.linalg.norms import Axes
@@ -41,7 +41,7 @@ from typing import Any, Literal, overload
 
 __all__ = [
     'ArgumentError', 'BFloat16Tensor', 'BoolTensor', 'ByteTensor', 'CPUPlace', 'CUDAPinnedPlace', 'CUDAPlace',
-    'CharTensor', 'CompilerError', 'DTypeError', 'DataParallel', 'DivisionByZeroError', 'DoubleTensor',
+    'CharTensor', 'CompilerError', 'DTypeError', 'DataParallel', 'DeviceError', 'DivisionByZeroError', 'DoubleTensor',
     'FileFormatError', 'FloatTensor', 'Generator', 'GraphcError', 'HalfTensor', 'IntTensor', 'LazyGuard', 'LongTensor',
     'Model', 'OutOfRangeError', 'ParamAttr', 'ShapeError', 'ShortTensor', 'Size', 'Tensor', 'UnsupportedError', 'abs',
     'abs_', 'acos', 'acos_', 'acosh', 'acosh_', 'adaptive_avg_pool1d', 'add', 'add_', 'add_n', 'addmm', 'addmm_', 'all',

@@ -26,6 +26,7 @@ from graphc.passes.program.attention import fuse_attention
 from graphc.passes.program.autodiff import autodiff
 from graphc.passes.program.extract import Inputs
 from graphc.passes.target import Target
+from graphc.tracing.mode import using
 
 if TYPE_CHECKING:
     from graphc.passes.plan.verify import Dependencies
@@ -117,7 +118,8 @@ def run_passes(subject: Graph | Plan, passes: tuple[Pass, ...], context: Context
     for each in passes:
         start, before = time.perf_counter(), subject
         try:
-            subject = each.run(subject, context) or subject
+            with using(device=(None,)):  # An eager op on a GPU may be what is compiled.
+                subject = each.run(subject, context) or subject
         except (GraphcError, CompilerError, MemoryError):
             raise
         except Exception as error:

@@ -11,6 +11,7 @@ import graphc
 from graphc import nn, static
 from graphc.eager import jobs
 from graphc.runtime import stages
+from graphc.tracing.places import choose_place, current_place
 
 # One cache for the whole run, which starts empty and is never the user's own.
 _cache = tempfile.TemporaryDirectory(prefix="graphc-tests-")
@@ -26,9 +27,11 @@ def fresh_defaults():
     jobs.forget_all()
     graphc.disable_static()
     graphc.set_default_dtype("float32")
+    place = current_place()
     graphc.seed(0)
     with static.program_guard(static.Program(), static.Program()), static.scope_guard(static.Scope()):
         yield
+    choose_place(place)
     graphc.disable_static()
 
 

@@ -8,6 +8,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.tracing import core
 from graphc.tracing.bind import apply, eagerly
+from graphc.tracing.placement import named_card, settled
 from graphc.transforms.backprop import backpropagate
 
 TOLERANCE = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 3e-5, "complex64": 3e-5}
@@ -37,7 +38,8 @@ def assert_close(got, want, tolerance=None):
 
 def run_eagerly(function, *arrays):
     with eagerly():
-        return [out.array for out in listed(function(*(core.constant(np.array(a)) for a in arrays)))]
+        inputs = settled([core.constant(np.array(a)) for a in arrays], named_card(None))
+        return [out.host_array for out in listed(function(*inputs))]
 
 
 def build(function, *arrays, unknown=()):

@@ -10,6 +10,7 @@ from graphc.amp.lists import Names, casts_for, known_level
 from graphc.graph.dtypes import DTypeLike
 from graphc.tracing.casts import Casts, start_casting
 from graphc.tracing.mode import mode
+from graphc.tracing.places import as_place
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -70,8 +71,8 @@ def get_autocast_dtype(device_type: object = None) -> str:
 
 
 def is_float16_supported(device: object = None) -> bool:
-    """False, as on Paddle's CPU build. float16 works, but a script that asks is faster without it."""
-    return False
+    """On a GPU. On the CPU float16 works too, but as with Paddle, a script that asks is faster without it."""
+    return as_place(device).is_gpu_place()
 
 
 def is_bfloat16_supported(device: object = None) -> bool:

@@ -83,7 +83,7 @@ def _require_transposable(call: _Call) -> None:
             probes = [_source(core.full(type.shape, 1, type.dtype)) for type in step.results]
             needs = [not value.stop_gradient for value in step.inputs]
             found = itertools.compress(step.attrs["backward"](probes, needs), needs)
-            if any(g is not None and g.stop_gradient and g.array.any() for g in found):
+            if any(g is not None and g.stop_gradient and g.host_array.any() for g in found):
                 raise located(UnsupportedError, "a PyLayer's backward must be made of differentiable ops")
 
 

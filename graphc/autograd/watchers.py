@@ -13,13 +13,21 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from graphc.gpu.cards import Card
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.graph.types import TensorType
+from graphc.ops.math.devices import moved
 from graphc.tracing import aliases
 from graphc.tracing.bind import apply, in_dynamic_mode
+from graphc.tracing.device_arrays import (
+    card_of,
+    empty_on,
+)
 from graphc.tracing.mode import CASTS_ARE_USED, mode, using
+from graphc.tracing.placement import card_of_tensor, sent_to
+from graphc.tracing.places import GPU_IS_USED
 from graphc.tracing.precision import widen
 from graphc.tracing.tape import EagerValue, History, TapeEntry, Watch
 from graphc.tracing.tensor import Tensor, attach
@@ -105,6 +113,8 @@ def accumulate(value: Node, gradient: Tensor) -> Tensor:
         return gradient
     if CASTS_ARE_USED and vars(keeper).get("_has_float32_grad"):  # From `amp.decorate(master_grad=True)`.
         gradient = map_rows(gradient, widen)
+    if GPU_IS_USED and card_of_tensor(gradient) is not (card := card_of_tensor(keeper)):
+        gradient = map_rows(gradient, lambda part: moved(part, card))
     earlier = keeper._grad
     if earlier is None:
         keeper._grad = standalone(gradient)
@@ -159,14 +169,18 @@ def clear_gradient(self: Tensor, set_to_zero: bool = True) -> None:
     if gradient is None or not set_to_zero:
         self._grad = None
     elif isinstance(value := gradient.value, EagerRows):
-        _replace(gradient, EagerRows(value.ids[:0].copy(), value.rows[:0].copy(), value.type))
+        _replace(gradient, EagerRows(_none_of(value.ids), _none_of(value.rows), value.type))
     else:
-        _replace(gradient, _Cleared(_zeros(value.type), value.type))
+        _replace(gradient, _Cleared(_zeros(value.type, card_of_tensor(gradient)), value.type))
+
+
+def _none_of(rows: Array) -> Array:
+    return empty_on(card_of(rows), (0, *rows.shape[1:]), rows.dtype)
 
 
 @functools.lru_cache(maxsize=1024)
-def _zeros(type: TensorType) -> Array:
-    return np.broadcast_to(np.zeros((), type.dtype.numpy), type.shape)  # type: ignore[arg-type]
+def _zeros(type: TensorType, card: Card | None) -> Array:
+    return sent_to(card, np.broadcast_to(np.zeros((), type.dtype.numpy), type.shape))  # type: ignore[arg-type]
 
 
 def gradient(self: Tensor) -> Array | None:

@@ -45,7 +45,7 @@ class EOFException(Exception):
 
 def supports_bfloat16(place: object = None) -> bool:
     """Whether ops take half precision there."""
-    return place in (None, CPUPlace())
+    return place is None or place == CPUPlace() or (isinstance(place, CUDAPlace) and is_compiled_with_cuda())
 
 
 is_bfloat16_supported = is_float16_supported = supports_bfloat16

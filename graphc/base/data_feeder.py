@@ -11,7 +11,7 @@ from graphc.framework.defaults import default_main_program
 from graphc.framework.program import Program
 from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.tracing.places import require_cpu
+from graphc.tracing.places import as_place
 from graphc.tracing.tensor import Tensor
 
 __all__ = ["DataFeeder", "check_dtype", "check_shape", "check_type", "check_variable_and_dtype", "convert_dtype"]
@@ -55,7 +55,7 @@ class DataFeeder:
     """Makes a feed from a batch of samples, each with one item for each placeholder in `feed_list`."""
 
     def __init__(self, feed_list: Sequence[Tensor | str], place: object, program: Program | None = None) -> None:
-        require_cpu(place)
+        as_place(place)
         self.feed_list = [(program or default_main_program()).var(x) if isinstance(x, str) else x for x in feed_list]
 
     def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, Array]:

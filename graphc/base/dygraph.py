@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from graphc.autograd.toplevel import grad, no_grad
+from graphc.device import set_device
 from graphc.framework.defaults import disable_static as enable_dygraph
 from graphc.framework.defaults import enable_static as disable_dygraph
 from graphc.framework.defaults import statically
@@ -15,7 +16,7 @@ from graphc.nn import Layer, Sequential
 from graphc.ops.math import to_tensor
 from graphc.tracing.bind import in_dynamic_mode as enabled
 from graphc.tracing.mode import using
-from graphc.tracing.places import require_cpu
+from graphc.tracing.places import current_place
 from graphc.tracing.tensor import Tensor
 
 # fmt: off
@@ -28,10 +29,14 @@ __all__ = [
 
 @contextmanager
 def guard(place: object = None) -> Iterator[None]:
-    """Be in eager mode inside a `with` block."""
-    require_cpu(place)
-    with using(static=None):
-        yield
+    """Be in eager mode inside a `with` block, and on that device if one is named."""
+    before = current_place()
+    set_device(place or before)
+    try:
+        with using(static=None):
+            yield
+    finally:
+        set_device(before)
 
 
 def switch_to_static_graph(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -27,6 +27,7 @@ from graphc.runtime.options import Options
 _REPORTS: dict[str, Callable[[Any], object]] = {
     "llvm": lambda compilation: compilation.llvm,
     "assembly": lambda compilation: compilation.assembly,
+    "ptx": lambda compilation: compilation.ptx or "There is no PTX: it takes --device gpu, and a kernel.",
     "kernels": lambda compilation: compilation,
     "memory": lambda compilation: compilation.memory,
 }
@@ -84,6 +85,8 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     compiled.add_argument("--feed", **many, metavar="[NAME=]FILE", help="inputs, from an .npy or .npz file")
     fed.add_argument("--state", **many, metavar="[NAME=]FILE", help="variables, from an .npy or .npz file")
 
+    compiled.add_argument("--device", metavar="NAME", help="cpu, gpu or such as gpu:1 (default: GRAPHC_DEVICE, or cpu)")
+
     show = command(_show, model, compiled).add_mutually_exclusive_group()
     show.add_argument("--lossless", action="store_true", help="print large constants too")
     show.add_argument("--dot", action="store_true", help="print the graph for Graphviz")
@@ -136,14 +139,13 @@ def _show(arguments: argparse.Namespace) -> None:
     """Print a model's IR or a stage of its compilation, or write the viewer's page."""
     (program, fetches), feed = _load(arguments)
     if arguments.stage is None and arguments.html is None:
-        if arguments.fetch or arguments.feed or arguments.disable:
-            raise ValueError("--fetch, --feed and --disable need --stage or --html")
+        if arguments.fetch or arguments.feed or arguments.disable or arguments.device:
+            raise ValueError("--fetch, --feed, --disable and --device need --stage or --html")
         print(program.to_dot().rstrip("\n") if arguments.dot else _text(program, arguments.lossless))
         return
-    known = ["source", *passes.names(program), "loop_ir", *_REPORTS]
-    if arguments.html is None and arguments.stage not in known:
+    compilation = static.Executor(arguments.device).compile(program, feed or None, list(fetches.values()))
+    if arguments.html is None and arguments.stage not in (known := [*compilation.stages, *_REPORTS]):
         raise ValueError(f"there is no stage {arguments.stage!r}; there are: {', '.join(known)}")
-    compilation = static.Executor().compile(program, feed or None, list(fetches.values()))
     if arguments.html is not None:
         compilation.to_html(arguments.html)
     else:
@@ -172,7 +174,9 @@ def _run(arguments: argparse.Namespace) -> None:
     """Run a model once, and print its fetches."""
     (program, fetches), feed = _load(arguments)
     with graphc.debug.find_nans() if arguments.find_nans else contextlib.nullcontext():
-        results = dict(zip(fetches, static.Executor().run(program, feed, list(fetches.values())), strict=True))
+        results = dict(
+            zip(fetches, static.Executor(arguments.device).run(program, feed, list(fetches.values())), strict=True)
+        )
     if arguments.output is not None:
         write_arrays(arguments.output, results)
     else:
@@ -183,7 +187,7 @@ def _run(arguments: argparse.Namespace) -> None:
 def _profile(arguments: argparse.Namespace) -> None:
     """Time each kernel of a model."""
     (program, fetches), feed = _load(arguments)
-    profile = static.Executor().compile(program, feed, list(fetches.values())).profile(arguments.runs)
+    profile = static.Executor(arguments.device).compile(program, feed, list(fetches.values())).profile(arguments.runs)
     print(profile)
     if arguments.trace is not None:
         profile.save_trace(arguments.trace)

@@ -71,7 +71,8 @@ class Compilation:
         options = dataclasses.replace(self._runner.options, verifies=True)
         lowered = lower_source(self._source, options, self._sample, observe)
         self._seconds["loop_ir"] = time.perf_counter() - last
-        self._texts["loop_ir"] = module_text(lowered.generated.module)
+        modules = (lowered.generated.module.device, lowered.generated.module)
+        self._texts["loop_ir"] = "\n".join(module_text(module) for module in modules if module and module.functions)
         list(self._printer.steps(lowered.plan.steps, ""))  # So that kernels are named as in the last plan.
         return lowered
 
@@ -89,13 +90,18 @@ class Compilation:
 
     @property
     def llvm(self) -> str:
-        """The LLVM IR, as it is handed to LLVM."""
-        return self._lowered.llvm
+        """The LLVM IR, as it is handed to LLVM. For a GPU, the kernels' module comes before the host's."""
+        return self._lowered.device_llvm + self._lowered.llvm
+
+    @remembered
+    def ptx(self) -> str:
+        """The kernels as a GPU's driver gets them. It is empty for the CPU."""
+        return self._lowered.device_llvm and jit.assembly(self._lowered.device_llvm, self._target)
 
     @remembered
     def assembly(self) -> str:
-        """The machine code, as assembly text."""
-        return jit.assembly(self.llvm, self._target)
+        """The machine code, as assembly text. For a GPU, that of the host, which queues the kernels."""
+        return jit.assembly(self._lowered.llvm, self._runner.options.backend.host_target)
 
     @remembered
     def kernels(self) -> list[KernelInfo]:
@@ -161,6 +167,8 @@ class Compilation:
                 write(f"{name}.ir", text)
         write("llvm.ll", self.llvm)
         write("assembly.s", self.assembly)
+        if self.ptx:
+            write("kernels.ptx", self.ptx)
         write("kernels.txt", repr(self))
         write("memory.txt", str(self.memory))
         write("times.txt", table(["stage", ">ms"], [[k, f"{v * 1e3:.2f}"] for k, v in self.pass_times.items()]))

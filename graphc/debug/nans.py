@@ -23,6 +23,7 @@ from graphc.graph.nodes import SERIALS, Block, Op, OpKind, Value
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.runner import Runner
 from graphc.tracing.bind import on_numpy
+from graphc.tracing.device_arrays import on_host
 from graphc.tracing.host_calls import dropped_output
 from graphc.tracing.mode import using
 from graphc.tracing.replay import replay
@@ -66,16 +67,18 @@ class _EagerFinder:
         self._written = weakref.WeakValueDictionary[int, Array]()  # Arrays whose NaNs came from a number.
 
     def note(self, event: Event) -> None:
-        suspects = [array for array in event.results if not _is_finite(array)]
-        if not suspects:
+        found = [array for array in event.results if not _is_finite(on_host(array))]
+        if not found:
             return
-        given = [x for x in event.operands if x.ndim and id(x) not in self._written and _has_nan(x)]
+        suspects, operands = list(map(on_host, found)), list(map(on_host, event.operands))
+        pairs = zip(event.operands, operands, strict=True)
+        given = [x for own, x in pairs if x.ndim and id(own) not in self._written and _has_nan(x)]
         if given and any(map(_has_nan, suspects)):
-            raise _report(f"the op {event.name} was given", given, event.operands, event.location)
-        if _is_written(event.operands, event.attrs or {}, suspects):
-            self._written.update({id(array): array for array in suspects})
+            raise _report(f"the op {event.name} was given", given, operands, event.location)
+        if _is_written(operands, event.attrs or {}, suspects):
+            self._written.update({id(array): array for array in found})
         else:
-            raise _report(f"the op {event.name} made", suspects, event.operands, event.location)
+            raise _report(f"the op {event.name} made", suspects, operands, event.location)
 
 
 def search(runner: Runner, arrays: Sequence[Array], state: Mapping[str, Array]) -> None:
@@ -87,7 +90,7 @@ def search(runner: Runner, arrays: Sequence[Array], state: Mapping[str, Array]) 
     _instrument(block, tracker, runner.source.pooled)
 
     def supply(op: Op) -> Tensor:
-        return Tensor(EagerValue((feeds if op.kind is prim.data else state)[op.attrs["name"]]))
+        return Tensor(EagerValue(on_host((feeds if op.kind is prim.data else state)[op.attrs["name"]])))
 
     with on_numpy(), using(grad_enabled=False), np.errstate(all="ignore"), dropped_output():
         tracker.report(tracker.faults_in([result.array for result in replay(block, [], source=supply)]))

@@ -39,14 +39,19 @@ class _Run(NamedTuple):
     began: int
     ended: int
     cells: Array  # A row for each kernel.
+    copies: dict[str, int]
 
 
 class Profile:
-    """Where the time of a run goes. `rows` has the kernels that ran, slowest first; `seconds` is the median run."""
+    """Where the time of a run goes. `rows` has the kernels that ran, slowest first; `seconds` is the median run.
+
+    On a GPU, `copies` has the seconds of those to and from the card.
+    """
 
     def __init__(self, kernels: Sequence[KernelInfo], runs: Sequence[_Run]) -> None:
         self._kernels, self._runs = kernels, runs
         self.seconds = statistics.median(run.ended - run.began for run in runs) / 1e9
+        self.copies = {way: statistics.median(run.copies[way] for run in runs) / 1e9 for way in runs[0].copies}
         medians = np.median([run.cells[:, :2] for run in runs], axis=0).tolist()
         whole = sum(spent for spent, _ in medians)
         self.rows: list[KernelTime] = []
@@ -77,7 +82,8 @@ class Profile:
         headings = ["kernel", ">us", ">share", ">calls", ">GFLOP/s", ">GB/s", "scope", "source", "ops"]
         inside = sum(row.seconds for row in self.rows)
         footer = f"{self.seconds * 1e6:.1f} us a run, {inside * 1e6:.1f} us in kernels (medians of {len(self._runs)})"
-        return f"{table(headings, rows)}\n{footer}"
+        copies = (f"{seconds * 1e6:.1f} us in {way}" for way, seconds in self.copies.items())
+        return "\n".join([table(headings, rows), *copies, footer])
 
     def save_trace(self, path: PathLike) -> None:
         """Write a Chrome trace, which Perfetto also opens. A kernel inside a loop shows its last launch of each run."""
@@ -110,10 +116,11 @@ def measure(
         if kind == "time":
             places[tuple(details)] = cell
     timed.run(arrays, store)  # The first run allocates memory and packs weights.
-    cells, measured = timed.idle[0].cells, []
+    cells, copies, measured = timed.idle[0].cells, timed.idle[0].copies, []
     for _ in range(runs):
         cells[places] = 0
+        copies.clear()
         began = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         timed.run(arrays, store)
-        measured.append(_Run(began, time.clock_gettime_ns(time.CLOCK_MONOTONIC), cells[places]))
+        measured.append(_Run(began, time.clock_gettime_ns(time.CLOCK_MONOTONIC), cells[places], dict(copies)))
     return Profile(kernels, measured)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from graphc.debug.compilation import Compilation
 
 _LLVM_FUNCTION = re.compile(r"^define [^@\n]*@(\w+)\(.*\n(?:.*\n)*?}$", re.MULTILINE)
+_PTX_FUNCTION = re.compile(r"^(?:\.visible )?\.(?:entry|func) .*?(\w+)\(\n(?:.*\n)*?}$", re.MULTILINE)
 _ASSEMBLY_FUNCTION = re.compile(r"^(\w+):\n(?:.*\n)*?(?=\.Lfunc_end)", re.MULTILINE)
 _SCRIPTS = ("text", "memory", "details", "graphs", "main")
 
@@ -127,14 +128,17 @@ def _functions(compilation: Compilation, lowered: Lowered) -> dict[str, Any]:
         {match[1]: match[0] for match in pattern.finditer(text)}
         for pattern, text in ((_LLVM_FUNCTION, compilation.llvm), (_ASSEMBLY_FUNCTION, compilation.assembly))
     )
+    ptx, host = {match[1]: match[0] for match in _PTX_FUNCTION.finditer(compilation.ptx)}, lowered.generated.module
+    built = host.functions | (host.device.functions if host.device else {})
     functions, pending = {}, list(lowered.generated.functions.values())
     for name in pending:
         if name not in functions:
-            calls = [
+            calls = built[name].launches + [
                 callee for callee in dict.fromkeys(re.findall(r"call [^@\n]*@(\w+)", llvm[name])) if callee in llvm
             ]
-            loops = function_text(lowered.generated.module.functions[name])
-            functions[name] = {"Loop IR": loops, "LLVM": llvm[name], "Assembly": assembly.get(name, ""), "calls": calls}
+            loops = function_text(built[name])
+            code = ptx.get(name) or assembly.get(name, "")
+            functions[name] = {"Loop IR": loops, "LLVM": llvm[name], "Assembly": code, "calls": calls}
             pending += calls
     return functions
 

@@ -46,7 +46,7 @@ def _scattered(action: str, items: Sequence[Any] | None, src: int, group: Group 
 def _arrays(tensors: Sequence[Tensor] | None) -> list[Any]:
     if not in_dynamic_mode():
         raise located(UnsupportedError, "this collective needs eager mode", "hint: all_gather works in a Program")
-    return [dense(tensor, "each item").array for tensor in tensors or ()]
+    return [dense(tensor, "each item").host_array for tensor in tensors or ()]
 
 
 def _received(array: Any) -> Tensor:

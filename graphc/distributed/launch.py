@@ -19,7 +19,9 @@ _WITHOUT_EFFECT = ("--backend", "--host", "--job_id", "--log_level", "--master",
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m graphc.distributed.launch", description=__doc__, allow_abbrev=False)
     parser.add_argument("--nproc_per_node", type=int, help="the number of ranks; by default one for each device")
-    parser.add_argument("--devices", "--gpus", "--selected_gpus", "--xpus", "--npus", help="such as 0,1; only counted")
+    parser.add_argument(
+        "--devices", "--gpus", "--selected_gpus", "--xpus", "--npus", help="such as 0,1: the GPU of each rank"
+    )
     parser.add_argument("--log_dir", default="", help="rank N's output also goes to workerlog.N there")
     parser.add_argument("--nnodes", default="1", help="1; for several machines, use mpiexec")
     parser.add_argument("--ips", default="", help="this machine")
@@ -43,7 +45,7 @@ def launch() -> None:
         parser.error(f"there is no script {options.script!r}")
     count = starting.count_devices(options.devices) or 1 if options.nproc_per_node is None else options.nproc_per_node
     arguments = options.log_dir, options.script, *options.arguments
-    command = starting.command(count, _run_rank, "graphc.distributed.launch", *arguments)
+    command = starting.command(count, options.devices, _run_rank, "graphc.distributed.launch", *arguments)
     os.execv(command[0], command)
 
 

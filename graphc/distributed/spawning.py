@@ -25,12 +25,12 @@ _OPTIONS = ("backend", "gpus", "ips", "start_method", "xpus")
 class MultiprocessContext:
     """A job that `spawn` has started. Once it is joined, each of `return_queues` holds a rank's result."""
 
-    def __init__(self, count: int, call: bytes, is_daemon: bool) -> None:
+    def __init__(self, count: int, call: bytes, is_daemon: bool, devices: str | None = None) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="graphc-spawn-")
         preparation = multiprocessing.spawn.get_preparation_data("rank")
         preparation["authkey"] = bytes(preparation["authkey"])  # For the proxies of a Manager. The folder is private.
         Path(self._folder.name, "call").write_bytes(pickle.dumps((preparation, call)))
-        self._job = subprocess.Popen(starting.command(count, _run_rank, __name__, self._folder.name))
+        self._job = subprocess.Popen(starting.command(count, devices, _run_rank, __name__, self._folder.name))
         self.return_queues = [queue.SimpleQueue[Any]() for _ in range(count)]
         self._at_exit = atexit.register(self._job.terminate if is_daemon else self._job.wait)
 
@@ -86,7 +86,7 @@ def spawn(
         raise located(ArgumentError, "spawn starts ranks on one machine", "hint: for several, use mpiexec")
     if nprocs == -1:
         nprocs = starting.count_devices(options.get("gpus") or options.get("xpus")) or usable_cpus()
-    context = MultiprocessContext(nprocs, pickle.dumps((func, tuple(args))), daemon)
+    context = MultiprocessContext(nprocs, pickle.dumps((func, tuple(args))), daemon, options.get("gpus"))
     if join:
         context.join()
     return context

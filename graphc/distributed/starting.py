@@ -18,11 +18,12 @@ def count_devices(devices: str | None) -> int | None:
     return len(devices.split(",")) if devices else None
 
 
-def command(count: int, entry: Callable[..., None], module: str, *arguments: str) -> list[str]:
+def command(count: int, devices: str | None, entry: Callable[..., None], module: str, *arguments: str) -> list[str]:
     """What makes each of `count` ranks join, and then call `entry`, a function of `module`, with these arguments."""
     if count < 1:
         raise located(ArgumentError, f"a job needs at least one process, not {count}")
     steps = [
+        *[f"import os; os.environ['FLAGS_selected_gpus'] = {devices!r}"] * bool(devices),
         f"import sys; sys.path.append({str(Path(__file__).parents[2])!r})",
         *["import graphc.as_paddle"] * ("graphc.as_paddle" in sys.modules),
         f"import {__name__} as starting, {module} as module",

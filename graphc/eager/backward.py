@@ -54,6 +54,8 @@ class WalkInStretches(Walk):
             taping = entry.taping
             if type(taping) is not CaseTaping:
                 return entries[:count]
+            if count and taping.case.card is not cast(CaseTaping, entries[0].taping).case.card:
+                return entries[:count]
             if count and (entry.watches or taping.stands_alone or (self.wanted and self._is_wanted(entry))):
                 return entries[:count]
             if taping.ends_stretch:

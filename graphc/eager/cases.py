@@ -9,11 +9,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from graphc.eager.jobs import Declare, Job, family_of
+from graphc.eager.jobs import JOBS, Declare, Job, family_of, remember
+from graphc.eager.on_card import without_kernel
 from graphc.eager.orders import Order
 from graphc.eager.pullbacks import Pullback
 from graphc.eager.warming import Policy
 from graphc.eager.work import Work, elements
+from graphc.gpu.cards import Card
 from graphc.graph.arrays import quiet
 from graphc.graph.dtypes import Array
 from graphc.graph.nodes import OpKind, Primitive
@@ -24,6 +26,7 @@ from graphc.tracing.composite import VJP, Composite, Routine
 from graphc.tracing.eager import NUMPY, as_array
 from graphc.tracing.interpreter import infer_types
 from graphc.tracing.mode import mode, using
+from graphc.tracing.placement import sent_to
 from graphc.tracing.reference import reference_for
 from graphc.tracing.tape import EagerValue, Taping
 from graphc.tracing.tensor import Tensor
@@ -66,15 +69,20 @@ class Case(Job):
     result_orders: Sequence[Order] = ()
 
     def __init__(
-        self, kind: OpKind, operands: Sequence[Tensor], values: list[EagerValue], attrs: dict[str, Any]
+        self,
+        kind: OpKind,
+        operands: Sequence[Tensor],
+        values: list[EagerValue],
+        attrs: dict[str, Any],
+        card: Card | None = None,
     ) -> None:
-        self.kind, self.attrs, self.name = kind, attrs, kind.name
+        self.kind, self.attrs, self.name, self.card = kind, attrs, kind.name, card
         self.types, self.orders = [value.type for value in values], [Order.of(value.array) for value in values]
         self.tracked = tuple(mode.grad_enabled and not value.stop_gradient for value in values)
         self.is_tracked = any(self.tracked)
         self._find_family(operands)
         self.work = self._counted()
-        self.weight = self.weight if self.work.multiplies else None
+        self.weight = self.weight if self.work.multiplies and card is None else None
         self._reference: Callable[..., Any] | None = None
         if isinstance(kind, Primitive):
             reference = reference_for(kind, any(type.dtype.is_half for type in self.types))
@@ -102,7 +110,7 @@ class Case(Job):
         self.sizes, self.weight = tuple(sizes), self._largest_weight(operands)
         packing = self.weight is not None and (self.weight, self.is_tracked)
         key = (self.kind, repr(self._attr_outline), mode.default_dtype, packing, *self.outlines, *self.orders)
-        self.family = family_of(key)
+        self.family = family_of(key, self.card)
 
     def _largest_weight(self, operands: Sequence[Tensor]) -> int | None:
         found = [
@@ -153,7 +161,10 @@ class Case(Job):
         return self.orders[fullest].fitted(result.shape)
 
     def on_numpy(self, operands: Sequence[Tensor], arrays: list[Array]) -> list[Array]:
-        if self._reference is None:
+        """On a card, op by op."""
+        if self._reference is not None and self.card is not None:
+            results = computed_on_card(cast(Primitive, self.kind), self.card, arrays, self.attrs, self.results)
+        elif self._reference is None:
             with using(interpreter=NUMPY, grad_enabled=False):
                 results = [y.array for y in cast(Composite[..., Any], self.kind).expand(operands, self.attrs)]
         else:
@@ -165,6 +176,8 @@ class Case(Job):
                 results = [as_array(array, t.dtype.numpy) for array, t in zip(found, self.results, strict=True)]
         if not self.result_orders:
             self.learn(results)
+        if self.card is not None:
+            return [sent_to(self.card, array) for array in results]
         for position in self._misplaced:
             results[position] = self.result_orders[position].imposed(results[position])
         return results
@@ -187,6 +200,24 @@ class Case(Job):
             taping.case, taping.ends_stretch, taping.stands_alone = self, self.work.multiplies, self.work.convolves
         self.taping = taping
         return taping
+
+
+def computed_on_card(
+    kind: Primitive, card: Card, arrays: Sequence[Array], attrs: dict[str, Any], types: Sequence[TensorType]
+) -> list[Array]:
+    """A primitive's results. It always gets a kernel: one for these very sizes, if its family has none that fits."""
+    if (results := without_kernel(kind, card, arrays, attrs, types)) is not None:
+        return results
+    values = list(map(EagerValue, arrays))
+    key = (card, kind, *attrs.items(), *((value.type, value.array.strides) for value in values))
+    if (case := JOBS.get(key)) is None:
+        remember(key, case := Case(kind, list(map(Tensor, values)), values, attrs, card))
+    run = case.run or case.warm(arrays)
+    results = run and run(arrays)
+    if results is None:
+        results = case.compile_alone()(arrays)
+    assert results is not None
+    return results
 
 
 class CaseTaping(Taping):

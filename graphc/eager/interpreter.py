@@ -11,6 +11,7 @@ from graphc.eager.jobs import JOBS, remember
 from graphc.eager.observing import OBSERVERS, Event, clock, report
 from graphc.eager.warming import BUDGET, Policy, policy
 from graphc.eager.work import elements
+from graphc.gpu.cards import Card
 from graphc.graph import primitives as prim
 from graphc.graph.arrays import quiet
 from graphc.graph.dtypes import DType
@@ -20,6 +21,8 @@ from graphc.graph.types import TensorType
 from graphc.tracing.composite import Composite
 from graphc.tracing.eager import NumpyInterpreter, values_of
 from graphc.tracing.mode import mode
+from graphc.tracing.placement import card_of_tensor, common_card
+from graphc.tracing.places import GPU_IS_USED
 from graphc.tracing.tape import EagerValue, TapeEntry
 from graphc.tracing.tensor import Tensor
 
@@ -46,6 +49,18 @@ def _note_if_small(type: TensorType) -> bool:
     return bool(JOBS.get(type))
 
 
+def _card_for(kind: OpKind, operands: Sequence[Tensor]) -> Card | None:
+    """A composite of numbers alone, as a random one is, makes its tensor where the public op is running."""
+    card = common_card(operands)
+    if card is None and mode.device and isinstance(kind, Composite) and not any(x.ndim for x in operands):
+        return mode.device[0]
+    return card
+
+
+def _has_device_array(*items: object) -> bool:
+    return any(isinstance(item, Tensor) and card_of_tensor(item) for item in items)
+
+
 class EagerInterpreter(NumpyInterpreter):
     takes_wholes = True
 
@@ -58,7 +73,8 @@ class EagerInterpreter(NumpyInterpreter):
     ) -> list[Tensor]:
         if not operands or blocks:
             return super().bind(kind, operands, attrs, blocks)
-        key: list[Any] = [kind, mode.grad_enabled]
+        card = _card_for(kind, operands) if GPU_IS_USED else None
+        key: list[Any] = [kind, mode.grad_enabled, card]
         if type(kind) is not Primitive:
             key += (mode.default_dtype, _settings(attrs) if attrs else None)
         elif attrs:
@@ -73,7 +89,7 @@ class EagerInterpreter(NumpyInterpreter):
             values.append(value)
             arrays.append(array)
             key += (value.type, array.strides, value.stop_gradient, x.is_parameter)
-        case = JOBS.get(tuple(key)) or self._new_case(tuple(key), kind, operands, values, attrs)
+        case = JOBS.get(tuple(key)) or self._new_case(tuple(key), kind, operands, values, attrs, card)
         if case is None:
             return super().bind(kind, operands, attrs)
         if not case.is_one_entry:
@@ -111,7 +127,7 @@ class EagerInterpreter(NumpyInterpreter):
     def shortcut(self, function: Callable[..., Any], x: Tensor, y: Any) -> Tensor | None:
         """For small floating-point operands without a gradient, `bind` would take several times as long as NumPy."""
         first = x.value
-        if type(first) is not EagerValue or OBSERVERS:
+        if type(first) is not EagerValue or OBSERVERS or (GPU_IS_USED and _has_device_array(x, y)):
             return None
         is_stopped = first.stop_gradient
         if type(y) is not float:
@@ -127,14 +143,19 @@ class EagerInterpreter(NumpyInterpreter):
 
     @staticmethod
     def _new_case(
-        key: tuple[Any, ...], kind: OpKind, operands: Sequence[Tensor], values: list[EagerValue], attrs: dict[str, Any]
+        key: tuple[Any, ...],
+        kind: OpKind,
+        operands: Sequence[Tensor],
+        values: list[EagerValue],
+        attrs: dict[str, Any],
+        card: Card | None,
     ) -> Case | None:
         """None leaves the op to the reference, which also words the error if the op refuses its operands."""
         if key in JOBS or not (isinstance(kind, Composite) or (isinstance(kind, Primitive) and _is_pure(kind))):
             return None
         policy()  # A wrong setting is no fault of the operands.
         try:
-            case = Case(kind, operands, values, attrs)
+            case = Case(kind, operands, values, attrs, card)
         except (GraphcError, TypeError):  # The second is Python's, if it needs the value of a tensor that is traced.
             case = None
         remember(key, case)

@@ -21,6 +21,7 @@ from graphc.tracing.variants import MAX_FOR_ONE_CAUSE
 
 if TYPE_CHECKING:
     from graphc.eager.kernel import Kernel
+    from graphc.gpu.cards import Card
 
 Run: TypeAlias = Callable[[Sequence[Any]], "list[Array] | None"]  # None if the kernel refuses the sizes.
 Declare: TypeAlias = Callable[[TensorType, Order], Tensor]
@@ -34,8 +35,8 @@ _SAMPLES = 16
 class Family:
     """The jobs that differ only in sizes above 1. Those of parameters must be equal too."""
 
-    def __init__(self, key: Hashable) -> None:
-        self.key, self.policy, self.heat = key, policy(), Heat()
+    def __init__(self, key: Hashable, policy: Policy) -> None:
+        self.key, self.policy, self.heat = key, policy, Heat()
         self.kernels: list[Kernel] = []  # The first that fits is taken, so that a job never changes its kernel.
         self.facts: dict[Hashable, Any] = {}  # What its jobs have found out for each other.
         self._attempts = self._calls = self._reuses = 0
@@ -125,8 +126,10 @@ def _keep(families: dict[Hashable, Family], family: Family) -> None:
             families.pop(key, None)
 
 
-def family_of(key: Hashable) -> Family:
-    family = _compiled.get(key) or _cold.get(key) or Family(key)
+def family_of(key: Hashable, card: Card | None = None) -> Family:
+    """A card has no NumPy to start with."""
+    key = key if card is None else (card, key)
+    family = _compiled.get(key) or _cold.get(key) or Family(key, policy() if card is None else Policy.NATIVE)
     _keep(_compiled if family.kernels else _cold, family)
     return family
 
@@ -150,6 +153,7 @@ class Job(ABC):
     sizes: Sizes
     work: Work
     weight: int | None = None  # Which array of a call is a large parameter that a product packs.
+    card: Card | None = None
     run: Run | None = None
     notes: Any = None  # What `record` said about the results of that kernel.
     earnings = 0.0
@@ -187,6 +191,14 @@ class Job(ABC):
                 self.notes, self.earnings = kernel.notes, earnings(self.work)
                 self.run = kernel.bound(symbols)
                 return
+
+    def compile_alone(self) -> Run:
+        """A kernel for these sizes that its family does not keep."""
+        from graphc.eager.kernel import Kernel
+
+        with COMPILING:
+            self.run = Kernel(self, Pattern([self.sizes])).bound(())
+        return self.run
 
     def note_refusal(self) -> None:
         """The sizes fit the kernel's pattern, but not what the compiler assumed of them."""

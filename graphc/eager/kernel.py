@@ -25,7 +25,9 @@ from graphc.runtime.execution.workspace import Workspace
 from graphc.runtime.options import Options
 from graphc.tracing import core
 from graphc.tracing.bind import apply, on_numpy, read, recording
+from graphc.tracing.device_arrays import DeviceArray
 from graphc.tracing.mode import using
+from graphc.tracing.placement import sent_to
 from graphc.tracing.replay import CALLER
 from graphc.tracing.tensor import Tensor
 
@@ -47,7 +49,7 @@ class Kernel:
                 apply(prim.data, name=_SIZES, type=TensorType(DType.bool, (0, *symbols)))
                 results, self.notes = job.record(pattern.sizes(symbols), self._declare)
                 fetches = [read(apply(prim.identity, core.transpose(y, order.axes))) for y, order in results]
-            options = replace(Options.from_environment(), is_piece=True)
+            options = replace(Options.from_environment(card=job.card), is_piece=True)
             executable = Executable(extract(program, fetches, {}), options)
         self._code, self._idle = executable.code, list[Workspace]()
         names = [name for name, _ in executable.inputs.feeds]
@@ -75,6 +77,8 @@ class Kernel:
 
     def _run(self, sizes: Array | None, arrays: Sequence[Any]) -> list[Array] | None:
         feeds: Any = self._take(arrays)
+        if card := self._code.card:
+            feeds = [sent_to(card, array) for array in feeds]
         if self._arranged:
             feeds = list(feeds)
             for position, order in self._arranged:
@@ -89,7 +93,9 @@ class Kernel:
         results = workspace.call(feeds)
         if results is None:
             results = workspace.call(tuple(map(self._conformed, feeds)))
-        if workspace.borrowed:
+        if card:
+            workspace.free()
+        elif workspace.borrowed:
             workspace.give_back()
         idle.append(workspace)
         if results:
@@ -105,8 +111,9 @@ class Kernel:
         copy = self._code.backend.fenced_copy(order.stored(array), self._code.fence)
         return copy.transpose(order.inverse)
 
-    @staticmethod
-    def _conformed(array: Array) -> Array:
+    def _conformed(self, array: Array) -> Array:
+        if isinstance(array, DeviceArray) and array.card is self._code.card:
+            return array
         return np.require(array, array.dtype.type, ["C", "A", "E"])
 
     def _workspaces_for(self, weight: Array) -> list[Workspace]:
@@ -120,7 +127,7 @@ class Kernel:
         return _packed[key][2]
 
     def _workspace_with(self, weight: Any) -> Workspace:
-        workspace = Workspace(self._code)
+        workspace = self._code.new_workspace(self._code)
         for cell in workspace.states.values():
             workspace.cells[cell] = weight.ctypes.data
         workspace.preparations.bind(dict.fromkeys(workspace.states, weight), None)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from graphc.gpu.cards import started_cards
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import Location
 
@@ -39,5 +40,9 @@ def each_op_is_seen() -> bool:
 
 
 def report(event: Event) -> None:
+    if cards := started_cards():  # An op there has only been queued.
+        for card in cards:
+            card.synchronize()
+        event = event._replace(ended=clock())
     for observer in OBSERVERS.copy():
         observer.note(event)

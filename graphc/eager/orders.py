@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from graphc.graph.dtypes import Array
+from graphc.tracing.device_arrays import DeviceArray
 
 
 class Order(NamedTuple):
@@ -43,6 +44,9 @@ class Order(NamedTuple):
 
     def stored(self, array: Array) -> Array:
         """The elements as a kernel takes them: row-major, if the array has this order."""
+        if isinstance(array, DeviceArray):  # The run packs it, if it has gaps.
+            shape = tuple(1 if axis in self.repeated else size for axis, size in enumerate(array.shape))
+            return cast(Array, array.laid_out(array.layout._replace(shape=shape).transposed(self.axes)))
         if self.repeated:
             array = array[tuple(slice(1 if axis in self.repeated else None) for axis in range(array.ndim))]
         array = array.transpose(self.axes)

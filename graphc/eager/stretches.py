@@ -41,7 +41,8 @@ class Stretch(Job):
             (case.family.key, case.tracked, *outlines, *case.result_orders)
             for case, outlines in zip(self._cases, self._result_outlines, strict=True)
         ]
-        self.sizes, self.family = tuple(sizes), family_of((*parts, *numbers, tuple(has_gradient)))
+        self.sizes, self.card = tuple(sizes), self._cases[0].card
+        self.family = family_of((*parts, *numbers, tuple(has_gradient)), self.card)
         self.work = Work.of_derivatives([case.work for case in self._cases])
         self._has_to_trace = any(entry.taping.derivative for entry in entries)
         self.is_worth_compiling = self.family.policy is Policy.NATIVE or self.work.gain > 0

@@ -17,6 +17,8 @@ from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import DTypeError, located
 from graphc.graph.text.printer import lossless_text
 from graphc.ir import parse
+from graphc.tracing.device_arrays import on_host
+from graphc.tracing.placement import named_card, sent_to
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
@@ -35,7 +37,7 @@ class Stored:
         self.array, self.name = array, name
 
     def tensor(self) -> Tensor:
-        tensor = Tensor(EagerValue(self.array))
+        tensor = Tensor(EagerValue(sent_to(named_card(None), self.array)))
         if self.name is not None:
             tensor.name = self.name
         return tensor
@@ -76,7 +78,7 @@ def encode(item: Any, arrays: dict[str, Array], path: str = "", depth: int = 0) 
     if item is None or isinstance(item, bool | int | float | str):
         return item
     if isinstance(item, Tensor | Stored) and not hasattr(item, "components"):
-        return {"tensor": [kept(item.array), item.name]}
+        return {"tensor": [kept(on_host(item.array)), item.name]}
     if isinstance(item, list):
         return item if PLAIN.issuperset(map(type, item)) else [inner(index, part) for index, part in enumerate(item)]
     if isinstance(item, Mapping):

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from graphc.device import set_device
 from graphc.framework.program import Program
 from graphc.graph.errors import DTypeError, located
 from graphc.graph.nodes import Block, OpKind
 from graphc.tracing.interpreter import Interpreter
 from graphc.tracing.mode import Settings, set_static, using
-from graphc.tracing.places import require_cpu
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
 
@@ -49,8 +49,9 @@ def enable_static() -> None:
 
 
 def disable_static(place: object = None) -> None:
-    """Evaluate ops at once from now on. `place` may only be the CPU."""
-    require_cpu(place)
+    """Evaluate ops at once from now on. A `place` becomes the current one."""
+    if place is not None:
+        set_device(place)
     set_static(None)
 
 

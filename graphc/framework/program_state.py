@@ -13,6 +13,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.types import TensorType
 from graphc.runtime.execution.store import STARTUP_HINTS
 from graphc.tracing import random_bits
+from graphc.tracing.device_arrays import on_host
 from graphc.tracing.random_bits import RNG_STATE, ProgramSeed
 from graphc.tracing.tensor import Tensor
 
@@ -40,7 +41,7 @@ def read_state(variables: Mapping[str, Tensor], scope: Scope) -> dict[str, Array
 def checkpoint_state(program: Program, variables: Mapping[str, Tensor], scope: Scope) -> dict[str, Array]:
     """`read_state`, where the random position is followed by the seeds that it descends from."""
     scope.take_seed(program.seed)
-    state = read_state(variables, scope)
+    state = {name: on_host(array) for name, array in read_state(variables, scope).items()}
     if RNG_STATE in state:
         state[RNG_STATE] = np.array([int(state[RNG_STATE]), *_seed_marks(program.seed)], np.uint64)
     return state
@@ -67,7 +68,7 @@ def write_state(
     """
     arrays = {name: elements_for(variable, state[name]) for name, variable in variables.items() if name in state}
     if RNG_STATE in arrays and arrays[RNG_STATE].shape == (3,):
-        stored = arrays.pop(RNG_STATE)
+        stored = on_host(arrays.pop(RNG_STATE))
         if all(own in (0, mark) for own, mark in zip(_seed_marks(seed), stored[1:].tolist(), strict=True)):
             arrays[RNG_STATE] = stored[0, ...]
     for name, array in arrays.items():

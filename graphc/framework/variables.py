@@ -14,20 +14,29 @@ from graphc.framework.defaults import defaults, statically
 from graphc.framework.program import Program
 from graphc.framework.program_state import elements_for, read_state
 from graphc.framework.scope import Scope, global_scope
-from graphc.graph.arrays import aligned_copy, is_aligned
+from graphc.gpu.cards import Card
+from graphc.graph.arrays import is_aligned
 from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.nodes import Value
 from graphc.graph.types import TensorType
+from graphc.ops.math.devices import moved
 from graphc.runtime.execution.store import STARTUP_HINTS
 from graphc.tracing import aliases, core, staging
 from graphc.tracing.bind import current_frame, eager_rules, eagerly, rebind, recording
+from graphc.tracing.device_arrays import (
+    card_of,
+    copied_to,
+    on_host,
+)
 from graphc.tracing.layouts import Layout
 from graphc.tracing.mode import Settings, mode, using
+from graphc.tracing.placement import named_card, sent_to, settled
 from graphc.tracing.storage import unborrowed
 from graphc.tracing.tape import EagerValue, History
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import declare, has_own_value, name_in
+from graphc.transforms.row_gradient import map_rows
 from graphc.utils import unique_name
 
 StateT = TypeVar("StateT", bound="State")
@@ -62,7 +71,7 @@ def create_variable(cls: type[StateT], name: str, type: TensorType, initial: Cal
             first = initial()
         if first.type != type:
             raise located(ShapeError, f"cannot assign {first.type} to {name!r}, which is {type}")
-        variable.value = EagerValue(unborrowed(first.array), type)
+        variable.value = EagerValue(sent_to(named_card(None), unborrowed(first.array)), type)
         return variable
     if name_in(defaults.startup, variable) not in defaults.startup.updates:
         with recording(defaults.startup), using(grad_enabled=False, group=0):
@@ -87,6 +96,9 @@ class State(Tensor):
         """The Scope that holds the value. In static mode, one that has a copy of an eager variable does."""
         scope = global_scope()
         return scope if not has_own_value(self) or (mode.static and scope.guests.find(self.name, self)) else None
+
+    def held_in_scope(self) -> Array | None:
+        return global_scope().arrays.get(self.state_name)
 
     def resident(self) -> Tensor:
         if has_own_value(self):
@@ -150,8 +162,10 @@ class Persistent(State):
         source = np.dtype(np.float32) if array.dtype.name == "bfloat16" else array.dtype
         if not np.can_cast(source, np.float32 if self.dtype.is_float else self.dtype.numpy, "same_kind"):
             raise located(DTypeError, f"{self.state_name!r} is {self.dtype.label}, and cannot hold {array.dtype}")
+        if card_of(array) is not None and array.dtype == self.dtype.numpy:
+            return array
         may_change = not isinstance(value, Tensor)
-        return array.astype(self.dtype.numpy, order="C", copy=may_change)
+        return on_host(array).astype(self.dtype.numpy, order="C", copy=may_change)
 
     def set_value(self, value: Any, scope: Scope | None = None) -> None:
         """Copy `value` in. In static mode it goes to `scope` or the global one, and survives a first startup run."""
@@ -176,8 +190,15 @@ class Persistent(State):
                 initial = self._startup[1]
                 self.restart_as(lambda: core.cast(initial(), dtype))
             if held:
-                global_scope().assign({self.name: self}, {self.name: held[self.name].astype(dtype.numpy)})
+                global_scope().assign({self.name: self}, {self.name: on_host(held[self.name]).astype(dtype.numpy)})
         self.stop_gradient = stop
+
+    def move_to(self, card: Card | None) -> None:
+        """In place, with its gradient. A variable that only a Scope has moves when a Program needs it."""
+        if has_own_value(self):
+            with eagerly(), using(grad_enabled=False):
+                aliases.move(self, card)
+                self._grad = None if self._grad is None else map_rows(self._grad, lambda part: moved(part, card))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         name = fresh_name(f"{self.state_name}_deepcopy")
@@ -249,7 +270,9 @@ class Parameter(Persistent):
         if not laziness.is_on or current_frame() is not None:
             return super().create(name, type, initial)
         unset = np.array(np.nan if type.dtype.is_inexact else 0, type.dtype.numpy)
-        parameter = cls(EagerValue(np.broadcast_to(unset, cast("tuple[int, ...]", type.shape))))
+        parameter = cls(
+            EagerValue(sent_to(named_card(None), np.broadcast_to(unset, cast("tuple[int, ...]", type.shape))))
+        )
         parameter.state_name, parameter._deferred = name, initial
         return parameter
 
@@ -282,7 +305,7 @@ class Parameter(Persistent):
 def _zeros(shape: Sequence[int], dtype: DTypeLike) -> Tensor:
     if not isinstance(shape, list | tuple) or not all(isinstance(size, int) and size >= 0 for size in shape):
         raise located(DTypeError, f"a Parameter is made of a Tensor or of a shape, not of {shape!r}")
-    return core.full(shape, 0, as_dtype(dtype))
+    return settled(core.full(shape, 0, as_dtype(dtype)), named_card(None))
 
 
 def declared_variable(name: str, type: TensorType, is_parameter: bool) -> Persistent:
@@ -295,5 +318,6 @@ def declared_variable(name: str, type: TensorType, is_parameter: bool) -> Persis
 def with_value(variable: Tensor, array: Array) -> Tensor:
     """Give a declared variable a value of its own, in an array that no one else has."""
     stop = variable.stop_gradient
-    aliases.own(variable, array if is_aligned(array) else aligned_copy(array)).stop_gradient = stop
+    is_usable = not card_of(array) and is_aligned(array)
+    aliases.own(variable, array if is_usable else copied_to(card_of(array), array)).stop_gradient = stop
     return variable

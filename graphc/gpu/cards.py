@@ -17,7 +17,7 @@ from graphc.graph.errors import DeviceError, located
 from graphc.graph.forking import COMPILING, new_lock
 from graphc.utils.signals import Step
 
-_NON_BLOCKING = 1
+_NON_BLOCKING, _NOT_READY = 1, 600
 _OLDEST_CAPABILITY = (8, 0)
 _LEAST_PINNED, _MOST_PINNED = 1 << 20, 32 << 20
 _CARDS: dict[int, Card] = {}
@@ -60,6 +60,13 @@ class Card:
 
     def synchronize(self) -> None:
         self.call("cuStreamSynchronize", self.stream)
+
+    def is_ready(self, query: str, handle: Any) -> bool:
+        self.enter()
+        (status,) = getattr(driver.bindings(), query)(handle)
+        if status not in (0, _NOT_READY):
+            raise driver.failure(query, status)
+        return not status
 
     def release_with(self, owner: object, function: str, handle: Any) -> None:
         """Call the function on the handle at some time after the owner has gone, since a finalizer runs anywhere."""

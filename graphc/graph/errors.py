@@ -48,6 +48,13 @@ def user_location(scope: str = "") -> Location:
     return Location(frame.f_code.co_filename, frame.f_lineno, call, -1, scope)
 
 
+def entry_frame(frame: FrameType) -> FrameType:
+    """From one of graphc's frames on outwards, the one that the user's code called."""
+    while frame.f_back is not None and frame.f_back.f_code.co_filename.startswith(_NOT_THE_USERS):
+        frame = frame.f_back
+    return frame
+
+
 class GraphcError(Exception):
     """The base of the errors that name an op and the user's line."""
 

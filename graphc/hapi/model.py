@@ -42,7 +42,7 @@ def _array(x: Any) -> Any:
     """NumPy has no bfloat16 of its own."""
     if not isinstance(x, Tensor):
         return x
-    return x.array.astype(np.float32) if x.dtype.label == "bfloat16" else x.numpy()
+    return x.host_array.astype(np.float32) if x.dtype.label == "bfloat16" else x.numpy()
 
 
 class Model:

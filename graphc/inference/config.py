@@ -16,7 +16,6 @@ from graphc.files.objects import MODEL_WEIGHTS
 from graphc.files.pairs import MODEL_GRAPH
 from graphc.files.sources import importing
 from graphc.graph.errors import ArgumentError, UnsupportedError, located
-from graphc.tracing.places import require_cpu
 from graphc.utils.threads import thread_count
 
 # These choose among ways to the same result. Paddle too ignores those for TensorRT unless it runs on a GPU.
@@ -117,7 +116,13 @@ class Config:
         return self._threads or thread_count()
 
     def enable_use_gpu(self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: object = None) -> None:
-        """Ask for a GPU. Unless `disable_gpu` follows, `create_predictor` then raises."""
+        """Run on that GPU, in the model's own dtypes. Its memory is taken as it is needed, whatever the first size."""
+        if precision_mode not in (None, PrecisionType.Float32):
+            raise located(
+                UnsupportedError,
+                f"precision_mode={precision_mode} is not supported",
+                "hint: export the model in that dtype",
+            )
         self._device = f"gpu:{device_id}"
 
     def disable_gpu(self) -> None:
@@ -143,7 +148,6 @@ class Config:
         raise AttributeError(f"graphc's Config has no {name!r}: it has no other engines, devices or precisions")
 
     def _load(self) -> list[Any]:
-        require_cpu(self._device)
         return _load_files(self._graph, self._weights) if self._buffers is None else _load_buffers(*self._buffers)
 
 

@@ -67,7 +67,7 @@ class Predictor:
     """A loaded model with handles for its inputs and outputs. Give each thread a `clone`."""
 
     def __init__(self, config: Config) -> None:
-        self._scope, self._executor, self._threads = static.Scope(), static.Executor(), config._threads
+        self._scope, self._executor, self._threads = static.Scope(), static.Executor(config._device), config._threads
         with static.scope_guard(self._scope):
             self._program, feeds, fetches = config._load()
         self._fetches = [x for fetch in fetches for x in (fetch if isinstance(fetch, list) else [fetch])]

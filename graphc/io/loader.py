@@ -13,8 +13,12 @@ from graphc.graph.dtypes import as_tensor_data
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.io.datasets import IterableDataset, TensorDataset
 from graphc.io.samplers import BatchSampler, RandomSampler, SequenceSampler, in_groups, require_positive
+from graphc.ops.api import checked_index
+from graphc.tracing import core
 from graphc.tracing.bind import eagerly, in_dynamic_mode
-from graphc.tracing.places import require_cpu
+from graphc.tracing.mode import using
+from graphc.tracing.placement import card_of_tensor, named_card, settled
+from graphc.tracing.places import GPU_IS_USED, as_place
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
@@ -32,6 +36,9 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
             raise located(
                 ShapeError, f"the samples of a batch differ in shape: {sorted(shapes)}", "hint: pass a collate_fn"
             )
+        if all(isinstance(sample, Tensor) and card_of_tensor(sample) for sample in batch):
+            with eagerly(), using(grad_enabled=False):
+                return core.stack(*batch, axis=0)
         stacked = np.stack([sample.array if isinstance(sample, Tensor) else sample for sample in batch])
         return Tensor(EagerValue(stacked)) if isinstance(first, Tensor) else stacked
     if isinstance(first, Mapping):
@@ -54,6 +61,9 @@ def _as_tensors(batch: Any, is_borrowed: bool) -> Any:
 
 def _rows(source: Any, indices: list[int]) -> Any:
     if isinstance(source, Tensor | np.ndarray):
+        if isinstance(source, Tensor) and card_of_tensor(source) is not None:
+            with eagerly(), using(grad_enabled=False):
+                return core.gather(source, checked_index(core.constant(np.array(indices, np.int64)), source.sizes[0]))
         return (source.array if isinstance(source, Tensor) else source)[indices]
     return default_collate_fn([source[index] for index in indices])
 
@@ -87,8 +97,9 @@ class DataLoader:
         worker_init_fn: Callable[[int], object] | None = None,
         persistent_workers: bool = False,
     ) -> None:
-        for place in places if isinstance(places, list | tuple) else [places]:
-            require_cpu(place)
+        self._place = next(
+            iter(map(as_place, places if isinstance(places, list | tuple) else filter(None, [places]))), None
+        )
         if not isinstance(num_workers, int | np.integer):
             raise located(ArgumentError, f"num_workers must be an integer, not {num_workers!r}")
         if num_workers < 0 or timeout < 0:
@@ -183,7 +194,10 @@ class _Epoch(Iterator[Any]):
 
     def __next__(self) -> Any:
         with eagerly():  # A data set's own tensor ops must not be recorded, even while the consumer is in static mode.
-            return next(self._batches)
+            batch = next(self._batches)
+        if in_dynamic_mode() and (self._loader._place or GPU_IS_USED):  # A Program's feeds go to its Executor's device.
+            settled(batch, named_card(self._loader._place))
+        return batch
 
     next = __next__
 

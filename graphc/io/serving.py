@@ -22,6 +22,7 @@ from graphc.io.channel import Channel, SharedMemory, encode
 from graphc.io.failures import Failure
 from graphc.tracing import random_bits
 from graphc.tracing.bind import eagerly
+from graphc.tracing.places import CPUPlace, choose_place
 
 _SECONDS_BETWEEN_CHECKS = 0.1
 # How to seed each global generator, and how to read its state.
@@ -112,6 +113,7 @@ def serve(
     """Answer each request with a batch, `Exhausted` or a `Failure`, until the loop hangs up."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the loop's to handle.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The parent's handler might write a checkpoint.
+    choose_place(CPUPlace())  # No forked process can use a GPU. The loop moves each batch there.
     end.setblocking(True)
     channel, worker = Channel(end, None, lambda: None), _Worker(job, number)
     answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()

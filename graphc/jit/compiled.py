@@ -14,14 +14,16 @@ from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.forking import COMPILING, remembered
 from graphc.graph.types import TensorType
-from graphc.jit.native import NativeFunction
+from graphc.jit.native import NativeFunction, card_for_call
 from graphc.passes.program.autodiff import expanded, has_gradients
 from graphc.passes.program.dependence import as_bits, dependence
 from graphc.passes.program.pullbacks import Pullback, Request, joined, repeating, sources_of, unrepeatable
 from graphc.runtime.execution.runner import Runner
 from graphc.static.fetches import resolve_fetch
 from graphc.tracing.bind import snapshot
+from graphc.tracing.device_arrays import on_host
 from graphc.tracing.mode import mode
+from graphc.tracing.places import GPU_IS_USED
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import name_in
@@ -124,13 +126,14 @@ class _Differentiable:
         held = [snapshot(x) for x in arguments]  # Later assignments must not reach the backward pass.
         # The search for NaNs must see composites whole, since inside one an infinity may be intended.
         saving = None if Runner.finds_nans else self._saving or self._start_saving()
-        arrays = (saving.forward if saving else self._forward).on_arrays([x.array for x in held])
+        card = card_for_call(arguments) if GPU_IS_USED else None
+        arrays = (saving.forward if saving else self._forward).on_arrays([x.array for x in held], card)
         needed = [k for k in self._whole.needed if not held[k].value.stop_gradient]
         unstopped = sum(1 << k for k in needed)
         reaches = {
             position: bits
             for position, (known, more) in self._reaches.items()
-            if (bits := (known if more is None else known | as_bits(arrays[more])) & unstopped)
+            if (bits := (known if more is None else known | as_bits(on_host(arrays[more]))) & unstopped)
         }
         reached = functools.reduce(operator.or_, reaches.values(), 0)
         operands = [k for k in needed if reached >> k & 1]
@@ -151,7 +154,7 @@ class _Differentiable:
             else:
                 native, counts = saving.backward(request)
                 given = [*(x.array for x in held), *saved[0], *(seed.array for seed in seeds.values())]
-                parts = [Tensor(EagerValue(array)) for array in native.on_arrays(given)]
+                parts = [Tensor(EagerValue(array)) for array in native.on_arrays(given, card)]
             types = [held[k].type for k in request.needed]
             found = dict(zip(request.needed, from_parts(parts, counts, types), strict=True))
             return [found.get(k) if bits >> k & 1 else None for k in operands]

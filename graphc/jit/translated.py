@@ -13,6 +13,7 @@ from graphc.graph.errors import ArgumentError, GraphcError, UnsupportedError, lo
 from graphc.jit.replaying import LoadedGraph, replayed
 from graphc.nn.layer.layers import Layer
 from graphc.static.input_spec import InputSpec
+from graphc.tracing.placement import named_card, sent_to
 from graphc.tracing.random_bits import RNG_STATE, generator
 from graphc.tracing.tape import EagerValue
 from graphc.utils import unique_name
@@ -110,7 +111,7 @@ def _method(name: str, input_spec: list[InputSpec]) -> Any:
 
 
 def _variable(weight: Stored, member: Member) -> Persistent:
-    variable = (Parameter if member.is_parameter else Persistent)(EagerValue(weight.array))
+    variable = (Parameter if member.is_parameter else Persistent)(EagerValue(sent_to(named_card(None), weight.array)))
     variable.state_name = unique_name.generate(f"{weight.name}_loaded")  # The original may live on beside it.
     variable.stop_gradient = member.stop_gradient
     return variable

@@ -20,6 +20,8 @@ from graphc.tracing.arithmetic import minimum, select
 from graphc.tracing.bind import apply, current_frame, in_dynamic_mode, read, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import CASTS_ARE_USED, mode
+from graphc.tracing.placement import on_device_of
+from graphc.tracing.places import GPU_IS_USED
 from graphc.tracing.symbolic import symbolic_elements, with_plain_sizes
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor, attach
@@ -75,6 +77,8 @@ def public(
         def _call(*args: Any, **kwargs: Any) -> Any:
             if CASTS_ARE_USED and mode.casts:
                 return mode.casts.call(_call, function.__name__, args, kwargs)
+            if GPU_IS_USED and mode.device is None and in_dynamic_mode():
+                return on_device_of(_call, args, kwargs)
             if not kwargs and len(args) < len(positional) and not declared:  # Most calls: nothing to sort out.
                 start = next(SERIALS)
                 for position, key in checked:

@@ -49,7 +49,7 @@ def is_known(x: Tensor) -> bool:
 
 def nonzero(zero: Tensor | None) -> Tensor | None:
     """None for a zero point that is known to be 0."""
-    return None if zero is None or (is_known(zero) and not zero.array.any()) else zero
+    return None if zero is None or (is_known(zero) and not zero.host_array.any()) else zero
 
 
 def folding(*operands: Tensor) -> AbstractContextManager[object]:

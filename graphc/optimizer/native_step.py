@@ -28,7 +28,9 @@ from graphc.regularizer import L1Decay, L2Decay
 from graphc.runtime.execution.store import VariableStore
 from graphc.tracing import aliases, staging, world
 from graphc.tracing.bind import apply, on_numpy, recording
-from graphc.tracing.mode import using
+from graphc.tracing.mode import mode, using
+from graphc.tracing.placement import card_of_tensor, named_card, on_card
+from graphc.tracing.places import GPU_IS_USED
 from graphc.tracing.storage import Storage
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
@@ -70,9 +72,15 @@ class Steps:
         return Steps, ()
 
     def take(self, optimizer: Optimizer, pairs: Pairs) -> None:
+        """What it makes for the parameters, it makes on their device."""
+        cards = {card_of_tensor(parameter) for parameter, _ in pairs} if GPU_IS_USED else ()
+        with on_card(cards.pop()) if len(cards) == 1 else nullcontext():
+            self._take(optimizer, pairs)
+
+    def _take(self, optimizer: Optimizer, pairs: Pairs) -> None:
         def in_ops() -> None:
-            rate = optimizer._eager_rate()
-            with nullcontext() if self._budget is BUDGET or each_op_is_seen() else on_numpy():
+            rate, device = optimizer._eager_rate(), mode.device
+            with nullcontext() if self._budget is BUDGET or each_op_is_seen() else on_numpy(), using(device=device):
                 staging.all_at_once(lambda: optimizer._update_all(pairs, rate))
 
         if OBSERVERS and each_op_is_seen():
@@ -107,6 +115,8 @@ class Steps:
 
     def _is_due(self, heat: Heat, work: Work, pairs: Pairs) -> bool:
         """The first step after a compiled function is expected to recur."""
+        if mode.device and mode.device[0]:
+            return True
         if (setting := policy()) is not Policy.AUTO:
             return setting is Policy.NATIVE
         is_expected = not self._has_compiled and any(getattr(x, "has_compiled_gradient", False) for x, _ in pairs)
@@ -133,9 +143,9 @@ def _options(options: dict[str, Any]) -> Hashable:
 
 def _kind_and_gradients(optimizer: Optimizer, pairs: Pairs) -> tuple[Hashable, list[Array]]:
     """The kind is all that the step's ops follow from. It has parameters by identity, and the step keeps them alive."""
-    if overrides(optimizer, _PARTS_OF_A_STEP):
+    if overrides(optimizer, _PARTS_OF_A_STEP) or (GPU_IS_USED and mode.device is None):  # On several devices.
         raise _Unknown
-    kind: list[Hashable] = [_options(optimizer._defaults)]
+    kind: list[Hashable] = [mode.device, _options(optimizer._defaults)]
     settings, arrays = [optimizer._grad_clip, optimizer.regularization], list[Array]()
     for parameter, gradient in pairs:
         if not isinstance(parameter, State) or not isinstance(gradient, Tensor):
@@ -153,7 +163,7 @@ def _kind_and_gradients(optimizer: Optimizer, pairs: Pairs) -> tuple[Hashable, l
 
 class NativeStep:
     def __init__(self, optimizer: Optimizer, pairs: Pairs) -> None:
-        program, self._names = Program(), list[str]()
+        program, self._names, self._card = Program(), list[str](), named_card(None)
 
         def fed(type: TensorType) -> Tensor:
             self._names.append(f"@feed{len(self._names)}")
@@ -178,12 +188,14 @@ class NativeStep:
             from graphc.runtime.execution.runner import Runner  # The compiler is loaded on first use.
             from graphc.runtime.options import Options
 
-            self._runner = Runner(program, [], program.updates, Options.from_environment())
+            self._runner = Runner(program, [], program.updates, Options.from_environment(card=self._card))
         self._positions = [self._names.index(name) for name, _ in self._runner.inputs.feeds]
 
     def run(self, arrays: list[Array]) -> bool:
         """Only the native call changes a value, and no interrupt ends that half way."""
         variables = self._variables.values()
+        for variable in variables if GPU_IS_USED else ():  # Its state follows the parameters.
+            aliases.move(variable, self._card)
         if list(map(aliases.place_of, variables)) != self._places:
             places = list(map(aliases.placed, variables))
             storages = [place.family.storage for place in places]
@@ -204,7 +216,7 @@ class NativeStep:
             for name, place in zip(self._variables, self._places, strict=True):
                 store.arrays[name] = place.family.storage.elements(place.layout)
             self._lent = list(map(_array_of, self._storages))
-        feeds = tuple([np.asarray(arrays[position], order="C") for position in self._positions])
+        feeds = tuple([arrays[k] if self._card else np.asarray(arrays[k], order="C") for k in self._positions])
         if runner.latest is None or runner.latest.run(feeds, store) is None:
             runner.run_slowly({self._names[position]: arrays[position] for position in self._positions}, store)
         return True

@@ -16,6 +16,7 @@ from graphc.tracing.arithmetic import select
 from graphc.tracing.bind import bind, current_frame, current_interpreter, rebind
 from graphc.tracing.composite import Composite, composite
 from graphc.tracing.eager import NUMPY
+from graphc.tracing.placement import card_of_tensor
 from graphc.tracing.precision import working_dtype
 from graphc.tracing.reference import reference_for
 from graphc.tracing.tensor import Tensor
@@ -67,7 +68,7 @@ class UpdateRule:
             old = [core.gather(table, ids) for table in old]
         attrs |= {"training": True, "updated": len(old) + len(counters)}
         operands = [gradient, *also, *numbers, *old, *map(staging.current, counters)]
-        if current_interpreter() is NUMPY and not self._reduces:
+        if current_interpreter() is NUMPY and not self._reduces and not any(map(card_of_tensor, operands)):
             # The rule is elementwise, so its trace on 0-d tensors serves every shape.
             types = [TensorType(x.dtype, ()) for x in (gradient, *also, *numbers, *old)] + [x.type for x in counters]
             new = _evaluate(self._op.body(types, attrs), operands)

@@ -15,13 +15,18 @@ from graphc.sparse.tensor import CooTensor, CsrTensor, SparseTensor, require_csr
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, select
 from graphc.tracing.bind import current_frame
-from graphc.tracing.places import require_cpu
 from graphc.tracing.symbolic import as_shape, as_size
 from graphc.tracing.tensor import IntsLike, Tensor
 
 
-def _as_index(given: Any, rank: int, what: str) -> Tensor:
-    index = given if isinstance(given, Tensor) else to_tensor(given)
+def _as_tensor(given: Any, dtype: DTypeLike | None, place: object) -> Tensor:
+    if not isinstance(given, Tensor):
+        return to_tensor(given, dtype, place)
+    return given if place is None else given.to(place)
+
+
+def _as_index(given: Any, rank: int, what: str, place: object) -> Tensor:
+    index = _as_tensor(given, None, place)
     if index.count == 0 and not index.dtype.is_integer:  # An empty list says nothing of its dtype.
         index = core.cast(index, DType.int64)
     if not index.dtype.is_integer:
@@ -31,8 +36,8 @@ def _as_index(given: Any, rank: int, what: str) -> Tensor:
     return core.detach(index if index.dtype is DType.int32 else core.cast(index, DType.int64))
 
 
-def _as_values(given: Any, count: Size, dtype: DTypeLike | None, stop_gradient: bool) -> Tensor:
-    values = given if isinstance(given, Tensor) else to_tensor(given, dtype)
+def _as_values(given: Any, count: Size, dtype: DTypeLike | None, stop_gradient: bool, place: object) -> Tensor:
+    values = _as_tensor(given, dtype, place)
     if not stop_gradient:
         values.stop_gradient = False
     values = with_shape(values, (count, *values.sizes[1:]), "values")
@@ -78,12 +83,11 @@ def sparse_coo_tensor(
     Further axes of `values` are dense. A size that `shape` does not give is the least that holds the coordinates. In a
     Program, `values` keeps its gradient history whatever `stop_gradient` is.
     """
-    require_cpu(place)
-    indices = _as_index(indices, 2, "indices")
+    indices = _as_index(indices, 2, "indices", place)
     sparse_dim, count = indices.sizes
     if not isinstance(sparse_dim, int) or sparse_dim == 0:
         raise located(ShapeError, f"indices needs a fixed number of rows, one for each sparse axis, not {indices.type}")
-    values = _as_values(values, count, dtype, stop_gradient)
+    values = _as_values(values, count, dtype, stop_gradient, place)
     declared = [-1] * sparse_dim + list(values.sizes[1:]) if shape is None else _declared(shape)
     if len(declared) != sparse_dim + values.ndim - 1:
         raise located(ShapeError, f"the shape {declared} needs {sparse_dim} sparse and {values.ndim - 1} dense axes")
@@ -123,9 +127,8 @@ def sparse_csr_tensor(
     For a batch of matrices, the three follow each other matrix by matrix, and `crows` starts at 0 for each. In a
     Program, `values` keeps its gradient history whatever `stop_gradient` is.
     """
-    require_cpu(place)
-    crows, cols = _as_index(crows, 1, "crows"), _as_index(cols, 1, "cols")
-    values = with_shape(_as_values(values, cols.count, dtype, stop_gradient), cols.sizes, "values")
+    crows, cols = _as_index(crows, 1, "crows", place), _as_index(cols, 1, "cols", place)
+    values = with_shape(_as_values(values, cols.count, dtype, stop_gradient, place), cols.sizes, "values")
     declared = [*_inferred_leading(crows), -1] if shape is None else _declared(shape)
     require_csr_rank(declared)
     if any(isinstance(size, int) and size < 0 for size in declared[:-1]):

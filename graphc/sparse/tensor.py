@@ -20,7 +20,7 @@ from graphc.ops.manipulation.positions import histogram, ravel_index, run_number
 from graphc.sparse.entries import Entries, aligned
 from graphc.tracing import core
 from graphc.tracing.bind import apply, eagerly
-from graphc.tracing.places import CPUPlace
+from graphc.tracing.places import Place
 from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tensor import RarelyNone, Tensor, UnknownSize, attach
 
@@ -84,9 +84,9 @@ class SparseTensor(abc.ABC):
         return self._values.dtype
 
     @property
-    def place(self) -> CPUPlace:
-        """The CPU."""
-        return CPUPlace()
+    def place(self) -> Place:
+        """Where the values are."""
+        return self._values.place
 
     @property
     def name(self) -> str:
@@ -164,7 +164,9 @@ class SparseTensor(abc.ABC):
 
         with eagerly():
             indices, values, _, _ = self.entries().spread(self.ndim)
-        array = scipy.sparse.coo_array((values.array, [index.array for index in indices]), self.shape, copy=True)
+        array = scipy.sparse.coo_array(
+            (values.host_array, [index.host_array for index in indices]), self.shape, copy=True
+        )
         return array.tocsr() if self.is_sparse_csr() and self.ndim == 2 else array
 
     def numpy(self) -> Array:
@@ -207,7 +209,7 @@ class SparseTensor(abc.ABC):
             f"Tensor(shape={self.shape}, dtype={self.dtype}, place={self.place}, stop_gradient={self.stop_gradient}"
         ]
         for name, part in zip((*self._index_names, "values"), self.components, strict=False):
-            array, prefix = part.array if part.is_eager else None, f"       {name}="
+            array, prefix = part.host_array if part.is_eager else None, f"       {name}="
             lines.append(
                 prefix + (str(part.type) if array is None else np.array2string(array, separator=", ", prefix=prefix))
             )

@@ -9,6 +9,7 @@ from typing import Any
 
 from graphc.framework.parameter import WeightNormParamAttr, create_parameter
 from graphc.framework.variables import Persistent, State, create_variable, fresh_name
+from graphc.gpu.driver import card_count
 from graphc.graph.dtypes import DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.nodes import SERIALS, Op
@@ -66,8 +67,8 @@ def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
 
 
 def cuda_places(device_ids: Sequence[int] | None = None) -> list[CUDAPlace]:
-    """The places of these GPUs, by default of all that graphc can use, which is none."""
-    return [CUDAPlace(number) for number in device_ids or ()]
+    """The places of these GPUs, by default of all that graphc can use."""
+    return [CUDAPlace(number) for number in (range(card_count()) if device_ids is None else device_ids)]
 
 
 @contextmanager

@@ -15,12 +15,19 @@ from typing import Any
 
 import numpy as np
 
+from graphc.gpu.cards import Card
 from graphc.graph import primitives as prim
 from graphc.graph.arrays import aligned_empty, quiet
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.types import TensorType
+from graphc.tracing.device_arrays import (
+    card_of,
+    zeros_on,
+)
 from graphc.tracing.layouts import Layout
 from graphc.tracing.mode import mode
+from graphc.tracing.placement import card_of_tensor, sent_to
+from graphc.tracing.places import GPU_IS_USED
 from graphc.tracing.storage import Storage, unborrowed
 from graphc.tracing.tape import OPAQUE, EagerValue, History, step_history
 from graphc.tracing.tensor import Tensor
@@ -140,6 +147,18 @@ def alone(x: Tensor) -> Place:
     return placed(join(x, Storage(value.array), Layout.packed(value.type.dtype, value.type.shape), value.history))
 
 
+def move(x: Tensor, card: Card | None) -> None:
+    """Take a variable to another device. A Scope that shares it, and its views, go along."""
+    if card_of_tensor(x) is not card:
+        storage = (place := alone(x)).family.storage
+        if storage.is_exposed:  # Those who see its memory keep that.
+            storage = Storage(storage.read(place.layout))
+            leave(x)
+            join(x, storage, _packed(place.layout.type), place.history)
+        with storage.locked():
+            storage.move_to(card)
+
+
 def join(x: Tensor, storage: Storage, layout: Layout, history: History | None = None) -> Tensor:
     """Make `x` these elements of the Storage, as the root of a Family. By default it has no history."""
     history = history or History(layout.type)
@@ -238,8 +257,11 @@ def write(x: Tensor, new: EagerValue) -> None:
         history = History(new.type)
         history.stop_gradient = old.stop_gradient or (mode.grad_enabled and x.state_name is None)
         history.leaf = weakref.ref(x)
+    array = unborrowed(new.array)
+    if GPU_IS_USED and (old.type == new.type or card_of(array) is None):  # Like a Storage, it stays where it is.
+        array = sent_to(card_of_tensor(x), array)
     leave(x)
-    x.value = history.holding(unborrowed(new.array))
+    x.value = history.holding(array)
 
 
 def combine_in_place(x: Tensor, function: np.ufunc, y: Array) -> bool:
@@ -248,6 +270,8 @@ def combine_in_place(x: Tensor, function: np.ufunc, y: Array) -> bool:
     An array that `x` was made with may be shared, so the first result goes to memory that later ones can reuse.
     """
     place = place_of(x)
+    if GPU_IS_USED and (card_of_tensor(x) or card_of(y)):
+        return False
     if place is None or not place.family.storage.is_own:
         is_reordered = not x.array.flags.c_contiguous and 0 not in x.array.strides  # Its order is worth keeping.
         if is_reordered or not (place := placed(x)).is_whole:
@@ -282,7 +306,17 @@ def scatter_into(x: Tensor, updates: EagerValue, indices: Sequence[EagerValue], 
         uninterrupted(step, functools.partial(setattr, family, "history", history))
 
 
+_scatter_on_card: list[Callable[..., Step]] = []
+
+
+def set_scatter_on_card(step: Callable[..., Step]) -> None:
+    """That takes a kernel, so `graphc.eager` chooses it."""
+    _scatter_on_card[:] = [step]
+
+
 def scatter_step(place: Place, at: tuple[Array, ...], updates: Array, combine: str) -> Step:
+    if card := card_of(place.family.storage.array):
+        return _scatter_on_card[0](card, place.family.storage.writable(place.layout), at, updates, combine)
     write: Callable[..., object] = operator.setitem if combine == "set" else np.add.at
     return functools.partial(write, place.family.storage.writable(place.layout), at, np.asarray(updates, order="C"))
 
@@ -329,7 +363,7 @@ def _relaid(x: Tensor, source: Layout, target: Layout, cleared: Layout | None = 
 def _relaid_array(array: Array, source: Layout, target: Layout, cleared: Layout | None) -> Array:
     extents = [layout.extent for layout in (source, target) if layout.extent]
     start, stop = min((e.start for e in extents), default=0), max((e.stop for e in extents), default=0)
-    data = np.zeros(stop - start, np.uint8)
+    data = np.zeros(stop - start, np.uint8) if (card := card_of(array)) is None else zeros_on(card, stop - start)
     source.over(data, start)[...] = array
     if cleared is not None:
         cleared.over(data, start)[...] = 0

@@ -15,6 +15,7 @@ from graphc.graph.sizes import Expr
 from graphc.tracing import core
 from graphc.tracing.bind import apply, current_interpreter
 from graphc.tracing.composite import composite
+from graphc.tracing.device_arrays import card_of
 from graphc.tracing.interpreter import describe
 from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Operand, Tensor, UnknownSize, attach
@@ -215,7 +216,7 @@ def select(condition: Tensor, x: Operand, y: Operand) -> Tensor:
 
 
 def _nonzero_divisor(y: Tensor) -> Tensor:
-    if y.state_name is None and y.is_eager and y.array.all():
+    if y.state_name is None and y.is_eager and not card_of(y.array) and y.array.all():
         return y
     return core.check(y, core.reduce(equal(y, 0), "max"), "zero", "an integer divisor is zero")
 

@@ -64,8 +64,8 @@ def eagerly() -> AbstractContextManager[None]:
 
 
 def on_numpy() -> AbstractContextManager[None]:
-    """`eagerly`, by the reference interpreter alone."""
-    return using(interpreter=NUMPY, static=None, casts=None)
+    """`eagerly`, by the reference interpreter alone. What it makes from nothing is on the host."""
+    return using(interpreter=NUMPY, static=None, casts=None, device=(None,))
 
 
 def recording(program: Graph, block: Block | None = None, parent: Frame | None = None) -> AbstractContextManager[Frame]:

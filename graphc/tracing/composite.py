@@ -19,6 +19,8 @@ from graphc.tracing.bind import current_frame, current_interpreter, read, record
 from graphc.tracing.eager import taped, values_of
 from graphc.tracing.interpreter import at_users_line
 from graphc.tracing.mode import CASTS_ARE_USED, mode, using
+from graphc.tracing.placement import common_card
+from graphc.tracing.places import GPU_IS_USED
 from graphc.tracing.replay import CALLER
 from graphc.tracing.shapes import Size
 from graphc.tracing.tape import EagerValue
@@ -165,7 +167,7 @@ class Routine(Composite[P, R]):
         return self.expand(operands, attrs) if self.shortcut else super().evaluate(operands, attrs)
 
     def expand(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
-        if self.shortcut is None or current_frame() is not None:
+        if self.shortcut is None or current_frame() is not None or (GPU_IS_USED and common_card(operands)):
             return super().expand(operands, attrs)
         try:
             self.infer(Constraints(), [x.type for x in operands], attrs, ())

@@ -18,7 +18,7 @@ from graphc.gpu.pool import Memory
 from graphc.graph.arrays import aligned_empty
 from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.tracing.layouts import Layout
-from graphc.tracing.places import CPUPlace, CUDAPlace, Place
+from graphc.tracing.places import GPU_IS_USED, CPUPlace, CUDAPlace, Place
 from graphc.utils.signals import Step, uninterrupted
 
 KERNEL_ALIGNMENT = 16  # In bytes, of what a kernel is given.
@@ -75,6 +75,11 @@ class DeviceArray:
     @property
     def flags(self) -> _Flags:
         return _Flags(self.is_packed)
+
+    @property
+    def base(self) -> object:
+        """What has lent the memory, if anything."""
+        return self.memory.owner
 
     def laid_out(self, layout: Layout) -> DeviceArray:
         """A view, whose offset counts from the start of the memory, as that of `layout` does."""
@@ -136,6 +141,12 @@ class DeviceArray:
     def item(self, *position: Any) -> Any:
         return np.asarray(self).item(*position)
 
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __int__(self) -> int:
+        return int(np.asarray(self))
+
     def tolist(self) -> Any:
         return np.asarray(self).tolist()
 
@@ -165,7 +176,11 @@ def downloaded(arrays: Sequence[DeviceArray]) -> list[Array]:
 
 
 def card_at(place: Place) -> Card | None:
-    return card(place.get_device_id()) if place.is_gpu_place() else None
+    if not place.is_gpu_place():
+        return None
+    found = card(place.get_device_id())
+    GPU_IS_USED[:] = [True]
+    return found
 
 
 def card_of(array: object) -> Card | None:
@@ -181,6 +196,13 @@ def empty_on(card: Card | None, shape: tuple[int, ...], dtype: np.dtype[Any]) ->
     return aligned_empty(shape, dtype) if card is None else cast(Array, DeviceArray.empty(card, shape, as_dtype(dtype)))
 
 
+def zeros_on(card: Card, size: int) -> Array:
+    """So many bytes."""
+    data = DeviceArray.empty(card, (size,), DType.uint8)
+    card.call("cuMemsetD8Async", data.address, 0, size, card.stream)
+    return cast(Array, data)
+
+
 def copied_to(card: Card | None, array: Array) -> Array:
     """As compiled code wants it."""
     if card is not None and not isinstance(array, DeviceArray):
@@ -193,6 +215,10 @@ def copied_to(card: Card | None, array: Array) -> Array:
 def moved_to(card: Card | None, array: Array) -> Array:
     """The array itself, if it is there."""
     return array if card_of(array) is card else copied_to(card, array)
+
+
+def on_host(array: Array) -> Array:
+    return downloaded([array])[0] if isinstance(array, DeviceArray) else array
 
 
 def address_of(array: Array) -> int:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, cast
 
 import numpy as np
 
+from graphc.graph import primitives as prim
 from graphc.graph.arrays import quiet
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import GraphcError
@@ -17,11 +18,21 @@ from graphc.graph.types import TensorType
 from graphc.tracing import aliases
 from graphc.tracing.interpreter import Interpreter, at_users_line, infer_types
 from graphc.tracing.mode import mode
+from graphc.tracing.placement import common_card, sent_to
+from graphc.tracing.places import GPU_IS_USED
 from graphc.tracing.reference import reference_for
 from graphc.tracing.tape import EagerValue, TapeEntry, Taping
 from graphc.tracing.tensor import Tensor
 
 _stops_gradient = operator.attrgetter("stop_gradient")
+
+
+_on_card: list[Callable[..., list[Array]]] = []
+
+
+def set_on_card(compute: Callable[..., list[Array]]) -> None:
+    """Choose what computes a primitive on a card's arrays. `graphc.eager` does, which lies above the compiler."""
+    _on_card[:] = [compute]
 
 
 def as_array(result: Any, dtype: Any) -> Array:
@@ -49,7 +60,12 @@ class NumpyInterpreter(Interpreter):
                 types, has_halves = infer_types(kind, (), attrs), False
         except GraphcError as error:
             raise at_users_line(error, inputs) from None
+        if GPU_IS_USED and (card := common_card(operands)):
+            made = _on_card[0](kind, card, arrays, attrs, types)
+            return _with_history(kind, inputs, attrs, list(map(EagerValue, made, types)))
         outputs = quiet().run(reference_for(kind, has_halves), *arrays, **attrs)
+        if GPU_IS_USED and kind is prim.iota and mode.device:  # What is computed from it is then computed there.
+            return [Tensor(EagerValue(sent_to(mode.device[0], outputs), types[0]))]
         if isinstance(outputs, list):
             results = [EagerValue(as_array(a, t.dtype.numpy), t) for a, t in zip(outputs, types, strict=True)]
         else:

@@ -25,7 +25,7 @@ def known_elements(x: Tensor) -> list[Size] | None:
     """The elements of a small integer tensor, if all of them follow from shapes and constants."""
     if x.dtype.is_inexact or not isinstance(x.count, int) or x.count > MAX_TRACKED:
         return None
-    elements = x.array.ravel().tolist() if x.is_eager else symbolic_elements(x)
+    elements = x.host_array.ravel().tolist() if x.is_eager else symbolic_elements(x)
     known = [element for element in elements if element is not None]
     return known if len(known) == len(elements) else None
 

@@ -121,7 +121,7 @@ def _call_python(target: PythonFunction, arrays: Sequence[Array], types: Sequenc
 def _as_declared(target: PythonFunction, item: Any, type: TensorType) -> Array:
     if item is None and target.gives_gradients:
         return np.zeros(type.shape, type.dtype.numpy)  # type: ignore[type-var]
-    array = item.array if isinstance(item, Tensor) else np.asarray(item)
+    array = item.host_array if isinstance(item, Tensor) else np.asarray(item)
     fits = np.can_cast(array.dtype, np.float32 if type.dtype.is_float else type.dtype.numpy, "same_kind")
     if fits or array.dtype == type.dtype.numpy:
         converted = np.array(array, type.dtype.numpy, order="C")

@@ -14,6 +14,7 @@ from graphc.graph.errors import DTypeError, Location, located
 from graphc.utils.signals import bracket
 
 if TYPE_CHECKING:
+    from graphc.gpu.cards import Card
     from graphc.tracing.casts import Casts
     from graphc.tracing.interpreter import Interpreter
 
@@ -40,6 +41,7 @@ class Mode(Settings):
     members: Callable[[], Mapping[int, str]] | None = None
     group = 0  # The group of updates that new ops belong to.
     default_dtype = DType.float32
+    device: tuple[Card | None] | None = None  # That of the public op which is running, once a GPU is used.
     casts: Casts | None = None  # Those of `amp.auto_cast`, for the public op that is called next.
 
 

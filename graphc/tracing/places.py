@@ -6,6 +6,7 @@ import os
 import re
 from typing import Any
 
+from graphc.gpu.driver import card_count
 from graphc.graph.errors import ArgumentError, UnsupportedError, located
 
 
@@ -71,13 +72,20 @@ class CUDAPinnedPlace(Place):
         super().__init__("gpu_pinned")
 
 
-def require_cpu(place: object) -> None:
-    """Accept None and the spellings of the CPU."""
-    if not (place is None or place == CPUPlace() or (isinstance(place, str) and place.lower() == "cpu")):
-        raise located(UnsupportedError, f"graphc runs on the CPU only, not on {place!r}")
+# Empty until a GPU is named. It is quicker to ask than anything else, and all that eager ops pay for there being GPUs.
+GPU_IS_USED: list[bool] = []
+_chosen: list[Place] = []
+_LOCAL_RANKS = ("PADDLE_LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+_SETTING = os.environ.get("GRAPHC_DEVICE") or "cpu"
+GPU_IS_USED += [True] * (_SETTING != "cpu")
 
 
-_chosen: Place | None = None
+def own_gpu() -> int:
+    """The ranks of a job that share a machine take in turn the cards that its launcher names, or else all."""
+    rank = next((int(os.environ[name]) for name in _LOCAL_RANKS if os.environ.get(name, "").isdecimal()), 0)
+    if named := re.findall(r"\d+", os.environ.get("FLAGS_selected_gpus", "")):  # noqa: SIM112
+        return int(named[rank % len(named)])
+    return rank and rank % max(card_count(), 1)
 
 
 def as_place(device: object) -> Place:
@@ -88,21 +96,18 @@ def as_place(device: object) -> Place:
     if name == "cpu":
         return CPUPlace()
     if found := re.fullmatch(r"(?:gpu|cuda)(?::(-?\d+))?", name):
-        return CUDAPlace(int(found[1] or 0))
+        return CUDAPlace(int(found[1]) if found[1] else own_gpu())
     raise located(UnsupportedError, f"graphc runs on the CPU and on NVIDIA GPUs, not on {device!r}")
 
 
 def current_place() -> Place:
     """Where tensors are made and Programs run unless they are told."""
-    if _chosen is None:
-        setting = os.environ.get("GRAPHC_DEVICE") or "cpu"
-        if not re.fullmatch(r"cpu|gpu(:\d+)?", setting):
-            raise located(ArgumentError, f"GRAPHC_DEVICE must be 'cpu', 'gpu' or such as 'gpu:1', not {setting!r}")
-        return as_place(setting)
-    return _chosen
+    if not _chosen:
+        if not re.fullmatch(r"cpu|gpu(:\d+)?", _SETTING):
+            raise located(ArgumentError, f"GRAPHC_DEVICE must be 'cpu', 'gpu' or such as 'gpu:1', not {_SETTING!r}")
+        _chosen[:] = [as_place(_SETTING)]
+    return _chosen[0]
 
 
-def choose_place(place: Place | None) -> None:
-    """With None, `GRAPHC_DEVICE` decides again."""
-    global _chosen
-    _chosen = place
+def choose_place(place: Place) -> None:
+    _chosen[:] = [place]

@@ -16,6 +16,7 @@ from graphc.graph.dtypes import Array, DType
 from graphc.graph.sizes import Size
 from graphc.graph.types import MAX_RANK
 from graphc.tracing.bind import in_dynamic_mode
+from graphc.tracing.mode import mode
 
 GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))  # A shift and a factor each.
@@ -31,7 +32,8 @@ _ROUNDS = [(np.uint64(shift), np.uint64(factor)) for shift, factor in MIXING_ROU
 def is_drawn_in_numpy(shape: Sequence[Size]) -> TypeGuard[tuple[int, ...]]:
     """A shape that no tensor can have is left to the formula, whose ops say what is wrong with it."""
     sizes = [size for size in shape if isinstance(size, int) and size > 0]
-    return in_dynamic_mode() and len(sizes) == len(shape) <= MAX_RANK and math.prod(sizes) < 2**58
+    is_on_host = in_dynamic_mode() and not (mode.device and mode.device[0])
+    return is_on_host and len(sizes) == len(shape) <= MAX_RANK and math.prod(sizes) < 2**58
 
 
 def converted(piece: Array, dtype: DType) -> Array:

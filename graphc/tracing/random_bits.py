@@ -17,7 +17,7 @@ from graphc.tracing import core, random_arrays
 from graphc.tracing.bind import eagerly, rebind, snapshot
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import using
-from graphc.tracing.places import require_cpu
+from graphc.tracing.places import as_place
 from graphc.tracing.random_arrays import GOLDEN_GAMMA, in_pieces, is_drawn_in_numpy
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
@@ -43,7 +43,7 @@ class Generator:
     """The source of random numbers. As in Paddle, every one of these is the same one, which `seed` restarts."""
 
     def __init__(self, device: object = None) -> None:
-        require_cpu(device)
+        as_place(device)
 
     def manual_seed(self, number: int) -> Generator:
         """The same as `seed`."""

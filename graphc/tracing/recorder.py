@@ -11,6 +11,7 @@ from graphc.graph.errors import ArgumentError, GraphcError, ShapeError, located,
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import MAX_NESTING, Block, Literal, Op, OpKind, Value
 from graphc.graph.sizes import Expr
+from graphc.tracing.device_arrays import on_host
 from graphc.tracing.interpreter import Interpreter, at_users_line, describe, infer_types
 from graphc.tracing.mode import mode, using
 from graphc.tracing.tape import EagerValue
@@ -103,8 +104,8 @@ class Frame(Interpreter):
             return self.writes[id(tensor)][1]
         if isinstance(value, EagerValue) and (value.stop_gradient or not self.captures_taped):
             if value.type.rank == 0:
-                return Literal(value.array, value.type)
-            return self.emit(prim.constant, (), {"value": value.array})[0]
+                return Literal(on_host(value.array), value.type)
+            return self.emit(prim.constant, (), {"value": on_host(value.array)})[0]
         if self.parent is not None:
             return self.capture(tensor) if self.rules else self._stopped_like(tensor, self.capture(tensor))
         twin = tensor.value_in(self.program)

@@ -14,6 +14,7 @@ import numpy as np
 from graphc.tracing import aliases, core
 from graphc.tracing.bind import rebind, require_assignable
 from graphc.tracing.mode import Settings, using
+from graphc.tracing.placement import card_of_tensor, sent_to
 from graphc.tracing.storage import Home, Storage, unborrowed
 from graphc.tracing.tensor import Tensor
 from graphc.utils.signals import Step, uninterrupted
@@ -106,7 +107,8 @@ def _steps(x: Tensor, new: Tensor | _Rows) -> list[Step]:
     place = aliases.place_of(x)
     if place is None:
         assert isinstance(new, Tensor)
-        return [functools.partial(setattr, x, "value", x.value.history.holding(unborrowed(new.array)))]  # type: ignore[union-attr]
+        array = sent_to(card_of_tensor(x), unborrowed(new.array))
+        return [functools.partial(setattr, x, "value", x.value.history.holding(array))]  # type: ignore[union-attr]
     if isinstance(new, Tensor):
         return place.family.storage.steps_to_write(place.layout, new.array)
     return [aliases.scatter_step(place, (new.ids.array,), new.rows.array, new.mode)]

@@ -215,5 +215,5 @@ class Storage:
 
 def unborrowed(array: Array) -> Array:
     """For keeping. A small part of a Storage is copied, since holding it would make the next write copy the whole."""
-    loan = array.memory.owner if isinstance(array, DeviceArray) else getattr(array.base, "base", None)
+    loan = array.base if isinstance(array, DeviceArray) else getattr(array.base, "base", None)
     return array.copy() if type(loan) is _Loan and 2 * array.nbytes <= loan.array.nbytes else array

@@ -17,6 +17,7 @@ from graphc.graph.types import symbols_in
 from graphc.tracing import core
 from graphc.tracing.bind import bind, current_frame, snapshot
 from graphc.tracing.composite import Composite
+from graphc.tracing.device_arrays import on_host
 from graphc.tracing.mode import mode
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.tensor import Tensor, UnknownSize
@@ -61,7 +62,7 @@ def symbolic_elements(x: Tensor) -> list[Size | None]:
     if isinstance(value, Value):
         elements = _evaluate(value, {}, 0)
     else:
-        elements = None if x.dtype.is_inexact else value.array.astype(object)
+        elements = None if x.dtype.is_inexact else on_host(value.array).astype(object)
     return [None] * x.count if elements is None else list(elements.flat)
 
 
@@ -70,7 +71,7 @@ def _evaluate(value: Value, seen: dict[Value, Array | None], depth: int) -> Arra
     if value not in seen:
         count, elements = value.type.numel, None
         if isinstance(value, Literal) and not value.type.dtype.is_inexact:
-            elements = value.array.astype(object)
+            elements = on_host(value.array).astype(object)
         elif not symbols_in(value.type) and isinstance(count, int) and count <= _MAX_ELEMENTS and depth < _MAX_DEPTH:
             elements = None if value.type.dtype.is_inexact else _produce(value, seen, depth)
             elements = np.broadcast_to(np.asarray(elements, object), value.type.shape)  # type: ignore[arg-type]

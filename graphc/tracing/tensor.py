@@ -16,6 +16,7 @@ from graphc.graph.sizes import Expr, Shape, Size
 from graphc.graph.types import TensorType
 from graphc.tracing import shapes
 from graphc.tracing.attached import AttachedMembers
+from graphc.tracing.device_arrays import on_host
 from graphc.tracing.mode import mode
 from graphc.tracing.tape import EagerValue
 
@@ -180,6 +181,10 @@ class Tensor(AttachedMembers):
         """The tensor that eager code views and writes for this one: itself, unless its elements are a Scope's."""
         return self
 
+    def held_in_scope(self) -> Array | None:
+        """The array that the global Scope has for it, if it is a variable without elements of its own."""
+        return None
+
     @property
     def name(self) -> str:
         if self.state_name is not None:
@@ -212,6 +217,11 @@ class Tensor(AttachedMembers):
                 "hint: fetch it with Executor.run; to branch or loop on it, use static.nn.cond or static.nn.while_loop",
             )
         return value.array
+
+    @property
+    def host_array(self) -> Array:
+        """`array` where NumPy can read it: a copy, if it is on a GPU."""
+        return on_host(self.array)
 
     __hash__ = object.__hash__
 

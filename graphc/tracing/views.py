@@ -19,6 +19,8 @@ from graphc.tracing.bind import apply, current_frame, current_interpreter, eager
 from graphc.tracing.interpreter import at_users_line, infer_types
 from graphc.tracing.layouts import Layout
 from graphc.tracing.mode import mode
+from graphc.tracing.placement import common_card
+from graphc.tracing.places import GPU_IS_USED
 from graphc.tracing.storage import unborrowed
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
@@ -114,6 +116,8 @@ def scatter_into(x: Tensor, updates: Tensor, *indices: Tensor, mode: str) -> Ten
         infer_types(prim.scatter, types, {"mode": mode})
     except GraphcError as error:
         raise at_users_line(error, [part.value for part in (target, updates, *indices)]) from None
+    if GPU_IS_USED:
+        common_card([target, updates, *indices])
     if mode == "set" or (mode == "add" and _sums_directly(x, updates, indices)):
         values: list[Any] = [copied(part).value for part in (updates, *indices)]
         aliases.scatter_into(target, values[0], values[1:], mode)

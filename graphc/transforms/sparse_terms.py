@@ -6,6 +6,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.nodes import Op
 from graphc.graph.sizes import Shape, Size, substitute, symbols_of
 from graphc.tracing import core
+from graphc.tracing.device_arrays import card_of
 from graphc.tracing.tensor import Tensor
 
 _USUAL_SIZE = 32
@@ -22,7 +23,7 @@ def is_zero(x: Tensor) -> bool:
     op = x.value.producer
     if isinstance(op, Op) and op.kind is prim.broadcast:
         return is_zero(Tensor(op.inputs[0]))
-    return x.is_eager and not x.ndim and not x.array
+    return x.is_eager and not x.ndim and not card_of(x.array) and not x.array
 
 
 def with_rows_added(total: Tensor, term: Tensor) -> Tensor | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterable, Sequence
-from typing import Any
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, cast
 
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Size
@@ -21,6 +22,7 @@ from graphc.passes.plan.steps import (
     Fail,
     Kernel,
     Leave,
+    Nest,
     Plan,
     SetSizes,
     Step,
@@ -31,7 +33,7 @@ from graphc.runtime.cuda.caller import DeviceCaller
 from graphc.runtime.cuda.commands import Command
 from graphc.runtime.cuda.launching import FAULT_WORDS, DeviceModule, Launcher
 from graphc.runtime.cuda.resident import record_fault, run_resident_loop
-from graphc.runtime.host.backend import Backend
+from graphc.runtime.host.backend import Backend, Launch
 from graphc.runtime.host.caller import Caller
 from graphc.runtime.host.driver import Driver
 from graphc.runtime.host.launches import Defined, start
@@ -157,19 +159,30 @@ class GpuDriver(Driver):
                     to[byte] = origin[byte]
 
     def launch(self, kernel: Defined) -> None:
-        self.device.queued_words += int(kernel.launch.work)  # type: ignore[arg-type]
-        if self.timed:
+        self.device.queued_words += cast(int, kernel.launch.work)
+        with self.timing(kernel.number):
+            start(kernel, self.cells, self.backend)
+
+    @contextlib.contextmanager
+    def timing(self, number: int | None) -> Iterator[None]:
+        if self.timed and number is not None:
             self.cells.call_back("send")
-        start(kernel, self.cells, self.backend)
-        if self.timed:
-            fields = [self.cells.index("time", kernel.number, field) for field in range(4)]
-            self.cells.call_back("timed", *fields)
+        yield
+        if self.timed and number is not None:
+            self.cells.call_back("timed", *(self.cells.index("time", number, field) for field in range(4)))
 
     def control(self, step: Control) -> None:
         if not isinstance(step, ResidentLoop):
             return super().control(step)
-        with lir.forever():
+        self.reserve(step.bodies[0])
+        with self.cells.function(name := f"loop{len(self.module.functions)}"):
             run_resident_loop(self.launcher(), step, self.fault)
+        inside = [inner for inner in step.bodies[0] if isinstance(inner, Kernel | Nest)]
+        first = len(self.kernels) if inside else None  # To a profile, the first of them takes all the time.
+        self.kernels |= {x: Defined(k, name, b"", Launch(1, 0, 0), []) for k, x in enumerate(inside, first or 0)}
+        with lir.forever():
+            with self.timing(first):
+                lir.call(name, lir.I64, self.cells.base)
             lir.leave_if(lir.const(True, lir.BOOL) if step.ends_in_time else self.answered(1)[0] != 0)
 
     def poll(self, work: Size) -> None:

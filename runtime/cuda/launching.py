@@ -79,6 +79,7 @@ class Launcher:
         """The `with` block builds it. So many of its blocks must be `resident` at once, which caps its registers."""
         number = len(self.module.kernels)
         self.module.kernels.append(name := f"{name}_{number}")
+        lir.current_function().launches.append(name)
         with self.module.function(name, []):
             function = self.module.functions[name]
             function.launch_bounds = threads, resident

@@ -68,8 +68,14 @@ def _copy(inside: Inside, target: Val, source: Val, buffer: Buffer) -> None:
 
 def _take(step: Step, team: Team, hazards: Hazards, has_ended: lir.Var, fault: Callable[[Fail], int]) -> None:
     inside = team.inside
+
+    def wait_for(reads: list[Buffer], writes: list[Buffer]) -> None:
+        if any(buffer.root not in inside.overrides for buffer in writes):  # Its slot may be another's until now.
+            hazards.wait()
+        hazards.before(reads, writes)
+
     if isinstance(step, Leave | Fail | Copy):
-        hazards.before(step.reads, list(step.writes))
+        wait_for(step.reads, list(step.writes))
     if isinstance(step, Leave):
         has_ended.value = ~inside.evaluator().scalars([step.condition])[0]
         lir.leave_if(has_ended.value)
@@ -85,5 +91,5 @@ def _take(step: Step, team: Team, hazards: Hazards, has_ended: lir.Var, fault: C
     for nest in nests_of(step):
         parts = [(nest, meeting_axes(nest))] if nest.scatters else by_summed_axes(nest, nest.axes)
         for part, summed in parts:
-            hazards.before(part.reads, part.writes)
+            wait_for(part.reads, part.writes)
             team.sweep(for_team(flattened(part, part.axes, summed), team.size, 4, inside.launcher.tuning))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import base64
 import functools
 import time
+from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -22,6 +23,9 @@ from graphc.tracing.tensor import Tensor
 
 if TYPE_CHECKING:
     from graphc.runtime.execution.executable import Code
+
+T = TypeVar("T")
+TO_THE_CARD, FROM_THE_CARD = "copies to the card", "copies from the card"
 
 
 class DeviceCode:
@@ -58,7 +62,8 @@ class _Run:
         self.fetch_count, self.fetches = plan["fetch count"], list[Any]()
         self.held: list[object] = []  # Memory that commands in the queue may use.
         self.entry = code.bind(cells.ctypes.data)
-        self.copy_seconds: list[float] | None = None  # For a profile: of the feeds, and of the fetches.
+        self.copies = Counter[str]()  # For a profile: the nanoseconds so far, each way.
+        self.is_timed = any(kind == "timed" for _, kind, *_ in plan["cells"])
 
     def __call__(self, arrays: tuple[Any, ...]) -> list[Array] | None:
         self.queue.words[0], self.fetches = 0, [None] * self.fetch_count
@@ -86,7 +91,7 @@ class _Run:
             if type(array) not in (DeviceArray, np.ndarray) or array.dtype != dtype or len(array.shape) != rank:
                 return None
             is_here = type(array) is DeviceArray and array.card is card
-            array = array.for_kernels() if is_here else uploaded(card, array)
+            array = array.for_kernels() if is_here else self.copying(TO_THE_CARD, uploaded, card, array)
             self.held.append(array)
             words += (array.address, *array.shape)
             shapes.append(array.shape)
@@ -111,10 +116,19 @@ class _Run:
         """After all that is queued, and in the same wait as the record. Raises if a check has failed."""
         self.queue.send()
         if self.record is None:
-            return self.card.download(addresses, arrays)
-        self.card.download([self.record.address, *addresses], [self.answers, *arrays])
+            return self.copying(FROM_THE_CARD, self.card.download, addresses, arrays)
+        self.copying(FROM_THE_CARD, self.card.download, [self.record.address, *addresses], [self.answers, *arrays])
         if number := self.answers.item(0):
             self.report((number - 1, *self.answers[1 : 1 + self.culprits[number - 1]].tolist()))
+
+    def copying(self, way: str, copy: Callable[..., T], *arguments: Any) -> T:
+        if not self.is_timed:
+            return copy(*arguments)
+        self.card.synchronize()
+        began, result = time.perf_counter_ns(), copy(*arguments)
+        self.card.synchronize()
+        self.copies[way] += time.perf_counter_ns() - began
+        return result
 
     def wait(self, nothing: tuple[()]) -> None:
         self.download([], [])
@@ -166,7 +180,7 @@ class _DeviceHost(Host):
         return [np.asarray(array, type.dtype.numpy, order="C") for array, type in pairs]
 
     def give(self, address: int, result: Array) -> None:
-        self.run.card.upload(address, result)
+        self.run.copying(TO_THE_CARD, self.run.card.upload, address, result)
 
 
 class DeviceWorkspace(Workspace):
@@ -175,10 +189,11 @@ class DeviceWorkspace(Workspace):
         super().__init__(code)
         run = self._run
         words = {"queue": run.queue.address, "answers": run.answers.ctypes.data}
-        words |= {name: x.address for name, x in (("record", run.record), ("constants", device.constants)) if x}
+        words |= {"record": getattr(run.record, "address", 0), "constants": getattr(device.constants, "address", 0)}
         for number, kind, *_ in code.plan["cells"]:
             if kind in words:
                 self.cells[number] = words[kind]
+        self.copies = run.copies
         self.call = cast("Callable[[tuple[Any, ...]], list[Array] | None]", run)
 
     def objects(self, code: Code, regions: Regions) -> dict[str, Callable[..., object]]:

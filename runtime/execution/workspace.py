@@ -135,6 +135,7 @@ class Workspace:
         self.changes = -1  # The count of the store's Watchers, when all those were last known to be fresh.
         self.given: list[weakref.ref[Array]] | None = None  # The weights that they are fresh for, without a store.
         self.held: list[object] = [code.pin]
+        self.copies: dict[str, int] = {}  # Of timed code on a GPU: the nanoseconds that it has spent on each kind.
         regions = Regions(self.cells, code)
         self.borrowed, self.give_back, self.free = regions.borrowed, regions.give_back, regions.free
         objects = self.objects(code, regions)

@@ -60,6 +60,7 @@ class Function:
         self.body: list[Instruction] = []
         self.cursor = self.body
         self.launch_bounds: tuple[int, int] | None = None  # Of a GPU's kernel: its threads, and blocks at a time.
+        self.launches: list[str] = []  # Of host code: the kernels that it queues.
 
     def fresh(self, type: Type) -> Val:
         self.count += 1
@@ -97,6 +98,10 @@ class Module:
 
 def current_module() -> Module:
     return _building.function.module
+
+
+def current_function() -> Function:
+    return _building.function
 
 
 def emit(op: str, type: Type, *args: Val, detail: Any = None) -> Val:

@@ -33,15 +33,15 @@ def test_the_flag_for_nans_takes_effect_and_an_unknown_one_changes_nothing():
     assert graphc.get_flags(["FLAGS_call_stack_level"]) == {"FLAGS_call_stack_level": 2}
 
 
-def test_a_gpu_can_be_named_but_not_used():
+def test_a_gpu_that_is_not_there_can_be_named_but_not_used():
     place = base.core.Place()
     assert static.Executor(place).place == graphc.CPUPlace() != graphc.CUDAPlace(0)
-    place.set_place(static.cuda_places([1])[0])
-    with pytest.raises(NotImplementedError, match="gpu:1"):
+    place.set_place(static.cuda_places([99])[0])
+    with pytest.raises(graphc.DeviceError, match="there is no GPU"):
         static.Executor(place)
     graphc.set_cuda_rng_state(graphc.get_cuda_rng_state())
-    with pytest.raises(ValueError, match="1 states, but 0 GPUs"):
-        graphc.set_cuda_rng_state([0])
+    with pytest.raises(ValueError, match=r"99 states, but \d+ GPUs"):
+        graphc.set_cuda_rng_state([0] * 99)
 
 
 def test_nests_take_a_dict_by_its_sorted_keys():
@@ -100,8 +100,8 @@ def test_a_predictor_serves_an_export(tmp_path):
     layer, x = nn.Linear(3, 2), np.random.rand(4, 3).astype("float32")
     graphc.jit.save(layer, tmp_path / "m", [static.InputSpec([None, 3], name="image")])
     config = inference.Config(tmp_path / "m.json", tmp_path / "m.pdiparams")
-    config.enable_use_gpu(100, 0)
-    with pytest.raises(NotImplementedError, match="gpu:0"):
+    config.enable_use_gpu(100, 99)
+    with pytest.raises(graphc.DeviceError, match="there is no GPU"):
         inference.create_predictor(config)
     config.disable_gpu()
     config.switch_ir_optim(True)

@@ -190,7 +190,7 @@ def test_no_effect_happens_again(programs, monkeypatch):
     ]  # No gradient passes between ranks.
 
 
-def interpreted(self, feeds, weights):
+def interpreted(self, feeds, weights, card):
     program = self._runner.source.program
     return interpret(program, dict(zip(self._names, feeds, strict=True)), program.block.results)
 

@@ -86,8 +86,8 @@ def test_to_takes_dtypes_tensors_and_the_cpu():
     x = graphc.ones([1])
     converted = [x.to("cpu"), x.to("cpu", "int8"), x.to(dtype=graphc.float64), x.to(x > 0)]
     assert [y.dtype.label for y in converted] == ["float32", "int8", "float64", "bool"]
-    with pytest.raises(NotImplementedError, match="gpu:0"):
-        x.to("gpu:0")
+    with pytest.raises(NotImplementedError, match="xpu:0"):
+        x.to("xpu:0")
 
 
 def test_limits_of_dtypes():

@@ -17,7 +17,7 @@ from graphc.passes.pipeline import Context, run_passes
 from graphc.passes.plan.indexing import estimate
 from graphc.passes.program.extract import Inputs, extract
 from graphc.runtime.cpu.backend import CpuBackend
-from graphc.runtime.host import driver
+from graphc.runtime.host.driver import Driver
 from graphc.runtime.loops.llvm import emit_module
 
 TARGET = cpu_target("x86_64-unknown-linux-gnu", "x86-64-v3", "+avx2,+fma", Caches())
@@ -214,7 +214,7 @@ def compiled(probe, **thresholds):
     plan = run_passes(source.program, backend.passes, context := Context(backend.target))
     memory, emit = plan_memory(plan), backend.emit_kernel
     backend.emit_kernel = lambda step, arguments: launches.setdefault(step, emit(step, arguments))
-    generated = driver.generate(plan, memory, Inputs.of(source.program).feeds, context.guards, backend)
+    generated = Driver(plan, memory, backend).generate(Inputs.of(source.program).feeds, context.guards, False)
     of_function = {generated.functions[step]: launch for step, launch in launches.items()}
     given = {b.root for step in plan.steps for b in (*step.reads, *step.writes) if b.root.source is not None}
     planned = total([*(b.bytes for b in given), *(slot for region in memory for slot in region.slots)])

@@ -49,8 +49,8 @@ def spread_zero(zero: Tensor | None, codes: Tensor, axis: int | None, what: str 
     if zero is None or nonzero(zero) is None:
         return None
     zero = spread(zero, codes, axis, what)
-    is_uniform = is_known(zero) and (zero.array == zero.array.flat[0]).all()
-    return core.scalar(zero.array.flat[0], zero.dtype) if is_uniform else zero
+    is_uniform = is_known(zero) and (zero.host_array == zero.host_array.flat[0]).all()
+    return core.scalar(zero.host_array.flat[0], zero.dtype) if is_uniform else zero
 
 
 def _parameters(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int | None, dtype: DType) -> list[Tensor]:

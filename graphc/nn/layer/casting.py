@@ -1,14 +1,17 @@
-"""Changing the dtype of a whole model."""
+"""Changing the dtype or the device of a whole model."""
 
 from __future__ import annotations
 
 from typing import Any, Self, TypeVar
 
 from graphc.framework.variables import Persistent
+from graphc.gpu.cards import Card
 from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.nn.layer.tree import LayerTree
+from graphc.ops.math.devices import moved
 from graphc.tracing import core
-from graphc.tracing.places import require_cpu
+from graphc.tracing.placement import named_card
+from graphc.tracing.places import CUDAPlace
 
 Tree = TypeVar("Tree", bound=LayerTree)
 
@@ -23,10 +26,11 @@ class CastableTree(LayerTree):
         blocking: bool | None = None,
         non_blocking: bool | None = None,
     ) -> Self:
-        """Cast the floating-point parameters and buffers in place. It is always complete when it returns."""
+        """Move the parameters and buffers, and cast the floating-point ones, in place. Later ops wait for that."""
         if isinstance(device, DType) or (isinstance(device, str) and device in DType.__members__):
             device, dtype = None, device
-        require_cpu(device)
+        if device is not None:
+            _move(self, named_card(device))
         return self if dtype is None else _convert(self, as_dtype(dtype), floats_only=True)
 
     def astype(self, dtype: DTypeLike) -> Self:
@@ -38,8 +42,12 @@ class CastableTree(LayerTree):
         return self.astype(dst_type)
 
     def cpu(self) -> Self:
-        """The layer itself, which is on the CPU."""
-        return self
+        """Move the parameters and buffers to the CPU."""
+        return self.to("cpu")
+
+    def cuda(self, device: object = None) -> Self:
+        """Move the parameters and buffers to a GPU."""
+        return self.to(CUDAPlace(device) if isinstance(device, int) else device or "gpu")
 
     def double(self) -> Self:
         """Cast to float64."""
@@ -60,6 +68,15 @@ class CastableTree(LayerTree):
     def bfloat16(self, excluded_layers: Any = None) -> Self:
         """Cast to bfloat16, leaving out the layers of the classes in `excluded_layers`, by default BatchNorm."""
         return _convert(self, DType.bfloat16, True, _or_batch_norm(excluded_layers))
+
+
+def _move(root: LayerTree, card: Card | None) -> None:
+    for layer in root.sublayers(include_self=True):
+        for name, tensor in (*layer._parameters.items(), *layer._buffers.items()):
+            if isinstance(tensor, Persistent):
+                tensor.move_to(card)
+            elif tensor is not None:
+                layer._buffers[name] = moved(tensor, card)
 
 
 def _convert(root: Tree, dtype: DType, floats_only: bool, excluded: Any = None) -> Tree:

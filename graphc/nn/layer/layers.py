@@ -7,7 +7,7 @@ import itertools
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol, Self, TypeVar, overload
 
@@ -20,7 +20,7 @@ from graphc.nn.layer.casting import CastableTree
 from graphc.nn.layer.tree import LayerTree, with_aliases
 from graphc.tracing import core
 from graphc.tracing.mode import get_default_dtype, mode
-from graphc.tracing.places import require_cpu
+from graphc.tracing.placement import named_card, on_card
 from graphc.tracing.scopes import calling
 from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
@@ -91,10 +91,10 @@ class Layer(CastableTree):
         device: object = None,
     ) -> Any:
         """A parameter named after this layer, or None if `attr` is False. Assign it to an attribute to register it."""
-        require_cpu(device)
         if attr is False:
             return None
-        return new_parameter(self._full_name, shape, dtype, attr, bool(is_bias), default_initializer)
+        with nullcontext() if device is None else on_card(named_card(device)):
+            return new_parameter(self._full_name, shape, dtype, attr, bool(is_bias), default_initializer)
 
     def create_tensor(
         self, name: str | None = None, persistable: bool | None = None, dtype: DTypeLike | None = None

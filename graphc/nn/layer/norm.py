@@ -17,7 +17,6 @@ from graphc.nn.layer.function import DeclaredLayer, alias, named
 from graphc.nn.layer.layers import Layer
 from graphc.ops.api import as_int
 from graphc.tracing.mode import mode
-from graphc.tracing.places import require_cpu
 from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tensor import Tensor
 
@@ -196,11 +195,11 @@ class LayerNorm(_Norm):
         eps: float | None = None,
     ) -> None:
         super().__init__()
-        require_cpu(device)
         self._normalized_shape = [as_int(size, "normalized_shape") for size in as_shape(normalized_shape)]
         self._epsilon, self._name = epsilon if eps is None else eps, name
         attrs = elementwise_affine and weight_attr, elementwise_affine and bias and bias_attr
         self._create_affine(math.prod(self._normalized_shape), *attrs, dtype)
+        self.to(device)
 
     def forward(self, input: Tensor) -> Tensor:
         return named(F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon), self._name)
@@ -228,11 +227,11 @@ class GroupNorm(_Norm):
         eps: float | None = None,
     ) -> None:
         super().__init__()
-        require_cpu(device)
         one_of(data_format, ANY_FORMAT, "data_format")
         self._num_groups, self._num_channels, self._data_format = num_groups, num_channels, data_format
         self._epsilon, self._name = epsilon if eps is None else eps, name
         self._create_affine(num_channels, affine and weight_attr, affine and bias_attr, dtype)
+        self.to(device)
 
     def forward(self, input: Tensor) -> Tensor:
         settings = self._epsilon, self.weight, self.bias, self._data_format

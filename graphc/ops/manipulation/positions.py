@@ -14,13 +14,14 @@ from graphc.routines.selection import first_true_positions
 from graphc.tracing import core
 from graphc.tracing.bind import apply, current_frame
 from graphc.tracing.composite import composite
+from graphc.tracing.placement import card_of_tensor
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
 
 
 def true_positions(mask: Tensor) -> Tensor:
     """The ascending flat offsets at which `mask` is true. How many there are is a run-time size."""
-    if current_frame() is None:
+    if current_frame() is None and card_of_tensor(mask) is None:
         return core.constant(np.flatnonzero(mask.array).astype(np.int64, copy=False))
     mask = flat(mask)
     return first_true_positions(mask, count=as_size(core.reduce(core.cast(mask, DType.int64), "add")))

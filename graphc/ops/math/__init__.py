@@ -3,12 +3,13 @@
 # ruff: noqa: F403
 
 from graphc.ops.api import other_forms
-from graphc.ops.math import (  # noqa: F401 (`description` and `memory` only attach members.)
+from graphc.ops.math import (  # noqa: F401 (`description`, `devices` and `memory` only attach members.)
     bits,
     complex_numbers,
     conversion,
     creation,
     description,
+    devices,
     elementwise,
     exchange,
     functions,

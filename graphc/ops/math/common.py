@@ -16,7 +16,7 @@ from graphc.ops.api import public
 from graphc.tracing import core
 from graphc.tracing.bind import snapshot
 from graphc.tracing.mode import mode
-from graphc.tracing.places import require_cpu
+from graphc.tracing.placement import named_card, on_card, settled
 from graphc.tracing.precision import working_dtype
 from graphc.tracing.tensor import Tensor, UnknownSize, attach
 
@@ -40,9 +40,13 @@ def factory(*, loose_sizes: bool = False, **aliases: str) -> Callable[[Callable[
         def _call(
             *args: Any, device: object = None, requires_grad: bool = False, pin_memory: bool = False, **kwargs: Any
         ) -> Tensor:
-            require_cpu(device)
+            if device is not None:
+                with on_card(card := named_card(device)):
+                    return settled(_call(*args, requires_grad=requires_grad, pin_memory=pin_memory, **kwargs), card)
             if pin_memory:
-                raise located(UnsupportedError, "pin_memory=True needs a GPU")
+                raise located(
+                    UnsupportedError, "pin_memory=True is not supported: copies to a GPU go through its driver's own"
+                )
             if loose_sizes and args and all(isinstance(size, int | np.integer) for size in args):
                 args = (args,)
             result = op(*args, **kwargs)

@@ -16,9 +16,11 @@ from graphc.tracing import core, views
 from graphc.tracing.bind import acts_eagerly, apply, rebind
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import mode
-from graphc.tracing.places import require_cpu
+from graphc.tracing.placement import named_card, sent_to
+from graphc.tracing.places import GPU_IS_USED
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.shapes import Size
+from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor, UnknownSize
 
 # fmt: off
@@ -80,7 +82,7 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, place: object = None, s
 
     Python floats get the default dtype, and arrays keep theirs. A uint16 array is read as the bits of bfloat16.
     """
-    require_cpu(place)
+    card = named_card(place)
     wanted = None if dtype is None else as_dtype(dtype)
     if wanted is DType.uint16 and dtype is not DType.uint16:
         wanted = DType.bfloat16
@@ -89,13 +91,15 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, place: object = None, s
         result = views.copied(apply(prim.detach if stop_gradient or acts_eagerly() else prim.identity, result))
     else:
         result = core.constant(_as_array(data, wanted))
+    if GPU_IS_USED and result.is_eager and (place is not None or not isinstance(data, Tensor)):
+        result = Tensor(EagerValue(sent_to(card, result.array), result.type))
     result.stop_gradient = stop_gradient
     return result
 
 
 def numbers(x: Tensor) -> Array:
     """The elements of an eager tensor in a dtype that NumPy knows."""
-    return x.array.astype(np.float32) if x.dtype is DType.bfloat16 else x.array
+    return x.host_array.astype(np.float32) if x.dtype is DType.bfloat16 else x.host_array
 
 
 @public(method=True)

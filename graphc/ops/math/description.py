@@ -11,9 +11,10 @@ from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import DTypeError, located
 from graphc.ops.math.common import tensor_members
 from graphc.ops.math.conversion import cast, clone
+from graphc.ops.math.devices import moved
 from graphc.tracing import aliases, core
 from graphc.tracing.bind import acts_eagerly, in_dynamic_mode
-from graphc.tracing.places import CPUPlace, require_cpu
+from graphc.tracing.placement import card_of_tensor, named_card
 from graphc.tracing.shapes import ElementCount
 from graphc.tracing.tensor import Tensor, UnknownSize, attach
 
@@ -30,11 +31,6 @@ class _Description(Tensor):
         return count
 
     @property
-    def place(self) -> CPUPlace:
-        """Where the elements are."""
-        return CPUPlace()
-
-    @property
     def is_leaf(self) -> bool:
         """Whether the tensor has no history that a gradient could follow."""
         return self.stop_gradient or self.value.producer is None or not self.value.producer.inputs
@@ -43,11 +39,6 @@ class _Description(Tensor):
     def grad_fn(self) -> object:
         """What made the tensor, as its gradient sees that, or None for a leaf."""
         return None if self.is_leaf else self.value.producer
-
-    @property
-    def is_cuda(self) -> bool:
-        """False, since every tensor is on the CPU."""
-        return False
 
     def is_dist(self) -> bool:
         """False, since no tensor is spread over processes."""
@@ -78,30 +69,23 @@ class _Description(Tensor):
         return self.astype(other.dtype)
 
     def to(self, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
-        """Convert to a `dtype` or to that of an `other` tensor. A `device` must be the CPU, where copies block.
+        """Convert to a `dtype` and move to a `device`, or to those of an `other` tensor. Later ops wait for the copy.
 
         As in Paddle, naming a dtype gives a copy even if the tensor has it.
         """
         unknown = kwargs.keys() - {"device", "dtype", "other", "blocking", "non_blocking"}
         if unknown:
             raise located(DTypeError, f"there is no argument named {min(unknown)!r}")
+        x: Tensor = self
         dtype, is_named = self.dtype, False
         for target in (*args, *kwargs.values()):
             if isinstance(target, Tensor):
-                dtype = target.dtype
+                x, dtype = x if target.block else moved(x, card_of_tensor(target)), target.dtype
             elif isinstance(target, DType | np.dtype | type) or str(target).lower() in DType.__members__:
                 dtype, is_named = as_dtype(target.lower() if isinstance(target, str) else target), True
-            elif not isinstance(target, bool):
-                require_cpu(target)
-        return cast(self, dtype) if is_named or copy else core.cast(self, dtype)
-
-    def cpu(self) -> Tensor:
-        """The tensor itself, since every tensor is on the CPU."""
-        return self
-
-    def get_device(self) -> int:
-        """The number of the tensor's device, which for the CPU is -1."""
-        return -1
+            elif not isinstance(target, bool | None):
+                x = moved(x, named_card(target))
+        return cast(x, dtype) if is_named or copy else core.cast(x, dtype)
 
     def contiguous(self) -> Tensor:
         """The tensor itself, or a copy if it is a view whose elements are out of order or have gaps."""
@@ -109,7 +93,6 @@ class _Description(Tensor):
         return self if place is None or place.layout.is_packed else clone(self)
 
     ndimension = dim
-    device = place
     itemsize = property(element_size)
 
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from graphc.gpu import dlpack as capsules
+from graphc.gpu.cards import card as card_number
+from graphc.gpu.pool import Memory
 from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
 from graphc.ops.math.common import tensor_members
@@ -15,8 +18,16 @@ from graphc.ops.math.conversion import to_tensor
 from graphc.ops.math.creation import empty, full, ones, zeros
 from graphc.tracing import aliases, core, views
 from graphc.tracing.bind import current_frame
+from graphc.tracing.device_arrays import (
+    DeviceArray,
+    card_at,
+    card_of,
+    copied_to,
+    place_of_card,
+)
 from graphc.tracing.layouts import Layout
-from graphc.tracing.places import require_cpu
+from graphc.tracing.placement import card_of_tensor, named_card
+from graphc.tracing.places import GPU_IS_USED, CUDAPlace
 from graphc.tracing.storage import Storage
 from graphc.tracing.tensor import Tensor
 
@@ -37,7 +48,7 @@ def as_tensor(
 ) -> Tensor:
     """`to_tensor`, with PyTorch's arguments. It copies."""
     if pin_memory:
-        raise located(UnsupportedError, "pin_memory=True needs a GPU")
+        raise located(UnsupportedError, "pin_memory=True is not supported: copies to a GPU go through its driver's own")
     return to_tensor(data, dtype, device, not requires_grad)
 
 
@@ -81,26 +92,54 @@ def _opened(capsule: Any) -> Array:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
+def _elements(source: Any, is_capsule: bool) -> tuple[Array, bool]:
+    """Another library's, and whether they may be written to."""
+    if not is_capsule:
+        kind, number = source.__dlpack_device__() if hasattr(source, "__dlpack_device__") else (capsules.HOST, 0)
+        if kind != capsules.CUDA:
+            return (array := np.from_dlpack(source)), array.flags.writeable
+        source = source.__dlpack__(
+            stream=card_number(number).stream
+        )  # Which the other library makes wait for its work.
+    elif not capsules.is_of_a_card(source):
+        return (array := _opened(source)), array.flags.writeable
+    found = capsules.imported(source)
+    home, memory = card_at(CUDAPlace(found.number)), Memory(found.address, found.owner)
+    assert home is not None
+    return cast(Array, DeviceArray(home, memory, Layout(found.dtype, found.shape, found.strides))), found.is_writable
+
+
+def _capsule(array: DeviceArray, *, stream: int | None = None, max_version: Any = None, dl_device: Any = None) -> Any:
+    if dl_device not in (None, (capsules.CUDA, array.card.number)):
+        raise BufferError(f"the tensor is on {place_of_card(array.card)}, so the device {dl_device} needs copy=True")
+    if stream not in (-1, array.card.stream):
+        array.card.synchronize()
+    layout = array.layout
+    elements = capsules.Foreign(
+        array.card.number, array.address, layout.dtype, layout.shape, layout.strides, True, array
+    )
+    return capsules.exported(elements, max_version)
+
+
 def from_dlpack(dlpack: Any, *, device: object = None, copy: bool | None = None) -> Tensor:
     """A tensor of the memory of a capsule or an object with `__dlpack__`, so that each sees what the other writes.
 
     It is a copy if `copy` is true, or if the memory is read-only or not contiguous, which `copy=False` refuses.
     """
-    require_cpu(device)
     is_capsule = type(dlpack).__name__ == "PyCapsule"
     if not is_capsule and not hasattr(dlpack, "__dlpack__"):
         raise located(DTypeError, f"needs a capsule or an object with a __dlpack__ method, not {type(dlpack).__name__}")
+    array, is_writable = (dlpack.array, True) if isinstance(dlpack, Tensor) else _elements(dlpack, is_capsule)
+    card = card_of(array) if device is None else named_card(device)
+    if card is not card_of(array) and copy is False:
+        raise BufferError(f"from_dlpack: the memory is on {place_of_card(card_of(array))}, so {device!r} needs a copy")
     if isinstance(dlpack, Tensor):
-        return to_tensor(dlpack) if copy else views.detached(dlpack)
-    array = _opened(dlpack) if is_capsule else np.from_dlpack(dlpack)
-    if (
-        copy
-        or current_frame() is not None
-        or not (array.flags.c_contiguous and array.flags.writeable and array.flags.aligned)
-    ):
+        return views.detached(dlpack) if not copy and card is card_of(array) else to_tensor(dlpack, place=device)
+    can_share = current_frame() is None and is_writable and array.flags.c_contiguous and array.flags.aligned
+    if copy or card is not card_of(array) or not can_share:
         if copy is False:
             raise BufferError("from_dlpack: copy=False needs eager mode, and memory that is contiguous and writable")
-        return core.constant(np.array(array, order="C"))
+        return core.constant(copied_to(card if current_frame() is None else None, array))
     storage = Storage(array, is_own=True)
     storage.is_exposed = True
     return aliases.join(aliases.new_tensor(), storage, Layout.packed(as_dtype(array.dtype), array.shape))
@@ -109,7 +148,7 @@ def from_dlpack(dlpack: Any, *, device: object = None, copy: bool | None = None)
 def _typed(name: str, dtype: DType) -> Callable[..., Tensor]:
     def make(*data: Any) -> Tensor:
         is_shape = all(isinstance(size, int) for size in data)
-        return core.full(data or (0,), 0, dtype) if is_shape else to_tensor(data[0], dtype)
+        return zeros(data or (0,), dtype) if is_shape else to_tensor(data[0], dtype)
 
     make.__name__ = make.__qualname__ = name
     make.__doc__ = f"A {dtype.label} tensor with a copy of the data, or of zeros if sizes are given."
@@ -130,6 +169,7 @@ ShortTensor = _typed("ShortTensor", DType.int16)
 
 def _new(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def new(self: Tensor, *size: Any, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
+        options = {"device": self.place} | options if GPU_IS_USED else options
         return make(*size, dtype=self.dtype if dtype is None else dtype, **options)
 
     new.__doc__ = f"`{make.__name__}`, by default of this tensor's dtype."
@@ -138,4 +178,18 @@ def _new(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 @tensor_members
 class _Making(Tensor):
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        x = self.resident()
+        is_on_card = x.is_eager and card_of_tensor(x) and not (copy and options.get("dl_device") == (capsules.HOST, 0))
+        if not is_on_card and (copy or self.dtype is DType.bfloat16 or not x.is_eager):
+            return np.array(self.array, order="C").__dlpack__(copy=copy, **options)
+        place = aliases.placed(x)
+        elements = x.array.copy() if copy else place.family.storage.expose(place.layout)
+        if isinstance(elements, DeviceArray):
+            return _capsule(elements, **options)
+        return elements.__dlpack__(copy=copy, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (capsules.HOST, 0) if (home := card_of_tensor(self)) is None else (capsules.CUDA, home.number)
+
     new_empty, new_full, new_ones, new_zeros = map(_new, (empty, full, ones, zeros))

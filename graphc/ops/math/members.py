@@ -20,12 +20,11 @@ from graphc.tracing import aliases, core, views
 from graphc.tracing.bind import acts_eagerly, current_frame, in_dynamic_mode, rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.operations import Operation, users_of
-from graphc.tracing.places import require_cpu
+from graphc.tracing.placement import named_card, settled
 from graphc.tracing.tape import EagerValue, History
 from graphc.tracing.tensor import Operand, Tensor
 from graphc.tracing.variable_names import name_in
 
-_DLPACK_CPU = (1, 0)
 _NOT_COPIED = ("value", "place_in_storage", "labels", "is_in_program", "_resident", "_gradient_hooks")
 
 
@@ -83,7 +82,7 @@ class _Data(Tensor):
             self._start_with(*data, **options)
             return
         if all(isinstance(size, int) for size in data):
-            self.value = core.full(data or (0,), 0, mode.default_dtype).value
+            self.value = settled(core.full(data or (0,), 0, mode.default_dtype), named_card(None)).value
             return
         (source,) = data
         if isinstance(source, Tensor) and in_dynamic_mode() and source.is_eager:
@@ -103,15 +102,14 @@ class _Data(Tensor):
         persistable: bool = False,
         name: str | None = None,
     ) -> None:
-        require_cpu(place or device)
         self._start_from(*(data if value is None else [value]))
-        if dtype is not None:
-            self.value = to_tensor(self, dtype).value
+        if (dtype, place, device) != (None, None, None):
+            self.value = to_tensor(self, dtype, place or device).value
         self.stop_gradient, self.persistable, self._name = stop_gradient, persistable, name
 
     def numpy(self, zero_dim_as_1d: bool = False, /) -> Array:
         """A copy of the elements. bfloat16 comes as its bits, in uint16. As in Paddle 3, the flag has no effect."""
-        array = self.array.copy()
+        array = np.array(self.array, order="C")
         return array.view(np.uint16) if array.itemsize == 2 and self.dtype is DType.bfloat16 else array
 
     def item(self, *index: int) -> Any:
@@ -128,15 +126,6 @@ class _Data(Tensor):
         if copy is False:
             raise located(ArgumentError, "a tensor's elements can only be copied into an array")
         return self.numpy() if dtype is None else np.array(numbers(self), dtype)
-
-    def __dlpack__(self, **options: Any) -> Any:
-        if options.get("copy") or self.dtype is DType.bfloat16 or not (x := self.resident()).is_eager:
-            return np.array(self.array, order="C").__dlpack__(**options)
-        place = aliases.placed(x)
-        return place.family.storage.expose(place.layout).__dlpack__(**options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
 
     def __pos__(self) -> Tensor:
         return self if acts_eagerly() else clone(self)
@@ -164,7 +153,7 @@ class _Data(Tensor):
         if not self.ndim:
             raise located(DTypeError, "a 0-d tensor has no length")
         length = self.sizes[0]  # Eager code that is being traced may ask for a length that is fixed.
-        return length if isinstance(length, int) and not mode.static else len(self.array)
+        return length if isinstance(length, int) and not mode.static else self.array.shape[0]
 
     def __format__(self, spec: str) -> str:
         if self.is_eager and (spec or not self.ndim):
@@ -225,7 +214,7 @@ class _Assignment(Tensor):
         _write_untracked(self, new)
 
     def copy_(self, src: Tensor, blocking: bool = True) -> Tensor:
-        """Take the elements of `src`, broadcast to this shape. On the CPU a copy is always complete on return."""
+        """Take the elements of `src`, broadcast to this shape. Later ops see them, on any device."""
         return _write_untracked(self, core.broadcast(to_tensor(src, self.dtype), self.sizes))
 
     def apply(self, func: Callable[[Tensor], Tensor]) -> Tensor:

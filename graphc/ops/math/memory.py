@@ -16,8 +16,8 @@ from graphc.ops.math.common import tensor_members
 from graphc.ops.math.conversion import to_tensor
 from graphc.tracing import aliases, core, views
 from graphc.tracing.bind import in_dynamic_mode
+from graphc.tracing.device_arrays import address_of
 from graphc.tracing.layouts import Layout
-from graphc.tracing.places import require_cpu
 from graphc.tracing.storage import Storage
 from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tape import EagerValue
@@ -108,7 +108,7 @@ class _Memory(Tensor):
         with storage.locked():
             if not storage.is_own:  # A copy shares its original's array until one is written to.
                 storage.recall()
-            return int(storage.array.ctypes.data) + self.offset
+            return address_of(storage.array) + self.offset
 
     def set_(
         self,
@@ -142,20 +142,16 @@ class _Memory(Tensor):
         """The elements, as an object that `np.array` reads and whose `set` replaces them."""
         return DenseTensor(self)
 
-    def cuda(self, device_id: int | None = None, blocking: bool = True) -> Tensor:
-        """Raises `ValueError`, as in Paddle's build for the CPU."""
-        raise located(ArgumentError, "there is no GPU, since graphc runs on the CPU only")
-
     def pin_memory(self, blocking: bool = True) -> Tensor:
-        """The tensor itself: with no GPU to copy it to, nothing can tell whether its memory is pinned."""
+        """The tensor itself: copies to a GPU go through its driver's own pinned memory."""
         return self
 
     def _copy_to(self, place: object, blocking: bool = True) -> Tensor:
         return to_tensor(self, place=place)
 
     def _to(self, device: object = None, dtype: DTypeLike | None = None, blocking: bool | None = None) -> Tensor:
-        require_cpu(device)
-        return self if dtype is None else self.astype(dtype)
+        x = self if device is None else self.to(device)
+        return x if dtype is None else x.astype(dtype)
 
     def _clear(self) -> None:
         (self if self.is_leaf else self.detach_()).set_()

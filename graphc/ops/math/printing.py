@@ -68,7 +68,9 @@ def _elements(array: Array) -> str:
 @tensor_members
 class _Printing(Tensor):
     def __repr__(self) -> str:
-        heading = f"shape={self.shape}, dtype={self.dtype.label}, place=Place(cpu), stop_gradient={self.stop_gradient}"
+        heading = (
+            f"shape={self.shape}, dtype={self.dtype.label}, place={self.place}, stop_gradient={self.stop_gradient}"
+        )
         if not self.is_eager:
             return f"Tensor(name={self.name!r}, {heading})"
         return f"Tensor({heading},\n{_INDENT}{_elements(numbers(self))})"

@@ -1,0 +1,244 @@
+"""Each kind of kernel against the interpreter, at sizes that end inside a vector, a warp and a tile."""
+
+import math
+
+import numpy as np
+import pytest
+from cards import check_on_gpu, needs_gpu, on_the_host, run_on_gpu
+from harness import assert_close, normal, run_compiled
+
+import graphc
+from graphc import static
+from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
+from graphc.nn import functional as F
+from graphc.tracing import core
+from graphc.tracing.bind import bind
+
+pytestmark = needs_gpu
+either_way = pytest.mark.parametrize("unknown", [(), (0, 1, 2)], ids=["fixed", "unknown"])
+
+
+def integers(high, *shape, dtype="int64"):
+    return np.random.default_rng([high, *shape]).integers(0, high, shape).astype(dtype)
+
+
+def with_gradients(function):
+    def both(*inputs):
+        wanted = [x for x in inputs if x.dtype.is_inexact]
+        for x in wanted:
+            x.stop_gradient = False
+        y = function(*inputs)
+        return [y, *graphc.grad(graphc.sin(y).sum(), wanted)]
+
+    return both
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype is not DType.uint16], ids=str)
+def test_every_dtype_is_moved_compared_and_summed(dtype):
+    x = integers(3, 40, 36).astype(dtype.numpy)
+    check_on_gpu(lambda x: [x.T.flip(0), x == x[:1], x.astype("float32").sum(0), x.astype("int64").max(1)], x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_pointwise_results_have_the_bits_of_the_cpu(dtype):
+    def functions(x, y):
+        return [x.exp(), x.abs().log(), x.tanh(), x.erf(), x.sin(), x.cos(), x.abs() ** y, graphc.atan2(x, y), x / y]
+
+    arrays = normal(1100, dtype=dtype) * 9, normal(1100, dtype=dtype, seed=1)
+    with graphc.base.dygraph.guard("cpu"):
+        wanted = run_compiled(functions, *arrays)
+    assert [got.tobytes() for got in run_on_gpu(functions, *arrays)] == [want.tobytes() for want in wanted]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_huge_angles_and_remainders(dtype):
+    limit, rng = np.finfo(dtype).maxexp - 1, np.random.default_rng(0)
+    x = np.ldexp(rng.uniform(-1, 1, 500), rng.integers(0, limit, 500)).astype(dtype)
+    y = np.ldexp(rng.uniform(-1, 1, 500), rng.integers(-limit - 20, limit, 500)).astype(dtype)
+    x[:4], y[2:6] = [np.inf, np.nan, 0, 6381956970095103 * 2.0 ** min(797, limit - 60)], [0, 1, np.inf, np.nan]
+    sine, cosine, remainder = run_on_gpu(lambda x, y: [x.sin(), x.cos(), x % y], x, y)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose([sine, cosine], [np.sin(x), np.cos(x)], rtol=8 * np.finfo(dtype).eps)
+        np.testing.assert_array_equal(remainder, x % y)
+
+
+@either_way
+@pytest.mark.parametrize("shape", [(3, 5, 7), (1, 1, 9000), (700, 3, 12), (2, 900, 40), (4, 0, 8)], ids=str)
+def test_reductions_over_each_set_of_axes(shape, unknown):
+    sets = [0], [1], [2], [0, 1], [0, 2], [1, 2], [0, 1, 2]
+    modes = ["add", "max", "add", "min", "add", "max", "add"]
+    check_on_gpu(
+        lambda x: list(map(core.reduce, [x] * 7, modes, sets)), normal(*shape), unknown=unknown, tolerance=2e-4
+    )
+
+
+def test_a_long_sum_keeps_its_digits():
+    (total,) = run_on_gpu(
+        lambda x: x.expand([600_000]).sum(), np.full(1, 0.1, "float32"), wanted_blocks=1, block_threads=32
+    )
+    assert_close(total, np.float32(60_000), 1e-5)  # One running sum is off by 5e-3.
+
+
+@either_way
+@pytest.mark.parametrize("shape", [(37, 1000), (300, 12), (17, 3), (20, 9000), (1, 64)], ids=str)
+def test_rows_with_their_gradients(shape, unknown):
+    def block(x, scale, shift):
+        centred = x - x.mean(1, keepdim=True)
+        return F.softmax(centred / (centred.square().mean(1, keepdim=True) + 1).sqrt() * scale + shift) * 9
+
+    arrays = normal(*shape), normal(shape[1], seed=1), normal(shape[1], seed=2)
+    check_on_gpu(with_gradients(block), *arrays, unknown=unknown, tolerance=1e-3)
+
+
+@either_way
+@pytest.mark.parametrize("shape", [(2, 70, 45), (3, 500, 3), (40, 2, 33)], ids=str)
+def test_transpositions(shape, unknown):
+    def turned(x, y):
+        return [x.transpose([0, 2, 1]) + y, x.transpose([2, 1, 0])]
+
+    check_on_gpu(turned, normal(*shape), normal(shape[0], shape[2], shape[1]), unknown=unknown)
+
+
+@either_way
+@pytest.mark.parametrize("least_for_cublas", [0, 1 << 60], ids=["cublas", "own"])
+@pytest.mark.parametrize("sizes", [(2, 70, 33, 45), (1, 20, 1300, 18), (3, 130, 16, 129), (1, 9, 0, 20)], ids=str)
+def test_products_with_their_gradients(sizes, least_for_cublas, unknown):
+    (batch, m, k, n), function = sizes, with_gradients(lambda x, y: F.relu(x @ y) * 0.1)
+    arrays = normal(batch, m, k), normal(batch, k, n)
+    check_on_gpu(function, *arrays, unknown=unknown, tolerance=1e-3, least_for_cublas=least_for_cublas)
+
+
+@pytest.mark.parametrize("least_for_cublas", [0, 1 << 60], ids=["cublas", "own"])
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "int64", "complex64"])
+def test_products_of_each_dtype(dtype, least_for_cublas):
+    x, y = (integers(7, *shape).astype(DType[dtype].numpy) for shape in ((24, 40), (20, 40)))
+    check_on_gpu(lambda x, y: x @ y.T, x, y, least_for_cublas=least_for_cublas)
+
+
+def test_the_largest_tiles_and_a_product_of_bytes():
+    x, y = integers(255, 256, 40, dtype="uint8"), integers(127, 40, 256, dtype="int8")
+    check_on_gpu(lambda x, y: [x.astype(t) @ y.astype(t) for t in ("int32", "float32")], x, y, product_blocks=1)
+
+
+def test_an_infinity_meets_no_padding_of_a_tile():
+    x, y = np.ones((20, 5), "float32"), np.ones((5, 20), "float32")
+    x[:, -1] = np.inf
+    assert np.isposinf(run_on_gpu(graphc.matmul, x, y)[0]).all()
+
+
+@pytest.mark.parametrize("settings", [{"padding": 1}, {"stride": 2, "dilation": 2}, {"groups": 4}], ids=str)
+def test_convolutions_with_their_gradients(settings):
+    arrays = normal(2, 8, 11, 9), normal(16, 8 // settings.get("groups", 1), 3, 3) / 8
+    check_on_gpu(with_gradients(lambda x, w: F.conv2d(x, w, **settings)), *arrays, unknown=(), tolerance=1e-3)
+
+
+@either_way
+@pytest.mark.parametrize("mode", ["set", "add", "mul", "max"])
+@pytest.mark.parametrize(("rows", "count"), [(50, 9), (900, 1300), (3, 400)])
+def test_scatters_apply_in_order(rows, count, mode, unknown):
+    arrays = normal(rows, 6, dtype="float64"), 1 + normal(count, 6, dtype="float64") / 9, integers(rows, count)
+    check_on_gpu(lambda *operands: core.scatter(*operands, mode=mode), *arrays, unknown=unknown)
+
+
+def test_a_scatter_along_an_axis_and_one_of_two_indices():
+    def scattered(x, updates, index):
+        along = graphc.put_along_axis(x, index, updates, 1, reduce="add")
+        return [along, core.scatter(x, updates, index, index.flip(0), mode="set")]
+
+    check_on_gpu(scattered, normal(40, 40), normal(40, 50), integers(40, 40, 50))
+
+
+@either_way
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint64", "bool"])
+@pytest.mark.parametrize("shape", [(70, 5), (3, 700), (2, 0)], ids=str)
+def test_sorts_are_stable(shape, dtype, unknown):
+    x = (integers(9, *shape) - 4).astype(dtype)
+    if x.dtype.kind == "f":
+        x[x == 3], x[x == 2], x[x == -3] = np.nan, -0.0, -np.inf
+    check_on_gpu(lambda x: bind(prim.argsort, x), x, unknown=unknown, sorted_tile=128)
+
+
+@either_way
+@pytest.mark.parametrize("shape", [(3, 3000, 1), (2, 300, 40), (50, 7, 1)], ids=str)
+def test_running_totals(shape, unknown):
+    def totals(x):
+        decays = bind(prim.recur, x.astype("float64"), x.astype("float64").sin(), axis=1)
+        return [
+            x.cumsum(1),
+            (1 + x / 99).cumprod(1),
+            core.cumulate(x, "max", 1),
+            (x > 0).astype("int32").cumsum(1),
+            *decays,
+        ]
+
+    check_on_gpu(totals, normal(*shape), unknown=unknown, scanned_piece=128)
+
+
+def test_a_running_product_stays_zero():
+    x = np.full(3000, 1e30, "float32")
+    x[0] = 0
+    assert not run_on_gpu(lambda x: x.cumprod(0), x, scanned_piece=32)[0].any()
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_one_fourier_kernel_serves_every_length(dtype, static_mode):
+    x = static.data("x", [3, -1, 2], dtype)
+    results, executor = [graphc.fft.fft(x, axis=1), graphc.fft.ifft(x, axis=1)], static.Executor("gpu")
+    for length in (1, 2, 17, 64, 90, 143, 194):
+        array = normal(3, length, 2, dtype=dtype)
+        for got, transform in zip(
+            executor.run(feed={"x": array}, fetch_list=results), (np.fft.fft, np.fft.ifft), strict=True
+        ):
+            assert_close(got, transform(array, axis=1))
+    check_on_gpu(lambda x: [graphc.fft.fft(x), graphc.fft.fft(x[:, :16])], normal(2, 19, dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("order", [1, 3, 9, 40])
+def test_factorisations_choose_as_lapack_does(order, dtype):
+    def factorised(a, b):
+        definite = a @ graphc.conj(a).transpose([0, 2, 1])
+        calls = [(prim.solve, a, b), (prim.solve_lower, a, b), (prim.potrf, definite), (prim.potrf, -definite)]
+        results = [y for kind, *operands in [*calls, (prim.getrf, b)] for y in bind(kind, *operands)]
+        return [*results, *bind(prim.geqrf, b, full=True), *bind(prim.geqrf, b.transpose([0, 2, 1]), full=False)]
+
+    a = normal(5, order, order, dtype=dtype) + math.sqrt(order) * np.eye(order)
+    check_on_gpu(factorised, a, normal(5, order, 2, dtype=dtype, seed=1), tolerance=1e-7)
+
+
+def test_the_host_does_what_only_lapack_can():
+    check_on_gpu(
+        lambda a: [graphc.linalg.svd(a * 2)[1] + 1, graphc.linalg.eigvalsh(a)], normal(2, 4, 4, dtype="float64")
+    )
+
+
+@pytest.mark.parametrize(
+    "tuning", [{}, {"resident_steps": 3}, {"largest_resident_loop": 0, "queued_words": 20}], ids=str
+)
+def test_loops(tuning):
+    def loops(x):
+        def step(i, y, rows):
+            rows[i] = y
+            return [i + 1, y - y.mean() + y.sin().flip(0) * 0.5, rows]
+
+        zero = graphc.zeros([], "int64")
+        _, y, rows = static.nn.while_loop(lambda i, *_: i < 11, step, [zero, x, graphc.zeros([11, 70])])
+        (small,) = static.nn.while_loop(lambda y: y.abs().max() > 0.01, lambda y: [y * 0.5], [y])
+        return [rows, static.nn.cond(small.sum() > 0, lambda: small + 1, lambda: small - 1)]
+
+    check_on_gpu(loops, normal(70), **tuning)
+
+
+def test_sizes_that_depend_on_data():
+    check_on_gpu(lambda x: [x[x > 0].cumsum(), graphc.unique(x.round()), x.topk(3)[1]], normal(300), unknown=(0,))
+
+
+def test_random_numbers_are_those_of_the_cpu():
+    def draws(x):
+        return [F.dropout(x, 0.3), graphc.rand([70]), graphc.randint(0, 99, [70]), graphc.randperm(70)]
+
+    graphc.seed(5)
+    results = run_on_gpu(draws, normal(70))
+    graphc.seed(5)
+    assert [got.tobytes() for got in results] == [want.tobytes() for want in on_the_host(draws, normal(70))]
