@@ -1,4 +1,4 @@
-"""graphc: a static-graph tensor compiler for the CPU, with PaddlePaddle's API."""
+"""graphc: a static-graph tensor compiler for CPUs and NVIDIA GPUs, with PaddlePaddle's API."""
 
 # ruff: noqa: E402, F403, F405
 

@@ -22,12 +22,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
-def fresh_defaults():
+def fresh_defaults(request):
     """Each test starts in eager mode, seeded, with empty default Programs, an empty Scope and no eager kernels."""
     jobs.forget_all()
     graphc.disable_static()
     graphc.set_default_dtype("float32")
     place = current_place()
+    if request.node.get_closest_marker("on_cpu"):
+        choose_place(graphc.CPUPlace())
     graphc.seed(0)
     with static.program_guard(static.Program(), static.Program()), static.scope_guard(static.Scope()):
         yield

@@ -8,7 +8,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.tracing import core
 from graphc.tracing.bind import apply, eagerly
-from graphc.tracing.placement import named_card, settled
+from graphc.tracing.placement import card_of_tensor, named_card, settled
 from graphc.transforms.backprop import backpropagate
 
 TOLERANCE = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 3e-5, "complex64": 3e-5}
@@ -84,7 +84,7 @@ def _with_gradients(function, seed):
         total = 0.0
         for k, out in enumerate(out for out in listed(function(*inputs)) if out.dtype.is_inexact):
             phase = core.cast(core.reshape(core.iota(out.count), out.sizes), out.dtype.real) * 1.7 + (k + seed)
-            weights = apply(prim.sin, phase)
+            weights = apply(prim.sin, settled(phase, card_of_tensor(out)) if out.is_eager else phase)
             weights = weights * (1 - 0.6j) if out.dtype.is_complex else weights
             total = total + core.cast(core.reduce(out * weights, "add"), DType.float64)
         return total

@@ -15,6 +15,7 @@ from graphc.ops.manipulation.arguments import with_shape
 from graphc.tracing import core
 from graphc.tracing.bind import apply, in_dynamic_mode, snapshot
 from graphc.tracing.mode import mode, using
+from graphc.tracing.placement import beside
 from graphc.tracing.tape import OPAQUE, TapeEntry
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.backprop import steps_between
@@ -80,7 +81,7 @@ def _require_transposable(call: _Call) -> None:
     """A PyLayer whose `backward` leaves the tape, for NumPy say, would pass for one whose derivative is zero."""
     for step in steps_between([y.value for y in call.outputs], [x.value for x in call.inputs]):
         if isinstance(step, TapeEntry) and step.kind is OPAQUE:
-            probes = [_source(core.full(type.shape, 1, type.dtype)) for type in step.results]
+            probes = [_source(beside(call.outputs, core.full(type.shape, 1, type.dtype))) for type in step.results]
             needs = [not value.stop_gradient for value in step.inputs]
             found = itertools.compress(step.attrs["backward"](probes, needs), needs)
             if any(g is not None and g.stop_gradient and g.host_array.any() for g in found):
@@ -95,7 +96,7 @@ def _source(x: Tensor) -> Tensor:
 
 def _vectors(v: Any, structure: Any, models: Sequence[Tensor], what: str) -> list[Tensor]:
     if v is None:
-        return [core.full(x.sizes, 1, x.dtype) for x in models]
+        return [beside(x, core.full(x.sizes, 1, x.dtype)) for x in models]
     structure, v = (item if isinstance(item, list | tuple) else [item] for item in (structure, v))
     wanted, found = outline(structure, Tensor), outline(v, Tensor)
     if extract(v, np.ndarray)[0]:

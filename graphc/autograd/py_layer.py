@@ -13,6 +13,7 @@ from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, Unsupport
 from graphc.tracing import control_flow, core
 from graphc.tracing.bind import bind, current_frame, snapshot
 from graphc.tracing.mode import mode, using
+from graphc.tracing.placement import beside
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
@@ -130,7 +131,7 @@ class _Call:
         def backward(gradients: list[Tensor | None], needs: list[bool]) -> list[Tensor | None]:
             if self.context._materialize:
                 pairs = zip(types, gradients, strict=True)
-                gradients = [core.full(type.shape, 0, type.dtype) if g is None else g for type, g in pairs]
+                gradients = [beside(gradients, core.full(y.shape, 0, y.dtype)) if g is None else g for y, g in pairs]
             return self.backward([None if g is None else snapshot(g) for g in gradients])
 
         types, taped = [y.type for y in outputs], tape_step(self.inputs, [y.array for y in outputs], backward)

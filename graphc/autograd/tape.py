@@ -13,6 +13,7 @@ from graphc.passes.program.gradients import append_gradients
 from graphc.tracing import core
 from graphc.tracing.bind import current_frame, eagerly, in_dynamic_mode, snapshot
 from graphc.tracing.mode import using
+from graphc.tracing.placement import beside
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import RarelyNone, Tensor, attach
 from graphc.transforms.backprop import Node, Walk, backpropagate, depend_on
@@ -40,7 +41,7 @@ def _seeds(outputs: Sequence[Tensor], given: Any) -> list[Tensor]:
 
 
 def _ones(y: Tensor) -> Tensor:
-    return core.scalar(1, y.dtype) if not y.sizes and in_dynamic_mode() else core.full(y.sizes, 1, y.dtype)
+    return beside(y, core.scalar(1, y.dtype) if not y.sizes and in_dynamic_mode() else core.full(y.sizes, 1, y.dtype))
 
 
 def _refuse_dump(path: str | None) -> None:

@@ -19,6 +19,7 @@ from graphc.graph.errors import ArgumentError, UnsupportedError, located
 from graphc.tracing import core
 from graphc.tracing.bind import in_dynamic_mode, is_tracing
 from graphc.tracing.groups import Group, as_group, team_of
+from graphc.tracing.placement import beside
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.world import Team
 
@@ -100,7 +101,7 @@ def gather(
     arrays = team.deal(f"gather to rank {dst}", [array if rank == target else None for rank in range(team.size)])
     if team.rank != target or gather_list is None:
         return Task()
-    return fill_list(gather_list, list(map(_received, arrays)))
+    return fill_list(gather_list, beside(tensor, list(map(_received, arrays))))
 
 
 def alltoall(
@@ -110,7 +111,7 @@ def alltoall(
     if is_outside(group):
         return Task()
     arrays = team_of(group).deal("alltoall", _one_for_each(_arrays(in_tensor_list), group))
-    return fill_list(out_tensor_list, list(map(_received, arrays)))
+    return fill_list(out_tensor_list, beside(in_tensor_list, list(map(_received, arrays))))
 
 
 def reduce_scatter(

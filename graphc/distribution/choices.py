@@ -18,6 +18,7 @@ from graphc.ops.special.common import double, polynomial
 from graphc.ops.special.elementary import logit
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
+from graphc.tracing.placement import beside
 from graphc.tracing.precision import widen
 from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tensor import Tensor
@@ -67,7 +68,7 @@ def draw_categories(weights: Tensor, shape: Sizes) -> Tensor:
     """Indices into the last axis of `weights`, in `shape` followed by the other axes."""
     sizes, batch = as_shape(as_sizes(shape)), weights.sizes[:-1]
     if 0 in sizes:
-        return core.full([*sizes, *batch], 0, DType.int64)
+        return beside(weights, core.full([*sizes, *batch], 0, DType.int64))
     rows = core.reshape(weights.detach(), [product(batch), weights.sizes[-1]])
     drawn = multinomial(rows, product(sizes), replacement=True)  # type: ignore[arg-type]
     return core.reshape(drawn.t(), [*sizes, *batch])

@@ -34,7 +34,7 @@ class Stored:
     """The data of a Tensor that is on its way into or out of a file."""
 
     def __init__(self, array: Array, name: str | None = None) -> None:
-        self.array, self.name = array, name
+        self.array, self.name = on_host(array), name
 
     def tensor(self) -> Tensor:
         tensor = Tensor(EagerValue(sent_to(named_card(None), self.array)))
@@ -78,7 +78,7 @@ def encode(item: Any, arrays: dict[str, Array], path: str = "", depth: int = 0) 
     if item is None or isinstance(item, bool | int | float | str):
         return item
     if isinstance(item, Tensor | Stored) and not hasattr(item, "components"):
-        return {"tensor": [kept(on_host(item.array)), item.name]}
+        return {"tensor": [kept(item.array), item.name]}
     if isinstance(item, list):
         return item if PLAIN.issuperset(map(type, item)) else [inner(index, part) for index, part in enumerate(item)]
     if isinstance(item, Mapping):

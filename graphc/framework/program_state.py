@@ -26,8 +26,8 @@ def kept_variables(program: Program) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in program.variables.items() if name not in program.supplied}
 
 
-def read_state(variables: Mapping[str, Tensor], scope: Scope) -> dict[str, Array]:
-    """What the next run would start from."""
+def held_state(variables: Mapping[str, Tensor], scope: Scope) -> dict[str, Array]:
+    """What the next run would start from, on whichever device it is."""
     with scope.lock:
         state = scope.values(variables)
         if RNG_STATE in variables and (scope.seeding is not random_bits.seeding[0] or RNG_STATE not in state):
@@ -38,10 +38,15 @@ def read_state(variables: Mapping[str, Tensor], scope: Scope) -> dict[str, Array
     return state
 
 
+def read_state(variables: Mapping[str, Tensor], scope: Scope) -> dict[str, Array]:
+    """`held_state`, on the host."""
+    return {name: on_host(array) for name, array in held_state(variables, scope).items()}
+
+
 def checkpoint_state(program: Program, variables: Mapping[str, Tensor], scope: Scope) -> dict[str, Array]:
     """`read_state`, where the random position is followed by the seeds that it descends from."""
     scope.take_seed(program.seed)
-    state = {name: on_host(array) for name, array in read_state(variables, scope).items()}
+    state = read_state(variables, scope)
     if RNG_STATE in state:
         state[RNG_STATE] = np.array([int(state[RNG_STATE]), *_seed_marks(program.seed)], np.uint64)
     return state

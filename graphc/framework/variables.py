@@ -12,7 +12,7 @@ import numpy as np
 
 from graphc.framework.defaults import defaults, statically
 from graphc.framework.program import Program
-from graphc.framework.program_state import elements_for, read_state
+from graphc.framework.program_state import elements_for, held_state
 from graphc.framework.scope import Scope, global_scope
 from graphc.gpu.cards import Card
 from graphc.graph.arrays import is_aligned
@@ -90,7 +90,7 @@ class State(Tensor):
     @property
     def array(self) -> Array:
         scope = self._scope()
-        return super().array if scope is None else read_state({self.state_name: self}, scope)[self.state_name]
+        return super().array if scope is None else held_state({self.state_name: self}, scope)[self.state_name]
 
     def _scope(self) -> Scope | None:
         """The Scope that holds the value. In static mode, one that has a copy of an eager variable does."""
@@ -142,7 +142,7 @@ class Persistent(State):
 
     def get_value(self, scope: Scope | None = None) -> Tensor:
         """A copy of the data, as an eager tensor: from `scope` if one is given."""
-        return Tensor(EagerValue(self.array if scope is None else read_state({self.name: self}, scope)[self.name]))
+        return Tensor(EagerValue(self.array if scope is None else held_state({self.name: self}, scope)[self.name]))
 
     def restart_as(self, initial: Callable[[], Tensor]) -> None:
         """Take the value `initial()`: now, or if it was built in static mode, whenever the startup Program runs."""

@@ -38,6 +38,9 @@ class Card:
         self._handles: dict[int, tuple[weakref.ref[Any], str, Any]] = {}  # By the id of the weak reference.
         self._dropped: list[weakref.ref[Any]] = []
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return card, (self.number,)
+
     @property
     def name(self) -> str:
         return str(driver.call("cuDeviceGetName", 256, self.device).partition(b"\0")[0].decode())

@@ -16,6 +16,7 @@ from graphc.jit.static_function import _switches
 from graphc.static.input_spec import InputSpec
 from graphc.tracing import core
 from graphc.tracing.mode import mode, using
+from graphc.tracing.placement import beside
 from graphc.tracing.tensor import Tensor
 from graphc.utils.structures import leaves
 
@@ -84,7 +85,7 @@ def summary(net: nn.Layer, input_size: Any = None, dtypes: Any = None, input: An
     inner = {part for layer in net.sublayers(True) if isinstance(layer, _RECURRENT) for part in layer.sublayers()}
     layers = [layer for layer in net.sublayers() if layer not in inner and not _is_container(layer)]
     with _watching(net, layers or [net], note):
-        example = _example(input_size, dtypes) if input is None else [input]
+        example = beside(net.parameters(), _example(input_size, dtypes)) if input is None else [input]
         net(*(example if isinstance(example, list) else [example]))
     owned = {layer: layer.parameters(isinstance(layer, _RECURRENT)) for layer in rows}
     table = [(_label(layer), *rows[layer][:2], _elements(parameters)) for layer, parameters in owned.items()]
@@ -160,7 +161,7 @@ def flops(
         rows[layer] = [layer.full_name(), *shapes, _elements(layer.parameters()), earlier + operations]
 
     with _watching(net, [layer for layer in net.sublayers(True) if not layer.sublayers()], count):
-        net(_example(input_size, None))
+        net(beside(net.parameters(), _example(input_size, None)))
     if print_detail:
         _print_table(["Layer Name", "Input Shape", "Output Shape", "Params", "Flops"], rows.values())
     parameters, total = (sum(row[column] for row in rows.values()) for column in (3, 4))

@@ -20,6 +20,7 @@ from graphc.static.program import data
 from graphc.tracing import core
 from graphc.tracing.bind import apply, current_frame, rebind, recording, snapshot
 from graphc.tracing.mode import using
+from graphc.tracing.placement import named_card, settled
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.replay import replay
 from graphc.tracing.tensor import Tensor
@@ -58,7 +59,7 @@ def replayed(graph: LoadedGraph, inputs: Sequence[Any], variables: Mapping[str, 
 def _checked(graph: LoadedGraph, inputs: Sequence[Any]) -> list[Tensor]:
     if len(inputs) != len(graph.specs):
         raise located(DTypeError, f"the model takes the inputs {graph.feeds}, but {len(inputs)} are given")
-    tensors = [x if isinstance(x, Tensor) else core.constant(np.array(x)) for x in inputs]
+    tensors = [x if isinstance(x, Tensor) else settled(core.constant(np.array(x)), named_card(None)) for x in inputs]
     for x, spec in zip(tensors, graph.specs, strict=True):
         if x.dtype is not spec.dtype:
             raise located(DTypeError, f"the input {spec.name!r} must be {spec.dtype}, not {x.type}")

@@ -27,6 +27,7 @@ from graphc.static.strategy import BuildStrategy, check_strategy
 from graphc.tracing import core
 from graphc.tracing.bind import in_dynamic_mode
 from graphc.tracing.mode import mode, using
+from graphc.tracing.placement import named_card, settled
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variants import MAX_FOR_ONE_CAUSE, Variants
 from graphc.utils.structures import leaves, map_leaves, parts_of
@@ -240,7 +241,8 @@ def _with_tensors(argument: Any) -> Any:
     """An array among the arguments is a tensor, however the call runs."""
     if isinstance(argument, Tensor) or not any(isinstance(leaf, np.ndarray) for leaf in leaves(argument)):
         return argument
-    return map_leaves(argument, lambda x: core.constant(np.array(x)) if isinstance(x, np.ndarray) else x)
+    card = named_card(None)
+    return map_leaves(argument, lambda x: settled(core.constant(np.array(x)), card) if isinstance(x, np.ndarray) else x)
 
 
 def _described(arguments: Any, declared: dict[int, InputSpec]) -> Any:

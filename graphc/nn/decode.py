@@ -15,6 +15,7 @@ from graphc.ops.manipulation import topk
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.mode import mode
+from graphc.tracing.placement import beside
 from graphc.tracing.precision import widen
 from graphc.tracing.tensor import Tensor
 from graphc.utils import structures
@@ -104,6 +105,7 @@ class BeamSearchDecoder(Decoder):
         # The beams start alike, so only one may count.
         log_probs = select(core.positions(shape, 1) == 0, core.full(shape, 0, mode.default_dtype), _NEVER)
         finished, zeros = core.full(shape, False, DType.bool), core.full(shape, 0, DType.int64)
+        beside(initial_cell_states, [log_probs, finished, zeros])
         state = self.StateWrapper(
             map_tensors(self._expand_to_beam_size, initial_cell_states), log_probs, finished, zeros
         )
@@ -181,7 +183,7 @@ def dynamic_decode(
         return some_left if max_step_num is None else some_left & (now.time <= max_step_num)
 
     inputs, states, finished = decoder.initialize(inits)
-    time, lengths = core.full([1], 0, DType.int64), core.full(finished.sizes, 0, DType.int64)
+    time, lengths = beside(finished, [core.full(sizes, 0, DType.int64) for sizes in ([1], finished.sizes)])
     now, outputs = take_steps(advance, goes_on, _Progress(time, inputs, states, finished, lengths), max_step_num)
     outputs, states = decoder.finalize(outputs, now.states, now.lengths)
     outputs = outputs if output_time_major else map_tensors(lambda x: core.move_axes(x, [0], [1]), outputs)

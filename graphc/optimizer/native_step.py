@@ -194,6 +194,10 @@ class NativeStep:
     def run(self, arrays: list[Array]) -> bool:
         """Only the native call changes a value, and no interrupt ends that half way."""
         variables = self._variables.values()
+        if not all(
+            variable.is_eager for variable in variables
+        ):  # A Program has made the state, and its Scope holds it.
+            return False
         for variable in variables if GPU_IS_USED else ():  # Its state follows the parameters.
             aliases.move(variable, self._card)
         if list(map(aliases.place_of, variables)) != self._places:

@@ -140,7 +140,7 @@ class Weights:
             return known[value]
 
         with on_numpy():
-            return computed(value).array
+            return computed(value).host_array
 
     def drop_unused(self, program: Program) -> None:
         """Take from a rewritten Program the fixed Values that had a use here and have none there."""

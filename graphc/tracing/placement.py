@@ -88,6 +88,13 @@ def settled(result: T, card: Card | None) -> T:
     return result
 
 
+def beside(others: object, result: T) -> T:
+    """For what a Layer or a helper makes from nothing and hands to the user: it goes where the `others` are."""
+    return (
+        settled(result, next(filter(None, map(card_of_tensor, tensors_in([others]))), None)) if GPU_IS_USED else result
+    )
+
+
 def on_device_of(function: Callable[..., T], args: Sequence[Any], kwargs: dict[str, Any]) -> T:
     """The call of a public op, on the device of its tensors."""
     tensors = list(tensors_in((*args, *kwargs.values())))

@@ -31,6 +31,7 @@ from graphc.nn.functional.detection import (
 from graphc.nn.functional.support import one_of
 from graphc.nn.functional.windows import Ints
 from graphc.nn.layer.conv import _Conv
+from graphc.tracing.placement import named_card, settled
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
@@ -44,7 +45,7 @@ __all__ = [
 
 
 def _constant(array: Array, name: str | None) -> Tensor:
-    tensor = Tensor(EagerValue(array))
+    tensor = settled(Tensor(EagerValue(array)), named_card(None))
     if name is not None:
         tensor.name = name
     return tensor

@@ -6,20 +6,23 @@ import contextlib
 import ctypes
 import functools
 
+from graphc.gpu import driver
 from graphc.gpu.cards import Card
 from graphc.gpu.pool import Memory
 from graphc.graph.errors import DeviceError, located
 
-_NAME = "libcublas.so.13"
+_NAME, _OLDEST_DRIVER = "libcublas.so.13", 13000
 _WORKSPACE_BYTES = 32 << 20  # What NVIDIA recommends for an H100.
 _NO_MEMORY = 3
 
 
 @functools.cache
 def library() -> ctypes.CDLL | None:
-    """The system's, or else that of NVIDIA's package."""
+    """The system's, or else that of NVIDIA's package. It cannot start on an older driver."""
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
+    if driver.call("cuDriverGetVersion") < _OLDEST_DRIVER:
+        return None
     with contextlib.suppress(OSError):
         return ctypes.CDLL(_NAME)
     with contextlib.suppress(RuntimeError):

@@ -116,6 +116,7 @@ class Team:
         return {s: [[lir.Var(identity_of(s)) for _ in range(lanes)] for _ in range(sweep.kept.held)] for s in stores}
 
     def sweep(self, sweep: Sweep, kept_part: Part | None = None, summed_part: Part | None = None) -> None:
+        self.prepare(sweep)
         stores = sweep.nest.stores
         reductions = [] if sweep.nest.scatters else [store for store in stores if store.combine]
         for kept in self._batches(sweep.kept, kept_part):

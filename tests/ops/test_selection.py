@@ -39,6 +39,7 @@ def test_topk_and_kthvalue_are_parts_of_the_stable_order(dtype, order):
     check_op(select, by_sorting, awkward((3, 2003), dtype, order), unknown=(0, 1) if order else ())
 
 
+@pytest.mark.on_cpu
 def test_one_compilation_selects_any_count_from_any_length():
     main, _, outputs = build(lambda x, k: graphc.topk(x, k).indices, normal(2, 2), np.array(1), unknown=(0, 1))
     executor, rng = static.Executor(), np.random.default_rng(0)
@@ -111,6 +112,7 @@ def test_the_decompositions_give_what_the_kernels_give():
         np.testing.assert_array_equal(got, want)
 
 
+@pytest.mark.on_cpu
 def test_nothing_is_sorted_or_stored_whole():
     def all_three(x):
         return [x.topk(10).indices, graphc.searchsorted(x, x[:5]), x[x > 3]]

@@ -8,6 +8,7 @@ import graphc
 from graphc import static
 
 
+@pytest.mark.on_cpu
 def test_arrays_never_share_memory_with_a_tensor():
     source = np.ones(2)
     x, imported = graphc.to_tensor(source), graphc.from_dlpack(source, copy=True)
@@ -38,6 +39,7 @@ def test_bfloat16_leaves_as_bits_and_comes_back():
     assert graphc.to_tensor(x.numpy()).tolist() == np.asarray(x, "float32").tolist() == [1, -2.5]
 
 
+@pytest.mark.on_cpu
 def test_printing():
     assert repr(graphc.to_tensor([[1, -20], [300, 4]])) == (
         "Tensor(shape=[2, 2], dtype=int64, place=Place(cpu), stop_gradient=True,\n"

@@ -41,6 +41,7 @@ def adamw(parameters):
     return optimizer.AdamW(0.1, parameters=groups, **options)
 
 
+@pytest.mark.on_cpu
 @pytest.mark.parametrize(
     ("make", "dtype"),
     [
@@ -73,6 +74,7 @@ def test_values_views_and_state_dicts_are_as_in_numpy(make, dtype, runs):
         np.testing.assert_allclose(got.numpy(), want.numpy(), rtol=1e-5)
 
 
+@pytest.mark.on_cpu
 def test_work_is_counted_for_each_choice_of_options(runs, monkeypatch):
     calls = []
     monkeypatch.setattr(Heat, "is_due", lambda heat, *_: calls.append(heat) or calls.count(heat) == 3)
@@ -127,6 +129,7 @@ def test_weights_that_a_scope_or_another_weight_shares_are_updated_there_too(run
     assert first.tolist() == [-3, -3] and len(runs) == 1
 
 
+@pytest.mark.on_cpu
 @pytest.mark.parametrize("lazy", [False, True])
 def test_a_sparse_step_is_compiled_for_the_table_that_it_updates(runs, lazy):
     table = nn.Embedding(200_000, 8, sparse=True)

@@ -20,7 +20,7 @@ from graphc.nn.layer.casting import CastableTree
 from graphc.nn.layer.tree import LayerTree, with_aliases
 from graphc.tracing import core
 from graphc.tracing.mode import get_default_dtype, mode
-from graphc.tracing.placement import named_card, on_card
+from graphc.tracing.placement import named_card, on_card, settled
 from graphc.tracing.scopes import calling
 from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
@@ -100,7 +100,7 @@ class Layer(CastableTree):
         self, name: str | None = None, persistable: bool | None = None, dtype: DTypeLike | None = None
     ) -> Tensor:
         """A tensor of no elements that is named after this layer, for `assign` to write to."""
-        tensor = core.full([0], 0, as_dtype(dtype or "float32"))
+        tensor = settled(core.full([0], 0, as_dtype(dtype or "float32")), named_card(None))
         tensor.name = f"{self._full_name}.{name}" if name else unique_name.generate(f"{self._full_name}._generated_var")
         tensor.persistable = bool(persistable)
         return tensor

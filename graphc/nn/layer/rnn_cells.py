@@ -16,6 +16,7 @@ from graphc.nn.layer.layers import Layer
 from graphc.tracing import core
 from graphc.tracing.composite import composite
 from graphc.tracing.mode import mode
+from graphc.tracing.placement import beside
 from graphc.tracing.tensor import Tensor
 from graphc.utils import structures
 
@@ -36,7 +37,7 @@ class RNNCellBase(Layer):
                 dtypes = dtype if isinstance(dtype, list | tuple) else [dtype] * len(shape)
                 return type(shape)(map(filled, shape, dtypes))
             sizes = shape[1:] if shape and shape[0] == -1 else shape
-            return core.full((reference.sizes[batch_dim_idx], *sizes), init_value, as_dtype(dtype))
+            return beside(reference, core.full((reference.sizes[batch_dim_idx], *sizes), init_value, as_dtype(dtype)))
 
         if shape is None and not hasattr(self, "state_shape"):
             raise NotImplementedError(f"{type(self).__name__} must define state_shape, or be given a shape")

@@ -20,7 +20,7 @@ from graphc.tracing import aliases, core, views
 from graphc.tracing.bind import acts_eagerly, current_frame, in_dynamic_mode, rebind
 from graphc.tracing.mode import mode, using
 from graphc.tracing.operations import Operation, users_of
-from graphc.tracing.placement import named_card, settled
+from graphc.tracing.placement import card_of_tensor, named_card, settled
 from graphc.tracing.tape import EagerValue, History
 from graphc.tracing.tensor import Operand, Tensor
 from graphc.tracing.variable_names import name_in
@@ -50,6 +50,11 @@ def _restore(cls: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
     tensor.value = EagerValue(array)
     tensor.stop_gradient = stop_gradient
     return tensor
+
+
+def _restore_on_current_device(cls: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
+    """A GPU's tensor must also open where there is none."""
+    return settled(_restore(cls, array, stop_gradient), named_card(None))
 
 
 def _set_data(self: Tensor, value: Any) -> None:
@@ -176,7 +181,8 @@ class _Data(Tensor):
         if self.block is not None and self.block.owner is not None:
             return _value_of, (self.block.owner, self.name)
         attributes = {key: item for key, item in vars(self).items() if key not in _NOT_COPIED}
-        return _restore, (type(self), self.array, self.stop_gradient), attributes
+        restore = _restore if card_of_tensor(self) is None else _restore_on_current_device
+        return restore, (type(self), self.array, self.stop_gradient), attributes
 
     def __copy__(self) -> Tensor:
         return copy.deepcopy(self)

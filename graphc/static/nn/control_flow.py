@@ -15,6 +15,7 @@ from graphc.nn.layer.function import named
 from graphc.tracing import control_flow, core
 from graphc.tracing.bind import in_dynamic_mode, snapshot
 from graphc.tracing.mode import mode, using
+from graphc.tracing.placement import named_card, settled
 from graphc.tracing.tensor import Tensor
 from graphc.utils import structures
 
@@ -28,7 +29,7 @@ def _as_tensor(leaf: Any, dtype: DType | None = None) -> Tensor:
     if isinstance(leaf, Tensor):
         return snapshot(leaf)
     if isinstance(leaf, np.ndarray | np.generic):
-        return core.constant(np.array(leaf))
+        return settled(core.constant(np.array(leaf)), named_card(None))
     own = {float: mode.default_dtype, complex: mode.default_dtype.complex}.get(type(leaf))
     own = own or as_dtype(bool if isinstance(leaf, bool) else int)
     fits = dtype is not None and "biufc".index(dtype.kind) >= "biufc".index(own.kind)

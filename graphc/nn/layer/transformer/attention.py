@@ -12,6 +12,7 @@ from graphc.nn.layer.common import Linear
 from graphc.nn.layer.layers import Layer
 from graphc.ops.linalg import matmul
 from graphc.tracing import core
+from graphc.tracing.placement import beside
 from graphc.tracing.tensor import Tensor
 
 
@@ -74,7 +75,8 @@ class MultiHeadAttention(Layer):
             return self.StaticCache(*self.compute_kv(key, key if value is None else value))
         if value is not None:
             return self.Cache(key, value)
-        return self.Cache(*(core.full((key.sizes[0], self.num_heads, 0, self.head_dim), 0, key.dtype) for _ in "kv"))
+        shape = key.sizes[0], self.num_heads, 0, self.head_dim
+        return self.Cache(*(beside(key, core.full(shape, 0, key.dtype)) for _ in "kv"))
 
     def _prepare_qkv(self, query: Tensor, key: Tensor, value: Tensor, cache: Any = None) -> tuple[Any, ...]:
         q = self._split_heads(self.q_proj(query))
