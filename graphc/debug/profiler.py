@@ -111,16 +111,17 @@ class Profile:
 def measure(
     timed: Executable, kernels: Sequence[KernelInfo], arrays: tuple[Array, ...], store: VariableStore, runs: int
 ) -> Profile:
-    places = np.zeros((len(kernels), _CELLS), np.intp)
+    places = np.full((len(kernels), _CELLS), -1)  # A loop that runs inside one kernel has cells for its first alone.
     for cell, kind, *details in timed.code.plan["cells"]:
         if kind == "time":
             places[tuple(details)] = cell
     timed.run(arrays, store)  # The first run allocates memory and packs weights.
     cells, copies, measured = timed.idle[0].cells, timed.idle[0].copies, []
     for _ in range(runs):
-        cells[places] = 0
+        cells[places[places >= 0]] = 0
         copies.clear()
         began = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         timed.run(arrays, store)
-        measured.append(_Run(began, time.clock_gettime_ns(time.CLOCK_MONOTONIC), cells[places], dict(copies)))
+        ended = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+        measured.append(_Run(began, ended, np.where(places >= 0, cells[places], 0), dict(copies)))
     return Profile(kernels, measured)

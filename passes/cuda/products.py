@@ -19,7 +19,7 @@ from graphc.passes.lowering.widened import narrow_dtype, narrowed
 from graphc.passes.optimize.dead_code import remove_dead_code
 from graphc.passes.plan import scalars
 from graphc.passes.plan.indexing import estimate, flat_index, is_linear, may_exceed, memory_order, row_major, unflatten
-from graphc.passes.plan.scalars import Leaf
+from graphc.passes.plan.scalars import Leaf, Scalar
 from graphc.passes.plan.steps import (
     Access,
     Axis,
@@ -94,20 +94,18 @@ def choose_products(plan: Plan) -> None:
         steps[:] = builder.steps
 
 
+def _field(factor: Factor, axes: Sequence[Axis]) -> Field:
+    def at(point: Sequence[Size]) -> Scalar:
+        return scalars.rebuild([factor.value], dict(zip(axes, point, strict=True)))[0]
+
+    type = TensorType(factor.value.dtype, tuple(a.extent for a in axes))
+    return Field(type, at, 0, 0, 0, renamed(factor.origins, prim.contract.name, Duty.PACK))
+
+
 def _in_memory(builder: Builder, factor: Factor, axes: Sequence[Axis]) -> Access:
     value = factor.value
     if value.op is not Leaf.LOAD or value.args:
-        type = TensorType(value.dtype, tuple(a.extent for a in axes))
-        origins = renamed(factor.origins, prim.contract.name, Duty.PACK)
-        x = Field(
-            type,
-            lambda point: scalars.rebuild([factor.value], dict(zip(axes, point, strict=True)))[0],
-            0,
-            0,
-            0,
-            origins,
-        )
-        value = builder.realized(x).at([a.size for a in axes])
+        value = builder.realized(_field(factor, axes)).at([a.size for a in axes])
     return Access(value.detail, value.offset)
 
 
@@ -122,6 +120,9 @@ def _product(builder: Builder, step: Contraction) -> list[Step]:
     left = _in_memory(builder, step.left, step.batch + step.rows + step.summed)
     right = _in_memory(builder, step.right, step.batch + step.summed + step.columns)
     summed = memory_order(step.summed, [left.offset, right.offset])
+    if _is_worth_packing(right, step, summed, target.tuning):
+        order = [*step.batch, *summed, *step.columns]
+        right = Access(builder.dense(_field(step.right, order)), flat_index(order))
     entries, m, k, n = (product(a.extent for a in group) for group in (step.batch, step.rows, summed, step.columns))
     origins = frozenset(o for o in step.left.origins | step.right.origins if o[0] in (prim.contract.name, Duty.VIEW))
     row, column, dtype = axis(1, m), axis(2, n), step.result.dtype
@@ -168,6 +169,16 @@ def _product(builder: Builder, step: Contraction) -> list[Step]:
     total = Store(step.result, element.size, scalars.load(parts, flat_index((part, element))), Combine.ADD)
     adding = Nest((part, element), (total,), renamed(origins, prim.contract.name, Duty.PARTS), lineage=step.lineage)
     return [Nest(axes, (store,), origins, matmul, lineage=new_lineage()), adding]
+
+
+def _is_worth_packing(right: Access, step: Contraction, summed: Sequence[Axis], tuning: GpuTuning) -> bool:
+    """As a convolution's weights are: many blocks read them, and neighbours along neither side lie side by side."""
+    lasts = [a for group in (summed, step.columns) for a in [a for a in group if a.extent != 1][-1:]]
+    count, rows = (
+        estimate(product(a.extent for a in axes)) for axes in ((*step.batch, *summed, *step.columns), step.rows)
+    )
+    is_scattered = all(stride_of(right.offset, a) not in (0, 1, -1) for a in lasts)
+    return is_scattered and rows >= tuning.fewest_packing_rows and count <= estimate(right.buffer.count)
 
 
 def _runs_along(access: Access, summed: Sequence[Axis], kept: Sequence[Axis]) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphc.graph.sizes import Atom, Size, ceil_div, max_size, min_size, product, symbols_of
 from graphc.passes.cuda.grids import transposition
 from graphc.passes.cuda.sweeps import Sweep, by_summed_axes, for_team, summed_axes, vectorized
-from graphc.passes.cuda.target import GpuTuning, power_of_two
+from graphc.passes.cuda.target import WARP, GpuTuning, power_of_two
 from graphc.passes.plan.indexing import estimate, exact_quotient, leading_axes, reindexed, unflatten
 from graphc.passes.plan.rows import accesses, stays_in_row
 from graphc.passes.plan.scalars import Buffer
@@ -81,7 +81,7 @@ def in_rows(nests: Sequence[Nest], rows: Size, tuning: GpuTuning) -> Rows | None
     held = max(min(tuning.held_cost // sum(estimate(nest.cost) for nest in nests), tuning.held_elements), lanes)
     is_busy = estimate(rows) * points >= held * tuning.wanted_blocks * tuning.block_threads // 8
     team = power_of_two(-(-points // (held if is_busy and points > 32 * lanes else lanes)), most=tuning.largest_team)
-    team = min(team, power_of_two(-(-points // lanes)))
+    team = _well_filled(min(team, power_of_two(-(-points // lanes))), -(-points // lanes), held // lanes)
     sweeps = [for_team(sweep, team, tuning.held_elements, tuning) for sweep in sweeps]
     schedule = Rows(sweeps, row, team, max(tuning.block_threads // team, 1), 1, _forwarded(sweeps))
     crossing = [sweep for sweep in sweeps if any(map(schedule.crosses, sweep.nest.stores))]
@@ -93,6 +93,12 @@ def in_rows(nests: Sequence[Nest], rows: Size, tuning: GpuTuning) -> Rows | None
         each = min_size(max_size(rows // (schedule.teams * tuning.wanted_blocks), fewest), _MOST_ROWS_IN_TURN)
         schedule = schedule._replace(each=each)
     return schedule
+
+
+def _well_filled(team: int, vectors: int, most_held: int) -> int:
+    """A smaller team, if that leaves fewer threads past the end of the row: 64 threads for 192 vectors, not 256."""
+    teams = [size for size in (team, team // 2, team // 4) if size >= WARP and vectors <= size * most_held]
+    return next((size for size in teams if 8 * vectors >= 7 * size * -(-vectors // size)), team)
 
 
 def _forwarded(sweeps: Sequence[Sweep]) -> frozenset[Buffer]:

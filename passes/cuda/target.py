@@ -46,6 +46,7 @@ class GpuTuning(Tuning):
     # Products.
     least_for_cublas: int = 1 << 24  # Multiply-adds. Below, an epilogue saves more than cuBLAS does.
     product_blocks: int = 256  # For fewer, a product takes smaller tiles, or is split along K.
+    fewest_packing_rows: int = 256  # For which a scattered right operand is copied into order first.
     shortest_split: int = 256
     longest_chain: int = 4096  # Terms that a thread adds in turn.
 

@@ -7,7 +7,7 @@ from graphc.graph.sizes import Atom, Size, ceil_div, product
 from graphc.passes.cuda.grids import Grid, Transposition
 from graphc.passes.cuda.rows import Rows
 from graphc.passes.cuda.sweeps import Sweep
-from graphc.passes.cuda.target import VECTOR_BYTES
+from graphc.passes.cuda.target import VECTOR_BYTES, WARP
 from graphc.passes.plan.scalars import Buffer
 from graphc.passes.plan.steps import TASK, Axis, Store
 from graphc.runtime.cuda.launching import Inside, Launcher
@@ -108,19 +108,28 @@ def _slabs(buffer: Buffer, form: Rows) -> tuple[Val, int, int]:
     return lir.shared(buffer.dtype, spacing * form.teams), length, spacing
 
 
+def _swizzled(row: Val, column: Val, tile: tuple[int, int], dtype: DType) -> Val:
+    """Each column is permuted so that neighbours along either axis lie in different banks, in any shape of tile."""
+    (height, width), banks = tile, WARP * 4 // max(dtype.itemsize, 4)
+    band = column >> (max(banks // height, 1).bit_length() - 1)
+    return column * height + (row ^ (band * max(banks // width, 1) & (height - 1)))
+
+
 def emit_transposition(launcher: Launcher, form: Transposition) -> None:
     nest, (height, width), pair = form.nest, form.tile, (form.read, form.written)
     others, threads = [a for a in nest.axes if a not in pair], min(launcher.tuning.block_threads, height * width)
     extents = [*(a.extent for a in others), ceil_div(form.read.extent, height), ceil_div(form.written.extent, width)]
     with launcher.kernel("transpose", product(extents), threads) as inside:
         *outer, down, across = digits(inside, inside.block, extents)
-        tiles, registers = (
-            [lir.shared(node.dtype, width * (height + 1)) for node in form.turned],
-            Registers(nest.writes),
-        )
+        spacings = [max(4 // node.dtype.itemsize, 1) for node in form.turned]  # No two elements share a bank's word.
+        tiles = [lir.shared(n.dtype, width * height * s) for n, s in zip(form.turned, spacings, strict=True)]
+        registers = Registers(nest.writes)
 
-        def elements(fast: Axis) -> list[tuple[Point, Val, Val | None]]:
-            """Each that this thread has: its point, its place in a tile, and whether it exists."""
+        def places(row: Val, column: Val) -> list[Val]:
+            return [_swizzled(row, column, form.tile, n.dtype) * s for n, s in zip(form.turned, spacings, strict=True)]
+
+        def elements(fast: Axis) -> list[tuple[Point, list[Val], Val | None]]:
+            """Each that this thread has: its point, its place in each tile, and whether it exists."""
             found, size = [], height if fast is form.read else width
             for first in range(0, height * width, threads):
                 near, far = (inside.thread + first) & (size - 1), (inside.thread + first) >> (size.bit_length() - 1)
@@ -133,16 +142,17 @@ def emit_transposition(launcher: Launcher, form: Transposition) -> None:
                     end, is_exact = inside.size(a.extent), _divides(step, a.extent)
                     bound[a] = position if is_exact else lir.minimum(position, end - 1)
                     conditions.append(None if is_exact else position < end)
-                found.append((Point(inside, bound), column * (height + 1) + row, both(*conditions)))
+                found.append((Point(inside, bound), places(row, column), both(*conditions)))
             return found
 
-        loaded = [(place, [point.lanes[0].compute(n) for n in form.turned]) for point, place, _ in elements(form.read)]
-        for place, values in loaded:
-            for tile, value in zip(tiles, values, strict=True):
+        loaded = [(own, [point.lanes[0].compute(n) for n in form.turned]) for point, own, _ in elements(form.read)]
+        for own, values in loaded:
+            for tile, place, value in zip(tiles, own, values, strict=True):
                 tile[place] = value
         barrier()
         turned = elements(form.written)
-        for point, place, _ in turned:
-            registers.evaluate(nest.nodes, point, {n: tile[place] for n, tile in zip(form.turned, tiles, strict=True)})
+        for point, own, _ in turned:
+            given = {n: tile[place] for n, tile, place in zip(form.turned, tiles, own, strict=True)}
+            registers.evaluate(nest.nodes, point, given)
         for point, _, exists in turned:
             registers.store({store: [point.lanes[0].values[store.value]] for store in nest.stores}, point, exists)

@@ -66,6 +66,7 @@ TUNING = {
 }
 GPU_TUNING = {
     "block_threads": [32, 64],
+    "fewest_packing_rows": [1],
     "fewest_splits": [2],
     "fewest_summed_rows": [2],
     "fewest_terms": [1],
