@@ -5,7 +5,7 @@ BIN := $(CURDIR)/$(VENV)/bin
 PEERS := .venv-peers
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-thorough test-slow lint fuzz bench
+.PHONY: demo test test-thorough test-slow test-gpu lint fuzz bench
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -29,6 +29,9 @@ test-thorough: $(VENV)/installed
 
 test-slow: $(VENV)/installed
 	$(BIN)/pytest --quiet -m slow
+
+test-gpu: $(VENV)/installed
+	tests/gpu/run.sh $(BENCH) $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

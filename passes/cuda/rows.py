@@ -78,7 +78,9 @@ def in_rows(nests: Sequence[Nest], rows: Size, tuning: GpuTuning) -> Rows | None
     if points > tuning.largest_team * tuning.held_elements and estimate(rows) < tuning.wanted_blocks // 8:
         return None
     lanes = max(sweep.lanes for sweep in sweeps)
-    held = max(min(tuning.held_cost // sum(estimate(nest.cost) for nest in nests), tuning.held_elements), lanes)
+    cost = sum(estimate(nest.cost) for nest in nests)
+    wide = {a.buffer.root for sweep in sweeps for a in accesses(sweep.nest) if symbols_of(a.offset) - {row}}
+    held = max(min(tuning.held_cost // cost, tuning.held_values // max(len(wide), 1), tuning.held_elements), lanes)
     is_busy = estimate(rows) * points >= held * tuning.wanted_blocks * tuning.block_threads // 8
     team = power_of_two(-(-points // (held if is_busy and points > 32 * lanes else lanes)), most=tuning.largest_team)
     team = _well_filled(min(team, power_of_two(-(-points // lanes))), -(-points // lanes), held // lanes)

@@ -40,6 +40,7 @@ class GpuTuning(Tuning):
     largest_team: int = 512
     held_elements: int = 16  # Of a row, in each thread's registers.
     held_cost: int = 2048  # The instructions for all of those.
+    held_values: int = 112  # Those elements of all the buffers together. More would spill.
     fewest_summed_rows: int = 8  # That a team takes in turn, if it also sums their columns.
     local_bytes: int = 32 << 10  # Of shared memory for a block's local buffers.
 

@@ -230,6 +230,14 @@ def test_loops(tuning):
     check_on_gpu(loops, normal(70), **tuning)
 
 
+def test_two_products_of_one_shape_in_a_loop_inside_a_kernel():
+    def recurrence(h, u, w):
+        start = [graphc.zeros([], "int64"), h]
+        return static.nn.while_loop(lambda i, h: i < 3, lambda i, h: [i + 1, ((h @ u).tanh() @ w).tanh()], start)[1]
+
+    check_on_gpu(recurrence, normal(3, 24), normal(24, 24) / 5, normal(24, 24, seed=1) / 5)
+
+
 def test_sizes_that_depend_on_data():
     check_on_gpu(lambda x: [x[x > 0].cumsum(), graphc.unique(x.round()), x.topk(3)[1]], normal(300), unknown=(0,))
 

@@ -198,6 +198,13 @@ def test_a_loop_inside_a_kernel_is_profiled(static_mode):
     assert [row.launches for row in compilation.profile(runs=1).rows] == [1, 1] and "loop_" in compilation.to_html()
 
 
+def test_a_profile_gives_no_time_to_the_other_kernels_of_such_a_loop(static_mode):
+    start = [graphc.zeros([], "int64"), static.data("x", [64])]
+    _, y = static.nn.while_loop(lambda i, x: i < 7, lambda i, x: (i + 1, x.sin()), start)
+    profile = static.Executor("gpu").compile(feed={"x": np.ones(64, "float32")}, fetch_list=[y]).profile(runs=2)
+    assert {row.launches for row in profile.rows} == {1}
+
+
 def test_the_command_line_takes_a_device(tmp_path, capsys):
     graphc.jit.save(layer := nn.Linear(3, 2), tmp_path / "m", [static.InputSpec([None, 3], name="x")])
     np.save(tmp_path / "x.npy", normal(4, 3))

@@ -185,3 +185,24 @@ def test_the_card_describes_itself_and_its_memory():
     assert cuda.memory_allocated() == before + (1 << 20) and start.elapsed_time(end) >= 0 and end.query()
     del x
     assert cuda.memory_allocated() == before < cuda.max_memory_allocated() <= cuda.max_memory_reserved()
+
+
+def test_what_layers_make_from_nothing_lies_beside_their_arguments():
+    x, attention, cell = on_gpu(normal(2, 1, 4)), nn.MultiHeadAttention(4, 2).to(GPU), nn.GRUCell(4, 3).to(GPU)
+    cache, state = attention.gen_cache(x), cell.get_initial_states(x)
+    assert {tensor.place for tensor in (*cache, state, *attention(x, cache=cache)[1])} == {GPU}
+    assert graphc.summary(attention, (2, 1, 4))["total_params"] == 80
+
+
+def test_a_gradient_of_a_sum_reaches_a_hook_on_the_card():
+    places, y = [], on_gpu(normal(3), stop_gradient=False) * 2
+    y.register_hook(lambda gradient: places.append(gradient.place))
+    y.sum().backward()
+    assert places == [GPU]
+
+
+def test_a_pickle_opens_on_the_current_device():
+    stored = pickle.dumps([on_gpu([1.0]), graphc.to_tensor([2.0]), static.Executor(GPU)])
+    assert [x.place for x in pickle.loads(stored)] == [CPU, CPU, GPU]
+    graphc.set_device("gpu")
+    assert [x.place for x in pickle.loads(stored)] == [GPU, CPU, GPU]
