@@ -15,7 +15,7 @@ WARP = 32
 VECTOR_BYTES = 16
 
 _ONE_FOR_EACH_THREAD = (prim.solve, prim.solve_lower, prim.potrf, prim.getrf, prim.geqrf)
-_ONLY_IN_LAPACK = (prim.gesdd, prim.heevd, prim.geev)  # Any other method would choose other signs.
+_BY_ROTATIONS = (prim.gesdd, prim.heevd)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,6 +57,7 @@ class GpuTuning(Tuning):
     sorted_tile: int = 1024
     scanned_piece: int = 1024
     largest_small_matrix: int = 32
+    largest_rotated_matrix: int = 8  # Jacobi's method takes a hundred times the arithmetic of an LU.
     largest_unrolled_matrix: int = 6
     largest_resident_loop: int = 4096  # Points of a nest in a loop that runs inside one kernel.
     resident_steps: int = 1 << 16  # After so many steps, such a loop lets the host look for Ctrl-C.
@@ -77,11 +78,13 @@ class GpuTarget(Target):
         return dataclasses.replace(self, triple=self.host_triple, **plain)  # type: ignore[arg-type]
 
     def leaves_to_host(self, op: Op) -> bool:
-        if op.kind in _ONE_FOR_EACH_THREAD:
-            sizes = op.inputs[0].type.shape[-2:]
-            return any(may_exceed(size, self.tuning.largest_small_matrix) for size in sizes)
+        """Another method than LAPACK's would give the eigenvalues of a general matrix in another order."""
+        if op.kind in _ONE_FOR_EACH_THREAD + _BY_ROTATIONS:
+            tuning, sizes = self.tuning, op.inputs[0].type.shape[-2:]
+            largest = tuning.largest_rotated_matrix if op.kind in _BY_ROTATIONS else tuning.largest_small_matrix
+            return any(may_exceed(size, largest) for size in sizes)
         is_collective = isinstance(op.kind, Primitive) and op.kind.effectful and "ranks" in op.attrs
-        return is_collective or op.kind in _ONLY_IN_LAPACK
+        return is_collective or op.kind is prim.geev
 
 
 def gpu_target(host_triple: str, *, has_cublas: bool = False, allows_tf32: bool = False) -> GpuTarget:

@@ -208,9 +208,10 @@ def test_factorisations_choose_as_lapack_does(order, dtype):
 
 
 def test_the_host_does_what_only_lapack_can():
-    check_on_gpu(
-        lambda a: [graphc.linalg.svd(a * 2)[1] + 1, graphc.linalg.eigvalsh(a)], normal(2, 4, 4, dtype="float64")
-    )
+    def spectra(a):
+        return [graphc.linalg.svd(a * 2)[1] + 1, graphc.linalg.eigvalsh(a), graphc.linalg.eigvals(a)]
+
+    check_on_gpu(spectra, normal(2, 9, 9, dtype="float64"))
 
 
 @pytest.mark.parametrize(
@@ -250,3 +251,46 @@ def test_random_numbers_are_those_of_the_cpu():
     results = run_on_gpu(draws, normal(70))
     graphc.seed(5)
     assert [got.tobytes() for got in results] == [want.tobytes() for want in on_the_host(draws, normal(70))]
+
+
+def awkward(rows, columns, dtype):
+    """Matrices: random ones, of rank 1, zero, with equal values, huge and tiny."""
+    x, limit = normal(8, rows, columns, dtype=dtype), np.finfo(dtype).max ** 0.9
+    x[1], x[2], x[3] = x[1, :, :1] * x[1, :1], 0, np.eye(rows, columns)[::-1]
+    x[4] *= limit
+    x[5] /= limit
+    return x
+
+
+def assert_factors(x, left, values, right, expected):
+    tolerance, count = 40 * np.finfo(x.dtype).eps, values.shape[-1]
+    unit = np.maximum(np.abs(x).max((1, 2), keepdims=True, initial=0), np.finfo(x.dtype).tiny)
+    np.testing.assert_allclose(values / unit[:, 0], expected / unit[:, 0], atol=tolerance, rtol=tolerance)
+    product = left[..., :count] * (values[:, None] / unit) @ right[:, :count]
+    np.testing.assert_allclose(product, x / unit, atol=tolerance)
+    for gram in (left.mT.conj() @ left, right @ right.mT.conj()):
+        np.testing.assert_allclose(gram, np.broadcast_to(np.eye(gram.shape[-1]), gram.shape), atol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+@pytest.mark.parametrize(("shape", "full"), [((1, 1), False), ((8, 8), False), ((7, 3), True), ((2, 5), False)])
+def test_singular_values_of_small_matrices(shape, full, dtype):
+    x = awkward(*shape, dtype)
+    u, s, vh = run_on_gpu(lambda x: graphc.linalg.svd(x, full), x, unknown=(0,))
+    assert_factors(x, u, s, vh, np.linalg.svd(x, compute_uv=False))
+    assert (np.diff(s) <= 0).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize(("order", "side"), [(1, "L"), (3, "U"), (8, "L")])
+def test_eigenvalues_of_small_matrices(order, side, dtype):
+    x = awkward(order, order, dtype)
+    x += x.mT.conj()
+    given = np.where(np.tri(order) if side == "L" else np.tri(order).T, x, np.nan)
+    values, vectors = run_on_gpu(lambda x: graphc.linalg.eigh(x, side), given)
+    assert_factors(x, vectors, values, vectors.mT.conj(), np.linalg.eigvalsh(x))
+
+
+def test_the_spectrum_of_what_is_not_finite_is_nan():
+    x = np.float32([[[1, 0], [np.inf, 1]], [[np.nan, 0], [0, 1]], [[2, 0], [0, 1]]])
+    check_on_gpu(lambda x: [abs(y) for y in (*graphc.linalg.svd(x), *graphc.linalg.eigh(x))], x)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from graphc.graph import primitives as prim
 from graphc.graph.nodes import OpKind
-from graphc.runtime.cuda.extern import fourier, matrices, scans, sort
+from graphc.runtime.cuda.extern import fourier, matrices, scans, sort, spectra
 
 # `EXTERN_KERNELS[primitive](launcher, *inputs, *outputs, **attrs)`, each a `Strided`. The outputs are dense.
 EXTERN_KERNELS: dict[OpKind, Callable[..., None]] = {
@@ -19,4 +19,6 @@ EXTERN_KERNELS: dict[OpKind, Callable[..., None]] = {
     prim.potrf: matrices.potrf,
     prim.getrf: matrices.getrf,
     prim.geqrf: matrices.geqrf,
+    prim.gesdd: spectra.gesdd,
+    prim.heevd: spectra.heevd,
 }
