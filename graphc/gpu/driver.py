@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from graphc.graph.errors import DeviceError, located
+from graphc.graph.errors import DeviceError, NoGpuError, located
 from graphc.graph.forking import around_fork
 
 OUT_OF_MEMORY, _NO_DEVICE = 2, 100
@@ -53,7 +53,7 @@ def bindings() -> Any:
     if _is_forked:
         raise located(DeviceError, *_FORKED)
     if isinstance(driver := _started(), _MissingError):
-        raise located(DeviceError, f"there is no GPU to use: {driver.args[0]}", *driver.args[1:])
+        raise located(NoGpuError, f"there is no GPU to use: {driver.args[0]}", *driver.args[1:])
     return driver
 
 

@@ -87,6 +87,10 @@ class DeviceError(GraphcError, RuntimeError, ValueError):
     """A GPU is missing or has failed, or tensors are on different devices. Paddle raises either base class."""
 
 
+class NoGpuError(DeviceError, UnsupportedError):
+    """The machine lacks what a GPU needs, so that device is as unsupported as any other."""
+
+
 class CompilerError(RuntimeError):
     """A bug in graphc itself, never in the user's Program."""
 

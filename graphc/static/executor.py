@@ -24,7 +24,7 @@ from graphc.passes.program.updates import keep_updates_of
 from graphc.runtime.execution.feeds import conform_feeds
 from graphc.static.arrays import TensorArray
 from graphc.static.fetches import fetched_groups, fetched_items, resolve_fetch
-from graphc.tracing.device_arrays import card_at
+from graphc.tracing.device_arrays import card_at, place_of_card
 from graphc.tracing.interpreter import describe
 from graphc.tracing.places import as_place
 from graphc.tracing.random_bits import RNG_STATE
@@ -41,7 +41,7 @@ _value_of = operator.attrgetter("value")
 _SEQUENCES = (list, tuple)
 
 # The version of each Program, and its number of ops, when it was last compiled.
-_LAST_COMPILED: weakref.WeakKeyDictionary[Program, tuple[int, int]] = weakref.WeakKeyDictionary()
+_LAST_COMPILED: weakref.WeakKeyDictionary[Program, tuple[int, int, Card | None]] = weakref.WeakKeyDictionary()
 
 
 class Executor:
@@ -165,8 +165,8 @@ def runner_for(
     where = (card, return_numpy) if card else ()
     compiled, key = program.runners, (*where, groups if use_prune else None, fed, *fetches)
     if key not in compiled:
-        logging.getLogger("graphc").info("compiling %s", _reason_to_compile(program, fetches))
-        _LAST_COMPILED[program] = (program.version, len(program.block.ops))
+        logging.getLogger("graphc").info("compiling %s", _reason_to_compile(program, fetches, card))
+        _LAST_COMPILED[program] = (program.version, len(program.block.ops), card)
         graph, results = _pruned(program, fetches, groups) if use_prune else (program, fetches)
         if fed:
             graph, results = _with_fed_variables(graph, results, fed)
@@ -216,11 +216,13 @@ class _DebuggingTools:
             search(runner, arrays, state)
 
 
-def _reason_to_compile(program: Program, fetches: list[Value]) -> str:
+def _reason_to_compile(program: Program, fetches: list[Value], card: Card | None) -> str:
     ops = program.block.ops
     if program not in _LAST_COMPILED:
         return f"a Program of {len(ops)} ops for its first run"
-    version, count = _LAST_COMPILED[program]
+    version, count, earlier_card = _LAST_COMPILED[program]
+    if card is not earlier_card:
+        return f"the Program again, for {place_of_card(card)}"
     if version == program.version:
         return f"the Program again, for other fetches: {', '.join(map(describe, fetches)) or 'none'}"
     if len(ops) > count:

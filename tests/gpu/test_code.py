@@ -101,5 +101,5 @@ def test_asking_for_a_gpu_says_what_is_missing(prelude, settings, reason):
     pytest.importorskip("cuda.bindings")
     script = f"import sys\n{prelude}\nimport graphc\nprint(graphc.is_compiled_with_cuda())\ngraphc.set_device('gpu')"
     done = subprocess.run([sys.executable, "-c", script], env=os.environ | settings, capture_output=True, text=True)
-    assert done.stdout == "False\n" and "DeviceError: set_device: there is no GPU to use" in done.stderr
+    assert done.stdout == "False\n" and "NoGpuError: set_device: there is no GPU to use" in done.stderr
     assert reason in done.stderr
