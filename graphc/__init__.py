@@ -87,14 +87,13 @@ newaxis = None
 # fmt: off
 __all__ = [
     "ArgumentError", "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "CompilerError", "DTypeError", "DeviceError",
-    "DivisionByZeroError",
-    "GraphcError", "OutOfRangeError", "ShapeError", "Tensor", "UnsupportedError", "autograd", "cdouble", "cfloat",
-    "device", "disable_static", "double", "dtype", "e", "enable_static", "float", "framework", "get_cuda_rng_state",
-    "get_cudnn_version", "get_default_dtype", "get_device", "half", "in_dynamic_mode", "inf", "io", "ir",
-    "is_compiled_with_cinn", "is_compiled_with_cuda", "is_compiled_with_custom_device", "is_compiled_with_distribute",
-    "is_compiled_with_ipu", "is_compiled_with_npu", "is_compiled_with_rocm", "is_compiled_with_xpu", "jit", "linalg",
-    "long", "metric", "nan", "newaxis", "nn", "optimizer", "pi", "regularizer", "seed", "set_cuda_rng_state",
-    "set_default_dtype", "set_device", "sigmoid", "sparse", "static", "utils",
+    "DivisionByZeroError", "GraphcError", "OutOfRangeError", "ShapeError", "Tensor", "UnsupportedError", "autograd",
+    "cdouble", "cfloat", "device", "disable_static", "double", "dtype", "e", "enable_static", "float", "framework",
+    "get_cuda_rng_state", "get_cudnn_version", "get_default_dtype", "get_device", "half", "in_dynamic_mode", "inf",
+    "io", "ir", "is_compiled_with_cinn", "is_compiled_with_cuda", "is_compiled_with_custom_device",
+    "is_compiled_with_distribute", "is_compiled_with_ipu", "is_compiled_with_npu", "is_compiled_with_rocm",
+    "is_compiled_with_xpu", "jit", "linalg", "long", "metric", "nan", "newaxis", "nn", "optimizer", "pi", "regularizer",
+    "seed", "set_cuda_rng_state", "set_default_dtype", "set_device", "sigmoid", "sparse", "static", "utils",
 ]
 # fmt: on
 __all__ += ["LazyGuard", *dtype.__members__]

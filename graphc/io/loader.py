@@ -97,9 +97,8 @@ class DataLoader:
         worker_init_fn: Callable[[int], object] | None = None,
         persistent_workers: bool = False,
     ) -> None:
-        self._place = next(
-            iter(map(as_place, places if isinstance(places, list | tuple) else filter(None, [places]))), None
-        )
+        named = [as_place(place) for place in (places if isinstance(places, list | tuple) else [places]) if place]
+        self._place = named[0] if named else None
         if not isinstance(num_workers, int | np.integer):
             raise located(ArgumentError, f"num_workers must be an integer, not {num_workers!r}")
         if num_workers < 0 or timeout < 0:

@@ -177,7 +177,7 @@ class _Weights:
         for key in dict.fromkeys([*self.names, *stored]):  # The first graph's variables keep their names.
             names[_unused(self.names.get(key) or self.tensors[key].name, names)] = key
         by_key = {key: name for name, key in names.items()}
-        return Model(methods, {key: Stored(self.tensors[key].host_array, by_key[key]) for key in stored}, members)
+        return Model(methods, {key: Stored(self.tensors[key].array, by_key[key]) for key in stored}, members)
 
 
 def _unused(name: str, taken: dict[str, Tensor] | dict[str, str]) -> str:

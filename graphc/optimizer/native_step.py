@@ -194,22 +194,27 @@ class NativeStep:
     def run(self, arrays: list[Array]) -> bool:
         """Only the native call changes a value, and no interrupt ends that half way."""
         variables = self._variables.values()
-        if not all(
-            variable.is_eager for variable in variables
-        ):  # A Program has made the state, and its Scope holds it.
+        is_elsewhere = GPU_IS_USED and any(card_of_tensor(variable) is not self._card for variable in variables)
+        if (is_elsewhere or list(map(aliases.place_of, variables)) != self._places) and not self._take_hold():
             return False
-        for variable in variables if GPU_IS_USED else ():  # Its state follows the parameters.
-            aliases.move(variable, self._card)
-        if list(map(aliases.place_of, variables)) != self._places:
-            places = list(map(aliases.placed, variables))
-            storages = [place.family.storage for place in places]
-            if len(set(storages)) < len(storages) or not all(place.is_whole for place in places):
-                return False
-            for storage in storages:
-                storage.admit_writer(self._store)
-            self._lent, self._storages, self._places = [], storages, places
         with self._store.lock:  # No other thread starts to read meanwhile.
             return self._run_locked(arrays)
+
+    def _take_hold(self) -> bool:
+        """Of the variables' Storages, unless a Scope alone holds one, or it is not the variable's alone."""
+        variables = self._variables.values()
+        if not all(variable.is_eager for variable in variables):
+            return False
+        for variable in variables:  # Its state follows the parameters.
+            aliases.move(variable, self._card)
+        places = list(map(aliases.placed, variables))
+        storages = [place.family.storage for place in places]
+        if len(set(storages)) < len(storages) or not all(place.is_whole for place in places):
+            return False
+        for storage in storages:
+            storage.admit_writer(self._store)
+        self._lent, self._storages, self._places = [], storages, places
+        return True
 
     def _run_locked(self, arrays: list[Array]) -> bool:
         runner, store = self._runner, self._store

@@ -69,7 +69,10 @@ def test_an_eager_write_reaches_packed_weights():
     assert run(total, feed=ones) == [66]
 
 
-def test_an_optimizer_goes_from_eager_steps_to_a_program_and_back():
+@pytest.mark.parametrize("policy", ["numpy", "native"])
+def test_an_optimizer_goes_from_eager_steps_to_a_program_and_back(policy, monkeypatch):
+    monkeypatch.setenv("GRAPHC_EAGER", policy)
+
     def train(modes):
         graphc.disable_static()
         layer = times(1.0)

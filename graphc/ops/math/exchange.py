@@ -98,9 +98,7 @@ def _elements(source: Any, is_capsule: bool) -> tuple[Array, bool]:
         kind, number = source.__dlpack_device__() if hasattr(source, "__dlpack_device__") else (capsules.HOST, 0)
         if kind != capsules.CUDA:
             return (array := np.from_dlpack(source)), array.flags.writeable
-        source = source.__dlpack__(
-            stream=card_number(number).stream
-        )  # Which the other library makes wait for its work.
+        source = source.__dlpack__(stream=card_number(number).stream)  # It then waits for the other library's work.
     elif not capsules.is_of_a_card(source):
         return (array := _opened(source)), array.flags.writeable
     found = capsules.imported(source)
