@@ -227,7 +227,7 @@ def interpreted():
     def start(self, program, names):
         self.program, self.names = program, names
 
-    def on_arrays(self, arrays):
+    def on_arrays(self, arrays, card=None):
         given = dict(zip(self.names, arrays, strict=True))
         return interpret(self.program, given, self.program.block.results, given)
 
