@@ -1,7 +1,7 @@
 """Random uses of Layers, Programs, Scopes, views and files, all with colliding names, against NumPy arrays that share
 what the tensors should. `python -m fuzz.sharing --count N`, from the tests folder.
 
-Every number stays a small multiple of a half, so the two agree exactly.
+Every number stays a small multiple of a half, so the two agree exactly. With GRAPHC_DEVICE=gpu, runs mix devices.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import graphc
 from graphc import nn, static
 from graphc.framework.defaults import statically
 
+ON_GPU = graphc.get_device() != "cpu"
 X = np.float32([[1, 2], [0, -1]])
 SLOPE = np.repeat(X.sum(0)[:, None], 2, 1)  # Of sum(X @ w).
 VIEWS = [
@@ -26,7 +27,7 @@ VIEWS = [
     (lambda x: x.reshape([-1]),) * 2,
     (lambda x: x.detach(), lambda x: x[...]),
     (lambda x: x.unsqueeze(0).unbind(0)[0], lambda x: x[...]),
-    (lambda x: graphc.from_dlpack(np.from_dlpack(x)) if x.contiguous() is x else x, lambda x: x),
+    (lambda x: graphc.from_dlpack(np.from_dlpack(x)) if x.contiguous() is x and not ON_GPU else x, lambda x: x),
     (lambda x: x * 1, lambda x: x.copy()),
     (lambda x: x.clone(), lambda x: x.copy()),
     (lambda x: x.to("float32"), lambda x: x.copy()),
@@ -72,6 +73,9 @@ class World:
     def scope(self):
         return self.rng.choices(list(self.scopes), [3, 1])[0]
 
+    def executor(self):
+        return static.Executor(self.rng.choice(["cpu", "gpu"]) if ON_GPU else None)
+
     def entered(self, weight, scope):
         """The array that a run there uses. The first Scope shares a weight's own, and a later one copies it."""
         held = self.scopes[scope]
@@ -96,7 +100,7 @@ class World:
             layer = self.new_layer(first := self.numbers())
         self.weights.append(weight := Weight(layer.weight, layer))
         for scope, held in self.scopes.items():
-            static.Executor().run(startup, scope=scope)
+            self.executor().run(startup, scope=scope)
             held.setdefault(weight.identity, first.copy())[...] = first
 
     def deep_copy(self):
@@ -123,14 +127,14 @@ class World:
     def run(self):
         model, scope = self.rng.choice(self.models), self.scope()
         arrays = [(self.entered(weight, scope), factor) for weight, factor in model.uses]
-        (found,) = static.Executor().run(model.program, {"x": X}, [model.output], scope=scope)
+        (found,) = self.executor().run(model.program, {"x": X}, [model.output], scope=scope)
         assert found == sum(factor * (X @ array).sum() for array, factor in arrays)
         for array, factor in arrays if model.trains else ():
             array -= 0.5 * factor * SLOPE
 
     def step_eagerly(self):
         weight = self.rng.choice(self.weights)
-        x = graphc.to_tensor(X, stop_gradient=False)
+        x = graphc.to_tensor(X, place=weight.tensor.place, stop_gradient=False)
         loss, due = (x @ weight.tensor).sum(), self.eager_array(weight).sum(1)
         if self.models and self.rng.random() < 0.5:
             self.run()  # Whatever that writes, the gradient is that of what was computed.
@@ -156,9 +160,9 @@ class World:
                 tensor.set_value(new)
                 array[...] = new
             elif how == 1:
-                tensor[0], array[0] = graphc.to_tensor(new[0]), new[0]
+                tensor[0], array[0] = graphc.to_tensor(new[0], place=tensor.place), new[0]
             elif how == 2:
-                tensor.data.add_(graphc.to_tensor(new))
+                tensor.data.add_(graphc.to_tensor(new, place=tensor.place))
                 array += new
             else:
                 tensor[[-1]], array[[-1]] = 3, 3
@@ -219,7 +223,7 @@ class World:
         self.weights.append(weight := Weight(head.weight, head))
         model.uses.append((weight, 8))
         for scope, held in self.scopes.items():
-            static.Executor().run(startup, scope=scope)
+            self.executor().run(startup, scope=scope)
             held.setdefault(weight.identity, first.copy())[...] = first
 
     def check(self):

@@ -11,6 +11,7 @@ python -c 'import graphc; print(graphc.device.cuda.get_device_name(0))' || exit
 python -m pytest --quiet --numprocesses $jobs -m 'not slow' tests/gpu || status=1
 GRAPHC_DEVICE=gpu python -m pytest --quiet --numprocesses $jobs tests/{ops,nn,optimizer,sparse} || status=1
 GRAPHC_DEVICE=gpu python -m fuzz --count 200 --jobs $jobs --shrink 20 || status=1
+GRAPHC_DEVICE=gpu python -m fuzz.sharing --count 50 || status=1
 
 if command -v compute-sanitizer >/dev/null; then
   for tool in memcheck racecheck; do
