@@ -1,6 +1,7 @@
 """For tests of whole runs: a small model, threads, and a child process."""
 
 import functools
+import gc
 import multiprocessing
 import os
 import signal
@@ -63,6 +64,7 @@ def forked(test):
         receiver, sender = context.Pipe(duplex=False)
 
         def work():
+            gc.freeze()  # Collecting an earlier test's ONNX Runtime session would wait for threads that are gone.
             signal.alarm(600)
             try:
                 test(*args, **kwargs)
