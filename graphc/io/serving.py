@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import mmap
 import os
 import queue
@@ -113,6 +114,7 @@ def serve(
     """Answer each request with a batch, `Exhausted` or a `Failure`, until the loop hangs up."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the loop's to handle.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The parent's handler might write a checkpoint.
+    gc.freeze()  # The parent's garbage may own threads, as an ONNX Runtime session does, and wait for them forever.
     choose_place(CPUPlace())  # No forked process can use a GPU. The loop moves each batch there.
     end.setblocking(True)
     channel, worker = Channel(end, None, lambda: None), _Worker(job, number)
