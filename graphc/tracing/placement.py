@@ -88,17 +88,19 @@ def settled(result: T, card: Card | None) -> T:
     return result
 
 
+def _first_card(tensors: Iterable[Tensor]) -> Card | None:
+    return next(filter(None, map(card_of_tensor, tensors)), None)
+
+
 def beside(others: object, result: T) -> T:
     """For what a Layer or a helper makes from nothing and hands to the user: it goes where the `others` are."""
-    return (
-        settled(result, next(filter(None, map(card_of_tensor, tensors_in([others]))), None)) if GPU_IS_USED else result
-    )
+    return settled(result, _first_card(tensors_in([others]))) if GPU_IS_USED else result
 
 
 def on_device_of(function: Callable[..., T], args: Sequence[Any], kwargs: dict[str, Any]) -> T:
     """The call of a public op, on the device of its tensors."""
     tensors = list(tensors_in((*args, *kwargs.values())))
-    card = next(filter(None, map(card_of_tensor, tensors)), None) if tensors else named_card(None)
+    card = _first_card(tensors) if tensors else named_card(None)
     with on_card(card):
         result = function(*args, **kwargs)
     if card is not None:

@@ -28,6 +28,11 @@ _OPTIONS = [
 ]
 
 
+def require_unpinned(pin_memory: bool) -> None:
+    if pin_memory:
+        raise located(UnsupportedError, "pin_memory=True is not supported: copies to a GPU go through its driver's own")
+
+
 def factory(*, loose_sizes: bool = False, **aliases: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
     """`public` for a function that makes a tensor: it also gains `device`, `requires_grad` and `pin_memory`.
 
@@ -43,10 +48,7 @@ def factory(*, loose_sizes: bool = False, **aliases: str) -> Callable[[Callable[
             if device is not None:
                 with on_card(card := named_card(device)):
                     return settled(_call(*args, requires_grad=requires_grad, pin_memory=pin_memory, **kwargs), card)
-            if pin_memory:
-                raise located(
-                    UnsupportedError, "pin_memory=True is not supported: copies to a GPU go through its driver's own"
-                )
+            require_unpinned(pin_memory)
             if loose_sizes and args and all(isinstance(size, int | np.integer) for size in args):
                 args = (args,)
             result = op(*args, **kwargs)

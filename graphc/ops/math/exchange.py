@@ -12,8 +12,8 @@ from graphc.gpu import dlpack as capsules
 from graphc.gpu.cards import card as card_number
 from graphc.gpu.pool import Memory
 from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
-from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
-from graphc.ops.math.common import tensor_members
+from graphc.graph.errors import ArgumentError, DTypeError, located
+from graphc.ops.math.common import require_unpinned, tensor_members
 from graphc.ops.math.conversion import to_tensor
 from graphc.ops.math.creation import empty, full, ones, zeros
 from graphc.tracing import aliases, core, views
@@ -47,8 +47,7 @@ def as_tensor(
     pin_memory: bool = False,
 ) -> Tensor:
     """`to_tensor`, with PyTorch's arguments. It copies."""
-    if pin_memory:
-        raise located(UnsupportedError, "pin_memory=True is not supported: copies to a GPU go through its driver's own")
+    require_unpinned(pin_memory)
     return to_tensor(data, dtype, device, not requires_grad)
 
 
