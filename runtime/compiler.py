@@ -15,9 +15,12 @@ from graphc.passes.program.extract import Source
 from graphc.passes.selection import Disabled
 from graphc.runtime import cache, jit
 from graphc.runtime.options import Options
+from graphc.utils.threads import thread_count
 
 if TYPE_CHECKING:
     from graphc.passes.optimize.shapes import Guard
+
+_MOST_UNITS = 8  # Each takes memory of its own in LLVM, and by then the passes are what takes the time.
 
 
 def guards_for(source: Source, options: Options, sample: Mapping[Atom, int] | None) -> list[Guard]:
@@ -44,16 +47,20 @@ def compile_source(source: Source, options: Options, sample: Mapping[Atom, int] 
     target = options.backend.target
 
     def compile() -> cache.Entry:
+        from graphc.runtime.loops.llvm import emit_units
         from graphc.runtime.stages import lower_source
 
         start = time.perf_counter()
         lowered = lower_source(source, options, sample)
-        code = jit.object_code(lowered.llvm, options.backend.host_target)
-        ptx = {"ptx": jit.assembly(lowered.device_llvm, target)} if lowered.device_llvm else {}
+        units = emit_units(lowered.generated.module, lowered.exports, min(thread_count(), _MOST_UNITS))
+        objects = jit.objects(units, options.backend.host_target)
+        ptx = {"ptx": jit.assembly(kernels, target)} if (kernels := lowered.device_llvm) else {}
         count, seconds = len(lowered.generated.functions), time.perf_counter() - start
         cache.logger.info("no cached code could be used: compiled %d kernels in %.2f s", count, seconds)
-        linking = {"imports": jit.outside_symbols(lowered.llvm), "inputs": lowered.inputs.names()}
-        return cache.Entry(lowered.generated.plan | linking | ptx, code)
+        linking = {"imports": jit.outside_symbols(*units), "objects": list(map(len, objects))}
+        return cache.Entry(
+            lowered.generated.plan | linking | ptx | {"inputs": lowered.inputs.names()}, b"".join(objects)
+        )
 
     if (key := _key(source, options)) is None:
         return compile()

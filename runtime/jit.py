@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import functools
+import io
 import itertools
 import mmap
 import os
@@ -19,7 +21,7 @@ from typing import Any, ParamSpec, TypeVar
 from graphc.graph.errors import UnsupportedError
 from graphc.graph.forking import IN_LLVM
 from graphc.passes.target import Target
-from graphc.utils.signals import beyond_signals
+from graphc.utils.signals import aside, beyond_signals
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -95,7 +97,6 @@ def _machine(target: Target, level: int = 2) -> Any:
     return _shared_machine(target.triple, target.processor, target.features, level)
 
 
-@_entering_llvm
 def _emitted(text: str, target: Target, emit: Callable[[Any], R]) -> R:
     """The loop IR is already vectorized, unrolled and hoisted, so all that LLVM needs to do is make it SSA."""
     llvm = _llvm()
@@ -109,19 +110,52 @@ def _emitted(text: str, target: Target, emit: Callable[[Any], R]) -> R:
         return emit(module)
 
 
+@_entering_llvm
 def object_code(text: str, target: Target, level: int = 2) -> bytes:
     """At `level` 0, LLVM selects instructions several times as fast, and keeps values on the stack."""
     return _emitted(text, target, lambda module: bytes(_machine(target, level).emit_object(module)))
 
 
+@_entering_llvm
+def objects(texts: Sequence[str], target: Target) -> list[bytes]:
+    """The object code of each text, from a thread of its own."""
+    if len(texts) == 1:
+        return [object_code(texts[0], target)]
+    waits = [aside(functools.partial(_object_beside_others, text, target)) for text in texts]
+    with contextlib.ExitStack() as ending:  # Even after a failure, no thread may stay in LLVM.
+        results = list[bytes]()
+        for wait in reversed(waits):
+            ending.callback(lambda wait=wait: results.append(wait()))  # type: ignore[misc]
+    return results
+
+
+def _object_beside_others(text: str, target: Target) -> bytes:
+    """LLVM lets threads work at once if each has its own context and machine, but llvmlite locks every call."""
+    ffi = _llvm().ffi
+
+    def emit(module: Any) -> bytes:
+        with _new_machine(target.triple, target.processor, target.features) as machine, ffi.OutputString() as error:
+            if not (buffer := ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)):
+                raise RuntimeError(str(error))
+        code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        return code
+
+    return _emitted(text, target, emit)
+
+
+@_entering_llvm
 def assembly(text: str, target: Target) -> str:
     return _emitted(text, target, lambda module: str(_machine(target).emit_assembly(module)))
 
 
-def outside_symbols(text: str) -> list[str]:
-    """The functions that a module calls but does not define."""
-    names = (line.partition("@")[2].partition("(")[0] for line in text.splitlines() if line.startswith("declare "))
-    return [name for name in names if not name.startswith("llvm.")]
+def outside_symbols(*texts: str) -> list[str]:
+    """The functions that these call but do not define."""
+    declared, defined = (
+        {name for text in texts for name in re.findall(rf"\n{word} [^@]*@([^(]+)", text)}
+        for word in ("declare", "define")
+    )
+    return sorted(name for name in declared - defined if not name.startswith("llvm."))
 
 
 def _address(symbol: str) -> int:
@@ -157,17 +191,21 @@ class Library(dict[str, int]):
     """The addresses of linked code's exports. They are valid for as long as this is referenced."""
 
 
-def link(code: bytes, imports: Sequence[str], exports: Sequence[str]) -> Library:
-    return _link(code, {symbol: _address(symbol) for symbol in imports}, exports)
+def link(code: bytes, imports: Sequence[str], exports: Sequence[str], lengths: Sequence[int] = ()) -> Library:
+    """The code is one object, or several of these lengths."""
+    pieces = list(map(io.BytesIO(code).read, lengths)) or [code]
+    return _link(pieces, {symbol: _address(symbol) for symbol in imports}, exports)
 
 
 @_entering_llvm
-def _link(code: bytes, addresses: dict[str, int], exports: Sequence[str]) -> Library:
+def _link(pieces: list[bytes], addresses: dict[str, int], exports: Sequence[str]) -> Library:
     """Load object code, and free that of dropped libraries. A finalizer would enter LLVM at any time, in any thread."""
     while _dropped:
         if (entry := _linked.pop(id(_dropped.pop()), None)) is not None:
             entry[1].close()
-    builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
+    builder = _llvm().JITLibraryBuilder().add_current_process()
+    for piece in pieces:
+        builder.add_object_img(piece)
     for symbol, address in addresses.items():
         builder.import_symbol(symbol, address)
     for symbol in exports:

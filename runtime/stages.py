@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from graphc.graph.errors import CompilerError
@@ -25,9 +25,18 @@ class Lowered(NamedTuple):
     plan: Plan
     memory: MemoryPlan
     generated: Generated
-    llvm: str
+    exports: Collection[str]
     inputs: Inputs
-    device_llvm: str  # The kernels, if they are not in `llvm`.
+
+    @property
+    def llvm(self) -> str:
+        return emit_module(self.generated.module, self.exports)
+
+    @property
+    def device_llvm(self) -> str:
+        """The kernels, if they are not in `llvm`."""
+        kernels = self.generated.module.device
+        return emit_module(kernels, ()) if kernels and kernels.functions else ""
 
 
 def lower_source(
@@ -46,9 +55,7 @@ def lower_source(
         _verify_memory(plan, memory)
     driver = options.backend.driver(plan, memory, options.backend, caller, timed=options.timed)
     generated = driver.generate(inputs.feeds, context.guards, options.is_piece)
-    kernels = generated.module.device
-    device_llvm = emit_module(kernels, ()) if kernels and kernels.functions else ""
-    return Lowered(plan, memory, generated, emit_module(generated.module, driver.caller.exports), inputs, device_llvm)
+    return Lowered(plan, memory, generated, driver.caller.exports, inputs)
 
 
 def _verify_memory(plan: Plan, memory: MemoryPlan) -> None:

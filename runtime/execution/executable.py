@@ -50,7 +50,7 @@ class Code:
             collector.trim()
         with COMPILING, collector_paused():
             entry = compile_source(source, options, sample)
-        library = jit.link(entry.code, entry.plan["imports"], [ENTRY])
+        library = jit.link(entry.code, entry.plan["imports"], [ENTRY], entry.plan["objects"])
         if is_large:
             collector.trim()
         self.plan, self.pooled, self.locations, self.fence = entry.plan, source.pooled, source.locations, options.fence

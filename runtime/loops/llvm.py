@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 from graphc.graph.dtypes import DType
 from graphc.runtime.loops.lir import Function, Instruction, Module, Type, Val
 
+LEAST_UNIT = 400  # Values, for which LLVM takes several times as long as starting a thread for them does.
+_VALUES_OF_A_FUNCTION = 20  # As so many, LLVM's time for an empty one.
 # For floats, signed integers and unsigned integers. None carries a fast-math flag.
 _ARITHMETIC = {
     "add": ("fadd", "add", "add"),
@@ -39,15 +42,36 @@ _ELEMENT = {dtype: f"i{8 * dtype.itemsize}" for dtype in DType} | {
 
 
 def emit_module(module: Module, exported: Collection[str]) -> str:
-    declarations: dict[str, str] = {}
+    return _emit_unit(module, module.functions.values(), exported)
+
+
+def emit_units(module: Module, exported: Collection[str], most: int) -> list[str]:
+    """A large module as texts of like size, which can be compiled side by side and are linked into one library."""
+    count = min(most, sum(function.count for function in module.functions.values()) // LEAST_UNIT)
+    if count < 2:
+        return [emit_module(module, exported)]
+    units, sizes = [list[Function]() for _ in range(count)], [0] * count
+    for function in sorted(module.functions.values(), key=lambda function: -function.count):
+        emptiest = sizes.index(min(sizes))
+        units[emptiest].append(function)
+        sizes[emptiest] += function.count + _VALUES_OF_A_FUNCTION
+    return [_emit_unit(module, unit, module.functions) for unit in units if unit]
+
+
+def _emit_unit(module: Module, functions: Collection[Function], exported: Collection[str]) -> str:
+    declarations, mentioned = dict[str, str](), set[str]()
+    bodies = [_FunctionEmitter(f, declarations, mentioned).text(f.name in exported) for f in functions]
     parts = [f'target triple = "{module.target.triple}"']
     for content, name in module.data.items():
-        escaped = "".join(f"\\{byte:02X}" for byte in content)
-        parts.append(f'@{name} = private constant [{len(content)} x i8] c"{escaped}", align 16')
+        if name in mentioned:
+            escaped = "\\" * bool(content) + content.hex("\\").upper()
+            parts.append(f'@{name} = private constant [{len(content)} x i8] c"{escaped}", align 16')
     for name, size in module.shared.items():
         parts.append(f"@{name} = internal addrspace(3) global [{size} x i8] undef, align 16")
-    parts += [_FunctionEmitter(f, declarations).text(f.name in exported) for f in module.functions.values()]
-    parts += declarations.values()
+    parts += [*bodies, *declarations.values()]
+    for name in sorted(mentioned.intersection(module.functions).difference(f.name for f in functions)):
+        other = module.functions[name]
+        parts.append(f"declare {_type(other.returns)} @{name}({', '.join(_type(x.type) for x in other.params)})")
     width = 8 * module.target.vector_bytes
     # LLVM may move a prologue behind an early exit, where its loop of stack probes overwrites a live register. This
     # attribute is the one way to keep it at the entry. It adds no code, since the sanitizer's pass is not run.
@@ -62,6 +86,7 @@ def emit_module(module: Module, exported: Collection[str]) -> str:
     return "\n".join(parts) + "\n"
 
 
+@functools.cache
 def _type(type: Type | None) -> str:
     if type is None:
         return "void"
@@ -120,8 +145,8 @@ def _conversion(source: DType, target: DType) -> str:
 
 
 class _FunctionEmitter:
-    def __init__(self, function: Function, declarations: dict[str, str]) -> None:
-        self.function, self.declarations = function, declarations
+    def __init__(self, function: Function, declarations: dict[str, str], mentioned: set[str]) -> None:
+        self.function, self.declarations, self.mentioned = function, declarations, mentioned
         self.lines: list[str] = []
         self.count = 0
         self.label = "entry"
@@ -186,6 +211,7 @@ class _FunctionEmitter:
         return loaded
 
     def _call(self, name: str, returns: str, args: Sequence[tuple[str, str]]) -> str:
+        self.mentioned.add(name)
         if name not in self.function.module.functions and name not in self.declarations:
             self.declarations[name] = f"declare {returns} @{name}({', '.join(type for type, _ in args)})"
         return f"call {returns} @{name}({', '.join(f'{type} {value}' for type, value in args)})"
@@ -279,6 +305,7 @@ class _FunctionEmitter:
         return f"store {_typed(item)}, {_typed(cell)}"
 
     def _emit_address(self, instruction: Instruction) -> str:
+        self.mentioned.add(instruction.detail)
         return f"getelementptr i8, ptr @{instruction.detail}, i64 0"
 
     def _emit_shared(self, instruction: Instruction) -> str:

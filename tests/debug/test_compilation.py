@@ -66,7 +66,7 @@ def test_compile_runs_nothing_and_leaves_nothing_to_compile(trainer, monkeypatch
 def test_all_is_there_after_a_cache_hit(trainer, monkeypatch):
     monkeypatch.delenv("GRAPHC_VERIFY", raising=False)
     first = trainer.executor.compile(*trainer.arguments)
-    monkeypatch.setattr(compiler.jit, "object_code", None)
+    monkeypatch.setattr(compiler.jit, "objects", None)
     second = trainer.executor.compile(trainer.program.clone(), *trainer.arguments[1:])
     for part in ("stages", "llvm", "assembly", "kernels", "memory"):
         assert getattr(second, part) == getattr(first, part)

@@ -24,9 +24,9 @@ def folder(tmp_path, monkeypatch):
 
 def compiles(addend=1.0):
     """Run a new Program, and say whether it had to be compiled."""
-    calls, object_code = [], jit.object_code
+    calls, objects = [], jit.objects
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jit, "object_code", lambda *args: calls.append(args) or object_code(*args))
+        patch.setattr(jit, "objects", lambda *args: calls.append(args) or objects(*args))
         assert Model(lambda x: x + addend, x=[1])(x=ones(1)) == 1 + addend
     return bool(calls)
 
