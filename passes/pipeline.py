@@ -117,6 +117,9 @@ def run_passes(subject: Graph | Plan, passes: tuple[Pass, ...], context: Context
     dependencies, is_verified = None, False
     for each in passes:
         start, before = time.perf_counter(), subject
+        version = before.version if isinstance(before, Graph) else None
+        if isinstance(before, Graph) and is_private and before is not given:
+            before.is_disposable = True
         try:
             with using(device=(None,)):  # An eager op on a GPU may be what is compiled.
                 subject = each.run(subject, context) or subject
@@ -124,11 +127,13 @@ def run_passes(subject: Graph | Plan, passes: tuple[Pass, ...], context: Context
             raise
         except Exception as error:
             raise CompilerError(f"the pass {each.name} failed: {error!r}") from error
-        if is_private and isinstance(before, Graph) and before is not given and before is not subject:
-            before.block.dismantle()
+        if isinstance(before, Graph) and is_private and before is not given:
+            before.is_disposable = False
+            if before is not subject:
+                before.block.dismantle()
         if context.observe:
             context.observe(each.name, subject, time.perf_counter() - start)
-        if context.verifies and not (is_verified and subject is before and isinstance(subject, Graph)):
+        if context.verifies and not (is_verified and isinstance(subject, Graph) and subject.version == version):
             is_verified = True
             dependencies = verify_after(each.name, subject, dependencies)
     return subject

@@ -39,6 +39,51 @@ def rewrite(program: GraphT, rule: Rule, resize: Resize = None) -> GraphT:
     return result
 
 
+def disposable(program: GraphT) -> GraphT:
+    """The Program, or else a copy, that `revise` will change in place."""
+    if not program.is_disposable:
+        program = rewrite(program, lambda op, inputs: None)
+        program.is_disposable = True
+    return program
+
+
+def revise(program: GraphT, rule: Rule, concerns: Callable[[Op], bool], resize: Resize = None) -> GraphT:
+    """`rewrite` for a rule that leaves most ops alone, which then are not copied if the Program is disposable.
+
+    An op already has its new operands when `concerns` says whether the rule is to see it.
+    """
+    result = disposable(program)
+    result.is_disposable = False  # That is for its next holder to say.
+    with recording(result) as frame, using(grad_enabled=False, location=None, group=0):
+        values = _revise_block(frame, rule, concerns, resize)
+    result.updates = {name: values.get(value, value) for name, value in result.updates.items()}
+    result.reindex()
+    return result
+
+
+def _revise_block(frame: Frame, rule: Rule, concerns: Callable[[Op], bool], resize: Resize) -> dict[Value, Value]:
+    block, values = frame.block, dict[Value, Value]()
+    for op in edit.take_ops(block):
+        if not values.keys().isdisjoint(op.inputs):
+            edit.replace_operands([op], values)
+        results: Sequence[Value] | None = None
+        if concerns(op):
+            mode.location, shown = op.location, _resized(op, resize) if resize else op
+            results = _replacement(shown, op.inputs, frame, rule)
+            if results is None and resize:
+                results = copy_op(shown, op.inputs, frame, rule, resize)
+        if results is None:
+            for inner in op.blocks:
+                with recording(frame.program, inner, frame) as nested:
+                    _revise_block(nested, rule, concerns, resize)
+            edit.put_back(block, op)
+        else:
+            values.update(zip(op.results, results, strict=True))
+            edit.discard(op)
+    block.results = [values.get(value, value) for value in block.results]
+    return values
+
+
 def rewrite_block(block: Block, frame: Frame, rule: Rule, resize: Resize = None) -> dict[Value, Value]:
     """Fill the Block of `frame`, and return what became of each Value."""
     params = [frame.block.add_param(map_sizes(param.type, resize) if resize else param.type) for param in block.params]
@@ -61,16 +106,20 @@ def _rewrite_ops(block: Block, params: Sequence[Value], frame: Frame, rule: Rule
         op = _resized(original, resize) if resize else original
         inputs = [values.get(value, value) for value in op.inputs]
         mode.location = caller if op.location is CALLER else op.location
-        replacement = rule(op, [Tensor(value) for value in inputs])
-        if replacement is None:
+        if (results := _replacement(op, inputs, frame, rule)) is None:
             results = copy_op(op, inputs, frame, rule, resize)
-        else:
-            results = [frame.read(x) for x in ([replacement] if isinstance(replacement, Tensor) else replacement)]
-        if len(results) != len(op.results):
-            raise CompilerError(f"{op} was replaced by {len(results)} values")
         values.update(zip(original.results, results, strict=True))
     mode.location = caller
     return values
+
+
+def _replacement(op: Op, inputs: Sequence[Value], frame: Frame, rule: Rule) -> Sequence[Value] | None:
+    if (found := rule(op, list(map(Tensor, inputs)))) is None:
+        return None
+    results = [frame.read(found)] if isinstance(found, Tensor) else list(map(frame.read, found))
+    if len(results) != len(op.results):
+        raise CompilerError(f"{op} was replaced by {len(results)} values")
+    return results
 
 
 def _resized(op: Op, resize: Callable[[Expr], Size]) -> Op:

@@ -26,6 +26,9 @@ def check_pass(function, before, after=None, runs=({},)):
     verify(result)
     assert _text(result) == _text(expected), f"the pass gave\n{_text(result)}"
     assert str(program) == str(program_of(before)), "the pass changed its input"
+    (disposable := program_of(before)).is_disposable = True
+    verify(in_place := function(disposable))
+    assert _text(in_place) == _text(expected), f"in place, the pass gave\n{_text(in_place)}"
     for seed in range(4):
         case = Case(program, list(runs), seed)
         for run in range(len(runs)):

@@ -41,6 +41,7 @@ class Graph:
         self.symbol_count = 0
         self.symbol_prefix = "n"
         self.group_count = 0
+        self.is_disposable = False  # Between two passes: nothing else has it, so the next may take it apart.
         self._names: dict[str, Value] = {}
         self._identities: dict[int, Value] = {}
         self._indexed_ops = 0
@@ -52,7 +53,7 @@ class Graph:
 
     def reindex(self) -> None:
         """Note that ops were moved or removed, and not just appended."""
-        remaining = set(self.block.values())
+        remaining = set(self.block.values() if self._names else ())
         self._names = {name: value for name, value in self._names.items() if value in remaining}
         self._identities, self._indexed_ops = {}, 0
         self.touch()

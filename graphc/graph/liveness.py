@@ -29,7 +29,7 @@ def used_symbols(op: Op) -> set[Symbol]:
 def is_effectful(op: Op) -> bool:
     if isinstance(op.kind, Primitive) and op.kind.effectful:
         return True
-    return any(is_effectful(inner) for block in prim.blocks_run_by(op) for inner in block.ops)
+    return bool(op.blocks) and any(is_effectful(inner) for block in prim.blocks_run_by(op) for inner in block.ops)
 
 
 def live_ops(

@@ -14,7 +14,7 @@ from graphc.passes.cpu.target import as_cpu
 from graphc.passes.cpu.tuning import CpuTuning
 from graphc.passes.lowering.fields import VIEWS
 from graphc.passes.plan.indexing import estimate
-from graphc.passes.rewrite import rewrite
+from graphc.passes.rewrite import disposable, revise
 from graphc.passes.target import Target
 from graphc.tracing import core
 from graphc.tracing.control_flow import Tensors
@@ -22,17 +22,17 @@ from graphc.tracing.tensor import Tensor
 
 
 def shape_contractions(program: Graph, target: Target) -> Graph:
+    program = disposable(program)
     turned, tuning = _turned_results(program), as_cpu(target).tuning
+    fixed = {op for op in program.block.walk() if op.kind is prim.contract and outlasts(op.inputs[1], program)}
 
-    def rule(op: Op, inputs: Tensors) -> Tensor | None:
-        if op.kind is not prim.contract:
-            return None
+    def rule(op: Op, inputs: Tensors) -> Tensor:
         if op in turned:
             x, y = (core.transpose(operand, [1, 0]) for operand in inputs)
             return core.transpose(shaped(y, x, 0, 1, False, tuning), [1, 0])
-        return shaped(inputs[0], inputs[1], **op.attrs, fixed=outlasts(op.inputs[1], program), tuning=tuning)
+        return shaped(inputs[0], inputs[1], **op.attrs, fixed=op in fixed, tuning=tuning)
 
-    return rewrite(program, rule)
+    return revise(program, rule, lambda op: op.kind is prim.contract)
 
 
 def _turned_results(program: Graph) -> set[Op]:

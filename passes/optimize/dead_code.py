@@ -24,31 +24,41 @@ class _Kept(NamedTuple):
 
 def remove_dead_code(program: GraphT) -> GraphT:
     """Keep what the fetches and the updates depend on. Feeds stay, since their sizes may be needed."""
-    kept: dict[Op, _Kept] = {}
+    kept: dict[Op, _Kept | None] = {}  # None for one without Blocks, which is needed whole.
     _mark(program.block, [*program.block.results, *program.updates.values()], kept, set())
-    kept.update({op: _Kept([0], []) for op in program.block.ops if op.kind is prim.data})
+    kept.update({op: None for op in program.block.ops if op.kind is prim.data})
+    if program.is_disposable and not any(kept.values()):
+        dead = [op for op in program.block.ops if op not in kept]
+        edit.keep_only(program.block, kept)
+        for op in dead:
+            edit.discard(op)
+        return program
     result, values = program.empty_like(), dict[Value, Value]()
     _sweep(program.block, result.block, [], range(len(program.block.results)), kept, values)
     result.updates = {name: values.get(value, value) for name, value in program.updates.items()}
     return result
 
 
-def _mark(block: Block, results: Sequence[Value], kept: dict[Op, _Kept], symbols: set[Symbol]) -> set[int]:
+def _mark(block: Block, results: Sequence[Value], kept: dict[Op, _Kept | None], symbols: set[Symbol]) -> set[int]:
     """Note what these results need, and return the positions of the parameters among it."""
     live = set(results)
     for op in reversed(block.ops):
-        wanted = {index for index, result in enumerate(op.results) if result in live}
         sized = symbols.intersection(defined_symbols(op)) if "defines" in op.attrs else set()
-        if wanted or sized or is_effectful(op):
-            wanted |= {index for index, result in enumerate(op.results) if sized & symbols_in(result.type)}
-            whole = _Kept(range(len(op.results)), range(len(op.inputs)))
-            kept[op] = _mark_control(op, wanted, kept, symbols) if op.blocks else whole
-            live.update(op.inputs[index] for index in kept[op].inputs)
-            symbols |= symbols_in(op.attrs) - set(defined_symbols(op))
+        if live.isdisjoint(op.results) and not sized and not is_effectful(op):
+            continue
+        if op.blocks:
+            wanted = {k for k, result in enumerate(op.results) if result in live or sized & symbols_in(result.type)}
+            kept[op] = keep = _mark_control(op, wanted, kept, symbols)
+            live.update(op.inputs[index] for index in keep.inputs)
+        else:
+            kept[op] = None
+            live.update(op.inputs)
+        if op.attrs:
+            symbols |= symbols_in(op.attrs).difference(defined_symbols(op))
     return {index for index, param in enumerate(block.params) if param in live}
 
 
-def _mark_control(op: Op, wanted: set[int], kept: dict[Op, _Kept], symbols: set[Symbol]) -> _Kept:
+def _mark_control(op: Op, wanted: set[int], kept: dict[Op, _Kept | None], symbols: set[Symbol]) -> _Kept:
     def needs(block: Block, positions: set[int]) -> set[int]:
         return _mark(block, [block.results[index] for index in positions], kept, symbols)
 
@@ -61,8 +71,8 @@ def _mark_control(op: Op, wanted: set[int], kept: dict[Op, _Kept], symbols: set[
         params = sorted(needs(op.blocks[0], wanted) | needs(op.blocks[1], wanted))
         return _Kept(sorted(wanted), [0, *(index + 1 for index in params)], [(params, sorted(wanted))] * 2)
     carries = set(range(op.attrs.get("carries", len(op.results))))
-    if op in kept:  # Going on from an outer loop's last round keeps deep nests from taking exponential time.
-        wanted = wanted.union(kept[op].results)
+    if earlier := kept.get(op):  # Going on from an outer loop's last round keeps deep nests from exponential time.
+        wanted = wanted.union(earlier.results)
     if op.attrs.get("defines"):
         wanted = wanted | {index for index in carries if symbols_in(op.results[index].type) & {*defined_symbols(op)}}
     tested = needs(op.blocks[0], {0}) if op.kind is prim.while_ else set()
@@ -80,7 +90,7 @@ def _sweep(
     target: Block,
     params: Sequence[int],
     results: Sequence[int],
-    kept: dict[Op, _Kept],
+    kept: dict[Op, _Kept | None],
     values: dict[Value, Value],
 ) -> Block:
     for index in params:
@@ -88,7 +98,7 @@ def _sweep(
         edit.inherit(target.params[-1], block.params[index])
     for op in block.ops:
         if op in kept:
-            keep = kept[op]
+            keep = kept[op] or _Kept(range(len(op.results)), range(len(op.inputs)))
             blocks = [_sweep(b, Block(), *io, kept, values) for b, io in zip(op.blocks, keep.blocks, strict=True)]
             inputs = [values.get(op.inputs[index], op.inputs[index]) for index in keep.inputs]
             attrs, originals = _narrowed_attrs(op, keep) if blocks else op.attrs, [op.results[i] for i in keep.results]

@@ -11,7 +11,7 @@ from graphc.graph.errors import ArgumentError, located
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Op
 from graphc.graph.sizes import Expr, Size, as_symbol, substitute
-from graphc.passes.rewrite import inline, rewrite
+from graphc.passes.rewrite import inline, revise, rewrite
 from graphc.tracing import core
 from graphc.tracing.bind import bind, current_frame
 from graphc.tracing.composite import Composite, Routine
@@ -82,10 +82,8 @@ def detach_checks(program: Graph) -> Graph:
     if not any(op.kind is prim.check for op in program.block.walk()):
         return program
 
-    def rule(op: Op, inputs: Tensors) -> Tensor | None:
-        if op.kind is not prim.check:
-            return None
+    def rule(op: Op, inputs: Tensors) -> Tensor:
         bind(prim.fail_if, *inputs[1:], **op.attrs)
         return inputs[0]
 
-    return rewrite(program, rule)
+    return revise(program, rule, lambda op: op.kind is prim.check)

@@ -40,7 +40,7 @@ from graphc.graph.sizes import (
 )
 from graphc.graph.types import Constraints, Relation, TensorType, map_sizes, symbols_in
 from graphc.passes.optimize.long_sums import accurate_sum, may_be_long_sum
-from graphc.passes.rewrite import copy_op, rewrite
+from graphc.passes.rewrite import copy_op, disposable, revise
 from graphc.tracing import core
 from graphc.tracing.bind import bind, current_frame, read, recording
 from graphc.tracing.control_flow import Tensors
@@ -67,12 +67,25 @@ def infer_shapes(
     program: Graph, sample: Mapping[Atom, int] | None = None, accuracy: AccuracyLimits | None = None
 ) -> tuple[Graph, list[Guard]]:
     """Return the Program with unified sizes, and the guards under which it means the same."""
+    program = disposable(program)
     inference = _Inference(program, sample, accuracy or AccuracyLimits())
     inference.unify_labelled(program.block)
     inference.unify_block(program.block)
-    settled = rewrite(program, inference.settle, inference.resolve)
+    unsettled = set(filter(_needs_settling, program.block.ops))  # Now, since an operand's sizes may become numbers.
+    settled = revise(program, inference.settle, unsettled.__contains__, inference.resolve)
     inference.require_allocatable(settled.block.results)
     return settled, list(inference.guards)
+
+
+def _needs_settling(op: Op) -> bool:
+    return bool(op.blocks) or may_be_long_sum(op) or _has_symbols(op)
+
+
+def _has_symbols(op: Op) -> bool:
+    for value in op.inputs:
+        if Expr in map(type, value.type.shape):
+            return True
+    return bool(op.attrs and symbols_in(op.attrs))
 
 
 class _Inference:
@@ -99,7 +112,7 @@ class _Inference:
                     self.resolve(self.equals[part]) if isinstance(part, Expr) and part in self.equals else part
                 )
             whole = substitute(size, parts)
-            self.resolved[size] = self.resolve(self.equals[whole]) if whole in self.equals else whole  # type: ignore[index]
+            self.resolved[size] = self.resolve(self.equals[whole]) if whole in self.equals else whole
             for symbol in symbols_of(self.resolved[size]):
                 self.resolved_to[symbol].append(size)
         return self.resolved[size]
@@ -159,7 +172,7 @@ class _Inference:
                 self.unify_block(inner)
             if op.kind is prim.cond:
                 self.unify_branches(op)
-            if not self.fed:
+            if not self.fed or not _needs_settling(op):
                 continue
             types = [map_sizes(value.type, self.resolve) for value in op.inputs]
             try:
@@ -201,8 +214,7 @@ class _Inference:
 
     def settle(self, op: Op, inputs: Tensors) -> Tensors | None:
         """Rebuild an op on resolved sizes, behind the guards and checks that it needs."""
-        is_static = not op.blocks and not symbols_in((*(value.type for value in op.inputs), op.attrs))
-        if is_static and not self.equals and not may_be_long_sum(op):
+        if not self.equals and not _needs_settling(op):
             return None
         try:
             found = self.constraints(op, [x.type for x in inputs], [self.signature(inner) for inner in op.blocks]).open

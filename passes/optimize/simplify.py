@@ -15,10 +15,10 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.graph import Graph
 from graphc.graph.liveness import is_effectful
-from graphc.graph.nodes import Block, Literal, Op, OpKind, Primitive, Value
+from graphc.graph.nodes import Literal, Op, OpKind, Primitive, Value
 from graphc.graph.types import symbols_in
 from graphc.passes.optimize.powers import expand_power
-from graphc.passes.rewrite import copy_op, inline, rewrite
+from graphc.passes.rewrite import inline, revise, rewrite
 from graphc.tracing import core
 from graphc.tracing.bind import apply, bind, current_frame, on_numpy
 from graphc.tracing.control_flow import Tensors
@@ -31,7 +31,12 @@ SMALL_CONSTANT = 64  # Up to this many elements, a constant is folded and stored
 
 def fold_constants(program: Graph) -> Graph:
     """Evaluate the ops whose operands are all small constants, and take the branches that are already decided."""
-    return rewrite(program, _fold)
+    return revise(program, _fold, _starts_with_constant)
+
+
+def _starts_with_constant(op: Op) -> bool:
+    source = op.inputs[0].producer if op.inputs else None
+    return source is None or source.kind is prim.constant
 
 
 def _constant(x: Tensor) -> Array | None:
@@ -56,7 +61,7 @@ def _fold(op: Op, inputs: Tensors) -> Tensors | None:
         return None
     with on_numpy():
         results = bind(op.kind, *(core.constant(a) for a in arrays if a is not None), **op.attrs)
-    return [_uniform(x) if x.count == 1 else x for x in results]
+    return [_uniform(x) if x.ndim and x.count == 1 else x for x in results]
 
 
 def _uniform(x: Tensor) -> Tensor:
@@ -65,7 +70,7 @@ def _uniform(x: Tensor) -> Tensor:
 
 def simplify(program: Graph) -> Graph:
     """Apply the algebraic identities below, in one sweep."""
-    return rewrite(program, _simplify)
+    return revise(program, _simplify, lambda op: bool(op.inputs))
 
 
 def _simplify(op: Op, inputs: Tensors) -> Tensor | None:
@@ -162,20 +167,16 @@ _IDENTITIES: dict[OpKind, Callable[..., Tensor | None]] = {
 
 def merge_common_ops(program: Graph) -> Graph:
     """Compute equal ops of one Block once. Random ops differ in their key operand, so they need no exception."""
-    seen: dict[tuple[Block, Hashable], Tensors] = {}
+    firsts: dict[Hashable, Op] = {}
 
-    def rule(op: Op, inputs: Tensors) -> Tensors | None:
-        frame = current_frame()
-        if frame is None or op.blocks or (is_effectful(op) and op.kind is not prim.fail_if):
-            return None
-        operands = tuple((x.dtype, x.array.tobytes()) if x.is_eager else x.value for x in inputs)
+    def first_like(op: Op) -> Op:
+        if op.blocks or (is_effectful(op) and op.kind is not prim.fail_if):
+            return op
+        operands = [(x.type.dtype, x.array.tobytes()) if isinstance(x, Literal) else x for x in op.inputs]
         attrs = (op.results[0].type, op.attrs["value"].tobytes()) if op.kind is prim.constant else repr(op.attrs)
-        key = (frame.block, (op.kind, operands, attrs))
-        if key not in seen:
-            seen[key] = [Tensor(value) for value in copy_op(op, list(map(frame.read, inputs)), frame, rule)]
-        return seen[key]
+        return firsts.setdefault((current_frame(), op.kind, attrs, *operands), op)
 
-    return rewrite(program, rule)
+    return revise(program, lambda op, _: list(map(Tensor, first_like(op).results)), lambda op: first_like(op) is not op)
 
 
 def share_factorizations(program: Graph) -> Graph:

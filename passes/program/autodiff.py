@@ -33,8 +33,11 @@ def autodiff(program: GraphT) -> GraphT:
     if not has_gradients(program):
         return program
     whole = expanded(program)
+    whole.is_disposable = True
     result = remove_dead_code(whole)
-    whole.block.dismantle()
+    whole.is_disposable = False
+    if result is not whole:
+        whole.block.dismantle()
     edit.keep_only(result.block, set(live_ops(result.block, [*result.block.results, *result.updates.values()])))
     return result
 
