@@ -9,6 +9,7 @@ it again cancels by itself.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -20,18 +21,18 @@ Size: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Size, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
-AtomT = TypeVar("AtomT", bound="Atom")
+T = TypeVar("T")
 _INTERNED: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
-_REMEMBERED = 4096  # Repeated layers ask the same questions.
+memoized = functools.lru_cache(maxsize=4096)  # Repeated layers ask the same questions.
 
 
-def interned(key: Hashable, make: Callable[[], AtomT]) -> AtomT:
-    """Return the one atom with this key, so that atoms compare and hash by identity."""
+def interned(key: Hashable, make: Callable[[], T]) -> T:
+    """Return the one object with this key, so that those compare and hash by identity."""
     with INTERNING:
-        atom: AtomT | None = _INTERNED.get(key)
-        if atom is None:
-            atom = _INTERNED[key] = make()
-        return atom
+        found: T | None = _INTERNED.get(key)
+        if found is None:
+            found = _INTERNED[key] = make()
+        return found
 
 
 class Atom:
@@ -83,45 +84,27 @@ class Call(Atom):
 
 
 class Expr:
-    """A polynomial that is not a constant: each monomial with its non-zero coefficient."""
+    """A polynomial that is not a constant: each monomial with its non-zero coefficient, the leading one first.
 
-    __slots__ = ("_hash", "_symbols", "_text", "terms")
+    Equal ones are one object, so that a remembered answer about one is found without running any Python.
+    """
+
+    __slots__ = ("__weakref__", "_text", "atoms", "symbols", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
-        self.terms = terms
-        self._hash: int | None = None
-        self._symbols: frozenset[Symbol] | None = None
+        self.terms = dict(sorted(terms.items(), key=_precedence)) if len(terms) > 1 else terms
+        self.atoms: tuple[Atom, ...] = tuple(itertools.chain.from_iterable(self.terms))
+        self.symbols: frozenset[Symbol] = frozenset().union(*[atom.symbols for atom in self.atoms])
         self._text = ""
 
-    def __hash__(self) -> int:
-        if self._hash is None:
-            self._hash = hash(frozenset(self.terms.items()))
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self.terms == other.terms
+    def __deepcopy__(self, memo: dict[int, Any]) -> Expr:
+        return self
 
     def __add__(self, other: Size) -> Size:
-        if not isinstance(other, (int, Expr)):
-            return NotImplemented
-        if other == 0:
-            return self
-        terms = dict(self.terms)
-        for monomial, coefficient in terms_of(other).items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
-        return from_terms(terms)
+        return _sum(self, other) if isinstance(other, (int, Expr)) else NotImplemented
 
     def __mul__(self, other: Size) -> Size:
-        if isinstance(other, int):
-            return self if other == 1 else from_terms({m: c * other for m, c in self.terms.items()})
-        if not isinstance(other, Expr):
-            return NotImplemented
-        terms: dict[Monomial, int] = {}
-        for left, a in self.terms.items():
-            for right, b in other.terms.items():
-                monomial = tuple(sorted(left + right, key=repr)) if left and right else left + right
-                terms[monomial] = terms.get(monomial, 0) + a * b
-        return from_terms(terms)
+        return _product(self, other) if isinstance(other, (int, Expr)) else NotImplemented
 
     def __radd__(self, other: int) -> Size:
         return self.__add__(other)
@@ -153,17 +136,33 @@ class Expr:
     def __bool__(self) -> bool:
         raise TypeError(f"the size {self} is known only at run time, so Python cannot branch on it")
 
-    def sorted_terms(self) -> list[tuple[Monomial, int]]:
-        return sorted(self.terms.items(), key=lambda term: (-len(term[0]), repr(term[0])))
-
     def __repr__(self) -> str:
         if not self._text:
             text = ""
-            for monomial, coefficient in self.sorted_terms():
+            for monomial, coefficient in self.terms.items():
                 factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial) + list(map(repr, monomial))
                 text += ("-" if coefficient < 0 else "+") + "*".join(factors)
             self._text = text.removeprefix("+")
         return self._text
+
+
+def _precedence(term: tuple[Monomial, int]) -> tuple[int, str]:
+    return -len(term[0]), repr(term[0])
+
+
+@memoized
+def _sum(size: Expr, other: Size) -> Size:
+    return total((size, other))
+
+
+@memoized
+def _product(size: Expr, other: Size) -> Size:
+    terms: dict[Monomial, int] = {}
+    for left, a in size.terms.items():
+        for right, b in terms_of(other).items():
+            monomial = tuple(sorted(left + right, key=repr)) if left and right else left + right
+            terms[monomial] = terms.get(monomial, 0) + a * b
+    return from_terms(terms)
 
 
 def terms_of(size: Size) -> dict[Monomial, int]:
@@ -173,7 +172,11 @@ def terms_of(size: Size) -> dict[Monomial, int]:
 def from_terms(terms: dict[Monomial, int]) -> Size:
     if 0 in terms.values():
         terms = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
-    return Expr(terms) if len(terms) > (() in terms) else terms.get((), 0)
+    if len(terms) == (() in terms):
+        return terms.get((), 0)
+    if len(terms) == 1 and len(monomial := next(iter(terms))) == 1 and terms[monomial] == 1:
+        return monomial[0].size  # As a key, the atom would keep its own size alive.
+    return interned(frozenset(terms.items()), lambda: Expr(terms))
 
 
 def symbol(name: str) -> Expr:
@@ -202,8 +205,8 @@ def as_symbol(size: Size) -> Symbol | None:
     return atom if isinstance(atom, Symbol) else None
 
 
-def atoms_of(size: Size) -> list[Atom]:
-    return [atom for monomial in terms_of(size) for atom in monomial]
+def atoms_of(size: Size) -> tuple[Atom, ...]:
+    return size.atoms if isinstance(size, Expr) else ()
 
 
 def calls_in(size: Size) -> int:
@@ -211,11 +214,7 @@ def calls_in(size: Size) -> int:
 
 
 def symbols_of(size: Size) -> frozenset[Symbol]:
-    if isinstance(size, int):
-        return frozenset()
-    if size._symbols is None:
-        size._symbols = frozenset().union(*(atom.symbols for atom in atoms_of(size)))
-    return size._symbols
+    return size.symbols if isinstance(size, Expr) else frozenset()
 
 
 def substitute(size: Size, mapping: Mapping[Atom, Size]) -> Size:
@@ -225,35 +224,35 @@ def substitute(size: Size, mapping: Mapping[Atom, Size]) -> Size:
 
 def _substituted(size: Size, known: dict[Atom, Size]) -> Size:
     """`known` grows by each atom that is met, since nested ones share their parts."""
-    terms: dict[Monomial, int] = {}
-    for monomial, coefficient in terms_of(size).items():
-        term: Size = coefficient
-        for atom in monomial:
-            if atom not in known:
-                known[atom] = atom.substitute(known)
-            term = term * known[atom]
-        for part, factor in terms_of(term).items():
-            terms[part] = terms.get(part, 0) + factor
-    return from_terms(terms)
+    if isinstance(size, int):
+        return size
+    for atom in size.atoms:
+        if atom not in known:
+            known[atom] = atom.substitute(known)
+    return _with_atoms(size, *map(known.__getitem__, size.atoms))
+
+
+@memoized
+def _with_atoms(size: Expr, *values: Size) -> Size:
+    remaining = iter(values)
+    return total([c * product(itertools.islice(remaining, len(monomial))) for monomial, c in size.terms.items()])
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)
 
 
 def total(sizes: Iterable[Size]) -> Size:
-    result: Size = 0
+    terms: dict[Monomial, int] = {}
     for size in sizes:
-        result = result + size
-    return result
+        for monomial, coefficient in terms_of(size).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+    return from_terms(terms)
 
 
 def _bound(size: Size, upper: bool) -> Size | None:
     """A bound on `size` in terms of its unbounded atoms, or None if a sign is unknown."""
-    result: Size = 0
+    terms = []
     for monomial, coefficient in terms_of(size).items():
         term: Size = coefficient
         for atom in monomial:
@@ -261,10 +260,11 @@ def _bound(size: Size, upper: bool) -> Size | None:
                 return None
             extreme = (coefficient > 0) == upper
             term = term * (atom.size if atom.extent is None else atom.extent - 1 if extreme else 0)
-        result = result + term
-    return result
+        terms.append(term)
+    return total(terms)
 
 
+@memoized
 def is_nonnegative(size: Size) -> bool:
     """Whether `size >= 0` is provable."""
     if isinstance(size, int):
@@ -299,9 +299,10 @@ def _call(function: str, *args: Size) -> Size:
     return interned((function, args), lambda: Call(function, args)).size
 
 
+@memoized
 def divide_terms(size: Size, divisor: Size) -> tuple[Size, Size]:
     """Split `size` into `quotient * divisor + rest` by the terms that the divisor's leading term divides."""
-    lead, scale = divisor.sorted_terms()[0] if isinstance(divisor, Expr) else ((), divisor)
+    lead, scale = next(iter(divisor.terms.items())) if isinstance(divisor, Expr) else ((), divisor)
     quotient: dict[Monomial, int] = {}
     for monomial, coefficient in terms_of(size).items():
         if coefficient % scale == 0 and all(monomial.count(atom) >= lead.count(atom) for atom in lead):
@@ -322,7 +323,7 @@ def floor_div(size: Size, divisor: Size) -> Size:
     return _symbolic_quotient(size, divisor)
 
 
-@functools.lru_cache(maxsize=_REMEMBERED)
+@memoized
 def _symbolic_quotient(size: Size, divisor: Size) -> Size:
     whole, rest = divide_terms(size, divisor)
     if rest == 0 or is_below(rest, divisor):
@@ -343,6 +344,7 @@ def _symbolic_quotient(size: Size, divisor: Size) -> Size:
     return whole + _call("div", rest, divisor)
 
 
+@memoized
 def stride_of(size: Size, atom: Atom) -> Size:
     """What `atom` is multiplied by, leaving aside the other atoms that it appears inside."""
     terms = terms_of(size).items()
@@ -361,7 +363,7 @@ def ceil_div(size: Size, divisor: Size) -> Size:
     return floor_div(size + divisor - 1, divisor)
 
 
-@functools.lru_cache(maxsize=_REMEMBERED)
+@memoized
 def _extreme(function: str, a: Size, b: Size) -> Size:
     for larger, smaller in ((a, b), (b, a)):
         if is_nonnegative(larger - smaller):

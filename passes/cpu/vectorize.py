@@ -22,15 +22,16 @@ IMAGE = Symbol("image")
 
 
 def vectorize(plan: Plan) -> None:
-    target, known = as_cpu(plan.target), dict[Hashable, list[Schedule]]()
+    target, known = as_cpu(plan.target), dict[Hashable, Kernel]()
     for kernel in (step for step in walk(plan.steps) if isinstance(step, Kernel)):
-        shape = outline_of(kernel).shape  # The steps of an unrolled loop are alike, and there may be thousands.
-        if shape not in known:
-            known[shape] = [
+        outline = outline_of(kernel)  # The steps of an unrolled loop are alike, and there may be thousands.
+        if (first := known.setdefault(outline.shape, kernel)) is not kernel:
+            kernel.schedules, kernel.outline = first.schedules, outline._replace(shape=outline_of(first).shape)
+        else:
+            kernel.schedules = [
                 _matmul_schedule(nest, target) if nest.matmul else _rows_schedule(nest, kernel, target)
                 for nest in kernel.nests
             ]
-        kernel.schedules = known[shape]
 
 
 def by_rows(nest: Nest, rows: Size) -> Nest:

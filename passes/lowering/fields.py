@@ -46,20 +46,18 @@ def uniform(value: Scalar, type: TensorType) -> Field:
 def derived(
     type: TensorType, at: Callable[[Point], Scalar], operands: Sequence[Field], cost: int, copies: int = 1
 ) -> Field:
-    large = [x for x in operands if 2 * estimate(x.type.numel) > estimate(type.numel)]
-    return Field(
-        type,
-        at,
-        cost + copies * sum(x.cost for x in operands if x.type.rank or not type.rank),  # 0-d parts leave the loops.
-        copies * sum(x.streams for x in large),
-        1 + max(x.depth for x in operands),
-        frozenset().union(*(x.origins for x in operands)),
-        any(x.is_windowed for x in operands),
-    )
+    count, streams, depth, is_windowed = estimate(type.numel), 0, 0, False
+    for x in operands:
+        cost += copies * x.cost if x.type.shape or not type.shape else 0  # 0-d parts leave the loops.
+        streams += copies * x.streams if x.streams and 2 * estimate(x.type.numel) > count else 0
+        depth, is_windowed = max(depth, x.depth), is_windowed or x.is_windowed
+    return Field(type, at, cost, streams, 1 + depth, frozenset().union(*[x.origins for x in operands]), is_windowed)
 
 
 def broadcast_point(x: Field, point: Point) -> Point:
-    return [0 if size == 1 else at for size, at in zip(x.shape, point[len(point) - x.type.rank :], strict=True)]
+    shape = x.type.shape
+    last = point[len(point) - len(shape) :]
+    return [0 if size == 1 else at for size, at in zip(shape, last, strict=True)] if 1 in shape else last
 
 
 def elementwise(kind: OpKind, type: TensorType, operands: Sequence[Field], attrs: dict[str, Any]) -> Field:
@@ -71,7 +69,8 @@ def elementwise(kind: OpKind, type: TensorType, operands: Sequence[Field], attrs
         args = tuple(values[id(x)] for x in operands)
         return args[0] if attrs and args[0].dtype is dtype else node(kind, dtype, args)  # A cast that changes nothing.
 
-    return derived(type, at, distinct, cost_of(kind))
+    x = derived(type, at, distinct, cost_of(kind))
+    return x if type.shape else x._replace(at=uniform(at(()), type).at)  # Each use would build it again.
 
 
 def _reshaped_point(point: Point, new: Shape, old: Shape) -> Point:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import (
@@ -16,6 +16,7 @@ from graphc.graph.sizes import (
     atoms_of,
     divide_terms,
     is_nonnegative,
+    memoized,
     product,
     stride_of,
     substitute,
@@ -25,12 +26,14 @@ from graphc.graph.sizes import (
 from graphc.passes.plan.scalars import Scalar, rebuild
 from graphc.passes.plan.steps import Axis, Combine, Nest, Store, axis
 
+Groups: TypeAlias = tuple[tuple[tuple[Axis, ...], Shape], ...]
+
 
 def estimate(size: Size) -> int:
     return size if isinstance(size, int) else _estimate(size)
 
 
-@functools.lru_cache(maxsize=4096)
+@memoized
 def _estimate(size: Expr) -> int:
     guess = substitute(size, {symbol: symbol.typical for symbol in symbols_of(size)})
     if guess == 0 and len(symbols := sorted(symbols_of(size), key=repr)) > 1:  # Two unknown sizes seldom cancel.
@@ -44,6 +47,7 @@ def may_exceed(size: Size, limit: int) -> bool:
     return not isinstance(size, int) or size > limit
 
 
+@memoized
 def exact_quotient(size: Size, divisor: Size) -> Size | None:
     if divisor == 0:
         return None
@@ -56,35 +60,46 @@ def row_major(shape: Sequence[Size]) -> Shape:
     return _row_major(tuple(shape))
 
 
-@functools.lru_cache(maxsize=1024)
+@memoized
 def _row_major(shape: Shape) -> Shape:
     return tuple(product(shape[position + 1 :]) for position in range(len(shape)))
 
 
 def linear(point: Sequence[Size], strides: Sequence[Size]) -> Size:
+    return _linear(tuple(point), tuple(strides))
+
+
+@memoized
+def _linear(point: Shape, strides: Shape) -> Size:
     return total(position * stride for position, stride in zip(point, strides, strict=True))
 
 
 def unflatten(flat: Size, shape: Sequence[Size]) -> list[Size]:
     """The point of `shape` that is `flat` elements from its start."""
+    return list(_unflatten(flat, tuple(shape)))
+
+
+@memoized
+def _unflatten(flat: Size, shape: Shape) -> Shape:
     point: list[Size] = []
     outer: Size = 0
     for extent, stride in zip(shape, row_major(shape), strict=True):
         whole = outer if extent == 1 else flat // stride
         point.append(whole - outer * extent)
         outer = whole
-    return point
+    return tuple(point)
 
 
 def flat_index(axes: Sequence[Axis]) -> Size:
     return _flat_index(tuple(axes))
 
 
-@functools.lru_cache(maxsize=1024)
+@memoized
 def _flat_index(axes: tuple[Axis, ...]) -> Size:
     return linear([a.size for a in axes], row_major([a.extent for a in axes]))
 
 
+@memoized
 def is_linear(offset: Size, counter: Axis) -> bool:
     return all(atom is counter or counter not in atom.symbols for atom in atoms_of(offset))
 
@@ -112,18 +127,27 @@ def reindexed(
 
 def regrouped(nest: Nest, groups: Sequence[tuple[Sequence[Axis], Sequence[Size]]]) -> Nest:
     """Replace each group of axes by new ones with the given extents, which count the same points in the same order."""
+    return reindexed(nest, *_regrouping(tuple((tuple(old), tuple(extents)) for old, extents in groups)))
+
+
+@memoized
+def _regrouping(groups: Groups) -> tuple[Sequence[Axis], Mapping[Atom, Size]]:
     axes: list[Axis] = []
     mapping: dict[Atom, Size] = {}
     for old, extents in groups:
         new = [axis(len(axes) + k, extent) for k, extent in enumerate(e for e in extents if e != 1)]
         mapping.update(zip(old, unflatten(flat_index(new), [a.extent for a in old]), strict=True))
         axes += new
-    return reindexed(nest, axes, mapping)
+    return axes, mapping
 
 
 def memory_order(axes: Sequence[Axis], offsets: Iterable[Size]) -> list[Axis]:
     """Order axes so that the largest of the accesses runs through memory, the next largest settling ties."""
+    return list(_memory_order(tuple(axes), tuple(offsets)))
 
+
+@memoized
+def _memory_order(axes: tuple[Axis, ...], offsets: Shape) -> Sequence[Axis]:
     def strides(offset: Size) -> dict[Axis, int]:
         touched, indirect = symbols_of(offset), [atom for atom in atoms_of(offset) if not isinstance(atom, Axis)]
 
@@ -176,10 +200,16 @@ def _even_split(atom: Atom, axes: Sequence[Axis]) -> tuple[Axis, Shape] | None:
 
 def collapse_axes(nest: Nest) -> Nest:
     """Merge neighbouring axes that every access runs through as one, and name the axes by their positions."""
-    offsets = offsets_of(nest)
+    return reindexed(nest, *_collapsing(nest.axes, frozenset(offsets_of(nest)), nest.padded_from is not None))
+
+
+@memoized
+def _collapsing(
+    axes: tuple[Axis, ...], offsets: frozenset[Size], is_padded: bool
+) -> tuple[Sequence[Axis], Mapping[Atom, Size]]:
     groups: list[list[Axis]] = []
-    for inner in nest.axes:
-        outer = groups[-1][-1] if groups and (nest.padded_from is None or inner is not nest.axes[-1]) else None
+    for inner in axes:
+        outer = groups[-1][-1] if groups and not (is_padded and inner is axes[-1]) else None
         if outer is not None and all(
             is_linear(offset, outer)
             and is_linear(offset, inner)
@@ -189,7 +219,7 @@ def collapse_axes(nest: Nest) -> Nest:
             groups[-1].append(inner)
         else:
             groups.append([inner])
-    return regrouped(nest, [(group, [product(a.extent for a in group)]) for group in groups])
+    return _regrouping(tuple((tuple(group), (product(a.extent for a in group),)) for group in groups))
 
 
 def outer_terms(nest: Nest, store: Store) -> Size:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-
-from graphc.graph.sizes import Size, floor_div
+from graphc.graph.sizes import Size, floor_div, memoized
 from graphc.passes.plan.indexing import exact_quotient, flat_index
 from graphc.passes.plan.steps import Access, Nest, Store
 
@@ -21,7 +19,7 @@ def stays_in_row(nest: Nest, access: Access | Store, rows: Size) -> bool:
     return row is not None and row == _row_of(flat_index(nest.axes), nest.points, rows)
 
 
-@functools.lru_cache(maxsize=4096)
+@memoized
 def _row_of(position: Size, count: Size, rows: Size) -> Size | None:
     slab = exact_quotient(count, rows)
     return None if slab is None else floor_div(position, slab)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 import weakref
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from graphc.graph.dtypes import Array, DType
 from graphc.graph.errors import Location
 from graphc.graph.forking import INTERNING
 from graphc.graph.nodes import OpKind
-from graphc.graph.sizes import Atom, Shape, Size, Symbol, interned, substitute, symbols_of
+from graphc.graph.sizes import Atom, Shape, Size, Symbol, interned, memoized, substitute, symbols_of
 
 _SERIALS = itertools.count()
 
@@ -79,10 +79,11 @@ class Scalar:
 
     def __init__(self, op: OpKind | Leaf, dtype: DType, args: tuple[Scalar, ...], detail: Any, offset: Size) -> None:
         self.op, self.dtype, self.detail, self.offset = op, dtype, detail, offset
-        own = symbols_of(offset)
-        lookups = [symbol.index for symbol in own if isinstance(symbol, Lookup)]
-        self.args: tuple[Scalar, ...] = args or tuple(sorted(lookups, key=lambda index: index.serial))
-        self.symbols: frozenset[Symbol] = own.union(*(arg.symbols for arg in args))
+        self.args: tuple[Scalar, ...] = args or lookups_in(offset)
+        self.symbols: frozenset[Symbol] = symbols_of(offset)
+        for arg in args:
+            if not arg.symbols <= self.symbols:
+                self.symbols = self.symbols | arg.symbols if self.symbols else arg.symbols
         self.serial = next(_SERIALS)
 
 
@@ -135,18 +136,30 @@ def lookup(position: Scalar, extent: Size) -> Size:
     return interned((position, extent), lambda: Lookup(position, extent)).size
 
 
+@memoized
+def lookups_in(*offsets: Size) -> tuple[Scalar, ...]:
+    """The computed indices, oldest first."""
+    found = [symbol.index for offset in offsets for symbol in symbols_of(offset) if isinstance(symbol, Lookup)]
+    return tuple(sorted(found, key=lambda index: index.serial))
+
+
 def in_order(roots: Iterable[Scalar]) -> list[Scalar]:
     """The nodes under `roots`, each once and after its operands."""
     ordered: dict[Scalar, None] = {}
-    pending = [(root, False) for root in reversed(list(roots))]
-    while pending:
-        current, expanded = pending.pop()
-        if expanded:
+    path: list[tuple[Scalar, Iterator[Scalar]]] = []  # Each node above, with the siblings that come after it.
+    siblings = iter(roots)
+    while True:
+        for current in siblings:
+            if current.args and current not in ordered:
+                path.append((current, siblings))
+                siblings = iter(current.args)
+                break
             ordered[current] = None
-        elif current not in ordered:
-            pending.append((current, True))
-            pending.extend((arg, False) for arg in reversed(current.args))
-    return list(ordered)
+        else:
+            if not path:
+                return list(ordered)
+            current, siblings = path.pop()
+            ordered[current] = None
 
 
 def rebuild(
@@ -154,11 +167,12 @@ def rebuild(
 ) -> list[Scalar]:
     """Substitute loop counters by `mapping`, and whole nodes by `replacements`."""
     roots, new = list(roots), dict(replacements or {})
-    changed = frozenset().union(*(atom.symbols for atom in mapping))
+    changed = frozenset().union(*[atom.symbols for atom in mapping])
     for old in in_order(roots):
         if old in new:
             continue
-        if old.symbols.isdisjoint(changed) and all(new[arg] is arg for arg in old.args):
+        args = tuple(map(new.__getitem__, old.args))
+        if args == old.args and old.symbols.isdisjoint(changed):
             new[old] = old
         elif isinstance(old.op, Leaf):
             atoms = dict(mapping)
@@ -168,7 +182,7 @@ def rebuild(
             offset = substitute(old.offset, atoms)
             new[old] = index(offset) if old.op is Leaf.INDEX else node(old.op, old.dtype, (), old.detail, offset)
         else:
-            new[old] = node(old.op, old.dtype, tuple(new[arg] for arg in old.args), old.detail)
+            new[old] = node(old.op, old.dtype, args, old.detail)
     return [new[root] for root in roots]
 
 

@@ -13,9 +13,9 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import CheckError, Location
 from graphc.graph.forking import remembered
 from graphc.graph.nodes import SERIALS, OpKind, Primitive
-from graphc.graph.sizes import Expr, Shape, Size, Symbol, interned, product, symbols_of
+from graphc.graph.sizes import Expr, Shape, Size, Symbol, interned, memoized, product, symbols_of
 from graphc.graph.types import TensorType
-from graphc.passes.plan.scalars import Buffer, Leaf, Lookup, Role, Scalar, in_order
+from graphc.passes.plan.scalars import Buffer, Leaf, Role, Scalar, in_order, lookups_in
 from graphc.passes.target import Target
 
 if TYPE_CHECKING:
@@ -54,11 +54,12 @@ class Axis(Symbol):
 
     extent: Size
 
-    @property
+    @remembered
     def size(self) -> Size:  # type: ignore[override]
         return 0 if self.extent == 1 else Expr({(self,): 1})
 
 
+@memoized
 def axis(position: int, extent: Size, family: str = "i") -> Axis:
     return interned((family, position, extent), lambda: Axis(f"{family}{position}", extent))
 
@@ -132,8 +133,7 @@ class Nest:
 
     @remembered
     def nodes(self) -> list[Scalar]:
-        lookups = [s.index for store in self.stores for s in symbols_of(store.offset) if isinstance(s, Lookup)]
-        return in_order([*sorted(lookups, key=lambda index: index.serial), *(store.value for store in self.stores)])
+        return in_order([*lookups_in(*[store.offset for store in self.stores]), *[s.value for s in self.stores]])
 
     @remembered
     def loads(self) -> list[Access]:
@@ -154,7 +154,7 @@ class Nest:
     def reads(self) -> list[Buffer]:
         return [access.buffer for access in self.loads]
 
-    @property
+    @remembered
     def writes(self) -> list[Buffer]:
         return [store.buffer for store in self.stores]
 

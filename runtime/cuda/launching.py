@@ -176,7 +176,7 @@ class Indexer(Evaluator):
             return super().size(size)
         terms = (
             functools.reduce(Val.__mul__, (self.atom(a).to(DType.int32) for a in atoms), lir.const(factor, I32))
-            for atoms, factor in reversed(size.sorted_terms())
+            for atoms, factor in reversed(size.terms.items())
         )
         return functools.reduce(Val.__add__, terms).to(DType.int64)
 

@@ -40,13 +40,13 @@ def define_kernels(
     built: dict[Hashable, _Built] = {}
     for step in steps:
         own = outline_of(step)
-        if own.shape not in built:
+        if (function := built.get(own.shape)) is None:
             name = f"kernel{len(built)}"
             with module.function(name, KERNEL_SIGNATURE) as params:
                 arguments = KernelArguments(params, cells.known_on_entry)
                 launch = backend.emit_kernel(step, arguments)
-            built[own.shape] = _Built(name, list(arguments.arguments), launch, own)
-        kernels[step] = _bound(len(kernels), built[own.shape], own, cells)
+            function = built[own.shape] = _Built(name, list(arguments.arguments), launch, own)
+        kernels[step] = _bound(len(kernels), function, own, cells)
     return kernels
 
 

@@ -42,7 +42,7 @@ class Evaluator:
 
     def size(self, size: Size) -> Val:
         result = lir.lift(0)
-        for monomial, coefficient in reversed(size.sorted_terms()) if not isinstance(size, int) else [((), size)]:
+        for monomial, coefficient in reversed(size.terms.items()) if not isinstance(size, int) else [((), size)]:
             result = result + functools.reduce(Val.__mul__, map(self.atom, monomial), lir.lift(coefficient))
         return result
 
