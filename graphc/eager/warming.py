@@ -8,7 +8,7 @@ import os
 from graphc.eager.work import Work
 from graphc.graph.errors import ArgumentError, located
 
-_LOADING_THE_COMPILER = 320_000_000  # With the microkernels that all share. In nanoseconds, like all work.
+_LOADING_THE_COMPILER = 280_000_000  # With the microkernels that all share. In nanoseconds, like all work.
 _SHARE = 0.22  # Of the time on NumPy alone, by which compiling may prolong a script that ends at the worst moment.
 _TRUSTED = 0.9  # Of what a kernel saves, which may go into compiling too.
 _CALLS_AHEAD = 300  # That are expected of an op which has recurred.

@@ -14,13 +14,15 @@ from graphc.graph.types import TensorType
 from graphc.tracing.composite import Composite, Routine
 
 # All in nanoseconds. Those for NumPy are on the low side, since compiling is paid for with a share of them.
-_DISPATCH = 3_500
+_DISPATCH = 6_000
 _NATIVE_CALL = 1_000
 _NATIVE_ELEMENT = 0.1  # Of an operand or a result.
 _MULTIPLY_ADD = 0.017
 _SIMPLE_ELEMENT = 0.4
 _ROW_ELEMENT = 7.0  # Of a sparse update.
 _SELECTED_ELEMENT = 3.0
+_GROUPED_WINDOW_ELEMENT = 1.0
+_FILTER_ELEMENT = 1.5  # NumPy transposes a convolution's weights at each call.
 _POOLED_ELEMENT = 2.0  # NumPy is slow over short axes.
 _ELEMENT: dict[OpKind, float] = {
     **dict.fromkeys([prim.exp, prim.log, prim.sin, prim.cos, prim.tanh, prim.reduce, prim.pad], 0.7),
@@ -35,8 +37,8 @@ _ELEMENT: dict[OpKind, float] = {
 _COMPILING = 18_000_000
 _COMPILING_AN_OP = 900_000
 _COMPILING_A_PRODUCT = 22_000_000
-_COMPILING_A_WINDOW = 3_000_000
-_COMPILING_A_WIDE_CONVOLUTION = 55_000_000  # Its filters are packed, or evaluated for Winograd's method.
+_COMPILING_A_WINDOW = 7_000_000
+_COMPILING_A_WIDE_CONVOLUTION = 45_000_000  # Its filters are packed, or evaluated for Winograd's method.
 _WIDE_DEPTH = 3 * 3 * 32
 
 # They make no new elements.
@@ -162,7 +164,8 @@ class Work:
         x = inputs[0]
         depth = math.prod(cast(tuple[int, ...], x.shape[x.rank - attrs["depth"] :]))
         products = elements(results) * depth * _MULTIPLY_ADD
-        gathered = elements([x]) * 1.5 if attrs["depth"] > 1 else 0  # NumPy copies the windows.
+        window = _GROUPED_WINDOW_ELEMENT if attrs["batch"] else _SIMPLE_ELEMENT  # NumPy copies the windows.
+        gathered = elements([x]) * window + elements(inputs[1:]) * _FILTER_ELEMENT if attrs["depth"] > 1 else 0
         self.time += products + gathered + elements([*inputs, *results]) * _SIMPLE_ELEMENT / 2
         self.products += products
         packing = _COMPILING_A_WIDE_CONVOLUTION * (attrs["depth"] > 1 and depth >= _WIDE_DEPTH)

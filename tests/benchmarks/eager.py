@@ -19,7 +19,7 @@ import time
 from types import SimpleNamespace
 
 STARTED = time.perf_counter()
-SECONDS_TO_WARM_UP, STEPS_TO_WARM_UP = 8, 20
+SECONDS_TO_WARM_UP, STEPS_TO_WARM_UP = 8, 50
 
 
 def graphc_names():
