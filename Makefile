@@ -52,4 +52,5 @@ bench: $(VENV)/installed $(PEERS)/installed
 	$(BIN)/python tests/benchmarks/eager.py --peer-python $(PEERS)/bin/python
 	$(BIN)/python tests/benchmarks/sweep.py --peer-python $(PEERS)/bin/python
 	$(BIN)/python tests/benchmarks/limits.py
+	$(BIN)/python tests/benchmarks/first_step.py
 	$(BIN)/python tests/benchmarks/standalone.py
