@@ -23,7 +23,7 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 
 T = TypeVar("T")
 _INTERNED: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
-memoized = functools.lru_cache(maxsize=4096)  # Repeated layers ask the same questions.
+memoized = functools.lru_cache(maxsize=4096, typed=True)  # Repeated layers ask the same questions.
 
 
 def interned(key: Hashable, make: Callable[[], T]) -> T:
