@@ -282,7 +282,11 @@ class _FunctionEmitter:
         LLVM folds a masked load into an instruction with the same mask, and may then unfold it again without the mask,
         which reads past the buffer. Its fence takes floats only, so the bits of any dtype go through it as those.
         """
-        floats = Type(DType.float32, type.lanes * type.dtype.itemsize // 4)
+        if (width := 8 * type.lanes * type.dtype.itemsize) < 32:
+            short = self._temporary(f"bitcast {_type(type)} {vector} to i{width}")
+            word = self._temporary(self._fenced(self._temporary(f"zext i{width} {short} to i32"), Type(DType.int32)))
+            return f"bitcast i{width} {self._temporary(f'trunc i32 {word} to i{width}')} to {_type(type)}"
+        floats = Type(DType.float32, width // 32)
         bits = self._temporary(f"bitcast {_type(type)} {vector} to {_type(floats)}")
         fence = self._call(f"llvm.arithmetic.fence.{_suffix(floats)}", _type(floats), [(_type(floats), bits)])
         return f"bitcast {_type(floats)} {self._temporary(fence)} to {_type(type)}"

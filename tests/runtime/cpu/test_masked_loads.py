@@ -2,7 +2,9 @@
 
 import re
 
+import numpy as np
 import pytest
+from native import compile_native
 from targets import AVX512, ZEN4, lowered_for
 
 import graphc
@@ -64,3 +66,12 @@ def test_the_tail_of_a_scaled_sum_is_loaded_under_its_mask(target):
     llvm = lowered_for(target, static.default_main_program(), [total.value]).llvm
     masked = re.findall(r"^\s*(\w+)\s.*\(%.*\{%k", jit.assembly(llvm, target), re.MULTILINE)
     assert masked == ["vmovups"] * 2
+
+
+def test_a_masked_load_may_be_narrower_than_a_float():
+    def body(count, source, target):
+        lir.store(target, lir.load(source, 2, lir.lane_numbers(2) < count))
+
+    target = np.full(2, 9, "uint8")
+    compile_native(body, "uint8", "uint8")(1, np.array([5, 6], "uint8"), target)
+    assert target.tolist() == [5, 0]
