@@ -79,7 +79,7 @@ def _revise_block(frame: Frame, rule: Rule, concerns: Callable[[Op], bool], resi
             edit.put_back(block, op)
         else:
             values.update(zip(op.results, results, strict=True))
-            edit.discard(op)
+            op.dismantle()
     block.results = [values.get(value, value) for value in block.results]
     return values
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from graphc.graph.errors import CompilerError
+from graphc.graph.forking import remembered
 from graphc.graph.graph import Graph
 from graphc.graph.sizes import Atom
 from graphc.passes.fusion.memory import plan_memory
@@ -19,7 +20,8 @@ from graphc.runtime.loops.llvm import emit_module
 from graphc.runtime.options import Options
 
 
-class Lowered(NamedTuple):
+@dataclass(eq=False, repr=False, frozen=True)
+class Lowered:
     """Everything short of machine code."""
 
     plan: Plan
@@ -28,11 +30,11 @@ class Lowered(NamedTuple):
     exports: Collection[str]
     inputs: Inputs
 
-    @property
+    @remembered
     def llvm(self) -> str:
         return emit_module(self.generated.module, self.exports)
 
-    @property
+    @remembered
     def device_llvm(self) -> str:
         """The kernels, if they are not in `llvm`."""
         kernels = self.generated.module.device

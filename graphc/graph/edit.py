@@ -122,13 +122,6 @@ def put_back(block: Block, op: Op) -> None:
     block.ops.append(op)
 
 
-def discard(op: Op) -> None:
-    """Break the cycles of an op that no Block has any more, so that it is freed at once."""
-    op.results = ()
-    for block in op.blocks:
-        block.dismantle()
-
-
 def declare_results(block: Block, op: Op, types: Sequence[TensorType]) -> Sequence[Value]:
     """Give an op its results before it is put into the Block."""
     results = block.append(op, types)

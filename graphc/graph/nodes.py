@@ -172,6 +172,12 @@ class Op:
     def stops_gradient(self, index: int, dtype: DType) -> bool:
         return stops_gradient(self.kind, self.inputs, self.attrs, index, dtype)
 
+    def dismantle(self) -> None:
+        """Break the cycles of an op that nothing will look at again, so that it is freed at once."""
+        self.results = ()
+        for block in self.blocks:
+            block.dismantle()
+
     def __repr__(self) -> str:
         return f"{list(self.results)} = {self.kind}({list(self.inputs)}, {self.attrs})"
 
@@ -202,9 +208,7 @@ class Block:
     def dismantle(self) -> None:
         """Break the cycles of a Block that nothing will look at again, so that it is freed at once."""
         for op in self.ops:
-            op.results = ()
-            for block in op.blocks:
-                block.dismantle()
+            op.dismantle()
         self.owner, self.params, self.ops, self.results = None, [], [], []
 
     def walk(self) -> Iterator[Op]:

@@ -31,7 +31,7 @@ def remove_dead_code(program: GraphT) -> GraphT:
         dead = [op for op in program.block.ops if op not in kept]
         edit.keep_only(program.block, kept)
         for op in dead:
-            edit.discard(op)
+            op.dismantle()
         return program
     result, values = program.empty_like(), dict[Value, Value]()
     _sweep(program.block, result.block, [], range(len(program.block.results)), kept, values)

@@ -6,10 +6,10 @@ A run that goes on past the end of a piece is summed in pieces first, so that a 
 from __future__ import annotations
 
 from graphc.graph.dtypes import DType
-from graphc.graph.sizes import ceil_div, substitute, symbols_of
+from graphc.graph.sizes import ceil_div, substitute
 from graphc.passes.cuda.sweeps import Sweep
 from graphc.passes.plan.indexing import may_exceed
-from graphc.passes.plan.scalars import Lookup
+from graphc.passes.plan.scalars import lookups_in
 from graphc.runtime.cuda.extern.sort import first_above, sort_lines
 from graphc.runtime.cuda.launching import Inside, Launcher
 from graphc.runtime.cuda.points import combined
@@ -20,12 +20,11 @@ from graphc.runtime.loops.lir import Val
 def emit_segments(launcher: Launcher, sweep: Sweep) -> None:
     (store,), column, update = sweep.nest.stores, sweep.kept.axis, sweep.summed.axis
     count, piece, start = update.extent, launcher.tuning.segment_piece, substitute(store.offset, {column: 0})
-    lookups = sorted((s.index for s in symbols_of(start) if isinstance(s, Lookup)), key=lambda index: index.serial)
     key_type = DType.int64 if may_exceed(store.buffer.count, 2**31 - 1) else DType.int32
 
     def key_at(inside: Inside, line: Val, position: Val) -> Val:
         at = inside.evaluator({update: position})
-        at.scalars(lookups)
+        at.scalars(lookups_in(start))
         return at.size(start).to(key_type)
 
     def value_at(inside: Inside, rank: Val, place: Val) -> Val:
