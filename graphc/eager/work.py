@@ -144,7 +144,7 @@ class Work:
             raise UnsupportedError("the sizes depend on the values of the operands")
         self.time += _DISPATCH
         self.compiling += _COMPILING_A_WINDOW * (kind is prim.window)
-        if kind in VIEWS:
+        if kind in VIEWS or kind is prim.scan:
             return
         self.computes = True
         self.compiling += _COMPILING_AN_OP
@@ -175,7 +175,9 @@ class Work:
     def _count_block(self, block: Block) -> None:
         for op in block.ops:
             self._count(op.kind, [x.type for x in op.inputs], op.attrs, [y.type for y in op.results])
-            before, steps = self.time, op.attrs.get("length")  # A scan's body runs so often, and compiles once.
+            time, products = self.time, self.products
             for inner in op.blocks:
                 self._count_block(inner)
-            self.time += (self.time - before) * (steps - 1) if isinstance(steps, int) else 0
+            if op.kind is prim.scan and isinstance(steps := op.attrs["length"], int):  # Its body compiles once.
+                self.time += (self.time - time) * (steps - 1)
+                self.products += (self.products - products) * (steps - 1)

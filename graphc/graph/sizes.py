@@ -24,6 +24,7 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 T = TypeVar("T")
 _INTERNED: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 memoized = functools.lru_cache(maxsize=4096, typed=True)  # Repeated layers ask the same questions.
+_USUAL_SIZE = 32
 
 
 def interned(key: Hashable, make: Callable[[], T]) -> T:
@@ -236,6 +237,13 @@ def _substituted(size: Size, known: dict[Atom, Size]) -> Size:
 def _with_atoms(size: Expr, *values: Size) -> Size:
     remaining = iter(values)
     return total([c * product(itertools.islice(remaining, len(monomial))) for monomial, c in size.terms.items()])
+
+
+def guess(size: Size) -> int:
+    """For choosing between two ways that are both right."""
+    number = substitute(size, dict.fromkeys(symbols_of(size), _USUAL_SIZE))
+    assert isinstance(number, int)
+    return number
 
 
 def product(sizes: Iterable[Size]) -> Size:

@@ -9,11 +9,12 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ShapeError, UnsupportedError, located, user_location
 from graphc.graph.liveness import defined_symbols
-from graphc.graph.nodes import Block
-from graphc.graph.sizes import Call, Size, Symbol, as_atom
-from graphc.graph.types import TensorType
+from graphc.graph.nodes import Block, Op, Value
+from graphc.graph.sizes import Call, Size, Symbol, as_atom, guess
+from graphc.graph.types import TensorType, symbols_in
 from graphc.tracing import core
 from graphc.tracing.bind import bind, current_frame, read, recording, require_assignable
+from graphc.tracing.composite import Composite
 from graphc.tracing.mode import Settings
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import Tensor
@@ -203,12 +204,33 @@ def scan(
     body = trace(frame, flat_step, [x.type for x in init] + [TensorType(x.dtype, x.sizes[1:]) for x in sequences])
     assigned, captured = close([body], count)
     carries = count + len(assigned)
-    # Each step's incoming carries are stacked too, for the gradient. Without one, they are dead code.
-    body.block.results += body.block.params[:carries]
+    # These are stacked too, for the gradient. Without one, they are dead code.
+    history = body.block.params[:carries] + products_by_weights(body.block, carries + len(sequences))
+    body.block.results += history
     attrs = {"length": length, "carries": carries, "sequences": len(sequences), "reverse": reverse}
     results = bind(prim.scan, *init, *assigned, *sequences, *captured, blocks=[body.block], **attrs)
-    results = _assign(assigned, results[: len(results) - carries], count)
+    results = _assign(assigned, results[: len(results) - len(history)], count)
     return results[:count], results[count:]
+
+
+def _multiplies(op: Op) -> bool:
+    if isinstance(op.kind, Composite):
+        return any(map(_multiplies, op.kind.body([x.type for x in op.inputs], op.attrs).ops))
+    return op.kind is prim.contract
+
+
+def products_by_weights(body: Block, captures: int) -> list[Value]:
+    """Those that cost more to repeat than to keep, being no larger than the weight. It is among the captures."""
+    weights = {param for param in body.params[captures:] if not param.stop_gradient}
+    own, found = {symbol for op in body.walk() for symbol in defined_symbols(op)}, []
+    for op in body.ops:
+        if op.kind is prim.transpose and op.inputs[0] in weights:
+            weights.add(op.results[0])
+        elif len(op.results) == 1 and (used := [x.type for x in op.inputs if x in weights]) and _multiplies(op):
+            made = op.results[0].type
+            if own.isdisjoint(symbols_in(made)) and guess(made.numel) <= max(guess(type.numel) for type in used):
+                found.append(op.results[0])
+    return found
 
 
 def scan_with_note(

@@ -1,7 +1,7 @@
 """The derivatives of branches and loops. Each is again a branch or a loop, so they compose to any order.
 
-A Block's intermediate values are computed again rather than stored: a loop keeps only the history of its carries.
-What the Block prints is not printed again.
+A Block's intermediate values are computed again rather than stored: a loop keeps only the history of its carries,
+and a scan its products by weights. What the Block prints is not printed again.
 A rule is `rule(op, gradients, inputs, needs)`.
 """
 
@@ -16,13 +16,13 @@ from graphc.graph.errors import UnsupportedError, located
 from graphc.graph.nodes import Block, Op, Value
 from graphc.graph.sizes import Size
 from graphc.tracing import core
-from graphc.tracing.control_flow import Tensors, cond, scan, while_loop
+from graphc.tracing.control_flow import Tensors, cond, products_by_weights, scan, while_loop
 from graphc.tracing.replay import replay
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.backprop import block_vjp
 from graphc.transforms.derivatives import vjp_rule
-from graphc.transforms.loop_history import History
+from graphc.transforms.loop_history import History, read_directly, taking_as_known
 from graphc.transforms.loop_sums import LoopSum
 
 MaybeTensors = list[Tensor | None]
@@ -62,7 +62,7 @@ def _while_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[boo
     )[0]
     length = as_size(trips)
     history = History.of(body, init, [], captures, length, False)
-    return _loop_vjp(body, history, [], captures, gradients, needs, length, False)
+    return _loop_vjp(body, history, [], captures, gradients, needs, length, False, {})
 
 
 @vjp_rule(prim.scan)
@@ -74,7 +74,8 @@ def _scan_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[bool
         history = History([Tensor(stacked[param]) for param in body.params[:count]], [], [None] * count)
     else:
         history = History.of(silenced(body), inputs[:count], inputs[count:end], inputs[end:], length, reverse)
-    return _loop_vjp(body, history, inputs[count:end], inputs[end:], gradients, needs, length, reverse)
+    kept = {value: Tensor(stacked[value]) for value in products_by_weights(body, end) if value in stacked}
+    return _loop_vjp(body, history, inputs[count:end], inputs[end:], gradients, needs, length, reverse, kept)
 
 
 def _flowing_carries(body: Block, count: int, gradients: MaybeTensors) -> list[bool]:
@@ -99,23 +100,31 @@ def _loop_vjp(
     needs: list[bool],
     length: Size,
     reverse: bool,
+    products: dict[Value, Tensor],
 ) -> MaybeTensors:
-    """Walk the steps backwards, carrying the carries' gradients and summing those of the captures."""
+    """Walk the steps backwards, carrying the carries' gradients and summing those of the captures.
+
+    `products` has the stacks of some of the body's values, which are then not computed again.
+    """
     count, end = len(history.writes), len(history.writes) + len(sequences)
     flowing = _flowing_carries(body, count, gradients)
-    inner_needs = flowing + needs[count:]
+    inner_needs, repeated = flowing + needs[count:], taking_as_known(body, list(products))
     seeded = [gradient is not None for gradient in gradients[count:]]
     carried, stacked = sum(flowing), sum(needs[count:end])
     sums = [LoopSum() for need in needs[end:] if need]
     summed, kept = carried + len(sums), len(history.stacks)
 
     def step(carries: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
+        known, rows = rows[: len(products)], rows[len(products) :]
         before = history.before_step(carries[summed:], rows[:kept])
         incoming = _spread(carries[:carried], flowing) + _spread(rows[kept + len(sequences) :], seeded)
-        found = _dense_vjp(body, before + rows[kept : kept + len(sequences)] + captures, incoming, inner_needs)
+        arguments = before + rows[kept : kept + len(sequences)] + captures + known
+        found = _dense_vjp(repeated, arguments, incoming, inner_needs + [False] * len(known))
         totals = list(map(LoopSum.added, sums, carries[carried:summed], found[carried + stacked :]))
         outputs = found[carried : carried + stacked] + [x for own in sums for x in own.factors]
-        return found[:carried] + totals + history.only_rewound(before), outputs
+        after = found[:carried] + totals + history.only_rewound(before)
+        read_directly(known, after + outputs)
+        return after, outputs
 
     init = [
         core.full(x.sizes, 0, x.dtype) if gradient is None else gradient
@@ -124,9 +133,8 @@ def _loop_vjp(
     ]
     init += [core.zeros_like(x) for x, need in zip(captures, needs[end:], strict=True) if need]
     row_gradients = [gradient for gradient in gradients[count:] if gradient is not None]
-    finals, rows = scan(
-        step, init + history.rewound, history.stacks + sequences + row_gradients, length=length, reverse=not reverse
-    )
+    columns = [*products.values(), *history.stacks, *sequences, *row_gradients]
+    finals, rows = scan(step, init + history.rewound, columns, length=length, reverse=not reverse)
     stacks = iter(rows[stacked:])
     totals = [
         own.finished(x, [next(stacks) for _ in own.factors])

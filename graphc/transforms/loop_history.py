@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from graphc.graph import edit
 from graphc.graph import primitives as prim
-from graphc.graph.liveness import defined_symbols
+from graphc.graph.liveness import defined_symbols, live_ops
 from graphc.graph.nodes import Block, Op, Value
 from graphc.graph.sizes import Size
 from graphc.graph.types import symbols_in
 from graphc.tracing import core
+from graphc.tracing.bind import current_frame, read
 from graphc.tracing.control_flow import Tensors, scan
 from graphc.tracing.replay import replay
 from graphc.tracing.tensor import Tensor
@@ -75,3 +76,28 @@ def _scatters(body: Block, param: Value, result: Value) -> list[Op] | None:
     own = {symbol for op in body.walk() for symbol in defined_symbols(op)}
     is_even = own.isdisjoint(symbols_in(tuple(value.type for op in found for value in op.inputs)))
     return found if found and is_even else None
+
+
+def taking_as_known(body: Block, values: Sequence[Value]) -> Block:
+    """The body with a last parameter for the elements of each value. Gradients still pass through what made that."""
+    if not values:
+        return body
+    copies: dict[Value, Value] = {}
+    copy = edit.copy_block(body, Block(), copies)
+    for made in map(copies.__getitem__, values):
+        assert made.producer is not None
+        op = Op(prim.assign, [copy.add_param(made.type), made], {}, [], made.producer.location)
+        (known,) = edit.declare_results(copy, op, [made.type])
+        known.stop_gradient = made.stop_gradient
+        edit.replace_uses(copy, {made: known})
+        edit.insert_after(copy, {made.producer: [op]})
+    return copy
+
+
+def read_directly(known: Tensors, results: Tensors) -> None:
+    """Once such a body has been differentiated, drop what made those values, so that no interpreter runs it."""
+    if known and (frame := current_frame()) is not None:
+        given, ops = {x.value for x in known}, frame.block.ops
+        twins = {op.results[0]: op.inputs[0] for op in ops if op.kind is prim.assign and op.inputs[0] in given}
+        edit.replace_operands(ops, twins)
+        edit.keep_only(frame.block, set(live_ops(frame.block, list(map(read, results)))))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from graphc.graph import primitives as prim
 from graphc.graph.liveness import defined_symbols
 from graphc.graph.nodes import Block, Op, Value
+from graphc.graph.sizes import guess
 from graphc.graph.types import symbols_in
 from graphc.tracing import core
 from graphc.tracing.bind import current_frame
@@ -15,7 +16,7 @@ from graphc.tracing.control_flow import Tensors, cond
 from graphc.tracing.replay import replay, replay_op
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import as_rows
-from graphc.transforms.sparse_terms import guess, is_zero, with_rows_added
+from graphc.transforms.sparse_terms import is_zero, with_rows_added
 
 _DEEPEST = 64  # Ops that a step's gradient is followed back through.
 

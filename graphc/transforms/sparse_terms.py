@@ -4,19 +4,12 @@ from __future__ import annotations
 
 from graphc.graph import primitives as prim
 from graphc.graph.nodes import Op
-from graphc.graph.sizes import Shape, Size, substitute, symbols_of
+from graphc.graph.sizes import Shape, guess, symbols_of
 from graphc.tracing import core
 from graphc.tracing.device_arrays import card_of
 from graphc.tracing.tensor import Tensor
 
-_USUAL_SIZE = 32
 _SMALL_SHARE = 16  # A larger part is added faster by a dense nest, which fuses and uses all threads.
-
-
-def guess(size: Size) -> int:
-    number = substitute(size, dict.fromkeys(symbols_of(size), _USUAL_SIZE))
-    assert isinstance(number, int)
-    return number
 
 
 def is_zero(x: Tensor) -> bool:

@@ -8,6 +8,7 @@ from tuned import checked
 import graphc
 from graphc import nn, static
 from graphc.passes.plan.steps import Control, Copy, Form, Kernel, walk
+from graphc.tracing.control_flow import scan
 
 
 def loop(steps, body, *init):
@@ -124,5 +125,18 @@ def test_an_lstms_loop_sums_no_weight_gradient():
     main, _, outputs = build(gradients, np.zeros((4, 50, 40), "float32"))
     stage = static.Executor().compile(main, fetch_list=outputs).stages["remove_dead_code"]
     inner = [line for line in stage.splitlines() if line.startswith("     ") and " = contract(" in line]
-    assert inner
+    assert len(inner) == 2, "one product forwards, which is kept, and one backwards"
     assert not any("[192,48]" in line.split("=")[0] or "[48,192]" in line.split("=")[0] for line in inner)
+
+
+def test_a_scans_kept_products_have_second_derivatives():
+    def chain(x, w, u):
+        def step(carries, rows):
+            first = carries[0] @ w
+            return [(first * graphc.matmul(first, u, transpose_y=True) + rows[0]).tanh()], [first]
+
+        (last,), (firsts,) = scan(step, [x[0]], [x])
+        return last + firsts.sum(0)
+
+    arrays = [normal(*shape, dtype="float64", seed=k) / 2 for k, shape in enumerate([(4, 2, 3), (3, 3), (3, 3)])]
+    check_gradient(chain, *arrays, order=2)

@@ -220,3 +220,23 @@ def test_a_recurrent_layer_compiles_nothing_for_further_lengths(native):
         layer(graphc.ones([2, length, 4], requires_grad=True))[0].sum().backward()
         counts.append(BUDGET.kernels)
     assert counts[2] == counts[-1]
+
+
+@pytest.mark.parametrize("make", [lambda: nn.LSTM(3, 5, proj_size=4), lambda: nn.GRU(3, 5, direction="bidirect")])
+def test_a_sequence_is_one_op_that_matches_its_steps(make, native):
+    layer, x, lengths = make(), graphc.randn([2, 30, 3], requires_grad=True), graphc.to_tensor([30, 7])
+
+    def results():
+        with graphc.debug.profile() as profile:
+            y = layer(x, sequence_length=lengths)[0]
+            found = [y, *graphc.grad(y.square().sum(), [x, *layer.parameters()])]
+        return [item.numpy() for item in found], sum(row.calls for row in profile.rows)
+
+    whole, few = results()
+    for cell in layer.sublayers():
+        cell.register_forward_post_hook(lambda *_: None)  # A cell with a hook is called at each step.
+    with eager_policy("numpy"):
+        stepped, many = results()
+    assert few < 60 < 200 < many
+    for got, want in zip(whole, stepped, strict=True):
+        assert_close(got, want, 1e-4)

@@ -9,12 +9,12 @@ from typing import Any
 from graphc.framework.parameter import Attr
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.nn import functional as F
+from graphc.nn.functional.recurrence import where_real
 from graphc.nn.layer.container import LayerList
 from graphc.nn.layer.layers import Layer
 from graphc.nn.layer.rnn_cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCell
 from graphc.ops.api import as_int
 from graphc.tracing import core
-from graphc.tracing.arithmetic import select
 from graphc.tracing.control_flow import scan_with_note
 from graphc.tracing.tensor import Tensor
 from graphc.utils import structures
@@ -35,10 +35,6 @@ def _within_length(lengths: Tensor, sequence: Tensor) -> Tensor:
     return core.cast(core.positions(sequence.sizes[:2], 0), lengths.dtype) < lengths
 
 
-def _choose(mask: Tensor, x: Tensor, y: Tensor | int) -> Tensor:
-    return select(core.insert_axes(mask, range(mask.ndim, x.ndim)), x, y)
-
-
 def _run_cell(
     cell: Layer,
     reverse: bool,
@@ -52,20 +48,19 @@ def _run_cell(
     sequences = [_swap_leading(x, not time_major) for x in found]
     if initial_states is None:
         initial_states = cell.get_initial_states(sequences[0], batch_dim_idx=1)
-    initial, state_structure = structures.extract(initial_states, Tensor)
-    masks = [] if sequence_length is None else [_within_length(sequence_length, sequences[0])]
-    advance: Callable[..., Any] = cell
+    mask = None if sequence_length is None else _within_length(sequence_length, sequences[0])
     is_hooked = cell._forward_pre_hooks or cell._forward_post_hooks
-    if type(cell).forward is GatedCell.forward and not is_hooked:
-        advance, sequences = cell.step, [cell.project(x) for x in sequences]
+    if type(cell).forward is GatedCell.forward and not is_hooked and isinstance(inputs, Tensor) and not kwargs:
+        outputs, final = cell._along_time(sequences[0], initial_states, mask, bool(reverse))
+        return _swap_leading(outputs, not time_major), final
+    initial, state_structure = structures.extract(initial_states, Tensor)
+    masks = [] if mask is None else [mask]
 
     def step(states: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor], Any]:
-        output, new = advance(
-            structures.fill(input_structure, rows), structures.fill(state_structure, states), **kwargs
-        )
+        output, new = cell(structures.fill(input_structure, rows), structures.fill(state_structure, states), **kwargs)
         (outputs, output_structure), (stepped, new_structure) = (structures.extract(x, Tensor) for x in (output, new))
         if masks:
-            stepped = [_choose(rows[-1], after, before) for after, before in zip(stepped, states, strict=True)]
+            stepped = [where_real(rows[-1], after, before) for after, before in zip(stepped, states, strict=True)]
         return stepped, outputs, (output_structure, new_structure)
 
     final, outputs, output_structures = scan_with_note(step, initial, sequences + masks, reverse=reverse)
@@ -159,7 +154,7 @@ class _Stacked(LayerList):
         finals: list[Any] = []
         mask = None if sequence_length is None else _within_length(sequence_length, x)
         if mask is not None:  # Whatever the padding holds, NaN included, must not reach the gradients.
-            x = _choose(mask, x, 0)
+            x = where_real(mask, x, 0)
         for depth, layer in enumerate(self):
             x = F.dropout(x, self.dropout, training=self.training) if depth and self.dropout else x
             states = initial[depth] if self.num_directions == 1 else initial[2 * depth : 2 * depth + 2]
@@ -167,7 +162,7 @@ class _Stacked(LayerList):
             finals += [final] if self.num_directions == 1 else final
         columns = zip(*(structures.extract(final, Tensor)[0] for final in finals), strict=True)
         stacked = tuple(core.concat([core.insert_axes(state, [0]) for state in column], 0) for column in columns)
-        x = x if mask is None else _choose(mask, x, 0)
+        x = x if mask is None else where_real(mask, x, 0)
         return _swap_leading(x, not self.time_major), stacked[0] if len(stacked) == 1 else stacked
 
     def flatten_parameters(self) -> None:

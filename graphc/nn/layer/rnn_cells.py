@@ -9,12 +9,10 @@ from graphc.framework.initializers import Constant, Uniform
 from graphc.framework.parameter import Attr, ParamAttr
 from graphc.graph.dtypes import as_dtype
 from graphc.graph.errors import ArgumentError, ShapeError, located
-from graphc.nn import functional as F
 from graphc.nn.functional.common import linear_by_rows
-from graphc.nn.layer.activation import activation_named
+from graphc.nn.functional.recurrence import advance, run_sequence
 from graphc.nn.layer.layers import Layer
 from graphc.tracing import core
-from graphc.tracing.composite import composite
 from graphc.tracing.mode import mode
 from graphc.tracing.placement import beside
 from graphc.tracing.tensor import Tensor
@@ -68,27 +66,30 @@ class GatedCell(RNNCellBase):
         """The shape of one sample's state."""
         return (self.hidden_size,)
 
-    def project(self, inputs: Tensor) -> Tensor:
-        """The inputs' share of the gates."""
-        return linear_by_rows(inputs, self.weight_ih, self.bias_ih)
-
-    def _recur(self, hidden: Tensor) -> Tensor:
-        return linear_by_rows(hidden, self.weight_hh, self.bias_hh)
-
-    def step(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
-        """The output and the new states, given what `project` made of the inputs."""
+    @property
+    def _rule(self) -> str:
         raise NotImplementedError
 
+    def _operands(self, inputs: Tensor, states: Any) -> list[Any]:
+        """Those of `advance`."""
+        if self._rule != "LSTM":
+            states = [states]
+        elif not isinstance(states, list | tuple) or len(states) != 2:
+            raise located(ShapeError, "an LSTM's states must be a pair (h, c)")
+        projected = linear_by_rows(inputs, self.weight_ih, self.bias_ih)
+        narrowing = self.weight_ho if getattr(self, "proj_size", 0) else None
+        return [self._rule, projected, self.weight_hh, self.bias_hh, narrowing, *states]
+
     def forward(self, inputs: Tensor, states: Any = None) -> tuple[Tensor, Any]:
-        return self.step(self.project(inputs), self.get_initial_states(inputs) if states is None else states)
+        states = advance(*self._operands(inputs, self.get_initial_states(inputs) if states is None else states))
+        return states[0], states[0] if len(states) == 1 else tuple(states)
+
+    def _along_time(self, inputs: Tensor, states: Any, mask: Tensor | None, reverse: bool) -> tuple[Tensor, Any]:
+        outputs, *states = run_sequence(*self._operands(inputs, states), mask=mask, reverse=reverse)
+        return outputs, states[0] if len(states) == 1 else tuple(states)
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}"
-
-
-def _gates(x: Tensor, count: int) -> list[Tensor]:
-    size = x.sizes[-1] // count
-    return [core.slice_axis(x, x.ndim - 1, gate * size, size) for gate in range(count)]
 
 
 class SimpleRNNCell(GatedCell):
@@ -111,16 +112,9 @@ class SimpleRNNCell(GatedCell):
         super().__init__(1, input_size, hidden_size, hidden_size, attrs)
         self.activation = activation
 
-    def step(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
-        hidden = activation_named(self.activation)(projected + self._recur(states))
-        return hidden, hidden
-
-
-@composite("lstm_gates")
-def lstm_gates(gates: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-    admit, keep, candidate, emit = _gates(gates, 4)
-    memory = F.sigmoid(keep) * memory + F.sigmoid(admit) * F.tanh(candidate)
-    return F.sigmoid(emit) * F.tanh(memory), memory
+    @property
+    def _rule(self) -> str:
+        return f"RNN_{self.activation.upper()}"
 
 
 class LSTMCell(GatedCell):
@@ -128,6 +122,8 @@ class LSTMCell(GatedCell):
 
     With `proj_size`, `h` is projected to that size by `weight_ho`.
     """
+
+    _rule = "LSTM"
 
     def __init__(
         self,
@@ -153,23 +149,11 @@ class LSTMCell(GatedCell):
     def state_shape(self) -> Any:
         return (self.proj_size or self.hidden_size,), (self.hidden_size,)
 
-    def step(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
-        if not isinstance(states, list | tuple) or len(states) != 2:
-            raise located(ShapeError, "an LSTM's states must be a pair (h, c)")
-        hidden, memory = lstm_gates(projected + self._recur(states[0]), states[1])
-        hidden = F.linear(hidden, self.weight_ho) if self.proj_size else hidden
-        return hidden, (hidden, memory)
-
-
-@composite("gru_gates")
-def gru_gates(projected: Tensor, recurrent: Tensor, hidden: Tensor) -> Tensor:
-    (x_reset, x_update, x_candidate), (h_reset, h_update, h_candidate) = _gates(projected, 3), _gates(recurrent, 3)
-    candidate = F.tanh(x_candidate + F.sigmoid(x_reset + h_reset) * h_candidate)
-    return candidate + F.sigmoid(x_update + h_update) * (hidden - candidate)
-
 
 class GRUCell(GatedCell):
     """A gated recurrent unit's step. The gates are reset, update and candidate."""
+
+    _rule = "GRU"
 
     def __init__(
         self,
@@ -183,7 +167,3 @@ class GRUCell(GatedCell):
     ) -> None:
         attrs = [weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr]
         super().__init__(3, input_size, hidden_size, hidden_size, attrs)
-
-    def step(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
-        hidden = gru_gates(projected, self._recur(states), states)
-        return hidden, hidden

@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ShapeError, located
 from graphc.nn import functional as F
 from graphc.nn.functional.common import linear_by_rows
+from graphc.nn.functional.recurrence import RULES, run_sequence, where_real
 from graphc.nn.functional.support import one_of
-from graphc.nn.layer.rnn_cells import gru_gates, lstm_gates
 from graphc.paddle_models.operators.registry import converts
 from graphc.tracing import core
-from graphc.tracing.arithmetic import select
-from graphc.tracing.control_flow import Tensors, scan
+from graphc.tracing.control_flow import Tensors
 from graphc.tracing.tensor import Tensor
-
-# From the input's and the hidden state's shares of the gates, and the states, to the new states.
-_CELLS: dict[str, Callable[[Tensor, Tensor, Tensors], Sequence[Tensor]]] = {
-    "LSTM": lambda x, h, states: lstm_gates(x + h, states[1]),
-    "GRU": lambda x, h, states: [gru_gates(x, h, states[0])],
-    "RNN_TANH": lambda x, h, states: [F.tanh(x + h)],
-    "RNN_RELU": lambda x, h, states: [F.relu(x + h)],
-}
 
 
 @converts("rnn")
@@ -42,26 +31,18 @@ def rnn(
     is_test: bool,
 ) -> tuple[Tensor, None, Tensors]:
     """`x` is [time, batch, size]. `weights` has two matrices for each layer and direction, and then their biases."""
-    cell, directions = _CELLS[one_of(mode, tuple(_CELLS), "mode")], 1 + is_bidirec
+    rule, directions = one_of(mode, tuple(RULES), "mode"), 1 + is_bidirec
     count = num_layers * directions
     if len(weights) != 4 * count or (weights[0].sizes[1], weights[1].sizes[1]) != (input_size, hidden_size):
         raise located(ShapeError, f"{count} cells from {input_size} to {hidden_size} cannot have these weights")
-    masks = [] if lengths is None else [core.positions(x.sizes, 0) < core.cast(lengths, DType.int64)[:, None]]
+    mask = None if lengths is None else core.positions(x.sizes[:2], 0) < core.cast(lengths, DType.int64)
 
     def run(x: Tensor, number: int) -> tuple[Tensors, Tensor]:
         (w_ih, w_hh), (b_ih, b_hh) = (weights[2 * k : 2 * k + 2] for k in (number, count + number))
-
-        def step(states: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
-            stepped = list(cell(rows[0], linear_by_rows(states[0], w_hh, b_hh), states))
-            if not masks:
-                return stepped, stepped[:1]
-            return [select(rows[1], a, b) for a, b in zip(stepped, states, strict=True)], [
-                select(rows[1], stepped[0], 0)
-            ]
-
         start = [core.broadcast(state[number], (x.sizes[1], hidden_size)) for state in initial]
-        final, (y,) = scan(step, start, [linear_by_rows(x, w_ih, b_ih), *masks], reverse=number % directions == 1)
-        return final, y
+        projected, reverse = linear_by_rows(x, w_ih, b_ih), number % directions == 1
+        y, *final = run_sequence(rule, projected, w_hh, b_hh, None, *start, mask=mask, reverse=reverse)
+        return final, y if mask is None else where_real(mask, y, 0)
 
     finals: list[Tensors] = []
     for first in range(0, count, directions):
