@@ -19,7 +19,7 @@ from graphc.tracing.eager import NUMPY
 from graphc.tracing.mode import using
 from graphc.tracing.tape import EagerValue, TapeEntry
 from graphc.tracing.tensor import Tensor
-from graphc.transforms.backprop import Step, Walk
+from graphc.transforms.backprop import Node, Step, Walk
 from graphc.transforms.row_gradient import EagerRows, parts_of
 
 _LONGEST = 24  # Entries.
@@ -42,8 +42,15 @@ class WalkInStretches(Walk):
                 for key in filter(self.pending.__contains__, first.keys):
                     self.pending[key] = (self.pending[key][0], cast(Tensor, self.finish(key)))
             members = self._members(entries[start : start + longest])
+            earlier = self._set_aside(first) if first.taping.stands_alone else ()
             self._take(members)
+            for value, gradient in earlier:
+                self.contribute(value, gradient)
             start += len(members)
+
+    def _set_aside(self, entry: TapeEntry) -> list[tuple[Node, Tensor]]:
+        """The gradients that its operands have so far. Adding to them in its kernel would mean a second kernel."""
+        return [self.pending.pop(x.identity) for x in entry.inputs if x.identity in self.pending]
 
     def _is_wanted(self, entry: TapeEntry) -> bool:
         return not self.finished.keys().isdisjoint(entry.keys)

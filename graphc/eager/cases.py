@@ -103,7 +103,7 @@ class Case(Job):
     def _find_family(self, operands: Sequence[Tensor]) -> None:
         sizes: list[int] = []
         self.outlines = [
-            type if x.is_parameter else TensorType(type.dtype, without_sizes(type.shape, sizes))
+            type if x.is_parameter and type.rank > 1 else TensorType(type.dtype, without_sizes(type.shape, sizes))
             for x, type in zip(operands, self.types, strict=True)
         ]
         self._attr_outline = {k: without_sizes(v, sizes) if k in SIZE_ATTRIBUTES else v for k, v in self.attrs.items()}

@@ -28,12 +28,12 @@ Declare: TypeAlias = Callable[[TensorType, Order], Tensor]
 
 MAX_JOBS = 16384  # Of 4 KB each. A model has a few dozen for each batch size or length.
 MAX_FAMILIES = 1024  # With kernels, and as many again without.
-_STEADY_SIZES = 3  # So many recurring sizes of a family get a kernel each.
+_STEADY_SIZES = 2  # So many recurring sizes of a family get a kernel each, and one more if it has products.
 _SAMPLES = 16
 
 
 class Family:
-    """The jobs that differ only in sizes above 1. Those of parameters must be equal too."""
+    """The jobs that differ only in sizes above 1. Those of weight matrices and filters must be equal too."""
 
     def __init__(self, key: Hashable, policy: Policy) -> None:
         self.key, self.policy, self.heat = key, policy, Heat()
@@ -72,19 +72,19 @@ class Family:
                 if self.kernels is kernels:  # Or another thread has just made one, which may fit.
                     self._compile(job)
 
-    def _is_steady(self, sizes: Sizes) -> bool:
+    def _is_steady(self, sizes: Sizes, most: int) -> bool:
         """Whether these sizes keep coming back, as those of one layer do, while others come and go with the batch."""
         if len({sizes, *self._seen, *self._samples}) == 1:
             return True
         is_old = 2 * self._seen.get(sizes, self._calls) <= self._calls
-        return is_old and len(self._seen) + len(self._samples) <= _STEADY_SIZES
+        return is_old and len(self._seen) + len(self._samples) <= most
 
     def _compile(self, job: Job) -> None:
         self._attempts += 1
         samples = [*self._samples, *self._seen, job.sizes]
         pattern = Pattern(samples)
         is_general = self._takes_symbols and not job.was_refused and len(pattern.typical) < MAX_RANK
-        if is_general and not self._is_steady(job.sizes):
+        if is_general and not self._is_steady(job.sizes, _STEADY_SIZES + bool(job.work.products)):
             BUDGET.credit -= job.work.compiling / 2  # Symbols take longer.
             self._takes_symbols = self._add(job, pattern)
             if self._takes_symbols:

@@ -11,6 +11,9 @@ from graphc.graph.errors import ArgumentError, located
 _LOADING_THE_COMPILER = 280_000_000  # With the microkernels that all share. In nanoseconds, like all work.
 _SHARE = 0.22  # Of the time on NumPy alone, by which compiling may prolong a script that ends at the worst moment.
 _TRUSTED = 0.9  # Of what a kernel saves, which may go into compiling too.
+_SOON = 50  # A kernel that has missed this part of its cost gets credit reserved.
+_CLEARLY = 1.5  # By so much it must lead another, since the counts of one step come in one after another.
+_MOST_CANDIDATES = 256
 _CALLS_AHEAD = 300  # That are expected of an op which has recurred.
 
 
@@ -30,7 +33,7 @@ def policy() -> Policy:
 class Budget:
     """The time that the process may still spend on compiling."""
 
-    __slots__ = ("_has_compiler", "credit", "kernels")
+    __slots__ = ("_has_compiler", "candidates", "credit", "kernels")
 
     def __init__(self) -> None:
         self.reset()
@@ -38,7 +41,17 @@ class Budget:
     def reset(self) -> None:
         self.credit: float = -_LOADING_THE_COMPILER
         self.kernels = 0  # How many were made.
+        self.candidates: dict[Heat, tuple[float, float]] = {}  # How much of its cost each has missed, and that cost.
         self._has_compiler = False
+
+    def note_candidate(self, heat: Heat, merit: float, cost: float) -> None:
+        if len(self.candidates) > _MOST_CANDIDATES:
+            self.candidates.clear()  # Those that recur come back.
+        self.candidates[heat] = merit, cost
+
+    def reserved_above(self, merit: float) -> float:
+        """While credit is short, it goes to the kernels that repay it soonest."""
+        return sum([cost for other, cost in list(self.candidates.values()) if other > _CLEARLY * merit])
 
     def note_compiled_function(self) -> None:
         """The user has asked for the compiler, so neither it nor a kernel for the function's loss need be earned."""
@@ -68,8 +81,10 @@ class Heat:
         self._gain = gain = self._gain + work.gain
         budget.credit = credit = budget.credit + _SHARE * work.time
         cost = work.compiling
-        # While credit is short, it goes to the kernels that repay it soonest.
-        if credit < cost or gain + expected < 0.75 * cost or 2 * credit * gain < cost * cost:
+        if _SOON * gain > cost:
+            budget.note_candidate(self, gain / cost, cost)
+        if credit < cost or gain + expected < 0.75 * cost or credit < cost + budget.reserved_above(gain / cost):
             return False
         budget.credit, self._gain = credit - cost, 0
+        budget.candidates.pop(self, None)
         return True

@@ -69,6 +69,30 @@ def test_compiling_never_takes_more_than_a_share_of_the_work():
     assert spent > 0.15 * done
 
 
+def test_credit_is_kept_for_the_kernel_that_repays_it_soonest():
+    budget, order = Budget(), []
+    works = {time: (Heat(), Work(time=time, compiling=1e8)) for time in (3e6, 9e6, 6e7)}
+    while len(order) < len(works):
+        order += [time for time, (heat, work) in works.items() if time not in order and heat.is_due(work, budget)]
+    assert order == sorted(works, reverse=True)
+
+
+def test_norms_of_many_widths_share_their_kernels():
+    layers = [nn.BatchNorm2D(width) for width in range(8, 88, 8)]
+    images = [graphc.randn([8, layer.weight.shape[0], 24, 24], requires_grad=True) for layer in layers]
+
+    def gradients():
+        return [graphc.grad(layer(x), x, x)[0].numpy() for layer, x in zip(layers, images, strict=True)]
+
+    want = gradients()
+    BUDGET.credit = 1e11
+    for _ in range(3):
+        got = gradients()
+    assert 0 < BUDGET.kernels <= 4
+    for pair in zip(got, want, strict=True):
+        assert_close(*pair, 1e-4)
+
+
 def test_an_op_turns_native_once():
     x, seen = graphc.randn([64, 4096]), []
     BUDGET.credit = 1e10
