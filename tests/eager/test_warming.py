@@ -82,7 +82,7 @@ def test_norms_of_many_widths_share_their_kernels():
     images = [graphc.randn([8, layer.weight.shape[0], 24, 24], requires_grad=True) for layer in layers]
 
     def gradients():
-        return [graphc.grad(layer(x), x, x)[0].numpy() for layer, x in zip(layers, images, strict=True)]
+        return [graphc.grad(layer(x), x, x.sin())[0].numpy() for layer, x in zip(layers, images, strict=True)]
 
     want = gradients()
     BUDGET.credit = 1e11
