@@ -15,6 +15,7 @@ MODULES = """
     graphc.distributed.fleet graphc.distributed.fleet.utils graphc.debug graphc.ir graphc.passes graphc.fluid
     graphc.vision graphc.vision.transforms graphc.vision.ops graphc.vision.models graphc.vision.datasets
     graphc.geometric graphc.amp.static graphc.device.cuda graphc.inference graphc.profiler graphc.reader graphc.version
+    graphc.audio.features graphc.audio.functional
 """
 # What the compiler's layers share through public classes, and users may not rely on.
 INTERNAL = {
@@ -24,7 +25,6 @@ INTERNAL = {
     "Parameter": "conforming convert create restart_as",
     "Scope": " ".join(vars(importlib.import_module("graphc.runtime.execution.store").VariableStore)),
     "SparseTensor": "components entries from_entries sample with_components",
-    **dict.fromkeys(["GRUCell", "LSTMCell", "SimpleRNNCell"], "project step"),
 }
 INTRODUCTION = """\
 # API reference

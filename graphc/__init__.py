@@ -103,15 +103,16 @@ for _group in (_autograd, framework, _linalg, _manipulation, _math, _special, _s
 # These load on first use, so that `import graphc` stays quick and needs none of the extras.
 # fmt: off
 _LAZY_MODULES = (
-    "amp", "base", "callbacks", "debug", "distributed", "distribution", "fft", "files", "fluid", "geometric", "hapi",
-    "inference", "io", "ir", "jit", "metric", "nn", "onnx", "optimizer", "passes", "profiler", "reader", "regularizer",
-    "signal", "static", "tensor", "version", "vision",
+    "amp", "audio", "base", "callbacks", "debug", "distributed", "distribution", "fft", "files", "fluid", "geometric",
+    "hapi", "inference", "io", "ir", "jit", "metric", "nn", "onnx", "optimizer", "passes", "profiler", "reader",
+    "regularizer", "signal", "static", "tensor", "version", "vision",
 )
 # fmt: on
 _LAZY_NAMES = {
     name: module
     for module, names in {
         "amp": "autocast get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype is_autocast_enabled",
+        "audio.windows": "bartlett_window blackman_window hamming_window hann_window kaiser_window",
         "base.flags": "disable_signal_handler get_flags set_flags",
         "base.data_feeder": "check_shape",
         "reader": "batch",

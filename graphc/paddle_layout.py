@@ -18,6 +18,8 @@ from typing import Any
 # Under each package, the modules whose names are the package's.
 _PARTS = {
     "amp": "amp_lists grad_scaler",
+    "audio.features": "layers",
+    "audio.functional": "functional window",
     "autograd": "autograd backward_mode py_layer",
     "distribution": "bernoulli beta binomial categorical cauchy chi2 continuous_bernoulli dirichlet distribution "
     "exponential exponential_family gamma geometric gumbel independent kl laplace lkj_cholesky lognormal multinomial "
@@ -51,11 +53,17 @@ _HIDDEN = {
     "static.nn": ("static_pylayer",),
 }
 _WITH_LEFT_OUT = ("base", "static.nn", "utils.cpp_extension")
+_WITH_BORROWED = {
+    "device": (),
+    "hapi.model": ("hapi",),
+    "nn.layer.norm": ("nn",),
+    "vision.transforms.transforms": ("vision.transforms",),
+}
 # For each module, where the names that it lacks are. "" is the top level.
 HOMES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys([*_PARTS, "callbacks", "distributed", "distributed.fleet", "fft", "linalg", "optimizer.lr"], ()),
     **dict.fromkeys(["base.dygraph", "device", "device.cuda", "geometric", "inference", "profiler", "signal"], ()),
-    **dict.fromkeys(["quantization", "sparse", "vision.ops", *_WITH_LEFT_OUT], ()),
+    **dict.fromkeys(["audio", "quantization", "sparse", "vision.ops", *_WITH_LEFT_OUT], ()),
     **{f"{package}.{part}": (package,) for package, parts in _PARTS.items() for part in parts.split()},
     **dict.fromkeys(["core", "framework.core", "base.libpaddle", "fluid.core"], ("base.core",)),
     **dict.fromkeys(["framework", "framework.io", "framework.io_utils", "framework.random"], ("base.framework", "")),
@@ -68,7 +76,8 @@ HOMES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["utils.dlpack", "special", "functional", "framework.dtype", "framework.framework"], ("",)),
     **dict.fromkeys(["dataset", "dataset.common"], ("utils.download",)),
     **dict.fromkeys(["incubate", "incubate.autograd"], ("base.incubating", "geometric")),
-    "_C_ops": ("base.ops",),
+    **dict.fromkeys(["_C_ops", "_legacy_C_ops"], ("base.ops",)),
+    **{path: (*homes, "base.borrowed") for path, homes in _WITH_BORROWED.items()},
     "incubate.optimizer": ("optimizer",),
     **dict.fromkeys(["base.dygraph.base", "fluid.dygraph", "fluid.dygraph.base"], ("base.dygraph",)),
     "common_ops_import": ("base.data_feeder", "base.layer_helper", "base.framework"),

@@ -40,7 +40,7 @@ class ParamAttr:
     need_clip: bool = True
 
     def __post_init__(self) -> None:
-        kinds: dict[str, Any] = {"name": str | None, "initializer": Initializer | None, "learning_rate": int | float}
+        kinds: dict[str, Any] = {"name": str | None, "learning_rate": int | float}
         for field, kind in kinds.items():
             if not isinstance(getattr(self, field), kind):
                 raise located(DTypeError, f"ParamAttr: {getattr(self, field)!r} cannot be the {field}")
@@ -111,8 +111,9 @@ def new_parameter(
     owner: str, shape: Sequence[int], dtype: DTypeLike | None, attr: Attr, is_bias: bool, default: Initializer | None
 ) -> Any:
     """A parameter that is named after `owner`, unless `attr` names it. A WeightNormParamAttr gives a Tensor of two."""
-    if not isinstance(default, Initializer | None):
-        raise located(DTypeError, f"default_initializer must be an initializer, not {default!r}")
+    for what, given in {"default_initializer": default, "ParamAttr's initializer": _as_attr(attr).initializer}.items():
+        if not isinstance(given, Initializer | None):
+            raise located(DTypeError, f"{what} must be an initializer, not {given!r}")
     if not hasattr(shape, "__iter__"):
         raise located(DTypeError, f"a parameter's shape must be a list of sizes, not {shape!r}")
     settings, sizes = _as_attr(attr), tuple(int(as_int(size, "a parameter's size")) for size in shape)

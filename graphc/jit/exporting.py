@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -37,9 +38,10 @@ def exported(target: Function, input_spec: Specs) -> Model:
     functions = _methods(target, input_spec) if isinstance(target, Layer) else {FORWARD: (target, input_spec)}
     weights, methods = _Weights(root, is_whole=root is target), {}
     for name, (function, specs) in functions.items():
+        trace = functools.partial(_trace, function, specs, is_alone=len(functions) == 1)
         with _in_mode(root, training=False):
-            evaluation = weights.keyed(_graph(function, specs, training=False))
-        methods[name] = Method(evaluation, _training_graph(root, function, specs, evaluation, weights))
+            evaluation = weights.keyed(_graph(trace, training=False))
+        methods[name] = Method(evaluation, _training_graph(root, trace, evaluation, weights))
     return weights.model(methods)
 
 
@@ -95,8 +97,8 @@ def _in_mode(root: Layer | None, training: bool) -> Iterator[None]:
             member.training = before
 
 
-def _graph(function: Function, specs: Specs, training: bool) -> ModelGraph:
-    traced, feeds, results, structure = _trace(function, specs)
+def _graph(trace: Function, training: bool) -> ModelGraph:
+    traced, feeds, results, structure = trace()
     if training and any(op.group for op in traced.block.walk()):
         raise located(UnsupportedError, "an export cannot hold an optimizer's step")
     program, names = for_inference(traced, feeds, results, keep_assignments=True, keep_mode=training)
@@ -107,11 +109,11 @@ def _graph(function: Function, specs: Specs, training: bool) -> ModelGraph:
 
 
 def _training_graph(
-    root: Layer | None, function: Function, specs: Specs, evaluation: ModelGraph, weights: _Weights
+    root: Layer | None, trace: Function, evaluation: ModelGraph, weights: _Weights
 ) -> ModelGraph | str | None:
     try:
         with _in_mode(root, training=True):
-            graph = _graph(function, specs, training=True)
+            graph = _graph(trace, training=True)
     except Exception as error:  # Such code may need labels, say. The model can be served all the same.
         reason = str(error).partition("\n")[0]
         return f"tracing it in that mode for the export raised {type(error).__name__}: {reason}"
@@ -120,14 +122,14 @@ def _training_graph(
     return None if is_same else graph
 
 
-def _trace(function: Function, input_spec: Specs) -> tuple[Program, Any, Any, Any]:
+def _trace(function: Function, input_spec: Specs, is_alone: bool) -> tuple[Program, Any, Any, Any]:
     """Paddle checks no shapes, so its scripts run a model at other batch sizes than the one it was last called with."""
     forward = getattr(function, "forward", function)
     arguments, keywords = getattr(forward, "latest_arguments", None) or ((), {})
     if input_spec is None and getattr(forward, "input_spec", None) is None and arguments and not keywords:
         with suppress(TypeError, ValueError, NotImplementedError):  # The code needs to know the size.
-            return trace_for_export(function, map_leaves(arguments, _any_batch))
-    return trace_for_export(function, input_spec)
+            return trace_for_export(function, map_leaves(arguments, _any_batch), is_alone)
+    return trace_for_export(function, input_spec, is_alone)
 
 
 def _any_batch(item: Any) -> Any:

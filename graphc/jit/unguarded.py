@@ -11,6 +11,7 @@ from graphc.framework.program import Program
 from graphc.graph import primitives as prim
 from graphc.graph.edit import excerpt
 from graphc.graph.errors import ArgumentError, located
+from graphc.graph.liveness import live_ops
 from graphc.jit.attempts import Attempts, as_error, parameter_names, run
 from graphc.jit.python import containers, native, numbers
 from graphc.jit.python.guards import Guards
@@ -27,11 +28,12 @@ from graphc.utils.structures import Slot, extract, fill
 
 
 def trace_for_export(
-    layer_or_function: Callable[..., Any], input_spec: Sequence[Any] | None
+    layer_or_function: Callable[..., Any], input_spec: Sequence[Any] | None, is_alone: bool = True
 ) -> tuple[Program, list[Tensor], list[Tensor], Any]:
     """The Program, its feeds, its outputs, and the structure that `structures.fill` puts the outputs into.
 
     Without `input_spec`, the inputs are those that `to_static` was given, or else those of the latest call.
+    Unless it `is_alone`, other methods of the export may read what it assigns.
     """
     forward = layer_or_function.forward if isinstance(layer_or_function, Layer) else layer_or_function
     input_spec = getattr(forward, "input_spec", None) if input_spec is None else input_spec
@@ -58,7 +60,7 @@ def trace_for_export(
         given, args, kwargs = feeds()
         tracer.guards = Guards(layer_or_function, args, kwargs)
         outputs, structure = _as_outputs(run())
-        _keep_assignments(program)
+        _keep_assignments(program, outputs if is_alone else None)
         return program, given, outputs, structure
 
     attempts = Attempts(layer_or_function, (), {})
@@ -110,8 +112,11 @@ def _as_outputs(result: Any) -> tuple[list[Tensor], Any]:
     return [apply(prim.identity, x) for x in outputs], structure
 
 
-def _keep_assignments(program: Program) -> None:
-    """An exported model goes on updating the tensors that it has read from its Layers."""
+def _keep_assignments(program: Program, outputs: list[Tensor] | None) -> None:
+    """An exported model goes on updating the tensors that it has read from its Layers.
+
+    Given all its `outputs`, one that only keeps an activation for Python to look at may change its shape.
+    """
     by_handle = tracer.inputs.by_handle
     final = {given: handle for handle, given in by_handle.items() if given.is_written}
     handles = {id(given.source.value): handle for handle, given in by_handle.items()}
@@ -120,7 +125,10 @@ def _keep_assignments(program: Program) -> None:
             if (handle := handles.get(id(shadow.source.value.get(key)))) is not None:
                 new = containers.entry(shadow.stand_in, key)
                 final |= {by_handle[handle]: new} if isinstance(new, Tensor) and new is not handle else {}
-    for given, new in final.items():
-        if new.type != given.first.type:
+    changed = {given: new for given, new in final.items() if new.type != given.first.type}
+    program.updates |= {str(given.first.variable): read(new) for given, new in final.items() if given not in changed}
+    results = [*map(read, outputs or ()), *program.updates.values()]
+    used = {value.variable for op in live_ops(program.block, results) for value in op.results} if changed else ()
+    for given, new in changed.items():
+        if outputs is None or given.first.variable in used:
             refuse(f"{given.source.path} changes from {given.first.type} to {new.type}, which no variable can")
-        program.updates[str(given.first.variable)] = read(new)

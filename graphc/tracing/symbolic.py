@@ -116,9 +116,9 @@ def as_size(size: Any) -> Size:
     if isinstance(size, UnknownSize):
         return size.size
     if isinstance(size, Tensor):
-        if size.count != 1:
+        if isinstance(size.count, int) and size.count != 1:
             raise located(ShapeError, f"a size must have exactly one element, but it is {size.type}")
-        return as_shape(size)[0]
+        return as_shape(size if size.count == 1 else core.reshape(size, ()))[0]
     if isinstance(size, Expr):
         return size
     try:

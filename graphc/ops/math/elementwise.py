@@ -121,11 +121,13 @@ def fmin(x: Tensor, y: Operand) -> Tensor:
 
 @public(method=True)
 def add_n(inputs: Tensor | Sequence[Tensor]) -> Tensor:
-    """The sum of a list of tensors of one shape."""
+    """The sum of a list of tensors of one shape. A 0-d one goes with others of one element."""
     terms = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     tensors = [term for term in terms if isinstance(term, Tensor)]
     if not tensors or len(tensors) < len(terms):
         raise located(DTypeError if terms else ArgumentError, "takes a Tensor or a non-empty list of Tensors")
+    if (ranked := next((term for term in tensors if term.ndim), None)) is not None and ranked.count == 1:
+        tensors = [term if term.ndim else core.reshape(term, ranked.sizes) for term in tensors]
     first = tensors[0]
     for term in tensors:
         if term.ndim != first.ndim or any(-1 != a != b != -1 for a, b in zip(term.shape, first.shape, strict=True)):
