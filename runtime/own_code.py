@@ -19,6 +19,9 @@ from graphc.graph import origin
 # These only hand Programs to the compiler, and the Program is in the key. They define no op.
 CALLERS = ("cli", "debug", "files", "io", "jit", "onnx", "paddle_models")
 
+# The modules that were loaded at the last look at the files, which takes a fifth of a small compile.
+_vouched: dict[bool, list[object]] = {}
+
 
 @functools.cache
 def digest(*, of_callers: bool = False) -> str | None:
@@ -36,9 +39,15 @@ def digest(*, of_callers: bool = False) -> str | None:
 
 
 def is_as_imported(*, of_callers: bool = False) -> bool:
-    """If not, modules that are imported from now on may be another release's."""
+    """Whether the modules that are loaded are all from the source that `digest` read."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("graphc.")]
+    specs, vouched = [getattr(module, "__spec__", None) for module in modules], _vouched.get(of_callers, ())
+    if len(specs) == len(vouched) and all(map(operator.is_, specs, vouched)):  # A reload makes a new one.
+        return True
     with contextlib.suppress(OSError):
-        return _before_import([os.stat(path).st_ctime_ns for _, path in _sources(of_callers)])
+        if _before_import([os.stat(path).st_ctime_ns for _, path in _sources(of_callers)]):
+            _vouched[of_callers] = specs
+            return True
     return False
 
 

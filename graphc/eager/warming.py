@@ -8,7 +8,8 @@ import os
 from graphc.eager.work import Work
 from graphc.graph.errors import ArgumentError, located
 
-_LOADING_THE_COMPILER = 280_000_000  # With the microkernels that all share. In nanoseconds, like all work.
+# In nanoseconds, like all work. It includes the microkernels that all share, less what importing graphc has earned.
+_LOADING_THE_COMPILER = 250_000_000
 _SHARE = 0.22  # Of the time on NumPy alone, by which compiling may prolong a script that ends at the worst moment.
 _TRUSTED = 0.9  # Of what a kernel saves, which may go into compiling too.
 _SOON = 50  # A kernel that has missed this part of its cost gets credit reserved.

@@ -14,7 +14,7 @@ from graphc.graph.types import TensorType
 from graphc.tracing.composite import Composite, Routine
 
 # All in nanoseconds. Those for NumPy are on the low side, since compiling is paid for with a share of them.
-_DISPATCH = 6_000
+_DISPATCH = 8_000
 _NATIVE_CALL = 1_000
 _NATIVE_ELEMENT = 0.1  # Of an operand or a result.
 _MULTIPLY_ADD = 0.017
@@ -34,7 +34,7 @@ _ELEMENT: dict[OpKind, float] = {
     prim.recur: 10,
     prim.pow_: 0,  # NumPy looks at the exponent, which a kernel only gets when it runs.
 }
-_COMPILING = 18_000_000
+_COMPILING = 15_000_000
 _COMPILING_AN_OP = 900_000
 _COMPILING_A_PRODUCT = 22_000_000
 _COMPILING_A_WINDOW = 7_000_000

@@ -3,6 +3,7 @@
     python tests/benchmarks/eager.py --peer-python /path/to/python [--rounds 3] [WORKLOAD ...]
 
 Each cell is a fresh process with an empty cache, and its time is the median of the steps after it has warmed up.
+The cells behind the last two columns share one core, and so its noise, and count processor time.
 """
 
 import argparse
@@ -16,9 +17,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-STARTED = time.perf_counter()
 SECONDS_TO_WARM_UP, STEPS_TO_WARM_UP = 8, 50
 
 
@@ -124,7 +125,7 @@ WORKLOADS = {
 }
 
 
-def measure(framework, name, varies):
+def measure(framework, name, varies, clock):
     """The median step at the usual batch, the peak memory, and when each step of the warm-up ended."""
     import numpy as np
 
@@ -136,7 +137,7 @@ def measure(framework, name, varies):
     labels, sizes = rng.integers(0, 10, most), random.Random(0)
 
     def step(size):
-        start, inputs = time.perf_counter(), N.tensor(x[:size])
+        start, inputs = clock(), N.tensor(x[:size])
         if rule:
             loss = loss_of(model(inputs), N.tensor(labels[:size]))
             optimizer.zero_grad()
@@ -146,7 +147,7 @@ def measure(framework, name, varies):
         else:
             with N.no_grad():
                 model(inputs).numpy()
-        return time.perf_counter() - start
+        return clock() - start
 
     def other_size():
         return sizes.randint(batch // 2, most) if varies else batch
@@ -154,7 +155,7 @@ def measure(framework, name, varies):
     ends, times = [], []
     while len(ends) < STEPS_TO_WARM_UP or ends[-1] < ends[0] + (1 if framework == "torch" else SECONDS_TO_WARM_UP):
         step(other_size())
-        ends.append(time.perf_counter() - STARTED)
+        ends.append(clock())
     while len(times) < 10 or sum(times) < 1:
         step(other_size())
         times.append(step(batch))
@@ -165,24 +166,30 @@ def measure(framework, name, varies):
     }
 
 
-def cell(python, framework, name, varies=False, policy="auto"):
+def cell(python, framework, name, varies=False, policy="auto", core=None):
     with tempfile.TemporaryDirectory() as cache:
         settings = os.environ | {"GRAPHC_CACHE_DIR": cache, "GRAPHC_EAGER": policy}
         command = [python, __file__, name, "--cell", framework, *["--varies"] * varies]
+        command = command if core is None else ["taskset", "--cpu-list", str(core), *command, "--shares-core"]
         return json.loads(subprocess.check_output(command, env=settings, text=True).splitlines()[-1])
 
 
 def compare(name, options):
     def one_round():
-        ours = [cell(sys.executable, "graphc", name, *how) for how in ((), (True,), (False, "numpy"))]
-        return cell(options.peer_python, "torch", name), *ours
+        def on_one_core(how):
+            return cell(sys.executable, "graphc", name, *how, core=min(os.sched_getaffinity(0)))
+
+        with ThreadPoolExecutor(3) as pool:
+            fixed, varying, plain = pool.map(on_one_core, [(), (True,), (False, "numpy")])
+        worst = max(a / b for a, b in zip(fixed["ends"], plain["ends"], strict=False))
+        alone = cell(options.peer_python, "torch", name), cell(sys.executable, "graphc", name)
+        return *alone, varying["step"] / fixed["step"], worst
 
     rounds = list(zip(*(one_round() for _ in range(options.rounds)), strict=True))
-    theirs, ours, varying, _ = (min(cells, key=lambda cell: cell["step"]) for cells in rounds)
-    native, plain = (map(min, zip(*(cell["ends"] for cell in rounds[k]), strict=False)) for k in (1, 3))
-    worst, ratio = max(a / b for a, b in zip(native, plain, strict=False)), theirs["step"] / ours["step"]
+    theirs, ours = (min(cells, key=lambda cell: cell["step"]) for cells in rounds[:2])
+    (varying, worst), ratio = map(statistics.median, rounds[2:]), theirs["step"] / ours["step"]
     times = f"{ours['step'] * 1e3:.3g} | {theirs['step'] * 1e3:.3g} | {ratio:.2f}"
-    rest = f"{ours['peak']} | {theirs['peak']} | {varying['step'] / ours['step']:.2f} | {worst:.2f}"
+    rest = f"{ours['peak']} | {theirs['peak']} | {varying:.2f} | {worst:.2f}"
     print(f"| {name} | {times} | {rest} |", flush=True)
     return ratio
 
@@ -194,9 +201,11 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="repeat each row, and keep each best cell")
     parser.add_argument("--cell", help=argparse.SUPPRESS)
     parser.add_argument("--varies", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--shares-core", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.cell:
-        return print(json.dumps(measure(options.cell, options.names[0], options.varies)))
+        clock = time.process_time if options.shares_core else time.perf_counter
+        return print(json.dumps(measure(options.cell, options.names[0], options.varies, clock)))
     print("\n| Workload | graphc, ms | torch, ms | Ratio | graphc, MiB | torch, MiB | Changing batch | Worst script |")
     print("| --- " * 8 + "|")
     ratios = [compare(name, options) for name in options.names]
