@@ -85,7 +85,7 @@ class Family:
         pattern = Pattern(samples)
         is_general = self._takes_symbols and not job.was_refused and len(pattern.typical) < MAX_RANK
         if is_general and not self._is_steady(job.sizes, _STEADY_SIZES + bool(job.work.products)):
-            BUDGET.credit -= job.work.compiling / 2  # Symbols take longer.
+            BUDGET.credit -= 0.8 * job.work.compiling  # Symbols take longer.
             self._takes_symbols = self._add(job, pattern)
             if self._takes_symbols:
                 self._samples, self._seen, self._calls = list(dict.fromkeys(samples)), {}, 0

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from graphc.graph import primitives as prim
+from graphc.graph.dtypes import DType
 from graphc.graph.errors import UnsupportedError
 from graphc.graph.nodes import Block, OpKind, Primitive
 from graphc.graph.types import TensorType
@@ -19,6 +20,7 @@ _NATIVE_CALL = 1_000
 _NATIVE_ELEMENT = 0.1  # Of an operand or a result.
 _MULTIPLY_ADD = 0.017
 _SIMPLE_ELEMENT = 0.4
+_RANDOM_BITS_ELEMENT = 0.2  # NumPy draws them in pieces that stay in its cache.
 _ROW_ELEMENT = 7.0  # Of a sparse update.
 _SELECTED_ELEMENT = 3.0
 _GROUPED_WINDOW_ELEMENT = 1.0
@@ -57,6 +59,7 @@ class Work:
     time: float = 0  # On NumPy.
     native: float = 0  # What a kernel takes too, apart from its products.
     products: float = 0  # The part of `time` that is multiply-adds.
+    drawing: float = 0  # The part that is drawing random bits, which a derivative does only once.
     compiling: float = _COMPILING
     packing: float = 0  # The part of that which a derivative has only once.
     computes: bool = False  # Whether it does more than view its operands.
@@ -102,7 +105,7 @@ class Work:
     def of_derivatives(steps: Sequence[Work]) -> Work:
         """A derivative is about twice the work, and the walk costs three dispatches a step."""
         return Work(
-            time=sum((5 if work.pools else 2) * work.time + 3 * _DISPATCH for work in steps),
+            time=sum((5 if work.pools else 2) * work.time - work.drawing + 3 * _DISPATCH for work in steps),
             native=_NATIVE_CALL + sum(work.native for work in steps),
             products=sum(2 * work.products for work in steps),
             compiling=_COMPILING + sum(work._compiling_derivative for work in steps),
@@ -120,7 +123,9 @@ class Work:
         )
 
     def scaled(self, factor: float) -> Work:
-        return replace(self, time=self.time * factor, native=self.native * factor, products=self.products * factor)
+        return replace(
+            self, **{name: getattr(self, name) * factor for name in ("time", "native", "products", "drawing")}
+        )
 
     def the_first_time(self) -> Work:
         """On NumPy, new sizes also mean tracing, which takes about twice as long as a small run."""
@@ -152,6 +157,10 @@ class Work:
             self._count_product(inputs, attrs, results)
             return
         self.is_repeatable &= kind.elementwise or kind in _FUSED
+        if kind.elementwise and results[0].dtype is DType.uint64:
+            self.time += (time := elements(results) * _RANDOM_BITS_ELEMENT)
+            self.drawing += time
+            return
         counted = inputs[:1] if kind is prim.reduce else inputs[1:2] if kind is prim.scatter else results
         is_pooling = kind is prim.reduce and self.has_images
         self.time += elements(counted) * (_POOLED_ELEMENT if is_pooling else _ELEMENT.get(kind, _SIMPLE_ELEMENT))
