@@ -9,6 +9,7 @@ from graphc.graph.dtypes import DTypeLike
 from graphc.graph.errors import ArgumentError, UnsupportedError, located
 from graphc.ops.api import as_int
 from graphc.ops.math import to_tensor
+from graphc.ops.math.common import factory
 from graphc.tracing.tensor import Tensor
 
 Window: TypeAlias = str | tuple[Any, ...]
@@ -27,35 +28,27 @@ def get_window(window: Window, win_length: int, fftbins: bool = True, dtype: DTy
         raise located(ArgumentError, f"there is no window {window!r} of {length} samples: {error}") from None
 
 
-def _placed(
-    window: Tensor, dtype: DTypeLike, layout: str | None, device: object, pin_memory: bool, requires_grad: bool
-) -> Tensor:
-    if pin_memory or layout not in (None, "strided"):
-        raise located(UnsupportedError, f"pin_memory={pin_memory} with layout={layout!r} is not supported")
-    return to_tensor(window, dtype, device, stop_gradient=not requires_grad)
+def _strided(window: Window, length: int, periodic: bool, dtype: DTypeLike, layout: str | None) -> Tensor:
+    if layout not in (None, "strided"):
+        raise located(UnsupportedError, f"layout={layout!r} is not supported")
+    return get_window(window, length, periodic, dtype)
 
 
-def _plain(name: str) -> Callable[..., Tensor]:
+def _plain(kind: str) -> Callable[..., Tensor]:
     def window(
-        window_length: int,
-        periodic: bool = True,
-        *,
-        dtype: DTypeLike = "float32",
-        layout: str | None = None,
-        device: object = None,
-        pin_memory: bool = False,
-        requires_grad: bool = False,
+        window_length: int, periodic: bool = True, *, dtype: DTypeLike = "float32", layout: str | None = None
     ) -> Tensor:
-        return _placed(get_window(name, window_length, periodic), dtype, layout, device, pin_memory, requires_grad)
+        return _strided(kind, window_length, periodic, dtype, layout)
 
-    window.__name__ = window.__qualname__ = f"{name}_window"
-    window.__doc__ = f"{name.title()}'s window, which is symmetric unless it is `periodic`."
-    return window
+    window.__name__ = window.__qualname__ = f"{kind}_window"
+    window.__doc__ = f"{kind.title()}'s window, which is symmetric unless it is `periodic`."
+    return factory()(window)
 
 
 bartlett_window, blackman_window, hann_window = _plain("bartlett"), _plain("blackman"), _plain("hann")
 
 
+@factory()
 def hamming_window(
     window_length: int,
     periodic: bool = True,
@@ -64,15 +57,12 @@ def hamming_window(
     *,
     dtype: DTypeLike = "float32",
     layout: str | None = None,
-    device: object = None,
-    pin_memory: bool = False,
-    requires_grad: bool = False,
 ) -> Tensor:
     """`alpha - beta * cos(angle)` over one turn, which is symmetric unless it is `periodic`."""
-    window = get_window(("general_cosine", [alpha, beta]), window_length, periodic)
-    return _placed(window, dtype, layout, device, pin_memory, requires_grad)
+    return _strided(("general_cosine", [alpha, beta]), window_length, periodic, dtype, layout)
 
 
+@factory()
 def kaiser_window(
     window_length: int,
     periodic: bool = True,
@@ -80,10 +70,6 @@ def kaiser_window(
     *,
     dtype: DTypeLike = "float32",
     layout: str | None = None,
-    device: object = None,
-    pin_memory: bool = False,
-    requires_grad: bool = False,
 ) -> Tensor:
     """Kaiser's window, which is the narrower the larger `beta` is, and symmetric unless it is `periodic`."""
-    window = get_window(("kaiser", beta), window_length, periodic)
-    return _placed(window, dtype, layout, device, pin_memory, requires_grad)
+    return _strided(("kaiser", beta), window_length, periodic, dtype, layout)

@@ -111,12 +111,13 @@ def new_parameter(
     owner: str, shape: Sequence[int], dtype: DTypeLike | None, attr: Attr, is_bias: bool, default: Initializer | None
 ) -> Any:
     """A parameter that is named after `owner`, unless `attr` names it. A WeightNormParamAttr gives a Tensor of two."""
-    for what, given in {"default_initializer": default, "ParamAttr's initializer": _as_attr(attr).initializer}.items():
+    settings = _as_attr(attr)
+    for what, given in {"default_initializer": default, "ParamAttr's initializer": settings.initializer}.items():
         if not isinstance(given, Initializer | None):
             raise located(DTypeError, f"{what} must be an initializer, not {given!r}")
     if not hasattr(shape, "__iter__"):
         raise located(DTypeError, f"a parameter's shape must be a list of sizes, not {shape!r}")
-    settings, sizes = _as_attr(attr), tuple(int(as_int(size, "a parameter's size")) for size in shape)
+    sizes = tuple(int(as_int(size, "a parameter's size")) for size in shape)
     if any(size < 0 for size in sizes):
         raise located(ShapeError, f"a parameter's sizes must be known and not negative, but they are {list(sizes)}")
     element = mode.default_dtype if dtype is None else as_dtype(dtype)
