@@ -15,11 +15,12 @@ from graphc.passes.cpu.schedule import Schedule, step_along
 from graphc.passes.cpu.target import as_cpu
 from graphc.passes.cpu.tuning import CpuTuning
 from graphc.passes.cpu.vectorize import IMAGE, Epilogue, epilogue_of
-from graphc.passes.plan.indexing import may_exceed
+from graphc.passes.plan.indexing import estimate, may_exceed
 from graphc.passes.plan.rows import accesses
 from graphc.passes.plan.scalars import Buffer, Lookup
 from graphc.passes.plan.steps import Access, Axis, Nest
-from graphc.runtime.cpu.microkernel import TileArguments, multiply
+from graphc.runtime.cpu.lookahead import TileArguments
+from graphc.runtime.cpu.microkernel import multiply
 from graphc.runtime.cpu.vectorizer import Span, Vectorizer
 from graphc.runtime.host.arguments import KernelArguments
 from graphc.runtime.loops import lir
@@ -42,6 +43,7 @@ def emit_matmul(
     block, most_rows, most_columns = epilogue.block, epilogue.rows, epilogue.columns
     padded_rows = -(-most_rows // height) * height
     streams = _streams(epilogue.nest, {block, *arguments.overrides}, target.tuning)
+    is_left_cold = _is_left_cold(nest, arguments.overrides, target.tuning)
     results = lir.scratch(matmul.dtype, padded_rows * most_columns)
     row_offsets, upcoming = (lir.scratch(DType.int64, padded_rows * count) for count in (1, len(streams)))
 
@@ -56,7 +58,9 @@ def emit_matmul(
                     upcoming[k * len(streams) + position] = here.pointer(*stream).view(lir.I64)
             fixed = {"row_offsets": row_offsets, "rows": bottom - top, "panels": last - first, "results": results}
             fixed |= {"spacing": lir.lift(most_columns), "upcoming": upcoming, "streams": lir.lift(len(streams))}
-            _through_depth(matmul, at.inner(), first, height, fixed, target.tuning)
+            fixed["is_left_cold"] = (first == panels[0]).to(DType.int64) * int(is_left_cold)
+            restarts = (last == at.inner().size(matmul.panel.extent)) & (bottom < at.inner().size(row.extent))
+            _through_depth(matmul, at.inner(), (first, lir.select(restarts, 0, last)), height, fixed, target.tuning)
             arguments.override(block, results + (0 - (top * most_columns + first * width)))
             multiple = math.gcd(column.extent, width) if isinstance(column.extent, int) else 1
             spans = {row: Span(top, bottom, most_rows, 1)}
@@ -81,6 +85,18 @@ def _row_offset(matmul: TiledMatmul) -> Size:
     return substitute(matmul.left.offset, {matmul.segment: 0, matmul.run: 0})
 
 
+def _is_left_cold(nest: Nest, cached: Collection[Buffer], tuning: CpuTuning) -> bool:
+    """Whether it is large, and each row has lines of its own, unlike windows or the rows of a transposed matrix."""
+    matmul, (batch, row, _) = tiled(nest), nest.axes
+    buffer = matmul.left.buffer
+    return (
+        buffer.root not in cached
+        and may_exceed(buffer.bytes, tuning.bytes_beside_matmul)
+        and stride_of(matmul.left.offset, matmul.run) == matmul.dot.group
+        and estimate(batch.extent * row.extent * matmul.products) <= estimate(buffer.count)
+    )
+
+
 def _streams(epilogue: Nest, cached: Collection[Buffer], tuning: CpuTuning) -> list[Access]:
     """The large buffers that the epilogue goes through along with the results."""
     _, row, column = epilogue.axes
@@ -100,9 +116,12 @@ def _even_block(count: Size, most: Size) -> Size:
 
 
 def _through_depth(
-    matmul: TiledMatmul, at: Evaluator, first_panel: Val, height: int, fixed: dict[str, Val], tuning: CpuTuning
+    matmul: TiledMatmul, at: Evaluator, panels: tuple[Val, Val], height: int, fixed: dict[str, Val], tuning: CpuTuning
 ) -> None:
-    """Go through K in blocks: several short runs at a time, or a part of a long one. An empty K gives zeros."""
+    """Go through K in blocks: several short runs at a time, or a part of a long one. An empty K gives zeros.
+
+    `panels` has the first one of this group, and of the group that is likely to follow.
+    """
     segment_block = _even_block(
         matmul.segment.extent, max_size(tuning.depth_block * 5 // 4 // max_size(matmul.run.extent, 1), 1)
     )
@@ -116,7 +135,6 @@ def _through_depth(
     )
     segment_step, run_step = at.size(segment_block), at.size(_even_block(matmul.run.extent, tuning.depth_block))
     segment_end, run_end = (at.size(max_size(a.extent, 1)) for a in (matmul.segment, matmul.run))
-    panels_bytes = matmul.panel.extent * matmul.depth * matmul.width * matmul.dot.word.itemsize
     for segment in lir.loop(0, segment_end, segment_step):
         taken = lir.minimum(segment_step, segments - segment)
         for k in lir.loop(taken):
@@ -124,17 +142,18 @@ def _through_depth(
         for start in lir.loop(0, run_end, run_step):
             is_last = (segment + segment_step >= segment_end) & (start + run_step >= run_end)
             length = lir.minimum(run_step, run - start)
+            here = right + (panels[0] * panel_stride + (segment * run + start) * depth_stride)
             block = TileArguments(
                 left=at.pointer(matmul.left.buffer, 0) + start * step,
                 segment_offsets=offsets,
                 segments=taken,
                 run=length,
                 step=step,
-                right=right + (first_panel * panel_stride + (segment * run + start) * depth_stride),
+                right=here,
                 depth_stride=depth_stride,
                 panel_stride=panel_stride,
                 adds=segment + start,
-                ahead=lir.lift(int(may_exceed(panels_bytes, 2 * tuning.bytes_beside_matmul))),
+                following=lir.select(is_last, right + panels[1] * panel_stride, here + taken * length * depth_stride),
                 **fixed | {"streams": lir.select(is_last, fixed["streams"], 0)},
             )
             multiply(block, matmul.dot, height, matmul.width)

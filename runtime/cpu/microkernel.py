@@ -8,37 +8,14 @@ from __future__ import annotations
 
 import functools
 import itertools
-from typing import NamedTuple
 
 from graphc.graph.dtypes import DType
 from graphc.passes.cpu.dots import Dot, narrow_dots, plain_dot
 from graphc.passes.cpu.target import as_cpu
-from graphc.passes.cpu.tuning import CACHE_LINE, STREAMED_AHEAD
 from graphc.runtime.cpu.dots import left_operand, multiply_add, right_operand
+from graphc.runtime.cpu.lookahead import InStretches, Lookahead, TileArguments, needs_stretches
 from graphc.runtime.loops import lir
-from graphc.runtime.loops.lir import Val
-
-
-class TileArguments(NamedTuple):
-    """results[row, column] (+)= sum of left[rows[row] + segments[s] + k * step] * right[panel, s * run + k, lane]"""
-
-    left: Val
-    row_offsets: Val  # Padded to whole tiles.
-    rows: Val
-    segment_offsets: Val
-    segments: Val
-    run: Val
-    step: Val
-    right: Val
-    depth_stride: Val
-    panel_stride: Val
-    panels: Val
-    results: Val
-    spacing: Val  # Of the rows of `results`.
-    adds: Val  # 0 for the first block of K, which overwrites.
-    ahead: Val  # Not 0 to prefetch the next panel.
-    streams: Val  # How many addresses for each row `upcoming` has.
-    upcoming: Val  # Where the epilogue will touch each row's first column. They are prefetched, a tile at a time.
+from graphc.runtime.loops.lir import Val, ValLike
 
 
 def multiply(block: TileArguments, dot: Dot, height: int, width: int) -> None:
@@ -62,65 +39,58 @@ def define_shared(module: lir.Module, symbol: str) -> None:
 
 
 def _unpacked(dot: Dot, record: Val) -> TileArguments:
-    types = {"left": lir.pointer(dot.left), "right": lir.pointer(dot.word), "results": lir.pointer(dot.total)}
+    types = {"left": lir.pointer(dot.left), "results": lir.pointer(dot.total)}
+    types |= dict.fromkeys(("right", "following"), lir.pointer(dot.word))
     types |= dict.fromkeys(("row_offsets", "segment_offsets", "upcoming"), lir.WORDS)
     return TileArguments(*(record[k].view(types.get(name, lir.I64)) for k, name in enumerate(TileArguments._fields)))
 
 
 def _panels(dot: Dot, height: int, width: int, record: Val) -> None:
-    def tiles(size: int, record: Val, panel: Val, first: Val, count: Val) -> None:
-        _tiles(_unpacked(dot, record), dot, size, width, panel, first, count)
+    def call(kind: type[Lookahead], size: int, *where: ValLike) -> None:
+        name = f"{'tiles' if kind is Lookahead else 'stretched'}_{dot.name}_{size}x{width}"
+        lir.subroutine(name, functools.partial(_tiles, dot, kind, size, width), None, record, *where)
 
     own = _unpacked(dot, record)
     whole, rest = own.rows // height, own.rows % height
     sizes = [height, *(size for size in (4, 2) if size < height), 0]
     counts = {size: ((rest > less) & (rest <= size)).to(DType.int64) for size, less in itertools.pairwise(sizes)}
-    counts[height] += whole  # The rows that are left go to the lowest tile that holds them.
+    highest = counts.pop(height) + whole  # The rows that are left go to the lowest tile that holds them.
     for panel in lir.loop(own.panels):
+        with lir.when(highest != 0):
+            with lir.when(needs_stretches(own, panel)):
+                call(InStretches, height, panel, 0, highest)
+            with lir.otherwise():
+                call(Lookahead, height, panel, 0, highest)
         for size, count in counts.items():
-            with lir.when(count.to(DType.bool)):
-                first = 0 if size == height else whole * height
-                name, body = f"tiles_{dot.name}_{size}x{width}", functools.partial(tiles, size)
-                lir.subroutine(name, body, None, record, panel, first, count)
+            with lir.when(count != 0):
+                call(Lookahead, size, panel, whole * height, count)
 
 
-def _accumulate(
-    block: TileArguments, dot: Dot, right: Val, rows: list[Val], sums: list[list[lir.Var]], distances: list[Val]
+def _step(dot: Dot, rows: list[Val], right: Val, sums: list[list[lir.Var]]) -> None:
+    lanes = sums[0][0].type.lanes
+    words = [lir.load(right + column * lanes, lanes) for column in range(len(sums[0]))]
+    vectors = [right_operand(dot, each) for each in words]
+    for row, row_sums in zip(rows, sums, strict=True):
+        element = left_operand(dot, row, lanes)
+        for total, vector in zip(row_sums, vectors, strict=True):
+            total.value = multiply_add(dot, element, vector, total.value)
+
+
+def _tiles(
+    dot: Dot, kind: type[Lookahead], height: int, width: int, record: Val, panel: Val, first_row: Val, count: Val
 ) -> None:
-    """The inner loop, which is at the machine's limit when it does nothing but two FMAs a cycle."""
-    lanes, across = sums[0][0].type.lanes, lir.Var(right)
-    for segment in lir.loop(block.segments):
-        along = lir.Var(block.segment_offsets[segment])
-        for _ in lir.loop(block.run):  # Unrolled, this would need more address registers than there are.
-            words = [lir.load(across.value + column * lanes, lanes) for column in range(len(sums[0]))]
-            vectors = [right_operand(dot, each) for each in words]
-            for row, row_sums in zip(rows, sums, strict=True):
-                element = left_operand(dot, row + along.value, lanes)
-                for total, vector in zip(row_sums, vectors, strict=True):
-                    total.value = multiply_add(dot, element, vector, total.value)
-            for distance in distances:
-                lir.prefetch(across.value + distance)
-            along.value += block.step
-            across.value += block.depth_stride
-
-
-def _tiles(block: TileArguments, dot: Dot, height: int, width: int, panel: Val, first_row: Val, count: Val) -> None:
-    dtype, target = dot.total, as_cpu(lir.current_module().target)
-    lanes, line = target.lanes(dtype), CACHE_LINE // dtype.itemsize
-    right = block.right + panel * block.panel_stride
+    block, lanes = _unpacked(dot, record), as_cpu(lir.current_module().target).lanes(dot.total)
+    right, ahead = block.right + panel * block.panel_stride, kind(block, height, width, panel, count)
     for tile in lir.loop(count):
-        top = first_row + tile * height
-        for k in lir.loop(top * block.streams, (top + height) * block.streams):
-            for column in range(0, width, line):
-                lir.prefetch(block.upcoming[k].view(block.results.type) + (panel * width + column))
-        # Each of the first tiles fetches one line of each row of the next panel, a row at each step.
-        start = tile * (words := CACHE_LINE // dot.word.itemsize)
-        distances = [lir.select((block.ahead != 0) & (start < width), block.panel_stride + start, 0)]
-        if height < 4:  # It is mostly the only tile, and waits for nothing but memory.
-            distances = [lir.lift(STREAMED_AHEAD // dot.word.itemsize + column) for column in range(0, width, words)]
+        top, across = first_row + tile * height, lir.Var(right)
         rows = [block.left + block.row_offsets[top + row] for row in range(height)]
-        sums = [[lir.Var(lir.const(0, lir.Type(dtype, lanes))) for _ in range(0, width, lanes)] for _ in rows]
-        _accumulate(block, dot, right, rows, sums, distances)
+        sums = [[lir.Var(lir.const(0, lir.Type(dot.total, lanes))) for _ in range(0, width, lanes)] for _ in rows]
+        for along, length in ahead.runs(tile, top):
+            for _ in lir.loop(length):  # At two FMAs a cycle this is at the machine's limit, without being unrolled.
+                _step(dot, [row + along.value for row in rows], across.value, sums)
+                ahead.step(across.value)
+                along.value += block.step
+                across.value += block.depth_stride
         starts = [block.results + (top * block.spacing + panel * width)]
         while len(starts) < height:
             starts.append(starts[-1] + block.spacing)

@@ -12,7 +12,8 @@ from graphc.passes.plan.scalars import Buffer, load
 from graphc.passes.plan.steps import Computed, axis
 from graphc.runtime.cpu.extern.computed import Expression, Range
 from graphc.runtime.cpu.extern.kernel import Task
-from graphc.runtime.cpu.microkernel import TileArguments, multiply
+from graphc.runtime.cpu.lookahead import TileArguments
+from graphc.runtime.cpu.microkernel import multiply
 from graphc.runtime.host.arguments import KernelArguments
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val, ValLike
@@ -31,19 +32,19 @@ def multiply_into(
     ahead: ValLike = 0,
 ) -> None:
     """Each operand is an address and strides: of rows for `results`, of rows and steps for `left`, and of steps and
-    panels for `right`. The sizes are the rows, the steps and the panels, which are `width` wide."""
+    panels for `right`. The sizes are the rows, the steps and the panels, which are `width` wide. The right operand of
+    the next product lies `ahead` of this one's."""
 
     def body(results: Val, spacing: Val, left: Val, right: Val, *numbers: Val) -> None:
         row_stride, step, depth_stride, panel_stride, rows, run, panels, adds, ahead = numbers
         offsets, zero = lir.scratch(DType.int64, MOST_ROWS + SPARE_ROWS), lir.lift(0)
         for row in lir.loop(rows + SPARE_ROWS):
             offsets[row] = lir.minimum(row, rows - 1) * row_stride
-        where = {"left": left, "right": right, "results": results, "spacing": spacing, "step": step}
+        where = {"left": left, "right": right, "results": results, "spacing": spacing, "following": right + ahead}
         tables = dict.fromkeys(("row_offsets", "segment_offsets", "upcoming"), offsets)  # Whose first entry is 0.
-        counts = {"rows": rows, "segments": lir.lift(1), "run": run, "panels": panels, "streams": zero, "ahead": ahead}
-        block = TileArguments(
-            **where, **tables, **counts, depth_stride=depth_stride, panel_stride=panel_stride, adds=adds
-        )
+        counts = {"rows": rows, "segments": lir.lift(1), "run": run, "panels": panels, "streams": zero}
+        strides = {"step": step, "depth_stride": depth_stride, "panel_stride": panel_stride}
+        block = TileArguments(**where, **tables, **counts, **strides, adds=adds, is_left_cold=zero)
         dtype = results.type.dtype
         multiply(block, plain_dot(dtype), tile_height(lir.current_module().target, dtype, width), width)
 

@@ -84,15 +84,8 @@ def _winograd(
                 run = lir.minimum(channels - start, depth)
                 sums, left = memory["sums"] + point * spacing_out, memory["tiles"] + (point * spacing_in + start)
                 ahead = lir.select(start + run < channels, run * width, panels * channels * width - start * width)
-                multiply_into(
-                    (sums, width),
-                    (left, channels, 1),
-                    (evaluated + start * width, width, ahead),
-                    (length, run, 1),
-                    width,
-                    start,
-                    1,
-                )
+                right = (evaluated + start * width, width, 0)
+                multiply_into((sums, width), (left, channels, 1), right, (length, run, 1), width, start, ahead)
         is_packed = Var(lir.const(False, lir.BOOL))
         for k in lir.loop(length):
             place, sums = place_of(job, first + k), memory["sums"] + k * width
