@@ -57,7 +57,7 @@ class Lookahead:
         self.fetched, self.pace = Var(self.next_panel), lir.select(self.is_packed, share, block.depth_stride)
 
     def runs(self, tile: Val, top: Val) -> Iterator[tuple[Var, Val]]:
-        """The parts of K for the tile that starts at row `top`: where each starts in a row of `left`, and its length."""
+        """The parts of K for the tile at row `top`: where each starts in a row of `left`, and its length."""
         block, column = self.block, tile * _per_line(self.next_panel)
         line = lir.select(column < self.width, self.next_panel + column, block.right + self.panel * block.panel_stride)
         self.fetched.value = lir.select(self.is_packed, self.fetched.value, line)
