@@ -376,7 +376,8 @@ def attend(b):
     require(not query.dtype.is_half and isinstance(query.sizes[-1], int) and 0 < query.sizes[-1] <= 300)
     key = b.fresh([*query.sizes[:-2], *b.new_sizes(1, (*query.sizes, width)), query.sizes[-1]], query.dtype)
     value, shape = b.fresh([*key.sizes[:-1], width], query.dtype), b.fitting((*query.sizes[:-1], key.sizes[-2]))
-    causal = core.positions(shape, query.ndim - 1) <= core.positions(shape, query.ndim - 2)
+    behind = core.positions(shape, query.ndim - 2) - core.positions(shape, query.ndim - 1)
+    causal = b.choice([behind >= 0, abs(behind) < b.choice([2, 30]), (behind >= 0) | (behind < -25)])
     shown, zero = b.choice([causal, b.partner(shape, DType.bool), core.scalar(True, DType.bool)]), b.literal(key.dtype)
     bias = apply(
         prim.select,

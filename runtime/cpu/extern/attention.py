@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 from graphc.graph import primitives as prim
@@ -23,6 +23,7 @@ from graphc.runtime.cpu.extern.attention_row import LONGEST_ROW, attend_row, cap
 from graphc.runtime.cpu.extern.computed import Expression, Range
 from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, StridedArray, Task
 from graphc.runtime.cpu.extern.products import SPARE_ROWS, Scratch, fill, multiply_into, transpose_into
+from graphc.runtime.cpu.extern.uniform import uniform
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.elementwise import LOWERINGS
 from graphc.runtime.loops.lir import Val, ValLike, Var
@@ -72,15 +73,15 @@ class _Band:
     def columns(self) -> Iterator[Val]:
         return lir.loop(0, self.count, self.sizes.lanes)
 
-    def down(self, column: Val, rows: ValLike) -> Iterator[Val]:
+    def down(self, column: ValLike, rows: ValLike) -> Iterator[Val]:
         return lir.loop(column, lir.lift(rows) * self.sizes.band + column, self.sizes.band)
 
-    def get(self, name: str, at: Val) -> Val:
+    def get(self, name: str, at: ValLike) -> Val:
         return lir.load(
             (self.memory[name].view(DType.bool) if name == "shown" else self.memory[name]) + at, self.sizes.lanes
         )
 
-    def put(self, name: str, at: Val, vector: Val) -> None:
+    def put(self, name: str, at: ValLike, vector: Val) -> None:
         lir.store(self.memory[name] + at, vector)
 
     def zeros(self) -> Var:
@@ -113,25 +114,39 @@ class _Band:
         with lir.otherwise():
             in_panels(sizes.panel)
 
-    def blocks(self) -> Iterator[tuple[Val, Val]]:
-        """The start and length of each block of keys that has any weight, with its tiles filled."""
-        sizes, keys = self.sizes, self.job.size(self.sizes.keys)
+    def blocks(self) -> Iterator[tuple[Val, Val, Val]]:
+        """Each block of keys that has any weight, with its scores: its start, its length, and whether it is masked."""
+        sizes, keys, memory = self.sizes, self.job.size(self.sizes.keys), self.memory
         for start in lir.loop(0, keys, sizes.block):
-            length = lir.minimum(keys - start, sizes.block)
-            tile = self.point, [self.rows, (start, length, sizes.block)], [1, sizes.band]
-            is_needed = Var(lir.const(True, lir.BOOL))
+            length, strides = lir.minimum(keys - start, sizes.block), [1, sizes.band]
+            ranges = [self.rows, (start, length, sizes.block)]
+            (is_level, level), (is_alike, is_shown) = (uniform(x, self.point, ranges) for x in (self.bias, self.shown))
+            is_masked, is_needed = ~(is_level & (level == 0) & is_alike & is_shown), Var(lir.const(True, lir.BOOL))
             if self.bias.constant is None:
-                self.bias.fill(self.memory["bias"], *tile)
-                with lir.when(~self.has_weight(1, None)):
-                    norms = [_squares(x, start, length, sizes.lanes) for x in (self.key, self.value)]
-                    is_needed.value = self.has_weight(length, norms)
+                with lir.when(is_masked):
+                    distinct = lir.select(is_level, 1, length)
+                    self.bias.fill(memory["bias"], self.point, [self.rows, (start, distinct, sizes.block)], strides)
+                    with lir.when(~self.has_weight(1, None)):
+                        norms = [_squares(x, start, length, sizes.lanes) for x in (self.key, self.value)]
+                        is_needed.value = self.has_weight(distinct, norms)
+                    with lir.when(is_needed.value & is_level):
+                        fill(memory["bias"], length * sizes.band, level)
             with lir.when(is_needed.value):
-                if self.shown.constant is None:
-                    self.shown.fill(self.memory["shown"].view(DType.bool), *tile)
                 if self.keep.constant is None:
-                    self.keep.fill(self.memory["keep"], *tile)
+                    self.keep.fill(memory["keep"], self.point, ranges, strides)
                 self.multiply("scores", _rows_from(self.key, start), "query", length, sizes.depth, 0)
-                yield start, length
+                if sizes.cap:
+                    self.change("scores", length, lambda score, _: capped(score, sizes.cap))
+                with lir.when(is_masked):
+                    if self.shown.constant is None:
+                        self.shown.fill(memory["shown"].view(DType.bool), self.point, ranges, strides)
+                    self.change("scores", length, lambda score, at: self.if_shown(score, at) + self.tile("bias", at))
+                yield start, length, is_masked
+
+    def change(self, name: str, length: Val, function: Callable[[Val, Val], Val]) -> None:
+        for column in self.columns():
+            for at in self.down(column, length):
+                self.put(name, at, function(self.get(name, at), at))
 
     def has_weight(self, keys: ValLike, norms: Sequence[Val] | None) -> Val:
         """Whether the bias leaves any. With the squared `norms` of the keys and values, a no is certain.
@@ -161,10 +176,6 @@ class _Band:
 
     def if_shown(self, x: Val, at: Val) -> Val:
         return x if self.shown.constant else lir.select(self.tile("shown", at), x, 0)
-
-    def score(self, at: Val) -> Val:
-        raw = self.if_shown(capped(self.get("scores", at), self.sizes.cap), at)
-        return raw if self.bias.constant == 0 else raw + self.tile("bias", at)
 
     def dropped(self, x: Val, at: Val) -> Val:
         keep = self.tile("keep", at)
@@ -223,18 +234,20 @@ def _exp(x: Val) -> Val:
 
 def _advance_softmax(band: _Band, length: Val) -> None:
     """Turn a tile of scores into weights, and scale what was summed under a lower peak."""
+    peaks = {column: Var(band.get("peak", column)) for column in range(0, band.sizes.band, band.sizes.lanes)}
+    for at in band.down(0, length):  # Whole rows, since one column's maxima would wait for each other.
+        for start, highest in peaks.items():
+            highest.value = lir.maximum(band.get("scores", at + start), highest.value)
+    for start, highest in peaks.items():
+        band.put("raised", start, highest.value)
     for column in band.columns():
-        before = band.get("peak", column)
-        peak, total = Var(before), band.zeros()
-        for at in band.down(column, length):
-            band.put("scores", at, score := band.score(at))
-            peak.value = lir.maximum(score, peak.value)
-        shift = lir.select(peak.value == -math.inf, 0, peak.value)
+        before, peak, total = band.get("peak", column), band.get("raised", column), band.zeros()
+        shift = lir.select(peak == -math.inf, 0, peak)
         for at in band.down(column, length):
             total.value += (weight := _exp(band.get("scores", at) - shift))
             band.put("scores", at, band.dropped(weight, at))
         decay = _exp(before - shift)
-        band.put("peak", column, peak.value)
+        band.put("peak", column, peak)
         band.put("total", column, lir.fma(band.get("total", column), decay, total.value))
         band.scale("mixed", column, band.sizes.width, decay)
 
@@ -243,7 +256,7 @@ def _attention(
     target: CpuTarget, inputs: Sequence[TensorType], outputs: Sequence[TensorType], *, cap: float = 0.0
 ) -> ExternKernel:
     sizes = _Sizes(target, inputs, cap)
-    scratch = sizes.scratch(mixed=sizes.tall(sizes.width))
+    scratch = sizes.scratch(mixed=sizes.tall(sizes.width), raised=sizes.band)
 
     has_rows = all(size % sizes.lanes == 0 and size <= LONGEST_ROW for size in (sizes.depth, sizes.width))
     is_few = min_size(max_size(sizes.lanes // 2 + 1 - sizes.queries, 0), 1) if has_rows else 0
@@ -254,7 +267,7 @@ def _attention(
         fill(memory["mixed"], sizes.tall(sizes.width), 0)
         for name, initial in (("peak", -math.inf), ("total", 0), ("taint", 0)):
             fill(memory[name], sizes.band, initial)
-        for start, length in band.blocks():
+        for start, length, _ in band.blocks():
             _advance_softmax(band, length)
             band.multiply("mixed", _columns_from(band.value, start), "scores", sizes.width, length, 1)
         with lir.when(job.size(sizes.keys) > 0):
@@ -284,14 +297,17 @@ def _attention(
     return ExternKernel(task, product(sizes.heads) * each, sizes.work * (1 + 3 * is_few), scratch.bytes)
 
 
-def _differentiate_softmax(band: _Band, length: Val) -> None:
+def _differentiate_softmax(band: _Band, length: Val, is_masked: Val) -> None:
     """Turn the scores into the weights that were used, and the gradients of those into the gradients of the scores."""
     for column in band.columns():
         peak, share, mean = band.get("peak", column), 1 / band.get("total", column), band.get("mean", column)
         for at in band.down(column, length):
-            weight = _exp(band.score(at) - peak) * share
+            weight = _exp(band.get("scores", at) - peak) * share
             band.put("scores", at, band.dropped(weight, at))
-            band.put("slopes", at, band.if_shown(weight * (band.dropped(band.get("slopes", at), at) - mean), at))
+            band.put("slopes", at, weight * (band.dropped(band.get("slopes", at), at) - mean))
+    if band.shown.constant != 1:
+        with lir.when(is_masked):
+            band.change("slopes", length, band.if_shown)
 
 
 def _gradient(
@@ -322,9 +338,9 @@ def _gradient(
             others = band.get("peak", column) * 0 + band.get("total", column) + abs(band.get("mean", column))
             band.put("taint", column, band.squares("grad", column, sizes.width) + others)
         fill(memory["for_query"], sizes.tall(sizes.depth), 0)
-        for start, length in band.blocks():
+        for start, length, is_masked in band.blocks():
             band.multiply("slopes", _rows_from(band.value, start), "grad", length, sizes.width, 0)
-            _differentiate_softmax(band, length)
+            _differentiate_softmax(band, length, is_masked)
             for name, tile in (("value", "scores"), ("key", "slopes")):
                 sums, factor = memory[f"for_{name}"] + start * padded[name], memory[f"{name}_factor"]
                 counts, right = (length, band.count, padded[name] // panels[name]), (factor, padded[name], panels[name])

@@ -61,11 +61,11 @@ def transpose_into(target: Val, source: tuple[Val, int], rows: Range, width: int
     Expression(operand, arguments).fill(target, [], [rows, (lir.lift(0), lir.lift(width), width)], [width, 1])
 
 
-def fill(address: Val, count: ValLike, number: float) -> None:
+def fill(address: Val, count: ValLike, number: ValLike) -> None:
     """Up to the end of a cache line."""
     lanes = CACHE_LINE // address.type.dtype.itemsize
     for position in lir.loop(0, count, lanes):
-        lir.store(address + position, lir.const(number, lir.Type(address.type.dtype, lanes)))
+        lir.store(address + position, lir.lift(number, lir.Type(address.type.dtype, lanes)))
 
 
 class Scratch:
