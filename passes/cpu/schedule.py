@@ -23,11 +23,12 @@ class Schedule(NamedTuple):
         False  # The last loop but one runs inside each vector step, with sums and weights in registers.
     )
     transposes: bool = False  # The last two axes are taken a square at a time, which is turned in registers.
+    is_inlined: bool = False  # A matmul with code of its own, whose epilogue works on each tile in its registers.
 
     def __str__(self) -> str:
         loops = ", ".join(f"{length} of {axis}" for axis, length in self.lengths.items()) or "once"
         notes = [f" in {self.lanes} lanes" * (self.lanes > 1), ", summing columns" * self.sums_columns]
-        return "".join([loops, *notes, ", turning squares" * self.transposes])
+        return "".join([loops, *notes, ", turning squares" * self.transposes, ", inlined" * self.is_inlined])
 
 
 def reduces(store: Store, axis: Axis) -> bool:

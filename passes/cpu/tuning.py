@@ -34,6 +34,9 @@ class CpuTuning(Tuning):
     group_bytes: int = 512  # Of a row of results that it collects before its epilogue runs.
     bytes_beside_matmul: int  # A buffer up to this size stays in L2 while a product runs.
     most_streams: int = 4  # Buffers that a product prefetches for its epilogue.
+    deepest_inlined: int = 256  # Steps of a product that gets code of its own, with its epilogue in the registers.
+    fewest_inlined: int = 1 << 15  # Its results, for that code to be worth compiling.
+    longest_inlined: int = 10  # Instructions of its epilogue, which is repeated for each register of a tile.
 
     # Winograd's convolution.
     fewest_winograd_channels: int = 32

@@ -13,9 +13,10 @@ from graphc.passes.cpu.panels import tile_rows, tiled
 from graphc.passes.cpu.partition import block_limits
 from graphc.passes.cpu.schedule import Schedule, choose_schedule, step_along
 from graphc.passes.cpu.target import CpuTarget, as_cpu
-from graphc.passes.plan.indexing import flatten_leading, leading_axes, offsets_of, reindexed
+from graphc.passes.cpu.tuning import CpuTuning
+from graphc.passes.plan.indexing import estimate, flatten_leading, leading_axes, offsets_of, reindexed
 from graphc.passes.plan.outline import outline_of
-from graphc.passes.plan.scalars import Buffer, Leaf, load
+from graphc.passes.plan.scalars import Buffer, Leaf, load, lookups_in
 from graphc.passes.plan.steps import Kernel, Nest, Plan, walk
 
 IMAGE = Symbol("image")
@@ -72,10 +73,26 @@ def epilogue_of(nest: Nest, target: CpuTarget) -> Epilogue:
     return Epilogue(stores, block, rows, columns, None, stores)
 
 
+def _is_worth_inlining(nest: Nest, tuning: CpuTuning) -> bool:
+    """A shallow product with many results, whose right operand stays cached, and whose epilogue is short and plain."""
+    (_, row, column), matmul = nest.axes, tiled(nest)
+    if not isinstance(matmul.depth, int) or not isinstance(column.extent, int) or not matmul.dot.is_plain:
+        return False
+    return (
+        0 < matmul.depth <= min(tuning.deepest_inlined, tuning.depth_block)
+        and matmul.depth * column.extent * matmul.dtype.itemsize <= tuning.bytes_beside_matmul
+        and estimate(row.extent) * column.extent >= tuning.fewest_inlined
+        and estimate(nest.cost - matmul.depth) <= tuning.longest_inlined
+        and not any(store.combine or step_along(store.offset, column) != 1 for store in nest.stores)
+        and all(step_along(offset, column) in (0, 1) for offset in offsets_of(nest))
+        and not any(node.op is Leaf.INDEX or lookups_in(node.offset) for node in nest.nodes)
+    )
+
+
 def _matmul_schedule(nest: Nest, target: CpuTarget) -> Schedule:
     (_, row, column), matmul, epilogue = nest.axes, tiled(nest), epilogue_of(nest, target)
     lengths = {row: epilogue.rows, column: column.extent if matmul.panel.extent == 1 else epilogue.columns}
     schedule = choose_schedule(epilogue.within_image, {a: n for a, n in lengths.items() if a.extent != 1}, target)
     if isinstance(column.extent, int) and column.extent % matmul.width == 0:  # Then no vector need be masked.
-        return schedule._replace(lanes=min(schedule.lanes, matmul.width & -matmul.width))
-    return schedule
+        schedule = schedule._replace(lanes=min(schedule.lanes, matmul.width & -matmul.width))
+    return schedule._replace(is_inlined=_is_worth_inlining(nest, target.tuning))

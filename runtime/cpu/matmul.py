@@ -19,6 +19,7 @@ from graphc.passes.plan.indexing import estimate, may_exceed
 from graphc.passes.plan.rows import accesses
 from graphc.passes.plan.scalars import Buffer, Lookup
 from graphc.passes.plan.steps import Access, Axis, Nest
+from graphc.runtime.cpu.inlined import InlinedMatmul
 from graphc.runtime.cpu.lookahead import TileArguments
 from graphc.runtime.cpu.microkernel import multiply
 from graphc.runtime.cpu.vectorizer import Span, Vectorizer
@@ -44,6 +45,8 @@ def emit_matmul(
     padded_rows = -(-most_rows // height) * height
     streams = _streams(epilogue.nest, {block, *arguments.overrides}, target.tuning)
     is_left_cold = _is_left_cold(nest, arguments.overrides, target.tuning)
+    if schedule.is_inlined and not lir.current_module().shares_routines:  # Eager mode must compile quickly.
+        return InlinedMatmul(nest, at, streams, is_left_cold).emit(rows, panels)
     results = lir.scratch(matmul.dtype, padded_rows * most_columns)
     row_offsets, upcoming = (lir.scratch(DType.int64, padded_rows * count) for count in (1, len(streams)))
 

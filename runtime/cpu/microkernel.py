@@ -66,7 +66,7 @@ def _panels(dot: Dot, height: int, width: int, record: Val) -> None:
                 call(Lookahead, size, panel, whole * height, count)
 
 
-def _step(dot: Dot, rows: list[Val], right: Val, sums: list[list[lir.Var]]) -> None:
+def multiply_step(dot: Dot, rows: list[Val], right: Val, sums: list[list[lir.Var]]) -> None:
     lanes = sums[0][0].type.lanes
     words = [lir.load(right + column * lanes, lanes) for column in range(len(sums[0]))]
     vectors = [right_operand(dot, each) for each in words]
@@ -87,7 +87,7 @@ def _tiles(
         sums = [[lir.Var(lir.const(0, lir.Type(dot.total, lanes))) for _ in range(0, width, lanes)] for _ in rows]
         for along, length in ahead.runs(tile, top):
             for _ in lir.loop(length):  # At two FMAs a cycle this is at the machine's limit, without being unrolled.
-                _step(dot, [row + along.value for row in rows], across.value, sums)
+                multiply_step(dot, [row + along.value for row in rows], across.value, sums)
                 ahead.step(across.value)
                 along.value += block.step
                 across.value += block.depth_stride
