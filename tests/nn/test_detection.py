@@ -348,6 +348,15 @@ def test_a_chain_of_overlaps_keeps_every_other_box():
     assert ops.nms(graphc.to_tensor(chain), 0.3).tolist() == list(range(0, 50, 2))
 
 
+def test_a_deformable_tap_on_the_padding_has_no_slope():
+    offsets = graphc.zeros([1, 18, 2, 2])
+    offsets.stop_gradient = False
+    ops.deform_conv2d(
+        graphc.to_tensor([[[[1.0, 2], [4, 8]]]]), offsets, graphc.ones([1, 1, 3, 3]), padding=1
+    ).sum().backward()
+    assert offsets.grad[0, :2].tolist() == [[[0, 0], [0, 3]], [[0, 0], [0, 1]]]  # The first tap's, down and across.
+
+
 def test_half_precision_and_layers():
     x, rois, counts = REGIONS
     x, rois = x.astype("float16"), rois.astype("float16")

@@ -79,7 +79,9 @@ def deform_conv(
         start = core.positions(grid, 2 + rank + axis) * strides[axis] - before[axis]
         regular = core.cast(start + core.positions(grid, 2 + axis) * dilations[axis], x.dtype)
         shift = core.cast(core.reshape(core.slice_axis(shifts, 3, axis, 1), grid), x.dtype)
-        neighbours.append(either_side(regular + shift, size))
+        # As in Paddle, a tap on the padding next to the image has no slope. A new layer's taps all lie on whole pixels.
+        at = regular + shift
+        neighbours.append(either_side(select(at == -1, -2, at), size))
     planes = core.reshape(x, (batch, offset_groups, channels // offset_groups, *x.sizes[2:]))
     pixels, images = core.move_axes(planes, [2], [x.ndim]), (core.positions(grid, 0), core.positions(grid, 1))
     samples = core.scalar(0, x.dtype)
