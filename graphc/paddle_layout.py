@@ -52,7 +52,9 @@ _HIDDEN = {
     "nn.utils": ("clip_grad_norm_", "clip_grad_value_"),
     "static.nn": ("static_pylayer",),
 }
-_WITH_LEFT_OUT = ("base", "static.nn", "utils.cpp_extension")
+_CONTRIB = ("", ".mixed_precision", ".mixed_precision.decorator", ".reader")
+_OLD_FLEETS = ("collective", "parameter_server", "parameter_server.distribute_transpiler", "parameter_server.pslib")
+_WITH_LEFT_OUT = ("base", "fluid", "static.nn", "utils.cpp_extension")
 _WITH_BORROWED = {
     "device": (),
     "hapi.model": ("hapi",),
@@ -68,13 +70,20 @@ HOMES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["core", "framework.core", "base.libpaddle", "fluid.core"], ("base.core",)),
     **dict.fromkeys(["framework", "framework.io", "framework.io_utils", "framework.random"], ("base.framework", "")),
     **dict.fromkeys(["fluid.framework", "pir", "pir.core", "pir_utils"], ("base.framework",)),
+    **{f"fluid.layers{part}": ("fluid.layers",) * bool(part) for part in ("", ".io", ".nn", ".ops", ".tensor")},
     **dict.fromkeys(["base.compiler", "base.executor", "base.backward", "base.param_attr"], ("base",)),
     **dict.fromkeys(["fluid.compiler", "fluid.executor", "fluid.backward", "fluid.param_attr"], ("fluid",)),
+    **{f"fluid.contrib{part}": ("fluid.contrib",) * bool(part) for part in _CONTRIB},
+    **dict.fromkeys(["fluid.incubate", "fluid.incubate.fleet", "fluid.incubate.fleet.base"], ()),
+    **{f"fluid.incubate.fleet.{part}": ("fluid.fleet",) for part in _OLD_FLEETS},
+    "fluid.incubate.fleet.base.role_maker": ("distributed.fleet",),
+    **dict.fromkeys(["fluid.transpiler", "fluid.transpiler.distribute_transpiler"], ("fluid",)),
     **dict.fromkeys(["base.unique_name", "fluid.unique_name"], ("utils.unique_name",)),
     **dict.fromkeys(["fluid.dataloader", "fluid.reader", "base.reader"], ("io",)),
     **dict.fromkeys(["utils", "utils.layers_utils"], ("base.utilities", "base.nests")),
     **dict.fromkeys(["utils.dlpack", "special", "functional", "framework.dtype", "framework.framework"], ("",)),
     **dict.fromkeys(["dataset", "dataset.common"], ("utils.download",)),
+    **dict.fromkeys(["dataset.cifar", "dataset.mnist"], ()),
     **dict.fromkeys(["incubate", "incubate.autograd"], ("base.incubating", "geometric")),
     **dict.fromkeys(["_C_ops", "_legacy_C_ops"], ("base.ops",)),
     **{path: (*homes, "base.borrowed") for path, homes in _WITH_BORROWED.items()},

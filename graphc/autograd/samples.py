@@ -37,7 +37,7 @@ class _SampleFrame(Frame):
 
     def write(self, tensor: Tensor, value: Value) -> None:
         is_number = tensor.is_eager and tensor.place_in_storage is None and tensor.value.identity > self._start
-        is_local = tensor.state_name is None and (tensor.block is self.block or is_number)
+        is_local = tensor.state_name is None and (tensor.graph_block is self.block or is_number)
         if not is_local and tensor.state_name != RNG_STATE:
             what = repr(tensor.state_name) if tensor.state_name else f"an outer {tensor.type}"
             hint = "hint: return the new value instead; put a Layer that keeps statistics in eval mode"

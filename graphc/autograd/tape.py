@@ -62,7 +62,7 @@ def backward(
     """
     _refuse_dump(dump_backward_graph_path)
     outputs = tensor_list(tensors, "the outputs")
-    if any(output.block is not None for output in outputs):
+    if any(output.graph_block is not None for output in outputs):
         raise located(
             UnsupportedError,
             "backward works on eager tensors, and this is a value of a Program",

@@ -144,7 +144,7 @@ def _replace(gradient: Tensor, value: Any) -> None:
 
 
 def _require_eager(x: Tensor) -> None:
-    if x.block is not None:
+    if x.graph_block is not None:
         raise located(UnsupportedError, "this needs an eager tensor, not a value of a Program")
 
 

@@ -11,8 +11,9 @@ from graphc.nn.layer.instance_norm import _InstanceNormBase
 from graphc.ops.manipulation import concat
 from graphc.tracing.places import as_place as _convert_to_place
 from graphc.tracing.tensor import Tensor
+from graphc.vision.transforms.kinds import AnyImage, height_and_width
 
-__all__ = ["_InstanceNormBase", "_all_gather", "_check_input", "_convert_to_place"]
+__all__ = ["_InstanceNormBase", "_all_gather", "_check_input", "_convert_to_place", "_get_image_size"]
 
 
 def _all_gather(x: Tensor) -> Tensor:
@@ -20,6 +21,10 @@ def _all_gather(x: Tensor) -> Tensor:
     parts: list[Tensor] = []
     all_gather(parts, x)
     return concat(parts)
+
+
+def _get_image_size(img: AnyImage) -> tuple[int, int]:
+    return height_and_width(img)[::-1]
 
 
 def _check_input(

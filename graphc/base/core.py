@@ -13,19 +13,41 @@ from graphc.device import (
     is_compiled_with_rocm,
     is_compiled_with_xpu,
 )
+from graphc.device import is_compiled_with_distribute as is_compiled_with_dist
 from graphc.device.cuda import device_count as get_cuda_device_count
 from graphc.framework.scope import Scope
 from graphc.graph.dtypes import DType
+from graphc.io.generators import EOFException
 from graphc.tracing.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, Place
 from graphc.tracing.tensor import Tensor
 
 # fmt: off
 __all__ = [
-    "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "DataType", "EOFException", "Place", "Scope", "VarDesc",
-    "_set_prim_all_enabled", "_set_prim_backward_enabled", "_set_prim_forward_enabled", "eager",
-    "get_all_custom_device_type", "get_cuda_device_count", "is_bfloat16_supported", "is_compiled_with_cinn",
-    "is_compiled_with_cuda", "is_compiled_with_custom_device", "is_compiled_with_ipu", "is_compiled_with_rocm",
-    "is_compiled_with_xpu", "is_float16_supported", "set_prim_eager_enabled", "supports_bfloat16",
+    "CPUPlace",
+    "CUDAPinnedPlace",
+    "CUDAPlace",
+    "DataType",
+    "EOFException",
+    "Place",
+    "Scope",
+    "VarDesc",
+    "_set_prim_all_enabled",
+    "_set_prim_backward_enabled",
+    "_set_prim_forward_enabled",
+    "eager",
+    "get_all_custom_device_type",
+    "get_cuda_device_count",
+    "is_bfloat16_supported",
+    "is_compiled_with_cinn",
+    "is_compiled_with_cuda",
+    "is_compiled_with_custom_device",
+    "is_compiled_with_dist",
+    "is_compiled_with_ipu",
+    "is_compiled_with_rocm",
+    "is_compiled_with_xpu",
+    "is_float16_supported",
+    "set_prim_eager_enabled",
+    "supports_bfloat16",
 ]
 # fmt: on
 
@@ -37,10 +59,6 @@ VarDesc = SimpleNamespace(
     )
 )
 eager = SimpleNamespace(Tensor=Tensor)
-
-
-class EOFException(Exception):
-    """What ends an epoch where a Program reads its own data. Loops catch it; here a loader's iteration just ends."""
 
 
 def supports_bfloat16(place: object = None) -> bool:

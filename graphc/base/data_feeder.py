@@ -10,7 +10,8 @@ import numpy as np
 from graphc.framework.defaults import default_main_program
 from graphc.framework.program import Program
 from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
-from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.errors import DTypeError, ShapeError, located
+from graphc.io.generators import stacked
 from graphc.tracing.places import as_place
 from graphc.tracing.tensor import Tensor
 
@@ -59,12 +60,4 @@ class DataFeeder:
         self.feed_list = [(program or default_main_program()).var(x) if isinstance(x, str) else x for x in feed_list]
 
     def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, Array]:
-        samples, feed = list(iterable), {}
-        if lengths := {len(sample) for sample in samples} - {len(self.feed_list)}:
-            raise located(ArgumentError, f"a sample has {min(lengths)} items for {len(self.feed_list)} placeholders")
-        for position, x in enumerate(self.feed_list):
-            array, shape = np.array([sample[position] for sample in samples], x.dtype.numpy), list(map(int, x.shape))
-            feed[x.name] = (
-                array if array.ndim == x.ndim and -1 in shape[1:] else array.reshape(len(samples), *shape[1:])
-            )
-        return feed
+        return {x.name: array for x, array in zip(self.feed_list, stacked(iterable, self.feed_list), strict=True)}

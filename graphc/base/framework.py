@@ -15,6 +15,7 @@ from graphc.framework.program import Program
 from graphc.framework.variables import Parameter
 from graphc.graph.dtypes import as_dtype as convert_np_dtype_to_dtype_
 from graphc.graph.errors import UnsupportedError, located
+from graphc.static import name_scope
 from graphc.tracing.bind import acts_eagerly
 from graphc.tracing.bind import in_dynamic_mode as in_dygraph_mode
 from graphc.tracing.places import CPUPlace
@@ -27,7 +28,7 @@ __all__ = [
     "Variable", "_current_expected_place", "_manual_program_seed", "_no_check_dy2st_diff",
     "convert_np_dtype_to_dtype_", "default_main_program", "default_startup_program", "dygraph_only",
     "get_flags", "in_dygraph_mode", "in_dynamic_or_pir_mode", "in_pir_mode", "is_parameter", "is_persistable",
-    "program_guard", "set_flags", "test_with_pir_api", "unique_name", "use_pir_api",
+    "name_scope", "program_guard", "set_flags", "test_with_pir_api", "unique_name", "use_pir_api",
 ]
 # fmt: on
 

@@ -7,7 +7,11 @@ _EXTENSIONS = "C++ extensions", "write the op with graphc.composite, or call it 
 
 # For each kind and its remedy, the names in each module.
 LEFT_OUT = {
-    SERVERS: {"base": "DatasetFactory", "static.nn": "sparse_embedding"},
+    SERVERS: {
+        "base": "DatasetFactory",
+        "fluid": "DatasetFactory DistributeTranspiler DistributeTranspilerConfig",
+        "static.nn": "sparse_embedding",
+    },
     _EXTENSIONS: {"utils.cpp_extension": "BuildExtension CUDAExtension CppExtension load setup"},
 }
 STAND_INS = {

@@ -9,11 +9,13 @@ from contextlib import contextmanager
 
 from graphc import base, linalg, static
 from graphc.base import *
-from graphc.fluid import clip, initializer, io, layers, optimizer, regularizer
+from graphc.fluid import clip, initializer, io, layers, nets, optimizer, regularizer
 from graphc.fluid.layers.networks import placeholder as data
+from graphc.fluid.parallel import ParallelExecutor
 from graphc.framework.defaults import statically
 from graphc.graph.dtypes import DTypeLike
 from graphc.graph.errors import ShapeError, located
+from graphc.nn.functional import one_hot
 from graphc.ops.api import public
 from graphc.ops.linalg.norms import TOP_LEVEL_NORM, Axes
 from graphc.static import ExecutionStrategy, load, load_program_state, save, set_program_state
@@ -22,8 +24,8 @@ from graphc.tracing.tensor import Tensor
 
 # fmt: off
 __all__ = [
-    "ExecutionStrategy", "clip", "data", "embedding", "initializer", "io", "layers", "load", "load_program_state",
-    "optimizer", "regularizer", "save", "set_program_state",
+    "ExecutionStrategy", "ParallelExecutor", "clip", "data", "embedding", "initializer", "io", "layers", "load",
+    "load_program_state", "memory_optimize", "nets", "one_hot", "optimizer", "regularizer", "save", "set_program_state",
 ]
 # fmt: on
 __all__ += base.__all__
@@ -45,6 +47,10 @@ def norm(
     if axis is None:
         axis = [-2, -1] if isinstance(p, str) and x.ndim > 1 else -1
     return linalg.norm(x, p, axis, keepdim, dtype=dtype)
+
+
+def memory_optimize(input_program: Program, *args: object, **kwargs: object) -> None:
+    """Does nothing, as in Paddle 1.8. Every Program's memory is planned when it is compiled."""
 
 
 @contextmanager  # type: ignore[no-redef]

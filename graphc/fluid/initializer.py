@@ -40,9 +40,13 @@ def MSRA(uniform: bool = True, fan_in: int | None = None, seed: int = 0) -> Init
     return _unseeded((new.KaimingUniform if uniform else new.KaimingNormal)(fan_in), seed)
 
 
-def _unseeded(initializer: Initializer, seed: int) -> Initializer:
+def require_unseeded(seed: int | None) -> None:
     if seed:
-        raise located(UnsupportedError, f"seed={seed} is not supported", "hint: set the startup Program's random_seed")
+        raise located(UnsupportedError, f"seed={seed} is not supported", "hint: set the Program's random_seed")
+
+
+def _unseeded(initializer: Initializer, seed: int) -> Initializer:
+    require_unseeded(seed)
     return initializer
 
 

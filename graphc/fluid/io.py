@@ -17,13 +17,15 @@ from graphc.tracing.tensor import Tensor
 
 # fmt: off
 __all__ = [
-    "DataLoader", "batch", "buffered", "is_parameter", "is_persistable", "load", "load_inference_model",
-    "load_params", "load_persistables", "load_program_state", "load_vars", "save", "save_inference_model",
-    "save_params", "save_persistables", "save_vars", "set_program_state", "shuffle",
+    "DataLoader", "PyReader", "batch", "buffered", "get_program_parameter", "is_parameter", "is_persistable", "load",
+    "load_inference_model", "load_params", "load_persistables", "load_program_state", "load_vars", "save",
+    "save_inference_model", "save_params", "save_persistables", "save_vars", "set_program_state", "shuffle",
 ]
 # fmt: on
 
 _MODEL = "__model__"
+
+PyReader, get_program_parameter = DataLoader.from_generator, Program.all_parameters
 
 
 def _of(transfer: Callable[..., None], predicate: Callable[[Tensor], bool]) -> Callable[..., None]:
@@ -46,7 +48,9 @@ def save_inference_model(
     executor: object,
     main_program: Program | None = None,
     model_filename: str | None = None,
+    params_filename: str | None = None,
 ) -> None:
+    """The weights' file is named after the model's, whatever `params_filename`."""
     program = main_program or static.default_main_program()
     feeds = [program.var(name) for name in feeded_var_names]
     static.save_inference_model(
@@ -54,5 +58,7 @@ def save_inference_model(
     )
 
 
-def load_inference_model(dirname: PathLike, executor: object, model_filename: str | None = None) -> list[Any]:
+def load_inference_model(
+    dirname: PathLike, executor: object, model_filename: str | None = None, params_filename: str | None = None
+) -> list[Any]:
     return static.load_inference_model(os.path.join(dirname, model_filename or _MODEL), executor)

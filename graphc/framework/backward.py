@@ -25,7 +25,7 @@ def frame_of(target: Tensor) -> Frame:
     """Where the gradient of `target` is recorded: its own Program, even after the guard that built it has ended."""
     if not isinstance(target, Tensor):
         raise located(DTypeError, f"a gradient is taken of a Tensor, not of {type(target).__name__}")
-    frame, block = current_frame(), target.block
+    frame, block = current_frame(), target.graph_block
     if frame is not None and (frame.parent is not None or target.value_in(frame.program) or target.state_name):
         return frame
     if block is None or not isinstance(block.owner, Program):
@@ -48,17 +48,21 @@ def _resolved(frame: Frame, items: Collection[Tensor | str] | None) -> list[Tens
 
 
 def _named_gradient(frame: Frame, x: Tensor, gradient: Tensor) -> Tensor:
-    if gradient.block is not frame.block or gradient.graph_value.name is not None or gradient.value.producer is None:
+    if (
+        gradient.graph_block is not frame.block
+        or gradient.graph_value.name is not None
+        or gradient.value.producer is None
+    ):
         with using(interpreter=frame):
             gradient = apply(prim.identity, gradient)
-    name = name_in(frame.program, x) if x.state_name else x.graph_value.name if x.block else None
+    name = name_in(frame.program, x) if x.state_name else x.graph_value.name if x.graph_block else None
     if name is not None:
         gradient.name = f"{name}@GRAD"
     return gradient
 
 
 def _was_used_stopped(x: Tensor) -> bool:
-    ops = x.block.ops if x.block else ()
+    ops = x.graph_block.ops if x.graph_block else ()
     return any(op.kind is prim.detach and op.inputs[0] is x.value and op.location.call == "stop_gradient" for op in ops)
 
 

@@ -22,7 +22,7 @@ from graphc.tracing.variable_names import has_own_value
 
 def recipe_for(tensor: Tensor) -> Callable[[], Tensor]:
     """A function that computes `tensor` again, wherever it is called: in a startup Program, for one."""
-    block = tensor.block
+    block = tensor.graph_block
     if block is None:
         array = tensor.array.copy()
         return lambda: core.constant(array.copy())
@@ -43,7 +43,7 @@ def recipe_for(tensor: Tensor) -> Callable[[], Tensor]:
 
 def as_buffer(tensor: Tensor, name: str) -> Tensor:
     """The variable that starts as `tensor`. An eager tensor becomes it, so that its holder sees later updates."""
-    if tensor.block is not None:
+    if tensor.graph_block is not None:
         return Persistent.create(name, tensor.type, recipe_for(tensor))
     if tensor.state_name is None and type(tensor) is Tensor:
         tensor.__class__, tensor.state_name = Persistent, name

@@ -10,6 +10,7 @@ from graphc.device import set_device
 from graphc.framework.program import Program
 from graphc.graph.errors import DTypeError, located
 from graphc.graph.nodes import Block, OpKind
+from graphc.ops.math.common import tensor_members
 from graphc.tracing.interpreter import Interpreter
 from graphc.tracing.mode import Settings, set_static, using
 from graphc.tracing.recorder import Frame
@@ -79,3 +80,12 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
             raise located(DTypeError, f"program_guard takes Programs, not {type(program).__name__}")
     with defaults.using(main=main_program, startup=startup), using(interpreter=None):
         yield
+
+
+@tensor_members
+class _InProgram(Tensor):
+    @property
+    def block(self) -> Program:
+        """The Program that computes it, and for a variable or an eager tensor the default one."""
+        owner = self.graph_block and self.graph_block.owner
+        return owner if isinstance(owner, Program) else default_main_program()

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self
 
 from graphc.framework.program_state import checkpoint_state, is_extra, kept_variables, listed_names, write_state
@@ -18,7 +18,10 @@ from graphc.passes.program.gradients import backward_value
 from graphc.passes.program.updates import leave_training
 from graphc.passes.selection import PassSelection
 from graphc.tracing.bind import recording
+from graphc.tracing.mode import mode as tracing_mode
+from graphc.tracing.mode import using
 from graphc.tracing.operations import Operation, OperationBlock
+from graphc.tracing.places import require_one_place
 from graphc.tracing.random_bits import RNG_STATE, ProgramSeed
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
@@ -45,6 +48,8 @@ class Program(Graph):
         self.startup: Program | None = None  # The Program that initialises this one's variables.
         self.passes: PassSelection = ()
         self.seed: ProgramSeed | None = None
+        # Loaders that feed each run. One is given the names that are fed already, and returns more feeds.
+        self.readers: tuple[Callable[[Iterable[str]], dict[str, Any]], ...] = ()
         # The code for the current version. Held anywhere else, it could keep a dropped Program alive.
         self.runners: dict[Hashable, Runner] = {}
 
@@ -55,6 +60,7 @@ class Program(Graph):
     def empty_like(self) -> Self:
         program = super().empty_like()
         program.startup, program.passes, program.seed = self.startup, self.passes, self.seed
+        program.readers = self.readers
         return program
 
     @property
@@ -134,9 +140,24 @@ class Program(Graph):
 
     program = property(global_block)
 
-    def _optimized_guard(self, param_and_grads: object) -> AbstractContextManager[None]:
-        """For Paddle's optimizers to mark their ops. Here `minimize` has made them a group already."""
-        return nullcontext()
+    def _optimized_guard(self, param_and_grads: object = None) -> AbstractContextManager[None]:
+        """Marks ops as an optimizer's, which a test clone leaves out. Those inside a `minimize` are so already."""
+        return using(group=tracing_mode.group or self.fresh_group())
+
+    def _lr_schedule_guard(self, is_with_opt: bool = False) -> AbstractContextManager[None]:
+        return self._optimized_guard()
+
+    def with_data_parallel(
+        self,
+        loss_name: str | None = None,
+        build_strategy: object = None,
+        exec_strategy: object = None,
+        share_vars_from: object = None,
+        places: object = None,
+    ) -> Program:
+        """The Program itself, for scripts of Paddle 1. It raises for several `places`, or a `CPU_NUM` above 1."""
+        require_one_place(places)
+        return self
 
     def _prune(self, targets: Tensor | Sequence[Tensor]) -> Program:
         """A copy with only what computes the targets. Private in Paddle, but what its export scripts call."""

@@ -169,7 +169,7 @@ class Persistent(State):
 
     def set_value(self, value: Any, scope: Scope | None = None) -> None:
         """Copy `value` in. In static mode it goes to `scope` or the global one, and survives a first startup run."""
-        if isinstance(value, Tensor) and value.block is not None:  # A Program computes it, so also assigns it.
+        if isinstance(value, Tensor) and value.graph_block is not None:  # A Program computes it, so also assigns it.
             rebind(self, value)
         else:
             set_values({self: self.conforming(value)}, scope)

@@ -41,6 +41,7 @@ class Graph:
         self.symbol_count = 0
         self.symbol_prefix = "n"
         self.group_count = 0
+        self.is_of_paddle_1 = False  # Whether it has a placeholder of `fluid`.
         self.is_disposable = False  # Between two passes: nothing else has it, so the next may take it apart.
         self._names: dict[str, Value] = {}
         self._identities: dict[int, Value] = {}

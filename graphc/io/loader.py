@@ -12,6 +12,7 @@ import numpy as np
 from graphc.graph.dtypes import as_tensor_data
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.io.datasets import IterableDataset, TensorDataset
+from graphc.io.generators import GeneratorLoader
 from graphc.io.samplers import BatchSampler, RandomSampler, SequenceSampler, in_groups, require_positive
 from graphc.ops.api import checked_index
 from graphc.tracing import core
@@ -125,6 +126,22 @@ class DataLoader:
         self.use_shared_memory, self.persistent_workers = use_shared_memory, persistent_workers
         self.feed_list, self.places, self.return_list = feed_list, places, return_list
         self.use_buffer_reader, self.reader_buffer_size = use_buffer_reader, reader_buffer_size
+
+    @staticmethod
+    def from_generator(
+        feed_list: Sequence[Tensor] | None = None,
+        capacity: int | None = None,
+        use_double_buffer: bool = True,
+        iterable: bool = True,
+        return_list: bool = False,
+        use_multiprocess: bool = False,
+        drop_last: bool = True,
+    ) -> GeneratorLoader:
+        """A loader of Paddle 1, for `set_batch_generator`, `set_sample_list_generator` or `set_sample_generator`.
+
+        Unless it is `iterable`, each run of the current Program takes a batch from it, between `start` and `reset`.
+        """
+        return GeneratorLoader(feed_list, iterable, return_list)
 
     def _keys(self) -> Any:
         """A list of indices for each batch, or with `batch_size=None` one index."""

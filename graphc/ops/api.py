@@ -185,9 +185,9 @@ def _deliver(result: Any, given: Collection[Any], name: object, out: Any, view: 
     if not isinstance(result, Tensor):
         return result
     # A result is a tensor of its own: naming it or assigning to it must not reach an argument.
-    if _is_among(result, given) or (result.block is None and current_frame() is not None):
+    if _is_among(result, given) or (result.graph_block is None and current_frame() is not None):
         result = apply(prim.identity, result)
-    if result.block is not None:
+    if result.graph_block is not None:
         result = with_plain_sizes(result if view else copied(result))
     elif not view and not hasattr(result, "components") and _may_share(result):
         result = copied(result)
@@ -260,7 +260,7 @@ def checked_index(index: Tensor, size: Size, what: str = "index", *, negative: b
     """`index` as int64 in [0, size). With `negative`, it may count from the end. Anything else raises when it runs."""
     if not index.dtype.is_integer:
         raise located(DTypeError, f"{what} must be an integer tensor, not {index.dtype.label}")
-    op = read(index).producer if index.block is not None and not in_dynamic_mode() else None
+    op = read(index).producer if index.graph_block is not None and not in_dynamic_mode() else None
     while op is not None and op.kind is not prim.data and len(op.inputs) == 1:
         op = op.inputs[0].producer
     origin = f" (from the feed {op.attrs['name']!r})" if op is not None and op.kind is prim.data else ""

@@ -38,7 +38,7 @@ class SuppliedRate:
 
 
 def is_eager(x: object) -> bool:
-    return isinstance(x, Tensor) and x.block is None and (current_frame() is None or x.state_name is None)
+    return isinstance(x, Tensor) and x.graph_block is None and (current_frame() is None or x.state_name is None)
 
 
 @contextmanager

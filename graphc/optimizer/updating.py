@@ -111,7 +111,7 @@ class Updating(Stateful):
         clip, block = group.get("grad_clip", self._grad_clip), defaults.main
         if _step.is_hooked:  # graphc's own updates make their variables as they go.
             self._create_accumulators(block, with_options([parameter for parameter, _ in pairs]))
-        for parameter, gradient in clip(pairs) if clip else pairs:
+        for parameter, gradient in clip(pairs) if clip else _with_own_clips(pairs):
             if self._has_master(parameter):
                 assign(self._weight(parameter), current_master, parameter)
             gradient = self._regularized(parameter, gradient, self._defaults | group)
@@ -184,7 +184,19 @@ class Updating(Stateful):
     @property
     def _learning_rate_map(self) -> dict[Program, Tensor]:
         rate = self._global_learning_rate()
-        return {} if rate is None else {defaults.main: rate}
+        return _Rates(self, {} if rate is None else {defaults.main: rate})
+
+
+class _Rates(dict[Program, Tensor]):
+    """Scripts of Paddle 1 set an optimizer's rate by putting a tensor in here."""
+
+    def __init__(self, optimizer: Updating, rates: dict[Program, Tensor]) -> None:
+        super().__init__(rates)
+        self._optimizer = optimizer
+
+    def __setitem__(self, program: Program, rate: Tensor) -> None:
+        super().__setitem__(program, rate)
+        self._optimizer._learning_rate = rate
 
 
 def _staged(work: Callable[[], object]) -> None:
@@ -197,3 +209,12 @@ def _staged(work: Callable[[], object]) -> None:
 
 def _rate_factor(parameter: Tensor) -> Any:
     return getattr(parameter, "optimize_attr", {}).get("learning_rate", 1)
+
+
+def _with_own_clips(pairs: Pairs) -> Pairs:
+    """After `set_gradient_clip`. A global norm is taken over the parameters that share a clip."""
+    for clip in dict.fromkeys(getattr(parameter, "gradient_clip_attr", None) for parameter, _ in pairs):
+        own = [k for k, (parameter, _) in enumerate(pairs) if getattr(parameter, "gradient_clip_attr", None) is clip]
+        clipped = dict(zip(own, clip([pairs[k] for k in own]), strict=True)) if clip else {}
+        pairs = [clipped.get(k, pair) for k, pair in enumerate(pairs)]
+    return pairs

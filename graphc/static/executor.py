@@ -87,6 +87,8 @@ class Executor:
         if (feed_var_name, fetch_var_name) != ("feed", "fetch"):
             raise located(UnsupportedError, "feed_var_name and fetch_var_name must keep their defaults")
         _require_scope(store)
+        for reader in getattr(defaults.main if program is None else program, "readers", ()):
+            feed = {**as_feed(feed), **reader(as_feed(feed))}
         runner = runner_for(program, fetch_list, use_prune, as_feed(feed), self._card, return_numpy)
         runner.set_up(store)
         return _as_asked(fetched_items(fetch_list), runner.run_slowly(as_feed(feed), store), return_numpy)
@@ -178,7 +180,8 @@ def runner_for(
             compiled[key] = Runner(graph, results, graph.updates, options, _DebuggingTools(), program.seed)
     fetch_list = [fetch_list] if isinstance(fetch_list, Tensor) else fetch_list
     is_flat = type(fetch_list) in _SEQUENCES and all(type(item) is not list for item in fetch_list)
-    if is_flat and not (use_prune or fed) and len(fetches) == len(fetch_list) and all(map(_is_symbolic, fetch_list)):
+    is_usual = is_flat and not (use_prune or fed or program.readers)
+    if is_usual and len(fetches) == len(fetch_list) and all(map(_is_symbolic, fetch_list)):
         compiled[(*where, *map(_value_of, items))] = compiled[key]
     return compiled[key]
 

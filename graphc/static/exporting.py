@@ -49,7 +49,7 @@ def _served(
     if not fetches:
         raise located(ArgumentError, "fetch_vars is empty")
     if program is None:
-        block = fetches[0].block
+        block = fetches[0].graph_block
         program = block.owner if block and isinstance(block.owner, Program) else defaults.main
     served, names = for_inference(require_program(program), feeds, fetches)
     added = names[len({feed.value for feed in feeds}) :]

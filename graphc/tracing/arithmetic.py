@@ -13,7 +13,7 @@ from graphc.graph.errors import DTypeError, located
 from graphc.graph.nodes import OpKind
 from graphc.graph.sizes import Expr
 from graphc.tracing import core
-from graphc.tracing.bind import apply, current_interpreter
+from graphc.tracing.bind import apply, current_frame, current_interpreter
 from graphc.tracing.composite import composite
 from graphc.tracing.device_arrays import card_of
 from graphc.tracing.interpreter import describe
@@ -45,6 +45,8 @@ def _tensor_dtype(x: Tensor, y: Tensor) -> DType:
         if _CATEGORY[small.kind] <= _CATEGORY[large.kind]:
             return large
         return large.complex if small.is_complex and large.is_float else small
+    if x.dtype.is_float and y.dtype.is_integer and (frame := current_frame()) and frame.program.is_of_paddle_1:
+        return x.dtype  # Its operators cast the right operand.
     if x.ndim and not (x.dtype.is_complex or y.dtype.is_complex or (x.dtype.is_float and y.dtype.is_float)):
         raise located(
             DTypeError,

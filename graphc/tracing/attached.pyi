@@ -4,6 +4,7 @@
 import builtins
 from collections.abc import Callable, Iterator, Sequence
 from graphc.autograd.watchers import Hook, HookHandle
+from graphc.framework.program import Program
 from graphc.graph.dtypes import Array, DTypeLike
 from graphc.ops.linalg.norms import Axes
 from graphc.ops.linalg.products import UncheckedTensor
@@ -239,6 +240,8 @@ class AttachedMembers:
     def bitwise_xor_(self, y: Tensor, out: Tensor | None = None, name: str | None = None) -> Tensor: ...
     @overload
     def bitwise_xor_(self, *, other: Tensor, out: Tensor | None = None, name: str | None = None) -> Tensor: ...
+    @property
+    def block(self) -> Program: ...
     def block_diag(self, name: str | None = None, *, out: Tensor | None = None) -> Tensor: ...
     @overload
     def bmm(self, y: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor: ...

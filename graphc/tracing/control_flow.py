@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from graphc.graph import primitives as prim
@@ -71,6 +72,16 @@ def cond(
     if frame is None:
         return list(if_true() if predicate.array else if_false())
     return join_branches(predicate, [trace(frame, lambda _: if_true(), ()), trace(frame, lambda _: if_false(), ())])
+
+
+@contextmanager
+def only_if(predicate: Tensor) -> Iterator[None]:
+    """Record a `with` block as a branch, which acts by its assignments to outer Tensors."""
+    if (frame := current_frame()) is None:
+        raise located(UnsupportedError, "only a Program can skip a `with` block", "hint: use Python's `if`")
+    with recording(frame.program, Block(), frame) as taken:
+        yield
+    join_branches(as_predicate(predicate), [taken, trace(frame, lambda _: [], ())])
 
 
 def join_branches(predicate: Tensor, branches: Sequence[Frame]) -> Tensors:

@@ -35,7 +35,7 @@ def card_of_tensor(x: Tensor) -> Card | None:
         return card_of_tensor(x.components[-1])
     if isinstance(value := x.value, EagerValue):
         return card_of(value.rows if hasattr(type(value), "rows") else value.array)  # type: ignore[attr-defined]
-    return None if x.block is not None else card_of(x.held_in_scope())
+    return None if x.graph_block is not None else card_of(x.held_in_scope())
 
 
 def named_card(device: object) -> Card | None:

@@ -100,6 +100,14 @@ def as_place(device: object) -> Place:
     raise located(UnsupportedError, f"graphc runs on the CPU and on NVIDIA GPUs, not on {device!r}")
 
 
+def require_one_place(places: object = None) -> None:
+    """Paddle 1 would take a batch for each of several places in every step. By default it has `CPU_NUM` of them."""
+    listed = places if isinstance(places, list | tuple) else [places] if places else None
+    if (count := int(os.environ.get("CPU_NUM", 1)) if listed is None else len(list(map(as_place, listed)))) != 1:
+        hint = "hint: a run uses all cores, so set CPU_NUM=1; for several GPUs, use fleet with a process for each"
+        raise located(UnsupportedError, f"a Program runs on one place, not on {count}", hint)
+
+
 def current_place() -> Place:
     """Where tensors are made and Programs run unless they are told."""
     if not _chosen:

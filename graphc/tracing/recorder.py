@@ -110,7 +110,11 @@ class Frame(Interpreter):
             return self.capture(tensor) if self.rules else self._stopped_like(tensor, self.capture(tensor))
         twin = tensor.value_in(self.program)
         if twin is None:
-            where = "another Program" if tensor.block and tensor.block.owner else "a branch or loop body that has ended"
+            where = (
+                "another Program"
+                if tensor.graph_block and tensor.graph_block.owner
+                else "a branch or loop body that has ended"
+            )
             raise located(ArgumentError, f"the operand {describe(value)} belongs to {where}")
         return twin
 
@@ -148,7 +152,11 @@ class Frame(Interpreter):
         if self.rules:
             self.rules.note_write(tensor)
         if tensor.state_name is None:
-            if self.parent is None or tensor.block is self.block or (tensor.block is None and not self.captures_taped):
+            if (
+                self.parent is None
+                or tensor.graph_block is self.block
+                or (tensor.graph_block is None and not self.captures_taped)
+            ):
                 tensor.value = value
             else:
                 self.writes[id(tensor)] = (tensor, value)

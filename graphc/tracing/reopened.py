@@ -31,7 +31,7 @@ class ReopenedFrame(Frame):
         return self._params[outer]
 
     def write(self, tensor: Tensor, value: Value) -> None:
-        if tensor.state_name is not None or tensor.block not in (self.block, None):
+        if tensor.state_name is not None or tensor.graph_block not in (self.block, None):
             reason = "a rule may not assign to an outer tensor or draw random numbers"
             raise located(UnsupportedError, f"inside a branch or a loop, {reason}")
         tensor.value = value

@@ -108,7 +108,7 @@ class Tensor(AttachedMembers):
         return isinstance(self.value, EagerValue)
 
     @property
-    def block(self) -> Block | None:
+    def graph_block(self) -> Block | None:
         """The Block that computes the tensor, if it is a value of a graph."""
         return None if isinstance(self.value, EagerValue) else self.value.block
 

@@ -11,11 +11,12 @@ from graphc import nn
 def test_private_helpers_are_at_paddles_paths():
     from graphc.hapi.model import _all_gather
     from graphc.nn.layer.norm import _InstanceNormBase
-    from graphc.vision.transforms.transforms import _check_input
+    from graphc.vision.transforms.transforms import _check_input, _get_image_size
 
     assert issubclass(nn.InstanceNorm2D, _InstanceNormBase)
     assert _all_gather(graphc.to_tensor([[1, 2]])).tolist() == [[1, 2]]
     assert graphc.device._convert_to_place("cpu").is_cpu_place()
+    assert _get_image_size(normal(4, 6, 3)) == (6, 4) and graphc.distributed.fleet.worker_endpoints(True) == ""
     assert (_check_input(2, "contrast"), _check_input(0, "contrast")) == ([0, 3], None)
     with pytest.raises(ValueError, match="hue"):
         _check_input([-1, 0], "hue", 0, (-0.5, 0.5), False)

@@ -97,3 +97,48 @@ def test_the_losses_and_the_metric_of_click_models():
     wanted = [loss, loss / 3, counted * (probability - labels), np.log(probability), [2 / 3], [2 / 3], [1, 3]]
     for got, want in zip(results, wanted, strict=True):
         assert_close(got, want)
+
+
+def test_more_ops_have_their_old_meanings():
+    array = np.array([[3, -4], [0, 0], [-1, 2]], "float32")
+    x, ids = graphc.to_tensor(array), graphc.to_tensor([2, 2])
+    for got, want in [
+        (layers.l2_normalize(x[:2], 1), [[0.6, -0.8], [0, 0]]),
+        (layers.leaky_relu(x[0]), [3, -0.08]),
+        (layers.huber_loss(x[2], x[1], 1.5), [0.5, 1.875]),
+        (layers.rank_loss(x[1] + 1, x[2], x[1]), np.logaddexp(0, -array[2])),
+        (layers.label_smooth(graphc.to_tensor([[0, 1]]), epsilon=0.2), [[0.1, 0.9]]),
+        (layers.fill_constant_batch_size_like(x, [1, -1], "int32", 7, output_dim_idx=1), [[7, 7, 7]]),
+        (layers.flatten(x, 0), array.reshape(1, 6)),
+        (layers.sum([x, x]), layers.sums([x, x])),
+        (layers.pow(x, factor=2), array**2),
+        (layers.where(x > 0), [[0, 0], [2, 1]]),
+        (layers.argsort(x, 0, descending=True)[0], [[3, 2], [0, 0], [-1, -4]]),
+        (layers.topk(x, 1)[1], [[0], [0], [1]]),
+        (layers.scatter(x, ids, x[:2], overwrite=False)[2], [3, -4]),
+        (layers.reduce_any(layers.less_than(x, x)), [False]),
+    ]:
+        np.testing.assert_allclose(got.numpy(), want, 1e-6)
+    noise = layers.gaussian_random([4000], 5, 2).numpy()
+    assert abs(noise.mean() - 5) < 0.2 and abs(noise.std() - 2) < 0.2
+
+
+def test_only_a_program_of_paddle_1_asks_for_truth_and_mixes_dtypes(static_mode):
+    x, ids = graphc.static.data("x", [-1, 2]), graphc.static.data("ids", [-1, 2], "int64")
+    for old_habit in (lambda: bool(x), lambda: x - ids):
+        with pytest.raises(TypeError):
+            old_habit()
+    layers.data("y", [1])
+    assert x and (x - ids).dtype is graphc.float32
+    for still_wrong in (lambda: bool(x > 0), lambda: bool(x.sum()), lambda: ids - x):
+        with pytest.raises(TypeError):
+            still_wrong()
+
+
+def test_convolutions_with_their_pooling():
+    image = fluid.nets.simple_img_conv_pool(layers.data("image", [1, 12, 12]), 4, 3, 2, 2, conv_padding=1, act="relu")
+    grouped = fluid.nets.img_conv_group(image, [5, 6], 2, [1, 0], conv_with_batchnorm=[True, False], pool_stride=2)
+    assert (image.shape, grouped.shape) == ([-1, 4, 6, 6], [-1, 6, 2, 2])
+    assert sum("batch_norm" in x.name for x in fluid.default_main_program().all_parameters()) >= 2
+    with pytest.raises(ValueError, match="1 items for 2"):
+        fluid.nets.img_conv_group(image, [5, 6], 2, [1])

@@ -49,6 +49,8 @@ def test_mnist_is_downloaded_into_the_cache_and_batched(tmp_path, monkeypatch):
             vision.MNIST(mode="test", download=False)
         data = vision.MNIST(mode="test", transform=vision.ToTensor())
         arrays = vision.MNIST(mode="test", download=False, backend="cv2")
+        _, (flat, label), _ = graphc.dataset.mnist.test()()
+    assert label == 0 and np.allclose(flat, digits[1].ravel() / 127.5 - 1, atol=1e-6)
     assert data.image_path == str(tmp_path / "mnist/t10k-images-idx3-ubyte.gz")
     ((images, labels),) = graphc.io.DataLoader(data, batch_size=3)
     np.testing.assert_allclose(images.numpy()[:, 0], digits / 255, 1e-6)

@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 from graphc.amp.static import CustomOpLists, decorate
 from graphc.distributed.communication import barrier
-from graphc.distributed.environment import get_rank, get_world_size, init_parallel_env
+from graphc.distributed.environment import ParallelEnv, get_rank, get_world_size, init_parallel_env
 from graphc.distributed.fleet import utils
 from graphc.distributed.fleet.base.distributed_strategy import DistributedStrategy
 from graphc.distributed.fleet.base.role_maker import PaddleCloudRoleMaker, Role, UserDefinedRoleMaker
@@ -23,7 +23,7 @@ __all__ = [
     "DistributedStrategy", "Fleet", "HybridCommunicateGroup", "PaddleCloudRoleMaker", "Role", "UserDefinedRoleMaker",
     "UtilBase", "barrier_worker", "distributed_model", "distributed_optimizer", "distributed_scaler",
     "get_hybrid_communicate_group", "init", "is_first_worker", "is_server", "is_worker", "util", "utils",
-    "worker_index", "worker_num",
+    "worker_endpoints", "worker_index", "worker_num",
 ]
 # fmt: on
 
@@ -91,6 +91,11 @@ class Fleet:
         """The number of ranks."""
         return get_world_size()
 
+    def worker_endpoints(self, to_string: bool = False) -> str | list[str]:
+        """Those of `ParallelEnv`."""
+        endpoints = ParallelEnv().trainer_endpoints
+        return ",".join(endpoints) if to_string else endpoints
+
     def is_first_worker(self) -> bool:
         """Whether this is rank 0."""
         return get_rank() == 0
@@ -121,5 +126,5 @@ fleet = Fleet()
 init, distributed_model, distributed_optimizer = fleet.init, fleet.distributed_model, fleet.distributed_optimizer
 worker_index, worker_num, is_first_worker = fleet.worker_index, fleet.worker_num, fleet.is_first_worker
 is_worker, is_server, barrier_worker, util = fleet.is_worker, fleet.is_server, fleet.barrier_worker, fleet.util
-get_hybrid_communicate_group = fleet.get_hybrid_communicate_group
+get_hybrid_communicate_group, worker_endpoints = fleet.get_hybrid_communicate_group, fleet.worker_endpoints
 rank, nranks, world_size = worker_index, worker_num, worker_num

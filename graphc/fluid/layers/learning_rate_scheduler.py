@@ -9,24 +9,28 @@ from graphc import static
 from graphc.graph.errors import ArgumentError, located
 from graphc.ops.math import full, increment
 from graphc.tracing.arithmetic import minimum, select
+from graphc.tracing.bind import recording
 from graphc.tracing.tensor import Tensor
 
 # fmt: off
 __all__ = [
-    "cosine_decay", "exponential_decay", "linear_lr_warmup", "noam_decay", "piecewise_decay", "polynomial_decay",
+    "autoincreased_step_counter", "cosine_decay", "exponential_decay", "linear_lr_warmup", "noam_decay",
+    "piecewise_decay", "polynomial_decay",
 ]
 # fmt: on
 
-_COUNTER = "@LR_DECAY_COUNTER@"
+
+def autoincreased_step_counter(counter_name: str | None = None, begin: int = 1, step: int = 1) -> Tensor:
+    """`begin` in the first run, and `step` more in each that follows. Calls with one name share the first's counter."""
+    program, name = static.default_main_program(), counter_name or "@STEP_COUNTER@"
+    if not program.has_var(name):
+        with recording(program), static.training_only():  # Every run counts, even if a branch is the first to ask.
+            increment(static.create_global_var([1], begin - step, "int64", persistable=True, name=name), step)
+    return program.var(name)
 
 
 def _decay_step_counter(begin: int = 0) -> Tensor:
-    """`begin` in the first run, and one more in each that follows. All of a Program's schedules share it."""
-    program = static.default_main_program()
-    if not program.has_var(_COUNTER):
-        with static.training_only():
-            increment(static.create_global_var([1], -1, "int64", persistable=True, name=_COUNTER))
-    return (program.var(_COUNTER) + begin).astype("float32")
+    return (autoincreased_step_counter("@LR_DECAY_COUNTER@", 0) + begin).astype("float32")
 
 
 def exponential_decay(learning_rate: float, decay_steps: int, decay_rate: float, staircase: bool = False) -> Tensor:

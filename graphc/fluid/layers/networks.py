@@ -7,13 +7,24 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from graphc import static
+from graphc.fluid.initializer import require_unseeded
 from graphc.framework.defaults import enable_static
 from graphc.framework.parameter import Attr
 from graphc.graph.dtypes import DTypeLike
-from graphc.graph.errors import UnsupportedError, located
 from graphc.nn import functional as F
+from graphc.nn.functional import (
+    elu,
+    gelu,
+    log_loss,
+    relu,
+    sequence_mask,
+    sigmoid,
+    softmax_with_cross_entropy,
+    softplus,
+    softsign,
+    square_error_cost,
+)
 from graphc.nn.functional import log_sigmoid as logsigmoid
-from graphc.nn.functional import relu, sigmoid, softmax_with_cross_entropy, square_error_cost
 from graphc.nn.functional.support import one_of
 from graphc.ops.api import public
 from graphc.ops.manipulation.arguments import at_least_1d
@@ -28,8 +39,10 @@ from graphc.tracing.tensor import Tensor
 # fmt: off
 __all__ = [
     "accuracy", "auc", "batch_norm", "conv2d", "conv2d_transpose", "create_global_var", "create_parameter",
-    "cross_entropy", "data", "dropout", "embedding", "fc", "layer_norm", "logsigmoid", "one_hot", "pool2d", "relu",
-    "sigmoid", "sigmoid_cross_entropy_with_logits", "softmax", "softmax_with_cross_entropy", "square_error_cost",
+    "cross_entropy", "data", "dropout", "elu", "embedding", "fc", "gelu", "huber_loss", "l2_normalize", "label_smooth",
+    "layer_norm", "leaky_relu", "log_loss", "logsigmoid", "one_hot", "pool2d", "rank_loss", "relu", "sequence_mask",
+    "sigmoid", "sigmoid_cross_entropy_with_logits", "softmax", "softmax_with_cross_entropy", "softplus", "softsign",
+    "square_error_cost",
 ]
 # fmt: on
 
@@ -38,7 +51,13 @@ def placeholder(name: str, shape: Sequence[int | None], dtype: DTypeLike = "floa
     """`static.data`, which turns static mode on if it is off."""
     if in_dynamic_mode():
         enable_static()
+    static.default_main_program().is_of_paddle_1 = True
     return static.data(name, shape, dtype, lod_level)
+
+
+def unchecked(shape: Sequence[int | None]) -> Sequence[int | None]:
+    """Paddle 1 did not check these feeds, and text models give a `[-1, length, 1]` any length up to that."""
+    return [-1, -1, 1] if len(shape) == 3 and shape[0] in (-1, None) and shape[2] == 1 else shape
 
 
 def data(
@@ -51,7 +70,7 @@ def data(
 ) -> Tensor:
     """A placeholder. It gets a first axis for the batch, unless one of its sizes is free already."""
     is_fixed = all(size is not None and size >= 0 for size in shape)
-    x = placeholder(name, [-1, *shape] if append_batch_size and is_fixed else shape, dtype, lod_level)
+    x = placeholder(name, [-1, *shape] if append_batch_size and is_fixed else unchecked(shape), dtype, lod_level)
     x.stop_gradient = stop_gradient
     return x
 
@@ -96,8 +115,7 @@ def dropout(
     name: str | None = None,
     dropout_implementation: str = "downgrade_in_infer",
 ) -> Tensor:
-    if seed:
-        raise located(UnsupportedError, f"seed={seed} is not supported", "hint: set the Program's random_seed")
+    require_unseeded(seed)
     mode = dropout_implementation.replace("downgrade", "downscale")
     return F.dropout(x, dropout_prob, training=not is_test, mode=mode)
 
@@ -139,6 +157,35 @@ def sigmoid_cross_entropy_with_logits(
     counted = label != ignore_index
     loss = select(counted, F.binary_cross_entropy_with_logits(x, label, reduction="none"), 0)
     return divide_by_counts(loss, maximum(counted.sum(), 1)) if normalize else loss
+
+
+@public()
+def leaky_relu(x: Tensor, alpha: float = 0.02) -> Tensor:
+    return F.leaky_relu(x, alpha)
+
+
+@public()
+def l2_normalize(x: Tensor, axis: int, epsilon: float = 1e-12) -> Tensor:
+    return x * (x.square().sum(axis, keepdim=True) + epsilon).rsqrt()
+
+
+@public()
+def label_smooth(
+    label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.1, dtype: DTypeLike = "float32"
+) -> Tensor:
+    return F.label_smooth(label.astype(dtype), prior_dist, epsilon)
+
+
+@public()
+def huber_loss(input: Tensor, label: Tensor, delta: float) -> Tensor:
+    distance = (label - input).abs()
+    return select(distance <= delta, distance * distance / 2, delta * (distance - delta / 2))
+
+
+@public()
+def rank_loss(label: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """RankNet's: `label` is the probability that `left` ranks higher."""
+    return F.binary_cross_entropy_with_logits(left - right, label, reduction="none")
 
 
 def auc(input: Tensor, label: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor, list[Tensor]]:

@@ -227,7 +227,7 @@ def _require_unwritten(items: list[Any], frame: Frame) -> None:
     written = {
         key
         for x in tracer.sharing.written_at
-        if x.block is frame.block
+        if x.graph_block is frame.block
         for key in tracer.copies.originals(x)
         if key != id(x)
     }

@@ -182,7 +182,7 @@ class Merger:
 
     def _is_outer(self, thing: Any) -> bool:
         if isinstance(thing, Tensor):
-            return thing.block not in self._blocks
+            return thing.graph_block not in self._blocks
         if isinstance(thing, Number):
             return thing.is_known
         return not isinstance(thing, tuple | text.Text) and not tracer.journal.is_recent(thing)

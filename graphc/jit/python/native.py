@@ -38,7 +38,7 @@ def mapped(thing: Any, leaf: Callable[[Any], Any]) -> Any:
 def exposed(thing: Any) -> Any:
     """For one that is no container."""
     if isinstance(thing, Tensor):
-        if thing in tracer.sharing.views and thing.block is getattr(current_frame(), "block", None):
+        if thing in tracer.sharing.views and thing.graph_block is getattr(current_frame(), "block", None):
             read(thing)  # Its `stop_gradient` may be out of date.
         return thing
     if isinstance(thing, text.Text | sequences.Counted):

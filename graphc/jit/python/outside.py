@@ -185,7 +185,7 @@ class Outside:
         if id(real) in self._by_real:
             guards.require(f"{name} is {self._by_real[id(real)][0].name}", path)
             return self._by_real[id(real)][1]
-        if isinstance(real, Tensor) and real.block is not None:  # A feed of an export.
+        if isinstance(real, Tensor) and real.graph_block is not None:  # A feed of an export.
             return real
         guards.require(f"type({name}) is {guards.constant(type(real))}", f"the type of {path}")
         if isinstance(real, tuple):

@@ -63,7 +63,7 @@ class Sharing:
 
     def adopt(self, x: Tensor) -> Tensor:
         """The stand-in for a tensor that graphc's own code brings, such as an optimizer's moment."""
-        if x.block is not None or (x.state_name is None and x.value.identity > self._start):
+        if x.graph_block is not None or (x.state_name is None and x.value.identity > self._start):
             return x
         if x.state_name in tracer.inputs.program.supplied:
             return x
@@ -81,7 +81,7 @@ class Sharing:
         with using(interpreter=frame, grad_enabled=True):
             fresh = view.compute(snapshot(view.parent))
             value = read(with_history(fresh, Tensor(frame.read_handle(x))) if view.is_apart else fresh)
-        if x.block is frame.block and frame is current_frame():  # An inner one may be holding back a write.
+        if x.graph_block is frame.block and frame is current_frame():  # An inner one may be holding back a write.
             x.value, view.made_at = value, next(self._clock)
         return value
 
@@ -119,7 +119,7 @@ class Sharing:
     ) -> Tensor:
         whole = snapshot(x := self.adopt(x))
         result, around = compute(whole), self.layout(x)
-        result = apply(prim.identity, whole) if result is whole or result.block is None else result
+        result = apply(prim.identity, whole) if result is whole or result.graph_block is None else result
         if may_copy and (given := tracer.inputs.by_handle.get(self.root(x))):
             given.is_reshaped = True
         try:
@@ -248,7 +248,7 @@ class Sharing:
 
 def _require_local(x: Tensor, action: str) -> None:
     frame = current_frame()
-    if frame is None or x.block not in (None, frame.block):
+    if frame is None or x.graph_block not in (None, frame.block):
         refuse(f"it {action} a tensor inside a branch or a loop that depends on a tensor")
 
 

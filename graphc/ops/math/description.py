@@ -80,7 +80,7 @@ class _Description(Tensor):
         dtype, is_named = self.dtype, False
         for target in (*args, *kwargs.values()):
             if isinstance(target, Tensor):
-                x, dtype = x if target.block else moved(x, card_of_tensor(target)), target.dtype
+                x, dtype = x if target.graph_block else moved(x, card_of_tensor(target)), target.dtype
             elif isinstance(target, DType | np.dtype | type) or str(target).lower() in DType.__members__:
                 dtype, is_named = as_dtype(target.lower() if isinstance(target, str) else target), True
             elif not isinstance(target, bool | None):

@@ -18,7 +18,7 @@ def moved(x: Tensor, card: Card | None) -> Tensor:
     """`x`, or a copy on that device through which gradients flow. A Program is on one device as a whole."""
     if hasattr(x, "components"):
         return x.with_components([moved(part, card) for part in x.components])  # type: ignore[attr-defined, no-any-return]
-    if not GPU_IS_USED or (x.block is not None and eager_rules() is None):
+    if not GPU_IS_USED or (x.graph_block is not None and eager_rules() is None):
         return x
     array, home = x.array, card_of_tensor(x.resident())  # Under `to_static`, asking for the data ends the trace.
     if home is card:
@@ -35,7 +35,7 @@ class _Devices(Tensor):
     @property
     def place(self) -> Place:
         """Where the elements are. For a value of a Program, the current device."""
-        return current_place() if self.block is not None else place_of_card(card_of_tensor(self))
+        return current_place() if self.graph_block is not None else place_of_card(card_of_tensor(self))
 
     @property
     def is_cuda(self) -> bool:
@@ -52,7 +52,7 @@ class _Devices(Tensor):
 
     def cuda(self, device_id: Any = None, blocking: bool = True) -> Tensor:
         """The tensor itself if it is on that GPU, and otherwise a copy there, which later ops wait for."""
-        if device_id is None and self.block is None and self.is_cuda:
+        if device_id is None and self.graph_block is None and self.is_cuda:
             return self
         wanted = CUDAPlace(device_id) if isinstance(device_id, int) else device_id
         return moved(self, card_at(as_place(wanted or (current_place() if current_place().is_gpu_place() else "gpu"))))

@@ -136,6 +136,9 @@ class _Data(Tensor):
         return self if acts_eagerly() else clone(self)
 
     def __bool__(self) -> bool:
+        frame = None if self.is_eager or self.dtype is DType.bool or self.count == 1 else current_frame()
+        if frame is not None and frame.program.is_of_paddle_1:
+            return True  # There, `if mask:` asks whether one was given, and this one could be no condition.
         return bool(self.item())
 
     def __int__(self) -> int:
@@ -178,8 +181,8 @@ class _Data(Tensor):
         return users_of([self.value]) if isinstance(self.value, Value) else []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.block is not None and self.block.owner is not None:
-            return _value_of, (self.block.owner, self.name)
+        if self.graph_block is not None and self.graph_block.owner is not None:
+            return _value_of, (self.graph_block.owner, self.name)
         attributes = {key: item for key, item in vars(self).items() if key not in _NOT_COPIED}
         restore = _restore if card_of_tensor(self) is None else _restore_on_current_device
         return restore, (type(self), self.array, self.stop_gradient), attributes
