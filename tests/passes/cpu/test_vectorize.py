@@ -54,14 +54,14 @@ def test_a_transposition_is_turned_in_registers():
 
 def test_an_epilogue_is_scheduled_for_one_block_of_results():
     source = """
-        %x: f32[200,20] = data()
+        %x: f32[126,20] = data()
         %y: f32[20,256] = data()
-        %z: f32[200,256] = contract(%x, %y, batch=0, depth=1)
+        %z: f32[126,256] = contract(%x, %y, batch=0, depth=1)
         return %z
     """
     expected = """
         kernel k0():
-          for i0 < 1, i1 < 200, i2 < 256:
+          for i0 < 1, i1 < 126, i2 < 256:
             schedule: 120 of i1, 128 of i2 in 16 lanes
             matmul = sum(feed('x')[20*i1+run0] * feed('y')[256*depth0+lane0+16*panel0] for segment0 < 1, run0 < 20)
             fetch(0)[256*i1+i2] = matmul
