@@ -23,12 +23,14 @@ class Schedule(NamedTuple):
         False  # The last loop but one runs inside each vector step, with sums and weights in registers.
     )
     transposes: bool = False  # The last two axes are taken a square at a time, which is turned in registers.
+    abreast: int = 1  # Rows that go down the columns together, and share their loads.
     is_inlined: bool = False  # A matmul with code of its own, whose epilogue works on each tile in its registers.
 
     def __str__(self) -> str:
         loops = ", ".join(f"{length} of {axis}" for axis, length in self.lengths.items()) or "once"
         notes = [f" in {self.lanes} lanes" * (self.lanes > 1), ", summing columns" * self.sums_columns]
-        return "".join([loops, *notes, ", turning squares" * self.transposes, ", inlined" * self.is_inlined])
+        notes += [", turning squares" * self.transposes, f", {self.abreast} abreast" * (self.abreast > 1)]
+        return "".join([loops, *notes, ", inlined" * self.is_inlined])
 
 
 def reduces(store: Store, axis: Axis) -> bool:
@@ -59,7 +61,7 @@ def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget)
     _, axis, lanes = min(options, key=lambda option: option[0])
     order = [*(other for other in axes if other is not axis), axis]
     if lanes > 1 and _holds_columns(nest, order, lengths, target.tuning):
-        return Schedule({a: lengths[a] for a in order}, lanes, True)
+        return Schedule({a: lengths[a] for a in order}, lanes, True, abreast=_abreast(nest, order, lengths, target))
     if lanes > 1:
         lanes *= _interleaving(nest, axis, lengths[axis], lanes)
     sums_columns, width = lanes > 1 and _is_narrow_sum(nest, order, lengths, target.tuning), estimate(lengths[axis])
@@ -85,6 +87,16 @@ def _holds_columns(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size], 
     held = sum(order[-2] not in node.symbols for node in loads)
     streams = {node.detail for node in loads if order[-2] in node.symbols}
     return held >= tuning.fewest_held and len(loads) - held >= len(streams) + tuning.fewest_held - 2
+
+
+def _abreast(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size], target: CpuTarget) -> int:
+    """Where a stencil's weights are too many for the registers, a lone row loads two vectors for each product."""
+    shared = (node for node in nest.nodes if order[-1] in node.symbols and order[-2] not in node.symbols)
+    fit = sum(node.op is Leaf.LOAD for node in shared) < min(target.vector_registers, target.tuning.most_held)
+    if fit or any(store.combine for store in nest.stores):
+        return 1
+    rows = lengths[order[-2]]
+    return min(range(7, 3, -1), key=lambda count: rows % count) if isinstance(rows, int) else 4
 
 
 def _is_narrow_sum(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size], tuning: CpuTuning) -> bool:

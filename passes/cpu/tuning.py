@@ -58,6 +58,7 @@ class CpuTuning(Tuning):
     fewest_transposed: int = 2048  # Its points.
     fewest_reuses: int = 8  # Of each element of an operand that is transposed for the sake of its reader.
     fewest_held: int = 6  # Vectors that are the same in all rows, for which the rows become the inner loop.
+    most_held: int = 32  # From so many on, or as many as there are registers, several rows share each load of one.
     narrow_row: int = 64  # Up to here, sums down the columns are always held in registers,
     widest_held: int = 512  # and up to here, if there are no more than `cached_points`.
     cached_points: int

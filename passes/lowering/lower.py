@@ -338,8 +338,8 @@ def _filled(type: TensorType, number: float) -> Field:
 def _padding(
     inner: Shape, starts: Shape, outer: Shape, steps: Sequence[int], strides: Shape, tuning: Tuning
 ) -> Iterator[tuple[Shape, Size, Shape]]:
-    """The shape, offset and strides of each part that must be filled: the borders if they are thin, else everything."""
-    if set(steps) != {1} or estimate(product(inner)) < max(estimate(product(outer)) * 3 // 4, tuning.smallest_bordered):
+    """The shape, offset and strides of each part to fill: the borders, or everything if they are most of it."""
+    if set(steps) != {1} or estimate(product(inner)) < max(estimate(product(outer)) // 3, tuning.smallest_bordered):
         yield (product(outer),), 0, (1,)
         return
     for axis, (size, start, whole) in enumerate(zip(inner, starts, outer, strict=True)):

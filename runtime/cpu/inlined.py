@@ -89,7 +89,5 @@ class InlinedMatmul:
         for node in self.nest.nodes:
             if node.op is Leaf.MATMUL:
                 step.first.values[node] = total
-            elif node.op is Leaf.LOAD:
-                step.first.values[node] = step.load(node.detail, node.offset)
             else:
-                step.first.compute(node)
+                step.compute(node)

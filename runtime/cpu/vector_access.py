@@ -7,7 +7,7 @@ from graphc.graph.forking import remembered
 from graphc.graph.sizes import Call, Size
 from graphc.passes.cpu.schedule import SHUFFLED_STRIDES, step_along
 from graphc.passes.cpu.target import as_cpu
-from graphc.passes.plan.scalars import Buffer
+from graphc.passes.plan.scalars import Buffer, Leaf, Scalar
 from graphc.passes.plan.steps import Axis
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.evaluator import Evaluator
@@ -39,6 +39,15 @@ class VectorStep:
         each.atoms = {a: v for a, v in each.atoms.items() if not (isinstance(a, Call) and self.axis in a.symbols)}
         each.values = self.first.values
         return each
+
+    def compute(self, node: Scalar) -> None:
+        """A node whose operands are known."""
+        if node.op is Leaf.LOAD:
+            self.first.values[node] = self.load(node.detail, node.offset)
+        elif node.op is Leaf.INDEX:
+            self.first.values[node] = self.each.size(node.offset)
+        else:
+            self.first.compute(node)
 
     def addresses(self, buffer: Buffer, offset: Size) -> list[Val]:
         step = step_along(offset, self.axis)

@@ -12,7 +12,7 @@ from graphc.passes.cpu.schedule import Schedule, reduces, step_along
 from graphc.passes.cpu.target import as_cpu
 from graphc.passes.cpu.tuning import CACHE_LINE
 from graphc.passes.plan.indexing import offsets_of
-from graphc.passes.plan.scalars import Leaf, Scalar
+from graphc.passes.plan.scalars import Buffer, Leaf, Scalar
 from graphc.passes.plan.steps import Access, Axis, Combine, Nest, Store
 from graphc.runtime.cpu.vector_access import VectorStep, transposed
 from graphc.runtime.loops import lir
@@ -46,7 +46,7 @@ class Vectorizer:
 
     def __init__(self, nest: Nest, schedule: Schedule, spans: Mapping[Axis, Span]) -> None:
         self.nest, self.spans, self.target = nest, spans, as_cpu(lir.current_module().target)
-        self.lengths, self.lanes, self.sums_columns, self.transposes, _ = schedule
+        self.lengths, self.lanes, self.sums_columns, self.transposes, self.abreast, _ = schedule
         self.order = list(self.lengths)
         # A reduction stays in registers across the innermost loops that its offset does not depend on.
         self.held_from = {store: self._held_from(store) for store in nest.stores if store.combine and not nest.scatters}
@@ -199,17 +199,36 @@ class Vectorizer:
         self.sums |= {store: lir.Var(identity_of(store, self.lanes)) for store in columns}
         above = {node for node in self.nest.nodes if step.axis in node.symbols and down not in node.symbols}
         self._compute(step, above)
-        for row in lir.loop(span.start, span.stop):
-            line = step.first.inner({down: row})
-            self._hoist(len(self.order) - 1, line)
-            self._body(
-                VectorStep(line, step.axis, step.start, step.lanes, step.count), {n: line.values[n] for n in above}
-            )
+        length = span.stop - span.start
+        is_even = self.abreast == 1 or (length.literal is not None and length.literal % self.abreast == 0)
+        done = span.stop if is_even else span.stop - length % self.abreast
+        for top in lir.loop(span.start, done, self.abreast):
+            self._rows(step, above, [top + k for k in range(self.abreast)])
+        for row in () if is_even else lir.loop(done, span.stop):
+            self._rows(step, above, [row])
         for store in columns:
             total = self.sums.pop(store).value
             if store in self.started:
                 total = _combine(store, step.load(store.buffer, store.offset, reloaded=True), total)
             step.store(store.buffer, store.offset, total)
+
+    def _rows(self, column: VectorStep, above: Container[Scalar], rows: Sequence[Val]) -> None:
+        """Consecutive rows, node by node, so that what they share is loaded once and dropped soon."""
+        down, steps, loaded = self.order[-2], [], dict[tuple[Buffer, Size], Val]()
+        for row in rows:
+            self._hoist(len(self.order) - 1, line := column.first.inner({down: row}))
+            steps.append(VectorStep(line, column.axis, column.start, column.lanes, column.count))
+        for node in (node for node in self.nest.nodes if column.axis in node.symbols and node not in above):
+            for below, step in enumerate(steps):
+                if node.op is Leaf.LOAD and not node.args:
+                    key = node.detail, substitute(node.offset, {down: down.size + below})
+                    if key not in loaded:
+                        loaded[key] = step.load(node.detail, node.offset)
+                    step.first.values[node] = loaded[key]
+                else:
+                    step.compute(node)
+        for step in steps:
+            self._body(step, step.first.values)
 
     def _end_block(self) -> None:
         for store, total in self.blocks.items():
@@ -218,12 +237,7 @@ class Vectorizer:
 
     def _compute(self, step: VectorStep, nodes: Container[Scalar]) -> None:
         for node in (node for node in self.nest.nodes if node in nodes):
-            if node.op is Leaf.LOAD:
-                step.first.values[node] = step.load(node.detail, node.offset)
-            elif node.op is Leaf.INDEX:
-                step.first.values[node] = step.each.size(node.offset)
-            else:
-                step.first.compute(node)
+            step.compute(node)
 
     def _body(self, step: VectorStep, known: Mapping[Scalar, Val] | None = None) -> None:
         at = step.first

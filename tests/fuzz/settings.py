@@ -46,6 +46,7 @@ TUNING = {
     "largest_unshared_work": [0, 1 << 40],
     "longest_inlined": [60],
     "longest_unrolled": [1],
+    "most_held": [1],
     "most_rows": [24],
     "prefetched_bytes": [0],
     "resident_pages": [1],

@@ -178,6 +178,7 @@ NEAR = {
     "fewest_transposed": ("transposition", 2),
     "fewest_reuses": ("few reuses", 2),
     "fewest_held": ("held", 2),
+    "most_held": ("held", 1 / 8),
     "narrow_row": ("columns", 0.5),
     "widest_held": ("wide columns", 0.5),
     "cached_points": ("cached columns", 0.5),

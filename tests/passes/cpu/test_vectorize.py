@@ -1,4 +1,9 @@
+import pytest
+from harness import normal
 from plan_checks import check_plan_pass
+from tuned import checked
+
+from graphc.nn import functional as F
 
 
 def test_the_innermost_axis_is_the_vector_axis():
@@ -67,3 +72,13 @@ def test_an_epilogue_is_scheduled_for_one_block_of_results():
             fetch(0)[256*i1+i2] = matmul
     """
     check_plan_pass("vectorize", source, expected)
+
+
+@pytest.mark.parametrize(("width", "stride", "abreast"), [(14, 1, 7), (23, 2, 6), (17, 1, 4)])
+def test_rows_of_a_large_stencil_go_abreast(width, stride, abreast):
+    def function(x, weight):
+        return F.conv2d(x, weight, stride=stride, padding=3, groups=20, data_format="NHWC")
+
+    plan = checked(function, normal(2, 9, width, 20), normal(20, 1, 7, 7)).plan
+    assert [schedule.abreast for schedule in plan.steps[-1].schedules] == [abreast]
+    checked(function, normal(2, 9, width, 20), normal(20, 1, 7, 7), unknown=[2])
