@@ -57,6 +57,7 @@ class CpuTuning(Tuning):
     largest_transposed: int = 10  # Nodes of a nest that is turned in registers, which repeats them for each row.
     fewest_transposed: int = 2048  # Its points.
     fewest_reuses: int = 8  # Of each element of an operand that is transposed for the sake of its reader.
+    largest_stencil: int = 49
     fewest_held: int = 6  # Vectors that are the same in all rows, for which the rows become the inner loop.
     most_held: int = 32  # From so many on, or as many as there are registers, several rows share each load of one.
     narrow_row: int = 64  # Up to here, sums down the columns are always held in registers,

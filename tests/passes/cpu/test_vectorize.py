@@ -3,6 +3,7 @@ from harness import normal
 from plan_checks import check_plan_pass
 from tuned import checked
 
+import graphc
 from graphc.nn import functional as F
 
 
@@ -81,4 +82,4 @@ def test_rows_of_a_large_stencil_go_abreast(width, stride, abreast):
 
     plan = checked(function, normal(2, 9, width, 20), normal(20, 1, 7, 7)).plan
     assert [schedule.abreast for schedule in plan.steps[-1].schedules] == [abreast]
-    checked(function, normal(2, 9, width, 20), normal(20, 1, 7, 7), unknown=[2])
+    checked(lambda x: function(x, graphc.to_tensor(normal(20, 1, 7, 7))), normal(2, 9, width, 20), unknown=[2])
