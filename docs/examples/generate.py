@@ -119,7 +119,10 @@ def load(folder, bits=32, context=2048):
             weight = file.get_tensor(f"model.{name}.weight")
         return weight.astype("float32") if bits == 32 else weight
 
-    return Llama(config, read, context)
+    model = Llama(config, read, context)
+    for weight in model.parameters():
+        weight.trainable = False  # Then only its packed copy stays in memory.
+    return model
 
 
 def build(model, bits=32):

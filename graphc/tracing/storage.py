@@ -7,7 +7,7 @@ lives as long as any array that was derived from them, and a write that finds th
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Protocol, cast
@@ -20,6 +20,8 @@ from graphc.graph.dtypes import Array, DType
 from graphc.tracing.device_arrays import DeviceArray, card_of, copied_to, moved_to, steps_to_assign
 from graphc.tracing.layouts import Layout
 from graphc.utils.signals import Step, uninterrupted
+
+Copier = Callable[[Card | None, Array], Array]
 
 
 class Home(Protocol):
@@ -150,16 +152,16 @@ class Storage:
             home.lent.add(self.key)
         return layout.over(loan.as_bytes())
 
-    def recall(self) -> None:
+    def recall(self, copy: Copier = copied_to) -> None:
         """Make the bytes this Storage's alone, by a copy if anything else can still see them."""
         if self._readers:
             self._forget()
         if not self.is_own or self._loan() is not None:
-            self.move_to(card_of(self.array))
+            self.move_to(card_of(self.array), copy)
 
-    def move_to(self, card: Card | None) -> None:
+    def move_to(self, card: Card | None, copy: Copier = copied_to) -> None:
         """Hold a copy of the bytes on this device. The caller holds `locked`, and no one else can write to them."""
-        array, home = copied_to(card, self.array), self._home()
+        array, home = copy(card, self.array), self._home()
         self._forget()
         uninterrupted(self._step_to_hold(array, True), *(home.steps_to_move(self.key, array) if home else ()))
 

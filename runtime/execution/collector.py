@@ -11,7 +11,7 @@ import gc
 
 _BYTES_BETWEEN_COLLECTIONS = 32 << 20
 
-_uncollected = 0
+_uncollected = _moved = 0
 
 
 def note_buffer(size: int) -> None:
@@ -25,6 +25,19 @@ def trim() -> None:
     from graphc.runtime import jit
 
     jit.drop_pages()
+    _trim_heap()
+
+
+def note_moved(size: int) -> None:
+    """Count bytes that have left the heap, which would keep their pages."""
+    global _moved
+    _moved += size
+    if _moved > _BYTES_BETWEEN_COLLECTIONS:
+        _moved = 0
+        _trim_heap()
+
+
+def _trim_heap() -> None:
     if hasattr(ctypes.pythonapi, "malloc_trim"):
         ctypes.pythonapi.malloc_trim(ctypes.c_size_t(0))
 

@@ -73,6 +73,20 @@ def test_a_packed_weight_leaves_memory_and_outlasts_its_file(path):
     check(static.Executor().run(program, {"x": X, "b": B}, fetches, scope=scope)[0], B - X @ W)
 
 
+@pytest.mark.parametrize("trainable", [False, True])
+def test_a_layers_weight_is_parked_only_if_it_is_frozen(path, trainable):
+    layer = nn.Linear(256, 256, bias_attr=False)
+    layer.weight = nn.Parameter(graphc.to_tensor(W), trainable)
+    graphc.enable_static()
+    y = layer(static.data("x", [-1, 256]))
+    check(static.Executor().run(feed={"x": X}, fetch_list=[y])[0], X @ W)
+    assert resident(static.global_scope().arrays[layer.weight.name]) == trainable
+    graphc.disable_static()
+    check(layer(graphc.to_tensor(X)), X @ W)
+    layer.weight.scale_(-1)
+    check(static.Executor().run(y.block, {"x": X}, [y])[0], -X @ W)
+
+
 def test_a_weight_stays_if_others_may_write_to_it_or_there_is_no_room(path, monkeypatch):
     program, _, fetches = graphc.onnx.load(path)
     exposed = np.from_dlpack(program.var("w"))
