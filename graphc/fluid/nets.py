@@ -44,10 +44,8 @@ def img_conv_group(
     use_cudnn: bool = True,
 ) -> Tensor:
     """A convolution for each number of filters. A setting is for all of them, or a list with an item for each."""
-    count, settings = (
-        len(conv_num_filter),
-        (conv_padding, conv_filter_size, param_attr, conv_with_batchnorm, conv_batchnorm_drop_rate),
-    )
+    count = len(conv_num_filter)
+    settings = conv_padding, conv_filter_size, param_attr, conv_with_batchnorm, conv_batchnorm_drop_rate
     lists = [item if isinstance(item, list | tuple) else [item] * count for item in settings]
     if lengths := set(map(len, lists)) - {count}:
         raise located(ArgumentError, f"a setting has {min(lengths)} items for {count} convolutions")

@@ -32,7 +32,7 @@ class ParallelExecutor:
         check_strategy(build_strategy)
         if (num_trainers, trainer_id) != (1, 0):
             raise located(UnsupportedError, f"num_trainers={num_trainers} is not supported", "hint: use fleet")
-        require_one_place(static.cuda_places() or "gpu" if use_cuda else None)
+        require_one_place((static.cuda_places() or "gpu") if use_cuda else None)
         self._executor = static.Executor("gpu" if use_cuda else "cpu")
         self._program = static.default_main_program() if main_program is None else main_program
         self._scope: Scope = scope or (share_vars_from._scope if share_vars_from else static.global_scope())

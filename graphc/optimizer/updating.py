@@ -122,7 +122,8 @@ class Updating(Stateful):
 
     def _settings_of(self, parameter: Tensor) -> list[Any]:
         """What its update depends on, beside the options of its group. A compiled step is kept while they stay."""
-        return [_rate_factor(parameter), getattr(parameter, "regularizer", None), getattr(parameter, "need_clip", True)]
+        own = (getattr(parameter, name, None) for name in ("regularizer", "gradient_clip_attr"))
+        return [_rate_factor(parameter), *own, getattr(parameter, "need_clip", True)]
 
     def _keeps_to_rows(self, parameter: Tensor) -> bool:
         """Whether a sparse gradient's step costs its rows, and not the table."""

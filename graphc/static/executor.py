@@ -88,7 +88,7 @@ class Executor:
             raise located(UnsupportedError, "feed_var_name and fetch_var_name must keep their defaults")
         _require_scope(store)
         for reader in getattr(defaults.main if program is None else program, "readers", ()):
-            feed = {**as_feed(feed), **reader(as_feed(feed))}
+            feed = {**reader(as_feed(feed)), **as_feed(feed)}
         runner = runner_for(program, fetch_list, use_prune, as_feed(feed), self._card, return_numpy)
         runner.set_up(store)
         return _as_asked(fetched_items(fetch_list), runner.run_slowly(as_feed(feed), store), return_numpy)

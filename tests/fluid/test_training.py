@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from fuzz.eager import eager_policy
 from graphc.fluid.incubate.fleet.base import role_maker
 from graphc.fluid.incubate.fleet.collective import DistributedStrategy, fleet
 
@@ -127,3 +128,30 @@ def test_an_optimizer_without_parameters_trains_a_program_and_refuses_an_eager_l
     strategy.use_local_sgd = True
     with pytest.raises(NotImplementedError, match="localsgd"):
         fleet.distributed_optimizer(optimizer, strategy)
+
+
+def test_a_test_clone_leaves_a_schedule_alone_and_counts_its_samples(static_mode):
+    program, total = fluid.default_main_program(), layers.create_tensor("int64")
+    layers.accuracy(layers.data("scores", [2]), layers.data("label", [1], dtype="int64"), total=total)
+    with program._lr_schedule_guard():
+        rate, step = layers.create_global_var([1], 0, "float32", True), layers.autoincreased_step_counter()
+        with layers.Switch() as switch, switch.case(step > 0):
+            layers.increment(rate, 2, in_place=True)
+    following = layers.increment(rate, in_place=False)
+    executor, feed = started(), {"scores": np.ones((3, 2), "float32"), "label": np.ones((3, 1), "int64")}
+    for each, want in ((program, 2), (program.clone(for_test=True), 2), (program, 4)):
+        got = executor.run(each, feed, [total, rate, following])
+        assert [x.item() for x in got] == [3, want, want + 1] and rate.numpy() == want
+
+
+def test_an_eager_step_obeys_a_clip_that_is_set_later():
+    w = weight("w", 0)
+    optimizer = fluid.optimizer.SGD(1.0, parameter_list=[w])
+    with eager_policy("native"):
+        for limit in (None, None, 1):
+            if limit:
+                fluid.clip.set_gradient_clip(fluid.clip.GradientClipByValue(limit), [w])
+            (loss := (w * 5).sum()).backward()
+            optimizer.minimize(loss)
+            optimizer.clear_gradients()
+    assert w.item() == -11

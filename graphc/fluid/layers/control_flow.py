@@ -8,7 +8,6 @@ from typing import Self
 
 from graphc.graph.errors import ArgumentError, located
 from graphc.ops import math
-from graphc.ops.math import increment
 from graphc.static import Print, py_func
 from graphc.static.nn import case, cond, switch_case, while_loop
 from graphc.tracing.control_flow import as_predicate, only_if
@@ -61,3 +60,7 @@ def less_than(
     x: Tensor, y: Tensor, force_cpu: bool | None = None, cond: Tensor | None = None, name: str | None = None
 ) -> Tensor:
     return _comparison(math.less_than)(x, y, cond, name)
+
+
+def increment(x: Tensor, value: float = 1.0, in_place: bool = True) -> Tensor:
+    return math.increment(x if in_place else x.clone(), value)
