@@ -32,8 +32,9 @@ def journal_updates(plan: Plan) -> None:
                 replaced |= {copy: [] for copy in (*copies, commit)}
                 for nest in scatters:
                     replaced[nest] = [*_recording(nest, entries), Journal(entries[-1:], len(entries)), nest]
+    steps[:] = [new for step in steps for new in replaced.get(step, [step])]
     if entries:
-        steps[:] = [*(new for step in steps for new in replaced.get(step, [step])), Journal(entries, 0)]
+        steps.append(Journal(entries, 0))
 
 
 def _versions(commit: Copy, steps: list[Step], touches: dict[Buffer, list[int]]) -> tuple[list[Copy], list[Nest]]:

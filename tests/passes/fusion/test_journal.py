@@ -65,3 +65,12 @@ def test_python_sees_the_old_rows_in_mid_run(monkeypatch):
     cache.run(7, 0, static.Print(cache.y))
     cache.check()
     assert calls
+
+
+def test_a_variable_that_is_only_copied_back_needs_no_journal(static_mode):
+    variable, count = static.create_global_var([40_000], 1.5, "complex64", True), static.data("count", [], "int64")
+    start = [graphc.zeros([], "int64"), variable]
+    graphc.assign(static.nn.while_loop(lambda i, _: i < count, lambda i, x: [i + 1, x.clone()], start)[1], variable)
+    static.Executor().run(static.default_startup_program())
+    static.Executor().run(feed={"count": np.array(3)})
+    assert (variable.numpy() == 1.5).all()
