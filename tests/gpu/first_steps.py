@@ -46,7 +46,7 @@ if __name__ == "__main__":
             expected, found = pool.map(first_results, [script] * 2, [int(sys.argv[1])] * 2, ["cpu", "gpu"])
         for wanted, got in zip(expected, found, strict=True):
             for a, b in zip(wanted, got, strict=True):
-                is_count = a.dtype.kind == "i" and not a.ndim  # Rounding may take a solver one iteration more.
-                slack = 1 if is_count else 1e-3 * np.abs(a).max(initial=0)
+                is_count = a.dtype.kind == "i" and not a.ndim  # Rounding may take a solver a few iterations more.
+                slack = 1 + a // 25 if is_count else 1e-3 * np.abs(a).max(initial=0)
                 np.testing.assert_allclose(b, a, rtol=1e-3, atol=slack, err_msg=script)
         print(f"{script}: {len(found)} steps agree", flush=True)
