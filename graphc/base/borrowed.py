@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from graphc.distributed.communication import all_gather
 from graphc.graph.errors import ArgumentError, located
@@ -11,7 +12,9 @@ from graphc.nn.layer.instance_norm import _InstanceNormBase
 from graphc.ops.manipulation import concat
 from graphc.tracing.places import as_place as _convert_to_place
 from graphc.tracing.tensor import Tensor
-from graphc.vision.transforms.kinds import AnyImage, height_and_width
+
+if TYPE_CHECKING:
+    from graphc.vision.transforms.kinds import AnyImage
 
 __all__ = ["_InstanceNormBase", "_all_gather", "_check_input", "_convert_to_place", "_get_image_size"]
 
@@ -24,6 +27,8 @@ def _all_gather(x: Tensor) -> Tensor:
 
 
 def _get_image_size(img: AnyImage) -> tuple[int, int]:
+    from graphc.vision.transforms.kinds import height_and_width  # Any missed name of `device` loads this module.
+
     return height_and_width(img)[::-1]
 
 

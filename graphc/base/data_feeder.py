@@ -11,7 +11,7 @@ from graphc.framework.defaults import default_main_program
 from graphc.framework.program import Program
 from graphc.graph.dtypes import Array, DType, DTypeLike, as_dtype
 from graphc.graph.errors import DTypeError, ShapeError, located
-from graphc.io.generators import stacked
+from graphc.io.generators import named_fields, stacked
 from graphc.tracing.places import as_place
 from graphc.tracing.tensor import Tensor
 
@@ -60,4 +60,4 @@ class DataFeeder:
         self.feed_list = [(program or default_main_program()).var(x) if isinstance(x, str) else x for x in feed_list]
 
     def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, Array]:
-        return {x.name: array for x, array in zip(self.feed_list, stacked(iterable, self.feed_list), strict=True)}
+        return named_fields(stacked(iterable, self.feed_list), self.feed_list)

@@ -35,6 +35,14 @@ def stacked(samples: Iterable[Sequence[Any]], placeholders: Sequence[Tensor]) ->
     return arrays
 
 
+def named_fields(fields: Sequence[Any], placeholders: Sequence[Tensor]) -> dict[str, Any]:
+    """A batch as a feed."""
+    names = [x.name for x in placeholders]
+    if len(fields) != len(names):
+        raise located(ArgumentError, f"a batch has {len(fields)} fields for the feeds {names}")
+    return dict(zip(names, fields, strict=True))
+
+
 class GeneratorLoader:
     """Either iterable, or a part of the current Program: then each run takes a batch, between `start` and `reset`."""
 
@@ -44,11 +52,8 @@ class GeneratorLoader:
         self._is_eager = in_dynamic_mode()
         if not feed_list and not self._is_eager:
             raise located(ArgumentError, "in static mode, a loader needs the placeholders as its feed_list")
-        self.feed_list, self.iterable, self._return_list = (
-            list(feed_list or ()),
-            iterable or self._is_eager,
-            return_list,
-        )
+        self.feed_list, self._return_list = list(feed_list or ()), return_list
+        self.iterable = iterable or self._is_eager
         self._reader: Reader | None = None
         self._started: Iterator[Sequence[Any]] | None = None
         if not self.iterable:
@@ -86,12 +91,6 @@ class GeneratorLoader:
             raise located(ArgumentError, "the loader has no generator yet", "hint: call set_batch_generator")
         return _unrecorded(self._reader)
 
-    def _as_feed(self, batch: Sequence[Any]) -> dict[str, Any]:
-        names = [x.name for x in self.feed_list]
-        if len(batch) != len(names):
-            raise located(ArgumentError, f"a batch has {len(batch)} fields for the feeds {names}")
-        return dict(zip(names, batch, strict=True))
-
     def __iter__(self) -> Iterator[Any]:
         """In static mode, a batch is inside a list with one item for each place."""
         if not self.iterable:
@@ -101,7 +100,7 @@ class GeneratorLoader:
                 tensors = [x if isinstance(x, Tensor) else Tensor(EagerValue(np.array(x))) for x in batch]
                 yield tensors if self._is_eager else [tensors]
             else:
-                yield [self._as_feed(batch)]
+                yield [named_fields(batch, self.feed_list)]
 
     __call__ = __iter__
 
@@ -118,7 +117,7 @@ class GeneratorLoader:
             return {}
         if (batch := next(self._started, None)) is None:
             raise EOFException("the loader has no more batches: call reset(), and start() for another epoch")
-        return self._as_feed(batch)
+        return named_fields(batch, self.feed_list)
 
 
 def _unrecorded(reader: Reader) -> Iterator[Sequence[Any]]:

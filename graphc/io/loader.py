@@ -12,7 +12,7 @@ import numpy as np
 from graphc.graph.dtypes import as_tensor_data
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.io.datasets import IterableDataset, TensorDataset
-from graphc.io.generators import GeneratorLoader
+from graphc.io.generators import GeneratorLoader, named_fields
 from graphc.io.samplers import BatchSampler, RandomSampler, SequenceSampler, in_groups, require_positive
 from graphc.ops.api import checked_index
 from graphc.tracing import core
@@ -162,11 +162,8 @@ class DataLoader:
         batch = _as_tensors(collated, is_borrowed=self.collate_fn is not None or not self.auto_collate_batch)
         if self.return_list or self.feed_list is None:
             return batch
-        names = [feed.name for feed in self.feed_list]
         fields = batch if isinstance(batch, list) else list(batch.values()) if isinstance(batch, dict) else [batch]
-        if len(fields) != len(names):
-            raise located(ArgumentError, f"a batch has {len(fields)} fields for the feeds {names}")
-        return [dict(zip(names, fields, strict=True))]
+        return [named_fields(fields, self.feed_list)]
 
     def _load(self, key: Any) -> Any:
         try:

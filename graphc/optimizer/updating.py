@@ -122,8 +122,8 @@ class Updating(Stateful):
 
     def _settings_of(self, parameter: Tensor) -> list[Any]:
         """What its update depends on, beside the options of its group. A compiled step is kept while they stay."""
-        own = (getattr(parameter, name, None) for name in ("regularizer", "gradient_clip_attr"))
-        return [_rate_factor(parameter), *own, getattr(parameter, "need_clip", True)]
+        regularizer, clip = getattr(parameter, "regularizer", None), getattr(parameter, "gradient_clip_attr", None)
+        return [_rate_factor(parameter), regularizer, clip, getattr(parameter, "need_clip", True)]
 
     def _keeps_to_rows(self, parameter: Tensor) -> bool:
         """Whether a sparse gradient's step costs its rows, and not the table."""
@@ -214,8 +214,12 @@ def _rate_factor(parameter: Tensor) -> Any:
 
 def _with_own_clips(pairs: Pairs) -> Pairs:
     """After `set_gradient_clip`. A global norm is taken over the parameters that share a clip."""
-    for clip in dict.fromkeys(getattr(parameter, "gradient_clip_attr", None) for parameter, _ in pairs):
-        own = [k for k, (parameter, _) in enumerate(pairs) if getattr(parameter, "gradient_clip_attr", None) is clip]
-        clipped = dict(zip(own, clip([pairs[k] for k in own]), strict=True)) if clip else {}
-        pairs = [clipped.get(k, pair) for k, pair in enumerate(pairs)]
-    return pairs
+    sharing: dict[ClipGradBase, list[int]] = {}
+    for position, (parameter, _) in enumerate(pairs):
+        if clip := getattr(parameter, "gradient_clip_attr", None):
+            sharing.setdefault(clip, []).append(position)
+    clipped = list(pairs)
+    for clip, positions in sharing.items():
+        for position, pair in zip(positions, clip([pairs[k] for k in positions]), strict=True):
+            clipped[position] = pair
+    return clipped

@@ -80,6 +80,11 @@ class TiledMatmul(Matmul):
         return self.summed[1]
 
     @property
+    def row_offset(self) -> Size:
+        """Where a row of the left operand starts."""
+        return substitute(self.left.offset, {self.segment: 0, self.run: 0})
+
+    @property
     def width(self) -> int:
         """Of a panel: column = panel * width + lane."""
         assert isinstance(self.lane.extent, int)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from graphc.graph.dtypes import DType
-from graphc.graph.sizes import stride_of, substitute
+from graphc.graph.sizes import stride_of
 from graphc.passes.cpu.panels import tile_rows, tiled
 from graphc.passes.cpu.target import as_cpu
 from graphc.passes.cpu.tuning import CACHE_LINE
@@ -30,8 +30,7 @@ class InlinedMatmul:
         target, (_, self.row, self.column) = as_cpu(lir.current_module().target), nest.axes
         self.height, self.lanes = tile_rows(target, self.matmul), target.lanes(self.matmul.dtype)
         self.depth = cast(int, self.matmul.depth)
-        self.row_offset = substitute(self.matmul.left.offset, {self.matmul.segment: 0, self.matmul.run: 0})
-        self.fetches_left = is_left_cold and stride_of(self.row_offset, self.row) == self.depth
+        self.fetches_left = is_left_cold and stride_of(self.matmul.row_offset, self.row) == self.depth
         self.step_offsets = self._step_offsets() if self.matmul.segment.extent != 1 else None
 
     def _step_offsets(self) -> Val:
@@ -39,7 +38,7 @@ class InlinedMatmul:
         for segment in lir.loop(self.at.size(matmul.segment.extent)):
             for k in lir.loop(run := self.at.size(matmul.run.extent)):
                 here = self.at.inner({matmul.segment: segment, matmul.run: k})
-                table[segment * run + k] = here.size(matmul.left.offset - self.row_offset)
+                table[segment * run + k] = here.size(matmul.left.offset - matmul.row_offset)
         return table
 
     def emit(self, rows: tuple[Val, Val], panels: tuple[Val, Val]) -> None:
@@ -51,7 +50,7 @@ class InlinedMatmul:
 
     def _across(self, rows: Sequence[Val], panels: tuple[Val, Val]) -> None:
         lines = [self.at.inner({self.row: row}) for row in rows]
-        lefts = [line.pointer(self.matmul.left.buffer, self.row_offset) for line in lines]
+        lefts = [line.pointer(self.matmul.left.buffer, self.matmul.row_offset) for line in lines]
         whole, rest = divmod(cast(int, self.column.extent), self.matmul.width)
         for panel in lir.loop(panels[0], lir.minimum(panels[1], whole)) if whole else ():
             self._tile(lines, lefts, panel, self.matmul.width)

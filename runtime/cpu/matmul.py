@@ -56,7 +56,7 @@ def emit_matmul(
             last = lir.minimum(first + most_columns // width, panels[1])
             for k in lir.loop((bottom - top + height - 1) // height * height):  # A partial tile repeats its last row.
                 here = at.inner({row: lir.minimum(top + k, bottom - 1), column: first * width})
-                row_offsets[k] = here.size(_row_offset(matmul))
+                row_offsets[k] = here.size(matmul.row_offset)
                 for position, stream in enumerate(streams):
                     upcoming[k * len(streams) + position] = here.pointer(*stream).view(lir.I64)
             fixed = {"row_offsets": row_offsets, "rows": bottom - top, "panels": last - first, "results": results}
@@ -82,10 +82,6 @@ def _emit_epilogue(epilogue: Epilogue, schedule: Schedule, at: Evaluator, spans:
         start, stop = lir.maximum(rows.start, current * pixels), lir.minimum(rows.stop, (current + 1) * pixels)
         clipped = spans | {row: rows._replace(start=start, stop=stop)}
         Vectorizer(epilogue.within_image, schedule, clipped).emit(at.inner({IMAGE: current}))
-
-
-def _row_offset(matmul: TiledMatmul) -> Size:
-    return substitute(matmul.left.offset, {matmul.segment: 0, matmul.run: 0})
 
 
 def _is_left_cold(nest: Nest, cached: Collection[Buffer], tuning: CpuTuning) -> bool:
@@ -129,7 +125,7 @@ def _through_depth(
         matmul.segment.extent, max_size(tuning.depth_block * 5 // 4 // max_size(matmul.run.extent, 1), 1)
     )
     offsets = lir.scratch(DType.int64, segment_block if isinstance(segment_block, int) else 2 * tuning.depth_block)
-    segment_offset = substitute(matmul.left.offset, {matmul.run: 0}) - _row_offset(matmul)
+    segment_offset = substitute(matmul.left.offset, {matmul.run: 0}) - matmul.row_offset
     own = (matmul.panel, matmul.step, matmul.lane)
     right = at.pointer(matmul.right.buffer, substitute(matmul.right.offset, dict.fromkeys(own, 0)))
     panel_stride, depth_stride = (at.size(stride_of(matmul.right.offset, a)) for a in (matmul.panel, matmul.step))

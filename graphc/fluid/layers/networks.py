@@ -178,8 +178,7 @@ def label_smooth(
 
 @public()
 def huber_loss(input: Tensor, label: Tensor, delta: float) -> Tensor:
-    distance = (label - input).abs()
-    return select(distance <= delta, distance * distance / 2, delta * (distance - delta / 2))
+    return F.smooth_l1_loss(input, label, "none", delta)
 
 
 @public()
