@@ -260,7 +260,21 @@ def mish(x: Tensor) -> Tensor:
 @composite("mish")
 @widened
 def _mish(x: Tensor) -> Tensor:
-    return x * apply(prim.tanh, softplus(x))
+    return x * _mish_gate(x)[0]
+
+
+def _mish_gate(x: Tensor) -> tuple[Tensor, Tensor]:
+    """`tanh(softplus(x))` and its derivative, from one `exp`. Beyond 20 they are 1 and 0 in any dtype."""
+    e = apply(prim.exp, minimum(x, 20))
+    n = e * (e + 2)
+    return n / (n + 2), select(x < 20, 4 * e * (e + 1) / (n + 2) / (n + 2), 0)
+
+
+@_mish.vjp
+@widened
+def _mish_vjp(grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+    gate, slope = _mish_gate(x)
+    return [grad * (gate + x * slope)]
 
 
 @public()
