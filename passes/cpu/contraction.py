@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from typing import cast
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
@@ -75,17 +76,30 @@ def shaped(
     m, k, n = (estimate(product(sizes)) for sizes in (rows, summed, columns))
     if not (x.dtype.is_float or x.dtype is DType.int32) or n < 4 or k <= 2 or (m == 1 and not fixed):
         # The matrix kernel would leave most of its lanes empty, or use what it packs only once.
-        left = core.reshape(x, outer + rows + summed + (1,) * len(columns))
-        right = core.reshape(y, outer + (1,) * len(rows) + summed + columns)
-        return core.reduce(left * right, "add", range(x.ndim - depth, x.ndim))
+        return (_by_columns if product(columns) in (2, 3) and k > 2 and m > 1 else _as_reduction)(x, y, batch, depth)
     if estimate(product(outer)) * m * n > tuning.few_results or k < 16 * tuning.shortest_split:
         return multiply(x, y, batch, depth)
-    if depth == 1 and isinstance(summed[0], int):
+    if isinstance(summed[0], int) and estimate(product(summed[1:])) < 4 * tuning.shortest_split:
         pieces = next((count for count in (16, 10, 8, 5, 4, 2) if summed[0] % count == 0), 1)
-        summed = (pieces, summed[0] // pieces)
+        summed = (pieces, summed[0] // pieces, *summed[1:]) if pieces > 1 else summed
     rest = estimate(product(summed[1:]))
     if summed[0] == 1 or rest < tuning.shortest_split or 2 * m * n > rest * (m + n):
         return multiply(x, y, batch, depth)
     x, y = core.reshape(x, outer + rows + summed), core.reshape(y, outer + summed + columns)
     partial = multiply(core.move_axes(x, [batch + len(rows)], [batch]), y, batch + 1, len(summed) - 1)
     return core.reduce(partial, "add", [batch])
+
+
+def _as_reduction(x: Tensor, y: Tensor, batch: int, depth: int) -> Tensor:
+    left = core.reshape(x, x.sizes + (1,) * (y.ndim - batch - depth))
+    right = core.insert_axes(y, range(batch, x.ndim - depth))
+    return core.reduce(left * right, "add", range(x.ndim - depth, x.ndim))
+
+
+def _by_columns(x: Tensor, y: Tensor, batch: int, depth: int) -> Tensor:
+    """A sum for each of a few columns, whose own loop would otherwise be the innermost."""
+    outer, columns = y.sizes[: batch + depth], y.sizes[batch + depth :]
+    count = cast(int, product(columns))
+    y = core.reshape(y, (*outer, count))
+    sums = [_as_reduction(x, core.slice_axis(y, len(outer), column, 1), batch, depth) for column in range(count)]
+    return core.reshape(core.concat(sums, x.ndim - depth), x.sizes[: x.ndim - depth] + columns)

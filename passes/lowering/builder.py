@@ -12,10 +12,12 @@ from graphc.passes.lowering import fields
 from graphc.passes.lowering.fields import Field, Point
 from graphc.passes.plan.indexing import (
     collapse_axes,
+    estimate,
     flat_index,
     has_unbounded_sum,
     is_linear,
     linear,
+    may_exceed,
     memory_order,
     row_major,
     split_axes,
@@ -60,6 +62,22 @@ def _nest(axes: Sequence[Axis], store: Store, x: Field, scatters: bool = False) 
     return collapse_axes(split_axes(nest))
 
 
+def _terms_in_turn(order: Sequence[Axis], kept: Sequence[Axis]) -> Size:
+    """The outermost axes are cut into short pieces by the threads' tasks, and the innermost ones sum in blocks."""
+    loops = [a for a in order if a.extent != 1]
+    places = [position for position, a in enumerate(loops) if a in kept] or [0]
+    return product(a.extent for a in loops[places[0] : places[-1]] if a not in kept)
+
+
+def _with_taps_inside(order: Sequence[Axis], kept: Sequence[Axis]) -> list[Axis]:
+    """For a sum over a window's places, as a weight's gradient is: all the taps take one row of them in turn."""
+    last = max((position for position, a in enumerate(order) if a not in kept and a.extent != 1), default=0)
+    is_over_places = estimate(product(a.extent for a in order[:last] if a in kept)) <= estimate(
+        product(a.extent for a in order if a not in kept)
+    )
+    return [*sorted(order[:last], key=lambda a: is_over_places and a in kept), *order[last:]]
+
+
 class Builder:
     """Collects the steps of one Block."""
 
@@ -74,6 +92,11 @@ class Builder:
         buffer = self.temporary(type.dtype, type.numel)
         buffer.shape = type.shape
         return buffer
+
+    def assembled(self, type: TensorType, order: Sequence[int]) -> tuple[Buffer, Shape]:
+        """A buffer for parts to be written into, and its strides."""
+        strides = dict(zip(order, row_major([type.shape[axis] for axis in order]), strict=True))
+        return self.tensor(type), tuple(strides[axis] for axis in range(type.rank))
 
     def add_nest(self, axes: Sequence[Axis], store: Store, x: Field, scatters: bool = False) -> None:
         self.steps.append(_nest(axes, store, x, scatters))
@@ -133,15 +156,11 @@ class Builder:
         order = memory_order(axes, _load_offsets(value))
         kept = [a for position, a in enumerate(axes) if position not in dropped]
         layout = [a for a in order if a in kept]
-        # The outermost axis is cut into short pieces by the threads' tasks, and the innermost ones sum in blocks.
-        loops = [a for a in order if a.extent != 1]
-        first, last = (
-            next((k for k, a in pairs if a in kept), 0) for pairs in (enumerate(loops), list(enumerate(loops))[::-1])
-        )
-        in_memory = product(a.extent for a in loops[first:last] if a not in kept)
+        if x.is_windowed and may_exceed(_terms_in_turn(order, kept), self.target.accuracy.longest_sum):
+            order = _with_taps_inside(order, kept)
         buffer = self.temporary(value.dtype, type.numel)
         nest = _nest(order, Store(buffer, flat_index(layout), value, mode), x)
-        is_short = isinstance(in_memory, int) and in_memory <= self.target.accuracy.longest_sum
+        is_short = not may_exceed(_terms_in_turn(order, kept), self.target.accuracy.longest_sum)
         is_short = is_short and not (nest.axes and has_unbounded_sum(nest, nest.axes[0].extent))
         if mode is Combine.ADD and type.dtype is DType.float32 and not is_short:
             value, buffer = node(prim.cast, DType.float64, (value,)), self.temporary(DType.float64, type.numel)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypedDict, Unpack, cast
 
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
-from graphc.graph.sizes import Shape, Size, ceil_div
+from graphc.graph.sizes import Shape, Size, ceil_div, is_below
 from graphc.nn.functional.support import along, require_rank, shaped
 from graphc.nn.functional.windows import (
     Ints,
@@ -113,6 +113,16 @@ def _phases(kernel: int, stride: int, before: int) -> list[_Phases]:
     return [_Phases(end - k, (before + k) % stride, *found[k]) for k, end in itertools.pairwise([*starts, stride])]
 
 
+def _early_start(size: Size, kernel: int, stride: int, before: int, channels: Size) -> int:
+    """The positions to compute in vain before the result, so that more phases share a product.
+
+    That costs up to a stride, and pays where the axis is long or the channels alone would not fill a vector.
+    """
+    early = before % stride
+    is_fewer = len(_phases(kernel, stride, before - early)) < len(_phases(kernel, stride, before))
+    return early if is_fewer and (is_below(channels, 16) or not is_below(size, 16 * stride)) else 0
+
+
 def _phase_product(x: Tensor, weight: Tensor, phases: Sequence[_Phases], counts: Shape, geometry: Geometry) -> Tensor:
     """[N, count, length, count, length, ..., C]."""
     rank, groups = len(phases), geometry["groups"]
@@ -133,9 +143,10 @@ def _phase_product(x: Tensor, weight: Tensor, phases: Sequence[_Phases], counts:
 
 def _by_phases(x: Tensor, weight: Tensor, size: Shape, geometry: Geometry) -> Tensor:
     """A few dense products in place of one that would multiply mostly the zeros between the elements of `x`."""
-    strides = geometry["strides"]
-    counts = tuple(map(ceil_div, size, strides))
-    choices = list(map(_phases, _kernel(weight), strides, cast(tuple[int, ...], geometry["before"])))
+    strides, before = geometry["strides"], cast(tuple[int, ...], geometry["before"])
+    early = [_early_start(*each, weight.sizes[1]) for each in zip(size, _kernel(weight), strides, before, strict=True)]
+    counts = tuple(map(ceil_div, map(operator.add, size, early), strides))
+    choices = list(map(_phases, _kernel(weight), strides, map(operator.sub, before, early)))
 
     def joined(chosen: list[_Phases]) -> Tensor:
         if len(chosen) == len(choices):
@@ -144,8 +155,8 @@ def _by_phases(x: Tensor, weight: Tensor, size: Shape, geometry: Geometry) -> Te
 
     y = joined([])
     y = core.reshape(y, (y.sizes[0], *map(operator.mul, counts, strides), y.sizes[-1]))
-    for axis, extent in enumerate(size, 1):
-        y = core.slice_axis(y, axis, 0, extent)
+    for axis, (start, extent) in enumerate(zip(early, size, strict=True), 1):
+        y = core.slice_axis(y, axis, start, extent)
     return y if geometry["channel_last"] else core.move_axes(y, [y.ndim - 1], [1])
 
 

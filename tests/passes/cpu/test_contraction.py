@@ -1,4 +1,5 @@
-from pass_checks import check_pass
+import pytest
+from pass_checks import check_pass, program_of
 from targets import AVX2
 
 from graphc.passes.cpu import contraction
@@ -25,14 +26,31 @@ def test_an_ordinary_product_stays():
 def test_a_narrow_product_becomes_a_reduction():
     after = """
         %x: f32[20,30] = data()
-        %y: f32[30,2] = data()
+        %y: f32[30,1] = data()
         %0: f32[20,30,1] = reshape(%x)
-        %1: f32[1,30,2] = reshape(%y)
-        %2: f32[20,30,2] = mul(%0, %1)
-        %3: f32[20,2] = reduce(%2, mode="add", axes=[1])
+        %1: f32[1,30,1] = reshape(%y)
+        %2: f32[20,30,1] = mul(%0, %1)
+        %3: f32[20,1] = reduce(%2, mode="add", axes=[1])
         return %3
     """
-    check_pass(shape_contractions, product(20, 30, 2), after)
+    check_pass(shape_contractions, product(20, 30, 1), after)
+
+
+@pytest.mark.parametrize("columns", [2, 3])
+def test_each_of_a_few_columns_is_a_reduction(columns):
+    sums = [op for op in shape_contractions(program_of(product(20, 30, columns))).block.ops if op.kind.name == "reduce"]
+    assert [op.results[0].type.shape for op in sums] == [(20, 1)] * columns
+
+
+def test_a_deep_product_is_split_also_where_its_depth_has_several_axes():
+    source = """
+        %x: f32[8,512,16] = data()
+        %y: f32[512,16,8] = data()
+        %0: f32[8,8] = contract(%x, %y, batch=0, depth=2)
+        return %0
+    """
+    (op,) = (op for op in shape_contractions(program_of(source)).block.ops if op.kind.name == "contract")
+    assert op.results[0].type.shape == (16, 8, 8)
 
 
 def test_a_deep_product_with_few_results_is_split():
