@@ -7,6 +7,7 @@ its result has the same bits for any number of threads.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import Counter
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ from graphc.passes.cpu.panels import tile_rows, tiled
 from graphc.passes.cpu.target import CpuTarget, as_cpu
 from graphc.passes.cpu.tuning import CpuTuning
 from graphc.passes.cpu.turns import with_runs_joined
-from graphc.passes.plan.indexing import estimate, outer_terms
-from graphc.passes.plan.rows import accesses, stays_in_row
+from graphc.passes.plan.indexing import estimate, outer_terms, regrouped
+from graphc.passes.plan.rows import accesses, meeting_axes, stays_in_row
 from graphc.passes.plan.scalars import Buffer, Role, load
 from graphc.passes.plan.steps import TASK, THREADS, Control, Duty, Kernel, Nest, Plan, Step, Store, axis
 
@@ -46,7 +47,9 @@ def _partition(kernel: Kernel, mentions: Counter[Buffer], target: CpuTarget) -> 
         grid = task_grid(kernel.nests[0], target)
         kernel.rows, kernel.tasks = None, kernel.nests[0].axes[0].extent * grid.down * grid.across
         return [kernel]
-    if len(kernel.nests) == 1 and estimate(kernel.nests[0].points) >= tuning.fewest_transposed:
+    if kernel.nests[0].scatters:
+        kernel.nests = [_in_strips(kernel.nests[0], tuning)]
+    elif len(kernel.nests) == 1 and estimate(kernel.nests[0].points) >= tuning.fewest_transposed:
         kernel.nests = [with_runs_joined(kernel.nests[0])]
     rows = kernel.rows = (
         _own_rows(kernel.nests[0], tuning) if len(kernel.nests) == 1 or kernel.rows is None else kernel.rows
@@ -73,6 +76,22 @@ def _partition(kernel: Kernel, mentions: Counter[Buffer], target: CpuTarget) -> 
     return [kernel, *(_split_sum(kernel, store, tuning) for _, store in crossing)]
 
 
+def _in_strips(nest: Nest, tuning: CpuTuning) -> Nest:
+    """A scatter of long rows, with strips of their columns as its first loop if it has too little else to share out."""
+    rows, meeting = _own_rows(nest, tuning), meeting_axes(nest)
+    wide = [a for a in nest.axes if meeting and a not in meeting and nest.axes.index(a) > nest.axes.index(meeting[0])]
+    if not wide or not isinstance(rows, int) or not isinstance(wide[0].extent, int):
+        return nest
+    width, inner = wide[0].extent, estimate(product(a.extent for a in wide[1:]))
+    most = min(tuning.scatter_tasks // rows, width * inner // tuning.narrowest_strip, width - 1)
+    if estimate(nest.points * nest.cost) < tuning.work_for_threads or most < 2:
+        return nest
+    strips, position = next(count for count in range(most, 0, -1) if width % count == 0), nest.axes.index(wide[0])
+    nest = regrouped(nest, [([a], [strips, width // strips] if a is wide[0] else [a.extent]) for a in nest.axes])
+    order = sorted(nest.axes, key=lambda a: strips == 1 or a is not nest.axes[position])
+    return regrouped(nest, [([a], [a.extent]) for a in order])
+
+
 def _turns_rows(nest: Nest) -> bool:
     """Whether neighbouring rows are neighbours in some large buffer, so that a chunk should span its cache lines."""
     large = (access for access in accesses(nest) if access.buffer.count == nest.points)
@@ -88,7 +107,10 @@ def is_partial(nest: Nest, store: Store, rows: Size) -> bool:
 
 def _own_rows(nest: Nest, tuning: CpuTuning) -> Size:
     """For a nest on its own: its outer axes, until a row is small."""
-    if nest.scatters or not nest.axes[nest.padded_from is not None :]:
+    if nest.scatters:
+        meeting = meeting_axes(nest)
+        return product(a.extent for a in itertools.takewhile(lambda a: a not in meeting, nest.axes[:-1]))
+    if not nest.axes[nest.padded_from is not None :]:
         return 1
     count = 1
     while (

@@ -9,8 +9,8 @@ from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Size, stride_of, symbols_of
 from graphc.passes.cpu.target import CpuTarget
 from graphc.passes.cpu.tuning import CpuTuning
-from graphc.passes.plan.indexing import estimate, is_linear, may_exceed
-from graphc.passes.plan.scalars import Leaf
+from graphc.passes.plan.indexing import estimate, is_linear, may_exceed, offsets_of
+from graphc.passes.plan.scalars import Leaf, lookups_in
 from graphc.passes.plan.steps import Axis, Nest, Store, cost_of
 
 SHUFFLED_STRIDES = (2, 3, 4)  # Up to here it is cheaper to load whole vectors and pick from them.
@@ -93,7 +93,7 @@ def _abreast(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size], target
     """Where a stencil's weights are too many for the registers, a lone row loads two vectors for each product."""
     shared = (node for node in nest.nodes if order[-1] in node.symbols and order[-2] not in node.symbols)
     fit = sum(node.op is Leaf.LOAD for node in shared) < min(target.vector_registers, target.tuning.most_held)
-    if fit or any(store.combine for store in nest.stores):
+    if fit:
         return 1
     rows = lengths[order[-2]]
     return min(range(7, 3, -1), key=lambda count: rows % count) if isinstance(rows, int) else 4
@@ -113,19 +113,19 @@ def _is_narrow_sum(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size], 
 
 def _transposition(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget) -> Schedule | None:
     """For a light nest that is loaded along one axis and stored along another."""
-    if (
-        nest.scatters
-        or any(store.combine for store in nest.stores)
-        or len(nest.nodes) > target.tuning.largest_transposed
-    ):
+    if nest.scatters or any(store.combine for store in nest.stores):
         return None
     stored = [a for a in lengths if all(step_along(store.offset, a) == 1 for store in nest.stores)]
-    if not stored or any(node.op is Leaf.INDEX or (node.op is Leaf.LOAD and node.args) for node in nest.nodes):
+    if not stored:
         return None
     turned = [node for node in nest.nodes if node.op is Leaf.LOAD and step_along(node.offset, stored[0]) not in (0, 1)]
     loaded = [a for a in lengths if turned and all(step_along(node.offset, a) == 1 for node in turned)]
     lanes = min(_register_lanes(nest, stored[0], target), 8)
     if not loaded:
+        return None
+    repeated = [node for node in nest.nodes if not node.symbols.isdisjoint((loaded[0], stored[0]))]
+    indices = [node for node in nest.nodes if node.op is Leaf.INDEX] + list(lookups_in(*offsets_of(nest)))
+    if len(repeated) > target.tuning.largest_transposed or not set(repeated).isdisjoint(indices):
         return None
     if (
         min(estimate(lengths[a]) for a in (loaded[0], stored[0])) < lanes

@@ -13,11 +13,12 @@ from graphc.passes.cuda.grids import Grid, Transposition, grid, transposition
 from graphc.passes.cuda.loops import nests_of
 from graphc.passes.cuda.products import TiledProduct
 from graphc.passes.cuda.rows import Rows, in_rows, with_locals
-from graphc.passes.cuda.scatters import Segments, applies_in_order, in_segments, meeting_axes
+from graphc.passes.cuda.scatters import Segments, applies_in_order, in_segments
 from graphc.passes.cuda.sweeps import Sweep, by_summed_axes
 from graphc.passes.cuda.target import VECTOR_BYTES, as_gpu
 from graphc.passes.plan.indexing import estimate, flat_index
 from graphc.passes.plan.outline import outline_of
+from graphc.passes.plan.rows import meeting_axes
 from graphc.passes.plan.scalars import Buffer, Role, load
 from graphc.passes.plan.steps import TASK, Control, Copy, Duty, ExternCall, Kernel, Nest, Plan, Step, Store, axis
 

@@ -18,10 +18,11 @@ from graphc.graph.nodes import Block, Literal, Op, Primitive, Value
 from graphc.graph.sizes import Shape, Size, Symbol, as_symbol, partial_sums, product, symbols_of
 from graphc.graph.types import TensorType
 from graphc.passes.lowering import fields
-from graphc.passes.lowering.builder import Builder, point_of, provisional_axes
+from graphc.passes.lowering.builder import Builder
 from graphc.passes.lowering.directives import in_row_major, narrow_contract
 from graphc.passes.lowering.fields import VIEWS, Field
 from graphc.passes.lowering.overwrites import read_before_overwritten, with_reads_first
+from graphc.passes.lowering.scatters import scattered
 from graphc.passes.lowering.uses import REPEATED, count_uses
 from graphc.passes.optimize.legalize import from_parts, to_parts
 from graphc.passes.plan import scalars
@@ -41,7 +42,6 @@ from graphc.passes.plan.steps import (
     Origins,
     Plan,
     SetSizes,
-    Store,
     Strided,
     renamed,
 )
@@ -233,11 +233,6 @@ class _BlockLowering:
         x = x._replace(origins=renamed(x.origins, in_row_major.name, Duty.PACK))
         return fields.stored(self.builder.dense(x), type)
 
-    def assembled(self, type: TensorType, order: Sequence[int]) -> tuple[Buffer, Shape]:
-        """A buffer for parts to be written into, and its strides."""
-        strides = dict(zip(order, row_major([type.shape[axis] for axis in order]), strict=True))
-        return self.builder.tensor(type), tuple(strides[axis] for axis in range(type.rank))
-
     def lower_pad(
         self, type: TensorType, x: Field, fill: Field, *, starts: Shape, shape: Shape, steps: Sequence[int]
     ) -> Field:
@@ -245,7 +240,7 @@ class _BlockLowering:
         whole = [axis for axis in order[1:] if x.shape[axis] == shape[axis]]
         if self.feeds_windows and estimate(product(shape[axis] for axis in whole)) >= self.tuning.fewest_channels:
             order = [axis for axis in order if axis not in whole] + whole  # A row of a window is then one run.
-        buffer, strides = self.assembled(type, order)
+        buffer, strides = self.builder.assembled(type, order)
         for part, offset, spacing in _padding(x.shape, starts, shape, steps, strides, self.tuning):
             filling = fields.view(prim.broadcast, TensorType(type.dtype, part), fill, {"shape": part})
             self.builder.write(filling, buffer, lambda point, at=offset, by=spacing: at + linear(point, by))  # type: ignore[misc]
@@ -253,7 +248,7 @@ class _BlockLowering:
         return fields.stored(buffer, type, strides)
 
     def lower_concat(self, type: TensorType, *parts: Field, axis: int) -> Field:
-        buffer, strides = self.assembled(type, self.builder.layout_order(parts[0]))
+        buffer, strides = self.builder.assembled(type, self.builder.layout_order(parts[0]))
         for part, start in zip(parts, partial_sums([part.shape[axis] for part in parts]), strict=True):
             self.builder.write(part, buffer, lambda point, at=start: linear(point, strides) + at * strides[axis])  # type: ignore[misc]
         return fields.stored(buffer, type, strides)
@@ -261,16 +256,7 @@ class _BlockLowering:
     def lower_scatter(self, type: TensorType, x: Field, updates: Field, *indices: Field, mode: str) -> Field:
         if 0 in updates.shape:
             return x
-        # Rows gathered from `x` are read before any is written, so that the copy below can turn out to be needless.
-        source, axes = self.builder.dense(x), provisional_axes(updates.shape)
-        if source in self.builder.computed(updates).buffers:
-            updates = self.builder.realized(updates)
-        buffer = self.builder.tensor(type)
-        self.builder.steps.append(Copy(buffer, source))
-        offset = linear(fields.indexed_point(type.shape, indices, point_of(axes)), row_major(type.shape))
-        store = Store(buffer, offset, updates.at(point_of(axes)), None if mode == "set" else Combine(mode))
-        self.builder.add_nest(axes, store, updates, scatters=True)
-        return fields.stored(buffer, type)
+        return scattered(self.builder, x, updates, indices, None if mode == "set" else Combine(mode))
 
     def extern_call(self, op: Op, inputs: list[Field]) -> list[Field]:
         def whole(buffer: Buffer, type: TensorType) -> Strided:

@@ -123,18 +123,27 @@ class Vectorizer:
             return lir.lift(span.multiple % self.lanes)
         return length & (self.lanes - 1)
 
+    def _squared(self, axis: Axis, span: Span) -> Val:
+        """How far squares reach along an axis. The last may overlap the one before, if storing twice does no harm."""
+        is_whole = axis not in self.spans and isinstance(axis.extent, int) and axis.extent >= self.lanes
+        if is_whole and {b.root for b in self.nest.reads}.isdisjoint(b.root for b in self.nest.writes):
+            return span.stop
+        rest = self._rest(span)
+        return span.stop if rest.literal == 0 else span.stop - rest
+
     def _squares(self, at: Evaluator, rows: Span) -> Val:
         """Do the last two loops a square at a time, and return the first row that is left to do."""
         across, along, lanes = self.order[-2], self.order[-1], self.lanes
         columns = self._span(along, at)
-        rest = self._rest(columns)
-        done, whole = rows.stop - self._rest(rows), columns.stop - rest
+        done, whole = self._squared(across, rows), self._squared(along, columns)
         turned = [n for n in self.nest.nodes if n.op is Leaf.LOAD and step_along(n.offset, along) not in (0, 1)]
-        for top in lir.loop(rows.start, done, lanes):
+        for row_step in lir.loop(rows.start, done, lanes):
+            top = lir.minimum(row_step, done - lanes)
             lines = [at.inner({across: top + row}) for row in range(lanes)]
             for line in lines:
                 self._hoist(len(self.order) - 1, line)
-            for left in lir.loop(columns.start, whole, lanes):
+            for column_step in lir.loop(columns.start, whole, lanes):
+                left = lir.minimum(column_step, whole - lanes)
                 squares = {
                     node: transposed(
                         [
@@ -146,7 +155,7 @@ class Vectorizer:
                 }
                 for row, line in enumerate(lines):
                     self._body(VectorStep(line, along, left, lanes), {node: squares[node][row] for node in turned})
-            for position in lir.loop(top, top + lanes) if rest.literal != 0 else ():
+            for position in lir.loop(top, top + lanes) if whole is not columns.stop else ():
                 line = at.inner({across: position})
                 self._hoist(len(self.order) - 1, line)
                 for column in lir.loop(whole, columns.stop):

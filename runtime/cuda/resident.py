@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from graphc.graph.dtypes import DType
 from graphc.passes.cuda.loops import ResidentLoop, nests_of
-from graphc.passes.cuda.scatters import meeting_axes
 from graphc.passes.cuda.sweeps import by_summed_axes, flattened, for_team
 from graphc.passes.cuda.target import VECTOR_BYTES, WARP, power_of_two
 from graphc.passes.plan.indexing import estimate
+from graphc.passes.plan.rows import meeting_axes
 from graphc.passes.plan.scalars import Buffer
 from graphc.passes.plan.steps import Copy, Fail, Leave, Step
 from graphc.runtime.cuda.launching import FAULT_WORDS, Inside, Launcher

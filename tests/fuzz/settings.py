@@ -48,6 +48,7 @@ TUNING = {
     "longest_unrolled": [1],
     "most_held": [1],
     "most_rows": [24],
+    "narrowest_strip": [1],
     "prefetched_bytes": [0],
     "resident_pages": [1],
     "routines": [()],

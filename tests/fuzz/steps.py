@@ -246,6 +246,19 @@ def _scattered(b, x):
     return core.scatter(x, updates, *indices, mode=mode)
 
 
+@step(1)
+def scatter_across(b):
+    """Along another axis than the first, and into zeros as a gradient is, from updates that lie in any order."""
+    x = b.pick(rank=2)
+    x = core.transpose(x, b.sample(range(x.ndim), x.ndim))
+    indices, shape = _indices(b, x)
+    order = b.sample(range(len(shape)), len(shape))
+    updates = b.like(tuple(shape[axis] for axis in order), x.dtype)
+    updates = core.transpose(updates, [order.index(axis) for axis in range(len(shape))])
+    target = core.full(x.sizes, 0, x.dtype) if b.chance(0.5) else x
+    return core.scatter(target, updates, *indices, mode="add" if x.dtype.kind in COMBINERS["add"] else "set")
+
+
 @step(2)
 def scatter(b):
     x = b.pick(rank=1)
@@ -585,5 +598,5 @@ THEMES = [
     {arithmetic, transpose, slice_, attend, search, conv3x3, summed_products},
     {arithmetic, transpose, reshape, narrow_product, block_weights},
     VIEWS,
-    {arithmetic, gather, scatter, update, concat, cond, while_, scan, check},
+    {arithmetic, gather, scatter, scatter_across, update, concat, cond, while_, scan, check},
 ]

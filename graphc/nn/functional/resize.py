@@ -12,7 +12,7 @@ import numpy as np
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
-from graphc.graph.sizes import Shape, Size
+from graphc.graph.sizes import Shape, Size, is_below
 from graphc.nn.functional.adaptive_pooling import adaptive_avg_pool
 from graphc.nn.functional.support import along, as_float, one_of, pytorch_order, scaled_size, take
 from graphc.nn.functional.windows import per_axis, read_sizes, spatial_axes, spatial_sizes
@@ -152,7 +152,9 @@ def _interpolate(
     # A factor so close to 1 that no size changes leaves the image as it is, also when that shows only at run time.
     changes = [core.scalar(count - given, DType.int64) != 0 for count, given in zip(size, sizes, strict=True)]
     changed = functools.reduce(operator.or_, changes)
-    for i, axis in enumerate(spatial_axes(x, channel_last)):
+    axes = spatial_axes(x, channel_last)
+    for i in resizing_order(sizes, size):
+        axis = axes[i]
         given, count = core.scalar(sizes[i], dtype), core.scalar(size[i], dtype)
         if align == "corners":
             step = select(count > 1, (given - 1) / (count - 1), 0)
@@ -167,21 +169,31 @@ def _interpolate(
     return x
 
 
+def resizing_order(old: Sequence[Size], new: Sequence[Size]) -> list[int]:
+    """The axes that shrink, and then the others from the last. So the larger passes take whole rows at a time."""
+    shrinking = [k for k, (before, after) in enumerate(zip(old, new, strict=True)) if is_below(after, before)]
+    return shrinking + [k for k in reversed(range(len(old))) if k not in shrinking]
+
+
 def _sample(x: Tensor, axis: int, sources: Tensor, mode: str) -> Tensor:
     """`x` at fractional positions along an axis. Its first and last elements extend outwards."""
     sources = sources if mode == "bicubic" else maximum(sources, 0)
     whole = apply(prim.floor, sources)
 
-    def neighbour(offset: int) -> Tensor:
-        return take(x, axis, minimum(maximum(core.cast(whole, DType.int64) + offset, 0), x.sizes[axis] - 1))
+    def at(places: Tensor) -> Tensor:
+        return take(x, axis, minimum(maximum(places, 0), x.sizes[axis] - 1))
 
     if mode == "nearest":
-        return neighbour(0)
-    fraction = along(sources - whole, axis, x.ndim)
-    if mode != "bicubic":
-        return neighbour(0) * (1 - fraction) + neighbour(1) * fraction
-    terms = [neighbour(offset) * _cubic(abs(fraction - offset), -0.75) for offset in (-1, 0, 1, 2)]
-    return sum(terms[1:], terms[0])
+        return at(core.cast(whole, DType.int64))
+    # One gather takes all the neighbours, so that the gradient is one scatter.
+    whole, fraction = core.insert_axes(whole, [1]), core.insert_axes(sources - whole, [1])
+    offsets = core.iota(4) - 1 if mode == "bicubic" else core.iota(2)
+    if mode == "bicubic":
+        weights = _cubic(abs(fraction - core.cast(offsets, fraction.dtype)), -0.75)
+    else:
+        weights = select(offsets == 0, 1 - fraction, fraction)
+    terms = at(core.cast(whole, DType.int64) + offsets) * along(weights, axis, x.ndim + 1)
+    return core.reduce(terms, "add", [axis + 1])
 
 
 def _filter(x: Tensor, axis: int, sources: Tensor, width: Tensor, mode: str) -> Tensor:

@@ -14,6 +14,7 @@ import numpy as np
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.sizes import Size
+from graphc.nn.functional.resize import resizing_order
 from graphc.nn.functional.support import along, one_of, shaped, take
 from graphc.onnx import operands
 from graphc.onnx.operands import element
@@ -189,7 +190,9 @@ def _resize(
         stretches = [_by_scale(size, scales, position, real) for position, size in enumerate(old)]
         stretches = stretches if crops else _unless_same_shape(old, stretches)
     y = x if nearest else widen(x) if x.dtype.is_float else core.cast(x, DType.float64)
-    for position, (axis, size, stretch) in enumerate(zip(axes, old, stretches, strict=True)):
+    new = [stretch.size if stretch else size for size, stretch in zip(old, stretches, strict=True)]
+    for position in resizing_order(old, new):
+        axis, size, stretch = axes[position], old[position], stretches[position]
         if stretch is None and not crops:
             continue
         stretch = stretch or Stretch(size, core.scalar(1, real))

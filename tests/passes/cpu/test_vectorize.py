@@ -83,3 +83,12 @@ def test_rows_of_a_large_stencil_go_abreast(width, stride, abreast):
     plan = checked(function, normal(2, 9, width, 20), normal(20, 1, 7, 7)).plan
     assert [schedule.abreast for schedule in plan.steps[-1].schedules] == [abreast]
     checked(lambda x: function(x, graphc.to_tensor(normal(20, 1, 7, 7))), normal(2, 9, width, 20), unknown=[2])
+
+
+@pytest.mark.parametrize(("channels", "side"), [(21, 24), (9, 13), (16, 16)])
+def test_rows_that_are_looked_up_are_turned_in_squares(channels, side):
+    def resized(x):
+        return F.interpolate(x.transpose([0, 3, 1, 2]), scale_factor=3, mode="bilinear")
+
+    last = checked(resized, normal(2, side, side, channels)).plan.steps[-1]
+    assert last.schedules[-1].transposes
