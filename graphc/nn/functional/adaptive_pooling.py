@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.sizes import Shape, Size, ceil_div, max_size
-from graphc.nn.functional.pooling import first_max, first_position, numbered
+from graphc.nn.functional.maxima import first_max, first_position, numbered
 from graphc.nn.functional.support import along, as_float, mean, take
 from graphc.nn.functional.windows import (
     FORMATS,

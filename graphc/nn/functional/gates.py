@@ -6,7 +6,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, located
 from graphc.nn.functional.activation import silu
-from graphc.nn.functional.pooling import first_max
+from graphc.nn.functional.maxima import first_max
 from graphc.nn.functional.support import as_float, require_rank, shaped, split_axis
 from graphc.ops.api import as_axis, as_int, public
 from graphc.ops.manipulation.ordering import argmax

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Unpack
 
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, located
-from graphc.graph.sizes import Shape, max_size, product
+from graphc.graph.sizes import max_size
+from graphc.nn.functional.maxima import max_pool, max_pool_mask
 from graphc.nn.functional.support import along, as_float
 from graphc.nn.functional.windows import (
     Ints,
     Padding,
+    Pool,
     count_windows,
     embed,
     ints_per_axis,
     is_channel_last,
-    kernel_axes,
+    pool_windows,
     read_padding,
     spatial_axes,
     spatial_sizes,
-    windows,
 )
 from graphc.ops.api import public
-from graphc.ops.manipulation.arguments import cast_counts
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.composite import composite, whole
@@ -34,16 +33,6 @@ from graphc.tracing.tensor import Tensor
 from graphc.transforms.derivatives import Gradients
 
 __all__ = ["avg_pool1d", "avg_pool2d", "avg_pool3d", "lp_pool1d", "lp_pool2d", "max_pool1d", "max_pool2d", "max_pool3d"]
-
-_NO_POSITION = 2**31 - 1
-
-
-class Pool(TypedDict):
-    kernel: tuple[int, ...]
-    size: Shape
-    before: Shape
-    strides: tuple[int, ...]
-    channel_last: bool
 
 
 def _read_pool(
@@ -62,57 +51,11 @@ def _read_pool(
     return x, Pool(kernel=kernel, size=size, before=before, strides=strides, channel_last=channel_last)
 
 
-def _pool_windows(x: Tensor, pool: Pool, fill: Any) -> tuple[Tensor, tuple[int, ...]]:
-    """The windows, and the axes that run over each."""
-    axes = spatial_axes(x, pool["channel_last"])
-    spread = windows(x, axes, pool["kernel"], pool["size"], pool["before"], pool["strides"], [1] * len(axes), fill)
-    return spread, tuple(kernel_axes(axes))
-
-
-def numbered(shape: Shape, axes: Sequence[int]) -> Tensor:
-    """0, 1, 2, ... in row-major order over `axes`, with size 1 on the others."""
-    sizes = [size if axis in axes else 1 for axis, size in enumerate(shape)]
-    # The count itself must fit too, so that no position is `_NO_POSITION`.
-    return cast_counts(core.reshape(core.iota(product(sizes)), sizes), product(sizes), DType.int32)
-
-
-def first_position(x: Tensor, largest: Tensor, positions: Tensor, axes: Sequence[int]) -> Tensor:
-    found = (x == core.insert_axes(largest, axes)) | (x != x)
-    return core.reduce(select(found, positions, _NO_POSITION), "min", axes)
-
-
-@composite("first_max")
-def first_max(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
-    """The maximum, whose gradient goes to the first element that has it rather than to all."""
-    return core.reduce(x, "max", axes)
-
-
-@first_max.vjp
-def _first_max_vjp(grad: Tensor, out: Tensor, x: Tensor, *, axes: tuple[int, ...]) -> Gradients:
-    positions = numbered(x.sizes, axes)
-    first = core.insert_axes(first_position(x, out, positions, axes), axes)
-    return [select(positions == first, core.insert_axes(grad, axes), 0)]
-
-
-@composite("max_pool")
-def _max_pool(x: Tensor, **pool: Unpack[Pool]) -> Tensor:
-    spread, axes = _pool_windows(x, pool, -math.inf)
-    return first_max(spread, axes=axes)
-
-
-@composite("max_pool_mask")
-def _max_pool_mask(x: Tensor, largest: Tensor, **pool: Unpack[Pool]) -> Tensor:
-    spread, axes = _pool_windows(x, pool, -math.inf)
-    positions, _ = _pool_windows(numbered(x.sizes, spatial_axes(x, pool["channel_last"])), pool, _NO_POSITION)
-    first = first_position(spread, largest, positions, axes)
-    return select(first == _NO_POSITION, -1, first)
-
-
 def _maxima(x: Tensor, pool: Pool, return_mask: bool) -> Tensor | tuple[Tensor, Tensor]:
     if return_mask and pool["channel_last"]:
         raise located(ArgumentError, "return_mask needs a data_format with the channels first")
-    largest = _max_pool(x, **pool)
-    return (largest, _max_pool_mask(x, largest, **pool)) if return_mask else largest
+    largest = max_pool(x, **pool)
+    return (largest, max_pool_mask(x, largest, **pool)) if return_mask else largest
 
 
 @public()
@@ -165,7 +108,7 @@ def max_pool3d(
 @composite("avg_pool")
 @widened
 def _avg_pool(x: Tensor, *, exclusive: bool, **pool: Unpack[Pool]) -> Tensor:
-    spread, axes = _pool_windows(x, pool, 0)
+    spread, axes = pool_windows(x, pool, 0)
     return core.reduce(spread, "add", axes) / _window_sizes(x, exclusive, pool)
 
 
@@ -263,7 +206,7 @@ def avg_pool3d(
 @composite("lp_pool")
 @widened
 def _lp_pool(x: Tensor, *, p: float, **pool: Unpack[Pool]) -> Tensor:
-    powers, axes = _pool_windows(x if p == 1 else x * x if p == 2 else x**p, pool, 0)
+    powers, axes = pool_windows(x if p == 1 else x * x if p == 2 else x**p, pool, 0)
     total = core.reduce(powers, "add", axes)
     if p <= 1:
         return total if p == 1 else total ** (1 / p)
@@ -274,7 +217,7 @@ def _lp_pool(x: Tensor, *, p: float, **pool: Unpack[Pool]) -> Tensor:
 def _norms(x: Tensor, pool: Pool, norm_type: float) -> Tensor:
     if (p := as_float(norm_type, "norm_type")) == 0:
         raise located(ArgumentError, "norm_type must not be zero")
-    return _max_pool(x, **pool) if p == math.inf else _lp_pool(x, p=p, **pool)
+    return max_pool(x, **pool) if p == math.inf else _lp_pool(x, p=p, **pool)
 
 
 def _padding_and_ceil_mode(padding: Padding, ceil_mode: bool) -> tuple[Padding, bool]:

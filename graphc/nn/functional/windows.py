@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -148,3 +148,18 @@ def windows(
 def kernel_axes(axes: range) -> range:
     """Where the positions inside a window are, in the result of `windows`."""
     return range(axes[0] + 1, axes[0] + 2 * len(axes), 2)
+
+
+class Pool(TypedDict):
+    kernel: tuple[int, ...]
+    size: Shape
+    before: Shape
+    strides: tuple[int, ...]
+    channel_last: bool
+
+
+def pool_windows(x: Tensor, pool: Pool, fill: Any) -> tuple[Tensor, tuple[int, ...]]:
+    """The windows, and the axes that run over each."""
+    axes = spatial_axes(x, pool["channel_last"])
+    spread = windows(x, axes, pool["kernel"], pool["size"], pool["before"], pool["strides"], [1] * len(axes), fill)
+    return spread, tuple(kernel_axes(axes))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ShapeError, UnsupportedError, located
 from graphc.graph.sizes import Shape, Size, ceil_div, max_size, min_size, product
+from graphc.nn.functional import maxima
 from graphc.nn.functional.conv import Geometry, _conv, transposed_conv
-from graphc.nn.functional.pooling import first_max
 from graphc.nn.functional.support import along, mean, one_of, shaped
 from graphc.nn.functional.windows import count_windows, ints_per_axis, kernel_axes, span, windows
 from graphc.onnx import operands
@@ -149,8 +149,11 @@ def _offsets(shape: Sequence[Size]) -> Tensor:
 @converts("MaxPool")
 def max_pool(x: Tensor, *, storage_order: int = 0, ceil_mode: int = 0, outputs: int, **attributes: Any) -> list[Tensor]:
     x, sliding, counts = _slide(x, read_sliding(**attributes), ceil_mode)
+    if outputs == 1 and max(sliding.dilations) == 1:
+        kernel, before, strides = sliding.kernel, sliding.before, sliding.strides
+        return [maxima.max_pool(x, kernel=kernel, size=counts, before=before, strides=strides, channel_last=False)]
     spread = sliding.windows(x, counts, neutral("max", x.dtype))
-    largest = first_max(spread, axes=_taps(x))
+    largest = maxima.first_max(spread, axes=_taps(x))
     if outputs == 1:
         return [largest]
     nowhere = neutral("min", DType.int64)
