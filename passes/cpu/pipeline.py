@@ -8,6 +8,7 @@ from graphc.passes.cpu.factors import pack_factors
 from graphc.passes.cpu.narrow import narrow_products
 from graphc.passes.cpu.panels import pack_panels
 from graphc.passes.cpu.partition import partition_kernels
+from graphc.passes.cpu.short_rows import join_short_rows
 from graphc.passes.cpu.vectorize import vectorize
 from graphc.passes.cpu.winograd import use_winograd
 from graphc.passes.pipeline import DIFFERENTIATION, FUSION, GRAPH_PASSES, LEGALIZATION, LOWERING, Pass, plain_pass
@@ -21,6 +22,7 @@ PIPELINE: tuple[Pass, ...] = (
     LEGALIZATION,
     Pass("shape_contractions", lambda graph, context: shape_contractions(graph, context.target), optional=False),
     *LOWERING,
+    plain_pass(join_short_rows),
     plain_pass(pack_factors),
     plain_pass(pack_panels, optional=False),  # Before hoisting, which is what packs a weight only once.
     *FUSION,

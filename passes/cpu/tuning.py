@@ -26,7 +26,7 @@ class CpuTuning(Tuning):
     caches: Caches
 
     # Matrix products.
-    few_results: int = 8192  # Below this, a product has too few tiles to keep the threads busy.
+    few_results: int = 16384  # Below this, a product has too few tiles to keep the threads busy.
     shortest_split: int = 128  # Steps of K in one piece, where such a product is split along K.
     depth_block: int  # Steps of K at a time: so much of a panel stays in L1 while the rows pass by.
     resident_pages: int  # That an operand may touch and still stay in L2.
@@ -59,6 +59,7 @@ class CpuTuning(Tuning):
     largest_transposed: int = 10  # Nodes of a nest that is turned in registers, which repeats them for each row.
     fewest_transposed: int = 2048  # Its points.
     fewest_reuses: int = 8  # Of each element of an operand that is transposed for the sake of its reader.
+    longest_joined: int = 40  # An innermost axis that is joined to the next by repeating small operands.
     largest_stencil: int = 49
     fewest_held: int = 6  # Vectors that are the same in all rows, for which the rows become the inner loop.
     most_held: int = 32  # From so many on, or as many as there are registers, several rows share each load of one.

@@ -32,7 +32,7 @@ TUNING = {
     "fewest_inlined": [0],
     "fewest_matrix_rows": [1, 4],
     "fewest_merged": [2],
-    "fewest_reuses": [1],
+    "fewest_reuses": [0, 1],
     "fewest_rows": [2],
     "fewest_transposed": [1],
     "fewest_winograd_channels": [1],

@@ -172,3 +172,20 @@ def test_gelu_is_accurate_far_into_its_tail():
     x = np.linspace(-12, 12, 1001, dtype=np.float32)
     (found,) = graphc.static.Executor().run(program, {"x": x}, fetches)
     np.testing.assert_allclose(found, x * ndtr(np.float64(x)), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("batch", "groups"), [("2", 4), ("n", 4), ("2", 5)])
+def test_group_normalisation_as_exporters_spell_it(batch, groups):
+    model = model_of(
+        f"""g (float[{batch},12,5,6] x) => (float[{batch},12,5,6] y) {{
+            grouped = Reshape(x, shape)
+            normal = InstanceNormalization(grouped, scale, shift)
+            whole = Shape(x)
+            y = Reshape(normal, whole)
+        }}""",
+        shape=ints(0, groups, -1),
+        scale=floats(groups),
+        shift=floats(groups) ** 2,
+    )
+    program = check(model, [floats(2, 12, 5, 6)])
+    assert ("group_norm" in str(program)) == (12 % groups == 0)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import cast
+
+from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, UnsupportedError, located
 from graphc.nn import functional as F
-from graphc.nn.functional.support import along, mean
+from graphc.nn.functional.support import along, mean, shaped
 from graphc.onnx.operators.registry import converts
 from graphc.onnx.tensors import dtype_of
 from graphc.ops import math as ops
@@ -66,7 +69,31 @@ def layer_normalization(
 @converts("InstanceNormalization")
 @widened
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
-    return F.instance_norm(x, weight=scale, bias=bias, eps=epsilon)
+    if (source := _before_grouping(x)) is None:
+        return F.instance_norm(x, weight=scale, bias=bias, eps=epsilon)
+    groups, channels = cast(int, x.sizes[1]), source.sizes[1]
+    weight, shift = (
+        core.reshape(core.broadcast(along(shaped(z, [groups], name), 0, 2), (groups, channels // groups)), (channels,))
+        for name, z in (("scale", scale), ("B", bias))
+    )
+    return core.reshape(F.group_norm(source, groups, epsilon, weight, shift), x.sizes)
+
+
+def _before_grouping(x: Tensor) -> Tensor | None:
+    """The images that `x` is a reshape of, if this is how exporters spell group normalisation.
+
+    Their own axes can then keep their order in memory, which one that merges channels and pixels cannot.
+    """
+    op = None if x.is_eager else x.value.producer
+    if op is None or op.kind is not prim.reshape or x.ndim != 3:
+        return None
+    source = Tensor(op.inputs[0])
+    if source.ndim not in (4, 5) or source.sizes[0] != x.sizes[0]:
+        return None
+    channels, groups = source.sizes[1], x.sizes[1]
+    return (
+        source if isinstance(channels, int) and isinstance(groups, int) and groups and not channels % groups else None
+    )
 
 
 @converts("LpNormalization")
