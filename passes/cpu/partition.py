@@ -16,10 +16,12 @@ from graphc.passes.cpu.panels import tile_rows, tiled
 from graphc.passes.cpu.target import CpuTarget, as_cpu
 from graphc.passes.cpu.tuning import CpuTuning
 from graphc.passes.cpu.turns import with_runs_joined
-from graphc.passes.plan.indexing import estimate, outer_terms, regrouped
+from graphc.passes.plan.indexing import estimate, leading_axes, may_exceed, outer_terms, regrouped
 from graphc.passes.plan.rows import accesses, meeting_axes, stays_in_row
 from graphc.passes.plan.scalars import Buffer, Role, load
 from graphc.passes.plan.steps import TASK, THREADS, Control, Duty, Kernel, Nest, Plan, Step, Store, axis
+
+_LINE = 16  # Floats.
 
 
 def partition_kernels(plan: Plan) -> None:
@@ -60,7 +62,8 @@ def _partition(kernel: Kernel, mentions: Counter[Buffer], target: CpuTarget) -> 
     crossing = [(n, s) for n in kernel.nests for s in n.stores if is_partial(n, s, rows)]
 
     widest = max((nest.points // rows for nest in kernel.nests), key=estimate)
-    chunk = max_size(tuning.chunk_points // max_size(widest, 1), 16 if any(map(_turns_rows, kernel.nests)) else 1)
+    is_turned = any(_turns(nest, (leading_axes(nest, rows) or 1) - 1) for nest in kernel.nests)
+    chunk = max_size(tuning.chunk_points // max_size(widest, 1), _LINE if is_turned else 1)
     kernel.chunk = min_size(chunk // 8 * 8 if isinstance(chunk, int) and chunk > 8 else chunk, max_size(rows, 1))
     chunks = ceil_div(rows, kernel.chunk)
     tasks = min_size(min_size(chunks, work_of(kernel) // tuning.task_work), tuning.most_tasks)
@@ -92,10 +95,12 @@ def _in_strips(nest: Nest, tuning: CpuTuning) -> Nest:
     return regrouped(nest, [([a], [a.extent]) for a in order])
 
 
-def _turns_rows(nest: Nest) -> bool:
-    """Whether neighbouring rows are neighbours in some large buffer, so that a chunk should span its cache lines."""
+def _turns(nest: Nest, position: int) -> bool:
+    """Whether an outer axis runs through some large buffer, so that a chunk of it should span cache lines."""
     large = (access for access in accesses(nest) if access.buffer.count == nest.points)
-    return len(nest.axes) > 1 and not nest.matmul and any(stride_of(a.offset, nest.axes[0]) == 1 for a in large)
+    if nest.matmul or position + 1 >= len(nest.axes) or 2 * estimate(nest.axes[position].extent) < _LINE:
+        return False
+    return any(stride_of(access.offset, nest.axes[position]) == 1 for access in large)
 
 
 def is_partial(nest: Nest, store: Store, rows: Size) -> bool:
@@ -117,7 +122,11 @@ def _own_rows(nest: Nest, tuning: CpuTuning) -> Size:
         count < len(nest.axes) - 1 and estimate(product(a.extent for a in nest.axes[count:])) > 4 * tuning.chunk_points
     ):
         kept = [[a in symbols_of(store.offset) for a in nest.axes[: count + 1]] for store in nest.stores]
+        extent, rows = nest.axes[count].extent, estimate(product(a.extent for a in nest.axes[:count]))
+        is_ragged = not may_exceed(extent, 8 * _LINE) and extent % _LINE != 0 and _turns(nest, count)
         if any(len(set(flags)) > 1 for flags in kept):
+            break
+        if is_ragged and 2 * rows >= tuning.fewest_rows:  # Chunks would leave few whole squares.
             break
         count += 1
     return product(a.extent for a in nest.axes[:count])

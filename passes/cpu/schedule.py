@@ -25,12 +25,13 @@ class Schedule(NamedTuple):
     transposes: bool = False  # The last two axes are taken a square at a time, which is turned in registers.
     abreast: int = 1  # Rows that go down the columns together, and share their loads.
     is_inlined: bool = False  # A matmul with code of its own, whose epilogue works on each tile in its registers.
+    takes_runs: bool = False  # The loops are those of `by_runs`, not `by_rows`.
 
     def __str__(self) -> str:
         loops = ", ".join(f"{length} of {axis}" for axis, length in self.lengths.items()) or "once"
         notes = [f" in {self.lanes} lanes" * (self.lanes > 1), ", summing columns" * self.sums_columns]
         notes += [", turning squares" * self.transposes, f", {self.abreast} abreast" * (self.abreast > 1)]
-        return "".join([loops, *notes, ", inlined" * self.is_inlined])
+        return "".join([loops, *notes, ", inlined" * self.is_inlined, ", in runs" * self.takes_runs])
 
 
 def reduces(store: Store, axis: Axis) -> bool:
@@ -49,7 +50,7 @@ def choose_schedule(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget)
         return Schedule({}, 1)
     if nest.padded_from is not None:
         return Schedule(dict(lengths), estimate(axes[-1].extent))
-    square = _transposition(nest, lengths, target)
+    square = transposition(nest, lengths, target)
     if square is not None:
         return square
     options = [(_cost(nest, axes[-1], lengths[axes[-1]], 1), axes[-1], 1)]
@@ -111,9 +112,9 @@ def _is_narrow_sum(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size], 
     return (True, False) in kinds and (False, True) not in kinds
 
 
-def _transposition(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget) -> Schedule | None:
+def transposition(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget) -> Schedule | None:
     """For a light nest that is loaded along one axis and stored along another."""
-    if nest.scatters or any(store.combine for store in nest.stores):
+    if nest.scatters or nest.padded_from is not None or any(store.combine for store in nest.stores):
         return None
     stored = [a for a in lengths if all(step_along(store.offset, a) == 1 for store in nest.stores)]
     if not stored:

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from graphc.graph.sizes import Call, Size, Symbol, atoms_of
+from graphc.graph.sizes import Call, Size, Symbol, atoms_of, min_size
 from graphc.passes.cpu.panels import tile_rows, tiled
 from graphc.passes.cpu.partition import block_limits
-from graphc.passes.cpu.schedule import Schedule, choose_schedule, step_along
+from graphc.passes.cpu.schedule import Schedule, choose_schedule, step_along, transposition
 from graphc.passes.cpu.target import CpuTarget, as_cpu
 from graphc.passes.cpu.tuning import CpuTuning
 from graphc.passes.plan.indexing import estimate, flatten_leading, leading_axes, offsets_of, reindexed
@@ -40,8 +40,20 @@ def by_rows(nest: Nest, rows: Size) -> Nest:
     return flatten_leading(nest, leading_axes(nest, rows) or 0)
 
 
+def by_runs(nest: Nest, rows: Size) -> Nest | None:
+    """The same, but for the last of those axes, which stays linear. A chunk is then one or more ranges of it."""
+    count = leading_axes(nest, rows) or 0
+    return flatten_leading(nest, count - 1) if count > 1 else None
+
+
 def _rows_schedule(original: Nest, kernel: Kernel, target: CpuTarget) -> Schedule:
     assert kernel.rows is not None
+    if runs := by_runs(original, kernel.rows):
+        outer, run, *inner = runs.axes
+        lengths = {run: min_size(kernel.chunk * (outer.extent * run.extent // kernel.rows), run.extent)}
+        turned = transposition(runs, lengths | {a: a.extent for a in inner}, target)
+        if turned and run in list(turned.lengths)[-2:]:
+            return turned._replace(takes_runs=True)
     nest = by_rows(original, kernel.rows)
     chunk = {} if kernel.rows == 1 else {nest.axes[0]: kernel.chunk * (nest.axes[0].extent // kernel.rows)}
     return choose_schedule(nest, {a: chunk.get(a, a.extent) for a in nest.axes if a.extent != 1}, target)

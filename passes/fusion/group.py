@@ -11,7 +11,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 
-from graphc.graph.sizes import Size
+from graphc.graph.sizes import Size, stride_of
 from graphc.passes.fusion.merge import merged, row_choices
 from graphc.passes.plan.indexing import estimate
 from graphc.passes.plan.rows import accesses, stays_in_row
@@ -26,7 +26,7 @@ def group_nests(plan: Plan) -> None:
 
 
 def _group(plan: Plan, steps: list[Step]) -> None:
-    schedule = _Schedule(plan)
+    schedule = _Schedule(plan, Counter(buffer for step in steps for buffer in set(step.reads)))
     waiting: list[Nest] = []  # What lays out an operand goes where its matrix product goes, if it can.
     for step in steps:
         for body in step.bodies if isinstance(step, Control) else ():
@@ -43,8 +43,9 @@ def _group(plan: Plan, steps: list[Step]) -> None:
 
 
 class _Schedule:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, reading: Counter[Buffer]) -> None:
         self.plan, self.tuning = plan, plan.target.tuning
+        self.reading = reading  # How many steps read each buffer.
         self.place: dict[Step, tuple[float, ...]] = {}  # Sorts in order, and has room before any step.
         self.needs: dict[Step, set[Step]] = {}
         self.writers: dict[Buffer, Step] = {}
@@ -54,8 +55,25 @@ class _Schedule:
         self.counter = itertools.count()
 
     def add(self, step: Step) -> None:
-        home = self.find_home([step]) if isinstance(step, Nest) and not step.feeds_matmul else None
+        is_free = isinstance(step, Nest) and not step.feeds_matmul and not self.turns_shared(step)
+        home = self.find_home([step]) if is_free and isinstance(step, Nest) else None
         self.record(step, home or (Kernel([step]) if isinstance(step, Nest) else step))
+
+    def turns_shared(self, nest: Nest) -> bool:
+        """Whether it lays out anew what others read as it lies. A nest that stored both could not turn squares."""
+        if len(nest.axes) < 2 or nest.scatters or nest.matmul or nest.stores[0].combine:
+            return False
+        inner = min(nest.axes, key=lambda a: stride_of(nest.stores[0].offset, a) != 1)
+        large = [
+            access for access in nest.loads if access.buffer.count == nest.points and access.buffer in self.writers
+        ]
+        return (
+            len(large) == 1
+            and self.reading[large[0].buffer] > 1
+            and estimate(stride_of(large[0].offset, inner)) >= self.tuning.fewest_channels
+            and estimate(large[0].buffer.bytes) > self.tuning.largest_slab
+            and estimate(nest.cost) <= self.tuning.cheap_cost
+        )
 
     def add_together(self, feeder: Nest, user: Nest) -> bool:
         """Put both in one kernel, so that each batch entry's operand is laid out by the thread that will use it."""

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 from graphc.graph.sizes import Size, ceil_div, is_below, stride_of, symbols_of, total
@@ -14,7 +14,7 @@ from graphc.passes.cpu.panels import tile_rows, tiled
 from graphc.passes.cpu.partition import is_partial, task_grid, work_of
 from graphc.passes.cpu.schedule import Schedule
 from graphc.passes.cpu.target import CpuTarget, as_cpu
-from graphc.passes.cpu.vectorize import by_rows
+from graphc.passes.cpu.vectorize import by_rows, by_runs
 from graphc.passes.fusion.memory import plan_scratch
 from graphc.passes.plan.indexing import estimate, exact_quotient, flat_index, may_exceed
 from graphc.passes.plan.scalars import Lookup
@@ -103,6 +103,8 @@ def _emit_rows(kernel: Kernel, rows: Size, arguments: KernelArguments, target: C
         for nest, schedule in zip(kernel.nests, _schedules(kernel), strict=True):
             if nest.matmul:
                 _emit_matmul_rows(nest, schedule, at.inner(), arguments, rows, start, stop)
+            elif schedule.takes_runs:
+                _emit_nest_runs(nest, schedule, at.inner(), kernel, rows, start, stop)
             else:
                 _emit_nest_rows(nest, schedule, at.inner(), kernel, rows, start, stop)
     return total(layout.slots)
@@ -128,6 +130,26 @@ def _emit_nest_rows(
             started.add(store)
     with lir.when(at.size(nest.points) > 0) if is_guarded else contextlib.nullcontext():
         vectorizer.emit(at, frozenset(started), _prefetches(kernel, original, nest, rows))
+
+
+def _emit_nest_runs(
+    original: Nest, schedule: Schedule, at: Evaluator, kernel: Kernel, rows: Size, start: Val, stop: Val
+) -> None:
+    nest = by_runs(original, rows)
+    assert nest is not None
+    outer, run = nest.axes[:2]
+    each = outer.extent * run.extent // rows
+    known = [size for size in (kernel.chunk * each, run.extent) if isinstance(size, int)]
+    with lir.when(at.size(nest.points) > 0):
+        for entry, span in _ranges(start * at.size(each), stop * at.size(each), at.size(run.extent)):
+            spans = {run: Span(*span, schedule.lengths[run], math.gcd(*known) if len(known) == 2 else 1)}
+            Vectorizer(nest, schedule, spans).emit(at.inner({outer: entry}))
+
+
+def _ranges(low: Val, high: Val, length: Val) -> Iterator[tuple[Val, tuple[Val, Val]]]:
+    """A loop over the entries of this length that a range of positions meets, each with its part of the range."""
+    for entry in lir.loop(floor_divide(low, length), floor_divide(high + length - 1, length)):
+        yield entry, (lir.maximum(low - entry * length, 0), lir.minimum(high - entry * length, length))
 
 
 def _may_gather_from_nothing(nest: Nest) -> bool:
@@ -162,9 +184,7 @@ def _emit_matmul_rows(
     batch, row, _ = nest.axes
     height, panels = at.size(row.extent), (lir.lift(0), at.size(tiled(nest).panel.extent))
     each = at.size(batch.extent * row.extent // rows)
-    low, high = start * each, stop * each
-    for entry in lir.loop(floor_divide(low, height), floor_divide(high + height - 1, height)):
-        span = lir.maximum(low - entry * height, 0), lir.minimum(high - entry * height, height)
+    for entry, span in _ranges(start * each, stop * each, height):
         emit_matmul(nest, schedule, at.inner({batch: entry}), arguments, span, panels)
 
 

@@ -46,7 +46,7 @@ class Vectorizer:
 
     def __init__(self, nest: Nest, schedule: Schedule, spans: Mapping[Axis, Span]) -> None:
         self.nest, self.spans, self.target = nest, spans, as_cpu(lir.current_module().target)
-        self.lengths, self.lanes, self.sums_columns, self.transposes, self.abreast, _ = schedule
+        self.lengths, self.lanes, self.sums_columns, self.transposes, self.abreast, *_ = schedule
         self.order = list(self.lengths)
         # A reduction stays in registers across the innermost loops that its offset does not depend on.
         self.held_from = {store: self._held_from(store) for store in nest.stores if store.combine and not nest.scatters}

@@ -92,3 +92,19 @@ def test_rows_that_are_looked_up_are_turned_in_squares(channels, side):
 
     last = checked(resized, normal(2, side, side, channels)).plan.steps[-1]
     assert last.schedules[-1].transposes
+
+
+@pytest.mark.parametrize("unknown", [(), (0,), (1,)])
+@pytest.mark.parametrize("shape", [(3, 1024, 32), (3, 32, 1024), (9, 49, 512), (2, 509, 49), (2, 3, 211, 128)])
+def test_each_matrix_of_a_batch_is_turned_in_squares(shape, unknown):
+    (kernel,) = checked(lambda x: x.mT + 1, normal(*shape), unknown=unknown).plan.steps
+    assert kernel.schedules[0].transposes
+
+
+def test_what_is_needed_in_two_layouts_is_turned_apart():
+    def both(x, weight):
+        y = F.conv2d(x, weight)
+        return y, F.max_pool2d(y, 2).sum()
+
+    steps = checked(both, normal(2, 4, 128, 128), normal(32, 4, 1, 1)).plan.steps
+    assert any(schedule.transposes for step in steps for schedule in getattr(step, "schedules", ()))
