@@ -9,8 +9,10 @@ import operator
 from collections.abc import Sequence
 from typing import Unpack
 
+import numpy as np
+
 from graphc.graph.dtypes import DType
-from graphc.graph.sizes import Shape, Size, ceil_div, product
+from graphc.graph.sizes import Shape, ceil_div, product
 from graphc.nn.functional.support import along
 from graphc.nn.functional.windows import Pool, pool_windows, spatial_axes, spatial_sizes, windows
 from graphc.ops.manipulation.arguments import cast_counts
@@ -93,37 +95,35 @@ def _handed_back(grad: Tensor, first: Tensor, sizes: Shape, pool: Pool) -> Tenso
 
     The elements of one stride lie in the same few windows, so this reads those, and stores nothing for each tap.
     """
-    axes, tap, is_tap = (
-        spatial_axes(grad, pool["channel_last"]),
-        core.scalar(0, DType.int32),
-        core.scalar(True, DType.bool),
-    )
-    rank = grad.ndim + 2 * len(axes)  # Each axis becomes three: the strides, their windows, and their elements.
-    reaches, counts, earlier, crops = list[int](), list[Size](), list[int](), list[Size]()
-    for k, (size, length, stride, before) in enumerate(
-        zip(sizes, pool["kernel"], pool["strides"], pool["before"], strict=True)
-    ):
-        lead = before if isinstance(before, int) else 0
-        lowest, highest = -((length - 1 - lead) // stride), (stride - 1 + lead) // stride
-        reaches.append(max(highest - lowest + 1, 1))
-        counts.append(ceil_div(size + before - lead, stride))
-        earlier.append(-lowest)
-        crops.append(before - lead)
-        own = core.iota(stride) + lead - (core.insert_axes(core.iota(reaches[-1]), [1]) + lowest) * stride
-        own = along(core.cast(own, DType.int32), axes[0] + 3 * k + 1, rank)
-        tap, is_tap = tap * length + own, is_tap & (own >= 0) & (own < length)
+    axes, ones = spatial_axes(grad, pool["channel_last"]), [1] * len(sizes)
+    # Padding that is known only at run time is computed too, and cut off.
+    leads = [before if isinstance(before, int) else 0 for before in pool["before"]]
+    crops = list(map(operator.sub, pool["before"], leads))
+    counts = tuple(map(ceil_div, map(operator.add, sizes, crops), pool["strides"]))
+    nearby = list(map(_windows_near, pool["kernel"], pool["strides"], leads))
+    taps, is_tap = np.zeros((), np.int32), np.ones((), bool)
+    for near, length, stride, lead in zip(nearby, pool["kernel"], pool["strides"], leads, strict=True):
+        own = (np.arange(stride) + lead - stride * np.array(near)[:, None])[None].astype(np.int32)
+        taps, is_tap = np.add.outer(taps * length, own), np.logical_and.outer(is_tap, (own >= 0) & (own < length))
 
-    def near(x: Tensor) -> Tensor:
-        x = windows(x, axes, reaches, tuple(counts), tuple(earlier), [1] * len(axes), [1] * len(axes))
+    def around(x: Tensor) -> Tensor:
+        """Each spatial axis becomes three: the strides, the windows near one, and its elements."""
+        x = windows(x, axes, list(map(len, nearby)), counts, tuple(-near[0] for near in nearby), ones, ones)
         return core.insert_axes(x, range(axes[0] + 2, axes[0] + 3 * len(axes), 3))
 
-    shares = select(near(first) == select(is_tap, tap, -1), near(grad), 0)
+    table = along(core.constant(np.where(is_tap, taps, -1)), axes[0], grad.ndim + 2 * len(axes))
+    shares = select(around(first) == table, around(grad), 0)
     total = core.reduce(shares, "add", range(axes[0] + 1, axes[0] + 3 * len(axes), 3))
     whole = map(operator.mul, counts, pool["strides"])
     total = core.reshape(total, (*grad.sizes[: axes[0]], *whole, *grad.sizes[axes[-1] + 1 :]))
     for axis, crop, size in zip(axes, crops, sizes, strict=True):
         total = core.slice_axis(total, axis, crop, size)
     return total
+
+
+def _windows_near(length: int, stride: int, before: int) -> range:
+    """Those that may hold an element of the first stride."""
+    return range(-((length - 1 - before) // stride), (stride - 1 + before) // stride + 1)
 
 
 @composite("max_pool_mask")
