@@ -79,6 +79,7 @@ __version__ = "0.1.0"
 bool, uint8, int8, int16, int32, int64 = dtype.bool, dtype.uint8, dtype.int8, dtype.int16, dtype.int32, dtype.int64
 uint16, uint32, uint64 = dtype.uint16, dtype.uint32, dtype.uint64
 float16, bfloat16, float32, float64 = dtype.float16, dtype.bfloat16, dtype.float32, dtype.float64
+float8_e4m3fn, float8_e5m2 = dtype.float8_e4m3fn, dtype.float8_e5m2
 complex64, complex128 = dtype.complex64, dtype.complex128
 half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
 short, int, long = int16, int32, int64
@@ -105,7 +106,7 @@ for _group in (_autograd, framework, _linalg, _manipulation, _math, _special, _s
 _LAZY_MODULES = (
     "amp", "audio", "base", "callbacks", "debug", "distributed", "distribution", "fft", "files", "fluid", "geometric",
     "hapi", "inference", "io", "ir", "jit", "metric", "nn", "onnx", "optimizer", "passes", "profiler", "reader",
-    "regularizer", "signal", "static", "tensor", "version", "vision",
+    "regularizer", "signal", "static", "tensor", "text", "version", "vision",
 )
 # fmt: on
 _LAZY_NAMES = {

@@ -15,7 +15,10 @@ Array: TypeAlias = NDArray[Any]
 
 
 class DType(enum.Enum):
-    """An element type: its name in IR text, its kind (as in NumPy) and its width in bytes."""
+    """An element type: its name in IR text, its kind (as in NumPy) and its width in bytes.
+
+    As in Paddle, the 8-bit floats are for storage: they are moved and cast, and no other op takes them.
+    """
 
     bool = ("bool", "b", 1)
     uint8 = ("u8", "u", 1)
@@ -32,6 +35,8 @@ class DType(enum.Enum):
     float64 = ("f64", "f", 8)
     complex64 = ("c64", "c", 8)
     complex128 = ("c128", "c", 16)
+    float8_e4m3fn = ("f8_e4m3", "V", 1)
+    float8_e5m2 = ("f8_e5m2", "V", 1)
 
     def __init__(self, short: str, kind: str, itemsize: int) -> None:
         self.short, self.kind, self.itemsize = short, kind, itemsize
@@ -41,6 +46,7 @@ class DType(enum.Enum):
         self.is_complex = kind == "c"
         self.is_inexact = kind in "fc"
         self.is_half = kind == "f" and itemsize == 2
+        self.is_float8 = kind == "V"
 
     __hash__ = object.__hash__
 
@@ -51,10 +57,10 @@ class DType(enum.Enum):
 
     @remembered
     def numpy(self) -> np.dtype[Any]:
-        if self is DType.bfloat16:
+        if self is DType.bfloat16 or self.is_float8:
             import ml_dtypes  # Loaded on first use, to keep `import graphc` short.
 
-            return cast("np.dtype[Any]", np.dtype(ml_dtypes.bfloat16))
+            return cast("np.dtype[Any]", np.dtype(getattr(ml_dtypes, self.label)))
         return np.dtype(self.label)
 
     @property
@@ -76,7 +82,7 @@ class DType(enum.Enum):
 
 DTypeLike: TypeAlias = "DType | str | np.dtype[Any] | type"
 
-BY_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype is not DType.bfloat16}
+BY_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype is not DType.bfloat16 and not dtype.is_float8}
 
 
 def as_dtype(dtype: DTypeLike) -> DType:

@@ -20,7 +20,7 @@ from graphc.tracing.interpreter import describe
 from graphc.tracing.mode import mode
 from graphc.tracing.tensor import Operand, Tensor, UnknownSize, attach
 
-_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_CATEGORY = {"b": 0, "u": 1, "i": 1, "V": 2, "f": 2, "c": 3}
 _WIDEST_SHIFT = 64
 _OPERAND = (Tensor, int, float, complex, Expr, np.ndarray, np.generic)
 

@@ -102,8 +102,8 @@ def node(
 
 
 def storage(dtype: DType) -> DType:
-    """Kernels only ever move half-precision numbers, and do so as their bits."""
-    return DType.uint16 if dtype.is_half else dtype
+    """Kernels only ever move floats of under 32 bits, and do so as their bits."""
+    return DType.uint16 if dtype.is_half else DType.uint8 if dtype.is_float8 else dtype
 
 
 def constant(number: Array | float, dtype: DType) -> Scalar:

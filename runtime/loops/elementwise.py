@@ -14,7 +14,7 @@ from typing import Any
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.nodes import OpKind
-from graphc.passes.plan.scalars import multiply_add
+from graphc.passes.plan.scalars import multiply_add, storage
 from graphc.runtime.loops import vector_math
 from graphc.runtime.loops.lir import (
     Val,
@@ -166,5 +166,5 @@ LOWERINGS: dict[OpKind, Callable[..., Val]] = {
     prim.le: operator.le,
     prim.select: select,
     prim.cast: _cast,
-    prim.bitcast: lambda x, *, dtype: x.view(DType.uint16 if dtype.is_half else dtype),  # Halves are held as uint16.
+    prim.bitcast: lambda x, *, dtype: x.view(storage(dtype)),
 }

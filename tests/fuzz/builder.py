@@ -43,7 +43,9 @@ class Builder(random.Random):
         self.dynamism = self.choice([0, 0, 0.3, 0.8])
         self.fixity = self.choice([0.3, 0.5, 0.9])  # How many sources are not feeds. Work on those alone is hoisted.
         self.recency = self.choice([0.2, 0.6, 0.9])  # From bushy graphs to chains.
-        self.usual_dtype = self.choice([DType.float32] * 14 + [DType.float64] * 4 + list(DType))
+        self.usual_dtype = self.choice(
+            [DType.float32] * 14 + [DType.float64] * 4 + [d for d in DType if not d.is_float8]
+        )
 
     def chance(self, probability):
         return self.random() < probability

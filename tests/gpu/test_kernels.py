@@ -34,7 +34,9 @@ def with_gradients(function):
     return both
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype is not DType.uint16], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [dtype for dtype in DType if dtype is not DType.uint16 and not dtype.is_float8], ids=str
+)
 def test_every_dtype_is_moved_compared_and_summed(dtype):
     x = integers(3, 40, 36).astype(dtype.numpy)
     check_on_gpu(lambda x: [x.T.flip(0), x == x[:1], x.astype("float32").sum(0), x.astype("int64").max(1)], x)

@@ -7,6 +7,7 @@ from graphc.graph.errors import DTypeError
 from graphc.graph.nodes import Primitive, primitive
 from graphc.graph.types import Constraints, TensorType
 
+ANY = "biuVfc"  # The kinds that can be moved.
 _KIND_NAMES = {"b": "bool", "i": "integer", "f": "floating-point", "c": "complex"}
 
 
@@ -34,8 +35,8 @@ def _elementwise(name: str, arity: int, kinds: str, *, differentiable: bool = Tr
     return Primitive(name, rule, elementwise=True, differentiable=differentiable)
 
 
-identity = _elementwise("identity", 1, "biufc")
-detach = _elementwise("detach", 1, "biufc", differentiable=False)
+identity = _elementwise("identity", 1, ANY)
+detach = _elementwise("detach", 1, ANY, differentiable=False)
 
 neg = _elementwise("neg", 1, "iufc")
 abs_ = _elementwise("abs", 1, "iufc", gives="real")
@@ -83,17 +84,19 @@ complex_ = _elementwise("complex", 2, "f", gives="complex")
 @primitive("select", elementwise=True)
 def select(sizes: Constraints, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
     common_dtype("b", condition)
-    return TensorType(common_dtype("biufc", x, y), sizes.broadcast([condition.shape, x.shape, y.shape]))
+    return TensorType(common_dtype(ANY, x, y), sizes.broadcast([condition.shape, x.shape, y.shape]))
 
 
 @primitive("cast", elementwise=True)
 def cast(sizes: Constraints, x: TensorType, *, dtype: DType) -> TensorType:
     """Float to integer truncates. What the dtype cannot hold saturates as an int64 (NaN gives 0), and then wraps."""
+    if x.dtype.is_float8 or dtype.is_float8:
+        raise DTypeError(f"an 8-bit float is only for storage; use `astype` for {x.dtype.label} to {dtype.label}")
     return TensorType(dtype, x.shape)
 
 
 @primitive("bitcast", elementwise=True, differentiable=False)
 def bitcast(sizes: Constraints, x: TensorType, *, dtype: DType) -> TensorType:
-    if common_dtype("iuf", x).itemsize != dtype.itemsize or dtype.kind not in "iuf":
+    if common_dtype("iufV", x).itemsize != dtype.itemsize or dtype.kind not in "iufV":
         raise DTypeError(f"cannot reinterpret the bits of {x.dtype.label} as {dtype.label}")
     return TensorType(dtype, x.shape)

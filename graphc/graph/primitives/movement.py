@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphc.graph.errors import ArgumentError, ShapeError
 from graphc.graph.nodes import primitive
-from graphc.graph.primitives.elementwise import common_dtype
+from graphc.graph.primitives.elementwise import ANY, common_dtype
 from graphc.graph.primitives.sources import valid_shape
 from graphc.graph.sizes import Shape, Size, is_nonnegative, max_size, min_size, product, total
 from graphc.graph.types import Constraints, TensorType
@@ -73,7 +73,7 @@ def pad(
     if fill.rank:
         raise ShapeError(f"the fill value must be 0-d, not {fill}")
     _lattice_fits(sizes, valid_shape(sizes, shape), x.shape, starts, steps)
-    return TensorType(common_dtype("biufc", x, fill), shape)
+    return TensorType(common_dtype(ANY, x, fill), shape)
 
 
 @primitive("window")
@@ -99,7 +99,7 @@ def concat(sizes: Constraints, first: TensorType, *rest: TensorType, axis: int) 
             message = f"axis {other} has sizes {{}} and {{}}; only axis {axis} may differ"
             shape[other] = sizes.equal(shape[other], part.shape[other], message)
     shape[axis] = total(part.shape[axis] for part in (first, *rest))
-    return TensorType(common_dtype("biufc", first, *rest), tuple(shape))
+    return TensorType(common_dtype(ANY, first, *rest), tuple(shape))
 
 
 def _selected_shape(sizes: Constraints, x: TensorType, indices: Sequence[TensorType]) -> Shape:
@@ -123,7 +123,7 @@ def gather(sizes: Constraints, x: TensorType, *indices: TensorType) -> TensorTyp
 @primitive("scatter")
 def scatter(sizes: Constraints, x: TensorType, updates: TensorType, *indices: TensorType, mode: str) -> TensorType:
     """A copy of `x` in which `x[indices]` is combined with `updates`, in row-major order of the indices."""
-    kinds = {"set": "biufc", "add": "iufc", "mul": "iuf", "max": "biuf", "min": "biuf"}
+    kinds = {"set": ANY, "add": "iufc", "mul": "iuf", "max": "biuf", "min": "biuf"}
     if mode not in kinds:
         raise ArgumentError(f"the mode must be one of {', '.join(kinds)}, not {mode!r}")
     common_dtype(kinds[mode], x, updates)

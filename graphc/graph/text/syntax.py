@@ -69,7 +69,7 @@ def element_text(data: bytes, dtype: DType) -> str:
         half = dtype.real.itemsize
         return f"({element_text(data[:half], dtype.real)},{element_text(data[half:], dtype.real)})"
     number = np.frombuffer(data, dtype.numpy)[0]
-    if not dtype.is_float:
+    if not dtype.is_float and not dtype.is_float8:
         return str(number.item()).lower()
     with np.errstate(all="ignore"):
         exact = float(number)

@@ -15,6 +15,7 @@ from graphc.ops.api import public
 from graphc.tracing import core, views
 from graphc.tracing.bind import acts_eagerly, apply, rebind
 from graphc.tracing.composite import composite
+from graphc.tracing.float8 import converted
 from graphc.tracing.mode import mode
 from graphc.tracing.placement import named_card, sent_to
 from graphc.tracing.places import GPU_IS_USED
@@ -40,7 +41,7 @@ def _holds_tensors(data: object) -> bool:
 def _stacked(data: Any, dtype: DType | None) -> Tensor:
     """Nested lists in which some entries are tensors or run-time sizes."""
     if not isinstance(data, list | tuple):
-        return core.cast(data if isinstance(data, Tensor) else core.scalar(data, DType.int64), dtype or _dtype_of(data))
+        return converted(data if isinstance(data, Tensor) else core.scalar(data, DType.int64), dtype or _dtype_of(data))
     dtype = dtype or _dtype_of(data)
     parts = [_stacked(item, dtype) if _holds_tensors(item) else core.constant(_as_array(item, dtype)) for item in data]
     return core.concat([core.insert_axes(part, [0]) for part in parts], 0)
@@ -50,7 +51,7 @@ def _dtype_of(data: Any) -> DType:
     if isinstance(data, Tensor):
         return data.dtype
     if isinstance(data, list | tuple) and data:
-        return max(map(_dtype_of, data), key=lambda dtype: ("buifc".index(dtype.kind), dtype.itemsize))
+        return max(map(_dtype_of, data), key=lambda dtype: ("buiVfc".index(dtype.kind), dtype.itemsize))
     return as_dtype(_as_array(data, None).dtype)
 
 
@@ -60,7 +61,7 @@ def _as_array(data: Any, dtype: DType | None) -> Array:
         array = np.array(data, order="C")
     except ValueError:
         raise located(ShapeError, "the nested lists have different lengths") from None
-    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
+    if array.dtype.kind not in "biufc" and array.dtype.name not in DType.__members__:
         kind = ArgumentError if isinstance(data, list | tuple) else DTypeError
         raise located(kind, f"cannot make a tensor of this {type(data).__name__}: it must hold numbers of some dtype")
     array = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
@@ -89,6 +90,8 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, place: object = None, s
     if _holds_tensors(data):
         result = _stacked(data, wanted)
         result = views.copied(apply(prim.detach if stop_gradient or acts_eagerly() else prim.identity, result))
+    elif wanted is not None and wanted.is_float8:
+        result = converted(core.constant(_as_array(data, None)), wanted)
     else:
         result = core.constant(_as_array(data, wanted))
     if GPU_IS_USED and result.is_eager and (place is not None or not isinstance(data, Tensor)):
@@ -99,7 +102,7 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, place: object = None, s
 
 def numbers(x: Tensor) -> Array:
     """The elements of an eager tensor in a dtype that NumPy knows."""
-    return x.host_array.astype(np.float32) if x.dtype is DType.bfloat16 else x.host_array
+    return x.host_array.astype(np.float32) if x.dtype is DType.bfloat16 or x.dtype.is_float8 else x.host_array
 
 
 @public(method=True)
@@ -131,7 +134,7 @@ def clone(x: Tensor) -> Tensor:
 @public(method=True, in_place=True)
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` converted to `dtype`. Floats become integers by truncation; complex numbers lose their imaginary part."""
-    return core.cast(x, as_dtype(dtype))
+    return converted(x, as_dtype(dtype))
 
 
 @public()
@@ -206,7 +209,7 @@ def finfo(dtype: DTypeLike) -> FloatLimits:
     import ml_dtypes
 
     real = as_dtype(dtype).real
-    if not real.is_float:
+    if not real.is_float and not real.is_float8:
         raise located(ArgumentError, f"takes a floating-point or complex dtype, not {real.label}")
     info = ml_dtypes.finfo(real.numpy)  # type: ignore[no-untyped-call]
     tiny, resolution = float(info.tiny), 10.0**-info.precision

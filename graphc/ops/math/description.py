@@ -12,8 +12,9 @@ from graphc.graph.errors import DTypeError, located
 from graphc.ops.math.common import tensor_members
 from graphc.ops.math.conversion import cast, clone
 from graphc.ops.math.devices import moved
-from graphc.tracing import aliases, core
+from graphc.tracing import aliases
 from graphc.tracing.bind import acts_eagerly, in_dynamic_mode
+from graphc.tracing.float8 import converted
 from graphc.tracing.placement import card_of_tensor, named_card
 from graphc.tracing.shapes import ElementCount
 from graphc.tracing.tensor import Tensor, UnknownSize, attach
@@ -85,7 +86,7 @@ class _Description(Tensor):
                 dtype, is_named = as_dtype(target.lower() if isinstance(target, str) else target), True
             elif not isinstance(target, bool | None):
                 x = moved(x, named_card(target))
-        return cast(x, dtype) if is_named or copy else core.cast(x, dtype)
+        return cast(x, dtype) if is_named or copy else converted(x, dtype)
 
     def contiguous(self) -> Tensor:
         """The tensor itself, or a copy if it is a view whose elements are out of order or have gaps."""
@@ -98,7 +99,7 @@ class _Description(Tensor):
 
 def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
     def convert(self: Tensor) -> Tensor:
-        return core.cast(self, dtype)
+        return converted(self, dtype)
 
     convert.__doc__ = f"The tensor as {dtype.label}."
     return convert
@@ -106,5 +107,5 @@ def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
 
 _C_NAMES = {"half": "float16", "float": "float32", "double": "float64", "int": "int32", "long": "int64"}
 _C_NAMES |= {"byte": "uint8", "char": "int8", "short": "int16"}
-for _name in (*_C_NAMES, *DType.__members__.keys() - {"uint16", "uint32", "uint64"}):
+for _name in (*_C_NAMES, *DType.__members__.keys() - {"uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2"}):
     attach(_name, _conversion(DType[_C_NAMES.get(_name, _name)]))

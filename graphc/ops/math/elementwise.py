@@ -264,13 +264,13 @@ def reciprocal(x: Tensor) -> Tensor:
 @public(method=True, in_place=True)
 def floor(x: Tensor) -> Tensor:
     """The nearest whole number that is not greater."""
-    return apply(prim.floor, x) if x.dtype.is_inexact else x
+    return apply(prim.floor, x) if x.dtype.kind not in "biu" else x
 
 
 @public(method=True, in_place=True)
 def ceil(x: Tensor) -> Tensor:
     """The nearest whole number that is not less."""
-    return _ceil(x) if x.dtype.is_inexact else x
+    return _ceil(x) if x.dtype.kind not in "biu" else x
 
 
 @composite("ceil")
@@ -293,7 +293,7 @@ def frac(x: Tensor) -> Tensor:
 @public(method=True, in_place=True)
 def round(x: Tensor, decimals: int = 0) -> Tensor:
     """The nearest number with that many `decimals`; halves go to the even neighbour. Integers stay as they are."""
-    return _round_to(x, decimals=as_int(decimals, "decimals")) if x.dtype.is_inexact else x
+    return _round_to(x, decimals=as_int(decimals, "decimals")) if x.dtype.kind not in "biu" else x
 
 
 @composite("round_to")

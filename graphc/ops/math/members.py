@@ -106,6 +106,7 @@ class _Data(Tensor):
         stop_gradient: bool = True,
         persistable: bool = False,
         name: str | None = None,
+        zero_copy: bool = False,
     ) -> None:
         self._start_from(*(data if value is None else [value]))
         if (dtype, place, device) != (None, None, None):
@@ -113,8 +114,13 @@ class _Data(Tensor):
         self.stop_gradient, self.persistable, self._name = stop_gradient, persistable, name
 
     def numpy(self, zero_dim_as_1d: bool = False, /) -> Array:
-        """A copy of the elements. bfloat16 comes as its bits, in uint16. As in Paddle 3, the flag has no effect."""
+        """A copy of the elements. bfloat16 comes as its bits, in uint16, and an 8-bit float in int8.
+
+        As in Paddle 3, the flag has no effect.
+        """
         array = np.array(self.array, order="C")
+        if array.itemsize == 1 and self.dtype.is_float8:
+            return array.view(np.int8)
         return array.view(np.uint16) if array.itemsize == 2 and self.dtype is DType.bfloat16 else array
 
     def item(self, *index: int) -> Any:

@@ -32,7 +32,7 @@ def _as_tensor(leaf: Any, dtype: DType | None = None) -> Tensor:
         return settled(core.constant(np.array(leaf)), named_card(None))
     own = {float: mode.default_dtype, complex: mode.default_dtype.complex}.get(type(leaf))
     own = own or as_dtype(bool if isinstance(leaf, bool) else int)
-    fits = dtype is not None and "biufc".index(dtype.kind) >= "biufc".index(own.kind)
+    fits = dtype is not None and "biuVfc".index(dtype.kind) >= "biuVfc".index(own.kind)
     return core.full((), leaf, dtype if dtype and fits else own)
 
 

@@ -18,7 +18,7 @@ from graphc.runtime.loops.elementwise import LOWERINGS
 from graphc.runtime.loops.llvm import emit_module
 
 TARGETS = [AVX512, ZEN4]
-DTYPES = [dtype for dtype in DType if not dtype.is_half and not dtype.is_complex]
+DTYPES = [dtype for dtype in DType if dtype.kind in "biuf" and not dtype.is_half]
 MASKED_MOVE = re.compile(r"vmov\w+\s+\d*\(%rdi\), %[xyz]mm\d+ \{%k\d\} \{z\}")
 
 
