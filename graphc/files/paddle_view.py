@@ -48,7 +48,7 @@ class _Pickler(pickle.Pickler):
 
 def _paddles_dtype(array: Array) -> np.dtype[Any]:
     dtype = as_dtype(array.dtype)
-    return (DType.uint16 if dtype is DType.bfloat16 else dtype).numpy
+    return (DType.uint16 if dtype is DType.bfloat16 else DType.int8 if dtype.is_float8 else dtype).numpy
 
 
 def pickled(content: Any, arrays: Mapping[str, Array]) -> Body:
@@ -60,6 +60,7 @@ def pickled(content: Any, arrays: Mapping[str, Array]) -> Body:
         "dtype": str,
         "path": str,
         "program": str,
+        "record": lambda pairs: dict(trees.rebuild(pairs, leaves)),
     }
     item = trees.rebuild(content, leaves)
     if isinstance(item, dict) and _is_state_dict(item):

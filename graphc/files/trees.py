@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import argparse
+import dataclasses
+import enum
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -97,6 +101,12 @@ def encode(item: Any, arrays: dict[str, Array], path: str = "", depth: int = 0) 
         return {"dtype": item.label}
     if isinstance(item, Program):
         return {"program": lossless_text(item, arrays)}
+    if isinstance(item, enum.Enum):
+        return inner("value", item.value)
+    if _is_record(item):
+        fields = dataclasses.fields(item) if dataclasses.is_dataclass(item) else ()
+        attributes = {field.name: getattr(item, field.name) for field in fields} | getattr(item, "__dict__", {})
+        return {"record": [[name, inner(name, part)] for name, part in attributes.items()]}
     what = f"a {type(item).__name__}"
     if isinstance(item, np.ndarray) or hasattr(item, "components"):
         raise refusal(what, "it is more than its elements; save its parts")
@@ -105,6 +115,12 @@ def encode(item: Any, arrays: dict[str, Array], path: str = "", depth: int = 0) 
     if hasattr(item, "__array__"):
         raise refusal(what, "it is more than its elements; save its parts")
     raise refusal(what, "save its state_dict()") if hasattr(item, "state_dict") else refusal(what)
+
+
+def _is_record(item: object) -> bool:
+    """Whether it is only a bundle of settings, whose attributes are worth keeping without its class."""
+    is_bundle = isinstance(item, SimpleNamespace | argparse.Namespace) or dataclasses.is_dataclass(type(item))
+    return is_bundle and not hasattr(item, "state_dict")
 
 
 def is_text(array: Array) -> bool:
@@ -120,6 +136,7 @@ def decode(node: Any, arrays: Mapping[str, Array], filename: str) -> Any:
         "scalar": lambda key: arrays[key][()],
         "dtype": lambda name: DType.__members__.get(name) or as_dtype(name),  # Here "uint16" is the integer type.
         "path": Path,
+        "record": lambda pairs: SimpleNamespace(**dict(rebuild(pairs, leaves))),
         "program": lambda text: parse(text, filename, pool=arrays),
     }
     return rebuild(node, leaves)
@@ -139,6 +156,7 @@ def rebuild(node: Any, leaves: Leaves) -> Any:
 
 
 def holds(item: Any, kind: type) -> bool:
+    item = vars(item) if isinstance(item, SimpleNamespace) else item
     if isinstance(item, kind) or not isinstance(item, dict | list | tuple):
         return isinstance(item, kind)
     parts = item.values() if isinstance(item, dict) else item
@@ -149,6 +167,8 @@ def converted(item: Any, convert: Callable[[Any], Any]) -> Any:
     """The containers that were just decoded, with `convert` applied to what is neither those nor plain."""
     if isinstance(item, dict):
         return type(item)((key, converted(part, convert)) for key, part in item.items())
+    if isinstance(item, SimpleNamespace):
+        return SimpleNamespace(**converted(vars(item), convert))
     if isinstance(item, list | tuple):
         return type(item)(part if type(part) in PLAIN else converted(part, convert) for part in item)
     return convert(item)

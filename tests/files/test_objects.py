@@ -1,3 +1,6 @@
+import argparse
+import dataclasses
+import enum
 import io
 import os
 import pickle
@@ -241,3 +244,16 @@ def test_pickles_run_nothing(tmp_path):
         with pytest.raises(graphc.FileFormatError):
             graphc.load(io.BytesIO(pickle.dumps(item)))
     assert not made.exists()
+
+
+def test_settings_are_saved_without_their_classes(tmp_path):
+    @dataclasses.dataclass(slots=True)
+    class Settings:
+        stage: enum.Enum
+        inner: argparse.Namespace
+
+    graphc.save(
+        Settings(enum.Enum("Stage", {"FIT": "fit"}).FIT, argparse.Namespace(x=graphc.ones([2]))), tmp_path / "a"
+    )
+    loaded = graphc.load(tmp_path / "a")
+    assert loaded.stage == "fit" and isinstance(loaded.inner.x, graphc.Tensor) and loaded.inner.x.tolist() == [1, 1]
