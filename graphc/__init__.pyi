@@ -3,7 +3,7 @@
 
 import builtins
 from collections.abc import Sequence
-from graphc import amp as amp, audio as audio, autograd as autograd, base as base, callbacks as callbacks, debug as debug, device as device, distributed as distributed, distribution as distribution, fft as fft, files as files, fluid as fluid, framework as framework, geometric as geometric, hapi as hapi, inference as inference, io as io, ir as ir, jit as jit, linalg as linalg, metric as metric, nn as nn, onnx as onnx, optimizer as optimizer, passes as passes, profiler as profiler, reader as reader, regularizer as regularizer, signal as signal, sparse as sparse, static as static, tensor as tensor, utils as utils, version as version, vision as vision
+from graphc import amp as amp, audio as audio, autograd as autograd, base as base, callbacks as callbacks, debug as debug, device as device, distributed as distributed, distribution as distribution, fft as fft, files as files, fluid as fluid, framework as framework, geometric as geometric, hapi as hapi, inference as inference, io as io, ir as ir, jit as jit, linalg as linalg, metric as metric, nn as nn, onnx as onnx, optimizer as optimizer, passes as passes, profiler as profiler, reader as reader, regularizer as regularizer, signal as signal, sparse as sparse, static as static, tensor as tensor, text as text, utils as utils, version as version, vision as vision
 from graphc.amp import autocast as autocast, get_autocast_cpu_dtype as get_autocast_cpu_dtype, get_autocast_dtype as get_autocast_dtype, get_autocast_gpu_dtype as get_autocast_gpu_dtype, is_autocast_enabled as is_autocast_enabled
 from graphc.audio.windows import bartlett_window as bartlett_window, blackman_window as blackman_window, hamming_window as hamming_window, hann_window as hann_window, kaiser_window as kaiser_window
 from graphc.autograd.defined import composite as composite
@@ -63,48 +63,48 @@ __all__ = [
     'divide_', 'dot', 'double', 'dsplit', 'dstack', 'dtype', 'e', 'eigvalsh', 'einsum', 'empty', 'empty_like',
     'enable_grad', 'enable_static', 'eq', 'eq_', 'equal', 'equal_', 'equal_all', 'erf', 'erf_', 'erfinv', 'erfinv_',
     'exp', 'exp_', 'expand', 'expand_as', 'expm1', 'expm1_', 'eye', 'finfo', 'flatten', 'flatten_', 'flip', 'float',
-    'float16', 'float32', 'float64', 'floor', 'floor_', 'floor_divide', 'floor_divide_', 'floor_mod', 'floor_mod_',
-    'flops', 'fmax', 'fmin', 'frac', 'frac_', 'framework', 'frexp', 'from_dlpack', 'from_numpy', 'full', 'full_like',
-    'gammainc', 'gammainc_', 'gammaincc', 'gammaincc_', 'gammaln', 'gammaln_', 'gather', 'gather_nd', 'gcd', 'gcd_',
-    'ge', 'ge_', 'geometric_', 'ger', 'get_autocast_cpu_dtype', 'get_autocast_dtype', 'get_autocast_gpu_dtype',
-    'get_cuda_rng_state', 'get_cudnn_version', 'get_default_dtype', 'get_device', 'get_flags', 'get_rng_state', 'grad',
-    'greater', 'greater_', 'greater_equal', 'greater_equal_', 'greater_than', 'greater_than_', 'group_norm', 'gt',
-    'gt_', 'half', 'hamming_window', 'hann_window', 'heaviside', 'histogram', 'histogram_bin_edges', 'histogramdd',
-    'hsplit', 'hstack', 'hypot', 'hypot_', 'i0', 'i0_', 'i0e', 'i1', 'i1e', 'iinfo', 'imag', 'in_dynamic_mode',
-    'increment', 'index_add', 'index_add_', 'index_fill', 'index_fill_', 'index_put', 'index_put_', 'index_sample',
-    'index_select', 'inf', 'inner', 'int16', 'int32', 'int64', 'int8', 'inverse', 'io', 'ir', 'is_autocast_enabled',
-    'is_compiled_with_cinn', 'is_compiled_with_cuda', 'is_compiled_with_custom_device', 'is_compiled_with_distribute',
-    'is_compiled_with_ipu', 'is_compiled_with_npu', 'is_compiled_with_rocm', 'is_compiled_with_xpu', 'is_complex',
-    'is_empty', 'is_floating_point', 'is_grad_enabled', 'is_integer', 'is_tensor', 'isclose', 'isfinite', 'isin',
-    'isinf', 'isnan', 'isneginf', 'isposinf', 'isreal', 'jit', 'kaiser_window', 'kron', 'kthvalue', 'layer_norm', 'lcm',
-    'lcm_', 'ldexp', 'ldexp_', 'le', 'le_', 'lerp', 'lerp_', 'less', 'less_', 'less_equal', 'less_equal_', 'less_than',
-    'less_than_', 'lgamma', 'lgamma_', 'linalg', 'linspace', 'load', 'log', 'log10', 'log10_', 'log1p', 'log1p_',
-    'log2', 'log2_', 'log_', 'log_normal', 'log_normal_', 'logaddexp', 'logcumsumexp', 'logical_and', 'logical_and_',
-    'logical_not', 'logical_not_', 'logical_or', 'logical_or_', 'logical_xor', 'logical_xor_', 'logit', 'logit_',
-    'logspace', 'logsumexp', 'long', 'lt', 'lt_', 'manual_seed', 'masked_fill', 'masked_fill_', 'masked_scatter',
-    'masked_scatter_', 'masked_select', 'matmul', 'matrix_transpose', 'max', 'maximum', 'mean', 'median', 'meshgrid',
-    'metric', 'min', 'minimum', 'mm', 'mod', 'mod_', 'mode', 'moveaxis', 'msort', 'mul', 'mul_', 'multigammaln',
-    'multigammaln_', 'multinomial', 'multiplex', 'multiply', 'multiply_', 'mv', 'nan', 'nan_to_num', 'nan_to_num_',
-    'nanmean', 'nanmedian', 'nanquantile', 'nansum', 'narrow', 'ne', 'ne_', 'neg', 'neg_', 'negative', 'negative_',
-    'newaxis', 'nextafter', 'nn', 'no_grad', 'nonzero', 'norm', 'normal', 'normal_', 'not_equal', 'not_equal_', 'numel',
-    'ones', 'ones_like', 'optimizer', 'outer', 'pdist', 'permute', 'pi', 'poisson', 'polar', 'polygamma', 'polygamma_',
-    'positive', 'pow', 'pow_', 'prod', 'put_along_axis', 'put_along_axis_', 'quantile', 'quantize', 'rad2deg', 'rand',
-    'rand_like', 'randint', 'randint_like', 'randn', 'randn_like', 'randperm', 'range', 'rank', 'ravel', 'real',
-    'reciprocal', 'reciprocal_', 'reduce_as', 'regularizer', 'remainder', 'remainder_', 'renorm', 'renorm_',
-    'repeat_interleave', 'reshape', 'reshape_', 'reverse', 'roll', 'rot90', 'round', 'round_', 'row_stack', 'rsqrt',
-    'rsqrt_', 'save', 'scale', 'scale_', 'scatter', 'scatter_', 'scatter_add', 'scatter_add_', 'scatter_nd',
-    'scatter_nd_add', 'scatter_reduce', 'searchsorted', 'seed', 'select_scatter', 'set_cuda_rng_state',
-    'set_default_dtype', 'set_device', 'set_flags', 'set_grad_enabled', 'set_printoptions', 'set_rng_state', 'sgn',
-    'shape', 'shard_index', 'sigmoid', 'sign', 'signbit', 'sin', 'sin_', 'sinc', 'sinc_', 'sinh', 'sinh_', 'slice',
-    'slice_scatter', 'softmax', 'sort', 'sparse', 'split', 'sqrt', 'sqrt_', 'square', 'square_', 'squeeze', 'squeeze_',
-    'stack', 'standard_gamma', 'standard_normal', 'stanh', 'static', 'std', 'strided_slice', 'sub', 'sub_', 'subtract',
-    'subtract_', 'sum', 'summary', 'swapaxes', 'swapdims', 't', 't_', 'take', 'take_along_axis', 'take_along_dim',
-    'tan', 'tan_', 'tanh', 'tanh_', 'tensor_split', 'tensordot', 'tile', 'to_dlpack', 'to_tensor', 'tolist', 'topk',
-    'trace', 'transpose', 'transpose_', 'trapezoid', 'tril', 'tril_', 'tril_indices', 'triu', 'triu_', 'triu_indices',
-    'true_divide', 'true_divide_', 'trunc', 'trunc_', 'uint16', 'uint32', 'uint64', 'uint8', 'unbind', 'unflatten',
-    'unfold', 'uniform', 'unique', 'unique_consecutive', 'unsqueeze', 'unsqueeze_', 'unstack', 'utils', 'vander', 'var',
-    'vecdot', 'view', 'view_as', 'view_as_complex', 'view_as_real', 'vmap', 'vsplit', 'vstack', 'where', 'where_',
-    'zeros', 'zeros_like'
+    'float16', 'float32', 'float64', 'float8_e4m3fn', 'float8_e5m2', 'floor', 'floor_', 'floor_divide', 'floor_divide_',
+    'floor_mod', 'floor_mod_', 'flops', 'fmax', 'fmin', 'frac', 'frac_', 'framework', 'frexp', 'from_dlpack',
+    'from_numpy', 'full', 'full_like', 'gammainc', 'gammainc_', 'gammaincc', 'gammaincc_', 'gammaln', 'gammaln_',
+    'gather', 'gather_nd', 'gcd', 'gcd_', 'ge', 'ge_', 'geometric_', 'ger', 'get_autocast_cpu_dtype',
+    'get_autocast_dtype', 'get_autocast_gpu_dtype', 'get_cuda_rng_state', 'get_cudnn_version', 'get_default_dtype',
+    'get_device', 'get_flags', 'get_rng_state', 'grad', 'greater', 'greater_', 'greater_equal', 'greater_equal_',
+    'greater_than', 'greater_than_', 'group_norm', 'gt', 'gt_', 'half', 'hamming_window', 'hann_window', 'heaviside',
+    'histogram', 'histogram_bin_edges', 'histogramdd', 'hsplit', 'hstack', 'hypot', 'hypot_', 'i0', 'i0_', 'i0e', 'i1',
+    'i1e', 'iinfo', 'imag', 'in_dynamic_mode', 'increment', 'index_add', 'index_add_', 'index_fill', 'index_fill_',
+    'index_put', 'index_put_', 'index_sample', 'index_select', 'inf', 'inner', 'int16', 'int32', 'int64', 'int8',
+    'inverse', 'io', 'ir', 'is_autocast_enabled', 'is_compiled_with_cinn', 'is_compiled_with_cuda',
+    'is_compiled_with_custom_device', 'is_compiled_with_distribute', 'is_compiled_with_ipu', 'is_compiled_with_npu',
+    'is_compiled_with_rocm', 'is_compiled_with_xpu', 'is_complex', 'is_empty', 'is_floating_point', 'is_grad_enabled',
+    'is_integer', 'is_tensor', 'isclose', 'isfinite', 'isin', 'isinf', 'isnan', 'isneginf', 'isposinf', 'isreal', 'jit',
+    'kaiser_window', 'kron', 'kthvalue', 'layer_norm', 'lcm', 'lcm_', 'ldexp', 'ldexp_', 'le', 'le_', 'lerp', 'lerp_',
+    'less', 'less_', 'less_equal', 'less_equal_', 'less_than', 'less_than_', 'lgamma', 'lgamma_', 'linalg', 'linspace',
+    'load', 'log', 'log10', 'log10_', 'log1p', 'log1p_', 'log2', 'log2_', 'log_', 'log_normal', 'log_normal_',
+    'logaddexp', 'logcumsumexp', 'logical_and', 'logical_and_', 'logical_not', 'logical_not_', 'logical_or',
+    'logical_or_', 'logical_xor', 'logical_xor_', 'logit', 'logit_', 'logspace', 'logsumexp', 'long', 'lt', 'lt_',
+    'manual_seed', 'masked_fill', 'masked_fill_', 'masked_scatter', 'masked_scatter_', 'masked_select', 'matmul',
+    'matrix_transpose', 'max', 'maximum', 'mean', 'median', 'meshgrid', 'metric', 'min', 'minimum', 'mm', 'mod', 'mod_',
+    'mode', 'moveaxis', 'msort', 'mul', 'mul_', 'multigammaln', 'multigammaln_', 'multinomial', 'multiplex', 'multiply',
+    'multiply_', 'mv', 'nan', 'nan_to_num', 'nan_to_num_', 'nanmean', 'nanmedian', 'nanquantile', 'nansum', 'narrow',
+    'ne', 'ne_', 'neg', 'neg_', 'negative', 'negative_', 'newaxis', 'nextafter', 'nn', 'no_grad', 'nonzero', 'norm',
+    'normal', 'normal_', 'not_equal', 'not_equal_', 'numel', 'ones', 'ones_like', 'optimizer', 'outer', 'pdist',
+    'permute', 'pi', 'poisson', 'polar', 'polygamma', 'polygamma_', 'positive', 'pow', 'pow_', 'prod', 'put_along_axis',
+    'put_along_axis_', 'quantile', 'quantize', 'rad2deg', 'rand', 'rand_like', 'randint', 'randint_like', 'randn',
+    'randn_like', 'randperm', 'range', 'rank', 'ravel', 'real', 'reciprocal', 'reciprocal_', 'reduce_as', 'regularizer',
+    'remainder', 'remainder_', 'renorm', 'renorm_', 'repeat_interleave', 'reshape', 'reshape_', 'reverse', 'roll',
+    'rot90', 'round', 'round_', 'row_stack', 'rsqrt', 'rsqrt_', 'save', 'scale', 'scale_', 'scatter', 'scatter_',
+    'scatter_add', 'scatter_add_', 'scatter_nd', 'scatter_nd_add', 'scatter_reduce', 'searchsorted', 'seed',
+    'select_scatter', 'set_cuda_rng_state', 'set_default_dtype', 'set_device', 'set_flags', 'set_grad_enabled',
+    'set_printoptions', 'set_rng_state', 'sgn', 'shape', 'shard_index', 'sigmoid', 'sign', 'signbit', 'sin', 'sin_',
+    'sinc', 'sinc_', 'sinh', 'sinh_', 'slice', 'slice_scatter', 'softmax', 'sort', 'sparse', 'split', 'sqrt', 'sqrt_',
+    'square', 'square_', 'squeeze', 'squeeze_', 'stack', 'standard_gamma', 'standard_normal', 'stanh', 'static', 'std',
+    'strided_slice', 'sub', 'sub_', 'subtract', 'subtract_', 'sum', 'summary', 'swapaxes', 'swapdims', 't', 't_',
+    'take', 'take_along_axis', 'take_along_dim', 'tan', 'tan_', 'tanh', 'tanh_', 'tensor_split', 'tensordot', 'tile',
+    'to_dlpack', 'to_tensor', 'tolist', 'topk', 'trace', 'transpose', 'transpose_', 'trapezoid', 'tril', 'tril_',
+    'tril_indices', 'triu', 'triu_', 'triu_indices', 'true_divide', 'true_divide_', 'trunc', 'trunc_', 'uint16',
+    'uint32', 'uint64', 'uint8', 'unbind', 'unflatten', 'unfold', 'uniform', 'unique', 'unique_consecutive',
+    'unsqueeze', 'unsqueeze_', 'unstack', 'utils', 'vander', 'var', 'vecdot', 'view', 'view_as', 'view_as_complex',
+    'view_as_real', 'vmap', 'vsplit', 'vstack', 'where', 'where_', 'zeros', 'zeros_like'
 ]
 
 __version__: str
@@ -839,6 +839,8 @@ float: DType
 float16: DType
 float32: DType
 float64: DType
+float8_e4m3fn: DType
+float8_e5m2: DType
 @overload
 def floor(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor: ...
 @overload

@@ -48,24 +48,48 @@ _PARTS = {
 }
 # Those that a function of the same name hides. They count as imported, since an import would bind them over it.
 _HIDDEN = {
+    "amp": ("auto_cast",),
+    "distributed.communication": ("all_gather", "all_reduce", "broadcast", "reduce"),
+    "distributed.fleet.recompute": ("recompute",),
     "nn.functional": ("moe_permute", "moe_unpermute"),
     "nn.utils": ("clip_grad_norm_", "clip_grad_value_"),
     "static.nn": ("static_pylayer",),
 }
 _CONTRIB = ("", ".mixed_precision", ".mixed_precision.decorator", ".reader")
 _OLD_FLEETS = ("collective", "parameter_server", "parameter_server.distribute_transpiler", "parameter_server.pslib")
+_WITH_TRACKERS = ("layers.mpu.random", "meta_parallel", "meta_parallel.parallel_layers.random")
 _WITH_LEFT_OUT = ("base", "fluid", "static.nn", "utils.cpp_extension")
 _WITH_BORROWED = {
+    "amp": (),
     "device": (),
+    "distributed.communication": (),
+    "distributed.communication.group": ("distributed",),
+    "distributed.fleet.recompute": ("distributed.fleet.utils",),
+    "distributed.fleet.utils.log_util": (),
+    "distributed.parallel": (),
+    "io.dataloader.dataloader_iter": (),
+    "nn.layer.layers": ("nn",),
     "hapi.model": ("hapi",),
     "nn.layer.norm": ("nn",),
     "vision.transforms.transforms": ("vision.transforms",),
 }
 # For each module, where the names that it lacks are. "" is the top level.
 HOMES: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys([*_PARTS, "callbacks", "distributed", "distributed.fleet", "fft", "linalg", "optimizer.lr"], ()),
+    **dict.fromkeys(
+        [
+            *_PARTS,
+            "callbacks",
+            "distributed",
+            "distributed.fleet",
+            "distributed.fleet.utils",
+            "fft",
+            "linalg",
+            "optimizer.lr",
+        ],
+        (),
+    ),
     **dict.fromkeys(["base.dygraph", "device", "device.cuda", "geometric", "inference", "profiler", "signal"], ()),
-    **dict.fromkeys(["audio", "quantization", "sparse", "vision.ops", *_WITH_LEFT_OUT], ()),
+    **dict.fromkeys(["audio", "quantization", "sparse", "text", "vision.ops", *_WITH_LEFT_OUT], ()),
     **{f"{package}.{part}": (package,) for package, parts in _PARTS.items() for part in parts.split()},
     **dict.fromkeys(["core", "framework.core", "base.libpaddle", "fluid.core"], ("base.core",)),
     **dict.fromkeys(["framework", "framework.io", "framework.io_utils", "framework.random"], ("base.framework", "")),
@@ -85,6 +109,9 @@ HOMES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["dataset", "dataset.common"], ("utils.download",)),
     **dict.fromkeys(["dataset.cifar", "dataset.mnist"], ()),
     **dict.fromkeys(["incubate", "incubate.autograd"], ("base.incubating", "geometric")),
+    **dict.fromkeys(["incubate.nn", "incubate.nn.functional"], ("base.incubating",)),
+    **dict.fromkeys(["distributed.stream", "distributed.communication.stream"], ("base.streams",)),
+    **{f"distributed.fleet.{path}": ("base.trackers",) for path in _WITH_TRACKERS},
     **dict.fromkeys(["_C_ops", "_legacy_C_ops"], ("base.ops",)),
     **{path: (*homes, "base.borrowed") for path, homes in _WITH_BORROWED.items()},
     "incubate.optimizer": ("optimizer",),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import SimpleNamespace
 
 from graphc.device import (
+    cuda,
     get_all_custom_device_type,
     is_compiled_with_cinn,
     is_compiled_with_cuda,
@@ -17,29 +18,50 @@ from graphc.device import is_compiled_with_distribute as is_compiled_with_dist
 from graphc.device.cuda import device_count as get_cuda_device_count
 from graphc.framework.scope import Scope
 from graphc.graph.dtypes import DType
+from graphc.graph.types import TensorType
 from graphc.io.generators import EOFException
 from graphc.tracing.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, Place
+from graphc.tracing.random_bits import Generator as default_cpu_generator
 from graphc.tracing.tensor import Tensor
 
 # fmt: off
 __all__ = [
     "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "DataType", "EOFException", "Place", "Scope", "VarDesc",
-    "_set_prim_all_enabled", "_set_prim_backward_enabled", "_set_prim_forward_enabled", "eager",
-    "get_all_custom_device_type", "get_cuda_device_count", "is_bfloat16_supported", "is_compiled_with_cinn",
-    "is_compiled_with_cuda", "is_compiled_with_custom_device", "is_compiled_with_dist", "is_compiled_with_ipu",
-    "is_compiled_with_rocm", "is_compiled_with_xpu", "is_float16_supported", "set_prim_eager_enabled",
-    "supports_bfloat16",
+    "_set_prim_all_enabled", "_set_prim_backward_enabled", "_set_prim_forward_enabled", "default_cpu_generator",
+    "device_memory_stat_current_value", "device_memory_stat_peak_value", "eager", "get_all_custom_device_type",
+    "get_cuda_device_count", "is_bfloat16_supported", "is_compiled_with_cinn", "is_compiled_with_cuda",
+    "is_compiled_with_custom_device", "is_compiled_with_dist", "is_compiled_with_ipu", "is_compiled_with_rocm",
+    "is_compiled_with_xpu", "is_float16_supported", "set_prim_eager_enabled", "supports_bfloat16",
 ]
 # fmt: on
+
+
+class _DenseTensor:
+    """What a tensor's `type` is compared with."""
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or isinstance(other, TensorType)
+
+    __hash__ = object.__hash__
+
 
 _DTYPES = {name.upper(): dtype for name, dtype in DType.__members__.items()}
 DataType = SimpleNamespace(**_DTYPES)
 VarDesc = SimpleNamespace(
     VarType=SimpleNamespace(
-        **{name.replace("FLOAT", "F" if name[0] == "B" else "FP"): dtype for name, dtype in _DTYPES.items()}
+        **dict.fromkeys(["DENSE_TENSOR", "LOD_TENSOR"], _DenseTensor()),
+        **{name.replace("FLOAT", "F" if name[0] == "B" else "FP"): dtype for name, dtype in _DTYPES.items()},
     )
 )
 eager = SimpleNamespace(Tensor=Tensor)
+
+
+def device_memory_stat_current_value(stat_type: str, dev_id: int) -> int:
+    return {"Allocated": cuda.memory_allocated, "Reserved": cuda.memory_reserved}[stat_type](dev_id)
+
+
+def device_memory_stat_peak_value(stat_type: str, dev_id: int) -> int:
+    return {"Allocated": cuda.max_memory_allocated, "Reserved": cuda.max_memory_reserved}[stat_type](dev_id)
 
 
 def supports_bfloat16(place: object = None) -> bool:

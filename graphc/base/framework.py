@@ -18,17 +18,17 @@ from graphc.graph.errors import UnsupportedError, located
 from graphc.static import name_scope
 from graphc.tracing.bind import acts_eagerly
 from graphc.tracing.bind import in_dynamic_mode as in_dygraph_mode
-from graphc.tracing.places import CPUPlace
+from graphc.tracing.places import current_place
 from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
 
 # fmt: off
 __all__ = [
-    "Block", "DataType", "EagerParamBase", "IrGuard", "OldIrGuard", "Parameter", "Program", "Value",
-    "Variable", "_current_expected_place", "_manual_program_seed", "_no_check_dy2st_diff",
-    "convert_np_dtype_to_dtype_", "default_main_program", "default_startup_program", "dygraph_only",
-    "get_flags", "in_dygraph_mode", "in_dynamic_or_pir_mode", "in_pir_mode", "is_parameter", "is_persistable",
-    "name_scope", "program_guard", "set_flags", "test_with_pir_api", "unique_name", "use_pir_api",
+    "Block", "DataType", "EagerParamBase", "IrGuard", "OldIrGuard", "Parameter", "Program", "Value", "Variable",
+    "_current_expected_place", "_current_expected_place_", "_manual_program_seed", "_no_check_dy2st_diff",
+    "convert_np_dtype_to_dtype_", "default_main_program", "default_startup_program", "dygraph_only", "get_flags",
+    "in_dygraph_mode", "in_dynamic_or_pir_mode", "in_pir_mode", "is_parameter", "is_persistable", "name_scope",
+    "program_guard", "set_flags", "test_with_pir_api", "unique_name", "use_pir_api",
 ]
 # fmt: on
 
@@ -36,7 +36,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 Block, EagerParamBase = Program, Parameter
 Value = Variable = Tensor
-_current_expected_place = CPUPlace
+_current_expected_place = _current_expected_place_ = current_place
 _no_check_dy2st_diff = nullcontext
 
 

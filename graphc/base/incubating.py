@@ -2,9 +2,21 @@
 
 from __future__ import annotations
 
-from graphc.autograd import jvp, vjp
+import math
 
-__all__ = ["disable_prim", "enable_prim", "jvp", "set_dynamic_shape", "vjp"]
+from graphc.autograd import jvp, vjp
+from graphc.nn.functional import dropout, softmax, swiglu
+from graphc.ops.linalg import matmul
+from graphc.tracing import core
+from graphc.tracing.arithmetic import select
+from graphc.tracing.tensor import Tensor
+
+# fmt: off
+__all__ = [
+    "disable_prim", "enable_prim", "fused_dropout_add", "fused_linear", "fused_matmul_bias", "jvp",
+    "set_dynamic_shape", "softmax_mask_fuse", "softmax_mask_fuse_upper_triangle", "swiglu", "vjp",
+]
+# fmt: on
 
 
 def enable_prim() -> None:
@@ -16,3 +28,36 @@ disable_prim = enable_prim
 
 def set_dynamic_shape(variable: object, shape_list: object) -> None:
     """Paddle needs this where a loop changes a tensor's shape. Here tracing the loop finds that out."""
+
+
+def fused_matmul_bias(
+    x: Tensor,
+    y: Tensor,
+    bias: Tensor | None = None,
+    transpose_x: bool = False,
+    transpose_y: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    product = matmul(x, y, transpose_x, transpose_y)
+    return product if bias is None else product + bias
+
+
+def fused_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, transpose_weight: bool = False, name: str | None = None
+) -> Tensor:
+    return fused_matmul_bias(x, weight, bias, False, transpose_weight)
+
+
+def fused_dropout_add(
+    x: Tensor, y: Tensor, p: float = 0.5, training: bool = True, mode: str = "upscale_in_train", name: str | None = None
+) -> Tensor:
+    return dropout(x, p, training=training, mode=mode) + y
+
+
+def softmax_mask_fuse(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
+    return softmax(x + mask)
+
+
+def softmax_mask_fuse_upper_triangle(x: Tensor) -> Tensor:
+    """Each row's softmax over the columns up to its own number."""
+    return softmax(select(core.positions(x.sizes, x.ndim - 1) <= core.positions(x.sizes, x.ndim - 2), x, -math.inf))

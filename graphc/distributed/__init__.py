@@ -23,6 +23,8 @@ from graphc.distributed.environment import (
     is_initialized,
     new_group,
 )
+from graphc.distributed.left_out import Replicate as Replicate
+from graphc.distributed.left_out import Shard as Shard
 from graphc.distributed.spawning import spawn
 from graphc.nn.layer.data_parallel import DataParallel
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import ModuleType
 
+from graphc.paddle_layout import HOMES
 from graphc.utils.left_out import stand_in
 
 SERVERS = "parameter servers", "use fleet's collective mode, with an io.DataLoader and nn.Embedding(sparse=True)"
@@ -27,22 +30,48 @@ LEFT_OUT = {
         "ps.coordinator": "FLClient",
     },
     SPLITTING: {
-        "": "ProcessMesh Replicate Shard reshard shard_layer shard_tensor split",
+        "": "ColWiseParallel Partial ProcessMesh RowWiseParallel reshard shard_layer shard_tensor split",
         "collective": "_c_concat _c_identity _c_split _mp_allreduce",
+        "fleet.layers.mpu": "mp_layers mp_ops",
+        "fleet.meta_optimizers.dygraph_optimizer": "DygraphShardingOptimizer HybridParallelOptimizer",
+        "fleet.meta_optimizers.dygraph_optimizer.dygraph_sharding_optimizer": "DygraphShardingOptimizer",
+        "fleet.meta_optimizers.dygraph_optimizer.hybrid_parallel_optimizer": "HybridParallelOptimizer",
         "fleet.meta_parallel": """
             ColumnParallelLinear LayerDesc ParallelCrossEntropy PipelineLayer PipelineParallel RowParallelLinear
-            SharedLayerDesc TensorParallel VocabParallelEmbedding get_rng_state_tracker
+            SharedLayerDesc TensorParallel VocabParallelEmbedding
+        """,
+        "fleet.meta_parallel.parallel_layers": "PipelineLayer SharedLayerDesc",
+        "fleet.meta_parallel.sharding.group_sharded_optimizer_stage2": "GroupShardedOptimizerStage2",
+        "fleet.model": "PipelineParallel",
+        "fleet.utils.sequence_parallel_utils": """
+            AllGatherOp ColumnSequenceParallelLinear GatherOp ReduceScatterOp RowSequenceParallelLinear ScatterOp
+            mark_as_sequence_parallel_parameter register_sequence_parallel_allreduce_hooks
         """,
         "sharding": "group_sharded_parallel save_group_sharded_model",
     },
 }
 
 
+@dataclass(frozen=True)
+class Replicate:
+    """A placement, which programs make as they are imported. What would apply one is left out."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The placement that splits an axis."""
+
+    dim: int
+
+
 def _module(name: str) -> ModuleType:
     if name not in sys.modules:
         parent, _, last = name.rpartition(".")
+        package = _module(parent)
+        if name.removeprefix("graphc.") in HOMES:  # It has names that work, too.
+            return importlib.import_module(name)
         sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
-        setattr(_module(parent), last, sys.modules[name])
+        setattr(package, last, sys.modules[name])
     return sys.modules[name]
 
 

@@ -34,9 +34,14 @@ latest_seed: list[int | None] = [None]
 def seed(seed: int) -> Generator:
     """Restart the random numbers of eager mode and of every Scope."""
     with eagerly():
-        restart(_mix(core.scalar(int(seed) % 2**64, DType.uint64)))
+        restart(core.scalar(state_after(seed), DType.uint64))
     latest_seed[0] = int(seed)
     return Generator()
+
+
+def state_after(seed: int) -> int:
+    with eagerly():
+        return int(_mix(core.scalar(int(seed) % 2**64, DType.uint64)).host_array)
 
 
 class Generator:

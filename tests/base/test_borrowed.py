@@ -70,3 +70,60 @@ def test_another_method_may_read_what_is_kept(tmp_path):
 
     with pytest.raises(NotImplementedError, match=r"kept.* changes from"):
         graphc.jit.save(Recalling(reads=False), str(tmp_path / "model"), [graphc.static.InputSpec([None, 3])])
+
+
+def test_the_casts_can_be_asked_for():
+    from graphc.amp.auto_cast import amp_global_state, amp_state, auto_cast
+
+    with auto_cast(dtype="bfloat16"):
+        assert amp_state() and amp_global_state().amp_dtype == "bfloat16"
+    assert not amp_state() and amp_global_state().amp_dtype == "float32"
+
+
+def test_a_named_stream_of_random_numbers_leaves_the_usual_one_alone():
+    from graphc.distributed.fleet.meta_parallel import RNGStatesTracker
+
+    def after(seed):
+        graphc.seed(seed)
+        return [graphc.rand([3]).tolist() for _ in range(2)]
+
+    named, usual, tracker, drawn = after(5), after(1), RNGStatesTracker(), []
+    graphc.seed(1)
+    tracker.add("local", 5)
+    for _ in range(2):
+        saved = tracker.get_states_tracker()
+        with tracker.rng_state("local"):
+            drawn.append(graphc.rand([3]).tolist())
+        drawn.append(graphc.rand([3]).tolist())
+    assert (drawn[::2], drawn[1::2]) == (named, usual)
+    tracker.set_states_tracker(saved)
+    with tracker.rng_state("local"):
+        assert graphc.rand([3]).tolist() == named[1]
+    with pytest.raises(ValueError, match="no stream is called 'other'"), tracker.rng_state("other"):
+        pass
+
+
+def test_fused_ops_are_their_formulas():
+    from graphc.incubate.nn import functional as fused
+
+    x, weight, bias = graphc.rand([2, 4, 4]), graphc.rand([3, 4]), graphc.rand([3])
+    hidden = graphc.full([4, 4], -np.inf).triu(1)
+    pairs = [
+        (fused.fused_linear(x, weight, bias, True), x @ weight.T + bias),
+        (fused.fused_dropout_add(x, x, training=False), 2 * x),
+        (graphc.incubate.softmax_mask_fuse_upper_triangle(x), graphc.incubate.softmax_mask_fuse(x, hidden)),
+    ]
+    assert all(graphc.allclose(*pair) for pair in pairs)
+
+
+def test_a_job_of_one_rank_takes_the_private_collectives():
+    from graphc.distributed.communication.group import _get_global_group
+
+    from graphc.distributed.communication import stream
+    from graphc.distributed.parallel import sync_params_buffers
+
+    layer, x = graphc.nn.Linear(2, 2), graphc.ones([2])
+    before = layer.weight.tolist()
+    sync_params_buffers(layer, _get_global_group())
+    stream.all_reduce(x, use_calc_stream=True)
+    assert (layer.weight.tolist(), x.tolist()) == (before, [1, 1])

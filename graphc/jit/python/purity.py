@@ -21,7 +21,7 @@ PURE = tuple(f"graphc.{name}" for name in (
     "ops", "nn.functional", "tracing", "graph", "transforms", "autograd", "sparse", "distributed", "static.nn",
     "static.helpers", "static.metrics", "static.printing", "framework.backward", "device", "tensor", "jit.replaying",
     "jit.python.native", "fft", "signal", "amp.casting", "base.core", "base.data_feeder", "base.framework", "base.ops",
-    "version", "linalg", "geometric", "amp.static",
+    "version", "linalg", "geometric", "amp.static", "base.borrowed", "base.incubating", "base.streams",
 ))
 FOLLOWED_CLASSES = tuple(f"graphc.{name}" for name in (
     "nn.layer", "nn.decode", "distribution", "vision", "utils.structures", "base.layer_helper", "base.nests",
@@ -31,7 +31,7 @@ _FOLLOWED = FOLLOWED_CLASSES + tuple(f"graphc.{name}" for name in (
 ))
 _WITH_EFFECTS = {
     "seed", "manual_seed", "initial_seed", "set_state", "to_dlpack", "asarray", "spawn", "new_group",
-    "destroy_process_group", "_manual_program_seed", "decorate",
+    "destroy_process_group", "_manual_program_seed", "decorate", "sync_params_buffers",
     "restart", "set_default_dtype", "set_printoptions", "from_dlpack", "gradient", "init_parallel_env", "init",
 }
 _FOLLOWED_STANDARD = {"contextlib", "collections", "_collections_abc", "dataclasses", "functools", "typing", "abc"}
