@@ -113,7 +113,7 @@ def _is_narrow_sum(nest: Nest, order: list[Axis], lengths: Mapping[Axis, Size], 
 
 
 def transposition(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget) -> Schedule | None:
-    """For a light nest that is loaded along one axis and stored along another."""
+    """For a nest that is loaded along one axis and stored along another."""
     if nest.scatters or nest.padded_from is not None or any(store.combine for store in nest.stores):
         return None
     stored = [a for a in lengths if all(step_along(store.offset, a) == 1 for store in nest.stores)]
@@ -124,9 +124,8 @@ def transposition(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget) -
     lanes = min(_register_lanes(nest, stored[0], target), 8)
     if not loaded:
         return None
-    repeated = [node for node in nest.nodes if not node.symbols.isdisjoint((loaded[0], stored[0]))]
     indices = [node for node in nest.nodes if node.op is Leaf.INDEX] + list(lookups_in(*offsets_of(nest)))
-    if len(repeated) > target.tuning.largest_transposed or not set(repeated).isdisjoint(indices):
+    if any(loaded[0] in node.symbols or stored[0] in node.symbols for node in indices):
         return None
     if (
         min(estimate(lengths[a]) for a in (loaded[0], stored[0])) < lanes

@@ -56,8 +56,8 @@ class CpuTuning(Tuning):
 
     # Vectors.
     prefetched_bytes: int  # Smaller buffers are taken to be cached.
-    largest_transposed: int = 10  # Nodes of a nest that is turned in registers, which repeats them for each row.
-    fewest_transposed: int = 2048  # Its points.
+    largest_transposed: int = 10  # Nodes of a turned nest that are repeated for each row of a square. More get a loop.
+    fewest_transposed: int = 2048  # Points of a nest that is turned.
     fewest_reuses: int = 8  # Of each element of an operand that is transposed for the sake of its reader.
     longest_joined: int = 40  # An innermost axis that is joined to the next by repeating small operands.
     largest_stencil: int = 49

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphc.graph import primitives as prim
@@ -139,28 +139,31 @@ class Vectorizer:
         turned = [n for n in self.nest.nodes if n.op is Leaf.LOAD and step_along(n.offset, along) not in (0, 1)]
         for row_step in lir.loop(rows.start, done, lanes):
             top = lir.minimum(row_step, done - lanes)
-            lines = [at.inner({across: top + row}) for row in range(lanes)]
-            for line in lines:
-                self._hoist(len(self.order) - 1, line)
             for column_step in lir.loop(columns.start, whole, lanes):
                 left = lir.minimum(column_step, whole - lanes)
-                squares = {
-                    node: transposed(
-                        [
-                            VectorStep(at.inner({along: left + k}), across, top, lanes).load(node.detail, node.offset)
-                            for k in range(lanes)
-                        ]
-                    )
-                    for node in turned
-                }
-                for row, line in enumerate(lines):
-                    self._body(VectorStep(line, along, left, lanes), {node: squares[node][row] for node in turned})
+                starts = [VectorStep(at.inner({along: left + k}), across, top, lanes) for k in range(lanes)]
+                squares = {n: transposed([step.load(n.detail, n.offset) for step in starts]) for n in turned}
+                for row, known in self._rows_of(squares):
+                    self._hoist(len(self.order) - 1, line := at.inner({across: top + row}))
+                    self._body(VectorStep(line, along, left, lanes), known)
             for position in lir.loop(top, top + lanes) if whole is not columns.stop else ():
                 line = at.inner({across: position})
                 self._hoist(len(self.order) - 1, line)
                 for column in lir.loop(whole, columns.stop):
                     self._body(VectorStep(line, along, column, 1))
         return done
+
+    def _rows_of(self, squares: Mapping[Scalar, list[Val]]) -> Iterator[tuple[Val | int, dict[Scalar, Val]]]:
+        """Each row of turned squares, from the registers. A long nest gets a loop, so that its code is not repeated."""
+        if sum(self.order[-1] in node.symbols for node in self.nest.nodes) <= self.target.tuning.largest_transposed:
+            yield from ((row, {node: rows[row] for node, rows in squares.items()}) for row in range(self.lanes))
+            return
+        copies = {node: lir.scratch(node.dtype, self.lanes**2) for node in squares}
+        for node, rows in squares.items():
+            for row, vector in enumerate(rows):
+                lir.store(copies[node] + row * self.lanes, vector)
+        for number in lir.loop(self.lanes):
+            yield number, {node: lir.load(copy + number * self.lanes, self.lanes) for node, copy in copies.items()}
 
     def _panel(self, at: Evaluator, filled: Size) -> None:
         """One row of a panel, of which the last may be padded."""

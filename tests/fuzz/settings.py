@@ -43,6 +43,7 @@ TUNING = {
     "largest_lane_system": [1],
     "largest_slab": [256, 4096, 1 << 24],
     "largest_stencil": [4],
+    "largest_transposed": [0],
     "largest_unshared_work": [0, 1 << 40],
     "longest_inlined": [60],
     "longest_unrolled": [1],

@@ -108,3 +108,12 @@ def test_what_is_needed_in_two_layouts_is_turned_apart():
 
     steps = checked(both, normal(2, 4, 128, 128), normal(32, 4, 1, 1)).plan.steps
     assert any(schedule.transposes for step in steps for schedule in getattr(step, "schedules", ()))
+
+
+@pytest.mark.parametrize("unknown", [(), (1,)])
+def test_a_long_nest_is_turned_too(unknown):
+    def function(x, y):
+        return F.gelu(x.mT * 2 + 1).sin() * y + y.exp()
+
+    kernel = checked(function, normal(3, 67, 45), normal(3, 45, 67), unknown=unknown).plan.steps[-1]
+    assert kernel.schedules[-1].transposes
