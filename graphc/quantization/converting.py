@@ -25,6 +25,7 @@ from graphc.quantization.calibration import observed_ranges
 from graphc.quantization.choice import Choice
 from graphc.quantization.formats import Blocks, Narrow, Plain
 from graphc.quantization.weights import Weights
+from graphc.runtime.execution.parking import parkable_copy
 from graphc.tracing import core
 from graphc.tracing.bind import apply
 from graphc.tracing.tape import EagerValue
@@ -129,7 +130,7 @@ class Converter:
                 break
         for name, array in zip(names, arrays.values(), strict=True):
             variable = declared_variable(name, TensorType.of(array), is_parameter=False)
-            self.made[name] = with_value(variable, np.asarray(array, order="C"))
+            self.made[name] = with_value(variable, parkable_copy(None, array))
         return [self.made[name] for name in names]
 
     def _grid(self, key: str, low: float, high: float) -> list[Tensor]:

@@ -17,7 +17,7 @@ from graphc.graph.dtypes import Array
 from graphc.graph.errors import ArgumentError, located
 from graphc.graph.types import TensorType
 from graphc.runtime.execution import collector
-from graphc.runtime.execution.parking import parkable_empty
+from graphc.runtime.execution.parking import parkable_copy
 from graphc.tracing import aliases
 from graphc.tracing.device_arrays import card_of, copied_to
 from graphc.tracing.layouts import Layout
@@ -27,7 +27,6 @@ from graphc.tracing.variable_names import has_own_value, name_in_scope
 from graphc.utils.signals import Step, uninterrupted
 
 if TYPE_CHECKING:
-    from graphc.gpu.cards import Card
     from graphc.runtime.execution.store import VariableStore
 
 PRIVATE = "@guest"
@@ -119,7 +118,7 @@ class Guests:
             key = _private_key(name) if name in store.arrays or name in taken else name
             if storage.home is None:
                 is_frozen = variable.is_parameter and variable.stop_gradient
-                storage.recall(_parkable_copy if is_frozen else copied_to)
+                storage.recall(parkable_copy if is_frozen else copied_to)
                 collector.note_moved(storage.array.nbytes * is_frozen)
                 steps = store.steps_to_share(key, storage)
                 array = storage.elements(place.layout)
@@ -136,14 +135,6 @@ class Guests:
 
 def _copy(array: Array) -> Array:
     return copied_to(card_of(array), array)
-
-
-def _parkable_copy(card: Card | None, array: Array) -> Array:
-    """For a frozen weight. One that is trained would come back from its file at once, in small pages."""
-    if card is not None:
-        return copied_to(card, array)
-    (copy := parkable_empty(array.shape, array.dtype))[...] = array
-    return copy
 
 
 def _private_key(name: str) -> str:

@@ -12,12 +12,16 @@ import math
 import mmap
 import os
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphc.graph.arrays import aligned_empty
 from graphc.graph.dtypes import Array
+from graphc.tracing.device_arrays import copied_to
+
+if TYPE_CHECKING:
+    from graphc.gpu.cards import Card
 
 _SMALLEST = 128 << 10
 _SPARED_DISK = 1 << 30
@@ -39,6 +43,14 @@ def parkable_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
             _unparked[array.ctypes.data] = memory
             return array
     return aligned_empty(shape, dtype)
+
+
+def parkable_copy(card: Card | None, array: Array) -> Array:
+    """For a frozen weight. One that is trained would come back from its file at once, in small pages."""
+    if card is not None:
+        return copied_to(card, array)
+    (copy := parkable_empty(array.shape, array.dtype))[...] = array
+    return copy
 
 
 def is_parkable(array: Array) -> bool:

@@ -87,6 +87,20 @@ def test_a_layers_weight_is_parked_only_if_it_is_frozen(path, trainable):
     check(static.Executor().run(y.block, {"x": X}, [y])[0], -X @ W)
 
 
+@pytest.mark.parametrize("options", [{}, {"dtype": "int4"}])
+def test_quantized_weights_are_parked(path, options):
+    layer, weight = nn.Linear(256, 1024, bias_attr=False), np.tile(W, 4)
+    layer.weight.set_value(weight)
+    with static.program_guard(program := static.Program()):
+        graphc.enable_static()
+        y = layer(static.data("x", [-1, 256]))
+    narrow = graphc.quantize(program, **options)
+    for _ in range(2):
+        (result,) = static.Executor().run(narrow, {"x": X}, [y.name])
+        assert np.linalg.norm(result - X @ weight) < 0.15 * np.linalg.norm(X @ weight)
+    assert not resident(static.global_scope().arrays[f"{layer.weight.name}.codes"])
+
+
 def test_a_weight_stays_if_others_may_write_to_it_or_there_is_no_room(path, monkeypatch):
     program, _, fetches = graphc.onnx.load(path)
     exposed = np.from_dlpack(program.var("w"))

@@ -293,7 +293,7 @@ def test_the_float_weights_can_be_freed():
     gc.collect()
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert 1 << 20 < held < 2 << 20 and narrow.list_vars()
+    assert held < 1 << 20 and narrow.list_vars()
 
 
 @pytest.mark.parametrize("skip", ["table", ["table.weight"], ["t*e"], ("*.bias", "tab*")])
