@@ -248,7 +248,8 @@ class _BlockLowering:
         return fields.stored(buffer, type, strides)
 
     def lower_concat(self, type: TensorType, *parts: Field, axis: int) -> Field:
-        buffer, strides = self.builder.assembled(type, self.builder.layout_order(parts[0]))
+        largest = max(parts, key=lambda part: estimate(part.type.numel) * bool(part.streams))
+        buffer, strides = self.builder.assembled(type, self.builder.layout_order(largest))
         for part, start in zip(parts, partial_sums([part.shape[axis] for part in parts]), strict=True):
             self.builder.write(part, buffer, lambda point, at=start: linear(point, strides) + at * strides[axis])  # type: ignore[misc]
         return fields.stored(buffer, type, strides)

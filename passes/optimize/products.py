@@ -16,11 +16,16 @@ from graphc.tracing.control_flow import Tensors
 from graphc.tracing.tensor import Tensor
 
 
-def merge_products(program: Graph, tuning: Tuning) -> Graph:
+def count_users(program: Graph) -> Counter[Value]:
     ops = list(program.block.walk())
     users = Counter(value for op in ops for value in op.inputs)
     users.update(value for block in (program.block, *(b for op in ops for b in op.blocks)) for value in block.results)
     users.update(program.updates.values())
+    return users
+
+
+def merge_products(program: Graph, tuning: Tuning) -> Graph:
+    ops, users = list(program.block.walk()), count_users(program)
     terms: dict[Value, list[tuple[Op, bool]]] = {}  # The products that a value sums, and whether each is transposed.
     for op in ops:
         if op.kind is prim.contract and _is_shallow(op, tuning):

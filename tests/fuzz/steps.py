@@ -233,6 +233,18 @@ def _indices(b, x):
     return indices, first.sizes + x.sizes[count:]
 
 
+@step(1)
+def padded_pieces(b):
+    """A sum like the gradient of several slices."""
+    x = b.pick("f", rank=1)
+    axis, terms = b.randrange(x.ndim), [x] * b.randint(0, 1)
+    require(isinstance(size := x.sizes[axis], int) and size > 1)
+    for start in (b.randrange(size) for _ in range(b.randint(2, 4))):
+        piece = core.slice_axis(x, axis, 0, b.randint(1, min(size - start, 1 + size // 3)))
+        terms.insert(b.randint(0, len(terms)), core.pad_axis(piece, axis, start, size))
+    return sum(terms[1:], terms[0])
+
+
 @step(2)
 def gather(b):
     x = b.pick(rank=1)
