@@ -122,7 +122,7 @@ def transposition(nest: Nest, lengths: Mapping[Axis, Size], target: CpuTarget) -
     turned = [node for node in nest.nodes if node.op is Leaf.LOAD and step_along(node.offset, stored[0]) not in (0, 1)]
     loaded = [a for a in lengths if turned and all(step_along(node.offset, a) == 1 for node in turned)]
     lanes = min(_register_lanes(nest, stored[0], target), 8)
-    if not loaded:
+    if not loaded or len(turned) > 3 * len(nest.stores):  # Beyond that, storing lane by lane costs less.
         return None
     indices = [node for node in nest.nodes if node.op is Leaf.INDEX] + list(lookups_in(*offsets_of(nest)))
     if any(loaded[0] in node.symbols or stored[0] in node.symbols for node in indices):

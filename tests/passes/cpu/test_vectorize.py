@@ -117,3 +117,8 @@ def test_a_long_nest_is_turned_too(unknown):
 
     kernel = checked(function, normal(3, 67, 45), normal(3, 45, 67), unknown=unknown).plan.steps[-1]
     assert kernel.schedules[-1].transposes
+
+
+def test_the_taps_of_a_stencil_are_not_turned():
+    lowered = checked(lambda x, w: F.conv2d(x, w, padding=1, groups=16), normal(2, 16, 20, 20), normal(16, 1, 3, 3))
+    assert not lowered.plan.steps[-1].schedules[-1].transposes
