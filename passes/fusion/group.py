@@ -55,8 +55,9 @@ class _Schedule:
         self.counter = itertools.count()
 
     def add(self, step: Step) -> None:
-        is_free = isinstance(step, Nest) and not step.feeds_matmul and not self.turns_shared(step)
-        home = self.find_home([step]) if is_free and isinstance(step, Nest) else None
+        home = None
+        if isinstance(step, Nest) and not step.feeds_matmul and not self.turns_shared(step):
+            home = self.find_home([step])
         self.record(step, home or (Kernel([step]) if isinstance(step, Nest) else step))
 
     def turns_shared(self, nest: Nest) -> bool:

@@ -72,10 +72,10 @@ def _terms_in_turn(order: Sequence[Axis], kept: Sequence[Axis]) -> Size:
 def _with_taps_inside(order: Sequence[Axis], kept: Sequence[Axis]) -> list[Axis]:
     """For a sum over a window's places, as a weight's gradient is: all the taps take one row of them in turn."""
     last = max((position for position, a in enumerate(order) if a not in kept and a.extent != 1), default=0)
-    is_over_places = estimate(product(a.extent for a in order[:last] if a in kept)) <= estimate(
-        product(a.extent for a in order if a not in kept)
-    )
-    return [*sorted(order[:last], key=lambda a: is_over_places and a in kept), *order[last:]]
+    taps, places = [a for a in order[:last] if a in kept], [a for a in order if a not in kept]
+    if estimate(product(a.extent for a in taps)) > estimate(product(a.extent for a in places)):
+        return list(order)  # It is the sum over a large window's taps.
+    return [*(a for a in order[:last] if a not in kept), *taps, *order[last:]]
 
 
 class Builder:

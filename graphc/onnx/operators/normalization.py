@@ -91,9 +91,8 @@ def _before_grouping(x: Tensor) -> Tensor | None:
     if source.ndim not in (4, 5) or source.sizes[0] != x.sizes[0]:
         return None
     channels, groups = source.sizes[1], x.sizes[1]
-    return (
-        source if isinstance(channels, int) and isinstance(groups, int) and groups and not channels % groups else None
-    )
+    is_even = isinstance(channels, int) and isinstance(groups, int) and groups > 0 and channels % groups == 0
+    return source if is_even else None
 
 
 @converts("LpNormalization")
