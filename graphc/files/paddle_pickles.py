@@ -21,7 +21,7 @@ from graphc.files.trees import MAX_DEPTH, PLAIN, Stored, is_text
 from graphc.graph.dtypes import Array, DType, as_dtype, as_tensor_data
 
 _SLICE_TABLE = "UnpackBigParamInfor@@"
-_NUMBERS = {f"{dtype.kind}{dtype.itemsize}" for dtype in DType}
+_NUMBERS = {f"{dtype.kind}{dtype.itemsize}" for dtype in DType if not dtype.is_float8}
 _SHORTEST_PAYLOAD = 4096
 _SPARE_ITEMS = 1_000_000  # Beyond one for each byte, which only sharing can give.
 
