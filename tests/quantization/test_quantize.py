@@ -13,6 +13,7 @@ import graphc.nn.functional as F
 from graphc import jit, nn, static
 from graphc.framework.defaults import statically
 from graphc.quantization import rounding
+from graphc.runtime.execution import parking
 
 thorough = pytest.mark.thorough
 
@@ -285,7 +286,8 @@ def test_calibration_leaves_state_alone_and_the_copy_has_its_own():
     assert run(narrow, [y, model.calls.name], x=x)[1] == 1 and model.calls.item() == 0
 
 
-def test_the_float_weights_can_be_freed():
+def test_the_float_weights_can_be_freed(monkeypatch):
+    monkeypatch.setattr(parking, "_SMALLEST", 1 << 40)  # tracemalloc does not see a weight's own mapping.
     x = normal(1, 1024)
     graphc.quantize(built(nn.Linear(1024, 1), x=x)[0])  # It loads the modules.
     tracemalloc.start()
@@ -293,7 +295,7 @@ def test_the_float_weights_can_be_freed():
     gc.collect()
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert held < 1 << 20 and narrow.list_vars()
+    assert 1 << 20 < held < 2 << 20 and narrow.list_vars()
 
 
 @pytest.mark.parametrize("skip", ["table", ["table.weight"], ["t*e"], ("*.bias", "tab*")])
