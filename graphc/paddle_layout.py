@@ -75,19 +75,8 @@ _WITH_BORROWED = {
 }
 # For each module, where the names that it lacks are. "" is the top level.
 HOMES: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(
-        [
-            *_PARTS,
-            "callbacks",
-            "distributed",
-            "distributed.fleet",
-            "distributed.fleet.utils",
-            "fft",
-            "linalg",
-            "optimizer.lr",
-        ],
-        (),
-    ),
+    **dict.fromkeys([*_PARTS, "callbacks", "fft", "linalg", "optimizer.lr"], ()),
+    **dict.fromkeys(["distributed", "distributed.fleet", "distributed.fleet.utils"], ()),
     **dict.fromkeys(["base.dygraph", "device", "device.cuda", "geometric", "inference", "profiler", "signal"], ()),
     **dict.fromkeys(["audio", "quantization", "sparse", "text", "vision.ops", *_WITH_LEFT_OUT], ()),
     **{f"{package}.{part}": (package,) for package, parts in _PARTS.items() for part in parts.split()},

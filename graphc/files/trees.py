@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import dataclasses
 import enum
 import itertools
@@ -119,6 +118,8 @@ def encode(item: Any, arrays: dict[str, Array], path: str = "", depth: int = 0) 
 
 def _is_record(item: object) -> bool:
     """Whether it is only a bundle of settings, whose attributes are worth keeping without its class."""
+    import argparse  # Loading a model does not need it.
+
     is_bundle = isinstance(item, SimpleNamespace | argparse.Namespace) or dataclasses.is_dataclass(type(item))
     return is_bundle and not hasattr(item, "state_dict")
 

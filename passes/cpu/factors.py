@@ -12,24 +12,17 @@ from graphc.passes.cpu.target import as_cpu
 from graphc.passes.cpu.tuning import CpuTuning
 from graphc.passes.plan.indexing import estimate, is_linear, reindexed
 from graphc.passes.plan.scalars import Buffer, Leaf, Scalar, load
-from graphc.passes.plan.steps import Control, Duty, Nest, Plan, Step, Store, axis, new_lineage
+from graphc.passes.plan.steps import Duty, Nest, Plan, Store, axis, new_lineage, replace_nests
 
 
 def pack_factors(plan: Plan) -> None:
-    _pack_all(plan.steps, as_cpu(plan.target).tuning)
-
-
-def _pack_all(steps: list[Step], tuning: CpuTuning) -> None:
-    result: list[Step] = []
-    for step in steps:
-        for body in step.bodies if isinstance(step, Control) else ():
-            _pack_all(body, tuning)
-        is_candidate = isinstance(step, Nest) and len(step.axes) > 1 and not step.scatters
-        result += _with_packed(step, tuning) if is_candidate and isinstance(step, Nest) else [step]
-    steps[:] = result
+    tuning = as_cpu(plan.target).tuning
+    replace_nests(plan.steps, lambda nest: _with_packed(nest, tuning))
 
 
 def _with_packed(nest: Nest, tuning: CpuTuning) -> list[Nest]:
+    if len(nest.axes) < 2 or nest.scatters:
+        return [nest]
     inner, copies, replacements = nest.axes[-1], dict[tuple[Buffer, int], Nest](), dict[Scalar, Scalar]()
     if estimate(inner.extent) < tuning.fewest_channels:
         return [nest]

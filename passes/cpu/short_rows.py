@@ -14,17 +14,12 @@ from graphc.passes.cpu.target import as_cpu
 from graphc.passes.cpu.tuning import CpuTuning
 from graphc.passes.plan.indexing import collapse_axes, estimate, flat_index, may_exceed, reindexed
 from graphc.passes.plan.scalars import Buffer, Leaf, Scalar, load
-from graphc.passes.plan.steps import Control, Duty, Nest, Plan, Step, Store, axis, new_lineage
+from graphc.passes.plan.steps import Duty, Nest, Plan, Store, axis, new_lineage, replace_nests
 
 
 def join_short_rows(plan: Plan) -> None:
-    _join_all(plan.steps, as_cpu(plan.target).tuning)
-
-
-def _join_all(steps: list[Step], tuning: CpuTuning) -> None:
-    for body in (body for step in steps if isinstance(step, Control) for body in step.bodies):
-        _join_all(body, tuning)
-    steps[:] = [new for step in steps for new in (_joined(step, tuning) if isinstance(step, Nest) else [step])]
+    tuning = as_cpu(plan.target).tuning
+    replace_nests(plan.steps, lambda nest: _joined(nest, tuning))
 
 
 def _joined(nest: Nest, tuning: CpuTuning) -> list[Nest]:

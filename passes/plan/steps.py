@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -406,6 +406,13 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
         for body in step.bodies if isinstance(step, Control) else ():
             yield from walk(body)
+
+
+def replace_nests(steps: list[Step], rule: Callable[[Nest], Sequence[Nest]]) -> None:
+    """Put what the rule gives in the place of each nest, inside loops and branches too."""
+    for body in (body for step in steps if isinstance(step, Control) for body in step.bodies):
+        replace_nests(body, rule)
+    steps[:] = [new for step in steps for new in (rule(step) if isinstance(step, Nest) else [step])]
 
 
 @dataclass(eq=False, repr=False)

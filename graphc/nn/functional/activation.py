@@ -260,21 +260,22 @@ def mish(x: Tensor) -> Tensor:
 @composite("mish")
 @widened
 def _mish(x: Tensor) -> Tensor:
-    return x * _mish_gate(x)[0]
+    _, n = _mish_terms(x)
+    return x * (n / (n + 2))
 
 
-def _mish_gate(x: Tensor) -> tuple[Tensor, Tensor]:
-    """`tanh(softplus(x))` and its derivative, from one `exp`. Beyond 20 they are 1 and 0 in any dtype."""
+def _mish_terms(x: Tensor) -> tuple[Tensor, Tensor]:
+    """`exp(x)`, and the `n` for which `tanh(softplus(x))` is `n / (n + 2)`. Beyond 20 that is 1 in any dtype."""
     e = apply(prim.exp, minimum(x, 20))
-    n = e * (e + 2)
-    return n / (n + 2), select(x < 20, 4 * e * (e + 1) / (n + 2) / (n + 2), 0)
+    return e, e * (e + 2)
 
 
 @_mish.vjp
 @widened
 def _mish_vjp(grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
-    gate, slope = _mish_gate(x)
-    return [grad * (gate + x * slope)]
+    e, n = _mish_terms(x)
+    slope = select(x < 20, 4 * e * (e + 1) / (n + 2) / (n + 2), 0)
+    return [grad * (n / (n + 2) + x * slope)]
 
 
 @public()

@@ -32,15 +32,10 @@ def viterbi_decode(
     transitions = core.detach(shaped(transition_params, (tags, tags), "transition_params"))
     lengths = core.cast(shaped(lengths, (batch,), "lengths"), DType.int64)
     shortest, most = (core.reduce(lengths, mode) for mode in ("min", "max"))
-    is_outside, culprit = (
-        (shortest < 1) | (most > core.scalar(steps, DType.int64)),
-        select(shortest < 1, shortest, most),
-    )
-    lengths = core.check(
-        lengths, is_outside, "value", "a length must be from 1 to the number of steps, not {}", culprit
-    )
+    is_outside = (shortest < 1) | (most > core.scalar(steps, DType.int64))
+    message, culprit = "a length must be from 1 to the number of steps, not {}", select(shortest < 1, shortest, most)
+    longest = as_size(core.check(most, is_outside, "value", message, culprit))
     ends, rows = core.insert_axes(lengths, [1]), core.transpose(core.detach(potentials), [1, 0, 2])
-    longest = as_size(core.reduce(lengths, "max"))
 
     def advance(best: Tensors, row: Tensors) -> tuple[Tensors, Tensors]:
         """A sequence that has ended keeps its scores, and each of its tags follows itself."""
