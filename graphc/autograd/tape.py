@@ -8,6 +8,7 @@ from typing import Any
 
 from graphc.autograd.watchers import LISTENERS, deliver, keeper_of, run_hooks, standalone
 from graphc.eager.backward import WalkInStretches
+from graphc.eager.higher_order import WalkAsOneOp
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.passes.program.gradients import append_gradients
 from graphc.tracing import core
@@ -16,7 +17,7 @@ from graphc.tracing.mode import using
 from graphc.tracing.placement import beside
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import RarelyNone, Tensor, attach
-from graphc.transforms.backprop import Node, Walk, backpropagate, depend_on
+from graphc.transforms.backprop import Node, backpropagate, depend_on
 
 
 def tensor_list(items: Any, what: str, *, optional: bool = False) -> list[Any]:
@@ -127,7 +128,7 @@ def grad(
                 stop_at=[x.value for x in stopped],
                 on_gradient=run_hooks,
                 free_tape=not (create_graph if retain_graph is None else retain_graph),
-                walk=Walk if create_graph else WalkInStretches,
+                walk=WalkAsOneOp if create_graph else WalkInStretches,
             )
             found = [None if gradient is None else standalone(gradient) for gradient in found]
         for gradient in found:

@@ -95,7 +95,7 @@ class Case(Job):
         self.is_one_entry = True  # Otherwise the ops inside go on the tape.
         if self.is_tracked and isinstance(kind, Composite) and kind not in VJP:
             self.is_one_entry = self.work.is_repeatable
-            self._pullback = Pullback(kind, self.types, attrs, self.tracked)
+            self._pullback = Pullback(functools.partial(kind.expand, attrs=attrs), self.types, self.tracked)
             if self.is_one_entry and self.tracked not in self.family.facts:
                 self.family.facts[self.tracked] = self._pullback.flows_and_reads()
             self._flows_and_reads = self.family.facts.get(self.tracked, ())

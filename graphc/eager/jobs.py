@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -145,6 +146,12 @@ def forget_all() -> None:
     for table in (JOBS, _cold, _compiled):
         table.clear()
     BUDGET.reset()
+
+
+def taker(positions: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return (lambda arrays: (arrays[positions[0]],)) if positions else lambda arrays: ()
 
 
 class Job(ABC):

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
-import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from graphc.eager.jobs import Job, Run
+from graphc.eager.jobs import Job, Run, taker
 from graphc.eager.orders import Order
 from graphc.eager.patterns import Pattern
 from graphc.graph import primitives as prim
@@ -55,7 +54,7 @@ class Kernel:
         names = [name for name, _ in executable.inputs.feeds]
         self._takes_sizes = _SIZES in names
         fed = [int(name) for name in names if name != _SIZES]
-        self._take = _taker(fed)
+        self._take = taker(fed)
         self._arranged = [
             (k, order) for k, order in enumerate(map(self._orders.__getitem__, fed)) if not order.is_plain
         ]
@@ -133,9 +132,3 @@ class Kernel:
         workspace.preparations.bind(dict.fromkeys(workspace.states, weight), None)
         workspace.preparations.request()
         return workspace
-
-
-def _taker(positions: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
-    if len(positions) > 1:
-        return operator.itemgetter(*positions)
-    return (lambda arrays: (arrays[positions[0]],)) if positions else lambda arrays: ()

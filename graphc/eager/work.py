@@ -16,6 +16,7 @@ from graphc.tracing.composite import Composite, Routine
 
 # All in nanoseconds. Those for NumPy are on the low side, since compiling is paid for with a share of them.
 _DISPATCH = 8_000
+_SCRIPTED_DISPATCH = 2_000
 _NATIVE_CALL = 1_000
 _NATIVE_ELEMENT = 0.1  # Of an operand or a result.
 _MULTIPLY_ADD = 0.017
@@ -99,6 +100,16 @@ class Work:
         work.native = _NATIVE_CALL + _NATIVE_ELEMENT * elements([*inputs, *results])
         if isinstance(kind, Primitive):  # Its one dispatch stays.
             work.time -= _DISPATCH
+        return work
+
+    @staticmethod
+    def of_script(block: Block) -> Work:
+        """Primitives that call NumPy directly. Most have the same code as another, which is compiled once."""
+        work = Work()
+        work._count_block(block)
+        work.time -= (_DISPATCH - _SCRIPTED_DISPATCH) * len(block.ops)
+        work.native = _NATIVE_CALL + _NATIVE_ELEMENT * elements([y.type for op in block.ops for y in op.results])
+        work.compiling = _COMPILING + _COMPILING_A_PRODUCT + _COMPILING_AN_OP * len(block.ops)
         return work
 
     @staticmethod

@@ -132,9 +132,10 @@ class Walk:
                 for value, need, entry in zip(inputs, needs, entries, strict=False):
                     if need and entry is not None:
                         self.contribute(value, entry if isinstance(entry, Tensor) else entry())
-        is_freed = self.free_tape and isinstance(op, TapeEntry)
-        if is_freed and ("apart" not in op.attrs or op.attrs["apart"].use_up(gradients)):
-            cast(TapeEntry, op).free()
+        if self.free_tape and isinstance(op, TapeEntry):
+            apart = op.attrs.get("apart")
+            if type(apart) is not Apart or apart.use_up(gradients):
+                op.free()
 
     def differentiate(self, op: Step, gradients: list[Tensor | None], needs: list[bool]) -> Sequence[Any]:
         return _differentiate(op, gradients, needs)
@@ -178,6 +179,12 @@ def depend_on(values: Sequence[Node], sources: Sequence[Node]) -> list[bool]:
     return [_key(value) in reached for value in values]
 
 
+def sources_of(value: Value, sources: Sequence[Value]) -> list[int]:
+    """The positions of the sources that its gradient reaches."""
+    reached = _path([value], None, set())[1]
+    return [position for position, source in enumerate(sources) if source in reached]
+
+
 def pull_back(
     ops: Sequence[Op],
     flowing: Iterable[Value],
@@ -213,8 +220,8 @@ def _path(
         reached.add(key)
         if op is None or op.serial <= earliest or op.kind is prim.detach:
             continue
-        if op.kind is OPAQUE and "apart" in op.attrs:
-            stack += op.attrs["apart"].operands_of(value.index, op.inputs)
+        if type(apart := op.attrs.get("apart")) is Apart:
+            stack += apart.operands_of(value.index, op.inputs)
         elif op not in ops:
             stack += op.inputs
         ops.add(op)

@@ -7,13 +7,14 @@ import contextlib
 import os
 import random
 import sys
+from unittest import mock
 
 import numpy as np
 
 import graphc
 from fuzz.seeds import main
 from graphc import nn
-from graphc.eager import jobs
+from graphc.eager import higher_order, jobs
 from graphc.nn import functional as F
 
 CHANNELS = 4
@@ -30,6 +31,13 @@ def eager_policy(setting):
     finally:
         os.environ["GRAPHC_EAGER"] = before
         jobs.forget_all()
+
+
+@contextlib.contextmanager
+def as_one_op_after(passes):
+    """Whatever the policy."""
+    with mock.patch.multiple(higher_order, SIGHTINGS=passes, policy=lambda: higher_order.Policy.AUTO):
+        yield
 
 
 class Double(graphc.autograd.PyLayer):
@@ -93,6 +101,15 @@ def with_slope(x, y, *_):
     return x + graphc.grad(F.softmax(x, 1).square().sum(), x, create_graph=True)[0]
 
 
+def with_earlier_slopes(x, y, w, _):
+    """Back through the steps so far, which may hold such a pass themselves."""
+    sources = [source for source in (y, w.bias) if not source.stop_gradient]
+    if x.stop_gradient or not graphc.is_grad_enabled():
+        return x
+    slopes = graphc.grad(x.sin(), sources, y.cos(), create_graph=True, allow_unused=True)
+    return x + sum((slope if slope.ndim > 1 else slope.mean()).tanh() for slope in slopes if slope is not None)
+
+
 def with_loss(x, y, *_):
     labels = graphc.arange(x.shape[0]) % CHANNELS
     return y * F.cross_entropy(x.mean([2, 3]), labels, label_smoothing=0.1 * (x.shape[0] % 2))
@@ -127,7 +144,7 @@ STEPS = [
     lambda x, y, w, _: F.group_norm(x, 2, 0.1, w.bias, w.bias),
     lambda x, y, w, _: w.norm(x),
     *(hooked, written_in_part, written_through_view, retained, attend, down_and_up, mixed_channels, looked_up),
-    *(with_slope, with_loss),
+    *(with_slope, with_loss, *[with_earlier_slopes] * 6),
 ]
 
 
@@ -170,8 +187,12 @@ def outcome(seed):
 def check_script(seed):
     with eager_policy("numpy"):
         expected = outcome(seed)
-    with eager_policy("native"):
-        found = outcome(seed)
+    for setting, passes in (("numpy", 0), ("native", seed % 3 % 2 * 100)):
+        with eager_policy(setting), as_one_op_after(passes):
+            compare(expected, outcome(seed))
+
+
+def compare(expected, found):
     for position, (want, got) in enumerate(zip(expected, found, strict=True)):
         assert (want is None) == (got is None), f"item {position}"
         if want is not None:
