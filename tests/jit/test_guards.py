@@ -7,6 +7,7 @@ import functools
 import logging
 import math
 import random
+import runpy
 import subprocess
 import sys
 import time
@@ -19,6 +20,7 @@ from observing import counted_traces, same_as_eager, tensor, with_gradient
 import graphc
 from graphc import nn, static
 from graphc.jit import to_static
+from graphc.jit.python.source import definition_of
 from graphc.nn import functional as F
 
 SCALE = 2.0
@@ -378,6 +380,28 @@ def test_a_file_that_was_edited_after_its_import_is_not_trusted(tmp_path, monkey
     with pytest.warns(UserWarning, match="has changed since"):
         assert to_static(module.f)(X).tolist() == [2, -1, 4]
     assert [to_static(function, full_graph=True)(X[0]).item() for function in (module.g, module.h)] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("a, b: a - b", "a, b: b - a"),
+        ("a, b: a", "b, a: a"),
+        ("a, b: b", "b, *a: b"),
+        ("a, b: a.sin() - b.cos()", "a, b: a.cos() - b.sin()"),
+        ("a, b: a * b + a", "a, b: a + b * a"),
+        ("a, b: a.clip(min=b[0])", "a, b: a.clip(max=b[0])"),
+    ],
+)
+def test_functions_of_the_same_words_are_told_apart(first, second, tmp_path):
+    (file := tmp_path / "twins.py").write_text(f"f, g = (lambda {first}), (lambda {second})\nh = lambda {first}\n")
+    found, operands = runpy.run_path(str(file)), (X, X * 0.5)
+    for function in (found["f"], found["g"]):
+        assert to_static(function, full_graph=True)(*operands).tolist() == pytest.approx(
+            function(*operands).tolist(), abs=1e-6
+        )
+    file.write_text(f"\nh = lambda {second}\n")
+    assert definition_of(found["h"]) is None
 
 
 def test_code_without_a_file(tmp_path):

@@ -8,7 +8,9 @@ import copy
 import dis
 import functools
 import inspect
+import itertools
 import linecache
+import re
 import sys
 from collections.abc import Container, Iterator
 from types import CodeType, FunctionType
@@ -16,8 +18,8 @@ from typing import Any, TypeAlias
 
 Definition: TypeAlias = "ast.FunctionDef | ast.Lambda"
 
-_DECISIVE = ("JUMP", "POP_JUMP", "UNARY_", "BINARY_", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "RAISE_", "BUILD_")
-_PLACED = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "STORE_")
+_DECISIVE = ("UNARY_", "BINARY_", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "RAISE_", "BUILD_")
+_NAMING = re.compile("FAST|_DEREF|SMALL_INT")
 
 
 def definition_of(function: FunctionType) -> Definition | None:
@@ -41,6 +43,7 @@ def compiled(node: Definition, like: CodeType) -> CodeType:
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     if isinstance(node, ast.FunctionDef):
         node.name, node.decorator_list = "<converted>", []  # Under its own name, a recursive call would be a closure.
+        vars(node)["type_params"] = []  # Those of `def f[T]` are among the free variables already.
     module: Any = ast.parse(f"def outer({', '.join(like.co_freevars)}): pass")
     module.body[0].body = [node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)]
     flags = like.co_flags & __future__.annotations.compiler_flag
@@ -85,28 +88,26 @@ def _definitions(text: str) -> dict[tuple[str, int], list[tuple[Definition, str]
 
 
 def _traits(code: CodeType, skipped: Container[int]) -> Iterator[object]:
-    """What an edit would change. The bytes themselves also depend on what else the file has."""
+    """What an edit would change, or another lambda of the line. The bytes also depend on what else the file has."""
+    stars = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    named = code.co_argcount + code.co_kwonlyargcount
+    yield code.co_posonlyargcount, code.co_argcount, stars, code.co_varnames[: named + stars.bit_count()]
+    tuples = itertools.count()
     for instruction in dis.get_instructions(code):
-        name, value, place = instruction.opname, instruction.argval, instruction.positions
+        name, place, is_constant = instruction.opname, instruction.positions, instruction.opcode in dis.hasconst
+        value = code.co_consts[instruction.arg or 0] if is_constant else instruction.argval
         if isinstance(value, CodeType):
             yield from _traits(value, skipped)
         elif place is None or place.lineno is None or place.lineno in skipped:
             continue
+        elif "JUMP" in name:
+            yield place.lineno, name
+        elif is_constant and isinstance(value, tuple):  # The place of a call's keywords depends on the file's imports.
+            yield next(tuples), repr(value)
         elif name.startswith(_DECISIVE):
-            yield place.lineno, name, None if "JUMP" in name else instruction.argrepr
-        elif name.startswith(_PLACED) and value is not None and not isinstance(value, tuple):
-            yield place.lineno, place.col_offset, value if isinstance(value, frozenset) else repr(value)
-        elif (
-            instruction.opcode in dis.hasname
-            or instruction.opcode in dis.hasconst
-            or "FAST" in name
-            or "_DEREF" in name
-        ):
-            yield from (
-                (place.lineno, repr(part))
-                for part in (value if isinstance(value, tuple) else [value])
-                if part is not None
-            )
+            yield place.end_lineno, place.end_col_offset, name, instruction.argrepr
+        elif value is not None and (is_constant or instruction.opcode in dis.hasname or _NAMING.search(name)):
+            yield place.end_lineno, place.end_col_offset, value if isinstance(value, frozenset) else repr(value)
 
 
 class _Mangler(ast.NodeTransformer):
