@@ -94,8 +94,9 @@ class WalkInStretches(Walk):
             remember(signature, stretch := Stretch(members, numbers, has_gradient))
         began = OBSERVERS and clock()
         run = is_dense and (stretch.run or stretch.warm(arrays))
-        is_native = bool(run) and self._ran_natively(stretch, run, arrays, members, list(numbering))
-        if not is_native:
+        is_native = bool(run) and self._ran(stretch, run, arrays, members, list(numbering))
+        script = is_dense and not is_native and stretch.scripted()
+        if not (is_native or (script and self._ran(stretch, script, arrays, members, list(numbering)))):
             arrays = arrays if began else []  # Each is freed after its last use.
             self._on_numpy(members)
         if began:
@@ -104,7 +105,7 @@ class WalkInStretches(Walk):
             location = getattr(members[0], "location", None) or user_location()
             report(Event(stretch.name, location, began, clock(), is_native, operands, results))
 
-    def _ran_natively(
+    def _ran(
         self, stretch: Stretch, run: Any, arrays: list[Any], members: list[TapeEntry], keys: list[Hashable]
     ) -> bool:
         try:

@@ -136,6 +136,11 @@ class Case(Job):
     def keeps_weight(self) -> bool:
         return not self.is_tracked or self.family.reuses_weights
 
+    @property
+    def gains_by_script(self) -> bool:
+        """A view would be copied, and a selection has a better way than its definition."""
+        return super().gains_by_script and self.work.computes and self.work.is_repeatable
+
     def with_sizes(self, sizes: Iterator[Size]) -> tuple[list[TensorType], dict[str, Any]]:
         types = typed(self.outlines, sizes)
         return types, {k: with_sizes(v, sizes) if k in SIZE_ATTRIBUTES else v for k, v in self._attr_outline.items()}
@@ -162,6 +167,8 @@ class Case(Job):
 
     def on_numpy(self, operands: Sequence[Tensor], arrays: list[Array]) -> list[Array]:
         """On a card, op by op."""
+        if self._reference is None and self.result_orders and (script := self.scripted()):
+            return cast("list[Array]", script(arrays))
         if self._reference is not None and self.card is not None:
             results = computed_on_card(cast(Primitive, self.kind), self.card, arrays, self.attrs, self.results)
         elif self._reference is None:

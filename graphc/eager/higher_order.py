@@ -109,7 +109,7 @@ def _one_op(form: _Form, entries: list[TapeEntry], seeds: Sequence[EagerValue]) 
     # With another setting, or on a card, a pass gives the same bits whatever came before it.
     if policy() is not Policy.AUTO or any(isinstance(t, CaseTaping) and t.case.card for t in form.tapings):
         return None
-    size = sum(len(t.kind.graph.block.ops) if isinstance(t, CompoundTaping) else 1 for t in form.tapings)
+    size = sum(len(t.kind.block.ops) if isinstance(t, CompoundTaping) else 1 for t in form.tapings)
     if size > _MOST_OPS or any(elements([type]) > _MOST_ELEMENTS for type in types):
         return None
     outline = (*(entry.kind.name for entry in entries), *form[1:])

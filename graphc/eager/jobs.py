@@ -167,6 +167,8 @@ class Job(ABC):
     is_worth_compiling = True
     was_refused = False
     _tried = 0  # Of the family's kernels.
+    _script: Run | None = None
+    _until_script = 24  # Calls, which take longer than tracing does.
 
     @property
     def keeps_weight(self) -> bool:
@@ -187,6 +189,21 @@ class Job(ABC):
             if self._tried < len(family.kernels):
                 self._look_for_kernel()
         return self.run
+
+    def scripted(self) -> Run | None:
+        """Count a call on NumPy, and return a quicker way to make it once a small job has come often enough."""
+        self._until_script -= 1
+        if self._until_script == 0 and self.gains_by_script:
+            from graphc.eager.scripts import script_for
+
+            if script := script_for(self):
+                self._script, self.notes = script, script.notes
+        return self._script
+
+    @property
+    def gains_by_script(self) -> bool:
+        """With another policy, a job gives the same bits at each call."""
+        return self.family.policy is Policy.AUTO and self.work.is_small
 
     def counted_call(self) -> Work:
         return self.work

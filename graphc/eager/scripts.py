@@ -1,4 +1,4 @@
-"""A Block of primitives as a list of NumPy calls, which cost a fraction of what dispatching each op does."""
+"""A small job as a list of NumPy calls, which cost a fraction of what dispatching each of its ops does."""
 
 from __future__ import annotations
 
@@ -8,21 +8,51 @@ from typing import Any
 
 import numpy as np
 
-from graphc.eager.jobs import taker
+from graphc.eager.jobs import Job, taker
+from graphc.eager.orders import Order
 from graphc.graph.arrays import quiet
 from graphc.graph.dtypes import Array
+from graphc.graph.errors import GraphcError
+from graphc.graph.graph import Graph
+from graphc.graph.liveness import pruned
 from graphc.graph.nodes import Block, Literal, Op, Value
+from graphc.graph.types import TensorType
+from graphc.passes.optimize.decompose import decompose
+from graphc.passes.optimize.simplify import fold_constants, merge_common_ops, simplify
+from graphc.tracing import core
+from graphc.tracing.bind import on_numpy, read, recording
+from graphc.tracing.mode import using
 from graphc.tracing.reference import REFERENCE, reference_for
+from graphc.tracing.replay import CALLER
+from graphc.tracing.tensor import Tensor
 
 
-def can_script(block: Block) -> bool:
-    return all(op.kind in REFERENCE and len(op.results) == 1 and "defines" not in op.attrs for op in block.ops)
+def script_for(job: Job) -> Script | None:
+    """None if it has control flow, a factorisation, or sizes that depend on data."""
+    graph = Graph()
+
+    def declare(type: TensorType, order: Order) -> Tensor:
+        return Tensor(graph.block.add_param(type))
+
+    try:
+        with on_numpy():
+            with recording(graph), using(grad_enabled=False, group=0, location=CALLER):
+                results, notes = job.record(job.sizes, declare)
+                graph.block.results = [read(core.transpose(y, order.axes)) for y, order in results]
+            block = pruned(merge_common_ops(simplify(fold_constants(decompose(graph)))).block)
+    except (GraphcError, TypeError):  # The second is Python's, if it needs the value of a tensor.
+        return None
+    if any(op.kind not in REFERENCE or len(op.results) != 1 or "defines" in op.attrs for op in block.ops):
+        return None
+    return Script(block, [order for _, order in results], notes)
 
 
 class Script:
     """Each value has a slot, which a later one takes over after its last use."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, orders: Sequence[Order], notes: Any) -> None:
+        self.notes = notes
+        self._restored = [(k, order.inverse) for k, order in enumerate(orders) if not order.is_plain]
         operands = [*(x for op in block.ops for x in op.inputs), *block.results]
         literals = list(dict.fromkeys(x for x in operands if isinstance(x, Literal)))
         slots: dict[Value, int] = {x: slot for slot, x in enumerate([*block.params, *literals])}
@@ -44,8 +74,10 @@ class Script:
         self._results = taker([slots[y] for y in block.results])
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        """The results are row-major."""
-        return [np.asarray(result, order="C") for result in quiet().run(self._run, [*arrays, *self._start])]
+        results = [np.asarray(result, order="C") for result in quiet().run(self._run, [*arrays, *self._start])]
+        for position, axes in self._restored:
+            results[position] = results[position].transpose(axes)
+        return results
 
     def _run(self, slots: list[Any]) -> tuple[Array, ...]:
         for function, operands, slot, dtype in self._calls:

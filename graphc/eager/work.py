@@ -70,6 +70,11 @@ class Work:
     is_repeatable: bool = True  # Whether its derivative may do it again, as it may not a sort or a factorisation.
 
     @property
+    def is_small(self) -> bool:
+        """Whether dispatching is much of it."""
+        return self.native < 2 * _DISPATCH
+
+    @property
     def convolves(self) -> bool:
         return self.multiplies and self.has_images
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence, Set
 
 from graphc.graph import primitives as prim
-from graphc.graph.edit import excerpt
+from graphc.graph.edit import excerpt, keep_only
 from graphc.graph.nodes import Block, Op, Primitive, Value
 from graphc.graph.sizes import Symbol, as_symbol
 from graphc.graph.types import symbols_in
@@ -67,6 +67,12 @@ def makers(values: Iterable[Value], follows: Callable[[Value], bool]) -> list[Op
             found.add(op)
             stack.extend(op.inputs)
     return sorted(found, key=lambda op: op.serial)
+
+
+def pruned(block: Block) -> Block:
+    """The Block, changed to have only its `live_ops`. Its parameters stay."""
+    keep_only(block, set(live_ops(block, block.results)))
+    return block
 
 
 def live_part(block: Block, results: Sequence[Value]) -> Block:

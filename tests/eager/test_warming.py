@@ -23,6 +23,7 @@ from graphc.eager.work import Work
 from graphc.graph.nodes import OpKind
 from graphc.nn import functional as F
 from graphc.runtime.execution import blocks
+from graphc.tracing.eager import NUMPY
 
 TRAINING = """
 import sys, zlib
@@ -101,6 +102,21 @@ def test_an_op_turns_native_once():
         if call == 20:
             jobs.JOBS.clear()
     assert BUDGET.kernels == 1 and sum(a != b for a, b in itertools.pairwise(seen)) == 1
+
+
+def test_a_small_job_that_recurs_is_not_expanded_again(monkeypatch):
+    layer, x, labels = nn.Linear(3, 4), graphc.randn([5, 3]), graphc.arange(5) % 4
+
+    def gradient(labels):
+        return graphc.grad(F.cross_entropy(F.gelu(layer(x)), labels), layer.weight)[0]
+
+    first, *_ = [gradient(labels) for _ in range(30)]
+    with monkeypatch.context() as patch:
+        patch.setattr(NUMPY, "bind", None)
+        assert_close(gradient(labels).numpy(), first.numpy(), 1e-6)
+    with pytest.raises(graphc.GraphcError, match=r"test_warming\.py"):
+        gradient(labels + 1)
+    assert BUDGET.kernels == 0
 
 
 def test_the_setting():

@@ -1,4 +1,4 @@
-"""Random eager scripts, on NumPy and on native kernels: every value, gradient and weight must agree.
+"""Random eager scripts, op by op, as NumPy scripts and as kernels: all values, gradients and weights must agree.
 
 A script is called with several sizes, so that kernels with free sizes are made and used too.
 """
@@ -37,6 +37,17 @@ def eager_policy(setting):
 def as_one_op_after(passes):
     """Whatever the policy."""
     with mock.patch.multiple(higher_order, SIGHTINGS=passes, policy=lambda: higher_order.Policy.AUTO):
+        yield
+
+
+@contextlib.contextmanager
+def scripts_at_once():
+    """And no kernels."""
+    with (
+        eager_policy("auto"),
+        mock.patch.object(jobs.Job, "_until_script", 1),
+        mock.patch.object(jobs.Family, "may_compile", False),
+    ):
         yield
 
 
@@ -96,7 +107,7 @@ def looked_up(x, y, w, _):
 
 
 def with_slope(x, y, *_):
-    if x.stop_gradient:
+    if x.stop_gradient or not graphc.is_grad_enabled():
         return x
     return x + graphc.grad(F.softmax(x, 1).square().sum(), x, create_graph=True)[0]
 
@@ -187,8 +198,8 @@ def outcome(seed):
 def check_script(seed):
     with eager_policy("numpy"):
         expected = outcome(seed)
-    for setting, passes in (("numpy", 0), ("native", seed % 3 % 2 * 100)):
-        with eager_policy(setting), as_one_op_after(passes):
+    for setting, passes in ((scripts_at_once(), seed % 2 * 100), (eager_policy("native"), seed % 3 % 2 * 100)):
+        with setting, as_one_op_after(passes):
             compare(expected, outcome(seed))
 
 
