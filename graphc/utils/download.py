@@ -17,6 +17,7 @@ from graphc.graph.errors import ArgumentError, located, warn_at_user
 __all__ = ["get_path_from_url", "get_weights_path_from_url", "md5file"]
 
 WEIGHTS_HOME = os.path.expanduser("~/.cache/paddle/hapi/weights")
+DATA_HOME = os.path.expanduser("~/.cache/paddle/dataset")
 DOWNLOAD_RETRY_LIMIT = 3
 _PAUSE_SECONDS = 1.0
 _PATIENCE_SECONDS = 60
@@ -39,6 +40,18 @@ def _md5check(fullname: str, md5sum: str | None = None) -> bool:
 def get_weights_path_from_url(url: str, md5sum: str | None = None) -> str:
     """`get_path_from_url` into `~/.cache/paddle/hapi/weights`."""
     return get_path_from_url(url, WEIGHTS_HOME, md5sum)
+
+
+def data_set_file(given: str | os.PathLike[str] | None, data_set: str, url: str, md5sum: str, download: bool) -> str:
+    """The path that the user gave, or else the one in the data set's folder of the cache."""
+    if given:
+        return os.fspath(given)
+    folder, name = os.path.join(DATA_HOME, data_set), url.rpartition("/")[2]
+    if download:
+        return get_path_from_url(url, folder, md5sum, decompress=False)
+    if not os.path.exists(path := os.path.join(folder, name)):
+        raise located(ArgumentError, f"{name} is not in {folder}; give its path, or download=True")
+    return path
 
 
 def get_path_from_url(

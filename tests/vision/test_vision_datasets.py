@@ -13,7 +13,6 @@ from serving import serving
 import graphc
 from graphc import vision
 from graphc.utils.download import md5file
-from graphc.vision.datasets import published
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 32, 32, 3), np.uint8)
 ROWS = PIXELS.transpose(0, 3, 1, 2).reshape(3, -1)
@@ -35,7 +34,7 @@ def png(pixels):
 
 def test_mnist_is_downloaded_into_the_cache_and_batched(tmp_path, monkeypatch):
     digits = PIXELS[:, :28, :28, 0]
-    monkeypatch.setattr(published, "DATA_HOME", str(tmp_path))
+    monkeypatch.setattr(graphc.utils.download, "DATA_HOME", str(tmp_path))
     with serving(tmp_path / "served") as server:
         monkeypatch.setattr(vision.MNIST, "URL_PREFIX", server.url)
         for kind, name, header, data in (

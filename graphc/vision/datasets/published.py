@@ -20,13 +20,12 @@ from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.io import Dataset
 from graphc.nn.functional.support import one_of
 from graphc.tracing.mode import get_default_dtype
-from graphc.utils.download import get_path_from_url, unpack
+from graphc.utils.download import data_set_file, unpack
 from graphc.vision.image import get_image_backend
 
 File: TypeAlias = "str | os.PathLike[str] | None"
 Transform: TypeAlias = "Callable[[Any], Any] | None"
 
-DATA_HOME = os.path.expanduser("~/.cache/paddle/dataset")
 _CIFAR_ROW = 3 * 32 * 32
 
 
@@ -42,14 +41,7 @@ class _Published(Dataset[tuple[Any, Any]]):
         self.dtype = get_default_dtype()
 
     def _file(self, given: File, name: str, md5sum: str) -> str:
-        if given:
-            return os.fspath(given)
-        folder = os.path.join(DATA_HOME, self.NAME)
-        if not self.download and not os.path.exists(os.path.join(folder, name)):
-            raise located(ArgumentError, f"{name} is not in {folder}; give its path, or download=True")
-        if not self.download:
-            return os.path.join(folder, name)
-        return get_path_from_url(self.URL_PREFIX + name, folder, md5sum, decompress=False)
+        return data_set_file(given, self.NAME, self.URL_PREFIX + name, md5sum, self.download)
 
     def _prepared(self, image: Any) -> Any:
         if self.backend == "cv2":

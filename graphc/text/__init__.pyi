@@ -3,10 +3,11 @@
 
 from collections.abc import Sequence
 from graphc.nn.layer.viterbi import ViterbiDecoder as ViterbiDecoder
+from graphc.text.datasets import Imdb as Imdb, UCIHousing as UCIHousing
 from graphc.tracing.tensor import Tensor
 
 __all__ = [
-    'ViterbiDecoder', 'viterbi_decode'
+    'Imdb', 'UCIHousing', 'ViterbiDecoder', 'viterbi_decode'
 ]
 
 def viterbi_decode(potentials: Tensor, transition_params: Tensor, lengths: Tensor, include_bos_eos_tag: bool = True, name: str | None = None, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]: ...
