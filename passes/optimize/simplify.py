@@ -16,6 +16,7 @@ from graphc.graph.dtypes import Array, DType
 from graphc.graph.graph import Graph
 from graphc.graph.liveness import is_effectful
 from graphc.graph.nodes import Literal, Op, OpKind, Primitive, Value
+from graphc.graph.sizes import partial_sums
 from graphc.graph.types import symbols_in
 from graphc.passes.optimize.powers import expand_power
 from graphc.passes.rewrite import inline, revise, rewrite
@@ -27,6 +28,7 @@ from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
 SMALL_CONSTANT = 64  # Up to this many elements, a constant is folded and stored in the code.
+_MOST_PARTS = 16  # Of a `concat` that each slice of it searches, which would take quadratic time for a loop's steps.
 
 
 def fold_constants(program: Graph) -> Graph:
@@ -90,12 +92,31 @@ def _simplify(op: Op, inputs: Tensors) -> Tensor | None:
         return inputs[0]
     if op.kind in (prim.reshape, prim.transpose, prim.slice_, prim.flip) and _is_uniform(inputs[0]):
         return core.broadcast(_before(inputs[0], prim.broadcast)[0], shape)
+    if op.kind is prim.slice_ and (part := _part_taken(op, inputs[0])) is not None:
+        return part
     earlier = _before(inputs[0], op.kind) if inputs else []
     if earlier and op.kind in (prim.reshape, prim.broadcast):
         return (core.reshape if op.kind is prim.reshape else core.broadcast)(earlier[0], shape)
     if earlier and op.kind is prim.transpose and inputs[0].value.producer is not None:
         inner = inputs[0].value.producer.attrs["perm"]
         return core.transpose(earlier[0], [inner[axis] for axis in op.attrs["perm"]])
+    return None
+
+
+def _part_taken(op: Op, x: Tensor) -> Tensor | None:
+    """The operand of a `concat` or a `pad` that a slice takes out again."""
+    if not isinstance(source := x.value.producer, Op):
+        return None
+    if source.kind is prim.pad:
+        is_same = all(op.attrs[name] == source.attrs[name] for name in ("starts", "steps"))
+        return Tensor(source.inputs[0]) if is_same and source.inputs[0].type == op.results[0].type else None
+    if source.kind is not prim.concat or set(op.attrs["steps"]) != {1} or len(source.inputs) > _MOST_PARTS:
+        return None
+    axis = source.attrs["axis"]
+    starts = partial_sums([value.type.shape[axis] for value in source.inputs])
+    for part, start in zip(source.inputs, starts, strict=True):
+        if start == op.attrs["starts"][axis] and part.type == op.results[0].type:
+            return Tensor(part)
     return None
 
 

@@ -175,3 +175,20 @@ def test_a_right_hand_side_is_not_made_before_its_size_is_known():
         return %2, %4
     """
     check_pass(share_factorizations, before)
+
+
+@pytest.mark.parametrize(
+    ("whole", "starts", "part"),
+    [
+        ("concat(%x, %y, axis=0)", 0, "%x"),
+        ("concat(%x, %y, axis=0)", 3, "%y"),
+        ("concat(%x, %y, axis=0)", 2, None),
+        ("pad(%x, 1.0:f32, starts=[2], steps=[1])", 2, "%x"),
+        ("pad(%x, 1.0:f32, starts=[2], steps=[1])", 1, None),
+        ("pad(%x, 1.0:f32, starts=[1], steps=[2])", 1, None),
+    ],
+)
+def test_a_slice_that_takes_a_part_out_again_is_that_part(whole, starts, part):
+    feeds = "%x: f32[3] = data()\n%y: f32[3] = data()\n"
+    before = f"{feeds}%0: f32[6] = {whole}\n%1: f32[3] = slice(%0, starts=[{starts}], steps=[1])\nreturn %1"
+    check_pass(pruning(simplify), before, part and f"{feeds}return {part}")
