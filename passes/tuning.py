@@ -27,6 +27,7 @@ class Tuning:
     largest_stencil: int = 25  # The same, where the terms are whole rows apart.
     fewest_channels: int = 8  # For which a padded image is laid out with its channels last.
     smallest_bordered: int = 1 << 15  # Elements of a padded tensor of which only the borders are filled.
+    coalesces: bool = False  # Whether neighbouring threads must go through neighbouring elements.
 
     # Fusion.
     largest_slab: int  # Bytes that the nests of a kernel may hand on within one row.

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphc.graph.sizes import Size, ceil_div, max_size, min_size, stride_of
+from graphc.graph.sizes import Size, ceil_div, max_size, min_size, product, stride_of
 from graphc.passes.cuda.sweeps import Sweep, in_flight, is_streamed, vectorized
 from graphc.passes.cuda.target import WARP, GpuTuning, power_of_two
-from graphc.passes.plan.indexing import estimate, is_linear
-from graphc.passes.plan.scalars import Leaf, Scalar
-from graphc.passes.plan.steps import Access, Axis, Nest
+from graphc.passes.plan.indexing import estimate, flat_index, is_linear, regrouped, reindexed
+from graphc.passes.plan.scalars import Buffer, Leaf, Scalar, load
+from graphc.passes.plan.steps import Access, Axis, Duty, Nest, Store
 
 _MOST_TURNED = 4  # Operands. Their tiles fit shared memory in any dtype.
 
@@ -55,6 +55,41 @@ def written_axis(nest: Nest) -> Axis | None:
     return next(filter(None, (_unit_axis(store.offset, nest.axes) for store in stores)), None)
 
 
+def _run_from(unit: Axis, offsets: Sequence[Size], axes: Sequence[Axis]) -> list[Axis]:
+    """A short axis and those that go on from it in memory, outermost first. A tile takes them as one."""
+    run = [unit]
+    while isinstance(length := product(a.extent for a in run), int) and length < WARP:
+        following = (
+            a
+            for a in axes
+            if a not in run and all(is_linear(x, a) and stride_of(x, a) == length * stride_of(x, unit) for x in offsets)
+        )
+        if (outer := next(following, None)) is None:
+            break
+        run.insert(0, outer)
+    return run
+
+
+def with_turned_operands(nest: Nest, tuning: GpuTuning) -> list[Nest]:
+    """What a reduction reads across its rows, and more than once, is first copied into the reduction's order."""
+    copies, replacements = list[Nest](), dict[Scalar, Scalar]()
+    for node in nest.nodes if any(store.combine for store in nest.stores) else ():
+        axes = tuple(a for a in nest.axes if a in node.symbols)
+        count = product(a.extent for a in axes)
+        if node.op is Leaf.LOAD and axes[-1:] == nest.axes[-1:] and 2 * estimate(count) <= estimate(nest.points):
+            buffer = Buffer(node.detail.dtype, count)
+            origins = frozenset((Duty.PACK, where) for _, where in nest.origins)
+            copy = Nest(axes, (Store(buffer, flat_index(axes), node),), origins, lineage=nest.lineage)
+            if (
+                not node.args
+                and not any(node.detail.root is b.root for b in nest.writes)
+                and transposition(copy, tuning)
+            ):
+                copies.append(copy)
+                replacements[node] = load(buffer, flat_index(axes))
+    return [*copies, reindexed(nest, nest.axes, {}, replacements)]
+
+
 def transposition(nest: Nest, tuning: GpuTuning) -> Transposition | None:
     written = written_axis(nest)
     if written is None or any(s.combine for s in nest.stores) or estimate(nest.points) < tuning.fewest_transposed:
@@ -64,11 +99,16 @@ def transposition(nest: Nest, tuning: GpuTuning) -> Transposition | None:
     read = next((unit for unit in units.values() if unit not in (None, written)), None)
     if read is None:
         return None
+    turned = tuple(node for node, unit in units.items() if unit is read)[:_MOST_TURNED]
+    reading = _run_from(read, [node.offset for node in turned], [a for a in nest.axes if a is not written])
+    writing = _run_from(written, [s.offset for s in nest.stores], [a for a in nest.axes if a not in reading])
+    if len(reading) + len(writing) > 2:
+        groups = [*([a] for a in nest.axes if a not in reading + writing), reading, writing]
+        return transposition(regrouped(nest, [(group, [product(a.extent for a in group)]) for group in groups]), tuning)
     most = tuning.block_threads
     width = power_of_two(estimate(written.extent), most=WARP)
     height = power_of_two(estimate(read.extent), most=min(WARP * WARP // width, most))
     width = power_of_two(estimate(written.extent), most=min(WARP * WARP // height, most))
-    turned = tuple(node for node, unit in units.items() if unit is read)[:_MOST_TURNED]
     return Transposition(nest, turned, read, written, (height, width)) if height * width >= 2 * WARP else None
 
 

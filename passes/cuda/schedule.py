@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from graphc.graph.sizes import Size, product, terms_of
 from graphc.passes.cuda.checks import has_checks, writes_state
-from graphc.passes.cuda.grids import Grid, Transposition, grid, transposition
+from graphc.passes.cuda.grids import Grid, Transposition, grid, transposition, with_turned_operands
 from graphc.passes.cuda.loops import nests_of
 from graphc.passes.cuda.products import TiledProduct
 from graphc.passes.cuda.rows import Rows, in_rows, with_locals
@@ -66,7 +66,11 @@ class _Scheduler:
         if nest.scatters:
             in_order = applies_in_order(nest, tuning)
             return [self.kernel([nest], grid(nest, meeting_axes(nest), tuning) if in_order else in_segments(nest))]
-        parts = by_summed_axes(nest, nest.axes)
+        *copies, nest = with_turned_operands(nest, tuning)
+        return [*(kernel for copy in copies for kernel in self.alone(copy)), *self.swept(nest)]
+
+    def swept(self, nest: Nest) -> list[Kernel]:
+        tuning, parts = self.tuning, by_summed_axes(nest, nest.axes)
         for count in range(1, len(nest.axes)) if len(parts) > 1 else ():
             rows = product(a.extent for a in nest.axes[:count])
             if estimate(rows) >= tuning.fewest_rows and (schedule := in_rows([nest], rows, tuning)):

@@ -24,6 +24,7 @@ class GpuTuning(Tuning):
     alignment: int = 256
     slot_skew: int = 0
     skewed_from: int = 0
+    coalesces: bool = True
     groups_products: bool = False
     prepares: bool = False
     routines: tuple[str, ...] = ()

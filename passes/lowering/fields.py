@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.nodes import OpKind
-from graphc.graph.sizes import Shape, Size, is_below, product
+from graphc.graph.sizes import Shape, Size, is_below, max_size, min_size, product
 from graphc.graph.types import TensorType
 from graphc.passes.plan import scalars
 from graphc.passes.plan.indexing import estimate, linear, row_major, unflatten
@@ -132,6 +132,23 @@ def _clamped(position: Scalar, extent: Size) -> Size:
 
 def gathered(type: TensorType, x: Field, indices: Sequence[Field]) -> Field:
     return derived(type, lambda point: x.at(indexed_point(x.shape, indices, point)), [x, *indices], 8)
+
+
+def padded(type: TensorType, x: Field, fill: Field, starts: Shape) -> Field:
+    """In one pass. `x` is not empty, so a point of the border can read its nearest element and drop it."""
+
+    def at(point: Point) -> Scalar:
+        inside, tests = list(point), []
+        for axis in (axis for axis, size in enumerate(x.shape) if size != type.shape[axis]):
+            position = point[axis] - starts[axis]
+            inside[axis] = min_size(max_size(position, 0), x.shape[axis] - 1)
+            tests.append(node(prim.eq, DType.bool, (scalars.index(position), scalars.index(inside[axis]))))
+        result = x.at(inside)
+        for is_inside in tests:
+            result = node(prim.select, result.dtype, (is_inside, result, fill.at(())))
+        return result
+
+    return derived(type, at, [x, fill], 4)
 
 
 def unrolled_reduction(type: TensorType, x: Field, mode: Combine, axes: Sequence[int], count: int) -> Field:

@@ -15,10 +15,10 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import CheckError
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Block, Literal, Op, Primitive, Value
-from graphc.graph.sizes import Shape, Size, Symbol, as_symbol, partial_sums, product, symbols_of
+from graphc.graph.sizes import Shape, Size, Symbol, as_symbol, is_below, partial_sums, product, stride_of, symbols_of
 from graphc.graph.types import TensorType
 from graphc.passes.lowering import fields
-from graphc.passes.lowering.builder import Builder
+from graphc.passes.lowering.builder import Builder, point_of, provisional_axes
 from graphc.passes.lowering.directives import in_row_major, narrow_contract
 from graphc.passes.lowering.fields import VIEWS, Field
 from graphc.passes.lowering.overwrites import read_before_overwritten, with_reads_first
@@ -27,7 +27,7 @@ from graphc.passes.lowering.uses import REPEATED, count_uses
 from graphc.passes.optimize.legalize import from_parts, to_parts
 from graphc.passes.plan import scalars
 from graphc.passes.plan.indexing import estimate, linear, may_exceed, row_major
-from graphc.passes.plan.scalars import Buffer, Role, storage
+from graphc.passes.plan.scalars import Buffer, Leaf, Role, storage
 from graphc.passes.plan.steps import (
     Combine,
     Computed,
@@ -207,6 +207,8 @@ class _BlockLowering:
             return _filled(type, neutral(mode, type.dtype))
         is_stencil = self.is_stencil(x, axes)
         longest = self.tuning.largest_stencil if is_stencil else self.tuning.longest_unrolled
+        if self.tuning.coalesces and self.runs_through_memory(x, axes):
+            longest = 1
         if isinstance(count, int) and count <= longest and count * x.cost <= self.tuning.largest_expression:
             return fields.unrolled_reduction(type, x, Combine(mode), axes, count)
         last = max(axes, default=0)
@@ -214,6 +216,15 @@ class _BlockLowering:
             rest = TensorType(x.type.dtype, x.shape[:last] + x.shape[last + 1 :])
             x, axes = self.lower_reduce(rest, x, mode=mode, axes=(last,)), tuple(k for k in axes if k != last)
         return self.builder.reduced(type, x, Combine(mode), axes)
+
+    def runs_through_memory(self, x: Field, axes: Sequence[int]) -> bool:
+        """Whether one of these axes is the innermost of a large tensor that is read once."""
+        if x.is_windowed or estimate(x.type.numel) < self.tuning.smallest_stream * self.tuning.longest_unrolled:
+            return False
+        counters = provisional_axes(x.shape)
+        loads = [node for node in scalars.in_order([x.at(point_of(counters))]) if node.op is Leaf.LOAD]
+        whole = [node.offset for node in loads if node.detail.count == x.type.numel]
+        return any(stride_of(offset, counters[axis]) == 1 for offset in whole for axis in axes)
 
     def is_stencil(self, x: Field, axes: Sequence[int]) -> bool:
         """Whether these axes slide over the same memory as others, and a long one that is kept is the innermost."""
@@ -241,6 +252,11 @@ class _BlockLowering:
         if self.feeds_windows and estimate(product(shape[axis] for axis in whole)) >= self.tuning.fewest_channels:
             order = [axis for axis in order if axis not in whole] + whole  # A row of a window is then one run.
         buffer, strides = self.builder.assembled(type, order)
+        inner = [axis for axis in order if shape[axis] != 1][-1:]
+        cuts_rows = any(x.shape[axis] != shape[axis] for axis in inner)
+        if self.tuning.coalesces and cuts_rows and set(steps) == {1} and all(is_below(0, size) for size in x.shape):
+            self.builder.write(fields.padded(type, x, fill, starts), buffer, lambda point: linear(point, strides))
+            return fields.stored(buffer, type, strides)
         for part, offset, spacing in _padding(x.shape, starts, shape, steps, strides, self.tuning):
             filling = fields.view(prim.broadcast, TensorType(type.dtype, part), fill, {"shape": part})
             self.builder.write(filling, buffer, lambda point, at=offset, by=spacing: at + linear(point, by))  # type: ignore[misc]

@@ -54,7 +54,7 @@ CASES = {
         ["scatter"],
     ),
     "small loop": (counting, [like(64)], ["pointwise", "loop"]),
-    "small systems": (lambda x: graphc.linalg.solve(x, x), [like(999, 5, 5)], ["solve", "reduce", "check"]),
+    "small systems": (lambda x: graphc.linalg.solve(x, x), [like(999, 5, 5)], ["solve", "rows", "reduce", "check"]),
 }
 
 

@@ -103,6 +103,15 @@ def test_transpositions(shape, unknown):
 
 
 @either_way
+def test_short_axes_padded_rows_and_sums_across_rows(unknown):
+    def moved(x, y, z):
+        filters = [x.transpose([2, 3, 1, 0]), x.flip([2, 3]).transpose([2, 3, 0, 1]), x.transpose([3, 2, 1, 0])]
+        return [*filters, F.pad(y.exp(), [2, 1, 0, 3], value=7.0), x.flatten(2).sum(2), (y * z.T).sum([0, 1, 2])]
+
+    check_on_gpu(moved, normal(20, 13, 3, 3), normal(3, 1, 40, 33), normal(33, 40), unknown=unknown, tolerance=1e-3)
+
+
+@either_way
 @pytest.mark.parametrize("least_for_cublas", [0, 1 << 60], ids=["cublas", "own"])
 @pytest.mark.parametrize("sizes", [(2, 70, 33, 45), (1, 20, 1300, 18), (3, 130, 16, 129), (1, 9, 0, 20)], ids=str)
 def test_products_with_their_gradients(sizes, least_for_cublas, unknown):

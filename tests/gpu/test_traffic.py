@@ -36,6 +36,10 @@ CASES = {
     "flat tiles": turned(16, 8, 256),
     "tall tiles": turned(16, 256, 8),
     "small tiles": turned(16, 16, 16),
+    "filters": (lambda x: graphc.transpose(x, [2, 3, 1, 0]) * 2, [normal(32, 16, 3, 3)]),
+    "two short axes": (lambda x: graphc.transpose(x, [3, 2, 1, 0]) * 2, [normal(4, 8, 16, 4)]),
+    "padded rows": (lambda x: F.pad(x, [1, 1, 1, 1]), [normal(8, 1, 28, 28)]),
+    "sums of short rows": (lambda x: x.abs().log().sum(1), [normal(2048, 7)]),
     "wide elements": turned(2, 64, 64, dtype="float64"),
     "narrow elements": turned(2, 64, 64, dtype="float16"),
 }
@@ -59,9 +63,15 @@ def test_accesses_coalesce_and_little_is_moved_twice(name, reports):
         assert kernel["global_bytes"] >= 0.9 * 32 * kernel["sectors"] and kernel["bank_conflict_factor"] == 1
 
 
+def test_a_sum_does_not_read_across_rows_again_and_again(reports):
+    kernels, _ = reports["across rows"]
+    assert all(kernel["global_bytes"] >= 0.9 * 32 * kernel["sectors"] for kernel in kernels[:2]) and len(kernels) > 1
+
+
 if __name__ == "__main__":
     start = 0
-    for name, (function, arrays) in CASES.items():
+    across = lambda x, y: (x * y.T[:, None]).sum([0, 1]), [normal(64, 4, 64), normal(64, 64)]
+    for name, (function, arrays) in (CASES | {"across rows": across}).items():
         size = sum(array.nbytes for array in [*arrays, *run_on_gpu(function, *arrays)])
         end = Path(os.environ["CUDASIM_REPORT"]).read_text().count("\n")
         print(json.dumps([name, start, end, size]))
