@@ -14,7 +14,7 @@ from graphc.eager.warming import BUDGET
 from graphc.eager.work import Work
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
-from graphc.graph.errors import GraphcError, user_location
+from graphc.graph.errors import GraphcError, UnsupportedError, user_location
 from graphc.graph.forking import remembered
 from graphc.graph.graph import Graph
 from graphc.graph.liveness import pruned
@@ -142,7 +142,10 @@ class _Call(Job):
         self._compound, self._orders = compound, list(map(Order.of, arrays))
         self.name = compound.name
         self.family = family_of((compound, *self._orders))
-        self.work = Work.of_script(compound.block)
+        try:
+            self.work = Work.of_script(compound.block)
+        except UnsupportedError:  # Its sizes depend on values.
+            self.is_worth_compiling = False
 
     @property
     def gains_by_script(self) -> bool:

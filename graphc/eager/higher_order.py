@@ -21,7 +21,6 @@ from graphc.graph.liveness import live_part
 from graphc.graph.nodes import Op, Value
 from graphc.graph.types import TensorType
 from graphc.tracing.bind import read, recording
-from graphc.tracing.eager import values_of
 from graphc.tracing.mode import using
 from graphc.tracing.replay import CALLER
 from graphc.tracing.tape import EagerValue, TapeEntry, Taping
@@ -62,10 +61,12 @@ class WalkAsOneOp(Walk):
         if not all(map(_is_plain, entries)) or any(type(seed.value) is EagerRows for seed in seeds):
             return False
         form, saved, wanted = self._described(entries)
-        op = JOBS.get(form, 0)
-        if type(op) is int:
-            remember(form, op := op + 1 if op < SIGHTINGS else _one_op(form, entries, values_of(seeds)))
-        if type(op) is not _OneOp:
+        if form not in JOBS:
+            mark = _Form, hash(form)  # A long form that never recurs is not kept.
+            remember(mark, passes := JOBS.get(mark, 0) + 1)
+            if passes > SIGHTINGS:
+                remember(form, _one_op(form, entries, [seed.type for seed in seeds]))
+        if (op := JOBS.get(form)) is None:
             return False
         given = [*map(Tensor, saved), *seeds]
         parts = op.compound([given[position] for position in op.operands])
@@ -103,7 +104,7 @@ def _is_plain(entry: TapeEntry) -> bool:
     return type(entry.taping) in (CaseTaping, CompoundTaping) and not entry.watches and type(entry.saved) is list
 
 
-def _one_op(form: _Form, entries: list[TapeEntry], seeds: Sequence[EagerValue]) -> _OneOp | None:
+def _one_op(form: _Form, entries: list[TapeEntry], seeds: list[TensorType]) -> _OneOp | None:
     """None if the pass is better left op by op."""
     types = [type for entry in entries for type in (*(x.type for x in entry.inputs), *entry.results)]
     # With another setting, or on a card, a pass gives the same bits whatever came before it.
@@ -117,7 +118,7 @@ def _one_op(form: _Form, entries: list[TapeEntry], seeds: Sequence[EagerValue]) 
     if variants > MAX_FOR_ONE_CAUSE:  # Its sizes keep changing.
         return None
     try:
-        return _traced(form, types, [seed.type for seed in seeds])
+        return _traced(form, types, seeds)
     except (GraphcError, TypeError):  # The second is Python's, if a derivative needs the value of a tensor.
         return None
 

@@ -10,6 +10,7 @@ from graphc.eager import higher_order
 from graphc.eager.compounds import Compound
 from graphc.eager.warming import BUDGET
 from graphc.nn import functional as F
+from graphc.tracing.composite import Composite
 from graphc.tracing.variants import MAX_FOR_ONE_CAUSE
 from graphc.transforms.backprop import steps_between
 
@@ -24,6 +25,10 @@ def variable(*shape):
 
 def is_one_op(y, x):
     return any(isinstance(step.kind, Compound) for step in steps_between([y.value], [x.value]))
+
+
+scaled_by_positives = Composite(lambda x: x * 2, "test_scaled_by_positives")
+scaled_by_positives.vjp(lambda grad, out, x: [grad * x[x > 0].sum()])
 
 
 def beam(rows=10):
@@ -109,6 +114,12 @@ def through_a_recurrent_layer():
     return [g, *graphc.grad(g.square(), x)]
 
 
+def with_a_rule_whose_sizes_depend_on_values():
+    x = variable(6)
+    g = slope(scaled_by_positives(x.sin()), x)
+    return [g, slope(g, x)]
+
+
 def under_vmap():
     x = variable(3)
     g = slope(x.sin().prod() * x, x)
@@ -126,6 +137,7 @@ SCRIPTS = [
     with_stops,
     with_a_sparse_table,
     through_a_recurrent_layer,
+    with_a_rule_whose_sizes_depend_on_values,
     under_vmap,
 ]
 
