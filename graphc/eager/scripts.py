@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,39 +47,45 @@ def script_for(job: Job) -> Script | None:
     return Script(block, [order for _, order in results], notes)
 
 
-class Script:
-    """Each value has a slot, which a later one takes over after its last use."""
+class _Call(NamedTuple):
+    function: Callable[..., Any]
+    operands: Callable[[Sequence[Any]], tuple[Any, ...]]
+    dtype: Any
+    dead: list[int]  # The values that it is the last to use.
 
-    def __init__(self, block: Block, orders: Sequence[Order], notes: Any) -> None:
+
+class Script:
+    """Values are numbered: the operands, the literals, and each call's result. Results are row-major by default."""
+
+    def __init__(self, block: Block, orders: Sequence[Order] = (), notes: Any = None) -> None:
         self.notes = notes
         self._restored = [(k, order.inverse) for k, order in enumerate(orders) if not order.is_plain]
-        operands = [*(x for op in block.ops for x in op.inputs), *block.results]
-        literals = list(dict.fromkeys(x for x in operands if isinstance(x, Literal)))
-        slots: dict[Value, int] = {x: slot for slot, x in enumerate([*block.params, *literals])}
-        self._start: list[Any] = [x.array for x in literals]
-        self._calls: list[tuple[Callable[..., Any], Callable[[Sequence[Any]], tuple[Any, ...]], int, Any]] = []
         last_users: dict[Value, Op | None] = {x: op for op in block.ops for x in op.inputs}
         last_users.update(dict.fromkeys(block.results))
-        free: list[int] = []
-        for op in block.ops:
-            free += [slots[x] for x in dict.fromkeys(op.inputs) if last_users[x] is op]
-            if not free:
-                free.append(len(block.params) + len(self._start))
-                self._start.append(None)
-            (result,) = op.results
-            slots[result] = free.pop()
+        literals = [x for x in last_users if isinstance(x, Literal)]
+        numbers = {x: k for k, x in enumerate([*block.params, *literals, *(op.results[0] for op in block.ops)])}
+
+        def call(op: Op) -> _Call:
             reference = reference_for(op.kind, any(x.type.dtype.is_half for x in op.inputs))
-            function = functools.partial(reference, **op.attrs) if op.attrs else reference
-            self._calls.append((function, taker([slots[x] for x in op.inputs]), slots[result], result.type.dtype.numpy))
-        self._results = taker([slots[y] for y in block.results])
+            return _Call(
+                functools.partial(reference, **op.attrs) if op.attrs else reference,
+                taker([numbers[x] for x in op.inputs]),
+                op.results[0].type.dtype.numpy,
+                [numbers[x] for x in op.inputs if last_users[x] is op],
+            )
+
+        self._literals, self._calls = [x.array for x in literals], list(map(call, block.ops))
+        self._results = taker([numbers[y] for y in block.results])
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        results = [np.asarray(result, order="C") for result in quiet().run(self._run, [*arrays, *self._start])]
+        results = [np.asarray(result, order="C") for result in quiet().run(self._run, [*arrays, *self._literals])]
         for position, axes in self._restored:
             results[position] = results[position].transpose(axes)
         return results
 
-    def _run(self, slots: list[Any]) -> tuple[Array, ...]:
-        for function, operands, slot, dtype in self._calls:
-            slots[slot] = np.asarray(function(*operands(slots)), dtype)
-        return self._results(slots)
+    def _run(self, values: list[Any]) -> tuple[Array, ...]:
+        for function, operands, dtype, dead in self._calls:
+            values.append(np.asarray(function(*operands(values)), dtype))
+            for number in dead:
+                values[number] = None
+        return self._results(values)

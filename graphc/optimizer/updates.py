@@ -6,10 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from graphc.graph.dtypes import Array, DType
-from graphc.graph.nodes import Block, Literal, Op, Value
+from graphc.graph.nodes import Block
 from graphc.graph.types import TensorType
 from graphc.tracing import core, staging
 from graphc.tracing.arithmetic import select
@@ -18,7 +16,6 @@ from graphc.tracing.composite import Composite, composite
 from graphc.tracing.eager import NUMPY
 from graphc.tracing.placement import card_of_tensor
 from graphc.tracing.precision import working_dtype
-from graphc.tracing.reference import reference_for
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import as_rows, merge_rows
 
@@ -71,7 +68,7 @@ class UpdateRule:
         if current_interpreter() is NUMPY and not self._reduces and not any(map(card_of_tensor, operands)):
             # The rule is elementwise, so its trace on 0-d tensors serves every shape.
             types = [TensorType(x.dtype, ()) for x in (gradient, *also, *numbers, *old)] + [x.type for x in counters]
-            new = _evaluate(self._op.body(types, attrs), operands)
+            new = list(map(core.constant, _script_of(self._op.body(types, attrs))([x.array for x in operands])))
         else:
             new = bind(self._op, *operands, **attrs)
         for position, (variable, value) in enumerate(zip([*state, *counters], new, strict=True)):
@@ -86,27 +83,12 @@ def update_rule(name: str, reduces: bool = False) -> Callable[[Callable[..., Seq
     return lambda function: UpdateRule(function, name, reduces)
 
 
-def _evaluate(body: Block, operands: Sequence[Tensor]) -> list[Tensor]:
-    """Run a rule straight on arrays. Dispatching each op would cost many times a small parameter's arithmetic."""
-    steps, literals = _steps(body)
-    arrays = literals | {param: x.array for param, x in zip(body.params, operands, strict=True)}
-    with np.errstate(all="ignore"):
-        for compute, op, dead in steps:
-            arrays[op.results[0]] = compute(*map(arrays.__getitem__, op.inputs), **op.attrs)
-            for value in dead:
-                del arrays[value]
-    return [core.constant(np.asarray(arrays[value], value.type.dtype.numpy)) for value in body.results]
-
-
 @functools.lru_cache(maxsize=64)
-def _steps(body: Block) -> tuple[list[tuple[Callable[..., Any], Op, list[Value]]], dict[Value, Array]]:
-    """Each op with the Values that it is the last to use, so that a large parameter has few temporaries at a time."""
-    last_users = {value: op for op in body.ops for value in op.inputs if value.block and value not in body.results}
-    has_halves = any(value.type.dtype.is_half for value in body.values())
-    steps = [
-        (reference_for(op.kind, has_halves), op, [x for x, user in last_users.items() if user is op]) for op in body.ops
-    ]
-    return steps, {x: x.array for op in body.ops for x in op.inputs if isinstance(x, Literal)}
+def _script_of(body: Block) -> Callable[[Sequence[Array]], list[Array]]:
+    """Dispatching each op would cost many times a small parameter's arithmetic."""
+    from graphc.eager.scripts import Script  # It loads some passes.
+
+    return Script(body)
 
 
 def as_scalar(number: Hyperparameter, dtype: DType) -> Tensor:
