@@ -13,8 +13,7 @@ from graphc.eager.cases import CaseTaping
 from graphc.eager.jobs import JOBS, remember
 from graphc.eager.observing import OBSERVERS, Event, clock, each_op_is_seen, report
 from graphc.eager.stretches import Stretch
-from graphc.eager.warming import BUDGET
-from graphc.graph.errors import GraphcError, user_location
+from graphc.graph.errors import user_location
 from graphc.tracing.eager import NUMPY
 from graphc.tracing.mode import using
 from graphc.tracing.tape import EagerValue, TapeEntry
@@ -108,14 +107,8 @@ class WalkInStretches(Walk):
     def _ran(
         self, stretch: Stretch, run: Any, arrays: list[Any], members: list[TapeEntry], keys: list[Hashable]
     ) -> bool:
-        try:
-            results = run(arrays)
-        except GraphcError:
-            return False  # NumPy raises it again, at the user's line.
-        if results is None:
-            stretch.note_refusal()
+        if (results := stretch.attempt(run, arrays)) is None:
             return False
-        BUDGET.credit += stretch.earnings
         pending, remaining = self.pending, iter(results)
         for key in keys:
             if key in pending:

@@ -10,11 +10,10 @@ from graphc.eager.jobs import JOBS, Declare, Job, family_of, remember
 from graphc.eager.observing import OBSERVERS, Event, clock, each_op_is_seen, report
 from graphc.eager.orders import Order
 from graphc.eager.pullbacks import Flags, Pullback, trace_pullback
-from graphc.eager.warming import BUDGET
 from graphc.eager.work import Work
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
-from graphc.graph.errors import GraphcError, UnsupportedError, user_location
+from graphc.graph.errors import UnsupportedError, user_location
 from graphc.graph.forking import remembered
 from graphc.graph.graph import Graph
 from graphc.graph.liveness import pruned
@@ -85,16 +84,8 @@ class Compound(OpKind):
         key = (self, *[array.strides for array in arrays])
         if (job := JOBS.get(key)) is None:
             remember(key, job := _Call(self, arrays))
-        if run := job.run or job.warm(arrays):
-            try:
-                results = run(arrays)
-            except GraphcError:
-                pass  # NumPy raises it again, at the line of this call.
-            else:
-                if results is not None:
-                    BUDGET.credit += job.earnings
-                    return results, True
-                job.note_refusal()
+        if (run := job.run or job.warm(arrays)) and (results := job.attempt(run, arrays)) is not None:
+            return results, True
         if script := job.scripted():
             return cast("list[Array]", script(arrays)), False
         with using(grad_enabled=False):

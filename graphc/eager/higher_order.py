@@ -57,6 +57,9 @@ class WalkAsOneOp(Walk):
             super().go_through(entries)
 
     def _took_as_one(self, entries: list[TapeEntry]) -> bool:
+        # With another setting, or on a card, a pass gives the same bits whatever came before it.
+        if policy() is not Policy.AUTO or any(isinstance(e.taping, CaseTaping) and e.taping.case.card for e in entries):
+            return False
         seeds = [gradient for _, gradient in self.pending.values()]
         if not all(map(_is_plain, entries)) or any(type(seed.value) is EagerRows for seed in seeds):
             return False
@@ -107,9 +110,6 @@ def _is_plain(entry: TapeEntry) -> bool:
 def _one_op(form: _Form, entries: list[TapeEntry], seeds: list[TensorType]) -> _OneOp | None:
     """None if the pass is better left op by op."""
     types = [type for entry in entries for type in (*(x.type for x in entry.inputs), *entry.results)]
-    # With another setting, or on a card, a pass gives the same bits whatever came before it.
-    if policy() is not Policy.AUTO or any(isinstance(t, CaseTaping) and t.case.card for t in form.tapings):
-        return None
     size = sum(len(t.kind.block.ops) if isinstance(t, CompoundTaping) else 1 for t in form.tapings)
     if size > _MOST_OPS or any(elements([type]) > _MOST_ELEMENTS for type in types):
         return None

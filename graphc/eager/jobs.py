@@ -190,6 +190,18 @@ class Job(ABC):
                 self._look_for_kernel()
         return self.run
 
+    def attempt(self, run: Run, arrays: Sequence[Any]) -> list[Array] | None:
+        """None if the call refuses the sizes, or raises. NumPy then raises it again, at the user's line."""
+        try:
+            results = run(arrays)
+        except GraphcError:
+            return None
+        if results is None:
+            self.note_refusal()
+        else:
+            BUDGET.credit += self.earnings
+        return results
+
     def scripted(self) -> Run | None:
         """Count a call on NumPy, and return a quicker way to make it once a small job has come often enough."""
         self._until_script -= 1

@@ -14,8 +14,8 @@ from graphc.graph.arrays import quiet
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import GraphcError
 from graphc.graph.graph import Graph
-from graphc.graph.liveness import pruned
-from graphc.graph.nodes import Block, Literal, Op, Value
+from graphc.graph.liveness import last_users, pruned
+from graphc.graph.nodes import Block, Literal, Op
 from graphc.graph.types import TensorType
 from graphc.passes.optimize.decompose import decompose
 from graphc.passes.optimize.simplify import fold_constants, merge_common_ops, simplify
@@ -60,9 +60,8 @@ class Script:
     def __init__(self, block: Block, orders: Sequence[Order] = (), notes: Any = None) -> None:
         self.notes = notes
         self._restored = [(k, order.inverse) for k, order in enumerate(orders) if not order.is_plain]
-        last_users: dict[Value, Op | None] = {x: op for op in block.ops for x in op.inputs}
-        last_users.update(dict.fromkeys(block.results))
-        literals = [x for x in last_users if isinstance(x, Literal)]
+        ends = last_users(block)
+        literals = [x for x in ends if isinstance(x, Literal)]
         numbers = {x: k for k, x in enumerate([*block.params, *literals, *(op.results[0] for op in block.ops)])}
 
         def call(op: Op) -> _Call:
@@ -71,7 +70,7 @@ class Script:
                 functools.partial(reference, **op.attrs) if op.attrs else reference,
                 taker([numbers[x] for x in op.inputs]),
                 op.results[0].type.dtype.numpy,
-                [numbers[x] for x in op.inputs if last_users[x] is op],
+                [numbers[x] for x in op.inputs if ends[x] is op],
             )
 
         self._literals, self._calls = [x.array for x in literals], list(map(call, block.ops))

@@ -69,6 +69,11 @@ def makers(values: Iterable[Value], follows: Callable[[Value], bool]) -> list[Op
     return sorted(found, key=lambda op: op.serial)
 
 
+def last_users(block: Block) -> dict[Value, Op | None]:
+    """For each Value that is used, the op after which it can be dropped. None for a result."""
+    return {**{x: op for op in block.ops for x in op.inputs}, **dict.fromkeys(block.results)}
+
+
 def pruned(block: Block) -> Block:
     """The Block, changed to have only its `live_ops`. Its parameters stay."""
     keep_only(block, set(live_ops(block, block.results)))

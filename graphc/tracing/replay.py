@@ -11,7 +11,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array
 from graphc.graph.errors import Location, ShapeError, located
 from graphc.graph.graph import Graph
-from graphc.graph.liveness import live_part
+from graphc.graph.liveness import last_users, live_part
 from graphc.graph.nodes import Block, Literal, Op, Value
 from graphc.graph.sizes import Atom, Shape, Size, as_symbol, substitute
 from graphc.graph.types import TensorType, map_sizes
@@ -40,8 +40,7 @@ def replay(
     sizes = {} if sizes is None else sizes
     tensors = dict(zip(block.params, arguments, strict=True))
     # Arrays are dropped after their last use.
-    last_users: dict[Value, Op | None] = {} if current_frame() else {x: op for op in block.ops for x in op.inputs}
-    last_users.update(dict.fromkeys(block.results))
+    ends = {} if current_frame() else last_users(block)
 
     def operands(values: Sequence[Value]) -> list[Tensor]:
         return [Tensor(value) if isinstance(value, Literal) else tensors[value] for value in values]
@@ -56,7 +55,7 @@ def replay(
         for old, new in zip(op.results, results, strict=True):
             tensors[old] = apply(prim.detach, new) if old.stop_gradient and old.has_own_stop else new
         for value in op.inputs:
-            if last_users.get(value) is op:
+            if ends.get(value) is op:
                 tensors.pop(value, None)
     return operands(block.results)
 
