@@ -32,7 +32,6 @@ from graphc.runtime.options import standalone_options
 from graphc.runtime.stages import Lowered, lower_source
 
 _MAGIC = b"graphc weights 1\n".ljust(32, b"\0")
-_FACTORISATIONS = (prim.solve, prim.solve_lower, prim.potrf, prim.geqrf, prim.gesdd, prim.heevd, prim.geev, prim.getrf)
 _C_TYPES = {DType.float32: "float", DType.float64: "double", DType.bool: "uint8_t"}
 
 
@@ -93,7 +92,7 @@ def _refuse_python(lowered: Lowered) -> None:
     for step in walk(lowered.plan.steps):
         if isinstance(step, HostCall):
             needs.append(f"{step.attrs['function']}, which calls Python")
-        elif isinstance(step, ExternCall) and (step.is_effectful or (has_lapack and step.kind in _FACTORISATIONS)):
+        elif isinstance(step, ExternCall) and (step.is_effectful or (has_lapack and step.kind in prim.FACTORISATIONS)):
             needs.append(f"{step.location.call}, which calls {'MPI' if step.is_effectful else 'LAPACK'}")
     if needs:
         raise UnsupportedError(f"a program without Python cannot do {'; '.join(dict.fromkeys(needs))}")

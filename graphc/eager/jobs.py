@@ -85,6 +85,7 @@ class Family:
         samples = [*self._samples, *self._seen, job.sizes]
         pattern = Pattern(samples)
         is_general = self._takes_symbols and not job.was_refused and len(pattern.typical) < MAX_RANK
+        is_general &= job.card is None or not job.work.factorises  # A free order would send them to the host.
         if is_general and not self._is_steady(job.sizes, _STEADY_SIZES + bool(job.work.products)):
             BUDGET.credit -= 0.8 * job.work.compiling  # Symbols take longer.
             self._takes_symbols = self._add(job, pattern)

@@ -65,6 +65,7 @@ class Work:
     packing: float = 0  # The part of that which a derivative has only once.
     computes: bool = False  # Whether it does more than view its operands.
     multiplies: bool = False
+    factorises: bool = False
     has_images: bool = False  # Whether it slides windows over operands whose channels come first.
     is_strided: bool = False  # Whether those windows skip positions.
     is_repeatable: bool = True  # Whether its derivative may do it again, as it may not a sort or a factorisation.
@@ -125,6 +126,7 @@ class Work:
             native=_NATIVE_CALL + sum(work.native for work in steps),
             products=sum(2 * work.products for work in steps),
             compiling=_COMPILING + sum(work._compiling_derivative for work in steps),
+            factorises=any(work.factorises for work in steps),
         )
 
     @staticmethod
@@ -172,6 +174,7 @@ class Work:
         if kind is prim.contract:
             self._count_product(inputs, attrs, results)
             return
+        self.factorises |= kind in prim.FACTORISATIONS
         self.is_repeatable &= kind.elementwise or kind in _FUSED
         if kind.elementwise and results[0].dtype is DType.uint64:
             self.time += (time := elements(results) * _RANDOM_BITS_ELEMENT)

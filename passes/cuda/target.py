@@ -14,9 +14,6 @@ from graphc.passes.tuning import Tuning
 WARP = 32
 VECTOR_BYTES = 16
 
-_ONE_FOR_EACH_THREAD = (prim.solve, prim.solve_lower, prim.potrf, prim.getrf, prim.geqrf)
-_BY_ROTATIONS = (prim.gesdd, prim.heevd)
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class GpuTuning(Tuning):
@@ -58,7 +55,7 @@ class GpuTuning(Tuning):
     sorted_tile: int = 1024
     scanned_piece: int = 1024
     largest_small_matrix: int = 32
-    largest_rotated_matrix: int = 8  # Jacobi's method takes a hundred times the arithmetic of an LU.
+    largest_rotated_matrix: int = 8  # Finding a spectrum takes a hundred times the arithmetic of an LU.
     largest_unrolled_matrix: int = 6
     largest_resident_loop: int = 4096  # Points of a nest in a loop that runs inside one kernel.
     resident_steps: int = 1 << 16  # After so many steps, such a loop lets the host look for Ctrl-C.
@@ -79,13 +76,11 @@ class GpuTarget(Target):
         return dataclasses.replace(self, triple=self.host_triple, **plain)  # type: ignore[arg-type]
 
     def leaves_to_host(self, op: Op) -> bool:
-        """Another method than LAPACK's would give the eigenvalues of a general matrix in another order."""
-        if op.kind in _ONE_FOR_EACH_THREAD + _BY_ROTATIONS:
+        if op.kind in prim.FACTORISATIONS:
             tuning, sizes = self.tuning, op.inputs[0].type.shape[-2:]
-            largest = tuning.largest_rotated_matrix if op.kind in _BY_ROTATIONS else tuning.largest_small_matrix
+            largest = tuning.largest_rotated_matrix if op.kind in prim.SPECTRA else tuning.largest_small_matrix
             return any(may_exceed(size, largest) for size in sizes)
-        is_collective = isinstance(op.kind, Primitive) and op.kind.effectful and "ranks" in op.attrs
-        return is_collective or op.kind is prim.geev
+        return isinstance(op.kind, Primitive) and op.kind.effectful and "ranks" in op.attrs
 
 
 def gpu_target(host_triple: str, *, has_cublas: bool = False, allows_tf32: bool = False) -> GpuTarget:

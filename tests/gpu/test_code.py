@@ -84,7 +84,7 @@ def test_halves_reach_cublas_unwidened():
 
 def test_only_large_factorisations_and_collectives_are_left_to_the_host():
     left = {kind.name for kind in ON_THE_CPU.keys() - EXTERN_KERNELS.keys() if isinstance(kind, Primitive)}
-    assert left == {"geev", "all_reduce", "all_gather", "broadcast_from", "barrier"}
+    assert left == {"all_reduce", "all_gather", "broadcast_from", "barrier"}
     steps = (lowered(lambda x: core.apply(prim.potrf, x), normal(n, n)).plan.steps for n in (32, 33))
     assert [any(isinstance(step, HostCall) for step in walk(each)) for each in steps] == [False, True]
 

@@ -218,7 +218,7 @@ def test_factorisations_choose_as_lapack_does(order, dtype):
     check_on_gpu(factorised, a, normal(5, order, 2, dtype=dtype, seed=1), tolerance=1e-7)
 
 
-def test_the_host_does_what_only_lapack_can():
+def test_the_host_finds_large_spectra():
     def spectra(a):
         return [graphc.linalg.svd(a * 2)[1] + 1, graphc.linalg.eigvalsh(a), graphc.linalg.eigvals(a)]
 
@@ -302,6 +302,36 @@ def test_eigenvalues_of_small_matrices(order, side, dtype):
     assert_factors(x, vectors, values, vectors.mT.conj(), np.linalg.eigvalsh(x))
 
 
+def assert_eigenpairs(x, values, vectors):
+    tolerance, unit = 100 * np.finfo(x.dtype).eps, np.abs(x).max((1, 2), keepdims=True) + np.finfo(x.dtype).tiny
+    np.testing.assert_allclose(x / unit @ vectors, vectors * (values[:, None] / unit), atol=tolerance)
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+@pytest.mark.parametrize("order", [1, 2, 3, 8])
+def test_small_general_matrices_have_lapacks_eigenvalues(order, dtype):
+    x, scales = normal(8, order, order, dtype=dtype, seed=2), np.logspace(-6, 6, order)
+    x[1], x[2], x[3] = np.tril(x[1]), x[2] * scales / scales[:, None], x[3] * (abs(x[4]) > 0.7)
+    values, vectors = run_on_gpu(graphc.linalg.eig, x, unknown=(0,))
+    assert_eigenpairs(x, values, vectors)
+    expected, directions = on_the_host(graphc.linalg.eig, x)
+    if order > 3:  # A step more or less, which rounding decides, can change the order.
+        values, expected = np.sort(values), np.sort(expected)
+    np.testing.assert_allclose(values, expected, atol=300 * np.finfo(dtype).eps)
+    if dtype != "complex128":
+        assert np.array_equal(values.imag == 0, expected.imag == 0) and not values.imag.sum(1).any()
+        assert np.array_equal(vectors.imag.any(1).sum(1), directions.imag.any(1).sum(1))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_general_matrices_that_are_defective_cyclic_or_extreme(dtype):
+    shift, x = np.eye(8, k=1), normal(8, 8, dtype=dtype)
+    hard = np.stack([shift, shift.T + np.eye(8), np.roll(np.eye(8), 1, 0), x - x.T, shift - shift.T])
+    x = np.concatenate([awkward(8, 8, dtype), hard.astype(dtype)])
+    assert_eigenpairs(x, *run_on_gpu(graphc.linalg.eig, x))
+
+
 def test_the_spectrum_of_what_is_not_finite_is_nan():
     x = np.float32([[[1, 0], [np.inf, 1]], [[np.nan, 0], [0, 1]], [[2, 0], [0, 1]]])
-    check_on_gpu(lambda x: [abs(y) for y in (*graphc.linalg.svd(x), *graphc.linalg.eigh(x))], x)
+    check_on_gpu(lambda x: [abs(y) for y in (*graphc.linalg.svd(x), *graphc.linalg.eigh(x), *x.eig())], x)

@@ -174,6 +174,14 @@ def test_a_warm_eager_step_stays_on_the_card():
     assert done.kernels and (done.waits, done.downloaded, done.allocations) == (0, 0, 0) and done.uploaded <= 32
 
 
+@needs_simulator
+def test_small_matrices_of_many_orders_stay_on_the_card():
+    for order in (2, 3, 4, 5, 6):
+        x = on_gpu(normal(2, order, order), stop_gradient=False)
+        done = counted(lambda x=x: (x.eigvals().abs().sum() + graphc.linalg.det(x).sum()).backward())
+        assert done.kernels and done.downloaded < x.size * 4 + 200
+
+
 def test_the_card_describes_itself_and_its_memory():
     assert graphc.is_compiled_with_cuda() and static.cuda_places()[0] == GPU and cuda.get_device_capability() >= (8, 0)
     assert cuda.get_device_properties().name == cuda.get_device_name() != ""

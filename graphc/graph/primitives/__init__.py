@@ -2,6 +2,8 @@
 
 # fmt: off
 from graphc.graph.primitives.algebra import (
+    FACTORISATIONS,
+    SPECTRA,
     argsort,
     contract,
     cumulate,
@@ -86,6 +88,7 @@ from graphc.graph.primitives.training import (
 )
 
 __all__ = [
+    "FACTORISATIONS", "SPECTRA",
     "GradientOperands", "abs_", "add", "all_gather", "all_reduce", "and_", "anew", "argsort", "assign", "atan2",
     "barrier", "bitcast", "blocks_run_by", "broadcast", "broadcast_from", "captured", "cast", "check", "complex_",
     "concat", "cond", "constant", "contract", "cos", "cumulate", "custom_gradient", "data", "detach", "div", "eq",

@@ -167,3 +167,7 @@ def getrf(sizes: Constraints, a: TensorType) -> list[TensorType]:
     """L below the diagonal and U from it on, and the row, counted from 1, with which each step swapped its own."""
     batch, rows, columns = _matrices(a)
     return [a, TensorType(DType.int32, (*batch, min_size(rows, columns)))]
+
+
+SPECTRA = (gesdd, heevd, geev)
+FACTORISATIONS = (solve, solve_lower, potrf, getrf, geqrf, *SPECTRA)

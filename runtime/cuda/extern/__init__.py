@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from graphc.graph import primitives as prim
 from graphc.graph.nodes import OpKind
-from graphc.runtime.cuda.extern import fourier, matrices, scans, sort, spectra
+from graphc.runtime.cuda.extern import fourier, matrices, scans, schur, sort, spectra
 
 # `EXTERN_KERNELS[primitive](launcher, *inputs, *outputs, **attrs)`, each a `Strided`. The outputs are dense.
 EXTERN_KERNELS: dict[OpKind, Callable[..., None]] = {
@@ -21,4 +21,5 @@ EXTERN_KERNELS: dict[OpKind, Callable[..., None]] = {
     prim.geqrf: matrices.geqrf,
     prim.gesdd: spectra.gesdd,
     prim.heevd: spectra.heevd,
+    prim.geev: schur.geev,
 }

@@ -35,7 +35,8 @@ class Number(NamedTuple):
         return self.parts[0]
 
     def to(self, dtype: DType) -> Number:
-        return Number(tuple(part.to(dtype.real) for part in self.parts))
+        parts = [part.to(dtype.real) for part in self.parts]
+        return Number((*parts, *Number.of(0.0, dtype).parts[len(parts) :]))
 
     def conjugate(self) -> Number:
         return Number((self.real, *(-part for part in self.parts[1:])))
@@ -75,6 +76,17 @@ class Number(NamedTuple):
     def square(self) -> Val:
         """Of its magnitude."""
         return (self * self.conjugate()).real
+
+    def magnitude(self) -> Val:
+        size = self.size()
+        return lir.select(size == 0.0, size, lir.intrinsic("sqrt", (self / size).square()) * size)
+
+    def root(self) -> Number:
+        """A square root of a complex number. That of one on the real axis is exactly real or exactly imaginary."""
+        real, imaginary = self.parts
+        larger = lir.intrinsic("sqrt", (self.magnitude() + abs(real)) * 0.5)
+        smaller = lir.select(larger == 0.0, larger, imaginary / (larger * 2.0))
+        return chosen(real < 0.0, Number((smaller, larger)), Number((larger, smaller)))
 
 
 def chosen(condition: Val, a: Number, b: Number) -> Number:

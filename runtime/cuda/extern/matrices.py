@@ -126,7 +126,7 @@ def _reflect(target: Local, a: Local, k: Any, scale: Number, columns: Iterable[A
             target[i, j] = target[i, j].plus_product(a[i, k], amount)
 
 
-def _make_reflector(a: Local, k: Any) -> Number:
+def make_reflector(a: Local, k: Any) -> Number:
     """The one that clears the column below a[k, k], and is kept there. Returns its scale."""
     top, others = a[k, k], lir.Var(Number.of(0.0, a.dtype).real)
     for i in a.steps(k + 1, a.rows):
@@ -147,7 +147,7 @@ def triangulate(a: Local, columns: int) -> Local:
     steps, count = a.steps, min(a.rows, a.columns)
     scales = Local(a.thread, a.dtype, count, 1)
     for k in steps(count):
-        scales[k, 0] = _make_reflector(a, k)
+        scales[k, 0] = make_reflector(a, k)
         _reflect(a, a, k, scales[k, 0].conjugate(), steps(k + 1, a.columns))
     basis = Local.identity(a.thread, a.dtype, a.rows, columns)
     for k in (count - 1 - done for done in steps(count)):

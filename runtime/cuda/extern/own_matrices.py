@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, cast
 
@@ -17,6 +18,7 @@ from graphc.runtime.loops.lir import Val
 
 # The driver sets aside a kernel's stack for every thread that the card could run, which may come to gigabytes.
 _MOST_ON_THE_STACK = 512  # Bytes of one matrix.
+_EXPONENT = 0x7FF << 52
 
 
 class Thread(NamedTuple):
@@ -44,6 +46,7 @@ class Stored:
     """A thread's matrix of an operand or of a result."""
 
     def __init__(self, thread: Thread, x: Strided, rank: int = 2) -> None:
+        self.thread = thread
         self.start = start_of(thread.inside, x, range(x.type.rank - rank, x.type.rank), thread.number)
         self.dtype, self.strides = x.type.dtype, [thread.inside.size(stride) for stride in (0, *x.strides)[-2:]]
 
@@ -106,3 +109,19 @@ class Local:
 
 def or_nan(is_sound: Val, value: Number, dtype: DType) -> Number:
     return chosen(is_sound, value.to(dtype), Number.of(math.nan, dtype))
+
+
+def normalized(
+    thread: Thread, like: DType, shape: tuple[int, int], element: Callable[[Any, Any], Number]
+) -> tuple[Local, Val]:
+    """The matrix in double precision, divided by a power of two so that no square overflows, and that power."""
+    matrix = Local(thread, DType.complex128 if like.is_complex else DType.float64, *shape)
+    largest = lir.Var(Number.of(sys.float_info.min, matrix.dtype).real)
+    for place in matrix.places():
+        matrix[place] = element(*place).to(matrix.dtype)
+        for part in matrix[place].parts:
+            largest.value = lir.maximum(largest.value, abs(part))
+    unit = (largest.value.view(DType.int64) & _EXPONENT).view(DType.float64)
+    for place in matrix.places():
+        matrix[place] = matrix[place] / unit
+    return matrix, unit

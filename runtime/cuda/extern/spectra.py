@@ -9,11 +9,10 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from graphc.graph.dtypes import DType
 from graphc.passes.plan.steps import Strided
 from graphc.runtime.cuda.extern.complex_numbers import Number, Variable, chosen
 from graphc.runtime.cuda.extern.matrices import triangulate
-from graphc.runtime.cuda.extern.own_matrices import Local, Stored, Thread, each_thread, or_nan, shape_of
+from graphc.runtime.cuda.extern.own_matrices import Local, Stored, Thread, each_thread, normalized, or_nan, shape_of
 from graphc.runtime.cuda.launching import Launcher
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val
@@ -21,19 +20,6 @@ from graphc.runtime.loops.lir import Val
 _MOST_SWEEPS = 40  # They converge quadratically, so that far fewer are taken.
 _NEGLIGIBLE = 1e-120  # A square, beside a largest element of 1.
 Gram = Callable[[Any, Any], Number]  # An element of the Hermitian matrix that is being made diagonal.
-
-
-def _normalized(thread: Thread, like: DType, shape: tuple[int, int], element: Gram) -> tuple[Local, Val]:
-    """The matrix divided by its largest part, so that no square overflows, and that part."""
-    matrix = Local(thread, DType.complex128 if like.is_complex else DType.float64, *shape)
-    unit = lir.Var(Number.of(sys.float_info.min, matrix.dtype).real)
-    for place in matrix.places():
-        matrix[place] = element(*place).to(matrix.dtype)
-        for part in matrix[place].parts:
-            unit.value = lir.maximum(unit.value, abs(part))
-    for place in matrix.places():
-        matrix[place] = matrix[place] / unit.value
-    return matrix, unit.value
 
 
 def _pairs(count: int) -> Iterator[tuple[Val, Val]]:
@@ -86,7 +72,7 @@ def _eigenpairs(thread: Thread, a: Stored, shape: tuple[int, int], values: Store
         given = chosen(i < j if upper else i > j, a[i, j], a[j, i].conjugate())
         return chosen(i == j, Number.of(given.real, a.dtype), given)
 
-    matrix, unit = _normalized(thread, a.dtype, shape, element)
+    matrix, unit = normalized(thread, a.dtype, shape, element)
     is_finite, vectors = matrix.is_finite(), _diagonalize(matrix, lambda i, j: matrix[i, j], on_both_sides=True)
     for k in lir.loop(matrix.rows):
         values[0, k] = or_nan(is_finite, Number((matrix[k, k].real * unit,)), values.dtype)
@@ -103,7 +89,7 @@ def _singular(thread: Thread, a: Strided, u: Stored, s: Stored, vh: Stored, full
     """Of the matrix or of its adjoint, whichever is tall. QR then gives a basis even where columns have vanished."""
     source, (short, long) = Stored(thread, a), sorted(shape_of(a))
     is_wide = shape_of(a)[0] < long
-    matrix, unit = _normalized(
+    matrix, unit = normalized(
         thread, source.dtype, (long, short), lambda i, j: source[j, i].conjugate() if is_wide else source[i, j]
     )
 
