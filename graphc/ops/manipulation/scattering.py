@@ -12,7 +12,7 @@ from graphc.ops.manipulation.arguments import Op, as_fill, at_least_1d, call_for
 from graphc.ops.manipulation.gathering import along_axis, as_index_list, coordinates, corner, require_same_rank
 from graphc.tracing import core
 from graphc.tracing.bind import in_dynamic_mode
-from graphc.tracing.composite import composite
+from graphc.tracing.composite import Composite, composite
 from graphc.tracing.mode import Settings
 from graphc.tracing.precision import divide_by_counts, widen
 from graphc.tracing.reference import neutral
@@ -49,6 +49,11 @@ def combine_at(x: Tensor, updates: Tensor, *indices: Tensor, mode: str) -> Tenso
         _overwriting.is_done = True
         return scatter_into(x, updates, *indices, mode=combiner(mode, x.dtype))
     return core.scatter(x, updates, *indices, mode=combiner(mode, x.dtype))
+
+
+def _scattering(op: Composite[..., Tensor], x: Tensor, *operands: Tensor, **attrs: Any) -> Tensor:
+    """A composite must be pure, and runs with gradients off, so one that is to overwrite `x` runs as its ops."""
+    return op.expand([x, *operands], attrs)[0] if x is _overwriting.target else op(x, *operands, **attrs)
 
 
 def scattering_in_place(op: Op) -> Op:
@@ -139,7 +144,7 @@ def put_along_axis(
         require_same_rank(updates, index, "values")
         updates = corner(updates, index)
     updates = core.broadcast(updates, index.sizes)
-    written = _put_along_axis(x, index, updates, axis=axis, reduce=reduce, include_self=bool(include_self))
+    written = _scattering(_put_along_axis, x, index, updates, axis=axis, reduce=reduce, include_self=bool(include_self))
     return core.reshape(written, arr.sizes)
 
 
@@ -183,7 +188,7 @@ def _write_slices(x: Tensor, index: Tensor, axis: int, value: Any, mode: str) ->
     index = checked_index(at_least_1d(as_index_list(index)), target.sizes[axis])
     shape = (*target.sizes[:axis], *index.sizes, *target.sizes[axis + 1 :])
     updates = core.broadcast(as_fill(value, x.dtype), shape)
-    return core.reshape(_index_update(target, index, updates, axis=axis, mode=mode), x.sizes)
+    return core.reshape(_scattering(_index_update, target, index, updates, axis=axis, mode=mode), x.sizes)
 
 
 @composite("index_update")
