@@ -55,6 +55,17 @@ def multiply(x: SparseTensor, y: SparseTensor | Tensor | float, name: str | None
     return named(x.with_values(x.values() * factor), name)
 
 
+def divide(x: SparseTensor, y: SparseTensor | float, name: str | None = None) -> SparseTensor:
+    """The quotient by a number, on the entries of `x`. By a sparse tensor it stores all elements, as 0 / 0 is NaN."""
+    require_sparse(x)
+    if not isinstance(y, SparseTensor | Tensor):
+        return named(x.with_values(x.values() / y), name)
+    require_sparse(y, "y")
+    require_same_shape(x, y)
+    rows = Entries([core.iota(x.sizes[0])], x.to_dense() / y.to_dense(), x.sizes, coalesced=True)
+    return named(x.from_entries(rows.spread(x.sparse_dim())), name)
+
+
 def sum(
     x: SparseTensor,
     axis: int | Sequence[int] | None = None,

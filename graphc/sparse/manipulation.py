@@ -6,7 +6,8 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from graphc.graph.errors import UnsupportedError, located
+from graphc.graph.dtypes import DType, DTypeLike, as_dtype
+from graphc.graph.errors import DTypeError, UnsupportedError, located
 from graphc.graph.sizes import product
 from graphc.ops.manipulation.arguments import as_operand
 from graphc.ops.manipulation.axes import as_permutation
@@ -17,7 +18,7 @@ from graphc.ops.manipulation.spans import Span, resolve_slice
 from graphc.sparse.entries import Entries
 from graphc.sparse.tensor import CsrTensor, SparseTensor, named, require_sparse
 from graphc.tracing import core
-from graphc.tracing.tensor import IntsLike
+from graphc.tracing.tensor import IntsLike, Tensor
 
 
 def coalesce(x: SparseTensor, name: str | None = None) -> SparseTensor:
@@ -85,3 +86,33 @@ def reshape(x: SparseTensor, shape: IntsLike, name: str | None = None) -> Sparse
     return named(
         x.from_entries(entries._replace(indices=unravel_index(offsets, sizes[:sparse_dim]), shape=sizes)), name
     )
+
+
+def cast(
+    x: SparseTensor, index_dtype: DTypeLike | None = None, value_dtype: DTypeLike | None = None, name: str | None = None
+) -> SparseTensor:
+    """The same entries with other dtypes. The indices may be int32 or int64."""
+    require_sparse(x)
+    parts = list((x if value_dtype is None else x.astype(value_dtype)).components)
+    if index_dtype is not None:
+        dtype, count = as_dtype(index_dtype), 1 + x.is_sparse_csr()
+        if dtype not in (DType.int32, DType.int64):
+            raise located(DTypeError, f"index_dtype must be int32 or int64, not {dtype.label}")
+        for position, index in enumerate(parts[:count]):
+            narrow = core.cast(index, dtype)
+            parts[position] = core.check(
+                narrow, (core.cast(narrow, index.dtype) != index).any(), "value", "an index does not fit in int32"
+            )
+    return named(x.with_components(parts), name)
+
+
+def mask_as(x: Tensor, mask: SparseTensor, name: str | None = None) -> SparseTensor:
+    """The elements of a dense tensor at the entries of `mask`."""
+    require_sparse(mask, "mask")
+    mask = mask if mask.is_coalesced() else coalesce(mask)
+    return named(mask.with_values(mask.sample(x)), name)
+
+
+def is_same_shape(x: SparseTensor | Tensor, y: SparseTensor | Tensor) -> bool:
+    """Whether two tensors, sparse or dense, have one shape."""
+    return x.sizes == y.sizes

@@ -11,7 +11,7 @@ from graphc.ops.manipulation.axes import matrix_transpose
 from graphc.ops.manipulation.ordering import searchsorted
 from graphc.ops.manipulation.positions import ravel_index, run_numbers
 from graphc.sparse.entries import Entries, add_up
-from graphc.sparse.manipulation import transposed
+from graphc.sparse.manipulation import coalesce, transposed
 from graphc.sparse.tensor import SparseTensor, named, require_sparse
 from graphc.tracing import core
 from graphc.tracing.arithmetic import promote
@@ -80,3 +80,34 @@ def mv(x: SparseTensor, vec: Tensor, name: str | None = None) -> Tensor:
     if x.ndim != 2 or not isinstance(vec, Tensor) or vec.ndim != 1:
         raise located(ShapeError, f"takes a sparse matrix and a dense vector, not the shapes {x.shape} and {vec.shape}")
     return named(_times_dense(x.entries(), vec), name)
+
+
+def addmm(
+    input: SparseTensor | Tensor,
+    x: SparseTensor,
+    y: SparseTensor | Tensor,
+    beta: float = 1.0,
+    alpha: float = 1.0,
+    name: str | None = None,
+) -> SparseTensor | Tensor:
+    """`beta * input + alpha * matmul(x, y)`. `input` and `y` are both dense, or both sparse."""
+    if isinstance(input, Tensor) and isinstance(y, Tensor):
+        return named(input * beta + matmul(x, y) * alpha, name)
+    if isinstance(input, SparseTensor) and isinstance(y, SparseTensor):
+        return named(input * beta + matmul(x, y) * alpha, name)
+    raise located(DTypeError, "input and y must be both dense tensors, or both sparse ones")
+
+
+def masked_matmul(x: Tensor, y: Tensor, mask: SparseTensor, name: str | None = None) -> SparseTensor:
+    """The product of two dense matrices, or batches of them, at the entries of `mask` alone."""
+    require_sparse(mask, "mask")
+    if not (isinstance(x, Tensor) and isinstance(y, Tensor) and x.ndim == y.ndim == mask.sparse_dim() == mask.ndim > 1):
+        raise located(
+            ShapeError, f"takes dense matrices of the rank of the mask, {mask.shape}, which has no dense axis"
+        )
+    mask = mask if mask.is_coalesced() else coalesce(mask)
+    x = with_shape(x, (*mask.sizes[:-1], x.sizes[-1]), "x")
+    y = with_shape(y, (*mask.sizes[:-2], x.sizes[-1], mask.sizes[-1]), "y")
+    *batch, rows, columns = mask.entries().indices
+    terms = core.gather(x, *batch, rows) * core.gather(matrix_transpose(y), *batch, columns)
+    return named(mask.with_values(terms.sum(-1)), name)

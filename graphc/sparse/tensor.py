@@ -19,12 +19,13 @@ from graphc.ops.manipulation.joining import stack, unstack
 from graphc.ops.manipulation.positions import histogram, ravel_index, run_numbers, unravel_index
 from graphc.sparse.entries import Entries, aligned
 from graphc.tracing import core
-from graphc.tracing.bind import apply, eagerly
+from graphc.tracing.bind import apply, current_frame, eagerly
 from graphc.tracing.places import Place
 from graphc.tracing.symbolic import as_shape
 from graphc.tracing.tensor import RarelyNone, Tensor, UnknownSize, attach
 
 Result = TypeVar("Result", bound="Tensor | SparseTensor")
+Sparse = TypeVar("Sparse", bound="SparseTensor")
 
 
 class SparseTensor(abc.ABC):
@@ -182,6 +183,14 @@ class SparseTensor(abc.ABC):
         """The same entries, without a gradient history."""
         return self.with_values(core.detach(self._values))
 
+    def copy_(self, other: SparseTensor, blocking: bool = True) -> Self:
+        """Take the entries of a tensor of this layout and shape."""
+        if not isinstance(other, type(self)):
+            raise located(DTypeError, f"takes a sparse tensor in the {self.layout} layout, not {type(other).__name__}")
+        require_same_shape(self, other)
+        vars(self).update(vars(other), _values=other.values().clone())
+        return self
+
     def sample(self, other: Tensor | SparseTensor) -> Tensor:
         """What a tensor of this shape holds at each of these entries."""
         if isinstance(other, Tensor):
@@ -223,6 +232,7 @@ class SparseTensor(abc.ABC):
         def __sub__(self, y: SparseTensor) -> Self: ...
         def __mul__(self, y: SparseTensor | Tensor | float) -> Self: ...
         def __rmul__(self, y: Tensor | float) -> Self: ...
+        def __truediv__(self, y: SparseTensor | float) -> Self: ...
         @overload
         def __matmul__(self, y: Tensor) -> Tensor: ...
         @overload
@@ -318,15 +328,22 @@ def _as_sparse_dim(sparse_dim: int, rank: int) -> int:
     return sparse_dim
 
 
+def _retaining(x: Sparse) -> Sparse:
+    """As in Paddle, a conversion's result gets `.grad`, though it is no leaf."""
+    if current_frame() is None and not x.stop_gradient:
+        x.retain_grads()
+    return x
+
+
 def to_sparse_coo(self: Tensor, sparse_dim: int) -> CooTensor:
     """The slices over the first `sparse_dim` axes that are not all zero, in the COO layout."""
-    return CooTensor.from_entries(Entries.of_dense(self, _as_sparse_dim(sparse_dim, self.ndim)))
+    return _retaining(CooTensor.from_entries(Entries.of_dense(self, _as_sparse_dim(sparse_dim, self.ndim))))
 
 
 def to_sparse_csr(self: Tensor) -> CsrTensor:
     """The elements of a matrix, or a batch of matrices, that are not zero, in the CSR layout."""
     require_csr_rank(self.sizes)
-    return CsrTensor.from_entries(Entries.of_dense(self, self.ndim))
+    return _retaining(CsrTensor.from_entries(Entries.of_dense(self, self.ndim)))
 
 
 def _to_dense(self: Tensor) -> Tensor:

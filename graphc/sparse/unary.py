@@ -16,7 +16,7 @@ __all__ = [
 # fmt: on
 
 
-def _mapped(x: SparseTensor, function: Callable[[Tensor], Tensor], name: str | None) -> SparseTensor:
+def mapped(x: SparseTensor, function: Callable[[Tensor], Tensor], name: str | None) -> SparseTensor:
     require_sparse(x)
     x = x if x.is_coalesced() else coalesce(x)  # Entries at one position stand for their sum.
     return named(x.with_values(function(x.values())), name)
@@ -24,7 +24,7 @@ def _mapped(x: SparseTensor, function: Callable[[Tensor], Tensor], name: str | N
 
 def _unary(op: str) -> Callable[..., SparseTensor]:
     def function(x: SparseTensor, name: str | None = None) -> SparseTensor:
-        return _mapped(x, getattr(Tensor, op), name)
+        return mapped(x, getattr(Tensor, op), name)
 
     function.__name__ = function.__qualname__ = op
     function.__doc__ = f"`graphc.{op}` of each stored value."
@@ -38,4 +38,4 @@ sinh, tanh, asinh, atanh, isnan = map(_unary, ("sinh", "tanh", "asinh", "atanh",
 
 def pow(x: SparseTensor, factor: float, name: str | None = None) -> SparseTensor:
     """Each stored value to the power of `factor`."""
-    return _mapped(x, lambda values: values**factor, name)
+    return mapped(x, lambda values: values**factor, name)

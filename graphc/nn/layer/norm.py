@@ -110,6 +110,7 @@ class BatchNorm(_BatchNorm):
 
 class _BatchNormBase(_BatchNorm):
     _FORMATS: ClassVar[tuple[str, ...]] = ANY_FORMAT
+    _IS_SPARSE: ClassVar[bool] = False
 
     def __init__(
         self,

@@ -37,7 +37,8 @@ class SyncBatchNorm(_BatchNormBase):
     @classmethod
     def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
         """Replace each `BatchNorm1D`, `2D` and `3D` of the tree by a `SyncBatchNorm` with the same parameters."""
-        if isinstance(layer, _BatchNormBase) and not isinstance(layer, cls):
+        is_of_its_kind = isinstance(layer, _BatchNormBase) and layer._IS_SPARSE == cls._IS_SPARSE
+        if is_of_its_kind and not isinstance(layer, cls):
             twin = cls.__new__(cls)
             Layer.__init__(twin)
             vars(twin).update(vars(layer), _full_name=twin.full_name())
