@@ -15,7 +15,7 @@ MODULES = """
     graphc.distributed.fleet graphc.distributed.fleet.utils graphc.debug graphc.ir graphc.passes graphc.fluid
     graphc.vision graphc.vision.transforms graphc.vision.ops graphc.vision.models graphc.vision.datasets
     graphc.geometric graphc.amp.static graphc.device.cuda graphc.inference graphc.profiler graphc.reader graphc.version
-    graphc.audio.features graphc.audio.functional graphc.text
+    graphc.audio graphc.audio.features graphc.audio.functional graphc.text graphc.sparse.nn graphc.sparse.nn.functional
 """
 # What the compiler's layers share through public classes, and users may not rely on.
 INTERNAL = {

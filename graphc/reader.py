@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from graphc.graph.errors import ArgumentError, located
 
-__all__ = ["batch", "buffered", "cache", "chain", "firstn", "map_readers", "shuffle", "xmap_readers"]
+__all__ = ["batch", "buffered", "cache", "chain", "compose", "firstn", "map_readers", "shuffle", "xmap_readers"]
 
 Reader: TypeAlias = Callable[[], Iterable[Any]]
 
@@ -34,7 +34,7 @@ def shuffle(reader: Reader, buf_size: int) -> Reader:
     """Shuffle each run of `buf_size` samples, with Python's generator."""
 
     def shuffled() -> Iterator[Any]:
-        for part in batch(reader, buf_size)():
+        for part in batch(reader, max(buf_size, 1))():
             random.shuffle(part)
             yield from part
 
@@ -49,6 +49,25 @@ def cache(reader: Reader) -> Reader:
 def chain(*readers: Reader) -> Reader:
     """The samples of each reader in turn."""
     return lambda: itertools.chain.from_iterable(reader() for reader in readers)
+
+
+class ComposeNotAligned(ArgumentError):
+    """One of the readers of `compose` has ended before another."""
+
+
+def compose(*readers: Reader, check_alignment: bool = True) -> Reader:
+    """One flat tuple of a sample from each reader. Without `check_alignment` it ends with the shortest."""
+
+    def samples() -> Iterator[tuple[Any, ...]]:
+        end = object()
+        for parts in itertools.zip_longest(*(reader() for reader in readers), fillvalue=end):
+            if any(part is end for part in parts):
+                if check_alignment:
+                    raise located(ComposeNotAligned, "the readers have different numbers of samples")
+                return
+            yield tuple(item for part in parts for item in (part if isinstance(part, tuple) else [part]))
+
+    return samples
 
 
 def firstn(reader: Reader, n: int) -> Reader:

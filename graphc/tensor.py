@@ -1,6 +1,6 @@
 """The tensor functions, under the module name that Paddle also gives them."""
 
-# ruff: noqa: F403
+# ruff: noqa: F403, F405
 
 from __future__ import annotations
 
@@ -26,13 +26,16 @@ def fill_constant(
     shape: IntsLike, dtype: DTypeLike, value: Operand, force_cpu: bool = False, out: Tensor | None = None
 ) -> Tensor:
     """`full`, with its arguments in Paddle's older order."""
-    return math.full(shape, value, dtype)
+    return full(shape, value, dtype)
+
+
+del linalg, manipulation, math  # As attributes, these are Paddle's modules of those names, which have more.
 
 
 class _Callable(ModuleType):
     """In Paddle `tensor` is a function too: `as_tensor`."""
 
-    __call__ = staticmethod(math.as_tensor)
+    __call__ = staticmethod(as_tensor)
 
 
 sys.modules[__name__].__class__ = _Callable

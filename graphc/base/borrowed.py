@@ -7,19 +7,22 @@ import logging
 import math
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from graphc.distributed.communication import ReduceOp, all_gather, broadcast
 from graphc.distributed.left_out import SPLITTING
-from graphc.graph.errors import ArgumentError, located
+from graphc.graph.dtypes import DTypeLike
+from graphc.graph.errors import ArgumentError, UnsupportedError, located
 from graphc.io.loader import _Epoch as _DataLoaderIterBase
+from graphc.nn.layer.function import named
 from graphc.nn.layer.instance_norm import _InstanceNormBase
 from graphc.nn.layer.layers import Layer
 from graphc.ops.manipulation import concat
+from graphc.ops.math import standard_normal
 from graphc.tracing.groups import Group, as_group
 from graphc.tracing.mode import mode, using
 from graphc.tracing.places import as_place as _convert_to_place
-from graphc.tracing.tensor import Tensor
+from graphc.tracing.tensor import IntsLike, Tensor
 from graphc.utils.left_out import refuse, stand_in
 
 if TYPE_CHECKING:
@@ -29,7 +32,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Group", "OptimizerState", "_DataLoaderIterBase", "_InstanceNormBase", "_all_gather", "_check_input",
     "_convert_to_place", "_get_global_group", "_get_image_size", "_get_reduce_op", "amp_global_state", "amp_state",
-    "check_recompute_necessary", "in_declarative_mode", "logger", "switch_rng_state_tracker", "sync_params_buffers",
+    "check_recompute_necessary", "gaussian", "in_declarative_mode", "logger", "switch_rng_state_tracker",
+    "sync_params_buffers", "to_list",
 ]
 # fmt: on
 
@@ -78,6 +82,23 @@ def sync_params_buffers(
         for x in (*model.parameters(), *model.buffers()):
             if not getattr(x, "no_sync", False):
                 broadcast(x, src_rank, comm_group)
+
+
+def gaussian(
+    shape: IntsLike,
+    mean: float = 0.0,
+    std: float = 1.0,
+    seed: int = 0,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    if seed:
+        raise located(UnsupportedError, f"seed={seed} is not supported", "hint: call graphc.seed")
+    return named(standard_normal(shape, dtype) * std + mean, name)
+
+
+def to_list(items: Any) -> list[Any] | None:
+    return None if items is None else list(items) if isinstance(items, list | tuple) else [items]
 
 
 def _all_gather(x: Tensor) -> Tensor:

@@ -26,12 +26,37 @@ from graphc.tracing.tensor import Tensor
 
 # fmt: off
 __all__ = [
-    "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "DataType", "EOFException", "Place", "Scope", "VarDesc",
-    "_set_prim_all_enabled", "_set_prim_backward_enabled", "_set_prim_forward_enabled", "default_cpu_generator",
-    "device_memory_stat_current_value", "device_memory_stat_peak_value", "eager", "get_all_custom_device_type",
-    "get_cuda_device_count", "is_bfloat16_supported", "is_compiled_with_cinn", "is_compiled_with_cuda",
-    "is_compiled_with_custom_device", "is_compiled_with_dist", "is_compiled_with_ipu", "is_compiled_with_rocm",
-    "is_compiled_with_xpu", "is_float16_supported", "set_prim_eager_enabled", "supports_bfloat16",
+    "CPUPlace",
+    "CUDAPinnedPlace",
+    "CUDAPlace",
+    "DataType",
+    "EOFException",
+    "Place",
+    "Scope",
+    "VarDesc",
+    "_is_bwd_prim_enabled",
+    "_is_fwd_prim_enabled",
+    "_set_prim_all_enabled",
+    "_set_prim_backward_enabled",
+    "_set_prim_forward_enabled",
+    "default_cpu_generator",
+    "device_memory_stat_current_value",
+    "device_memory_stat_peak_value",
+    "eager",
+    "get_all_custom_device_type",
+    "get_cuda_device_count",
+    "is_bfloat16_supported",
+    "is_compiled_with_cinn",
+    "is_compiled_with_cuda",
+    "is_compiled_with_custom_device",
+    "is_compiled_with_dist",
+    "is_compiled_with_ipu",
+    "is_compiled_with_rocm",
+    "is_compiled_with_xpu",
+    "is_float16_supported",
+    "op_support_gpu",
+    "set_prim_eager_enabled",
+    "supports_bfloat16",
 ]
 # fmt: on
 
@@ -77,3 +102,16 @@ def set_prim_eager_enabled(value: bool) -> None:
 
 
 _set_prim_all_enabled = _set_prim_backward_enabled = _set_prim_forward_enabled = set_prim_eager_enabled
+
+
+def _is_bwd_prim_enabled() -> bool:
+    """Code asks this to skip what Paddle cannot do with its primitives switched on."""
+    return False
+
+
+_is_fwd_prim_enabled = _is_bwd_prim_enabled
+
+
+def op_support_gpu(name: str) -> bool:
+    """With a card, every op runs there."""
+    return is_compiled_with_cuda()

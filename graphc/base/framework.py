@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 from graphc.base.core import DataType
 from graphc.base.flags import get_flags, set_flags
 from graphc.base.persistables import is_parameter, is_persistable
-from graphc.framework.defaults import default_main_program, default_startup_program, program_guard
+from graphc.framework.defaults import default_main_program, default_startup_program, program_guard, statically
 from graphc.framework.program import Program
 from graphc.framework.variables import Parameter
 from graphc.graph.dtypes import as_dtype as convert_np_dtype_to_dtype_
@@ -18,17 +18,44 @@ from graphc.graph.errors import UnsupportedError, located
 from graphc.static import name_scope
 from graphc.tracing.bind import acts_eagerly
 from graphc.tracing.bind import in_dynamic_mode as in_dygraph_mode
+from graphc.tracing.mode import using
 from graphc.tracing.places import current_place
 from graphc.tracing.tensor import Tensor
 from graphc.utils import unique_name
 
 # fmt: off
 __all__ = [
-    "Block", "DataType", "EagerParamBase", "IrGuard", "OldIrGuard", "Parameter", "Program", "Value", "Variable",
-    "_current_expected_place", "_current_expected_place_", "_manual_program_seed", "_no_check_dy2st_diff",
-    "convert_np_dtype_to_dtype_", "default_main_program", "default_startup_program", "dygraph_only", "get_flags",
-    "in_dygraph_mode", "in_dynamic_or_pir_mode", "in_pir_mode", "is_parameter", "is_persistable", "name_scope",
-    "program_guard", "set_flags", "test_with_pir_api", "unique_name", "use_pir_api",
+    "Block",
+    "DataType",
+    "DygraphOldIrGuard",
+    "EagerParamBase",
+    "IrGuard",
+    "OldIrGuard",
+    "Parameter",
+    "Program",
+    "Value",
+    "Variable",
+    "_current_expected_place",
+    "_current_expected_place_",
+    "_dygraph_guard",
+    "_manual_program_seed",
+    "_no_check_dy2st_diff",
+    "convert_np_dtype_to_dtype_",
+    "default_main_program",
+    "default_startup_program",
+    "dygraph_only",
+    "get_flags",
+    "in_dygraph_mode",
+    "in_dynamic_or_pir_mode",
+    "in_pir_mode",
+    "is_parameter",
+    "is_persistable",
+    "name_scope",
+    "program_guard",
+    "set_flags",
+    "test_with_pir_api",
+    "unique_name",
+    "use_pir_api",
 ]
 # fmt: on
 
@@ -65,7 +92,12 @@ class IrGuard:
         self._guard.__exit__(*error)
 
 
-OldIrGuard = IrGuard
+OldIrGuard = DygraphOldIrGuard = IrGuard
+
+
+def _dygraph_guard(tracer: object) -> AbstractContextManager[object]:
+    """Static mode inside a `with` block if there is no tracer, and else eager mode."""
+    return statically() if tracer is None else using(static=None)
 
 
 def test_with_pir_api(function: Function) -> Any:

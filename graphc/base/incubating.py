@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from graphc import geometric
 from graphc.autograd import jvp, vjp
 from graphc.nn.functional import dropout, softmax, swiglu
 from graphc.ops.linalg import matmul
@@ -13,7 +14,8 @@ from graphc.tracing.tensor import Tensor
 
 # fmt: off
 __all__ = [
-    "disable_prim", "enable_prim", "fused_dropout_add", "fused_linear", "fused_matmul_bias", "jvp",
+    "disable_prim", "enable_prim", "fused_dropout_add", "fused_linear", "fused_matmul_bias",
+    "graph_reindex", "graph_sample_neighbors", "graph_send_recv", "jvp",
     "set_dynamic_shape", "softmax_mask_fuse", "softmax_mask_fuse_upper_triangle", "swiglu", "vjp",
 ]
 # fmt: on
@@ -61,3 +63,40 @@ def softmax_mask_fuse(x: Tensor, mask: Tensor, name: str | None = None) -> Tenso
 def softmax_mask_fuse_upper_triangle(x: Tensor) -> Tensor:
     """Each row's softmax over the columns up to its own number."""
     return softmax(select(core.positions(x.sizes, x.ndim - 1) <= core.positions(x.sizes, x.ndim - 2), x, -math.inf))
+
+
+def graph_send_recv(
+    x: Tensor,
+    src_index: Tensor,
+    dst_index: Tensor,
+    pool_type: str = "sum",
+    out_size: int | Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
+    return geometric.send_u_recv(x, src_index, dst_index, pool_type, out_size, name)
+
+
+def graph_sample_neighbors(
+    row: Tensor,
+    colptr: Tensor,
+    input_nodes: Tensor,
+    eids: Tensor | None = None,
+    perm_buffer: Tensor | None = None,
+    sample_size: int = -1,
+    return_eids: bool = False,
+    flag_perm_buffer: bool = False,
+    name: str | None = None,
+) -> tuple[Tensor, ...]:
+    return geometric.sample_neighbors(row, colptr, input_nodes, sample_size, eids, return_eids, name=name)
+
+
+def graph_reindex(
+    x: Tensor,
+    neighbors: Tensor,
+    count: Tensor,
+    value_buffer: Tensor | None = None,
+    index_buffer: Tensor | None = None,
+    flag_buffer_hashtable: bool = False,
+    name: str | None = None,
+) -> tuple[Tensor, ...]:
+    return geometric.reindex_graph(x, neighbors, count, name=name)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from graphc.framework.program import Program, program_of
+from graphc.graph import edit
 from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located, warn_at_user
 from graphc.passes.program.gradients import append_gradients
@@ -66,6 +67,13 @@ def _was_used_stopped(x: Tensor) -> bool:
     return any(op.kind is prim.detach and op.inputs[0] is x.value and op.location.call == "stop_gradient" for op in ops)
 
 
+def _sources(frame: Frame) -> list[Tensor]:
+    if parameters := program_of(frame.program).all_parameters():
+        return parameters
+    starts = (op for op in frame.program.block.ops if all(x.stop_gradient for x in op.inputs))
+    return [Tensor(value) for op in starts for value in op.results]
+
+
 def gradients(
     targets: Tensor | Sequence[Tensor],
     inputs: Tensor | Sequence[Tensor],
@@ -87,6 +95,9 @@ def gradients(
     sources = _resolved(frame, _listed(inputs))
     if frame.parent is None:
         frame.program.name_values()
+    for output in outputs:  # In Paddle, clearing the flag on both sides of one op is not too late.
+        if frame.rules is None and output.graph_block and not output.stop_gradient and output.graph_value.has_own_stop:
+            edit.reopen(output.graph_value)
     found = append_gradients(frame, outputs, sources, seeds, _resolved(frame, no_grad_set))
     for x, gradient in zip(sources, found, strict=True):
         if gradient is None and x.stop_gradient:
@@ -106,15 +117,14 @@ def append_backward(
 ) -> list[tuple[Tensor, Tensor]]:
     """Append the gradients of `loss`, and return a (parameter, gradient) pair for each trainable one that it uses.
 
+    In a Program without parameters, the pairs are of the placeholders and constants that need a gradient.
     What the `checkpoints` are computed from is not kept for the gradients, but computed again from earlier ones.
     """
     for name, given in {"callbacks": callbacks, "distop_context": distop_context}.items():
         if given is not None:
             raise located(UnsupportedError, f"{name} is not supported")
     frame = frame_of(loss)
-    candidates = (
-        program_of(frame.program).all_parameters() if parameter_list is None else _resolved(frame, parameter_list)
-    )
+    candidates = _sources(frame) if parameter_list is None else _resolved(frame, parameter_list)
     trainable = [p for p in candidates if not p.stop_gradient]
     parameters = list({name_in(frame.program, p) if p.state_name else p: p for p in trainable}.values())
     with using(group=mode.group or frame.program.fresh_group()):

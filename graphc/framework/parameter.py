@@ -78,7 +78,7 @@ class WeightNormParamAttr(ParamAttr):
 def _as_attr(attr: Any) -> ParamAttr:
     if isinstance(attr, ParamAttr):
         return attr
-    if attr is None or attr is True or attr == "":
+    if attr is None or attr is True or (isinstance(attr, str) and not attr):
         return ParamAttr()
     if isinstance(attr, str):
         return ParamAttr(name=attr)

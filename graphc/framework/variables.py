@@ -299,6 +299,8 @@ class Parameter(Persistent):
 
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
+        if isinstance(trainable, str):
+            raise located(DTypeError, f"trainable must be True or False, not {trainable!r}")
         self.stop_gradient = not trainable
 
 

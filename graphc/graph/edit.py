@@ -204,6 +204,25 @@ def set_stop_gradient(value: Value, stop: bool) -> None:
     value.stop_gradient = stop
 
 
+def reopen(value: Value) -> None:
+    """Undo `detach_uses` in the one call that made a Value, for the operands that no longer have `stop_gradient`."""
+    if value.block is None or value.producer is None:
+        return
+    ops, pending = {value.producer}, [value.producer]
+    while pending:
+        made = {x.producer for x in pending.pop().inputs if x.producer and x.stop_gradient and not x.has_own_stop}
+        pending += [op for op in made - ops if op.location == value.producer.location]
+        ops.update(pending)
+    plain = {op: [y for y in op.results if y.stop_gradient and not y.has_own_stop] for op in ops}
+    for op in sorted(ops, key=lambda op: op.serial):
+        cuts = [x.producer for x in op.inputs if x.producer and x.producer.location.call == "stop_gradient"]
+        replace_operands([op], {cut.results[0]: cut.inputs[0] for cut in cuts if not cut.inputs[0].stop_gradient})
+        for y in plain[op]:
+            y.stop_gradient = op.stops_gradient(y.index, y.type.dtype)
+    if value.block.owner is not None:
+        value.block.owner.touch()
+
+
 def resize(block: Block, resized: Callable[[Expr], Size]) -> None:
     """Replace every symbolic size, in inner Blocks too."""
     for op in block.walk():

@@ -59,15 +59,19 @@ class GraphcError(Exception):
     """The base of the errors that name an op and the user's line."""
 
 
-class ShapeError(GraphcError, ValueError):
+class _Refusal(GraphcError, ValueError, AssertionError):
+    """Paddle raises ValueError for some arguments and asserts others, so code that expects either must catch it."""
+
+
+class ShapeError(_Refusal):
     """Shapes, ranks or axes do not fit together."""
 
 
-class DTypeError(GraphcError, TypeError, ValueError):
+class DTypeError(_Refusal, TypeError):
     """An op does not take this type or dtype, or these together. Paddle raises either base class, by op and mode."""
 
 
-class ArgumentError(GraphcError, ValueError):
+class ArgumentError(_Refusal):
     """An argument has a value that the op cannot take."""
 
 

@@ -19,7 +19,7 @@ from graphc.tracing import core
 from graphc.tracing.bind import eagerly, in_dynamic_mode
 from graphc.tracing.mode import using
 from graphc.tracing.placement import card_of_tensor, named_card, settled
-from graphc.tracing.places import GPU_IS_USED, as_place
+from graphc.tracing.places import GPU_IS_USED, as_place, require_one_place
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
@@ -107,6 +107,8 @@ class DataLoader:
         require_positive(prefetch_factor, "prefetch_factor")
         if not return_list and feed_list is None and not in_dynamic_mode():
             raise located(ArgumentError, "return_list=False needs a feed_list to name the fields")
+        if return_list and len(named) > 1 and not in_dynamic_mode():  # Paddle would give a list for each.
+            require_one_place(named)
         if batch_sampler is not None and (batch_size not in (1, None) or shuffle or drop_last):
             raise located(ArgumentError, "a batch_sampler leaves no room for batch_size, shuffle or drop_last")
         self.auto_collate_batch = batch_size is not None or batch_sampler is not None

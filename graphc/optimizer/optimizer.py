@@ -162,7 +162,8 @@ class Optimizer(Updating):
         """The first half of `minimize`: (parameter, gradient) pairs. In eager mode, those of `loss.backward()`."""
         chosen: Any = parameters or (self._parameters() if self._is_grouped else self._parameter_list)
         if not is_eager(loss):
-            return append_backward(loss, chosen, no_grad_set, callbacks)
+            pairs = append_backward(loss, chosen, no_grad_set, callbacks)
+            return [(x, gradient) for x, gradient in pairs if chosen is not None or x.is_parameter]
         skipped = {item if isinstance(item, str) else item.name for item in no_grad_set or ()}
         wanted = [parameter for parameter in chosen or () if parameter.name not in skipped]
         return _own_pairs(loss, wanted) if mode.is_compiled_call else _eager_pairs(wanted)

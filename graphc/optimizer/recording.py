@@ -65,7 +65,8 @@ def minimizing(loss: Tensor, backward: Callable[[], Pairs]) -> Iterator[Pairs]:
     earlier = list(frame.block.ops)
     with using(group=frame.program.fresh_group()):
         pairs = backward()
-        if not pairs:
+        has_nothing_to_train = not loss.stop_gradient and not frame.program.variables  # Its gradients may be wanted.
+        if not pairs and not has_nothing_to_train:
             edit.keep_only(frame.block, {*earlier, *(op for op in frame.block.ops if not op.group)})
             hint = "hint: look for stop_gradient=True, detach, no_grad, or an op such as argmax, between the two"
             raise located(ArgumentError, f"no trainable parameter reaches the loss, {describe(loss.value)}", hint)

@@ -134,6 +134,7 @@ def placed(x: Tensor) -> Place:
         assert isinstance(value, EagerValue)
         layout = _packed(value.type)
         place = Place(x, Family(Storage(value.array), layout, x, value.history), layout, None, True)
+        place.family.storage.version = x.writes_apart
     return place
 
 
@@ -260,6 +261,7 @@ def write(x: Tensor, new: EagerValue) -> None:
     array = unborrowed(new.array)
     if GPU_IS_USED and (old.type == new.type or card_of(array) is None):  # Like a Storage, it stays where it is.
         array = sent_to(card_of_tensor(x), array)
+    x.writes_apart = (x.writes_apart if place is None else place.family.storage.version) + 1
     leave(x)
     x.value = history.holding(array)
 

@@ -309,6 +309,8 @@ def _attach_operators() -> None:
     for name, method in operators.items():
         method.__code__ = method.__code__.replace(co_name=f"__{name}__")  # Errors name the op after its frame.
         attach(f"__{name}__", method)
+    attach("__div__", operators["truediv"])  # Python 2's names, which code still calls.
+    attach("__rdiv__", operators["rtruediv"])
 
 
 _attach_operators()

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any
 
 from graphc.graph import edit
@@ -12,6 +11,28 @@ from graphc.graph.errors import ArgumentError, DTypeError, located
 from graphc.graph.nodes import Block, Op, OpKind, Value
 from graphc.tracing.bind import bind, current_frame
 from graphc.tracing.tensor import Tensor
+
+
+class Attributes(Mapping[str, Any]):
+    """An op's attributes, for reading. In Paddle they are what a method gives, so a call gives them too."""
+
+    def __init__(self, attrs: Mapping[str, Any]) -> None:
+        self._attrs = attrs
+
+    def __getitem__(self, name: str) -> Any:
+        return self._attrs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._attrs)
+
+    def __len__(self) -> int:
+        return len(self._attrs)
+
+    def __call__(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __repr__(self) -> str:
+        return repr(self())
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,9 +52,9 @@ class Operation:
         return self._op.kind
 
     @property
-    def attrs(self) -> Mapping[str, Any]:
+    def attrs(self) -> Attributes:
         """Its attributes, such as an axis."""
-        return MappingProxyType(self._op.attrs)
+        return Attributes(self._op.attrs)
 
     @property
     def inputs(self) -> list[Tensor]:

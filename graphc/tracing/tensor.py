@@ -85,6 +85,7 @@ class Tensor(AttachedMembers):
     is_parameter = False
     persistable = False
     place_in_storage: Place | None = None  # See `graphc.tracing.aliases`.
+    writes_apart = 0  # The eager writes that it had without a Storage, which counts its own.
     _grad: Tensor | None = None
     _name: str | None = None
 

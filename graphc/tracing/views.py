@@ -77,6 +77,7 @@ def become(x: Tensor, view: Tensor) -> Tensor:
     if current_frame() is not None or x.state_name is not None:
         return rebind(x, view)
     place, stays_trainable = aliases.placed(view), not mode.grad_enabled and not x.stop_gradient
+    place.family.storage.version += 1  # For `inplace_version`.
     aliases.Place(x, place.family, place.layout, place.history, place.is_root)
     if stays_trainable or (x.stop_gradient and place.is_root):
         x.stop_gradient = not stays_trainable  # Which also makes `x` the leaf that gets `.grad`.

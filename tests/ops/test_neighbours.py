@@ -1,5 +1,6 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import graphc
@@ -43,3 +44,17 @@ def test_bad_graphs():
         sample([0], return_eids=True)
     with pytest.raises(ValueError, match="share out the 2 neighbors"):
         reindex_graph(to_tensor([0]), to_tensor([1, 2]), to_tensor([3]))
+
+
+def test_edges_are_drawn_by_weight():
+    graphc.seed(0)
+    row, bounds, weights = map(graphc.to_tensor, ([5, 6, 7], [0, 3], [1.0, 0, 3]))
+    drawn, counts = graphc.geometric.weighted_sample_neighbors(row, bounds, weights, graphc.zeros([4000], "int64"), 1)
+    assert counts.tolist() == [1] * 4000
+    np.testing.assert_allclose(np.bincount(drawn.numpy())[5:] / 4000, [0.25, 0, 0.75], atol=0.03)
+
+
+def test_samples_of_several_kinds_of_edge_share_their_numbers():
+    nodes, first, second, counts = map(graphc.to_tensor, ([9, 4], [7, 9], [3, 7], [1, 1]))
+    found = graphc.geometric.reindex_heter_graph(nodes, [first, second], [counts, counts])
+    assert [part.tolist() for part in found] == [[2, 0, 3, 2], [0, 1, 0, 1], [9, 4, 7, 3]]

@@ -170,6 +170,7 @@ def _paired_axes(axes: Any, x: Tensor, y: Tensor) -> tuple[list[int], list[int]]
         if not 0 <= count <= min(x.ndim, y.ndim):
             raise located(ShapeError, f"cannot sum over {count} axes of {x.type} and {y.type}")
         return list(range(x.ndim - count, x.ndim)), list(range(count))
+    axes = [part.tolist() if hasattr(part, "tolist") else part for part in axes]
     lists = [list(part) for part in axes] if axes and isinstance(axes[0], list | tuple) else [list(axes)]
     if len(lists) > 2:
         raise located(ArgumentError, f"axes must hold one list for each of x and y, not {len(lists)}")

@@ -157,6 +157,8 @@ def linspace(start: Operand, stop: Operand, num: IntLike, dtype: DTypeLike | Non
     first, last = as_scalar(start, DType.float64, "start"), as_scalar(stop, DType.float64, "stop")
     ends: Any = known(first, last) or (first, last)
     first = within_range(first, ends[0], ends[1], dtype_or(dtype))
+    given: object = num  # Paddle takes a count such as `seconds * rate`.
+    num = int(given) if isinstance(given, float) and given.is_integer() else num
     return _linspace(first, last, length=as_size(num), dtype=dtype_or(dtype))
 
 

@@ -25,7 +25,11 @@ from graphc.tracing.tape import EagerValue, History
 from graphc.tracing.tensor import Operand, Tensor
 from graphc.tracing.variable_names import name_in
 
-_NOT_COPIED = ("value", "place_in_storage", "labels", "is_in_program", "_resident", "_gradient_hooks")
+# fmt: off
+_NOT_COPIED = (
+    "value", "place_in_storage", "writes_apart", "labels", "is_in_program", "_resident", "_grad", "_gradient_hooks",
+)
+# fmt: on
 
 
 def overwrite(x: Tensor, new: Tensor) -> Tensor:
@@ -173,6 +177,10 @@ class _Data(Tensor):
         if self.is_eager and (spec or not self.ndim):
             return format(self.item(), spec)
         return format(str(self), spec)
+
+    def is_same(self, other: Tensor) -> bool:
+        """Whether both stand for one value of a Program."""
+        return self.value is other.value
 
     def get_defining_op(self) -> Operation | None:
         """The op of a Program that computes it. None for a block's parameter, a variable or an eager tensor."""

@@ -98,6 +98,11 @@ class _Memory(Tensor):
         """The bytes in its memory before the first element."""
         return layout_of(self).offset
 
+    @property
+    def inplace_version(self) -> int:
+        """How many eager in-place ops have changed this tensor, or one that shares its memory."""
+        return _storage(self).version
+
     def is_contiguous(self) -> bool:
         """Whether the elements lie in row-major order, without gaps."""
         return layout_of(self).is_packed
