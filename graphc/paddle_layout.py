@@ -59,7 +59,7 @@ _HIDDEN = {
 _CONTRIB = ("", ".mixed_precision", ".mixed_precision.decorator", ".reader")
 _OLD_FLEETS = ("collective", "parameter_server", "parameter_server.distribute_transpiler", "parameter_server.pslib")
 _WITH_TRACKERS = ("layers.mpu.random", "meta_parallel", "meta_parallel.parallel_layers.random")
-_WITH_LEFT_OUT = ("base", "fluid", "static.nn", "utils.cpp_extension")
+_WITH_LEFT_OUT = ("base", "base.framework", "fluid", "static.nn", "utils.cpp_extension")
 _WITH_BORROWED = {
     "amp": (),
     "device": (),

@@ -95,7 +95,11 @@ def standalone(gradient: Tensor) -> Tensor:
 
 
 def run_hooks(value: Node, gradient: Tensor) -> Tensor:
-    for hook in list(_watchers(value)[1].values()):
+    return _through(list(_watchers(value)[1].values()), gradient)
+
+
+def _through(hooks: list[Hook], gradient: Tensor) -> Tensor:
+    for hook in hooks:
         gradient = standalone(gradient)
         replacement = hook(gradient)
         if replacement is not None:
@@ -131,7 +135,12 @@ def _lacks_rows(earlier: Tensor, gradient: Tensor) -> bool:
 
 def deliver(value: Node, gradient: Tensor) -> Tensor:
     """What `backward` does with a finished gradient."""
-    return accumulate(value, run_hooks(value, gradient) if _watchers(value)[1] else gradient)
+    hooks = dict(_watchers(value)[1])
+    if not hooks:
+        return accumulate(value, gradient)
+    earlier = _watch(value).kept_after if isinstance(value.producer, TapeEntry) else hooks
+    gradient = accumulate(value, _through([hook for key, hook in hooks.items() if key in earlier], gradient))
+    return _through([hook for key, hook in hooks.items() if key not in earlier], gradient)
 
 
 def _replace(gradient: Tensor, value: Any) -> None:
@@ -158,9 +167,11 @@ def register_hook(self: Tensor, hook: Hook) -> HookHandle:
 
 
 def retain_grads(self: Tensor) -> None:
-    """Make `backward` fill this tensor's `.grad` although it is not a leaf."""
+    """Make `backward` fill this tensor's `.grad` although it is not a leaf. Hooks that come later do not change it."""
     _require_eager(self)
-    _watch(self.value).keeper = weakref.ref(self)
+    watch = _watch(self.value)
+    if watch.keeper() is not self:
+        watch.keeper, watch.kept_after = weakref.ref(self), set(watch.hooks)
 
 
 def clear_gradient(self: Tensor, set_to_zero: bool = True) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from graphc.base.core import DataType
@@ -25,36 +25,11 @@ from graphc.utils import unique_name
 
 # fmt: off
 __all__ = [
-    "Block",
-    "DataType",
-    "DygraphOldIrGuard",
-    "EagerParamBase",
-    "IrGuard",
-    "OldIrGuard",
-    "Parameter",
-    "Program",
-    "Value",
-    "Variable",
-    "_current_expected_place",
-    "_current_expected_place_",
-    "_dygraph_guard",
-    "_manual_program_seed",
-    "_no_check_dy2st_diff",
-    "convert_np_dtype_to_dtype_",
-    "default_main_program",
-    "default_startup_program",
-    "dygraph_only",
-    "get_flags",
-    "in_dygraph_mode",
-    "in_dynamic_or_pir_mode",
-    "in_pir_mode",
-    "is_parameter",
-    "is_persistable",
-    "name_scope",
-    "program_guard",
-    "set_flags",
-    "test_with_pir_api",
-    "unique_name",
+    "Block", "DataType", "DygraphOldIrGuard", "DygraphPirGuard", "EagerParamBase", "IrGuard", "OldIrGuard", "Parameter",
+    "Program", "Value", "Variable", "_current_expected_place", "_current_expected_place_", "_dygraph_guard",
+    "_manual_program_seed", "_no_check_dy2st_diff", "convert_np_dtype_to_dtype_", "default_main_program",
+    "default_startup_program", "dygraph_only", "get_flags", "in_dygraph_mode", "in_dynamic_or_pir_mode", "in_pir_mode",
+    "is_parameter", "is_persistable", "name_scope", "program_guard", "set_flags", "test_with_pir_api", "unique_name",
     "use_pir_api",
 ]
 # fmt: on
@@ -81,18 +56,21 @@ def in_pir_mode() -> bool:
     return not in_dygraph_mode()
 
 
-class IrGuard:
+@contextmanager
+def DygraphOldIrGuard() -> Iterator[None]:
     """New default Programs inside a `with` block, which is what a change of IR comes to."""
-
-    def __enter__(self) -> None:
-        self._guard = program_guard(Program(), Program())
-        self._guard.__enter__()
-
-    def __exit__(self, *error: Any) -> None:
-        self._guard.__exit__(*error)
+    with program_guard(Program(), Program()):
+        yield
 
 
-OldIrGuard = DygraphOldIrGuard = IrGuard
+@contextmanager
+def IrGuard() -> Iterator[None]:
+    """The same, in static mode."""
+    with statically(), DygraphOldIrGuard():
+        yield
+
+
+OldIrGuard, DygraphPirGuard = IrGuard, DygraphOldIrGuard
 
 
 def _dygraph_guard(tracer: object) -> AbstractContextManager[object]:

@@ -14,9 +14,9 @@ from graphc.tracing.tensor import Tensor
 
 # fmt: off
 __all__ = [
-    "disable_prim", "enable_prim", "fused_dropout_add", "fused_linear", "fused_matmul_bias",
-    "graph_reindex", "graph_sample_neighbors", "graph_send_recv", "jvp",
-    "set_dynamic_shape", "softmax_mask_fuse", "softmax_mask_fuse_upper_triangle", "swiglu", "vjp",
+    "disable_prim", "enable_prim", "fused_dropout_add", "fused_linear", "fused_matmul_bias", "graph_reindex",
+    "graph_sample_neighbors", "graph_send_recv", "jvp", "set_dynamic_shape", "softmax_mask_fuse",
+    "softmax_mask_fuse_upper_triangle", "swiglu", "vjp",
 ]
 # fmt: on
 

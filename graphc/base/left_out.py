@@ -12,7 +12,10 @@ LEFT_OUT = {
         "fluid": "DatasetFactory DistributeTranspiler DistributeTranspilerConfig",
         "static.nn": "sparse_embedding",
     },
-    _EXTENSIONS: {"utils.cpp_extension": "BuildExtension CUDAExtension CppExtension load setup"},
+    _EXTENSIONS: {
+        "base.framework": "OpProtoHolder",
+        "utils.cpp_extension": "BuildExtension CUDAExtension CppExtension load setup",
+    },
 }
 STAND_INS = {
     module: {name: stand_in(name, f"graphc.{module}", kind) for name in names.split()}

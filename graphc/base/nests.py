@@ -6,13 +6,19 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from graphc.graph.errors import ArgumentError, located
+from graphc.nn.functional.windows import ints_per_axis
 from graphc.utils.structures import with_parts
 
-__all__ = ["assert_same_structure", "flatten", "is_sequence", "map_structure", "pack_sequence_as"]
+__all__ = ["assert_same_structure", "convert_to_list", "flatten", "is_sequence", "map_structure", "pack_sequence_as"]
 
 
 def is_sequence(seq: object) -> bool:
     return isinstance(seq, list | tuple | dict)
+
+
+def convert_to_list(value: Any, n: int, name: str) -> list[Any]:
+    """`n` integers, from so many or from one."""
+    return list(ints_per_axis(value, n, name, lowest=0))
 
 
 def _keys(nest: Any) -> Sequence[Any]:

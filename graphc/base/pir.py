@@ -26,7 +26,7 @@ def clone_program(program: Program) -> tuple[Program, tuple[list[Tensor], list[T
     """A clone, and the values of the original beside those that stand for them there."""
     clone = program.clone()
     originals, copies = ([y for op in each.ops for y in op.results] for each in (program, clone))
-    return clone, (originals, copies)
+    return clone, ([*originals, *program.list_vars()], [*copies, *program.list_vars()])
 
 
 class ValueDict(MutableMapping[Tensor, Any]):

@@ -46,7 +46,7 @@ class Bernoulli(ExponentialFamily):
     def rsample(self, shape: Sizes = (), temperature: float = 1.0) -> Tensor:
         """Differentiable logits, whose `sigmoid` tends to a sample as `temperature` tends to 0."""
         noise = logit(open_unit(self._extend_shape(shape), self.probs))
-        return core.cast((self.logits + noise) / temperature, self.dtype)
+        return core.cast((logit(self.probs) + noise) / temperature, self.dtype)
 
     def log_prob(self, value: Numbers) -> Tensor:
         x = as_tensor(value, self.dtype)

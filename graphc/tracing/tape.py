@@ -111,6 +111,7 @@ class Watch:
     def __init__(self) -> None:
         self.hooks: dict[object, Callable[[Tensor], Tensor | None]] = {}
         self.keeper: Callable[[], Tensor | None] = lambda: None  # A weak reference, once `retain_grads` is called.
+        self.kept_after: Container[object] = ()  # The hooks that it had by then.
 
 
 class Taping:

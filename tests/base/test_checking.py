@@ -88,3 +88,31 @@ def test_a_static_loader_refuses_to_list_batches_for_several_places():
     graphc.enable_static()
     with pytest.raises(NotImplementedError, match="one place, not on 2"):
         graphc.io.DataLoader([1, 2], places=[graphc.CPUPlace()] * 2)
+
+
+def test_a_retained_gradient_has_passed_the_earlier_hooks_alone():
+    leaf = graphc.to_tensor(1.0, stop_gradient=False)
+    x = leaf * 1
+    x.register_hook(lambda gradient: gradient * 2)
+    x.retain_grads()
+    x.register_hook(lambda gradient: gradient * 3)
+    x.backward()
+    assert (x.grad, leaf.grad) == (2, 6)
+
+
+def test_a_change_of_ir_is_static_mode_with_new_programs():
+    outer = static.default_main_program()
+    with graphc.pir_utils.IrGuard():
+        assert static.data("x", [1]).shape == [1] and static.default_main_program() is not outer
+    assert graphc.in_dynamic_mode() and static.default_main_program() is outer
+
+
+def test_an_assertion_prints_and_ends_a_run_that_fetches_nothing(capsys):
+    graphc.enable_static()
+    x = static.data("x", [2])
+    static.nn.control_flow.Assert(x.sum() > 0, [x])
+    static.Executor().run(feed={"x": np.float32([1, 2])})
+    assert capsys.readouterr().out == ""
+    with pytest.raises(ValueError, match=r"(?s)the assertion is false.*test_checking\.py"):
+        static.Executor().run(feed={"x": np.float32([1, -7])})
+    assert "-7" in capsys.readouterr().out

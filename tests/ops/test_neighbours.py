@@ -2,6 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from harness import check_op
 
 import graphc
 from graphc import to_tensor
@@ -58,3 +59,12 @@ def test_samples_of_several_kinds_of_edge_share_their_numbers():
     nodes, first, second, counts = map(graphc.to_tensor, ([9, 4], [7, 9], [3, 7], [1, 1]))
     found = graphc.geometric.reindex_heter_graph(nodes, [first, second], [counts, counts])
     assert [part.tolist() for part in found] == [[2, 0, 3, 2], [0, 1, 0, 1], [9, 4, 7, 3]]
+
+
+def test_sampling_and_reindexing_in_a_program():
+    def function(row, bounds, nodes):
+        neighbours, counts = sample_neighbors(row, bounds, nodes, 5)
+        return [*reindex_graph(nodes, neighbours, counts), sample_neighbors(row, bounds, nodes, 2)[1]]
+
+    expected = [1, 2, 3, 4, 0, 5, 6], [0, 0, 0, 0, 0, 1, 1], [2, 0, 9, 1, 4, 3, 7], [2, 2]
+    check_op(function, lambda *arrays: list(map(np.array, expected)), ROW, COLPTR, [2, 0], unknown=[0])

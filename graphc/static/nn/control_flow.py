@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from graphc.autograd.py_layer import PyLayer
+from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.nn.layer.function import named
+from graphc.static.printing import Print
 from graphc.tracing import control_flow, core
-from graphc.tracing.bind import in_dynamic_mode, snapshot
+from graphc.tracing.bind import bind, in_dynamic_mode, snapshot
 from graphc.tracing.mode import mode, using
 from graphc.tracing.placement import named_card, settled
 from graphc.tracing.tensor import Tensor
@@ -92,6 +94,19 @@ def cond(
 
     results = control_flow.cond(predicate, lambda: record(branches[0]), lambda: record(branches[1]))
     return _rebuilt(returned[0], results, name)
+
+
+def Assert(cond: Tensor, data: Sequence[Tensor] | None = None, summarize: int = 20, name: str | None = None) -> None:
+    """End the run with a `ValueError` unless `cond` holds, after printing `summarize` elements of each of `data`."""
+    failed = ~_predicate(cond)
+
+    def show() -> None:
+        for x in data or ():
+            Print(x, summarize=summarize)
+
+    if data:
+        _first_true([(failed, show)], lambda: None)
+    bind(prim.fail_if, failed, error="value", message=f"{name or 'the assertion'} is false".replace("{}", "{ }"))
 
 
 def is_bare(returned: Any, variables: Sequence[Any]) -> bool:
