@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from graphc.graph.dtypes import Array, DType
@@ -14,6 +14,7 @@ from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val, ValLike, Var
 
 LINE = CACHE_LINE // 4  # After each point's numbers, which would otherwise share cache sets.
+WIDEST_RANGE = 1024.0  # Of magnitudes that share a transform. It costs the smaller ones ten of their 24 bits.
 Square: TypeAlias = tuple[Val, ValLike, ValLike]  # An address, and the strides of rows and columns.
 
 
@@ -69,3 +70,40 @@ def transform_across(
     name = f"{apply.__name__}_{zlib.crc32(matrix.tobytes()):x}"
     is_spoilt: Val = lir.subroutine(name, body, lir.BOOL, channels, *source, *target)
     return is_spoilt
+
+
+def _magnitudes(start: Val, count: ValLike) -> Val:
+    """The largest in each lane, of `count` numbers that fill whole vectors."""
+    lanes = lir.current_module().target.lanes(DType.float32)
+    largest = Var(lir.const(0, lir.Type(DType.int32, lanes)))
+    for offset in lir.loop(0, count, lanes):  # As integers they are in the same order, and cheaper to compare.
+        largest.value = lir.maximum(largest.value, abs(lir.load(start + offset, lanes)).view(DType.int32))
+    return largest.value
+
+
+def _pixels(square: Square, side: int) -> Iterator[tuple[Val, Val]]:
+    start, down, across = square
+    return ((i * side + j, start + (i * down + j * across)) for i in lir.loop(side) for j in lir.loop(side))
+
+
+def largest_in(square: Square, side: int, count: ValLike) -> Val:
+    largest = Var(lir.const(0, lir.Type(DType.int32)))
+    for _, pixel in _pixels(square, side):
+        largest.value = lir.maximum(largest.value, lir.fold_lanes(_magnitudes(pixel, count), lir.maximum))
+    return largest.value.view(DType.float32)
+
+
+def is_uneven(square: Square, side: int, count: int, *, minds_zeros: bool) -> Val:
+    """Whether all numbers of some pixel are so far below the tile's largest that its rounding would drown them."""
+    lanes = lir.current_module().target.lanes(DType.float32)
+    each, top = lir.scratch(DType.int32, side * side * lanes), Var(lir.const(0, lir.Type(DType.int32, lanes)))
+    for number, pixel in _pixels(square, side):
+        lir.store(each + number * lanes, found := _magnitudes(pixel, count))
+        top.value = lir.maximum(top.value, found)
+    least = lir.fold_lanes(top.value, lir.maximum).view(DType.float32) * (1 / WIDEST_RANGE)
+    is_drowned = Var(lir.const(False, lir.BOOL))
+    for number in lir.loop(side * side):
+        found = lir.load(each + number * lanes, lanes).view(DType.float32)
+        matters = minds_zeros or lir.any_lane(found != 0.0) | (least > WIDEST_RANGE)
+        is_drowned.value |= ~lir.any_lane(found >= least) & matters
+    return is_drowned.value

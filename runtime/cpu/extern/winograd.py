@@ -16,7 +16,7 @@ from graphc.passes.cpu.target import CpuTarget
 from graphc.passes.plan.steps import THREADS
 from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, StridedArray, Task
 from graphc.runtime.cpu.extern.products import SPARE_ROWS, Scratch, multiply_into
-from graphc.runtime.cpu.extern.tile_transforms import LINE, evaluate, interpolate, transform_across
+from graphc.runtime.cpu.extern.tile_transforms import LINE, evaluate, interpolate, is_uneven, transform_across
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val, Var
 
@@ -93,8 +93,12 @@ def _winograd(
                 (sums, spacing_out * side, spacing_out),
                 (place.target + panel * width, job.size(row_out), pixel),
             )
-            spoilt = transform_across(interpolate, transforms(tile).results, width, square, image)
-            with lir.when(spoilt, rarely=True):  # A NaN or an infinity has spread over the whole tile.
+            spoilt = Var(transform_across(interpolate, transforms(tile).results, width, square, image))
+            if tile > 2:  # In the smallest tile, an input meets only the results that it is part of.
+                with lir.when(is_uneven(image, tile, width, minds_zeros=True), rarely=True):
+                    source = (place.source, job.size(row_in), channels)  # Padding gives such results too.
+                    spoilt.value |= is_uneven(source, side, channels, minds_zeros=False)
+            with lir.when(spoilt.value, rarely=True):  # A NaN or a huge number has spread over the whole tile.
                 with lir.when(~is_packed.value):
                     _pack(job.inputs[1], panel * width, width, memory["packed"])
                 is_packed.value = lir.const(True, lir.BOOL)

@@ -13,9 +13,18 @@ from graphc.passes.cpu.panels import panel_width
 from graphc.passes.cpu.target import CpuTarget
 from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, Task
 from graphc.runtime.cpu.extern.products import SPARE_ROWS, Scratch, fill, multiply_into
-from graphc.runtime.cpu.extern.tile_transforms import LINE, evaluate, interpolate, transform_across
+from graphc.runtime.cpu.extern.tile_transforms import (
+    LINE,
+    WIDEST_RANGE,
+    evaluate,
+    interpolate,
+    largest_in,
+    transform_across,
+)
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val
+
+_WIDEST_CANCELLATION = 32 * WIDEST_RANGE  # With room for the transforms, which enlarge the sums at the points.
 
 
 def _gradient(
@@ -87,10 +96,10 @@ def _gradient(
         is_spoilt = lir.Var(lir.const(False, lir.BOOL))
         for row in lir.loop(rows):
             taps = (result + row * filters, 3 * channels * filters, channels * filters)
-            is_spoilt.value |= transform_across(
-                interpolate, matrices.filters.T, lanes, square("sums", row * width), taps
-            )
-        with lir.when(is_spoilt.value, rarely=True):  # A NaN or an infinity has reached all taps. So sum directly.
+            points = square("sums", row * width)
+            is_spoilt.value |= transform_across(interpolate, matrices.filters.T, lanes, points, taps)
+            is_spoilt.value |= largest_in(points, side, lanes) > largest_in(taps, 3, lanes) * _WIDEST_CANCELLATION
+        with lir.when(is_spoilt.value, rarely=True):  # A NaN or a huge number has reached all taps. So sum directly.
             fill(memory["sums"], 9 * spacing["sums"], 0)
             for number in lir.loop(first, last):
                 add_directly(number)

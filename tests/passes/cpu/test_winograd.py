@@ -91,3 +91,20 @@ def test_an_infinity_in_a_corner_spoils_only_the_taps_that_meet_it():
     (got,), (want,) = run_tuned(gradient, x, w, **forced(4)), run_eagerly(gradient, x, w)
     assert np.isinf(want).sum() == 80
     assert_close(got, want, 1e-4)
+
+
+@pytest.mark.parametrize("tile", [2, 4])
+def test_a_huge_number_leaves_the_results_beside_it_their_digits(tile):
+    x, w = normal(4, 16, 12, 12), normal(32, 16, 3, 3) / 10
+    x[0, 3, 5, 6], x[1, :, :, 6:], x[2, 5, 2, 2], x[3] = 1e30, -1e9, 1e5, 0
+    x[3, 0, 5, 5] = 1e20
+    is_clear = run_eagerly(padded, np.float32(abs(x) > 100), np.ones_like(w))[0] == 0
+
+    def masked(x, w):
+        w.stop_gradient = False
+        y = padded(x, w) * graphc.to_tensor(np.float32(is_clear))
+        return [y, *graphc.grad(y.sin().sum(), w)]
+
+    exact = run_eagerly(masked, x.astype("float64"), w.astype("float64"))
+    for got, want in zip(run_tuned(masked, x, w, **forced(tile)), exact, strict=True):
+        np.testing.assert_allclose(got, want, atol=2e-5 * abs(want).max())
