@@ -209,3 +209,12 @@ def test_ctc_exports_with_free_lengths(tmp_path):
 def test_mistakes_are_named(function, arrays, message):
     with pytest.raises(ValueError, match=message):
         run_eagerly(function, *arrays)
+
+
+def test_the_soft_labels_of_a_multi_label_loss_get_a_gradient():
+    def reference(x, label):
+        return (np.logaddexp(0, x) - label * x).mean()
+
+    arrays = normal(3, 4, dtype="float64"), abs(normal(3, 4, dtype="float64", seed=1)) % 1
+    check_op(F.multi_label_soft_margin_loss, reference, *arrays)
+    check_gradient(F.multi_label_soft_margin_loss, *arrays)

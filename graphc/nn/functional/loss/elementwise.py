@@ -191,9 +191,11 @@ def soft_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> T
 def multi_label_soft_margin_loss(
     input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
-    """The mean of `binary_cross_entropy_with_logits` over the classes, which are the last axis."""
-    losses = binary_cross_entropy_with_logits(input, core.cast(label, input.dtype), weight, "none")
-    return reduced(core.cast(mean(widen(losses), range(losses.ndim)[-1:]), losses.dtype), reduction)
+    """The mean of `binary_cross_entropy_with_logits` over the last axis, the classes. The labels get a gradient too."""
+    x, label = map(widen, _paired(input, core.cast(label, input.dtype)))
+    losses = _weighted_by(-(label * log_sigmoid(x) + (1 - label) * log_sigmoid(-x)), weight)
+    dtype = input.dtype if input.dtype.is_half else losses.dtype
+    return reduced(core.cast(mean(losses, range(losses.ndim)[-1:]), dtype), reduction)
 
 
 @public()
