@@ -117,7 +117,8 @@ class LBFGS(Optimizer):
                     break
                 end = self._move(closure, start, direction, length, is_last=moves == self.max_iter)
                 state["alpha"], loss, gradient = end.step, end.loss, end.gradient
-                is_stuck = min(_largest(direction) * abs(end.step), abs(loss - start.loss)) < self.tolerance_change
+                is_stuck = _largest(direction) * abs(end.step) <= self.tolerance_change  # Which may be 0.
+                is_stuck |= abs(loss - start.loss) < self.tolerance_change
                 if is_stuck or state["func_evals"] >= last_evaluation:
                     break
         return first

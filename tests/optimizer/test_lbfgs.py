@@ -45,3 +45,18 @@ def test_what_it_cannot_do_is_not_ignored():
         trainer, closure, _ = rosenbrock(weight_decay=0.1)
     with pytest.raises(NotImplementedError, match="closure"):
         trainer.minimize(closure())
+
+
+def test_a_search_that_finds_no_move_ends_the_step_even_without_a_tolerance():
+    weight = graphc.to_tensor([1.0], stop_gradient=False)
+    trainer = optimizer.LBFGS(1, 500, None, 0, 0, line_search_fn="strong_wolfe", parameters=[weight])
+
+    def closure():
+        trainer.clear_grad()
+        loss = weight.sum()
+        (-loss).backward()  # Downhill by the gradient is uphill, as when only rounding is left.
+        return loss
+
+    trainer.step(closure)
+    assert weight.tolist() == [1]
+    assert trainer.state["n_iter"] == 1
