@@ -31,6 +31,8 @@ from graphc.static import (
 from graphc.tracing.places import CPUPlace, CUDAPinnedPlace, CUDAPlace
 from graphc.utils import unique_name
 
+enable_imperative, disable_imperative = enable_dygraph, disable_dygraph
+
 # fmt: off
 __all__ = [
     "BuildStrategy", "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "CompiledProgram", "DataFeeder",
