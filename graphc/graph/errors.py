@@ -59,19 +59,15 @@ class GraphcError(Exception):
     """The base of the errors that name an op and the user's line."""
 
 
-class _Refusal(GraphcError, ValueError, AssertionError):
-    """Paddle raises ValueError for some arguments and asserts others, so code that expects either must catch it."""
-
-
-class ShapeError(_Refusal):
+class ShapeError(GraphcError, ValueError):
     """Shapes, ranks or axes do not fit together."""
 
 
-class DTypeError(_Refusal, TypeError):
+class DTypeError(GraphcError, TypeError, ValueError):
     """An op does not take this type or dtype, or these together. Paddle raises either base class, by op and mode."""
 
 
-class ArgumentError(_Refusal):
+class ArgumentError(GraphcError, ValueError):
     """An argument has a value that the op cannot take."""
 
 

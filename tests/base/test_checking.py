@@ -11,11 +11,11 @@ import graphc
 from graphc import nn, static
 
 
-def test_a_bad_argument_is_caught_as_either_of_paddles_errors():
+def test_a_bad_argument_does_not_pass_for_a_failed_assertion():
     for call in (lambda: graphc.ones([2]).reshape([3]), lambda: graphc.signal.stft(graphc.ones([9]), 4, hop_length=0)):
-        for kind in (ValueError, AssertionError):
-            with pytest.raises(kind):
-                call()
+        with pytest.raises(ValueError, match="test_checking") as caught:
+            call()
+        assert not isinstance(caught.value, AssertionError)
 
 
 def test_a_copy_of_a_layer_starts_without_gradients():

@@ -10,14 +10,22 @@ from graphc.graph.errors import ArgumentError, DTypeError, located
 from graphc.tracing.tensor import Tensor
 
 
+class _BadValue(ArgumentError, AssertionError):
+    """Paddle raises ValueError for some arguments, and asserts others."""
+
+
+class _BadType(DTypeError, AssertionError):
+    """Likewise with TypeError."""
+
+
 def require(holds: bool, message: str) -> None:
     if not holds:
-        raise located(ArgumentError, message)
+        raise located(_BadValue, message)
 
 
 def require_type(name: str, item: object, kind: Any, description: str) -> None:
     if not isinstance(item, kind):
-        raise located(DTypeError, f"{name} must be {description}, not {type(item).__name__}")
+        raise located(_BadType, f"{name} must be {description}, not {type(item).__name__}")
 
 
 def require_count(name: str, count: int) -> None:
