@@ -16,13 +16,16 @@ from graphc.tracing.tensor import Tensor
 from graphc.tracing.variable_names import name_in
 
 
-def _leaves(items: Any) -> list[Any]:
+def _leaves(items: Any, is_whole: bool = True) -> list[Any]:
+    if items is None and not is_whole:  # To skip it would shift the results after it.
+        hint = "hint: a gradient is None if its source has stop_gradient=True or does not reach the target"
+        raise located(DTypeError, "fetch_list holds None, which is neither a Tensor nor a name", hint)
     if isinstance(items, TensorArray) or not isinstance(items, list | tuple):
         return [] if items is None else [items]
     is_from_minimize = type(items) is tuple and len(items) == 2 and all(type(part) is list for part in items)
     if is_from_minimize and items[0] and isinstance(items[0][0], Op):  # As in Paddle, its pairs are not fetched.
         return list(items[0])
-    return [leaf for item in items for leaf in _leaves(item)]
+    return [leaf for item in items for leaf in _leaves(item, is_whole=False)]
 
 
 def fetched_items(fetch_list: Any) -> list[Any]:

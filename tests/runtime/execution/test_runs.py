@@ -10,6 +10,7 @@ from runs import Model, ones, parameter
 
 import graphc
 from graphc import static
+from graphc.framework.defaults import statically
 
 
 def test_fifty_batch_sizes_compile_once(caplog):
@@ -94,6 +95,19 @@ def test_a_fetch_from_another_program_is_named():
     model = lookup()
     with pytest.raises(ValueError, match=r"the fetch .* is not a value of the Program"):
         model.executor.run(model.main, {}, [lookup().fetches])
+
+
+def test_a_missing_gradient_among_the_fetches_does_not_shift_the_others():
+    with statically(), static.program_guard(main := static.Program(), static.Program()):
+        x, unused = (static.data(name, [2]) for name in ("x", "unused"))
+        x.stop_gradient = unused.stop_gradient = False
+        loss = (x * x).sum()
+        gradients = static.gradients(loss, [unused, x])
+    feed = {"x": ones(2)}
+    for fetches in (gradients, [loss, gradients], [None]):
+        with pytest.raises(TypeError, match=r"(?s)fetch_list holds None.*test_runs"):
+            static.Executor().run(main, feed, fetches)
+    assert static.Executor().run(main, feed, None) == []
 
 
 def test_a_skipped_startup_program_is_pointed_out():
