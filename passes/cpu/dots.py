@@ -66,12 +66,18 @@ def byte_dot(target: Target) -> Dot:
     return next((dot for dot in quads if dot.instruction), pair_dot(target))
 
 
+def saturating_dot(target: Target) -> Dot | None:
+    """`pmaddubsw`, which clamps the sum of each two products to 16 bits."""
+    instruction = _instruction(target, _SATURATING_PAIRS)
+    return Dot(U8, I8, I32, 4, instruction) if instruction else None
+
+
 def code_dot(target: Target, bits: int) -> Dot | None:
-    """For four codes of so many bits on the left. `pmaddubsw` saturates, but not for codes below 128."""
-    exact, saturating = byte_dot(target), _instruction(target, _SATURATING_PAIRS)
+    """For four codes of so many bits on the left. Those below 128 cannot saturate."""
+    exact = byte_dot(target)
     if exact.group == 4 and (exact.left is U8 or bits < 8):
         return exact
-    return Dot(U8, I8, I32, 4, saturating) if saturating and bits < 8 else None
+    return saturating_dot(target) if bits < 8 else None
 
 
 def narrow_dots(target: Target) -> list[Dot]:

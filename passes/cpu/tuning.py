@@ -37,6 +37,9 @@ class CpuTuning(Tuning):
     deepest_inlined: int = 256  # Steps of a product that gets code of its own, with its epilogue in the registers.
     fewest_inlined: int = 1 << 15  # Its results, for that code to be worth compiling.
     longest_inlined: int = 10  # Instructions of its epilogue, which is repeated for each register of a tile.
+    byte_speed: int = 130  # Of products by `pmaddubsw` with small weights, in percent of those by `pmaddwd`.
+    byte_set_up: int = 7  # The rows that take as long as sorting those weights into batches.
+    shortest_byte_run: int = 16  # Steps. The left operand is copied a run at a time.
 
     # Winograd's convolution.
     fewest_winograd_channels: int = 32
@@ -95,6 +98,11 @@ class CpuTuning(Tuning):
     unrolled_system_work: int = 6 * 6 * 12  # Up to the inverse of a 6 x 6 matrix, that is straight-line code.
     lapack_task_work: int = 1 << 14
     threaded_order: int = 96  # OpenBLAS keeps smaller factorisations on the calling thread.
+
+    @property
+    def deepest_block(self) -> int:
+        """Whole runs of K may go a little past `depth_block`."""
+        return self.depth_block * 5 // 4
 
 
 def tuning_for(caches: Caches) -> CpuTuning:

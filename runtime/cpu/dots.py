@@ -49,6 +49,11 @@ def left_operand(dot: Dot, address: Val, lanes: int) -> Val:
     return regrouped(lir.lift(lir.load(address.view(DType.int32)), Type(DType.int32, lanes)), dot.left)
 
 
+def pair_sums(dot: Dot, left: Val, right: Val) -> Val:
+    """The first half of a saturating dot."""
+    return lir.emit("call", Type(DType.int16, left.type.lanes // 2), left, right, detail=f"llvm.{dot.instruction}")
+
+
 def multiply_add(dot: Dot, left: Val, right: Val, total: Val) -> Val:
     if dot.group == 1:
         return lir.fma(left, right, total)
@@ -61,5 +66,5 @@ def multiply_add(dot: Dot, left: Val, right: Val, total: Val) -> Val:
         return instruction(total.type, total, left, right)
     if dot.group == 2:
         return total + instruction(total.type, left, right)
-    pairs = instruction(Type(DType.int16, 2 * total.type.lanes), left, right)
+    pairs = pair_sums(dot, left, right)
     return multiply_add(pair_dot(lir.current_module().target), pairs, lir.const(1, pairs.type), total)

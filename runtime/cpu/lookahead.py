@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from graphc.passes.cpu.dots import Dot
 from graphc.passes.cpu.tuning import CACHE_LINE, STREAMED_AHEAD
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val, Var
@@ -37,6 +38,13 @@ class TileArguments(NamedTuple):
     is_left_cold: Val  # Not 0 if that operand is likely to come from beyond L2.
     streams: Val  # How many addresses for each row `upcoming` has.
     upcoming: Val  # Where the epilogue will touch each row's first column. They are prefetched, a tile at a time.
+
+
+def unpacked(dot: Dot, record: Val) -> TileArguments:
+    types = {"left": lir.pointer(dot.left), "results": lir.pointer(dot.total)}
+    types |= dict.fromkeys(("right", "following"), lir.pointer(dot.word))
+    types |= dict.fromkeys(("row_offsets", "segment_offsets", "upcoming"), lir.WORDS)
+    return TileArguments(*(record[k].view(types.get(name, lir.I64)) for k, name in enumerate(TileArguments._fields)))
 
 
 def needs_stretches(block: TileArguments, panel: Val) -> Val:

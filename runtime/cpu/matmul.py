@@ -121,9 +121,8 @@ def _through_depth(
 
     `panels` has the first one of this group, and of the group that is likely to follow.
     """
-    segment_block = _even_block(
-        matmul.segment.extent, max_size(tuning.depth_block * 5 // 4 // max_size(matmul.run.extent, 1), 1)
-    )
+    most_segments = max_size(tuning.deepest_block // max_size(matmul.run.extent, 1), 1)
+    segment_block = _even_block(matmul.segment.extent, most_segments)
     offsets = lir.scratch(DType.int64, segment_block if isinstance(segment_block, int) else 2 * tuning.depth_block)
     segment_offset = substitute(matmul.left.offset, {matmul.run: 0}) - matmul.row_offset
     own = (matmul.panel, matmul.step, matmul.lane)

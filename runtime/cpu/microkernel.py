@@ -12,8 +12,9 @@ import itertools
 from graphc.graph.dtypes import DType
 from graphc.passes.cpu.dots import Dot, narrow_dots, plain_dot
 from graphc.passes.cpu.target import as_cpu
+from graphc.runtime.cpu.byte_products import multiply_bytes
 from graphc.runtime.cpu.dots import left_operand, multiply_add, right_operand
-from graphc.runtime.cpu.lookahead import InStretches, Lookahead, TileArguments, needs_stretches
+from graphc.runtime.cpu.lookahead import InStretches, Lookahead, TileArguments, needs_stretches, unpacked
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val, ValLike
 
@@ -38,25 +39,19 @@ def define_shared(module: lir.Module, symbol: str) -> None:
         _panels(next(dot for dot in dots if dot.name == name), height, width, record)
 
 
-def _unpacked(dot: Dot, record: Val) -> TileArguments:
-    types = {"left": lir.pointer(dot.left), "results": lir.pointer(dot.total)}
-    types |= dict.fromkeys(("right", "following"), lir.pointer(dot.word))
-    types |= dict.fromkeys(("row_offsets", "segment_offsets", "upcoming"), lir.WORDS)
-    return TileArguments(*(record[k].view(types.get(name, lir.I64)) for k, name in enumerate(TileArguments._fields)))
-
-
 def _panels(dot: Dot, height: int, width: int, record: Val) -> None:
     def call(kind: type[Lookahead], size: int, *where: ValLike) -> None:
         name = f"{'tiles' if kind is Lookahead else 'stretched'}_{dot.name}_{size}x{width}"
         lir.subroutine(name, functools.partial(_tiles, dot, kind, size, width), None, record, *where)
 
-    own = _unpacked(dot, record)
+    own = unpacked(dot, record)
     whole, rest = own.rows // height, own.rows % height
     sizes = [height, *(size for size in (4, 2) if size < height), 0]
     counts = {size: ((rest > less) & (rest <= size)).to(DType.int64) for size, less in itertools.pairwise(sizes)}
     highest = counts.pop(height) + whole  # The rows that are left go to the lowest tile that holds them.
+    done = multiply_bytes(dot, height, width, record, highest)
     for panel in lir.loop(own.panels):
-        with lir.when(highest != 0):
+        with lir.when((highest != 0) & (panel >= done)):
             with lir.when(needs_stretches(own, panel)):
                 call(InStretches, height, panel, 0, highest)
             with lir.otherwise():
@@ -79,7 +74,7 @@ def multiply_step(dot: Dot, rows: list[Val], right: Val, sums: list[list[lir.Var
 def _tiles(
     dot: Dot, kind: type[Lookahead], height: int, width: int, record: Val, panel: Val, first_row: Val, count: Val
 ) -> None:
-    block, lanes = _unpacked(dot, record), as_cpu(lir.current_module().target).lanes(dot.total)
+    block, lanes = unpacked(dot, record), as_cpu(lir.current_module().target).lanes(dot.total)
     right, ahead = block.right + panel * block.panel_stride, kind(block, height, width, panel, count)
     for tile in lir.loop(count):
         top, across = first_row + tile * height, lir.Var(right)
