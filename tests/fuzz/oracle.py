@@ -87,6 +87,8 @@ def _perturbed(kind, reference, draw, disturbed, *operands, **attrs):
             noise = noise + 1j * draw(result.shape)
         anything = np.where(noise.real > 0.9, np.nan, 1e3 * noise)
         noisy = np.where(np.isfinite(scale), np.where(scale == 0, result, result + unit * scale * noise), anything)
+        if kind in COMBINING:  # A sum that is within its error of 0 may be just that, which mere noise never hits.
+            noisy = np.where((np.abs(widened(result)) < unit * scale) & (noise.real < -0.9), 0, noisy)
         if result.dtype.kind == "f" and kind in (*COMBINING, *FACTORISING, prim.max_, prim.min_):
             noisy = np.where(noisy == 0, 0 * noise, noisy)  # So is the sign of such a zero.
         return noisy.astype(np.float32) if narrow and result.dtype.kind == "f" else noisy

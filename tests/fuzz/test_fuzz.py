@@ -7,6 +7,7 @@ from fuzz.case import Case
 from fuzz.check import Mismatch, check
 from fuzz.eager import check_script
 from fuzz.functions import check_function
+from fuzz.oracle import noisy_outcomes, outcome, wrong_elements
 from fuzz.sequences import check_sequence
 from fuzz.settings import Setting, settings_for
 from fuzz.sharing import check_sharing
@@ -21,6 +22,18 @@ from graphc.tracing.reference import REFERENCE
 @given(strategies.integers(0, 2**32))
 def test_random_programs(seed):
     check(generate(seed), settings_for(seed)[seed % 2])
+
+
+def test_only_a_sum_within_its_error_of_zero_may_be_zero():
+    program = parse("""program:
+  %x: f32[2,3] = data()
+  %0: f32[2] = reduce(%x, mode="add", axes=[1])
+  %1: bool[2] = cast(%0)
+  return %1
+""")
+    feed = {"x": np.float32([[4e9, -4e9, 4.5], [4, -4, 0.001]])}
+    noisy = [results[0] for results in noisy_outcomes(program, feed, {}, 12)]
+    assert wrong_elements(np.zeros(2, bool), outcome(program, feed, {})[0], noisy).tolist() == [False, True]
 
 
 def test_a_slight_error_is_found_and_shrunk(monkeypatch):
