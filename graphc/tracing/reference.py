@@ -83,6 +83,20 @@ def _complex(x: Array, y: Array) -> Array:
     return result
 
 
+def _expm1(x: Array) -> Any:
+    if x.dtype.kind != "c":
+        return np.expm1(x)
+    return np.where(x.real < 1, np.expm1(x), np.exp(x) - 1)  # NumPy's own overflows early, and then has a NaN part.
+
+
+def _log1p(x: Array) -> Any:
+    if x.dtype.kind != "c":
+        return np.log1p(x)
+    # NumPy's own adds the 1 first, which rounds a small real part away.
+    far, excess = np.log(_complex(x.real + 1, x.imag)), x.real * (x.real + 2) + x.imag * x.imag
+    return _complex(np.where(np.abs(excess) < 0.5, np.log1p(excess) / 2, far.real), far.imag)
+
+
 def _cast(x: Array, *, dtype: DType) -> Array:
     if dtype is DType.bool:
         return np.not_equal(x, 0)
@@ -205,9 +219,9 @@ _COMPUTING: dict[Any, Callable[..., Any]] = {
     prim.round_: np.rint,
     prim.sqrt: np.sqrt,
     prim.exp: np.exp,
-    prim.expm1: np.expm1,
+    prim.expm1: _expm1,
     prim.log: np.log,
-    prim.log1p: np.log1p,
+    prim.log1p: _log1p,
     prim.sin: np.sin,
     prim.cos: np.cos,
     prim.tanh: np.tanh,

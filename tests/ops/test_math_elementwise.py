@@ -204,3 +204,20 @@ def test_equal_all_compares_run_time_shapes(other, equal):
 def test_bad_arguments(call, error, words):
     with pytest.raises(error, match=words):
         call(graphc.ones([3]))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize(
+    ("name", "x", "want"),
+    [
+        ("log1p", 1e-20 + 2e-20j, 1e-20 + 2e-20j),
+        ("log1p", complex(-2, -0.0), -np.pi * 1j),
+        ("expm1", 1000, np.inf),
+        ("expm1", 89 + 0.75j, np.exp(89 + 0.75j)),
+    ],
+)
+def test_complex_extremes_eagerly_and_compiled(name, x, want, dtype):
+    function, x = getattr(graphc, name), graphc.to_tensor(np.array(x, dtype))
+    for got in function(x), graphc.jit.to_static(function)(x):
+        assert got.dtype == x.dtype
+        np.testing.assert_allclose([got.real().item(), got.imag().item()], [want.real, want.imag], rtol=1e-6)

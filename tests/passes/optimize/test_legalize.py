@@ -105,7 +105,7 @@ def unary(*kinds):
 @pytest.mark.parametrize("scale", [1e-6, 1, 10])
 def test_complex_functions(dtype, scale):
     kinds = [prim.neg, prim.abs_, prim.real, prim.imag, prim.sqrt, prim.exp, prim.log, prim.sin, prim.cos, prim.tanh]
-    check_legalize(unary(*kinds, prim.expm1), normal(500, dtype=dtype) * scale, ulps=16)
+    check_legalize(unary(*kinds, prim.expm1, prim.log1p), normal(500, dtype=dtype) * scale, ulps=16)
 
 
 def test_complex_log1p_is_accurate_near_zero():
@@ -128,7 +128,8 @@ def test_complex_extremes_and_branch_cuts(dtype):
     check_legalize(unary(prim.tanh), grid(sizes, dtype), ulps=8)
     check_legalize(lambda x: [x / x, x / (x * (0.5 + 0.25j)), (1 + 2j) / x], grid(sizes[2:], dtype), ulps=4)
     check_legalize(lambda x: [x / 0, x**0, (x * 0) ** 2.5, (x * 0) ** -1], grid([0, 1], dtype))
-    check_legalize(unary(prim.exp), np.array([1000, -1000 + 1j, np.inf, -np.inf], dtype))
+    check_legalize(unary(prim.log1p), grid(sizes, dtype), ulps=4)
+    check_legalize(unary(prim.exp, prim.expm1), np.array([1000, -1000 + 1j, np.inf, -np.inf], dtype))
     check_legalize(unary(prim.sin, prim.cos), np.array([1000j, -1000j], dtype))
 
 
