@@ -28,6 +28,10 @@ class Dot(NamedTuple):
         return self.left is self.right is self.total
 
     @property
+    def saturates(self) -> bool:
+        return "pmadd" in self.instruction and self.group == 4
+
+    @property
     def word(self) -> DType:
         """What a panel has in one lane."""
         if self.is_plain:
@@ -61,23 +65,16 @@ def pair_dot(target: Target) -> Dot:
 
 
 def byte_dot(target: Target) -> Dot:
-    """The fastest that is exact for all bytes."""
-    quads = (Dot(left, I8, I32, 4, _instruction(target, how)) for left, how in ((U8, _VNNI), (I8, _SIGNED_QUADS)))
+    """The fastest. `pmaddubsw` clamps the sum of each two products to 16 bits, which its kernel must prevent."""
+    choices = ((U8, _VNNI), (I8, _SIGNED_QUADS), (U8, _SATURATING_PAIRS))
+    quads = (Dot(left, I8, I32, 4, _instruction(target, how)) for left, how in choices)
     return next((dot for dot in quads if dot.instruction), pair_dot(target))
-
-
-def saturating_dot(target: Target) -> Dot | None:
-    """`pmaddubsw`, which clamps the sum of each two products to 16 bits."""
-    instruction = _instruction(target, _SATURATING_PAIRS)
-    return Dot(U8, I8, I32, 4, instruction) if instruction else None
 
 
 def code_dot(target: Target, bits: int) -> Dot | None:
     """For four codes of so many bits on the left. Those below 128 cannot saturate."""
-    exact = byte_dot(target)
-    if exact.group == 4 and (exact.left is U8 or bits < 8):
-        return exact
-    return saturating_dot(target) if bits < 8 else None
+    dot = byte_dot(target)
+    return dot if dot.group == 4 and (bits < 8 or (dot.left is U8 and not dot.saturates)) else None
 
 
 def narrow_dots(target: Target) -> list[Dot]:

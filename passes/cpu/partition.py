@@ -164,7 +164,8 @@ class TaskGrid(NamedTuple):
 def block_limits(nest: Nest, tuning: CpuTuning) -> tuple[int, int]:
     """The most rows and columns of a matrix product that are collected at a time."""
     rows, width = tuning.most_rows, tiled(nest).width
-    columns = max(tuning.group_bytes // tiled(nest).dtype.itemsize // width, 1) * width
+    group = tuning.group_bytes * (2 if tiled(nest).dot.saturates else 1)  # Over which a copy of the rows pays off.
+    columns = max(group // tiled(nest).dtype.itemsize // width, 1) * width
     m, n = (a.extent for a in nest.axes[1:])
     return (
         min(rows, m) if isinstance(m, int) else rows,
@@ -182,4 +183,8 @@ def task_grid(nest: Nest, target: CpuTarget) -> TaskGrid:
     wanted = ceil_div(min_size(8 * THREADS.size, worthwhile), max_size(entries, 1))
     down = max_size(ceil_div(tiles, tuning.most_rows // tile), min_size(ceil_div(wanted, panels), tiles))
     across = min_size(ceil_div(wanted, down), panels)
+    if matmul.dot.saturates:  # Its kernel copies the left operand for each group of columns, so those stay whole.
+        groups = ceil_div(panels * matmul.width, max(block_limits(nest, tuning)[1], 1))
+        down = max_size(down, min_size(ceil_div(wanted, groups), min_size(rows // tuning.fewest_matrix_rows, tiles)))
+        across = min_size(min_size(ceil_div(wanted, down), panels), ceil_div(groups, THREADS.size) * THREADS.size)
     return TaskGrid(down, across, tiles, panels)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from graphc.passes.cpu.dots import Dot
 from graphc.passes.tuning import Tuning
 
 CACHE_LINE = 64
@@ -37,9 +38,10 @@ class CpuTuning(Tuning):
     deepest_inlined: int = 256  # Steps of a product that gets code of its own, with its epilogue in the registers.
     fewest_inlined: int = 1 << 15  # Its results, for that code to be worth compiling.
     longest_inlined: int = 10  # Instructions of its epilogue, which is repeated for each register of a tile.
-    byte_speed: int = 130  # Of products by `pmaddubsw` with small weights, in percent of those by `pmaddwd`.
-    byte_set_up: int = 7  # The rows that take as long as sorting those weights into batches.
-    shortest_byte_run: int = 16  # Steps. The left operand is copied a run at a time.
+    byte_depth: int = 128  # Steps of K at a time for `pmaddubsw`, whose left operand is copied to the stack.
+    most_split: int = 30  # Percent of its rows that may be too large for narrow sums, and be taken in two parts.
+    weight_check: int = 8  # The rows for which small weights save as much time as it takes to find that they are.
+    fewest_byte_rows: int = 5  # That are worth that copy.
 
     # Winograd's convolution.
     fewest_winograd_channels: int = 32
@@ -99,10 +101,12 @@ class CpuTuning(Tuning):
     lapack_task_work: int = 1 << 14
     threaded_order: int = 96  # OpenBLAS keeps smaller factorisations on the calling thread.
 
-    @property
-    def deepest_block(self) -> int:
-        """Whole runs of K may go a little past `depth_block`."""
-        return self.depth_block * 5 // 4
+    def usual_block(self, dot: Dot) -> int:
+        return min(self.depth_block, self.byte_depth) if dot.saturates else self.depth_block
+
+    def deepest_block(self, dot: Dot) -> int:
+        """Whole runs of K may go a little past the usual block."""
+        return self.usual_block(dot) * 5 // 4
 
 
 def tuning_for(caches: Caches) -> CpuTuning:

@@ -13,13 +13,14 @@ from graphc.passes.cpu.panels import tile_rows, tiled
 from graphc.passes.cpu.partition import block_limits
 from graphc.passes.cpu.schedule import Schedule, choose_schedule, step_along, transposition
 from graphc.passes.cpu.target import CpuTarget, as_cpu
-from graphc.passes.cpu.tuning import CpuTuning
+from graphc.passes.cpu.tuning import CACHE_LINE, CpuTuning
 from graphc.passes.plan.indexing import estimate, flatten_leading, leading_axes, offsets_of, reindexed
 from graphc.passes.plan.outline import outline_of
 from graphc.passes.plan.scalars import Buffer, Leaf, load, lookups_in
 from graphc.passes.plan.steps import Kernel, Nest, Plan, walk
 
 IMAGE = Symbol("image")
+_LINE = CACHE_LINE // 4  # Of 32-bit sums.
 
 
 def vectorize(plan: Plan) -> None:
@@ -66,6 +67,7 @@ class Epilogue(NamedTuple):
     block: Buffer
     rows: int
     columns: int
+    spacing: int  # Of the block's rows.
     # A result that is stored channels first is linear only within an image. Then this is the number of a row's image,
     image: Call | None
     within_image: Nest  # and this nest, which runs an image at a time, has IMAGE in its place.
@@ -74,15 +76,18 @@ class Epilogue(NamedTuple):
 def epilogue_of(nest: Nest, target: CpuTarget) -> Epilogue:
     _, row, column = nest.axes
     (rows, columns), height = block_limits(nest, target.tuning), tile_rows(target, tiled(nest))
-    block = Buffer(tiled(nest).dtype, -(-rows // height) * height * columns)
-    leaves = {node: load(block, row.size * columns + column.size) for node in nest.nodes if node.op is Leaf.MATMUL}
+    # The kernel for `pmaddubsw` adds to a panel's results over and over, so its rows must not share cache sets.
+    spacing = (-(-columns // _LINE) | 1) * _LINE if tiled(nest).dot.saturates else columns
+    block = Buffer(tiled(nest).dtype, -(-rows // height) * height * spacing)
+    leaves = {node: load(block, row.size * spacing + column.size) for node in nest.nodes if node.op is Leaf.MATMUL}
     stores = reindexed(Nest(nest.axes, nest.stores, nest.origins), nest.axes, {}, leaves)
     divisions = {atom for offset in offsets_of(stores) for atom in atoms_of(offset) if row in atom.symbols} - {row}
     image = divisions.pop() if len(divisions) == 1 else None
     is_turned = any(step_along(store.offset, column) != 1 for store in stores.stores)
     if is_turned and isinstance(image, Call) and image.function == "div" and image.args[0] == row.size:
-        return Epilogue(stores, block, rows, columns, image, reindexed(stores, stores.axes, {image: IMAGE.size}))
-    return Epilogue(stores, block, rows, columns, None, stores)
+        within = reindexed(stores, stores.axes, {image: IMAGE.size})
+        return Epilogue(stores, block, rows, columns, spacing, image, within)
+    return Epilogue(stores, block, rows, columns, spacing, None, stores)
 
 
 def _is_worth_inlining(nest: Nest, tuning: CpuTuning) -> bool:

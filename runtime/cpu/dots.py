@@ -54,6 +54,21 @@ def pair_sums(dot: Dot, left: Val, right: Val) -> Val:
     return lir.emit("call", Type(DType.int16, left.type.lanes // 2), left, right, detail=f"llvm.{dot.instruction}")
 
 
+def even_and_odd(numbers: Val) -> tuple[Val, Val]:
+    """Of a vector of bytes, as int16."""
+    pairs = regrouped(numbers, DType.int16 if numbers.type.dtype is DType.int8 else DType.uint16)
+    return ((pairs << 8) >> 8).view(DType.int16), (pairs >> 8).view(DType.int16)
+
+
+def exact_multiply_add(dot: Dot, left: Val, right: Val, total: Val) -> Val:
+    """For any operands: a saturating dot takes its bytes as 16-bit numbers."""
+    if not dot.saturates:
+        return multiply_add(dot, left, right, total)
+    for x, y in zip(even_and_odd(left), even_and_odd(right), strict=True):
+        total = multiply_add(pair_dot(lir.current_module().target), x, y, total)
+    return total
+
+
 def multiply_add(dot: Dot, left: Val, right: Val, total: Val) -> Val:
     if dot.group == 1:
         return lir.fma(left, right, total)

@@ -38,6 +38,7 @@ class TileArguments(NamedTuple):
     is_left_cold: Val  # Not 0 if that operand is likely to come from beyond L2.
     streams: Val  # How many addresses for each row `upcoming` has.
     upcoming: Val  # Where the epilogue will touch each row's first column. They are prefetched, a tile at a time.
+    stream_itemsize: Val  # The largest of those.
 
 
 def unpacked(dot: Dot, record: Val) -> TileArguments:

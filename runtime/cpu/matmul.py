@@ -42,12 +42,12 @@ def emit_matmul(
     _, row, column = nest.axes
     height, width, epilogue = tile_rows(target, matmul), matmul.width, epilogue_of(nest, target)
     block, most_rows, most_columns = epilogue.block, epilogue.rows, epilogue.columns
-    padded_rows = -(-most_rows // height) * height
+    padded_rows, spacing = -(-most_rows // height) * height, epilogue.spacing
     streams = _streams(epilogue.nest, {block, *arguments.overrides}, target.tuning)
     is_left_cold = _is_left_cold(nest, arguments.overrides, target.tuning)
     if schedule.is_inlined and not lir.current_module().shares_routines:  # Eager mode must compile quickly.
         return InlinedMatmul(nest, at, streams, is_left_cold).emit(rows, panels)
-    results = lir.scratch(matmul.dtype, padded_rows * most_columns)
+    results = lir.scratch(matmul.dtype, padded_rows * spacing)
     row_offsets, upcoming = (lir.scratch(DType.int64, padded_rows * count) for count in (1, len(streams)))
 
     for top in lir.loop(*rows, most_rows):
@@ -60,11 +60,12 @@ def emit_matmul(
                 for position, stream in enumerate(streams):
                     upcoming[k * len(streams) + position] = here.pointer(*stream).view(lir.I64)
             fixed = {"row_offsets": row_offsets, "rows": bottom - top, "panels": last - first, "results": results}
-            fixed |= {"spacing": lir.lift(most_columns), "upcoming": upcoming, "streams": lir.lift(len(streams))}
+            fixed |= {"spacing": lir.lift(spacing), "upcoming": upcoming, "streams": lir.lift(len(streams))}
+            fixed["stream_itemsize"] = lir.lift(max((each.buffer.dtype.itemsize for each in streams), default=0))
             fixed["is_left_cold"] = (first == panels[0]).to(DType.int64) * int(is_left_cold)
             restarts = (last == at.inner().size(matmul.panel.extent)) & (bottom < at.inner().size(row.extent))
             _through_depth(matmul, at.inner(), (first, lir.select(restarts, 0, last)), height, fixed, target.tuning)
-            arguments.override(block, results + (0 - (top * most_columns + first * width)))
+            arguments.override(block, results + (0 - (top * spacing + first * width)))
             multiple = math.gcd(column.extent, width) if isinstance(column.extent, int) else 1
             spans = {row: Span(top, bottom, most_rows, 1)}
             if matmul.panel.extent != 1:
@@ -121,7 +122,7 @@ def _through_depth(
 
     `panels` has the first one of this group, and of the group that is likely to follow.
     """
-    most_segments = max_size(tuning.deepest_block // max_size(matmul.run.extent, 1), 1)
+    most_segments = max_size(tuning.deepest_block(matmul.dot) // max_size(matmul.run.extent, 1), 1)
     segment_block = _even_block(matmul.segment.extent, most_segments)
     offsets = lir.scratch(DType.int64, segment_block if isinstance(segment_block, int) else 2 * tuning.depth_block)
     segment_offset = substitute(matmul.left.offset, {matmul.run: 0}) - matmul.row_offset
@@ -131,7 +132,9 @@ def _through_depth(
     segments, run, step = map(
         at.size, (matmul.segment.extent, matmul.run.extent, stride_of(matmul.left.offset, matmul.run))
     )
-    segment_step, run_step = at.size(segment_block), at.size(_even_block(matmul.run.extent, tuning.depth_block))
+    segment_step, run_step = map(
+        at.size, (segment_block, _even_block(matmul.run.extent, tuning.usual_block(matmul.dot)))
+    )
     segment_end, run_end = (at.size(max_size(a.extent, 1)) for a in (matmul.segment, matmul.run))
     for segment in lir.loop(0, segment_end, segment_step):
         taken = lir.minimum(segment_step, segments - segment)

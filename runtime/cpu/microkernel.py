@@ -13,7 +13,7 @@ from graphc.graph.dtypes import DType
 from graphc.passes.cpu.dots import Dot, narrow_dots, plain_dot
 from graphc.passes.cpu.target import as_cpu
 from graphc.runtime.cpu.byte_products import multiply_bytes
-from graphc.runtime.cpu.dots import left_operand, multiply_add, right_operand
+from graphc.runtime.cpu.dots import exact_multiply_add, left_operand, right_operand
 from graphc.runtime.cpu.lookahead import InStretches, Lookahead, TileArguments, needs_stretches, unpacked
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val, ValLike
@@ -45,13 +45,21 @@ def _panels(dot: Dot, height: int, width: int, record: Val) -> None:
         lir.subroutine(name, functools.partial(_tiles, dot, kind, size, width), None, record, *where)
 
     own = unpacked(dot, record)
+    if dot.saturates:
+        with lir.when(own.rows >= as_cpu(lir.current_module().target).tuning.fewest_byte_rows):
+            lir.subroutine(f"byte_products_{width}", functools.partial(multiply_bytes, dot, width), None, record)
+        with lir.otherwise():
+            for panel in lir.loop(own.panels):  # Higher tiles would have no registers for widened operands.
+                for size, top, count in ((2, 0, own.rows >> 1), (1, own.rows - 1, own.rows & 1)):
+                    with lir.when(count != 0):
+                        call(Lookahead, size, panel, top, count)
+        return
     whole, rest = own.rows // height, own.rows % height
     sizes = [height, *(size for size in (4, 2) if size < height), 0]
     counts = {size: ((rest > less) & (rest <= size)).to(DType.int64) for size, less in itertools.pairwise(sizes)}
     highest = counts.pop(height) + whole  # The rows that are left go to the lowest tile that holds them.
-    done = multiply_bytes(dot, height, width, record, highest)
     for panel in lir.loop(own.panels):
-        with lir.when((highest != 0) & (panel >= done)):
+        with lir.when(highest != 0):
             with lir.when(needs_stretches(own, panel)):
                 call(InStretches, height, panel, 0, highest)
             with lir.otherwise():
@@ -68,7 +76,7 @@ def multiply_step(dot: Dot, rows: list[Val], right: Val, sums: list[list[lir.Var
     for row, row_sums in zip(rows, sums, strict=True):
         element = left_operand(dot, row, lanes)
         for total, vector in zip(row_sums, vectors, strict=True):
-            total.value = multiply_add(dot, element, vector, total.value)
+            total.value = exact_multiply_add(dot, element, vector, total.value)
 
 
 def _tiles(

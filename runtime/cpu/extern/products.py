@@ -44,7 +44,9 @@ def multiply_into(
         tables = dict.fromkeys(("row_offsets", "segment_offsets", "upcoming"), offsets)  # Whose first entry is 0.
         counts = {"rows": rows, "segments": lir.lift(1), "run": run, "panels": panels, "streams": zero}
         strides = {"step": step, "depth_stride": depth_stride, "panel_stride": panel_stride}
-        block = TileArguments(**where, **tables, **counts, **strides, adds=adds, is_left_cold=zero)
+        block = TileArguments(
+            **where, **tables, **counts, **strides, adds=adds, is_left_cold=zero, stream_itemsize=zero
+        )
         dtype = results.type.dtype
         multiply(block, plain_dot(dtype), tile_height(lir.current_module().target, dtype, width), width)
 

@@ -115,7 +115,7 @@ def test_narrow_floats_on_either_side(cpu):
 
 @pytest.mark.parametrize(
     ("target", "integer"),
-    [(AVX2, "i16_i8"), (AVX512, "i16_i8"), (VNNI, "u8_i8"), (AARCH64, "i16_i8"), (DOTPROD, "i8_i8")],
+    [(AVX2, "u8_i8"), (AVX512, "u8_i8"), (VNNI, "u8_i8"), (AARCH64, "i16_i8"), (DOTPROD, "i8_i8")],
 )
 def test_weights_are_prepared_no_wider_than_they_are(target, integer):
     program = static.Program()
