@@ -1,5 +1,7 @@
 """The blocks of a mask that hold one value are told from their corners."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from harness import assert_close, build, normal, run_eagerly
@@ -14,6 +16,7 @@ from graphc.runtime.cpu.extern.uniform import uniform
 from graphc.runtime.loops import lir
 
 SIDE, BLOCK = 320, 16
+nothing_given = SimpleNamespace(provided=lambda atom: None)
 
 STRAIGHT = {
     "causal": lambda i, j: j <= i,
@@ -22,11 +25,18 @@ STRAIGHT = {
     "window": lambda i, j: (j <= i) & (i - j < 60),
     "both_ways": lambda i, j: (i.astype("int32") - j.astype("int32")).abs() <= 50,
     "prefix": lambda i, j: (j < 40) | (-i <= -j),
+    "chunks": lambda i, j: j // 24 <= (i - 5) // 24,
+    "long_tiles": lambda i, j: graphc.arange(SIDE // 2).tile([2]) <= i,
+    "shared_positions": lambda i, j: j < graphc.arange(SIDE // 5).repeat_interleave(5).unsqueeze(1) + 100,
 }
 # Each has a block whose corners agree, and whose inside does not.
 CROOKED = {
     "thin_band": lambda i, j: (j - i - 7).abs() > 2,
     "stripes": lambda i, j: (i + j) % 5 < 4,
+    "sawtooth": lambda i, j: j - j // 5 * 5 < i * 0 + 4,
+    "two_staircases": lambda i, j: (j + 1) // 5 - j // 5 + i <= i,
+    "tiled": lambda i, j: graphc.arange(5).tile([SIDE // 5]) + i < i + 4,
+    "divided_by_position": lambda i, j: 60 // (2 * j - 15) < i + 20,
     "curved": lambda i, j: (j - 7) * (j - 7) > i % 2,
     "wrapping": lambda i, j: (j + (2**63 - 8) < i + (2**63 - 20) + j * 0) | (j + (2**63 - 8) > 2**63 - 5) | (j == 0),
 }
@@ -48,7 +58,7 @@ def found_uniform(mask):
         for top in lir.loop(count):
             for left in lir.loop(count):
                 ranges = [(start * BLOCK, lir.lift(BLOCK), BLOCK) for start in (top, left)]
-                found[top * count + left] = uniform(Expression(call.inputs[4], None), [], ranges)[0]
+                found[top * count + left] = uniform(Expression(call.inputs[4], nothing_given), [], ranges)[0]
 
     found = np.zeros((SIDE // BLOCK,) * 2, bool)
     compile_native(body, "bool")(len(found), found)
@@ -64,7 +74,7 @@ def test_only_uniform_blocks_are_found_and_under_straight_edges_all(name):
     assert name in CROOKED or (found == true)[~np.eye(len(found), dtype=bool)].all()  # There, a distance has its kink.
 
 
-@pytest.mark.parametrize("name", ["window", "thin_band"])
+@pytest.mark.parametrize("name", ["window", "thin_band", "chunks"])
 def test_attention_under_such_a_mask_and_its_gradients(name):
     def function(*operands):
         for x in operands:
