@@ -21,7 +21,7 @@ from graphc.passes.cpu.dots import I8, I16, I32, U8, Dot, pair_dot
 from graphc.passes.cpu.panels import tile_height
 from graphc.passes.cpu.tuning import CACHE_LINE
 from graphc.runtime.cpu.byte_rows import HALF, HEAVY, LOW_BITS, STEPS, ByteRows
-from graphc.runtime.cpu.dots import even_and_odd, left_operand, multiply_add, pair_sums, regrouped
+from graphc.runtime.cpu.dots import added_pairs, even_and_odd, left_operand, multiply_add, pair_sums, regrouped
 from graphc.runtime.cpu.lookahead import TileArguments, unpacked
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Type, Val, Var
@@ -115,7 +115,7 @@ class _ByteProducts:
             lir.store(results + column, each + lir.load(results + column, self.lanes))
 
     def _widened(self, sums: Sequence[Val], factor: int = 1) -> list[Val]:
-        return [multiply_add(self.pairs, each, lir.const(factor, each.type), self.zero) for each in sums]
+        return [added_pairs(each, factor) for each in sums]
 
     def _narrow_sums(self, words: Val, weights: list[list[Val]]) -> list[Val]:
         steps = ((left_operand(self.dot, words + k, self.lanes), step) for k, step in enumerate(weights))

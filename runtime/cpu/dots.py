@@ -54,6 +54,12 @@ def pair_sums(dot: Dot, left: Val, right: Val) -> Val:
     return lir.emit("call", Type(DType.int16, left.type.lanes // 2), left, right, detail=f"llvm.{dot.instruction}")
 
 
+def added_pairs(sums: Val, factor: int = 1) -> Val:
+    """Its second half: neighbours of 16 bits as one int32, times a factor."""
+    instruction, wide = pair_dot(lir.current_module().target).instruction, Type(DType.int32, sums.type.lanes // 2)
+    return lir.emit("call", wide, sums, lir.const(factor, sums.type), detail=f"llvm.{instruction}")
+
+
 def even_and_odd(numbers: Val) -> tuple[Val, Val]:
     """Of a vector of bytes, as int16."""
     pairs = regrouped(numbers, DType.int16 if numbers.type.dtype is DType.int8 else DType.uint16)
@@ -81,5 +87,4 @@ def multiply_add(dot: Dot, left: Val, right: Val, total: Val) -> Val:
         return instruction(total.type, total, left, right)
     if dot.group == 2:
         return total + instruction(total.type, left, right)
-    pairs = pair_sums(dot, left, right)
-    return multiply_add(pair_dot(lir.current_module().target), pairs, lir.const(1, pairs.type), total)
+    return total + added_pairs(pair_sums(dot, left, right))

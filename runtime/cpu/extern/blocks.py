@@ -16,7 +16,7 @@ from graphc.passes.cpu.target import CpuTarget
 from graphc.passes.cpu.tuning import CACHE_LINE, STREAMED_AHEAD
 from graphc.passes.plan.scalars import storage
 from graphc.passes.plan.steps import THREADS
-from graphc.runtime.cpu.dots import multiply_add, regrouped, widened
+from graphc.runtime.cpu.dots import added_pairs, multiply_add, pair_sums, regrouped, widened
 from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, Task
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Type, Val, Var
@@ -42,6 +42,14 @@ class _Format(NamedTuple):
     def columns(self) -> range:
         return range(0, self.width, self.lanes)
 
+    @property
+    def sum_dtype(self) -> DType:
+        """Of one block. `pmaddubsw` gives 16 bits for each half of the products, and those may hold them all."""
+        if self.dot is None:
+            return DType.float32
+        fits = self.block // 2 * ((1 << self.bits) - 1) * 128 < 1 << 15
+        return DType.int16 if self.dot.saturates and fits else DType.int32
+
     def name(self, height: int) -> str:
         left, zeros = "i8" if self.dot else "f32", self.zeros.short + "_shared" * self.shares_zero
         return f"blocks_{left}_{self.block}x{self.bits}_{self.scales.short}_{zeros}_{height}x{self.width}"
@@ -60,7 +68,10 @@ def _add_rounded(form: _Format, words: list[Val], rows: list[Val], sums: list[li
         for row, totals in zip(rows, sums, strict=True):
             numbers = regrouped(lir.lift(row.view(DType.int32)[field], words[0].type), DType.int8)
             for total, code in zip(totals, codes, strict=True):
-                total.value = multiply_add(form.dot, code, numbers, total.value)
+                if form.sum_dtype is DType.int16:
+                    total.value += pair_sums(form.dot, code, numbers)
+                else:
+                    total.value = multiply_add(form.dot, code, numbers, total.value)
 
 
 def _add_floats(form: _Format, words: list[Val], zeros: list[Val], rows: list[Val], sums: list[list[Var]]) -> None:
@@ -91,7 +102,8 @@ def _tile(form: _Format, height: int, out: Val, spacing: Val, blocks: Val, *oper
                 return [lir.lift(_floats(zeros, form.zeros, 1), floats)] * len(form.columns)
             return factors(zeros, form.zeros)
 
-        sums = [[Var(lir.const(0, floats.of(DType.int32) if notes else floats)) for _ in form.columns] for _ in results]
+        nothing = lir.const(0, Type(form.sum_dtype, form.lanes * 4 // form.sum_dtype.itemsize))
+        sums = [[Var(nothing) for _ in form.columns] for _ in results]
         points = [] if notes else zero_points()
         for step in lir.loop(block * form.steps, (block + 1) * form.steps):
             here = words + step * form.width
@@ -108,6 +120,7 @@ def _tile(form: _Format, height: int, out: Val, spacing: Val, blocks: Val, *oper
             for row, start in enumerate(results):
                 total, factor = sums[row][position].value, scale
                 if zero is not None:
+                    total = added_pairs(total) if form.sum_dtype is DType.int16 else total
                     unit, summed = (note[row * blocks + block] for note in notes)
                     total, factor = lir.fma(zero, summed, total.to(DType.float32)), scale * unit
                 lir.store(start + column, lir.fma(total, factor, lir.load(start + column, form.lanes)))
