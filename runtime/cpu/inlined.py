@@ -79,7 +79,7 @@ class InlinedMatmul:
             here = self.at.inner({matmul.panel: panel, matmul.step: k, matmul.lane: lir.lift(0)})
             table = self.step_offsets
             along = k * here.size(stride_of(matmul.left.offset, matmul.run)) if table is None else table[k]
-            multiply_step(matmul.dot, [left + along for left in lefts], here.pointer(*matmul.right), sums)
+            multiply_step(matmul.dot, [left + along for left in lefts], [here.pointer(*matmul.right)], sums)
             if self.fetches_left:  # The next tile's rows are one run.
                 lir.prefetch(lefts[-1] + (self.depth + k * self.height))
         return sums

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from graphc.passes.cpu.dots import Dot
-from graphc.passes.cpu.tuning import CACHE_LINE, STREAMED_AHEAD
+from graphc.passes.cpu.tuning import CACHE_LINE
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val, Var
 
 _STRETCH = 16  # Steps between two handfuls of prefetches: a line of a row of floats.
+_STREAMED_AHEAD = 64  # Bytes for each column, by which prefetches lead a low tile: 16 steps of floats.
 
 
 class TileArguments(NamedTuple):
@@ -75,7 +76,7 @@ class Lookahead:
 
     def step(self, right: Val) -> None:
         if self.height < 4:  # It is mostly the only tile, and waits for nothing but memory.
-            self._fetch_row(right + STREAMED_AHEAD // right.type.dtype.itemsize)
+            self._fetch_row(right + _STREAMED_AHEAD * self.width // right.type.dtype.itemsize)
         else:
             lir.prefetch(self.fetched.value)
             self.fetched.value += self.pace

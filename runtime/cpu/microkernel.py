@@ -6,6 +6,7 @@ say, which covers transposed matrices and the windows of a convolution alike.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 
@@ -40,11 +41,16 @@ def define_shared(module: lir.Module, symbol: str) -> None:
 
 
 def _panels(dot: Dot, height: int, width: int, record: Val) -> None:
-    def call(kind: type[Lookahead], size: int, *where: ValLike) -> None:
-        name = f"{'tiles' if kind is Lookahead else 'stretched'}_{dot.name}_{size}x{width}"
-        lir.subroutine(name, functools.partial(_tiles, dot, kind, size, width), None, record, *where)
-
     own = unpacked(dot, record)
+
+    def call(kind: type[Lookahead], size: int, panel: Val, *where: ValLike) -> None:
+        name = f"{'tiles' if kind is Lookahead else 'stretched'}_{dot.name}_{size}x{width}"
+        # A low tile waits for memory, which serves two streams a quarter faster than one. So it takes two panels.
+        is_paired = size <= (1 if dot.saturates else 2)
+        body = functools.partial(_tiles, dot, kind, (size, width, is_paired))
+        with lir.when((panel & 1 != 0) | (panel + 1 == own.panels)) if is_paired else contextlib.nullcontext():
+            lir.subroutine(name, body, None, record, panel, *where)
+
     if dot.saturates:
         with lir.when(own.rows >= as_cpu(lir.current_module().target).tuning.fewest_byte_rows):
             lir.subroutine(f"byte_products_{width}", functools.partial(multiply_bytes, dot, width), None, record)
@@ -69,10 +75,10 @@ def _panels(dot: Dot, height: int, width: int, record: Val) -> None:
                 call(Lookahead, size, panel, whole * height, count)
 
 
-def multiply_step(dot: Dot, rows: list[Val], right: Val, sums: list[list[lir.Var]]) -> None:
-    lanes = sums[0][0].type.lanes
-    words = [lir.load(right + column * lanes, lanes) for column in range(len(sums[0]))]
-    vectors = [right_operand(dot, each) for each in words]
+def multiply_step(dot: Dot, rows: list[Val], rights: list[Val], sums: list[list[lir.Var]]) -> None:
+    """Each row has sums for one panel after another."""
+    lanes, columns = sums[0][0].type.lanes, range(len(sums[0]) // len(rights))
+    vectors = [right_operand(dot, lir.load(right + k * lanes, lanes)) for right in rights for k in columns]
     for row, row_sums in zip(rows, sums, strict=True):
         element = left_operand(dot, row, lanes)
         for total, vector in zip(row_sums, vectors, strict=True):
@@ -80,24 +86,29 @@ def multiply_step(dot: Dot, rows: list[Val], right: Val, sums: list[list[lir.Var
 
 
 def _tiles(
-    dot: Dot, kind: type[Lookahead], height: int, width: int, record: Val, panel: Val, first_row: Val, count: Val
+    dot: Dot, kind: type[Lookahead], form: tuple[int, int, bool], record: Val, panel: Val, first_row: Val, count: Val
 ) -> None:
-    block, lanes = unpacked(dot, record), as_cpu(lir.current_module().target).lanes(dot.total)
-    right, ahead = block.right + panel * block.panel_stride, kind(block, height, width, panel, count)
+    """A pair is the panel and the even one before it, or else the same twice."""
+    (height, width, is_paired), block = form, unpacked(dot, record)
+    lanes, ahead = lir.current_module().target.lanes(dot.total), kind(block, height, width, panel, count)
+    panels = [panel & -2, panel] if is_paired else [panel]
     for tile in lir.loop(count):
-        top, across = first_row + tile * height, lir.Var(right)
+        top, rights = first_row + tile * height, [lir.Var(block.right + each * block.panel_stride) for each in panels]
         rows = [block.left + block.row_offsets[top + row] for row in range(height)]
-        sums = [[lir.Var(lir.const(0, lir.Type(dot.total, lanes))) for _ in range(0, width, lanes)] for _ in rows]
+        zero, columns = lir.const(0, lir.Type(dot.total, lanes)), range(0, width, lanes)
+        sums = [[lir.Var(zero) for _ in panels for _ in columns] for _ in rows]
         for along, length in ahead.runs(tile, top):
             for _ in lir.loop(length):  # At two FMAs a cycle this is at the machine's limit, without being unrolled.
-                multiply_step(dot, [row + along.value for row in rows], across.value, sums)
-                ahead.step(across.value)
+                multiply_step(dot, [row + along.value for row in rows], [right.value for right in rights], sums)
+                for right in rights:
+                    ahead.step(right.value)
+                    right.value += block.depth_stride
                 along.value += block.step
-                across.value += block.depth_stride
-        starts = [block.results + (top * block.spacing + panel * width)]
+        starts = [[block.results + (top * block.spacing + each * width) for each in panels]]
         while len(starts) < height:
-            starts.append(starts[-1] + block.spacing)
-        places = [(at + k * lanes, total) for at, row in zip(starts, sums, strict=True) for k, total in enumerate(row)]
+            starts.append([start + block.spacing for start in starts[-1]])
+        addresses = (start + column for row in starts for start in row for column in columns)
+        places = list(zip(addresses, itertools.chain(*sums), strict=True))
         with lir.when(block.adds != 0):
             for address, total in places:
                 total.value += lir.load(address, lanes)
