@@ -81,7 +81,10 @@ def _adaptive_mean(x: Tensor, axis: int, count: Size) -> Tensor:
 @composite("adaptive_avg_pool")
 @widened
 def adaptive_avg_pool(x: Tensor, *, size: Shape, channel_last: bool) -> Tensor:
-    for axis, count in zip(spatial_axes(x, channel_last), size, strict=True):
+    counts = dict(zip(spatial_axes(x, channel_last), size, strict=True))
+    if single := [axis for axis, count in counts.items() if count == 1 != x.sizes[axis]]:  # In one pass.
+        x = mean(x, single, keepdim=True)
+    for axis, count in counts.items():
         x = x if count == x.sizes[axis] else _adaptive_mean(x, axis, count)
     return x
 
