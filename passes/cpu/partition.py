@@ -12,6 +12,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from graphc.graph.sizes import Size, ceil_div, max_size, min_size, product, stride_of, symbols_of, total
+from graphc.passes.cpu.few_rows import may_be_few, with_rows_cut
 from graphc.passes.cpu.panels import tile_rows, tiled
 from graphc.passes.cpu.target import CpuTarget, as_cpu
 from graphc.passes.cpu.tuning import CpuTuning
@@ -35,7 +36,13 @@ def _partition_all(steps: list[Step], mentions: Counter[Buffer], target: CpuTarg
         for body in step.bodies if isinstance(step, Control) else ():
             _partition_all(body, mentions, target)
         kernel = Kernel([step]) if isinstance(step, Nest) else step
-        result += _partition(kernel, mentions, target) if isinstance(kernel, Kernel) else [kernel]
+        if not isinstance(kernel, Kernel):
+            result.append(kernel)
+            continue
+        if len(kernel.nests) == 1:
+            kernel.rows = None
+        for part in (len(kernel.nests) == 1 and with_rows_cut(kernel.nests[0], target.tuning)) or [kernel]:
+            result += _partition(part, mentions, target)
     steps[:] = result
 
 
@@ -53,9 +60,7 @@ def _partition(kernel: Kernel, mentions: Counter[Buffer], target: CpuTarget) -> 
         kernel.nests = [_in_strips(kernel.nests[0], tuning)]
     elif len(kernel.nests) == 1 and estimate(kernel.nests[0].points) >= tuning.fewest_transposed:
         kernel.nests = [with_runs_joined(kernel.nests[0])]
-    rows = kernel.rows = (
-        _own_rows(kernel.nests[0], tuning) if len(kernel.nests) == 1 or kernel.rows is None else kernel.rows
-    )
+    rows = kernel.rows = _own_rows(kernel.nests[0], tuning) if kernel.rows is None else kernel.rows
     own = Counter(buffer.root for nest in kernel.nests for buffer in (*nest.reads, *nest.writes))
     spilling = {a.buffer.root for nest in kernel.nests for a in accesses(nest) if not stays_in_row(nest, a, rows)}
     kernel.local = [b for b in own if b.role is Role.TEMPORARY and own[b] == mentions[b] and b not in spilling]
@@ -118,9 +123,7 @@ def _own_rows(nest: Nest, tuning: CpuTuning) -> Size:
     if not nest.axes[nest.padded_from is not None :]:
         return 1
     count = 1
-    while (
-        count < len(nest.axes) - 1 and estimate(product(a.extent for a in nest.axes[count:])) > 4 * tuning.chunk_points
-    ):
+    while count < len(nest.axes) - 1 and _is_large_row(nest, count, tuning):
         kept = [[a in symbols_of(store.offset) for a in nest.axes[: count + 1]] for store in nest.stores]
         extent, rows = nest.axes[count].extent, estimate(product(a.extent for a in nest.axes[:count]))
         is_ragged = not may_exceed(extent, 8 * _LINE) and extent % _LINE != 0 and _turns(nest, count)
@@ -130,6 +133,14 @@ def _own_rows(nest: Nest, tuning: CpuTuning) -> Size:
             break
         count += 1
     return product(a.extent for a in nest.axes[:count])
+
+
+def _is_large_row(nest: Nest, count: int, tuning: CpuTuning) -> bool:
+    """Whether what lies inside so many axes fills the cache, or may be much work for which there are few rows."""
+    rows, points = (product(a.extent for a in axes) for axes in (nest.axes[:count], nest.axes[count:]))
+    if estimate(points) > 4 * tuning.chunk_points:
+        return True
+    return may_be_few(rows, tuning) and count + 2 < len(nest.axes) and may_exceed(points * nest.cost, tuning.task_work)
 
 
 def _split_sum(kernel: Kernel, store: Store, tuning: CpuTuning) -> Kernel:

@@ -55,6 +55,7 @@ class CpuTuning(Tuning):
     task_work: int = 1 << 16  # Some microseconds, against a fraction of one to claim a task.
     work_for_threads: int = 1 << 17
     most_tasks: int = 64
+    shortest_piece: int = 16  # Terms of a sum that is cut up, because it has few rows.
     scatter_tasks: int = 8  # That a scatter's columns are cut up for. Each goes through all the indices,
     narrowest_strip: int = 128  # and takes at least so many elements for each.
     chunk_points: int  # That go through all of a kernel's nests together.

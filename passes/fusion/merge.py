@@ -71,10 +71,21 @@ def merged(host: Nest, guest: Nest, tuning: Tuning) -> Nest | None:
         return None  # On its own, a transposing copy is done in whole vectors.
     if any(store.combine and not all(is_linear(store.offset, a) for a in both.axes) for store in both.stores):
         return None
+    if own.combine and _is_stencil(host, tuning) and both.axes[-1] not in symbols_of(own.offset):
+        return None  # A sum over the channels would make them the inner loop.
     (own,) = reindexed(guest, both.axes, {}, replacements).stores
     both = dataclasses.replace(both, stores=(*earlier, own))
     both = both if both.matmul else collapse_axes(both)
     return None if both.axes and has_unbounded_sum(both, both.axes[0].extent) else both
+
+
+def _is_stencil(nest: Nest, tuning: Tuning) -> bool:
+    """Whether many weights are the same all along its next to last axis, so that they are best loaded once for that."""
+    if tuning.coalesces or len(nest.axes) < 2 or len(nest.nodes) < 2 * tuning.longest_unrolled:
+        return False
+    *_, along, channels = nest.axes
+    weights = (node for node in nest.nodes if node.op is Leaf.LOAD and channels in node.symbols)
+    return sum(along not in node.symbols for node in weights) > tuning.longest_unrolled
 
 
 def row_choices(nests: Sequence[Nest], current: Size | None, tuning: Tuning) -> Iterator[Size]:
@@ -94,6 +105,8 @@ def row_choices(nests: Sequence[Nest], current: Size | None, tuning: Tuning) -> 
 def _can_divide(nest: Nest, rows: Size, tuning: Tuning) -> bool:
     if nest.scatters or leading_axes(nest, rows) is None or (nest.padded_from is not None and not nest.axes[1:]):
         return False
+    if leading_axes(nest, rows) == len(nest.axes) - 1 > 1 and _is_stencil(nest, tuning):
+        return False
     if has_unbounded_sum(nest, rows) or (nest.matmul and not tuning.groups_products):
         return False
     if nest.matmul and exact_quotient(nest.axes[0].extent, rows) is None:
@@ -103,5 +116,9 @@ def _can_divide(nest: Nest, rows: Size, tuning: Tuning) -> bool:
     if not symbols_of(rows):
         return estimate(rows) >= tuning.fewest_rows
     # The unknown factor may turn out to be 1.
-    work = estimate(nest.points * nest.cost) // estimate(rows)
-    return min(terms_of(rows).values()) >= 4 or work <= tuning.largest_unshared_work
+    if min(terms_of(rows).values()) >= 4:
+        return True
+    inside = nest.axes[leading_axes(nest, rows) :]
+    if sum(not isinstance(a.extent, int) for a in inside) > 1:  # As an image's sides are, whose work has no bound.
+        return False
+    return estimate(nest.points * nest.cost) // estimate(rows) <= tuning.largest_unshared_work

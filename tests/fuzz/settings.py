@@ -56,6 +56,7 @@ TUNING = {
     "prefetched_bytes": [0],
     "resident_pages": [1],
     "routines": [()],
+    "shortest_piece": [1],
     "shortest_split": [2, 8],
     "smallest_bordered": [1],
     "smallest_journaled": [0],
