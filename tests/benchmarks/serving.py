@@ -44,6 +44,11 @@ else:
         predictor, inputs = first.clone(), [feed[name] for name in first.get_input_names()]
         return lambda: predictor.run(inputs)[0].numpy()
 result, ready, times = new_caller()(), time.time(), []
+def peak():
+    return next(int(line.split()[1]) * 1024 for line in open("/proc/self/status") if line.startswith("VmHWM")) / 1e6
+starting = peak()
+with open("/proc/self/clear_refs", "w") as file:
+    file.write("5")
 def serve():
     run, own = new_caller(), []
     while len(own) < 3 or sum(own) < float(seconds):
@@ -54,8 +59,7 @@ def serve():
 serving = [threading.Thread(target=serve) for _ in range(int(callers))]
 [thread.start() for thread in serving], [thread.join() for thread in serving]
 assert len(times) >= 3 * int(callers)
-peak = next(int(line.split()[1]) * 1024 for line in open("/proc/self/status") if line.startswith("VmHWM"))
-np.savez(output, result=result, ready=ready, times=times, peak=peak / 1e6)
+np.savez(output, result=result, ready=ready, times=times, peak=max(starting, peak()), serving=peak())
 """
 
 
@@ -112,7 +116,7 @@ def benchmark(path, options, folder):
             print(f"    relative distance from the float model: {own:.3e}, {peer:.3e}")
     for callers in (1, CALLERS):
         own, peer = (measure(engine, shapes[-1], callers)["peak"] for engine in engines)
-        also = f"; {cold['peak']:.0f} MB with an empty cache" if callers == 1 else ""
+        also = f"; empty cache {cold['peak']:.0f} MB, {cold['serving']:.0f} MB once compiled" if callers == 1 else ""
         print(f"  peak memory, {callers} calling: {own:.0f} MB, {peer:.0f} MB, {own - peer:+.0f} MB{also}")
     starts = [[measure(engine, shapes[-1])["first"] for engine in engines] for _ in range(options.starts)]
     own, peer = np.median(starts, axis=0)
