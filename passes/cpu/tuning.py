@@ -10,7 +10,7 @@ from graphc.passes.tuning import Tuning
 
 CACHE_LINE = 64
 PAGE = 4096
-STREAMED_AHEAD = PAGE  # The bytes by which prefetches lead a kernel that reads its weights once.
+STREAMED_AHEAD = PAGE  # The bytes by which prefetches lead a row's pass through block weights.
 
 
 class Caches(NamedTuple):

@@ -12,7 +12,6 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
-from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Size, ceil_div, max_size, min_size, product
 from graphc.graph.types import TensorType
@@ -25,8 +24,8 @@ from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, Strid
 from graphc.runtime.cpu.extern.products import SPARE_ROWS, Scratch, fill, multiply_into, transpose_into
 from graphc.runtime.cpu.extern.uniform import uniform
 from graphc.runtime.loops import lir
-from graphc.runtime.loops.elementwise import LOWERINGS
 from graphc.runtime.loops.lir import Val, ValLike, Var
+from graphc.runtime.loops.vector_math import exp
 
 _UNDERFLOW = {DType.float32: 110.0, DType.float64: 760.0}  # So far below the largest score, a weight is exactly 0.
 
@@ -228,10 +227,6 @@ def _squares(x: StridedArray, start: Val, length: Val, lanes: int) -> Val:
     return lir.fold_lanes(total.value, operator.add) + rest.value
 
 
-def _exp(x: Val) -> Val:
-    return LOWERINGS[prim.exp](x)
-
-
 def _advance_softmax(band: _Band, length: Val) -> None:
     """Turn a tile of scores into weights, and scale what was summed under a lower peak."""
     peaks = {column: Var(band.get("peak", column)) for column in range(0, band.sizes.band, band.sizes.lanes)}
@@ -244,9 +239,9 @@ def _advance_softmax(band: _Band, length: Val) -> None:
         before, peak, total = band.get("peak", column), band.get("raised", column), band.zeros()
         shift = lir.select(peak == -math.inf, 0, peak)
         for at in band.down(column, length):
-            total.value += (weight := _exp(band.get("scores", at) - shift))
+            total.value += (weight := exp(band.get("scores", at) - shift, may_be_positive=False))
             band.put("scores", at, band.dropped(weight, at))
-        decay = _exp(before - shift)
+        decay = exp(before - shift)
         band.put("peak", column, peak)
         band.put("total", column, lir.fma(band.get("total", column), decay, total.value))
         band.scale("mixed", column, band.sizes.width, decay)
@@ -302,7 +297,7 @@ def _differentiate_softmax(band: _Band, length: Val, is_masked: Val) -> None:
     for column in band.columns():
         peak, share, mean = band.get("peak", column), 1 / band.get("total", column), band.get("mean", column)
         for at in band.down(column, length):
-            weight = _exp(band.get("scores", at) - peak) * share
+            weight = exp(band.get("scores", at) - peak) * share
             band.put("scores", at, band.dropped(weight, at))
             band.put("slopes", at, weight * (band.dropped(band.get("slopes", at), at) - mean))
     if band.shown.constant != 1:

@@ -23,21 +23,25 @@ def _doublings(x: Val, step: float, offset: int) -> tuple[Val, Val]:
     return shifted - (form.rounder + offset), bits(shifted) << form.mantissa
 
 
-def _reduced(x: Val) -> tuple[Val, Val, Val, Val]:
+def _reduced(x: Val, may_be_positive: bool = True) -> tuple[Val, Val, Val, Val]:
     """exp(x) = exp(r - n * low) * scale * rest, where `low` is the second of `ln2_pieces`. Returns r, n, scale, rest.
 
     2**n takes two factors to reach from zero to infinity. Only the last product can then be denormal, and far below
     that range it is plain zero, which costs no processor any extra time.
     """
     form = format_of(x)
-    x = _clamped(x, -(form.bias + 2 * form.mantissa) * _LN2, (form.bias + 1.25) * _LN2)
+    lowest, rest = -(form.bias + 2 * form.mantissa) * _LN2, const(2.0 ** -(3 * form.mantissa), x.type)
+    if not may_be_positive:
+        n, exponent = _doublings(x := maximum(lowest, x), _LN2, form.bias + 3 * form.mantissa)
+        return fma(n, -ln2_pieces(x)[0], x), n, from_bits(exponent), rest
+    x = _clamped(x, lowest, (form.bias + 1.25) * _LN2)
     n, exponent = _doublings(x, _LN2, 2 * form.bias)
-    rest = select(bits(x) < 0, 2.0 ** -(3 * form.mantissa), const(2.0, x.type))
+    rest = select(bits(x) < 0, rest, 2.0)
     return fma(n, -ln2_pieces(x)[0], x), n, from_bits(exponent - bits(rest)), rest
 
 
-def exp(x: Val) -> Val:
-    r, n, scale, rest = _reduced(x)
+def exp(x: Val, may_be_positive: bool = True) -> Val:
+    r, n, scale, rest = _reduced(x, may_be_positive)
     return polynomial(fma(n, -ln2_pieces(x)[1], r), (1.0, *EXP[x.type.dtype])) * scale * rest
 
 

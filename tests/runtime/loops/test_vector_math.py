@@ -36,10 +36,10 @@ REFERENCES |= {"erf": erf, "atan2": np.arctan2}
 BINARY = ("power", "atan2")
 
 
-def compiled(name, dtype, target, lanes=8):
+def compiled(name, dtype, target, lanes=8, **options):
     def body(count, out, *inputs):
         for i in loop(0, count, lanes):
-            store(out + i, getattr(vector_math, name)(*(load(x + i, lanes) for x in inputs)))
+            store(out + i, getattr(vector_math, name)(*(load(x + i, lanes) for x in inputs), **options))
 
     native = compile_native(body, *[dtype] * (3 if name in BINARY else 2), target=target)
 
@@ -97,6 +97,14 @@ def documented_bound(name, dtype, target):
     text = (Path(__file__).parents[3] / "docs/accuracy.md").read_text()
     (row,) = re.findall(rf"^\| `{name.replace('power', 'pow')}` \|(.*)\|$", text, re.MULTILINE)
     return float(row.split("|")[DTYPES.index(dtype) + 2 * (not target.has_fma)])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_exp_has_the_same_bits_if_it_may_assume_no_positive_argument(dtype):
+    x = -abs(np.concatenate([special_values(dtype), np.geomspace(1e-9, 900, 5000), np.linspace(0, 760, 5000)]))
+    general, special = (compiled("exp", dtype, TARGETS["host"], may_be_positive=flag) for flag in (True, False))
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(special(np.append(x, 0.0)), general(np.append(x, 0.0)))
 
 
 @pytest.mark.parametrize("target", TARGETS)
