@@ -35,14 +35,12 @@ def _partition_all(steps: list[Step], mentions: Counter[Buffer], target: CpuTarg
     for step in steps:
         for body in step.bodies if isinstance(step, Control) else ():
             _partition_all(body, mentions, target)
-        kernel = Kernel([step]) if isinstance(step, Nest) else step
-        if not isinstance(kernel, Kernel):
-            result.append(kernel)
-            continue
-        if len(kernel.nests) == 1:
-            kernel.rows = None
-        for part in (len(kernel.nests) == 1 and with_rows_cut(kernel.nests[0], target.tuning)) or [kernel]:
-            result += _partition(part, mentions, target)
+        nests = step.nests if isinstance(step, Kernel) else [step] if isinstance(step, Nest) else []
+        if len(nests) == 1:
+            for kernel in with_rows_cut(nests[0], target.tuning) or [Kernel(nests)]:
+                result += _partition(kernel, mentions, target)
+        else:
+            result += _partition(step, mentions, target) if isinstance(step, Kernel) else [step]
     steps[:] = result
 
 
