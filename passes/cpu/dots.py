@@ -72,9 +72,9 @@ def byte_dot(target: Target) -> Dot:
 
 
 def code_dot(target: Target, bits: int) -> Dot | None:
-    """For four codes of so many bits on the left. Those below 128 cannot saturate."""
+    """For four codes of so many bits on the left. Those below 128 suit either signedness."""
     dot = byte_dot(target)
-    return dot if dot.group == 4 and (bits < 8 or (dot.left is U8 and not dot.saturates)) else None
+    return dot if dot.group == 4 and (bits < 8 or dot.left is U8) else None
 
 
 def narrow_dots(target: Target) -> list[Dot]:

@@ -60,6 +60,13 @@ def added_pairs(sums: Val, factor: int = 1) -> Val:
     return lir.emit("call", wide, sums, lir.const(factor, sums.type), detail=f"llvm.{instruction}")
 
 
+def with_signs_of(numbers: Val, signs: Val) -> Val:
+    """Bytes that are negated where the others are negative. Where those are 0, they may be anything."""
+    if numbers.type.lanes == 32:
+        return lir.emit("call", numbers.type, numbers, signs, detail="llvm.x86.avx2.psign.b")
+    return lir.select(signs < 0, -numbers, numbers)
+
+
 def even_and_odd(numbers: Val) -> tuple[Val, Val]:
     """Of a vector of bytes, as int16."""
     pairs = regrouped(numbers, DType.int16 if numbers.type.dtype is DType.int8 else DType.uint16)

@@ -16,7 +16,7 @@ from graphc.passes.cpu.target import CpuTarget
 from graphc.passes.cpu.tuning import CACHE_LINE, STREAMED_AHEAD
 from graphc.passes.plan.scalars import storage
 from graphc.passes.plan.steps import THREADS
-from graphc.runtime.cpu.dots import added_pairs, multiply_add, pair_sums, regrouped, widened
+from graphc.runtime.cpu.dots import added_pairs, multiply_add, pair_sums, regrouped, widened, with_signs_of
 from graphc.runtime.cpu.extern.kernel import EXTERN_KERNELS, ExternKernel, Task
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Type, Val, Var
@@ -50,6 +50,11 @@ class _Format(NamedTuple):
         fits = self.block // 2 * ((1 << self.bits) - 1) * 128 < 1 << 15
         return DType.int16 if self.dot.saturates and fits else DType.int32
 
+    @property
+    def is_centred(self) -> bool:
+        """Whether codes are taken less 128, as magnitudes: two such times numbers of at most 127 cannot saturate."""
+        return self.bits == 8 and self.dot is not None and self.dot.saturates
+
     def name(self, height: int) -> str:
         left, zeros = "i8" if self.dot else "f32", self.zeros.short + "_shared" * self.shares_zero
         return f"blocks_{left}_{self.block}x{self.bits}_{self.scales.short}_{zeros}_{height}x{self.width}"
@@ -68,7 +73,11 @@ def _add_rounded(form: _Format, words: list[Val], rows: list[Val], sums: list[li
         for row, totals in zip(rows, sums, strict=True):
             numbers = regrouped(lir.lift(row.view(DType.int32)[field], words[0].type), DType.int8)
             for total, code in zip(totals, codes, strict=True):
-                if form.sum_dtype is DType.int16:
+                if form.is_centred:
+                    signed = (code ^ 0x80).view(DType.int8)
+                    factors = abs(signed).view(DType.uint8), with_signs_of(numbers, signed)
+                    total.value = multiply_add(form.dot, *factors, total.value)
+                elif form.sum_dtype is DType.int16:
                     total.value += pair_sums(form.dot, code, numbers)
                 else:
                     total.value = multiply_add(form.dot, code, numbers, total.value)
@@ -117,6 +126,7 @@ def _tile(form: _Format, height: int, out: Val, spacing: Val, blocks: Val, *oper
                 _add_floats(form, vectors, points, rows, sums)
         for position, (column, scale) in enumerate(zip(form.columns, factors(scales, form.scales), strict=True)):
             zero = -zero_points()[position] if notes else None
+            zero = zero + 128.0 if zero is not None and form.is_centred else zero
             for row, start in enumerate(results):
                 total, factor = sums[row][position].value, scale
                 if zero is not None:

@@ -49,6 +49,19 @@ def test_both_kernels_agree_with_the_dequantized_matrix(cpu, bits, block, scales
             assert_close(got, want)
 
 
+@pytest.mark.parametrize(("bits", "block"), [(8, 32), (4, 32), (4, 64), (2, 128), (2, 256)])
+def test_the_largest_codes_and_numbers_do_not_saturate(bits, block):
+    top = (1 << bits) - 1
+    codes = np.resize(np.uint8([255, 0, 128 if bits == 8 else 255]), 16).reshape(16, 1, 1).repeat(block * bits // 8, 2)
+    x = np.float32([[127] * block, [-127] * block, [127, -127] * (block // 2), [127] + [0] * (block - 1)] * 2)[1:]
+
+    def product(x, codes):
+        return block_matmul(x, codes, graphc.ones([16, 1]), graphc.zeros([]), bits=bits, rounds_x=True)
+
+    (got,) = run_tuned(product, x, codes)
+    np.testing.assert_array_equal(got, np.outer(x.sum(1), codes[:, 0, 0] & top))
+
+
 @pytest.mark.parametrize("rounds_x", [False, True])
 def test_a_row_has_the_same_bits_among_any_number_of_rows(rounds_x):
     (operands, _), x = weights(70, 2, 32, 4), normal(13, 64)
