@@ -52,8 +52,11 @@ def emit_matmul(
 
     for top in lir.loop(*rows, most_rows):
         bottom = lir.minimum(top + most_rows, rows[1])
-        for first in lir.loop(*panels, most_columns // width):
-            last = lir.minimum(first + most_columns // width, panels[1])
+        group = lir.lift(most_columns // width)
+        if most_columns > 2 * width and may_exceed(matmul.depth, target.tuning.usual_block(matmul.dot)):
+            group = lir.select(bottom - top <= 2, 2, group)  # A low tile's two streams then run on through all of K.
+        for first in lir.loop(*panels, group):
+            last = lir.minimum(first + group, panels[1])
             for k in lir.loop((bottom - top + height - 1) // height * height):  # A partial tile repeats its last row.
                 here = at.inner({row: lir.minimum(top + k, bottom - 1), column: first * width})
                 row_offsets[k] = here.size(matmul.row_offset)
