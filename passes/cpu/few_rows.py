@@ -39,17 +39,18 @@ def with_rows_cut(nest: Nest, tuning: CpuTuning) -> list[Kernel] | None:
     if any(reduced in symbols_of(store.offset) or not stays_in_row(nest, store, rows) for store in sums):
         return None
     terms = min(estimate(nest.points) // max(estimate(store.buffer.count), 1) for store in sums)
-    pieces = _pieces(reduced.extent, min(most, terms // tuning.shortest_piece))
+    finest = terms // max(tuning.shortest_piece, 2)  # Pieces of one term would leave no loop inside the rows.
+    pieces = _pieces(reduced.extent, most, finest)
     strips = _strips(nest.axes[-1].extent, most) if kept[-1] and sum(kept) == count + 1 else 1
     if strips > 1 and strips >= estimate(pieces):
         return [_in_strips(nest, count, strips)]
     return None if pieces == 1 else _in_pieces(nest, count, pieces)
 
 
-def _pieces(length: Size, most: int) -> Size:
+def _pieces(length: Size, most: int, finest: int) -> Size:
     """An unknown length is cut only if it is a product, as of an image's sides."""
     counts: list[Size] = [*range(most, 1, -1), *(atom.size for atom in atoms_of(length) if atom.size != length)]
-    return next((count for count in counts if most > 1 and exact_quotient(length, count) is not None), 1)
+    return next((n for n in counts if estimate(n) <= finest and exact_quotient(length, n) is not None), 1)
 
 
 def _strips(width: Size, most: int) -> int:

@@ -60,6 +60,12 @@ def test_unknown_sides_may_be_short_or_empty(shape):
         assert_close(got, want, 1e-4)
 
 
+def test_a_piece_has_at_least_two_terms():
+    x = normal(3, 12)
+    (got,) = run_tuned(lambda x: x.exp().sum(1), x, shortest_piece=1, task_work=4)
+    assert_close(got, np.exp(x).sum(1), 1e-5)
+
+
 def test_a_large_stencil_keeps_its_schedule_before_a_sum_over_its_channels():
     weight = normal(32, 1, 7, 7)
 
