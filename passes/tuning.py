@@ -38,6 +38,7 @@ class Tuning:
     most_candidates: int = 4  # Kernels that a nest tries to join.
     most_pulled: int = 24  # Steps that it may move ahead of one in order to.
     smallest_stream: int = 128  # Elements of an input that is worth sharing between two readers.
+    most_reloaded: int = 9  # Weights of a stencil that fusion may have loaded again for each pixel.
     fewest_rows: int = 16  # Fewer could not be shared out evenly among the threads.
     groups_products: bool = True  # Whether a matrix product may share a kernel with other nests, beyond its epilogue.
     fewest_matrix_rows: int = 48  # For which it pays to go through a matrix product's whole right operand.

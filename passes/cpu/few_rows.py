@@ -8,13 +8,13 @@ from __future__ import annotations
 import dataclasses
 
 from graphc.graph.sizes import Size, atoms_of, product, symbols_of, terms_of
-from graphc.passes.cpu.tuning import CACHE_LINE, CpuTuning
+from graphc.passes.cpu.tuning import LINE_WORDS, CpuTuning
 from graphc.passes.plan.indexing import collapse_axes, estimate, exact_quotient, flat_index, regrouped
 from graphc.passes.plan.rows import stays_in_row
 from graphc.passes.plan.scalars import Buffer, load
-from graphc.passes.plan.steps import Duty, Kernel, Nest, Store, axis
+from graphc.passes.plan.steps import Axis, Duty, Kernel, Nest, Store, axis
 
-_NARROWEST_STRIP = 2 * CACHE_LINE // 4  # In floats.
+_NARROWEST_STRIP = 2 * LINE_WORDS
 
 
 def may_be_few(rows: Size, tuning: CpuTuning) -> bool:
@@ -43,7 +43,7 @@ def with_rows_cut(nest: Nest, tuning: CpuTuning) -> list[Kernel] | None:
     pieces = _pieces(reduced.extent, most, finest)
     strips = _strips(nest.axes[-1].extent, most) if kept[-1] and sum(kept) == count + 1 else 1
     if strips > 1 and strips >= estimate(pieces):
-        return [_in_strips(nest, count, strips)]
+        return [Kernel([in_strips(nest, nest.axes[-1], strips, count)], rows * strips)]
     return None if pieces == 1 else _in_pieces(nest, count, pieces)
 
 
@@ -58,16 +58,19 @@ def _strips(width: Size, most: int) -> int:
     return next((count for count in counts if width % (count * _NARROWEST_STRIP // 2) == 0), 1)
 
 
-def _in_strips(nest: Nest, count: int, strips: int) -> Kernel:
-    *others, last = nest.axes
-    nest = regrouped(nest, [*(([a], [a.extent]) for a in others), ([last], [strips, last.extent // strips])])
-    order = [*nest.axes[:count], nest.axes[-2], *nest.axes[count:-2], nest.axes[-1]]
-    return Kernel([regrouped(nest, [([a], [a.extent]) for a in order])], product(a.extent for a in order[: count + 1]))
+def in_strips(nest: Nest, wide: Axis, strips: int, position: int) -> Nest:
+    """With one axis cut into strips, and the loop over those moved out to this position."""
+    order = list((cut := _cut(nest, wide, strips)).axes)
+    order.insert(position, order.pop(nest.axes.index(wide)))
+    return regrouped(cut, [([a], [a.extent]) for a in order])
+
+
+def _cut(nest: Nest, long: Axis, count: Size) -> Nest:
+    return regrouped(nest, [([a], [count, a.extent // count] if a is long else [a.extent]) for a in nest.axes])
 
 
 def _in_pieces(nest: Nest, count: int, pieces: Size) -> list[Kernel]:
-    reduced = nest.axes[count]
-    nest = regrouped(nest, [([a], [pieces, a.extent // pieces] if a is reduced else [a.extent]) for a in nest.axes])
+    nest = _cut(nest, nest.axes[count], pieces)
     outer, rows = nest.axes[:count], product(a.extent for a in nest.axes[:count])
     stores, combining = list(nest.stores), []
     for position, store in ((k, store) for k, store in enumerate(nest.stores) if store.combine):

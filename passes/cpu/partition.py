@@ -12,17 +12,15 @@ from collections import Counter
 from typing import NamedTuple
 
 from graphc.graph.sizes import Size, ceil_div, max_size, min_size, product, stride_of, symbols_of, total
-from graphc.passes.cpu.few_rows import may_be_few, with_rows_cut
+from graphc.passes.cpu.few_rows import in_strips, may_be_few, with_rows_cut
 from graphc.passes.cpu.panels import tile_rows, tiled
 from graphc.passes.cpu.target import CpuTarget, as_cpu
-from graphc.passes.cpu.tuning import CpuTuning
+from graphc.passes.cpu.tuning import LINE_WORDS, CpuTuning
 from graphc.passes.cpu.turns import with_runs_joined
-from graphc.passes.plan.indexing import estimate, leading_axes, may_exceed, outer_terms, regrouped
+from graphc.passes.plan.indexing import estimate, leading_axes, may_exceed, outer_terms
 from graphc.passes.plan.rows import accesses, meeting_axes, stays_in_row
 from graphc.passes.plan.scalars import Buffer, Role, load
 from graphc.passes.plan.steps import TASK, THREADS, Control, Duty, Kernel, Nest, Plan, Step, Store, axis
-
-_LINE = 16  # Floats.
 
 
 def partition_kernels(plan: Plan) -> None:
@@ -55,7 +53,7 @@ def _partition(kernel: Kernel, mentions: Counter[Buffer], target: CpuTarget) -> 
         kernel.rows, kernel.tasks = None, kernel.nests[0].axes[0].extent * grid.down * grid.across
         return [kernel]
     if kernel.nests[0].scatters:
-        kernel.nests = [_in_strips(kernel.nests[0], tuning)]
+        kernel.nests = [_scatter_in_strips(kernel.nests[0], tuning)]
     elif len(kernel.nests) == 1 and estimate(kernel.nests[0].points) >= tuning.fewest_transposed:
         kernel.nests = [with_runs_joined(kernel.nests[0])]
     rows = kernel.rows = _own_rows(kernel.nests[0], tuning) if kernel.rows is None else kernel.rows
@@ -66,7 +64,7 @@ def _partition(kernel: Kernel, mentions: Counter[Buffer], target: CpuTarget) -> 
 
     widest = max((nest.points // rows for nest in kernel.nests), key=estimate)
     is_turned = any(_turns(nest, (leading_axes(nest, rows) or 1) - 1) for nest in kernel.nests)
-    chunk = max_size(tuning.chunk_points // max_size(widest, 1), _LINE if is_turned else 1)
+    chunk = max_size(tuning.chunk_points // max_size(widest, 1), LINE_WORDS if is_turned else 1)
     kernel.chunk = min_size(chunk // 8 * 8 if isinstance(chunk, int) and chunk > 8 else chunk, max_size(rows, 1))
     chunks = ceil_div(rows, kernel.chunk)
     tasks = min_size(min_size(chunks, work_of(kernel) // tuning.task_work), tuning.most_tasks)
@@ -82,7 +80,7 @@ def _partition(kernel: Kernel, mentions: Counter[Buffer], target: CpuTarget) -> 
     return [kernel, *(_split_sum(kernel, store, tuning) for _, store in crossing)]
 
 
-def _in_strips(nest: Nest, tuning: CpuTuning) -> Nest:
+def _scatter_in_strips(nest: Nest, tuning: CpuTuning) -> Nest:
     """A scatter of long rows, with strips of their columns as its first loop if it has too little else to share out."""
     rows, meeting = _own_rows(nest, tuning), meeting_axes(nest)
     wide = [a for a in nest.axes if meeting and a not in meeting and nest.axes.index(a) > nest.axes.index(meeting[0])]
@@ -92,16 +90,14 @@ def _in_strips(nest: Nest, tuning: CpuTuning) -> Nest:
     most = min(tuning.scatter_tasks // rows, width * inner // tuning.narrowest_strip, width - 1)
     if estimate(nest.points * nest.cost) < tuning.work_for_threads or most < 2:
         return nest
-    strips, position = next(count for count in range(most, 0, -1) if width % count == 0), nest.axes.index(wide[0])
-    nest = regrouped(nest, [([a], [strips, width // strips] if a is wide[0] else [a.extent]) for a in nest.axes])
-    order = sorted(nest.axes, key=lambda a: strips == 1 or a is not nest.axes[position])
-    return regrouped(nest, [([a], [a.extent]) for a in order])
+    strips = next(count for count in range(most, 0, -1) if width % count == 0)
+    return in_strips(nest, wide[0], strips, 0) if strips > 1 else nest
 
 
 def _turns(nest: Nest, position: int) -> bool:
     """Whether an outer axis runs through some large buffer, so that a chunk of it should span cache lines."""
     large = (access for access in accesses(nest) if access.buffer.count == nest.points)
-    if nest.matmul or position + 1 >= len(nest.axes) or 2 * estimate(nest.axes[position].extent) < _LINE:
+    if nest.matmul or position + 1 >= len(nest.axes) or 2 * estimate(nest.axes[position].extent) < LINE_WORDS:
         return False
     return any(stride_of(access.offset, nest.axes[position]) == 1 for access in large)
 
@@ -124,7 +120,7 @@ def _own_rows(nest: Nest, tuning: CpuTuning) -> Size:
     while count < len(nest.axes) - 1 and _is_large_row(nest, count, tuning):
         kept = [[a in symbols_of(store.offset) for a in nest.axes[: count + 1]] for store in nest.stores]
         extent, rows = nest.axes[count].extent, estimate(product(a.extent for a in nest.axes[:count]))
-        is_ragged = not may_exceed(extent, 8 * _LINE) and extent % _LINE != 0 and _turns(nest, count)
+        is_ragged = not may_exceed(extent, 8 * LINE_WORDS) and extent % LINE_WORDS != 0 and _turns(nest, count)
         if any(len(set(flags)) > 1 for flags in kept):
             break
         if is_ragged and 2 * rows >= tuning.fewest_rows:  # Chunks would leave few whole squares.

@@ -9,6 +9,8 @@ from graphc.passes.cpu.dots import Dot
 from graphc.passes.tuning import Tuning
 
 CACHE_LINE = 64
+LINE_WORDS = CACHE_LINE // 4  # Floats, or other numbers of 32 bits.
+LOW_TILE = 2  # Up to so many rows, a product waits for memory and not for its arithmetic.
 PAGE = 4096
 STREAMED_AHEAD = PAGE  # The bytes by which prefetches lead a row's pass through block weights.
 

@@ -13,14 +13,13 @@ from graphc.passes.cpu.panels import tile_rows, tiled
 from graphc.passes.cpu.partition import block_limits
 from graphc.passes.cpu.schedule import Schedule, choose_schedule, step_along, transposition
 from graphc.passes.cpu.target import CpuTarget, as_cpu
-from graphc.passes.cpu.tuning import CACHE_LINE, CpuTuning
+from graphc.passes.cpu.tuning import LINE_WORDS, CpuTuning
 from graphc.passes.plan.indexing import estimate, flatten_leading, leading_axes, offsets_of, reindexed
 from graphc.passes.plan.outline import outline_of
 from graphc.passes.plan.scalars import Buffer, Leaf, load, lookups_in
 from graphc.passes.plan.steps import Kernel, Nest, Plan, walk
 
 IMAGE = Symbol("image")
-_LINE = CACHE_LINE // 4  # Of 32-bit sums.
 
 
 def vectorize(plan: Plan) -> None:
@@ -77,7 +76,7 @@ def epilogue_of(nest: Nest, target: CpuTarget) -> Epilogue:
     _, row, column = nest.axes
     (rows, columns), height = block_limits(nest, target.tuning), tile_rows(target, tiled(nest))
     # The kernel for `pmaddubsw` adds to a panel's results over and over, so its rows must not share cache sets.
-    spacing = (-(-columns // _LINE) | 1) * _LINE if tiled(nest).dot.saturates else columns
+    spacing = (-(-columns // LINE_WORDS) | 1) * LINE_WORDS if tiled(nest).dot.saturates else columns
     block = Buffer(tiled(nest).dtype, -(-rows // height) * height * spacing)
     leaves = {node: load(block, row.size * spacing + column.size) for node in nest.nodes if node.op is Leaf.MATMUL}
     stores = reindexed(Nest(nest.axes, nest.stores, nest.origins), nest.axes, {}, leaves)

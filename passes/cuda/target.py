@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 from dataclasses import dataclass
 
 from graphc.graph import primitives as prim
@@ -22,6 +23,7 @@ class GpuTuning(Tuning):
     slot_skew: int = 0
     skewed_from: int = 0
     coalesces: bool = True
+    most_reloaded: int = sys.maxsize  # A thread has one pixel.
     groups_products: bool = False
     prepares: bool = False
     routines: tuple[str, ...] = ()

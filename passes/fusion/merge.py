@@ -81,11 +81,11 @@ def merged(host: Nest, guest: Nest, tuning: Tuning) -> Nest | None:
 
 def _is_stencil(nest: Nest, tuning: Tuning) -> bool:
     """Whether many weights are the same all along its next to last axis, so that they are best loaded once for that."""
-    if tuning.coalesces or len(nest.axes) < 2 or len(nest.nodes) < 2 * tuning.longest_unrolled:
+    if len(nest.axes) < 2 or len(nest.nodes) < 2 * tuning.most_reloaded:
         return False
     *_, along, channels = nest.axes
     weights = (node for node in nest.nodes if node.op is Leaf.LOAD and channels in node.symbols)
-    return sum(along not in node.symbols for node in weights) > tuning.longest_unrolled
+    return sum(along not in node.symbols for node in weights) > tuning.most_reloaded
 
 
 def row_choices(nests: Sequence[Nest], current: Size | None, tuning: Tuning) -> Iterator[Size]:

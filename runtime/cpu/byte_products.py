@@ -21,7 +21,7 @@ from graphc.passes.cpu.dots import I8, I16, I32, U8, Dot, pair_dot
 from graphc.passes.cpu.panels import tile_height
 from graphc.passes.cpu.tuning import CACHE_LINE
 from graphc.runtime.cpu.byte_rows import HALF, HEAVY, LOW_BITS, STEPS, ByteRows
-from graphc.runtime.cpu.dots import added_pairs, even_and_odd, left_operand, multiply_add, pair_sums, regrouped
+from graphc.runtime.cpu.dots import added_pairs, even_and_odd, left_operand, multiply_step, pair_sums, regrouped
 from graphc.runtime.cpu.lookahead import TileArguments, unpacked
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Type, Val, Var
@@ -41,7 +41,7 @@ class _ByteProducts:
 
     def __init__(self, dot: Dot, width: int, block: TileArguments) -> None:
         self.dot, self.width, self.block, self.left = dot, width, block, ByteRows(dot, block)
-        self.pairs, self.lanes = pair_dot(lir.current_module().target), self.left.lanes
+        self.pairs, self.lanes = pair_dot(lir.current_module().target)._replace(right=I16), self.left.lanes
         self.columns, self.zero = range(0, width, self.lanes), lir.const(0, Type(I32, self.lanes))
         # What small weights save, by the steps of a sum. They are looked for as long as that has paid.
         self.gains = {STEPS: block.rows, HALF: block.rows // 3}
@@ -104,11 +104,9 @@ class _ByteProducts:
             yield at, results.value
             results.value += self.block.spacing
 
-    def _vectors(self, weights: Val, dtype: DType) -> list[Val]:
-        return [regrouped(lir.load(weights + column, self.lanes), dtype) for column in self.columns]
-
     def _weights(self, steps: range) -> list[list[Val]]:
-        return [self._vectors(self.right + step * self.width, I8) for step in steps]
+        starts = (self.right + step * self.width for step in steps)
+        return [[regrouped(lir.load(start + column, self.lanes), I8) for column in self.columns] for start in starts]
 
     def _add(self, results: Val, sums: Sequence[Val]) -> None:
         for column, each in zip(self.columns, sums, strict=True):
@@ -181,11 +179,8 @@ class _ByteProducts:
         sums = [[Var(self.zero) for _ in self.columns] for _ in range(height)]
         for step in lir.loop(self.wide_count.value):
             words = self.wide_rows[step].view(lir.pointer(I32)) + top * STEPS
-            weights = self._vectors(self.wide_weights + step * self.width, I16)
-            for row, totals in enumerate(sums):
-                two = left_operand(self.pairs, words + row * STEPS, self.lanes)
-                for total, each in zip(totals, weights, strict=True):
-                    total.value = multiply_add(self.pairs, two, each, total.value)
+            rows = [words + row * STEPS for row in range(height)]
+            multiply_step(self.pairs, rows, [self.wide_weights + step * self.width], sums)
         for row, totals in enumerate(sums):
             self._add(self.results + (top + row) * self.block.spacing, [total.value for total in totals])
 

@@ -90,8 +90,18 @@ def multiply_add(dot: Dot, left: Val, right: Val, total: Val) -> Val:
         terms = (lir.shuffle(products, products, range(k, products.type.lanes, dot.group)) for k in range(dot.group))
         return functools.reduce(operator.add, terms, total)
     instruction = functools.partial(lir.emit, "call", detail=f"llvm.{dot.instruction}")
-    if "pmadd" not in dot.instruction:  # Those two multiply and add pairs, but do not accumulate.
-        return instruction(total.type, total, left, right)
-    if dot.group == 2:
+    if dot.saturates:
+        return total + added_pairs(pair_sums(dot, left, right))
+    if dot.left is DType.int16:  # This one multiplies and adds pairs, but does not accumulate.
         return total + instruction(total.type, left, right)
-    return total + added_pairs(pair_sums(dot, left, right))
+    return instruction(total.type, total, left, right)
+
+
+def multiply_step(dot: Dot, rows: list[Val], rights: list[Val], sums: list[list[lir.Var]]) -> None:
+    """Each row has sums for one panel after another."""
+    lanes, columns = sums[0][0].type.lanes, range(len(sums[0]) // len(rights))
+    vectors = [right_operand(dot, lir.load(right + k * lanes, lanes)) for right in rights for k in columns]
+    for row, row_sums in zip(rows, sums, strict=True):
+        element = left_operand(dot, row, lanes)
+        for total, vector in zip(row_sums, vectors, strict=True):
+            total.value = exact_multiply_add(dot, element, vector, total.value)

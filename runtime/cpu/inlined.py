@@ -15,7 +15,7 @@ from graphc.passes.cpu.target import as_cpu
 from graphc.passes.cpu.tuning import CACHE_LINE
 from graphc.passes.plan.scalars import Leaf
 from graphc.passes.plan.steps import Access, Nest
-from graphc.runtime.cpu.microkernel import multiply_step
+from graphc.runtime.cpu.dots import multiply_step
 from graphc.runtime.cpu.vector_access import VectorStep
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.evaluator import Evaluator

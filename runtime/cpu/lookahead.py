@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from graphc.passes.cpu.dots import Dot
-from graphc.passes.cpu.tuning import CACHE_LINE
+from graphc.passes.cpu.tuning import CACHE_LINE, LOW_TILE
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val, Var
 
@@ -75,7 +75,7 @@ class Lookahead:
             yield Var(block.segment_offsets[segment]), block.run
 
     def step(self, right: Val) -> None:
-        if self.height < 4:  # It is mostly the only tile, and waits for nothing but memory.
+        if self.height <= LOW_TILE:  # It is mostly the only tile, and waits for nothing but memory.
             self._fetch_row(right + _STREAMED_AHEAD * self.width // right.type.dtype.itemsize)
         else:
             lir.prefetch(self.fetched.value)

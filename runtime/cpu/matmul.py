@@ -13,7 +13,7 @@ from graphc.graph.sizes import Size, ceil_div, max_size, stride_of, substitute, 
 from graphc.passes.cpu.panels import TiledMatmul, tile_rows, tiled
 from graphc.passes.cpu.schedule import Schedule, step_along
 from graphc.passes.cpu.target import as_cpu
-from graphc.passes.cpu.tuning import CpuTuning
+from graphc.passes.cpu.tuning import LOW_TILE, CpuTuning
 from graphc.passes.cpu.vectorize import IMAGE, Epilogue, epilogue_of
 from graphc.passes.plan.indexing import estimate, may_exceed
 from graphc.passes.plan.rows import accesses
@@ -54,7 +54,7 @@ def emit_matmul(
         bottom = lir.minimum(top + most_rows, rows[1])
         group = lir.lift(most_columns // width)
         if most_columns > 2 * width and may_exceed(matmul.depth, target.tuning.usual_block(matmul.dot)):
-            group = lir.select(bottom - top <= 2, 2, group)  # A low tile's two streams then run on through all of K.
+            group = lir.select(bottom - top <= LOW_TILE, 2, group)  # Its two streams then run on through all of K.
         for first in lir.loop(*panels, group):
             last = lir.minimum(first + group, panels[1])
             for k in lir.loop((bottom - top + height - 1) // height * height):  # A partial tile repeats its last row.

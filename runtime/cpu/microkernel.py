@@ -13,8 +13,9 @@ import itertools
 from graphc.graph.dtypes import DType
 from graphc.passes.cpu.dots import Dot, narrow_dots, plain_dot
 from graphc.passes.cpu.target import as_cpu
+from graphc.passes.cpu.tuning import LOW_TILE
 from graphc.runtime.cpu.byte_products import multiply_bytes
-from graphc.runtime.cpu.dots import exact_multiply_add, left_operand, right_operand
+from graphc.runtime.cpu.dots import multiply_step
 from graphc.runtime.cpu.lookahead import InStretches, Lookahead, TileArguments, needs_stretches, unpacked
 from graphc.runtime.loops import lir
 from graphc.runtime.loops.lir import Val, ValLike
@@ -46,7 +47,7 @@ def _panels(dot: Dot, height: int, width: int, record: Val) -> None:
     def call(kind: type[Lookahead], size: int, panel: Val, *where: ValLike) -> None:
         name = f"{'tiles' if kind is Lookahead else 'stretched'}_{dot.name}_{size}x{width}"
         # A low tile waits for memory, which serves two streams a quarter faster than one. So it takes two panels.
-        is_paired = size <= (1 if dot.saturates else 2)
+        is_paired = size <= (1 if dot.saturates else LOW_TILE)
         body = functools.partial(_tiles, dot, kind, (size, width, is_paired))
         with lir.when((panel & 1 != 0) | (panel + 1 == own.panels)) if is_paired else contextlib.nullcontext():
             lir.subroutine(name, body, None, record, panel, *where)
@@ -73,16 +74,6 @@ def _panels(dot: Dot, height: int, width: int, record: Val) -> None:
         for size, count in counts.items():
             with lir.when(count != 0):
                 call(Lookahead, size, panel, whole * height, count)
-
-
-def multiply_step(dot: Dot, rows: list[Val], rights: list[Val], sums: list[list[lir.Var]]) -> None:
-    """Each row has sums for one panel after another."""
-    lanes, columns = sums[0][0].type.lanes, range(len(sums[0]) // len(rights))
-    vectors = [right_operand(dot, lir.load(right + k * lanes, lanes)) for right in rights for k in columns]
-    for row, row_sums in zip(rows, sums, strict=True):
-        element = left_operand(dot, row, lanes)
-        for total, vector in zip(row_sums, vectors, strict=True):
-            total.value = exact_multiply_add(dot, element, vector, total.value)
 
 
 def _tiles(

@@ -50,6 +50,7 @@ TUNING = {
     "longest_inlined": [60],
     "longest_unrolled": [1],
     "most_held": [1],
+    "most_reloaded": [1],
     "most_rows": [24],
     "most_split": [0, 100],
     "narrowest_strip": [1],

@@ -57,7 +57,7 @@ def test_weights_at_the_edge_of_sixteen_bits(cpu, way, dtype):
     same = [np.full((61, 64), edge) for edge in edges]
     mixed = np.random.default_rng(0).choice(edges, (61, 64))
     weights = np.concatenate([*same, mixed, trained(61, 64, spread=30)], 1).astype("int8")
-    check(worst_rows(weights[:, ::16], dtype)[1:], weights, cpu=cpu, **WAYS[way])
+    check(worst_rows(np.unique(np.sign(weights), axis=1), dtype)[1:], weights, cpu=cpu, **WAYS[way])
 
 
 @without_vnni
@@ -80,6 +80,14 @@ def test_any_depth_and_width_with_batches_of_every_kind(cpu, depth, columns):
     x = (rectified(77, depth, mean=60) * sizes[0]).clip(0, 255).astype("uint8")
     weights = (trained(depth, columns, spread=45) * sizes[1, :, None]).clip(-128, 127).astype("int8")
     check(x, weights, cpu=cpu, unknown=[0], weight_check=0, task_work=1 << 30)
+
+
+@without_vnni
+@pytest.mark.parametrize("way", ["usual", "small weights"])
+def test_large_weights_in_a_later_panel_or_batch(cpu, way):
+    weights = trained(200, 160, spread=8)
+    weights[130:134, 70], weights[:2, 159] = 127, -128
+    check(worst_rows(weights, "uint8"), weights, cpu=cpu, task_work=1 << 30, **WAYS[way])
 
 
 @without_vnni
