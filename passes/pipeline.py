@@ -19,6 +19,7 @@ from graphc.passes.optimize.dead_code import remove_dead_code
 from graphc.passes.optimize.decompose import decompose, detach_checks, lower_scans
 from graphc.passes.optimize.legalize import legalize
 from graphc.passes.optimize.pads import merge_pads
+from graphc.passes.optimize.parts import compute_parts
 from graphc.passes.optimize.products import merge_products
 from graphc.passes.optimize.shapes import Guard, infer_shapes
 from graphc.passes.optimize.simplify import fold_constants, merge_common_ops, share_factorizations, simplify
@@ -93,6 +94,7 @@ GRAPH_PASSES: tuple[Pass, ...] = (
     plain_pass(merge_common_ops),
     Pass("merge_products", lambda program, context: merge_products(program, context.target.tuning)),
     plain_pass(merge_pads),
+    plain_pass(compute_parts),
     plain_pass(share_factorizations),  # After merging, which makes the two matrices one value.
 )
 LEGALIZATION = plain_pass(legalize, optional=False)  # After folding, which would make complex literals again.

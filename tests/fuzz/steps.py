@@ -331,6 +331,18 @@ def contract(b):
     return core.contract(x, y, batch, depth)
 
 
+@step(1)
+def part_of_a_product(b):
+    """Nothing else can use what leads up to the part."""
+    count = len(b.tensors)
+    try:
+        for each in (b.choice([contract, contract, reduce]), *b.choices([unary, transpose, reshape, broadcast], k=2)):
+            b.tensors.append(each(b))
+        return b.choice([slice_, gather])(b)
+    finally:
+        del b.tensors[count:]
+
+
 @step(1.5)
 def convolve(b):
     x, summed = b.pick("f", 2), []
