@@ -44,7 +44,8 @@ class _Sizes:
     def scratch(self, **more: Size) -> Scratch:
         tiles = dict.fromkeys(("scores", "shown", "bias", "keep"), self.tall(self.block))
         rows = dict.fromkeys(("peak", "total", "reach", "taint"), self.band)
-        return Scratch(self.dtype, query=self.tall(self.depth), **tiles, **rows, **more)
+        unturned = self.band * max(self.depth, self.width)
+        return Scratch(self.dtype, query=self.tall(self.depth), **tiles, **rows, **more, unturned=unturned)
 
     def tall(self, rows: int) -> int:
         return (rows + SPARE_ROWS) * self.band
@@ -60,6 +61,7 @@ class _Band:
         self.top = number * sizes.band
         self.count = lir.minimum(job.size(sizes.queries) - self.top, sizes.band)
         self.rows: Range = (self.top, self.count, sizes.band)
+        self.from_zero: Range = (lir.lift(0), self.count, sizes.band)
         self.turn_into("query", job.computed[0], sizes.depth)
         for column in self.columns() if self.bias.constant is None else ():
             self.put("reach", column, self.squares("query", column, sizes.depth))
@@ -67,24 +69,37 @@ class _Band:
     def turn_into(self, name: str, operand: Expression, width: int) -> None:
         with lir.when(self.count < self.sizes.band):
             fill(self.memory[name], width * self.sizes.band, 0)
-        operand.fill(self.memory[name], self.point, [self.rows, _all(width)], [1, self.sizes.band])
+        ranges, band = [self.rows, _all(width)], self.sizes.band
+        if not operand.jumps_along(-2):
+            return operand.fill(self.memory[name], self.point, ranges, [1, band])
+        operand.fill(self.memory["unturned"], self.point, ranges, [width, 1])
+        source = (self.memory["unturned"], width)
+        transpose_into((self.memory[name], band), source, _all(width), self.from_zero, operand.arguments)
 
     def columns(self) -> Iterator[Val]:
         return lir.loop(0, self.count, self.sizes.lanes)
 
+    def wide_columns(self) -> Iterator[tuple[Val, int]]:
+        """With their lanes: two vectors at a time if it can, since one exponential's steps wait for each other."""
+        lanes = self.sizes.lanes
+        paired = (self.count + (lanes - 1)) // (2 * lanes) * (2 * lanes)
+        for column in lir.loop(0, paired, 2 * lanes):
+            yield column, 2 * lanes
+        with lir.when(paired < self.count):
+            yield paired, lanes
+
     def down(self, column: ValLike, rows: ValLike) -> Iterator[Val]:
         return lir.loop(column, lir.lift(rows) * self.sizes.band + column, self.sizes.band)
 
-    def get(self, name: str, at: ValLike) -> Val:
-        return lir.load(
-            (self.memory[name].view(DType.bool) if name == "shown" else self.memory[name]) + at, self.sizes.lanes
-        )
+    def get(self, name: str, at: ValLike, lanes: int = 0) -> Val:
+        first = self.memory[name].view(DType.bool) if name == "shown" else self.memory[name]
+        return lir.load(first + at, lanes or self.sizes.lanes)
 
     def put(self, name: str, at: ValLike, vector: Val) -> None:
         lir.store(self.memory[name] + at, vector)
 
-    def zeros(self) -> Var:
-        return Var(lir.const(0, lir.Type(self.sizes.dtype, self.sizes.lanes)))
+    def zeros(self, lanes: int = 0) -> Var:
+        return Var(lir.const(0, lir.Type(self.sizes.dtype, lanes or self.sizes.lanes)))
 
     def squares(self, name: str, column: Val, rows: int) -> Val:
         total = self.zeros()
@@ -94,7 +109,7 @@ class _Band:
 
     def scale(self, name: str, column: Val, rows: int, factor: Val) -> None:
         for at in self.down(column, rows):
-            self.put(name, at, self.get(name, at) * factor)
+            self.put(name, at, self.get(name, at, factor.type.lanes) * factor)
 
     def multiply(
         self, result: str, left: tuple[Val, Val, Val], right: str, rows: ValLike, run: ValLike, adds: int
@@ -139,7 +154,7 @@ class _Band:
                 with lir.when(is_masked):
                     if self.shown.constant is None:
                         self.shown.fill(memory["shown"].view(DType.bool), self.point, ranges, strides)
-                    self.change("scores", length, lambda score, at: self.if_shown(score, at) + self.tile("bias", at))
+                    self.change("scores", length, self.masked)
                 yield start, length, is_masked
 
     def change(self, name: str, length: Val, function: Callable[[Val, Val], Val]) -> None:
@@ -168,22 +183,25 @@ class _Band:
             found.value |= lir.any_lane(~is_empty.value & (lir.lane_numbers(lanes) < self.count - column))
         return found.value
 
-    def tile(self, name: str, at: Val) -> Val:
+    def tile(self, name: str, at: Val, lanes: int) -> Val:
         operand: Expression = getattr(self, name)
-        type = lir.Type(operand.operand.type.dtype, self.sizes.lanes)
-        return self.get(name, at) if operand.constant is None else lir.const(operand.constant, type)
+        type = lir.Type(operand.operand.type.dtype, lanes)
+        return self.get(name, at, lanes) if operand.constant is None else lir.const(operand.constant, type)
 
     def if_shown(self, x: Val, at: Val) -> Val:
-        return x if self.shown.constant else lir.select(self.tile("shown", at), x, 0)
+        return x if self.shown.constant else lir.select(self.tile("shown", at, x.type.lanes), x, 0)
+
+    def masked(self, score: Val, at: Val) -> Val:
+        return self.if_shown(score, at) + self.tile("bias", at, score.type.lanes)
 
     def dropped(self, x: Val, at: Val) -> Val:
-        keep = self.tile("keep", at)
+        keep = self.tile("keep", at, x.type.lanes)
         return x if self.keep.constant == 1 else lir.select(keep == 0, 0, x * keep)
 
     def store_turned(self, target: StridedArray, name: str, head: Val, width: int) -> None:
         first = target.address + (head * self.job.size(self.sizes.queries) + self.top) * width
-        rows = (lir.lift(0), self.count, self.sizes.band)
-        transpose_into(first, (self.memory[name], self.sizes.band), rows, width, self.bias.arguments)
+        source = (self.memory[name], self.sizes.band)
+        transpose_into((first, width), source, self.from_zero, _all(width), self.bias.arguments)
 
 
 def _all(width: int) -> Range:
@@ -235,15 +253,15 @@ def _advance_softmax(band: _Band, length: Val) -> None:
             highest.value = lir.maximum(band.get("scores", at + start), highest.value)
     for start, highest in peaks.items():
         band.put("raised", start, highest.value)
-    for column in band.columns():
-        before, peak, total = band.get("peak", column), band.get("raised", column), band.zeros()
+    for column, lanes in band.wide_columns():
+        before, peak, total = band.get("peak", column, lanes), band.get("raised", column, lanes), band.zeros(lanes)
         shift = lir.select(peak == -math.inf, 0, peak)
         for at in band.down(column, length):
-            total.value += (weight := exp(band.get("scores", at) - shift, may_be_positive=False))
+            total.value += (weight := exp(band.get("scores", at, lanes) - shift, may_be_positive=False))
             band.put("scores", at, band.dropped(weight, at))
         decay = exp(before - shift)
         band.put("peak", column, peak)
-        band.put("total", column, lir.fma(band.get("total", column), decay, total.value))
+        band.put("total", column, lir.fma(band.get("total", column, lanes), decay, total.value))
         band.scale("mixed", column, band.sizes.width, decay)
 
 
@@ -294,12 +312,13 @@ def _attention(
 
 def _differentiate_softmax(band: _Band, length: Val, is_masked: Val) -> None:
     """Turn the scores into the weights that were used, and the gradients of those into the gradients of the scores."""
-    for column in band.columns():
-        peak, share, mean = band.get("peak", column), 1 / band.get("total", column), band.get("mean", column)
+    for column, lanes in band.wide_columns():
+        peak, total, mean = (band.get(name, column, lanes) for name in ("peak", "total", "mean"))
+        share = 1 / total
         for at in band.down(column, length):
-            weight = exp(band.get("scores", at) - peak) * share
+            weight = exp(band.get("scores", at, lanes) - peak) * share
             band.put("scores", at, band.dropped(weight, at))
-            band.put("slopes", at, weight * (band.dropped(band.get("slopes", at), at) - mean))
+            band.put("slopes", at, weight * (band.dropped(band.get("slopes", at, lanes), at) - mean))
     if band.shown.constant != 1:
         with lir.when(is_masked):
             band.change("slopes", length, band.if_shown)

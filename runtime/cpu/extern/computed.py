@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 from graphc.graph.sizes import Atom
 from graphc.passes.cpu.schedule import choose_schedule
 from graphc.passes.cpu.target import as_cpu
-from graphc.passes.plan.indexing import linear
-from graphc.passes.plan.scalars import Buffer
+from graphc.passes.plan.indexing import is_linear, linear
+from graphc.passes.plan.scalars import Buffer, Leaf, in_order
 from graphc.passes.plan.steps import Computed, Nest, Store
 from graphc.runtime.cpu.vectorizer import Span, Vectorizer
 from graphc.runtime.host.arguments import KernelArguments
@@ -28,6 +28,11 @@ class Expression(NamedTuple):
     def constant(self) -> float | None:
         value = self.operand.value
         return None if value.symbols or value.args or isinstance(value.detail, Buffer) else value.detail
+
+    def jumps_along(self, axis: int) -> bool:
+        """Whether a load has no stride along this axis, as where heads or windows were folded into it."""
+        loads = (node for node in in_order([self.operand.value]) if node.op is Leaf.LOAD)
+        return not all(is_linear(node.offset, self.operand.axes[axis]) for node in loads)
 
     def fill(self, tile: Val, point: Sequence[Val], ranges: Sequence[Range], strides: Sequence[int]) -> None:
         """Store the `ranges` of the last axes, at a `point` of the others, with these strides. None may be empty."""

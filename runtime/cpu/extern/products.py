@@ -54,13 +54,15 @@ def multiply_into(
     lir.subroutine(name, body, None, *results, left[0], right[0], *left[1:], *right[1:], *sizes, adds, ahead)
 
 
-def transpose_into(target: Val, source: tuple[Val, int], rows: Range, width: int, arguments: KernelArguments) -> None:
-    """`target[row, column] = source[column, row]`, with `width` columns. The source has this stride."""
-    buffer, axes = Buffer(target.type.dtype, 1), (axis(0, rows[2], "turned"), axis(1, width, "turned"))
+def transpose_into(
+    target: tuple[Val, int], source: tuple[Val, int], rows: Range, columns: Range, arguments: KernelArguments
+) -> None:
+    """`target[row, column] = source[column, row]`. Each is an address and the stride of its rows."""
+    buffer, axes = Buffer(source[0].type.dtype, 1), (axis(0, rows[2], "turned"), axis(1, columns[2], "turned"))
     arguments.override(buffer, source[0])
     value = load(buffer, axes[0].size + source[1] * axes[1].size)
-    operand = Computed(TensorType(buffer.dtype, (rows[2], width)), axes, value)
-    Expression(operand, arguments).fill(target, [], [rows, (lir.lift(0), lir.lift(width), width)], [width, 1])
+    operand = Computed(TensorType(buffer.dtype, (rows[2], columns[2])), axes, value)
+    Expression(operand, arguments).fill(target[0], [], [rows, columns], [target[1], 1])
 
 
 def fill(address: Val, count: ValLike, number: ValLike) -> None:

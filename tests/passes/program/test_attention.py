@@ -49,6 +49,7 @@ SPELLINGS = {
     "one_key_head": lambda q, k, v: F.softmax(graphc.matmul(q, k[:, :1], transpose_y=True)) @ v[:, :1],
     "matrices": lambda q, k, v: F.softmax(q[0, 0] @ k[0, 0].T) @ v[0, 0],
     "heads_merged": heads_merged,
+    "heads_as_queries": lambda q, k, v: F.softmax(turned(q)[0].flatten(1, 2) @ k[:, 0].mT) @ v[:, 0],
     "filled": filled,
     "with_temperature": with_temperature,
 }
@@ -91,6 +92,17 @@ def test_free_sizes_on_other_registers(cpu, dtype):
         results = run_tuned(function, *arrays, unknown=(0, 2), cpu=cpu, **TINY)
         for got, want in zip(results, run_eagerly(function, *arrays), strict=True):
             assert_close(got + 1, want + 1, 1e-4)
+
+
+def test_any_number_of_vectors_in_the_last_band():
+    function = with_gradients(SPELLINGS["heads_as_queries"])
+    main, _, outputs = build(function, *operands(1, 30), unknown=(2,))
+    runner, store = tuned_runner(main, outputs, few_keys=0, few_queries=0)
+    for queries in range(1, 19):
+        arrays = operands(queries, 30)
+        results = runner.run_slowly({f"x{k}": array for k, array in enumerate(arrays)}, store)
+        for got, want in zip(results, run_eagerly(function, *arrays), strict=True):
+            assert_close(got, want, 1e-4)
 
 
 @pytest.mark.parametrize("penalty", [-np.inf, -1e4, np.finfo("float32").min])
