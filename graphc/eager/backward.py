@@ -1,4 +1,4 @@
-"""The backward pass in stretches: the entries of the tape up to and including a product are one kernel.
+"""The backward pass in stretches: the tape's entries up to a product or a large gather are one kernel.
 
 Repeated layers and the steps of a loop then share their code, whatever their number. A hook or a `PyLayer` only ends a
 stretch, and what the tape has saved is freed as the walk goes on.

@@ -204,7 +204,8 @@ class Case(Job):
         )
         taping.derivative = self._pullback if self._flows_and_reads else None
         if isinstance(taping, CaseTaping):
-            taping.case, taping.ends_stretch, taping.stands_alone = self, self.work.multiplies, self.work.convolves
+            taping.case, taping.stands_alone = self, self.work.convolves
+            taping.ends_stretch = self.work.multiplies or (self.work.gathers and not self.work.is_small)
         self.taping = taping
         return taping
 

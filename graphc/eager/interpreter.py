@@ -102,10 +102,11 @@ class EagerInterpreter(NumpyInterpreter):
                 pass  # NumPy raises it again, at the line of this call.
             else:
                 if results is None:
-                    case.note_refusal()
-                elif not case.result_orders:
+                    results = case.after_refusal(arrays)
+                else:
+                    BUDGET.credit += case.earnings
+                if results is not None and not case.result_orders:
                     case.learn(results)
-                BUDGET.credit += case.earnings
         if results is None:
             results = case.on_numpy(operands, arrays)
         if began:

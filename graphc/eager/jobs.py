@@ -84,7 +84,7 @@ class Family:
         self._attempts += 1
         samples = [*self._samples, *self._seen, job.sizes]
         pattern = Pattern(samples)
-        is_general = self._takes_symbols and not job.was_refused and len(pattern.typical) < MAX_RANK
+        is_general = self._takes_symbols and len(pattern.typical) < MAX_RANK
         is_general &= job.card is None or not job.work.factorises  # A free order would send them to the host.
         if is_general and not self._is_steady(job.sizes, _STEADY_SIZES + bool(job.work.products)):
             BUDGET.credit -= 0.8 * job.work.compiling  # Symbols take longer.
@@ -192,15 +192,14 @@ class Job(ABC):
         return self.run
 
     def attempt(self, run: Run, arrays: Sequence[Any]) -> list[Array] | None:
-        """None if the call refuses the sizes, or raises. NumPy then raises it again, at the user's line."""
+        """None if no kernel takes the sizes, or it raises. NumPy then raises it again, at the user's line."""
         try:
             results = run(arrays)
         except GraphcError:
             return None
         if results is None:
-            self.note_refusal()
-        else:
-            BUDGET.credit += self.earnings
+            return self.after_refusal(arrays)
+        BUDGET.credit += self.earnings
         return results
 
     def scripted(self) -> Run | None:
@@ -237,6 +236,7 @@ class Job(ABC):
             self.run = Kernel(self, Pattern([self.sizes])).bound(())
         return self.run
 
-    def note_refusal(self) -> None:
-        """The sizes fit the kernel's pattern, but not what the compiler assumed of them."""
+    def after_refusal(self, arrays: Sequence[Any]) -> list[Array] | None:
+        """The sizes fit the kernel's pattern, but not what the compiler assumed of them. A later one may take them."""
         self.run, self.was_refused = None, True
+        return self.attempt(run, arrays) if (run := self.warm(arrays)) else None

@@ -16,7 +16,7 @@ from graphc.eager.patterns import Pattern
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import Array, DType
 from graphc.graph.graph import Graph
-from graphc.graph.sizes import symbol_near
+from graphc.graph.sizes import atoms_of, symbol_near
 from graphc.graph.types import TensorType
 from graphc.passes.program.extract import extract
 from graphc.runtime.execution.executable import Executable
@@ -49,7 +49,9 @@ class Kernel:
                 results, self.notes = job.record(pattern.sizes(symbols), self._declare)
                 fetches = [read(apply(prim.identity, core.transpose(y, order.axes))) for y, order in results]
             options = replace(Options.from_environment(card=job.card), is_piece=True)
-            executable = Executable(extract(program, fetches, {}), options)
+            values = pattern.match(job.sizes) if job.was_refused else None  # The code assumes what holds for these.
+            sample = {a: n for size, n in zip(symbols, values, strict=True) for a in atoms_of(size)} if values else None
+            executable = Executable(extract(program, fetches, {}), options, sample)
         self._code, self._idle = executable.code, list[Workspace]()
         names = [name for name, _ in executable.inputs.feeds]
         self._takes_sizes = _SIZES in names

@@ -65,6 +65,7 @@ class Work:
     packing: float = 0  # The part of that which a derivative has only once.
     computes: bool = False  # Whether it does more than view its operands.
     multiplies: bool = False
+    gathers: bool = False
     factorises: bool = False
     has_images: bool = False  # Whether it slides windows over operands whose channels come first.
     is_strided: bool = False  # Whether those windows skip positions.
@@ -174,6 +175,7 @@ class Work:
         if kind is prim.contract:
             self._count_product(inputs, attrs, results)
             return
+        self.gathers |= kind is prim.gather
         self.factorises |= kind in prim.FACTORISATIONS
         self.is_repeatable &= kind.elementwise or kind in _FUSED
         if kind.elementwise and results[0].dtype is DType.uint64:

@@ -6,6 +6,7 @@ import itertools
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ import graphc
 from graphc import nn
 from graphc.eager import jobs, warming
 from graphc.eager.cases import SIZE_ATTRIBUTES
+from graphc.eager.observing import OBSERVERS
 from graphc.eager.patterns import Pattern
 from graphc.eager.warming import BUDGET, Budget, Heat
 from graphc.eager.work import Work
@@ -164,6 +166,34 @@ def test_sizes_that_a_kernel_assumed_otherwise_get_their_own(native):
     long = graphc.ones([1 << 21, 2])
     for rows in (8, 9, 1 << 21):
         assert_close((long[:rows].T @ long[:rows]).numpy(), np.full((2, 2), rows, "float32"))
+
+
+def observed(function):
+    events = []
+    OBSERVERS.append(SimpleNamespace(sees_each_op=False, note=events.append))
+    try:
+        function()
+    finally:
+        OBSERVERS.pop()
+    return events
+
+
+def test_changing_sizes_on_both_sides_of_an_assumption_stay_native(native):
+    """A scatter of over 2**17 updates has a more accurate form."""
+
+    def sums():
+        for count in (*range(50, 55), *range(140_000, 140_012), 77):
+            index = np.arange(count) % 20_000
+            y = graphc.index_add(graphc.zeros([20_000]), graphc.to_tensor(index), 0, graphc.ones([count]))
+            np.testing.assert_array_equal(y, np.bincount(index, minlength=20_000))
+
+    assert [event.is_native for event in observed(sums) if event.name == "index_update"] == [True] * 18
+
+
+def test_each_large_gather_ends_a_stretch():
+    x = graphc.randn([600, 600]).requires_grad_()
+    y = sum(graphc.index_select(x * 2, graphc.arange(count), 1).tanh().sum() for count in (300, 400))
+    assert sum("index_select" in event.name for event in observed(y.backward)) == 2
 
 
 def test_the_attributes_that_a_kernel_frees_are_sizes_in_every_op():
