@@ -18,7 +18,7 @@ from graphc.tracing.eager import NUMPY
 from graphc.tracing.mode import using
 from graphc.tracing.tape import EagerValue, TapeEntry
 from graphc.tracing.tensor import Tensor
-from graphc.transforms.backprop import Node, Step, Walk
+from graphc.transforms.backprop import Step, Walk
 from graphc.transforms.row_gradient import EagerRows, parts_of
 
 _LONGEST = 24  # Entries.
@@ -41,15 +41,18 @@ class WalkInStretches(Walk):
                 for key in filter(self.pending.__contains__, first.keys):
                     self.pending[key] = (self.pending[key][0], cast(Tensor, self.finish(key)))
             members = self._members(entries[start : start + longest])
-            earlier = self._set_aside(first) if first.taping.stands_alone else ()
-            self._take(members)
-            for value, gradient in earlier:
-                self.contribute(value, gradient)
+            if first.taping.stands_alone:  # Adding to its operands' gradients in its kernel would mean a second kernel.
+                self._take_without(members, [x.identity for x in first.inputs])
+            else:
+                self._take(members)
             start += len(members)
 
-    def _set_aside(self, entry: TapeEntry) -> list[tuple[Node, Tensor]]:
-        """The gradients that its operands have so far. Adding to them in its kernel would mean a second kernel."""
-        return [self.pending.pop(x.identity) for x in entry.inputs if x.identity in self.pending]
+    def _take_without(self, members: list[TapeEntry], keys: Iterable[Hashable]) -> None:
+        """The gradients that these values have so far are added afterwards."""
+        earlier = [self.pending.pop(key) for key in keys if key in self.pending]
+        self._take(members)
+        for value, gradient in earlier:
+            self.contribute(value, gradient)
 
     def _is_wanted(self, entry: TapeEntry) -> bool:
         return not self.finished.keys().isdisjoint(entry.keys)
@@ -87,6 +90,8 @@ class WalkInStretches(Walk):
                 value: Any = pending[key][1].value
                 is_dense = is_dense and type(value) is not EagerRows
                 arrays.append(value.array if is_dense else None)
+        if not is_dense and (tables := self._with_rows(numbering.keys() - {key for e in members for key in e.keys})):
+            return self._take_without(members, sorted(tables, key=numbering.__getitem__))
         signature = (*tapings, *numbers, *has_gradient)
         stretch = JOBS.get(signature)
         if stretch is None:
@@ -103,6 +108,10 @@ class WalkInStretches(Walk):
             results = [parts_of(pending[key][1])[-1].array for key in numbering if key in pending]
             location = getattr(members[0], "location", None) or user_location()
             report(Event(stretch.name, location, began, clock(), is_native, operands, results))
+
+    def _with_rows(self, keys: Iterable[Hashable]) -> list[Hashable]:
+        """Such as a table that is looked up twice. No kernel takes rows."""
+        return [key for key in keys if key in self.pending and type(self.pending[key][1].value) is EagerRows]
 
     def _ran(
         self, stretch: Stretch, run: Any, arrays: list[Any], members: list[TapeEntry], keys: list[Hashable]

@@ -190,6 +190,15 @@ def test_changing_sizes_on_both_sides_of_an_assumption_stay_native(native):
     assert [event.is_native for event in observed(sums) if event.name == "index_update"] == [True] * 18
 
 
+def test_a_sparse_table_that_is_looked_up_at_each_step_has_native_gradients(native):
+    table, layer, state = nn.Embedding(50, 4, sparse=True), nn.Linear(4, 4, bias_attr=False), graphc.zeros([2, 4])
+    layer.weight.set_value(2 * np.eye(4))
+    for step in range(3):
+        state = layer(state + table(graphc.to_tensor([step, 7])))
+    assert all(event.is_native for event in observed(state.sum().backward) if "embedding" in event.name)
+    assert table.weight.grad.numpy()[[0, 1, 2, 3, 7], 0].tolist() == [8, 4, 2, 0, 14]
+
+
 def test_each_large_gather_ends_a_stretch():
     x = graphc.randn([600, 600]).requires_grad_()
     y = sum(graphc.index_select(x * 2, graphc.arange(count), 1).tanh().sum() for count in (300, 400))
