@@ -6,16 +6,20 @@ import math
 
 from graphc import geometric
 from graphc.autograd import jvp, vjp
+from graphc.framework.parameter import Attr
 from graphc.nn.functional import dropout, softmax, swiglu
+from graphc.nn.layer.function import named
+from graphc.nn.layer.layers import Layer
 from graphc.ops.linalg import matmul
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
+from graphc.tracing.mode import get_default_dtype
 from graphc.tracing.tensor import Tensor
 
 # fmt: off
 __all__ = [
-    "disable_prim", "enable_prim", "fused_dropout_add", "fused_linear", "fused_matmul_bias", "graph_reindex",
-    "graph_sample_neighbors", "graph_send_recv", "jvp", "set_dynamic_shape", "softmax_mask_fuse",
+    "FusedLinear", "disable_prim", "enable_prim", "fused_dropout_add", "fused_linear", "fused_matmul_bias",
+    "graph_reindex", "graph_sample_neighbors", "graph_send_recv", "jvp", "set_dynamic_shape", "softmax_mask_fuse",
     "softmax_mask_fuse_upper_triangle", "swiglu", "vjp",
 ]
 # fmt: on
@@ -48,6 +52,25 @@ def fused_linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, transpose_weight: bool = False, name: str | None = None
 ) -> Tensor:
     return fused_matmul_bias(x, weight, bias, False, transpose_weight)
+
+
+class FusedLinear(Layer):
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        transpose_weight: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=get_default_dtype())
+        self.weight = self.create_parameter([in_features, out_features][:: -1 if transpose_weight else 1], weight_attr)
+        self.bias = self.create_parameter([out_features], bias_attr, is_bias=True)
+        self.transpose_weight, self.name = transpose_weight, name
+
+    def forward(self, input: Tensor) -> Tensor:
+        return named(fused_linear(input, self.weight, self.bias, self.transpose_weight), self.name)
 
 
 def fused_dropout_add(

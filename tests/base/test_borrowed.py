@@ -110,10 +110,38 @@ def test_fused_ops_are_their_formulas():
     hidden = graphc.full([4, 4], -np.inf).triu(1)
     pairs = [
         (fused.fused_linear(x, weight, bias, True), x @ weight.T + bias),
+        ((layer := graphc.incubate.nn.FusedLinear(4, 3))(x), x @ layer.weight),
+        ((layer := graphc.incubate.nn.FusedLinear(4, 3, transpose_weight=True))(x), x @ layer.weight.T),
         (fused.fused_dropout_add(x, x, training=False), 2 * x),
         (graphc.incubate.softmax_mask_fuse_upper_triangle(x), graphc.incubate.softmax_mask_fuse(x, hidden)),
     ]
     assert all(graphc.allclose(*pair) for pair in pairs)
+
+
+def test_the_default_clip_is_at_paddles_path():
+    from graphc.fluid import clip
+    from graphc.nn.clip import ClipGradByNorm, set_gradient_clip
+
+    assert set_gradient_clip is clip.set_gradient_clip and ClipGradByNorm is graphc.nn.ClipGradByNorm
+
+
+def test_the_older_kernels_take_names_and_values_in_turn():
+    from graphc import _legacy_C_ops as kernels
+    from graphc.vision import ops
+
+    x = graphc.to_tensor([1.0, 3, 3, 2], stop_gradient=False)
+    values, order = kernels.argsort(x, "axis", 0, "descending", True)
+    (values * graphc.arange(4.0)).sum().backward()
+    assert (values.tolist(), order.tolist(), x.grad.tolist()) == ([3, 3, 2, 1], [1, 2, 3, 0], [3, 0, 1, 2])
+
+    boxes, scores = graphc.to_tensor([[0.0, 0, 4, 4], [1, 1, 5, 6]]), graphc.to_tensor([[[0.4, 0.9]]])
+    coded = kernels.box_coder(boxes, None, boxes + 1, "box_normalized", False, "variance", [0.1, 0.1, 0.2, 0.2])
+    assert coded.tolist() == ops.box_coder(boxes, [0.1, 0.1, 0.2, 0.2], boxes + 1, box_normalized=False).tolist()
+    limits = "score_threshold", 0.1, "post_threshold", 0.5, "nms_top_k", 9, "keep_top_k", 9, "background_label", -1
+    table, index, counts = kernels.matrix_nms(boxes[None], scores, *limits)
+    assert (table[:, 2:].tolist(), index.tolist(), counts.tolist()) == ([[1, 1, 5, 6]], [[1]], [1])
+    with pytest.raises(ValueError, match="names and values in turn"):
+        kernels.argsort(x, 0, True)
 
 
 def test_a_job_of_one_rank_takes_the_private_collectives():
