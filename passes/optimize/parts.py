@@ -12,7 +12,6 @@ from graphc.graph import primitives as prim
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Op, Primitive, Value
 from graphc.graph.sizes import Size, product
-from graphc.graph.types import symbols_in
 from graphc.passes.plan.indexing import estimate
 from graphc.passes.rewrite import disposable, revise
 from graphc.tracing import core
@@ -102,15 +101,25 @@ def _choose(program: Graph) -> tuple[dict[Op, _Reduced], dict[Op, _Part]]:
             taken[op] = parts[0] = part
         for x, part in zip(op.inputs, parts, strict=True):
             wanted[x] = part if wanted.get(x, part) == part else None
-    reduced, varying = dict[Op, _Reduced](), {x for block in blocks for x in block.params}
-    for op in (
-        ops if possible else ()
-    ):  # What follows from weights alone is computed once for all runs, and stays whole.
-        if op.kind is prim.data or not varying.isdisjoint(op.inputs) or symbols_in(op.attrs):
-            varying.update(op.results)
-            if op in possible and (op.kind in _SUMS or any(x.producer in reduced for x in op.inputs)):
-                reduced[op] = possible[op]
+    reduced, varying = dict[Op, _Reduced](), _varying(ops) if possible else set()
+    for op in reversed(possible):
+        if op.results[0] in varying and (op.kind in _SUMS or any(x.producer in reduced for x in op.inputs)):
+            reduced[op] = possible[op]
     return reduced, {op: part for op, part in taken.items() if op.inputs[0].producer in reduced}
+
+
+def _varying(ops: list[Op]) -> set[Value]:
+    """The rest follows from weights alone, or is the same in all steps of its loop, and so is computed only once."""
+    varying = set[Value]()
+    for op in ops:
+        for block in op.blocks:
+            if op.kind is prim.while_:
+                varying.update(block.params[: len(op.results)])
+            else:
+                varying.update(param for param, x in zip(block.params, op.inputs[1:], strict=True) if x in varying)
+        if op.kind is prim.data or not varying.isdisjoint(op.inputs):
+            varying.update(op.results)
+    return varying
 
 
 def _part_taken(op: Op) -> _Part | None:
@@ -143,9 +152,6 @@ def _operand_axes(op: Op, axis: int) -> Sequence[int | None]:
     if op.kind is prim.reduce:
         return [[k for k in range(len(shapes[0])) if k not in op.attrs["axes"]][axis]]
     if op.kind is prim.contract:
-        if axis < op.attrs["batch"]:
-            return [axis, axis]
-        return (
-            [axis, None] if axis < len(shapes[0]) - op.attrs["depth"] else [None, axis - len(result) + len(shapes[1])]
-        )
+        is_left, right = axis < len(shapes[0]) - op.attrs["depth"], axis - len(result) + len(shapes[1])
+        return [axis, axis if axis < op.attrs["batch"] else None] if is_left else [None, right]
     return []

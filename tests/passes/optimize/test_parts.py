@@ -128,6 +128,25 @@ def test_inside_a_loop_and_under_a_gradient():
     checked(slope, X, W, W[0])
 
 
+def test_what_all_steps_of_a_loop_share_stays_whole():
+    def looped(x, w, is_shared):
+        def step(i, h):
+            return [i + 1, h + ((x if is_shared else x * h[0]) @ w)[i % 8]]
+
+        return static.nn.while_loop(lambda i, h: i < 99, step, [graphc.zeros([], "int64"), graphc.ones([10])])[1]
+
+    assert product_sizes(lambda x, w: looped(x, w, True), X[0], W) == [80]
+    assert product_sizes(lambda x, w: looped(x, w, False), X[0], W) == [10]
+
+
+def test_in_a_branch():
+    def branched(x, w):
+        return static.nn.cond(x.sum() < 1e9, lambda: layer(x, w)[:, 5], lambda: w[:3])
+
+    assert product_sizes(branched, X, W) == [30]
+    checked(branched, X, W)
+
+
 def test_bytes_stay_narrow():
     x, w = (np.random.default_rng(0).integers(-99, 99, shape).astype("int8") for shape in ((64, 32), (32, 48)))
     assert "_i8" in checked(lambda x, w: (x.astype("int32") @ w.astype("int32"))[:16], x, w).llvm
