@@ -59,7 +59,7 @@ def waiting(x):
 
 def guarded(rows):
     x = feed(rows, 1024)
-    return static.nn.cond(x[0, 0] > 0, lambda: (x.T @ x.tanh())[0], lambda: x[0])
+    return static.nn.cond(x[0, 0] > 0, lambda: (x.T @ x.tanh()).sum(0), lambda: x[0])
 
 
 PROBES = {
