@@ -126,7 +126,7 @@ def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
     return apply(prim.flip, x, axes=tuple(axes)) if axes else x
 
 
-def _on_axis(others: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
+def on_axis(others: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
     return (*others[:axis], item, *others[axis + 1 :])
 
 
@@ -134,8 +134,8 @@ def slice_axis(x: Tensor, axis: int, start: Size, count: Size, step: int = 1) ->
     """`count` elements along `axis`, from `start` on, `step` apart."""
     if (start, count, step) == (0, x.sizes[axis], 1):
         return x
-    starts, steps = _on_axis([0] * x.ndim, axis, start), _on_axis([1] * x.ndim, axis, step)
-    return apply(prim.slice_, x, starts=starts, shape=_on_axis(x.sizes, axis, count), steps=steps)
+    starts, steps = on_axis([0] * x.ndim, axis, start), on_axis([1] * x.ndim, axis, step)
+    return apply(prim.slice_, x, starts=starts, shape=on_axis(x.sizes, axis, count), steps=steps)
 
 
 def pad(
@@ -149,8 +149,8 @@ def pad(
 
 
 def pad_axis(x: Tensor, axis: int, start: Size, size: Size, step: int = 1, fill: Any = 0) -> Tensor:
-    starts, steps = _on_axis([0] * x.ndim, axis, start), _on_axis([1] * x.ndim, axis, step)
-    return pad(x, starts, _on_axis(x.sizes, axis, size), steps, fill)
+    starts, steps = on_axis([0] * x.ndim, axis, start), on_axis([1] * x.ndim, axis, step)
+    return pad(x, starts, on_axis(x.sizes, axis, size), steps, fill)
 
 
 def window(x: Tensor, axis: int, length: int, stride: int = 1, dilation: int = 1) -> Tensor:

@@ -13,7 +13,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Op, Value
-from graphc.graph.sizes import Shape, Size, ceil_div, product
+from graphc.graph.sizes import Size, ceil_div, product
 from graphc.passes.cpu.contraction import outlasts, shaped
 from graphc.passes.cpu.dots import Dot, byte_dot, dot_for
 from graphc.passes.cpu.target import as_cpu
@@ -109,10 +109,6 @@ def _is_windowed(value: Value) -> bool:
     return False
 
 
-def _resized(shape: Shape, axis: int, size: Size) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
 def _source_axis(op: Op, axis: int, is_padded: bool) -> int | None:
     """The axis of a view's operand that this one of its result runs along, if the view leaves that alone."""
     old, new = op.inputs[0].type.shape, op.results[0].type.shape
@@ -137,7 +133,7 @@ def _grouped(x: Tensor, axis: int, length: Size, convert: Callable[[Tensor], Ten
     if op is not None and _is_windowed(x.graph_value) and (inner := _source_axis(op, axis, is_padded)) is not None:
         source = Tensor(op.inputs[0])
         source = _grouped(source, inner, length if is_padded else source.sizes[inner], convert)
-        shape = {"shape": _resized(op.attrs["shape"], axis, length)} if "shape" in op.attrs else {}
+        shape = {"shape": core.on_axis(op.attrs["shape"], axis, length)} if "shape" in op.attrs else {}
         return apply(op.kind, source, **op.attrs | shape)
     order = [*(k for k in range(x.ndim) if k != axis), axis]
     inside, fill = x, core.scalar(0, x.dtype)

@@ -68,10 +68,7 @@ def compute_parts(program: Graph) -> Graph:
 
 def _with(op: Op, axis: int, **items: Size) -> dict[str, object]:
     """Its attributes, with other items for one axis."""
-    return {
-        name: (*value[:axis], items[name], *value[axis + 1 :]) if name in items else value
-        for name, value in op.attrs.items()
-    }
+    return {name: core.on_axis(old, axis, items[name]) if name in items else old for name, old in op.attrs.items()}
 
 
 def _not_made(taker: Op, reduced: dict[Op, _Reduced], made: dict[Op, Tensor]) -> set[Op]:
