@@ -27,10 +27,10 @@ from graphc.utils import unique_name
 __all__ = [
     "Block", "DataType", "DygraphOldIrGuard", "DygraphPirGuard", "EagerParamBase", "IrGuard", "OldIrGuard", "Parameter",
     "Program", "Value", "Variable", "_current_expected_place", "_current_expected_place_", "_dygraph_guard",
-    "_manual_program_seed", "_no_check_dy2st_diff", "convert_np_dtype_to_dtype_", "default_main_program",
-    "default_startup_program", "dygraph_only", "get_flags", "in_dygraph_mode", "in_dynamic_or_pir_mode", "in_pir_mode",
-    "is_parameter", "is_persistable", "name_scope", "program_guard", "set_flags", "test_with_pir_api", "unique_name",
-    "use_pir_api",
+    "_manual_program_seed", "_no_check_dy2st_diff", "_stride_in_no_check_dy2st_diff", "convert_np_dtype_to_dtype_",
+    "default_main_program", "default_startup_program", "dygraph_only", "get_flags", "in_dygraph_mode",
+    "in_dynamic_or_pir_mode", "in_pir_mode", "is_parameter", "is_persistable", "name_scope", "program_guard",
+    "set_flags", "test_with_pir_api", "unique_name", "use_pir_api",
 ]
 # fmt: on
 
@@ -39,7 +39,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Block, EagerParamBase = Program, Parameter
 Value = Variable = Tensor
 _current_expected_place = _current_expected_place_ = current_place
-_no_check_dy2st_diff = nullcontext
+_no_check_dy2st_diff = _stride_in_no_check_dy2st_diff = nullcontext
 
 
 def use_pir_api() -> bool:

@@ -8,10 +8,11 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, UnsupportedError, located
+from graphc.graph.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, located
 from graphc.ops.api import plain_index
 from graphc.ops.math import randperm
 from graphc.tracing.bind import eagerly
+from graphc.tracing.random_bits import Generator
 
 Sample = TypeVar("Sample")
 
@@ -128,10 +129,15 @@ class ChainDataset(IterableDataset[Sample]):
         return itertools.chain.from_iterable(self.datasets)
 
 
-def random_split(dataset: Dataset[Sample], lengths: Sequence[float], generator: None = None) -> list[Subset[Sample]]:
-    """Disjoint random subsets of these lengths, or of these fractions of the whole. `seed` fixes the choice."""
-    if generator is not None:
-        raise located(UnsupportedError, "generator is not supported; call seed instead")
+def random_split(
+    dataset: Dataset[Sample], lengths: Sequence[float], generator: Generator | None = None
+) -> list[Subset[Sample]]:
+    """Disjoint random subsets of these lengths, or of these fractions of the whole.
+
+    `seed` fixes the choice, as does a `generator`'s `manual_seed`: all Generators are one.
+    """
+    if not isinstance(generator, Generator | None):
+        raise located(DTypeError, f"generator must be a graphc.Generator, not {type(generator).__name__}")
     counts = [int(length) for length in lengths]
     if math.isclose(sum(lengths), 1):
         counts = [int(fraction * len(dataset)) for fraction in lengths]

@@ -31,11 +31,16 @@ Function: TypeAlias = Callable[..., Any]
 Specs: TypeAlias = "Sequence[Any] | None"
 
 
-def exported(target: Function, input_spec: Specs) -> Model:
+def exported(target: Function, input_spec: Specs, skip_forward: bool = False) -> Model:
     """The model of a Layer, with all of its state dict, or of a function, with what that uses."""
     owner = getattr(getattr(target, "dygraph_function", target), "__self__", None)
     root = target if isinstance(target, Layer) else owner if isinstance(owner, Layer) else None
-    functions = _methods(target, input_spec) if isinstance(target, Layer) else {FORWARD: (target, input_spec)}
+    if isinstance(target, Layer):
+        functions = _methods(target, input_spec, skip_forward)
+    elif skip_forward:
+        raise located(ArgumentError, "skip_forward is for a Layer with other methods, not for a function")
+    else:
+        functions = {FORWARD: (target, input_spec)}
     weights, methods = _Weights(root, is_whole=root is target), {}
     for name, (function, specs) in functions.items():
         trace = functools.partial(_trace, function, specs, is_alone=len(functions) == 1)
@@ -45,13 +50,13 @@ def exported(target: Function, input_spec: Specs) -> Model:
     return weights.model(methods)
 
 
-def _methods(layer: Layer, input_spec: Specs) -> dict[str, tuple[Function, Specs]]:
+def _methods(layer: Layer, input_spec: Specs, skip_forward: bool) -> dict[str, tuple[Function, Specs]]:
     """What to trace under each name, with the inputs to trace it on if the function does not know them itself."""
     loaded = layer._evaluation if isinstance(layer, TranslatedLayer) else {}
     names = [name for name in dir(layer) if name != FORWARD and (name in loaded or _is_static(layer, name))]
     has_forward = FORWARD in loaded if loaded else getattr(layer.forward, "__func__", None) is not Layer.forward
-    names = [FORWARD, *names] if has_forward or not names else names
-    if input_spec is not None and names[0] != FORWARD and len(names) > 1:
+    names = [FORWARD, *names] if (has_forward or not names) and not skip_forward else names
+    if input_spec is not None and len(names) > 1 and names[0] != FORWARD:
         hint = "hint: give each method its own, with to_static(input_spec=...)"
         raise located(ArgumentError, f"the Layer has no forward, so input_spec could be for any of {names}", hint)
     methods: dict[str, tuple[Function, Specs]] = {}

@@ -21,23 +21,17 @@ def save(layer: Callable[..., Any], path: PathLike, input_spec: Sequence[Any] | 
 
     Each is traced in evaluation mode, and if it can be, in training mode too. `input_spec` is for `forward`, or for
     the only method. Otherwise the inputs are those that `to_static` was given, or else those of its latest call, with
-    any batch size if the code allows that.
+    any batch size if the code allows that. `skip_forward` leaves out a Layer's `forward`.
 
     `jit.load` and `static.load_inference_model` read the result, and need none of the model's source.
     """
-    for layout in ("combine_params", "clip_extra", "skip_prune_program"):  # One file holds all weights and inputs.
-        configs.pop(layout, None)
-    check_options(
-        configs,
-        output_spec=None,
-        input_names_after_prune=None,
-        with_hook=True,
-        skip_forward=False,
-        separate_parameters=False,
-    )
+    for settled in ("combine_params", "separate_parameters", "clip_extra", "skip_prune_program", "with_hook"):
+        configs.pop(settled, None)  # One file holds all weights and inputs, and hooks are part of a call.
+    skip_forward = bool(configs.pop("skip_forward", False))
+    check_options(configs, output_spec=None, input_names_after_prune=None)
     if not callable(layer):
         raise located(DTypeError, f"expected a Layer or a function, not {type(layer).__name__}")
-    pairs.write_model(path, exported(layer, input_spec))
+    pairs.write_model(path, exported(layer, input_spec, skip_forward))
 
 
 def load(path: PathLike, **configs: Any) -> TranslatedLayer:

@@ -263,12 +263,13 @@ def to_static(
     backend: str | None = "CINN",
     *,
     full_graph: bool | None = None,
+    property: bool = False,
 ) -> Any:
     """Compile a function, or a Layer's `forward`, with its gradient. It shares parameters and buffers with eager code.
 
     A call does what the same Python does eagerly, control flow on tensors and writes to Python's state included. One
     that cannot be compiled runs eagerly and warns once, or with `full_graph` raises. Sizes that `input_spec` leaves as
-    None, and those that have varied, need no new compilation.
+    None, and those that have varied, need no new compilation. A `property` gives a setting, and stays Python's.
     """
     check_strategy(build_strategy)
     if backend not in ("CINN", None):
@@ -287,9 +288,8 @@ def to_static(
             )
         if not callable(target):
             raise located(DTypeError, f"expected a function or a Layer, not {type(target).__name__}")
-        return (
-            target if getattr(target, "_stays_eager", False) else StaticFunction(target, input_spec, bool(full_graph))
-        )
+        stays_eager = property or getattr(target, "_stays_eager", False)
+        return target if stays_eager else StaticFunction(target, input_spec, bool(full_graph))
 
     return decorate if function is None else decorate(function)
 

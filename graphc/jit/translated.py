@@ -52,7 +52,7 @@ class TranslatedLayer(Layer):
         return {key: item for key, item in vars(self).items() if key not in self._evaluation.keys() - {FORWARD}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        super().__setstate__(state)
         self._add_methods()
 
     def program(self, method_name: str = "forward") -> Program:

@@ -1,5 +1,7 @@
 """What real suites lean on."""
 
+import copy
+
 import numpy as np
 import pytest
 from harness import check_gradient, check_op, normal, run_compiled
@@ -155,3 +157,13 @@ def test_a_job_of_one_rank_takes_the_private_collectives():
     sync_params_buffers(layer, _get_global_group())
     stream.all_reduce(x, use_calc_stream=True)
     assert (layer.weight.tolist(), x.tolist()) == (before, [1, 1])
+
+
+class Mending(nn.Linear):
+    def __setstate__(self, state):
+        super().__setstate__(state | {"is_mended": True})
+
+
+def test_a_subclass_can_mend_its_state_as_it_is_copied():
+    twin = copy.deepcopy(original := Mending(2, 2))
+    assert twin.is_mended and twin.weight.tolist() == original.weight.tolist()

@@ -65,6 +65,24 @@ def trained(model):
     return [model(x), model.eval()(x), model.decode(x)["y"]]
 
 
+def test_forward_can_be_skipped_and_a_property_stays_pythons(tmp_path):
+    class WithRate(Codec):
+        @jit.to_static(property=True)
+        def rate(self):
+            return 4
+
+    original, x = WithRate(), graphc.to_tensor(X)
+    jit.save(original, tmp_path / "m", skip_forward=True, combine_params=True, with_hook=False)
+    loaded = jit.load(tmp_path / "m")
+    close(loaded.decode(x)["y"], original.decode(x)["y"].numpy())
+    assert original.rate() == 4 and not hasattr(loaded, "rate")
+    with pytest.raises(ValueError, match="forward"):
+        loaded(x)
+    for other in (nn.Linear(2, 2), graphc.tanh):
+        with pytest.raises(ValueError, match="method"):
+            jit.save(other, tmp_path / "n", SPEC, skip_forward=True)
+
+
 def test_methods_and_modes_share_the_originals_weights_also_when_saved_again(saved, tmp_path):
     original = Codec()
     loaded = saved(original)

@@ -81,6 +81,8 @@ def test_tensor_datasets_and_splits():
     assert labels(io.DataLoader(dataset, batch_sampler=[[6, 1], [0]])) == [[12, 2], [0]]
     parts = io.random_split(dataset, [0.5, 0.5])
     assert [len(part) for part in parts] == [4, 3] and sorted(parts[0].indices + parts[1].indices) == list(range(7))
+    seeded = [io.random_split(range(50), [40, 10], graphc.Generator().manual_seed(n))[1].indices for n in (1, 1, 2)]
+    assert seeded[0] == seeded[1] != seeded[2]
 
 
 @pytest.mark.parametrize(

@@ -120,3 +120,27 @@ def test_a_dict_of_tensors_is_copied_and_mapped():
     batch = {"x": graphc.full([1], 2.0), "more": [graphc.full([1], 3.0)]}
     got = jit.to_static(function, full_graph=True)(batch)
     assert (got["x"].item(), got["more"][0].item(), batch["x"].item()) == (6, 9, 2)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda a, b: a.shape == b.shape,
+        lambda a, b: a.shape != b.shape,
+        lambda a, b: a.shape == (2,),
+        lambda a, b: list(a.shape) == tuple(b.shape),
+        lambda a, b: [*a.shape, 1] != list(b.shape),
+        lambda a, b: (a.shape[0], 1) == (b.shape[0], 2),
+        lambda a, b: a.shape[0] in (1, 3),
+        lambda a, b: 2 not in b.shape,
+    ],
+)
+def test_shapes_that_only_the_run_knows_are_compared_by_it(test, tmp_path):
+    def function(x):
+        return x * 2 if test(x[x > 0], x[x < 0]) else x
+
+    jit.save(function, tmp_path / "m", [static.InputSpec([None])])
+    for compiled in (jit.load(tmp_path / "m"), jit.to_static(function, full_graph=True)):
+        for values in ([1, -1], [1, 2, -1], [1, 2, -1, -2], [1, 2, 3]):
+            x = graphc.to_tensor(values, "float32")
+            assert compiled(x).tolist() == function(x).tolist()

@@ -267,8 +267,22 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return text.joined(a, b)
     if name == "add" and type(a) is type(b) is list:
         return calls.born(containers.opened(a, with_rows=True) + containers.opened(b, with_rows=True))
-    prepare = containers.comparable if is_comparison else _operand
-    return calls.born(function(prepare(a), prepare(b)))
+    a, b = map(containers.comparable if is_comparison else _operand, (a, b))
+    if name in ("eq", "ne") and _needs_the_run(a, b):
+        is_equal = functools.reduce(operator.and_, map(operator.eq, a, b)) if _are_alike(a, b) else False
+        return is_equal if name == "eq" else negation(is_equal)
+    return calls.born(function(a, b))
+
+
+def _needs_the_run(*things: Any) -> bool:
+    """Whether all are sequences of numbers, such as shapes, and only the run computes some of those."""
+    items = [item for thing in things for item in (thing if type(thing) in (list, tuple, Size) else [None])]
+    return all(map(numbers.is_number, items)) and not numbers.are_known(*items)
+
+
+def _are_alike(a: Any, b: Any) -> bool:
+    """A list never equals a tuple, but a shape may equal either."""
+    return bool(a[:0] == b[:0]) and len(a) == len(b)
 
 
 def in_place(name: str, a: Any, b: Any) -> Any:
@@ -300,6 +314,8 @@ def compared(name: str, a: Any, b: Any) -> Any:
         return binary(name, a, b)
     if (method := python_method(b, "__contains__")) is not None:
         return truth(calls.call(method, a))
+    if numbers.is_number(a) and type(b) in (list, tuple, Size) and _needs_the_run([a], containers.comparable(b)):
+        return functools.reduce(operator.or_, (a == item for item in b), False)
     if isinstance(b, CONTAINERS):
         return containers.method(type(b).__contains__, b, a)
     if is_value(b) or isinstance(b, text.Text | np.ndarray):

@@ -48,7 +48,7 @@ class DataParallel(Layer):
             LISTENERS[self] = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        super().__setstate__(state)
         if self._is_replicated:
             LISTENERS[self] = None
 

@@ -81,6 +81,10 @@ class Layer(CastableTree):
         self._forward_post_hooks: OrderedDict[int, _Hook] = OrderedDict()
         self._state_dict_hooks: OrderedDict[int, _Hook] = OrderedDict()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """What pickle does anyway. Subclasses that mend their state call it."""
+        vars(self).update(state)
+
     def create_parameter(
         self,
         shape: Sequence[int],
