@@ -28,8 +28,8 @@ _GROUPED_WINDOW_ELEMENT = 1.0
 _FILTER_ELEMENT = 1.5  # NumPy transposes a convolution's weights at each call.
 _POOLED_ELEMENT = 2.0  # NumPy is slow over short axes.
 _ELEMENT: dict[OpKind, float] = {
-    **dict.fromkeys([prim.exp, prim.log, prim.sin, prim.cos, prim.tanh, prim.reduce, prim.pad], 0.7),
-    **dict.fromkeys([prim.select, prim.gather, prim.expm1, prim.log1p, prim.atan2, prim.cumulate], 1.5),
+    **dict.fromkeys([prim.exp, prim.log, prim.sin, prim.cos, prim.tanh, prim.reduce, prim.pad, prim.select], 0.7),
+    **dict.fromkeys([prim.gather, prim.expm1, prim.log1p, prim.atan2, prim.cumulate], 1.5),
     prim.erf: 6,
     prim.scatter: 3,
     prim.argsort: 10,
@@ -194,7 +194,7 @@ class Work:
         x = inputs[0]
         depth = math.prod(cast(tuple[int, ...], x.shape[x.rank - attrs["depth"] :]))
         products = elements(results) * depth * _MULTIPLY_ADD
-        window = _GROUPED_WINDOW_ELEMENT if attrs["batch"] else _SIMPLE_ELEMENT  # NumPy copies the windows.
+        window = _GROUPED_WINDOW_ELEMENT if attrs["batch"] else _SIMPLE_ELEMENT  # NumPy goes through the windows.
         gathered = elements([x]) * window + elements(inputs[1:]) * _FILTER_ELEMENT if attrs["depth"] > 1 else 0
         self.time += products + gathered + elements([*inputs, *results]) * _SIMPLE_ELEMENT / 2
         self.products += products

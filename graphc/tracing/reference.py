@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,13 +15,13 @@ from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import CHECK_ERRORS, ShapeError, located
 from graphc.graph.nodes import OpKind
 from graphc.tracing.mode import mode
-from graphc.utils.threads import product_on_one_thread
+from graphc.tracing.reference_products import contract
 
 # `REFERENCE[primitive](*arrays, **attrs)`
 REFERENCE: dict[OpKind, Callable[..., Any]] = {}
 
 _ACCURACY = AccuracyLimits()
-_THREADED_MATRICES, _THREADED_VECTORS = 1 << 18, 1 << 13  # Multiply-adds, below which OpenBLAS uses one thread anyway.
+_LARGE = 1 << 14  # Elements, from which a few calls that run at full speed beat one that does not.
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -110,6 +110,16 @@ def _cast(x: Array, *, dtype: DType) -> Array:
     return (x.astype(np.float32) if dtype is DType.bfloat16 else x).astype(dtype.numpy)
 
 
+def _select(mask: Array, x: Array, y: Array) -> Any:
+    """`np.where` branches, which takes several times as long on a mask without a pattern, such as `relu`'s."""
+    if mask.size < _LARGE or x.dtype != y.dtype or x.dtype.kind != "f":
+        return np.where(mask, x, y)
+    first, second = (side.view(f"u{x.itemsize}") for side in (x, y))
+    chosen = (first ^ second) * mask
+    chosen ^= second
+    return chosen.view(x.dtype)
+
+
 def _iota(*, length: int) -> Array:
     if length >= 2**60:  # NumPy refuses most of these, and gives an empty array for the longest.
         raise located(ShapeError, f"no tensor can hold {length} elements", at=mode.location)
@@ -155,7 +165,13 @@ def _reduce(x: Array, *, mode: str, axes: tuple[int, ...]) -> Any:
     if mode == "add" and x.dtype.kind in "fc" and wide == x.dtype and count > _ACCURACY.longest_sum:
         rows = np.moveaxis(x, axes, range(-len(axes), 0))
         return np.ascontiguousarray(rows).reshape(*rows.shape[: -len(axes)], count).sum(-1)
-    return _COMBINE[mode].reduce(x, axes, wide, initial=neutral(mode, as_dtype(x.dtype)))
+    reduce = functools.partial(_COMBINE[mode].reduce, dtype=wide, initial=neutral(mode, as_dtype(x.dtype)))
+    if len(axes) > 1 and x.size >= _LARGE:
+        innermost = min(axes, key=lambda axis: abs(x.strides[axis]))
+        if abs(x.strides[innermost]) > x.itemsize and count >= 8 * x.shape[innermost]:
+            # Until it is left out, NumPy's inner loop has only the axes inside it, such as a few channels.
+            x = reduce(x, tuple(axis for axis in axes if axis != innermost), keepdims=True)
+    return reduce(x, axes)
 
 
 def _cumulate(x: Array, *, mode: str, axis: int) -> Any:
@@ -177,28 +193,6 @@ def _fft(x: Array, *, axis: int, inverse: bool) -> Any:
     if not x.size:
         return x.copy()
     return scipy.fft.ifft(x, axis=axis, norm="forward") if inverse else scipy.fft.fft(x, axis=axis)
-
-
-def _peak(x: Array) -> int:
-    return max(int(x.max(initial=0)), -int(x.min(initial=0)))
-
-
-def _contract(x: Array, y: Array, *, batch: int, depth: int) -> Any:
-    outer, rows, columns = x.shape[:batch], x.shape[batch : x.ndim - depth], y.shape[batch + depth :]
-    m, k, n = map(math.prod, (rows, y.shape[batch : batch + depth], columns))
-    if k > _ACCURACY.longest_chain and x.dtype == np.float32:
-        x, y = x.astype(np.float64), y.astype(np.float64)
-    if x.dtype.kind == "i" and min(m, k, n) > 1 and k * _peak(x) * _peak(y) < 2**53:  # BLAS is then exact.
-        exact = _contract(x.astype(np.float64), y.astype(np.float64), batch=batch, depth=depth)
-        return exact.astype(np.int64).astype(x.dtype)
-    if k == 1:  # BLAS would add each product to 0.0, which loses the sign of a zero.
-        return (x.reshape(*outer, m, 1) * y.reshape(*outer, 1, n)).reshape(outer + rows + columns)
-    multiply = (
-        operator.matmul
-        if m * k * n < (_THREADED_MATRICES if min(m, n) > 1 else _THREADED_VECTORS)
-        else product_on_one_thread
-    )
-    return multiply(x.reshape(*outer, m, k), y.reshape(*outer, k, n)).reshape(outer + rows + columns)
 
 
 def _fail_if(failed: Array, *culprits: Array, error: str, message: str) -> list[Array]:
@@ -255,7 +249,7 @@ _COMPUTING: dict[Any, Callable[..., Any]] = {
     prim.recur: _recur,
     prim.fft: _fft,
     prim.argsort: lambda x: np.argsort(x, kind="stable"),
-    prim.contract: _contract,
+    prim.contract: contract,
 }
 
 REFERENCE.update({primitive: _in_float32(function) for primitive, function in _COMPUTING.items()})
@@ -268,7 +262,7 @@ REFERENCE.update(
         prim.detach: lambda x: x,
         prim.anew: lambda x: x,
         prim.assign: lambda new, old, updated=0: new,
-        prim.select: np.where,
+        prim.select: _select,
         prim.bitcast: lambda x, *, dtype: x.view(dtype.numpy),
         prim.reshape: lambda x, *, shape: x.reshape(shape),
         prim.transpose: lambda x, *, perm: x.transpose(perm),

@@ -10,6 +10,7 @@ from graphc.graph.dtypes import DType
 from graphc.tracing import control_flow, core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.bind import apply, rebind
+from graphc.tracing.reference import REFERENCE
 
 
 def wide(*shape, seed=0):
@@ -150,3 +151,34 @@ def test_a_crowded_scatter_keeps_its_digits(unknown):
 def test_a_long_float64_sum_down_columns_is_blocked():
     column = np.full((70001, 2), 0.1)
     check_op(lambda x: core.reduce(x, "add", [0]), lambda x: [np.full(2, 7000.1)], column, tolerance=1e-13)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_large_select_keeps_every_bit(dtype):
+    x, y = normal(3, 1, 128, dtype=dtype), normal(3, 64, 128, dtype=dtype, seed=1)
+    x[0, 0, :3], y[0, :, 1:4] = [np.nan, -0.0, np.inf], [-np.inf, np.nan, -0.0]
+    mask = normal(3, 64, 128, seed=2) > 0
+    for sides in (x, y), (y, x), (y[:, ::-1], np.array(-0.0, dtype)):
+        assert REFERENCE[prim.select](mask, *sides).tobytes() == np.where(mask, *sides).tobytes()
+
+
+@pytest.mark.parametrize("mode, function", [("add", np.sum), ("max", np.max)])
+def test_a_reduction_around_the_innermost_axis(mode, function):
+    x = normal(4, 20, 30, 8).transpose(0, 3, 1, 2)
+    for axes in (0, 2, 3), (2, 3), (0, 1, 2):
+        np.testing.assert_allclose(
+            REFERENCE[prim.reduce](x, mode=mode, axes=axes), function(np.float64(x), axes), 1e-12
+        )
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+@pytest.mark.parametrize("depth", [(3, 2), (40, 30), (1100, 2)])
+def test_a_product_is_the_same_in_any_order_of_memory(depth, columns):
+    x, y = normal(9, 4, 2, *depth), normal(9, *depth, columns, seed=1)
+    want, rng = np.einsum("bmnij,bijc->bmnc", np.float64(x), y), np.random.default_rng(0)
+    for _ in range(12):
+        orders = [rng.permutation(side.ndim) for side in (x, y)]
+        sides = [
+            z.transpose(order).copy().transpose(np.argsort(order)) for z, order in zip((x, y), orders, strict=True)
+        ]
+        np.testing.assert_allclose(REFERENCE[prim.contract](*sides, batch=1, depth=2), want, atol=3e-4)
