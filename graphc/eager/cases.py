@@ -102,21 +102,29 @@ class Case(Job):
 
     def _find_family(self, operands: Sequence[Tensor]) -> None:
         sizes: list[int] = []
-        self.outlines = [
-            type if x.is_parameter and type.rank > 1 else TensorType(type.dtype, without_sizes(type.shape, sizes))
-            for x, type in zip(operands, self.types, strict=True)
-        ]
+        self.outlines = [self._outline(x, type, sizes) for x, type in zip(operands, self.types, strict=True)]
         self._attr_outline = {k: without_sizes(v, sizes) if k in SIZE_ATTRIBUTES else v for k, v in self.attrs.items()}
         self.sizes, self.weight = tuple(sizes), self._largest_weight(operands)
         packing = self.weight is not None and (self.weight, self.is_tracked)
         key = (self.kind, repr(self._attr_outline), mode.default_dtype, packing, *self.outlines, *self.orders)
         self.family = family_of(key, self.card)
 
+    def _outline(self, x: Tensor, type: TensorType, sizes: list[int]) -> TensorType:
+        """A weight's sizes are fixed, but for the channels of a pointwise or depthwise filter that is not kept packed.
+
+        A network has dozens of those, each too quick to repay a kernel of its own.
+        """
+        free = 0 if x.is_parameter and type.rank > 1 else type.rank
+        if not free and type.rank > 2 and (type.shape[1] == 1 or set(type.shape[2:]) == {1}):
+            free = 2 if self.is_tracked or x.array.size < LEAST_PACKED else 0
+        return TensorType(type.dtype, without_sizes(type.shape[:free], sizes) + type.shape[free:])
+
     def _largest_weight(self, operands: Sequence[Tensor]) -> int | None:
         found = [
             (x.array.size, position)
             for position, x in enumerate(operands)
-            if x.is_parameter and x.ndim > 1 and self.orders[position].is_plain and x.array.flags.aligned
+            if x.is_parameter and x.ndim > 1 and self.outlines[position] == self.types[position]
+            if self.orders[position].is_plain and x.array.flags.aligned
         ]
         return max(found)[1] if found and max(found)[0] >= LEAST_PACKED else None
 

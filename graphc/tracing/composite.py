@@ -195,21 +195,23 @@ class Whole(Composite[..., Any]):
     """A call of a pure function as one eager op. No Program holds one, so its name is not registered."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        def _call(*operands: Tensor, call: bytes) -> Any:
+        def _call(*operands: Tensor, call: bytes, sizes: tuple[object, ...] = ()) -> Any:
             places, arguments, keywords = marshal.loads(call)
-            for place, x in zip(places, operands, strict=True):
+            for place, x in zip(places, (*operands, *sizes), strict=True):
                 (arguments if isinstance(place, int) else keywords)[place] = x
             return function(*arguments, **keywords)
 
         self.name, self.function = function.__name__.lstrip("_"), _call
 
 
-def whole(function: Callable[P, R]) -> Callable[P, R]:
+def whole(function: Callable[P, R], size: str | None = None) -> Callable[P, R]:
     """Make all that a function does one op in eager mode, so that it has one kernel and its Python is skipped.
 
-    It follows a composite's rules, but its tensors and other arguments may come in any order.
+    It follows a composite's rules, but its tensors and other arguments may come in any order. The argument named `size`
+    is a number that a kernel may leave free, as it may the tensors' sizes.
     """
     kind, plain_calls = Whole(function), set[bytes]()
+    size_position = 0 if size is None else function.__code__.co_varnames.index(size)
 
     def _call(*args: Any, **kwargs: Any) -> Any:
         interpreter = current_interpreter()
@@ -224,8 +226,15 @@ def whole(function: Callable[P, R]) -> Callable[P, R]:
                 (arguments if type(place) is int else keywords)[place] = None
             elif type(item) is Size:
                 (arguments if type(place) is int else keywords)[place] = list(item)
+        attrs: dict[str, Any] = {}
+        if size is not None:
+            place = size_position if size_position < len(args) else size
+            given: Any = arguments if type(place) is int else keywords
+            if (given is arguments or size in keywords) and type(given[place]) is int:
+                attrs["sizes"], given[place] = (given[place],), None
+                places.append(place)
         try:
-            call = marshal.dumps(rest := (places, arguments, keywords), 2)
+            attrs["call"] = call = marshal.dumps(rest := (places, arguments, keywords), 2)
         except ValueError:
             return function(*args, **kwargs)
         if call not in plain_calls:
@@ -234,7 +243,7 @@ def whole(function: Callable[P, R]) -> Callable[P, R]:
             if len(plain_calls) == _MOST_CALLS:
                 plain_calls.clear()
             plain_calls.add(call)
-        results = interpreter.bind(kind, operands, {"call": call})
+        results = interpreter.bind(kind, operands, attrs)
         return results[0] if len(results) == 1 else tuple(results)
 
     return cast(Callable[P, R], functools.wraps(function)(_call))

@@ -29,11 +29,11 @@ def _with_packed(nest: Nest, tuning: CpuTuning) -> list[Nest]:
     loads = [node for node in nest.nodes if node.op is Leaf.LOAD and not node.args]
     for node in loads:
         source, step = node.detail, step_along(node.offset, inner)
-        if not (isinstance(step, int) and step > 1 and isinstance(source.count, int) and source.count % step == 0):
+        if not (isinstance(step, int) and step > 1 and source.count % step == 0):
             continue
         reads = estimate(nest.points) * sum(other.detail is source for other in loads)
         offset: Size = node.offset % step * (source.count // step) + node.offset // step
-        if reads >= tuning.fewest_reuses * source.count and all(is_linear(offset, a) for a in nest.axes):
+        if reads >= tuning.fewest_reuses * estimate(source.count) and all(is_linear(offset, a) for a in nest.axes):
             if (source, step) not in copies:
                 copies[source, step] = _transposed(source, step, nest)
             replacements[node] = load(copies[source, step].stores[0].buffer, offset, node.dtype)

@@ -42,7 +42,8 @@ class Code:
     """What the workspaces of one Executable share."""
 
     def __init__(self, source: Source, options: Options, sample: Mapping[Atom, int] | None) -> None:
-        collector.collect_if_due()
+        if not options.is_piece:  # Those are many and small, and a collection visits the whole heap.
+            collector.collect_if_due()
         collector.note_buffer(sum(array.nbytes for array in source.pooled))
         weights = [type.numel * type.dtype.itemsize for type in Inputs.of(source.program).reads.values()]
         is_large = not options.is_piece and cast(int, sum(weights)) >= _LARGE_MODEL

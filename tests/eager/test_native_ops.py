@@ -10,6 +10,7 @@ from runs import forked, in_threads
 
 import graphc
 from graphc import nn
+from graphc.eager.jobs import JOBS
 from graphc.eager.warming import BUDGET
 from graphc.nn import functional as F
 
@@ -198,3 +199,56 @@ def test_another_thread_never_sees_a_weight_in_the_middle_of_a_step(native):
         return is_over.append(True) or True
 
     assert in_threads(2, work) == [True, True] and weight[0] == -41
+
+
+def pointwise(width):
+    return nn.Conv2D(width, 2 * width + 3, 1)
+
+
+def depthwise(width):
+    return nn.Conv2D(width, width, 3, padding=1, groups=width)
+
+
+def in_groups(width):
+    return nn.Conv2D(6 * width, 12, 1, groups=2 + width % 2)
+
+
+def multiplied(width):
+    return nn.Conv1D(width, width * (1 + width % 3), 4, stride=2, groups=width)
+
+
+def enlarging(width):
+    return nn.Conv2DTranspose(width, 1, 3, stride=2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [depthwise, *(pytest.param(f, marks=pytest.mark.thorough) for f in (pointwise, in_groups, multiplied, enlarging))],
+)
+def test_thin_convolutions_of_many_widths_share_their_kernels(make):
+    widths = (2, 5, 16, 3, 24, 17, 9, 40, 33, 8, 12, 7, 4, 31, 48, 10)
+
+    def script():
+        for k, layer in enumerate(map(make, widths)):
+            x = leaf(2, layer._in_channels, *[5 + k % 4] * (layer.weight.ndim - 2))
+            yield (y := layer(x))
+            yield from graphc.grad(y, [x, *layer.parameters()], y.detach())
+        if BUDGET.kernels:
+            convolutions = [job for job in JOBS.values() if "conv" in getattr(job, "name", "")]
+            assert all(job.run for job in convolutions) and len(convolutions) == 2 * len(widths)
+            assert len({job.run.func.__self__ for job in convolutions}) <= 12
+
+    for want, got in on_both(script):
+        assert_close(got, want, 1e-4)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("channels, filters, groups", [(6, 9, 6), (6, 6, 3), (6, 12, 12), (7, 14, 6)])
+def test_a_shared_kernel_takes_no_groups_that_do_not_fit(native, channels, filters, groups):
+    def convolve(channels, filters, groups):
+        return F.conv2d(leaf(2, channels, 5, 5), graphc.create_parameter([filters, 1, 3, 3], "float32"), groups=groups)
+
+    for width in range(2, 9):
+        convolve(width, width * (1 + width % 3), width)
+    with pytest.raises(ValueError, match=r"(?s)conv2d: .*test_native_ops\.py"):
+        convolve(channels, filters, groups)

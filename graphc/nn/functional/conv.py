@@ -5,13 +5,14 @@ A convolution and its transpose are each other's derivative, and share one descr
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict, Unpack, cast
 
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
-from graphc.graph.sizes import Shape, Size, ceil_div, is_below
+from graphc.graph.sizes import Expr, Shape, Size, ceil_div, is_below
 from graphc.nn.functional.support import along, require_rank, shaped
 from graphc.nn.functional.windows import (
     Ints,
@@ -44,7 +45,7 @@ class Geometry(TypedDict):
     before: Shape
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
-    groups: int
+    groups: Size
     channel_last: bool
 
 
@@ -55,14 +56,14 @@ def _kernel(weight: Tensor) -> list[int]:
     return kernel
 
 
-def _split_groups(x: Tensor, groups: int) -> Tensor:
+def _split_groups(x: Tensor, groups: Size) -> Tensor:
     """[..., C] as [groups, ..., C / groups], or as it is if there is one group."""
     if groups == 1:
         return x
     return core.move_axes(core.reshape(x, (*x.sizes[:-1], groups, x.sizes[-1] // groups)), [x.ndim - 1], [0])
 
 
-def _merge_groups(x: Tensor, groups: int) -> Tensor:
+def _merge_groups(x: Tensor, groups: Size) -> Tensor:
     if groups == 1:
         return x
     return core.reshape(core.move_axes(x, [0], [x.ndim - 2]), (*x.sizes[1:-1], groups * x.sizes[-1]))
@@ -80,14 +81,14 @@ def _patches(x: Tensor, kernel: Sequence[int], size: Shape, geometry: Geometry, 
     return _split_groups(core.transpose(x, [0, *(axis - 1 for axis in taps), *taps, channel]), geometry["groups"])
 
 
-def _filters(weight: Tensor, groups: int) -> Tensor:
+def _filters(weight: Tensor, groups: Size) -> Tensor:
     """[OC, C / groups, *kernel] as [groups?, *kernel, C / groups, OC / groups]."""
     return _split_groups(core.transpose(weight, [*range(2, weight.ndim), 1, 0]), groups)
 
 
 def _correlate(x: Tensor, filters: Tensor, kernel: Sequence[int], size: Shape, geometry: Geometry) -> Tensor:
     groups = geometry["groups"]
-    y = core.contract(_patches(x, kernel, size, geometry), filters, int(groups > 1), len(kernel) + 1)
+    y = core.contract(_patches(x, kernel, size, geometry), filters, int(groups != 1), len(kernel) + 1)
     y = _merge_groups(y, groups)
     return y if geometry["channel_last"] else core.move_axes(y, [y.ndim - 1], [1])
 
@@ -133,7 +134,7 @@ def _phase_product(x: Tensor, weight: Tensor, phases: Sequence[_Phases], counts:
         weight = core.slice_axis(weight, axis, own.first_tap, (own.taps - 1) * stride + own.length)
         weight = core.flip(core.window(weight, axis, own.length, stride), [axis])
     filters = core.transpose(weight, [*range(2, weight.ndim, 2), *range(3, weight.ndim, 2), 1, 0])
-    filters, batch = _split_groups(filters, groups), int(groups > 1)
+    filters, batch = _split_groups(filters, groups), int(groups != 1)
     filters = core.move_axes(filters, [filters.ndim - 1], [batch + rank])
     before = tuple(own.taps - 1 - own.last_input for own in phases)
     patches = _patches(x, [own.taps for own in phases], counts, {**geometry, "before": before, "strides": (1,) * rank})
@@ -183,7 +184,7 @@ def transposed_conv(x: Tensor, weight: Tensor, *, size: Shape, **geometry: Unpac
 def _weight_gradient(x: Tensor, grad: Tensor, *, kernel: tuple[int, ...], **geometry: Unpack[Geometry]) -> Tensor:
     """For the convolution of `x` whose result has the gradient `grad`."""
     groups, channel_last, depth = geometry["groups"], geometry["channel_last"], x.ndim - 1
-    batch = int(groups > 1)
+    batch = int(groups != 1)
     patches = _patches(x, kernel, spatial_sizes(grad, channel_last), geometry)
     patches = core.move_axes(patches, range(batch, batch + depth), range(batch + depth, patches.ndim))
     filters = core.contract(patches, _split_groups(_channels_last(grad, channel_last), groups), batch, depth)
@@ -211,15 +212,18 @@ def _conv_transpose_vjp(
 
 
 def read_geometry(
-    x: Tensor, weight: Tensor, stride: Ints, padding: Padding, dilation: Ints, groups: int, channel_last: bool
+    x: Tensor, weight: Tensor, stride: Ints, padding: Padding, dilation: Ints, groups: Size, channel_last: bool
 ) -> tuple[Geometry, list[Size], list[int]]:
     """The geometry, and for each spatial axis the total padding and the span of the kernel."""
     require_rank(weight, x.ndim, "weight")
     if weight.dtype is not x.dtype:
         raise located(DTypeError, f"x is {x.dtype.label} but weight is {weight.dtype.label}; they must have one dtype")
-    groups, kernel = as_int(groups, "groups"), _kernel(weight)
-    if groups < 1 or (isinstance(weight.sizes[0], int) and weight.sizes[0] % groups):
-        raise located(ArgumentError, f"the first axis of weight, {weight.type}, cannot be split into {groups} groups")
+    kernel = _kernel(weight)
+    if not isinstance(groups, Expr):  # As it is in an eager kernel that serves layers of several widths.
+        groups = as_int(groups, "groups")
+        if groups < 1 or (isinstance(weight.sizes[0], int) and weight.sizes[0] % groups):
+            message = f"the first axis of weight, {weight.type}, cannot be split into {groups} groups"
+            raise located(ArgumentError, message)
     strides, dilations = ints_per_axis(stride, len(kernel), "stride"), ints_per_axis(dilation, len(kernel), "dilation")
     before, after = read_padding(padding, spatial_sizes(x, channel_last), kernel, strides, channel_last)
     if isinstance(padding, str) and padding.upper() == "SAME":
@@ -260,7 +264,7 @@ def _convolve(
 
 
 @public()
-@whole
+@functools.partial(whole, size="groups")
 def conv1d(
     x: Tensor,
     weight: Tensor,
@@ -277,7 +281,7 @@ def conv1d(
 
 
 @public()
-@whole
+@functools.partial(whole, size="groups")
 def conv2d(
     x: Tensor,
     weight: Tensor,
@@ -298,7 +302,7 @@ def conv2d(
 
 
 @public()
-@whole
+@functools.partial(whole, size="groups")
 def conv3d(
     x: Tensor,
     weight: Tensor,

@@ -104,6 +104,6 @@ def integer_conv(
     if weight_zero is not None and weight_zero.ndim:
         weight_zero = _filters(weight_zero, groups)
     patches = _patches(x, kernel, size, geometry, 0 if x_zero is None else x_zero)
-    y = integer_contract(patches, _filters(weight, groups), x_zero, weight_zero, int(groups > 1), len(kernel) + 1)
+    y = integer_contract(patches, _filters(weight, groups), x_zero, weight_zero, int(groups != 1), len(kernel) + 1)
     y = _merge_groups(y, groups)
     return y if geometry["channel_last"] else core.move_axes(y, [y.ndim - 1], [1])
