@@ -99,3 +99,9 @@ def test_what_is_left_out_can_be_imported_and_subclassed_but_not_used():
                 with pytest.raises(NotImplementedError, match=name) as caught:
                     type("Mine", (getattr(module, name),), {})(1, axis=2)
                 assert remedy in str(caught.value)
+
+
+def test_sharded_storage_has_dtypes_to_fill_a_table_with():
+    from graphc.distributed.fleet.meta_parallel.sharding.group_sharded_utils import Type
+
+    assert {Type.fp16.value: 2, Type.fp32.value: 4}[graphc.ones([1]).dtype] == 4
