@@ -38,8 +38,8 @@ class Attempts:
 
     @property
     def failure(self) -> BaseException:
-        """The one that most attempts met. The others come from a way of tracing a loop that did not suit it."""
-        ((text, _),) = Counter(map(str, self._failures)).most_common(1)
+        """The one that most attempts met, or else the latest. The others traced a loop in a way that did not suit."""
+        ((text, _),) = Counter(map(str, reversed(self._failures))).most_common(1)
         return next(error for error in self._failures if str(error) == text)
 
     def repeat(

@@ -24,7 +24,7 @@ from graphc.tracing.bind import apply, read, rebind, snapshot
 from graphc.tracing.mode import using
 from graphc.tracing.replay import replay
 from graphc.tracing.tensor import Tensor
-from graphc.utils.structures import Slot, extract, fill
+from graphc.utils.structures import Slot, extract, fill, leaves
 
 
 def trace_for_export(
@@ -33,16 +33,20 @@ def trace_for_export(
     """The Program, its feeds, its outputs, and the structure that `structures.fill` puts the outputs into.
 
     Without `input_spec`, the inputs are those that `to_static` was given, or else those of the latest call.
+    Entries that it lacks in a dict of `to_static`'s are traced too, but are not among the feeds.
     Unless it `is_alone`, other methods of the export may read what it assigns.
     """
     forward = layer_or_function.forward if isinstance(layer_or_function, Layer) else layer_or_function
-    input_spec = getattr(forward, "input_spec", None) if input_spec is None else input_spec
+    declared = getattr(forward, "input_spec", None)
+    given_specs = declared if input_spec is None else input_spec
+    input_spec = None if given_specs is None else _completed(given_specs, declared)
     described: Any = (list(input_spec), {}) if input_spec is not None else getattr(forward, "latest_arguments", None)
     names = parameter_names(forward)
     if described is None and names:
         hint = "hint: pass input_spec, or call the to_static function once"
         raise located(ArgumentError, f"the shapes and dtypes of the inputs {names} are not known", hint)
     examples, arguments = extract(described or ([], {}), InputSpec | Tensor | np.ndarray)
+    spare = set(map(id, leaves(input_spec))) - set(map(id, leaves(given_specs)))
     by_slot = {arg.index: name for arg, name in zip(arguments[0], names, strict=False) if isinstance(arg, Slot)}
 
     def feeds() -> tuple[list[Tensor], tuple[Any, ...], dict[str, Any]]:
@@ -54,7 +58,8 @@ def trace_for_export(
             made[name] = feed = data(name, spec.shape, spec.dtype)
             feed.stop_gradient = spec.stop_gradient or not feed.dtype.is_inexact
         args, kwargs = fill(arguments, [Tensor(feed.value) for feed in made.values()])
-        return list(made.values()), tuple(args), kwargs
+        listed = [feed for feed, example in zip(made.values(), examples, strict=True) if id(example) not in spare]
+        return listed, tuple(args), kwargs
 
     def attempt(program: Program) -> tuple[Program, list[Tensor], list[Tensor], Any]:
         given, args, kwargs = feeds()
@@ -69,6 +74,15 @@ def trace_for_export(
     if found is None:
         raise as_error(attempts.failure, layer_or_function)
     return found
+
+
+def _completed(given: Any, declared: Any) -> Any:
+    """Export scripts prune the entries that no result needs, which the code may read all the same."""
+    if isinstance(given, dict) and isinstance(declared, dict):
+        return {key: _completed(given.get(key, declared.get(key)), declared.get(key)) for key in given | declared}
+    if type(given) in (list, tuple) and isinstance(declared, list | tuple):
+        return type(given)([*map(_completed, given, declared), *given[len(declared) :]])
+    return given
 
 
 def inlined(attempts: Attempts) -> Callable[[], Any] | None:

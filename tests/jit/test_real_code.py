@@ -144,3 +144,31 @@ def test_shapes_that_only_the_run_knows_are_compared_by_it(test, tmp_path):
         for values in ([1, -1], [1, 2, -1], [1, 2, -1, -2], [1, 2, 3]):
             x = graphc.to_tensor(values, "float32")
             assert compiled(x).tolist() == function(x).tolist()
+
+
+def test_an_export_leaves_out_the_entries_that_were_pruned_but_are_read(tmp_path):
+    specs = {name: static.InputSpec([None, 2], name=name) for name in ("unused", "image", "scale")}
+    function = jit.to_static(lambda inputs: (inputs["unused"] + 1, inputs["image"] * inputs["scale"])[1], [specs])
+    for kept, feeds in (["scale", "image"], ["scale", "image"]), (["image"], ["image", "scale"]):
+        jit.save(function, tmp_path / "m", [{name: specs[name] for name in kept}])
+        program, names, fetches = static.load_inference_model(tmp_path / "m", None)
+        feed = {"image": [[1.0, 2.0]], "scale": [[3.0, 4.0]]}
+        assert names == feeds and static.Executor().run(program, feed, fetches)[0].tolist() == [[3, 8]]
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+def test_a_tensor_splits_by_the_lengths_of_such_a_list(extra, tmp_path):
+    def function(x):
+        found = [row[row > 0] for row in x]
+        parts = (graphc.concat(found) * 2).split([part.shape[0] + extra for part in found])
+        return graphc.stack([part.sum() + k for k, part in enumerate(parts)]), parts[-1]
+
+    jit.save(function, tmp_path / "m", [static.InputSpec([None, 3])])
+    loaded = jit.load(tmp_path / "m")
+    for rows in ([[1, -2, 3], [-1, -1, -1], [4, 5, 6]], [[-1, 2, 3]]):
+        x = graphc.to_tensor(rows, "float32")
+        if extra:
+            with pytest.raises(ValueError, match="do not divide up"):
+                loaded(x)
+        else:
+            assert [y.tolist() for y in loaded(x)] == [y.tolist() for y in function(x)]

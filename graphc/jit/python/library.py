@@ -15,7 +15,7 @@ from graphc.jit.python.outside import is_ours
 from graphc.jit.python.purity import instead_of
 from graphc.jit.python.tracer import refuse, tracer
 from graphc.nn.layer.layers import Layer
-from graphc.ops.manipulation.joining import concat, stack
+from graphc.ops.manipulation.joining import concat, split, stack
 from graphc.ops.math.conversion import to_tensor
 from graphc.optimizer.optimizer import Optimizer
 from graphc.static.nn import control_flow
@@ -60,6 +60,11 @@ def _joining(join: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 instead_of(stack)(functools.partial(_joining, rows.stack))
 instead_of(concat)(functools.partial(_joining, rows.concatenate))
 instead_of(to_tensor)(functools.partial(_joining, functools.partial(rows.to_tensor, to_tensor)))
+
+
+@instead_of(split, Tensor.split)
+def _split(x: Any = None, num_or_sections: Any = None, *args: Any, **kwargs: Any) -> Any:
+    return calls.born(rows.split(x, num_or_sections, *args, **kwargs)) if _has_rows(num_or_sections) else NotImplemented
 
 
 @instead_of(control_flow.switch_case)

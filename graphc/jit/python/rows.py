@@ -155,6 +155,16 @@ def concatenate(x: list[Any], axis: int = 0) -> Tensor:
     return joined(_nonempty(x), axis)
 
 
+def split(x: Tensor, sections: list[Any], axis: int = 0) -> list[Rows]:
+    if common_kind(sections) is not int or as_axis(axis, x.ndim) != 0:
+        refuse("it splits into a number of parts that depends on a tensor, other than by ints along the first axis")
+    each = stacked(sections)
+    shortest, total = core.reduce(each, "min"), core.reduce(each, "add")
+    is_wrong = (shortest < 0) | (total != core.scalar(x.sizes[0], DType.int64))
+    whole = core.check(x, is_wrong, "shape", "the sections do not divide up the tensor to split")
+    return [Rows(whole, Tensor, lengths=each)]
+
+
 def to_tensor(convert: Callable[..., Tensor], data: list[Any], dtype: Any = None, **options: Any) -> Tensor:
     kind = kind_of(data[-1])
     return convert(stacked(data), dtype or (None if kind is Tensor else convert(kind()).dtype), **options)
