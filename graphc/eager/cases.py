@@ -110,14 +110,16 @@ class Case(Job):
         self.family = family_of(key, self.card)
 
     def _outline(self, x: Tensor, type: TensorType, sizes: list[int]) -> TensorType:
-        """A weight's sizes are fixed, but for the channels of a pointwise or depthwise filter that is not kept packed.
+        """A weight's sizes are fixed, but on the CPU not the channels of a thin filter, unless it is to stay packed.
 
-        A network has dozens of those, each too quick to repay a kernel of its own.
+        A network has dozens of pointwise and depthwise layers, each too quick to repay a kernel of its own.
         """
-        free = 0 if x.is_parameter and type.rank > 1 else type.rank
-        if not free and type.rank > 2 and (type.shape[1] == 1 or set(type.shape[2:]) == {1}):
-            free = 2 if self.is_tracked or x.array.size < LEAST_PACKED else 0
-        return TensorType(type.dtype, without_sizes(type.shape[:free], sizes) + type.shape[free:])
+        if not x.is_parameter or type.rank < 2:
+            return TensorType(type.dtype, without_sizes(type.shape, sizes))
+        is_thin = type.rank > 2 and (type.shape[1] == 1 or set(type.shape[2:]) == {1})
+        if is_thin and self.card is None and (self.is_tracked or x.array.size < LEAST_PACKED):
+            return TensorType(type.dtype, without_sizes(type.shape[:2], sizes) + type.shape[2:])
+        return type
 
     def _largest_weight(self, operands: Sequence[Tensor]) -> int | None:
         found = [

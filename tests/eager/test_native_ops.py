@@ -221,6 +221,7 @@ def enlarging(width):
     return nn.Conv2DTranspose(width, 1, 3, stride=2)
 
 
+@pytest.mark.on_cpu
 @pytest.mark.parametrize(
     "make",
     [depthwise, *(pytest.param(f, marks=pytest.mark.thorough) for f in (pointwise, in_groups, multiplied, enlarging))],
