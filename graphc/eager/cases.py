@@ -36,6 +36,7 @@ SIZE_ATTRIBUTES = frozenset(["count", "counts", "height", "sections", "shape", "
 _ENDLESS = 1e13  # Nanoseconds. NumPy says what is wrong with such sizes.
 _MOST_PARTS = 8  # Operands or results. More are the steps of a loop, whose every length would need a kernel.
 _SMALL = 1 << 12  # Elements, up to which dispatching is all the work.
+_LARGE_IMAGES = 1 << 17  # Elements. Such a layer repays a kernel of its own, which is faster if its channels are few.
 LEAST_PACKED = 1 << 14  # Elements of a weight whose packed form is worth keeping.
 
 
@@ -112,12 +113,13 @@ class Case(Job):
     def _outline(self, x: Tensor, type: TensorType, sizes: list[int]) -> TensorType:
         """A weight's sizes are fixed, but on the CPU not the channels of a thin filter, unless it is to stay packed.
 
-        A network has dozens of pointwise and depthwise layers, each too quick to repay a kernel of its own.
+        A network has dozens of pointwise and depthwise layers, most of them too quick to repay a kernel of its own.
         """
         if not x.is_parameter or type.rank < 2:
             return TensorType(type.dtype, without_sizes(type.shape, sizes))
         is_thin = type.rank > 2 and (type.shape[1] == 1 or set(type.shape[2:]) == {1})
-        if is_thin and self.card is None and (self.is_tracked or x.array.size < LEAST_PACKED):
+        is_quick = is_thin and self.card is None and elements(self.types[:1]) < _LARGE_IMAGES
+        if is_quick and (self.is_tracked or x.array.size < LEAST_PACKED):
             return TensorType(type.dtype, without_sizes(type.shape[:2], sizes) + type.shape[2:])
         return type
 

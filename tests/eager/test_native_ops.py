@@ -243,6 +243,13 @@ def test_thin_convolutions_of_many_widths_share_their_kernels(make):
         assert_close(got, want, 1e-4)
 
 
+def test_a_thin_convolution_of_large_images_keeps_its_widths():
+    with eager_policy("numpy"):
+        for width in (8, 12):
+            depthwise(width)(leaf(2, width, 96, 96))
+        assert len({job.family for job in JOBS.values() if getattr(job, "name", "") == "conv2d"}) == 2
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("channels, filters, groups", [(6, 9, 6), (6, 6, 3), (6, 12, 12), (7, 14, 6)])
 def test_a_shared_kernel_takes_no_groups_that_do_not_fit(native, channels, filters, groups):
