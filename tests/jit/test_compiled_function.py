@@ -156,6 +156,7 @@ def test_a_channels_last_value_is_saved_as_it_lies(programs):
     assert "f32[2,8,8,5]" in saved(programs) and not any(",5,8,8" in type for type in saved(programs))
 
 
+@pytest.mark.thorough
 def test_sizes_that_are_free_broadcast_or_depend_on_data():
     def function(x, y):
         chosen = graphc.masked_select(graphc.cumsum(x * y, 1), x * y > 0)

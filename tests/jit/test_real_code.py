@@ -135,6 +135,7 @@ def test_a_dict_of_tensors_is_copied_and_mapped():
         lambda a, b: 2 not in b.shape,
     ],
 )
+@pytest.mark.thorough
 def test_shapes_that_only_the_run_knows_are_compared_by_it(test, tmp_path):
     def function(x):
         return x * 2 if test(x[x > 0], x[x < 0]) else x

@@ -136,6 +136,7 @@ def pools(x):
 
 
 @pytest.mark.parametrize("unknown", [[], SIDES])
+@pytest.mark.thorough
 def test_pooling(unknown):
     def reference(x):
         pairs, triples = [(i, i + 2) for i in (0, 2, 4, 6)], [(i, i + 3) for i in (-1, 1, 3, 5)]

@@ -69,6 +69,7 @@ def test_matmul_broadcasts_like_numpy(unknown):
     check_op(pairwise(lambda x, y: x @ y), pairwise(np.matmul), *arrays, unknown=unknown)
 
 
+@pytest.mark.thorough
 def test_matmul_gradients():
     check_gradient(pairwise(graphc.matmul), *operands([s for pair in MATMUL_SHAPES for s in pair]), unknown=[0])
 

@@ -76,6 +76,7 @@ def test_an_epilogue_is_scheduled_for_one_block_of_results():
 
 
 @pytest.mark.parametrize(("width", "stride", "abreast"), [(14, 1, 7), (23, 2, 6), (17, 1, 4)])
+@pytest.mark.thorough
 def test_rows_of_a_large_stencil_go_abreast(width, stride, abreast):
     def function(x, weight):
         return F.conv2d(x, weight, stride=stride, padding=3, groups=20, data_format="NHWC")

@@ -171,6 +171,7 @@ def _chain(choose, x):
     return x[(slice(None),) * (axis := choose.randrange(x.ndim)) + (x.shape[axis] // 2,)]
 
 
+@pytest.mark.thorough
 def test_random_chains_that_end_in_a_part():
     def chains(x):
         return [_chain(random.Random(seed), x + seed / 40) for seed in range(40)]

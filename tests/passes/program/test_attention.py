@@ -76,6 +76,7 @@ def compiled(function, *arrays, unknown=()):
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.thorough
 def test_each_spelling_is_found_and_right(name):
     function, arrays = with_gradients(SPELLINGS[name]), operands(70, 197)
     assert compiled(function, *arrays).stages["lower"].count(" = attention") == 2
