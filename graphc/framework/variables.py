@@ -55,11 +55,13 @@ def fresh_name(key: str, *, may_share: bool = False) -> str:
 
     Building a model again under `unique_name.guard` is Paddle's way to share its weights, which `may_share` allows.
     """
-    while True:
-        name = unique_name.generate(key)
+
+    def is_free(name: str) -> bool:
         holder = defaults.main.variables.get(name) if mode.static else None
-        if holder is None or (may_share and unique_name.is_guarded() and getattr(holder, "_startup", None)):
-            return name
+        return holder is None or bool(may_share and unique_name.is_guarded() and getattr(holder, "_startup", None))
+
+    names = iter(lambda: unique_name.generate(key), None)
+    return unique_name.repeated((fresh_name, key), lambda: next(filter(is_free, names)))
 
 
 def create_variable(cls: type[StateT], name: str, type: TensorType, initial: Callable[[], Tensor]) -> StateT:

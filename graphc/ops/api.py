@@ -208,7 +208,8 @@ def _may_share(result: Tensor) -> bool:
 
 def _is_among(tensor: Tensor, arguments: Collection[Any]) -> bool:
     for argument in arguments:
-        if argument is tensor or (isinstance(argument, (list, tuple)) and id(tensor) in map(id, argument)):
+        is_listed = isinstance(argument, (list, tuple))
+        if argument is tensor or (is_listed and id(tensor) in map(id, getattr(argument, "components", argument))):
             return True
     return False
 

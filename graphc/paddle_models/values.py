@@ -2,35 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
-from graphc.graph.errors import UnsupportedError, located
-from graphc.ops.manipulation.arguments import as_integers, at_least_1d
+from graphc.ops.manipulation.arguments import as_integers
+from graphc.ops.manipulation.packed import Packed
 from graphc.tracing import core
-from graphc.tracing.folding import size_vector
 from graphc.tracing.tensor import Tensor
-
-
-@dataclass(frozen=True)
-class Packed:
-    """A tensor array whose length shows only at run time. Until it does, an array is a list."""
-
-    rows: Tensor  # The elements, joined along their first axis.
-    bounds: Tensor  # Where each starts, and where the last ends.
-    rank: int  # Of an element. One of rank 0 is one row.
-
-
-def packed(array: Packed | Sequence[Tensor]) -> Packed:
-    if isinstance(array, Packed):
-        return array
-    if len({x.ndim for x in array}) != 1:
-        raise located(UnsupportedError, "an array whose index or length is computed needs elements of one rank")
-    parts = [at_least_1d(x) for x in array]
-    bounds = itertools.accumulate((part.sizes[0] for part in parts), initial=0)
-    return Packed(core.concat(parts, 0), size_vector(list(bounds)), array[0].ndim)
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

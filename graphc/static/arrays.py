@@ -1,50 +1,154 @@
-"""Paddle's tensor arrays. They are lists, so in a Program what they hold is settled while it is built."""
+"""Paddle's tensor arrays: lists, until a Program writes to one at a computed index, or in a branch or a loop."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
+from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType, DTypeLike, as_dtype
 from graphc.graph.errors import DTypeError, OutOfRangeError, UnsupportedError, located
+from graphc.graph.liveness import defined_symbols
+from graphc.graph.sizes import Size, Symbol
+from graphc.graph.types import symbols_in
+from graphc.nn.layer.function import named
+from graphc.ops.manipulation.arguments import as_integer, as_operand, at_least_1d
+from graphc.ops.manipulation.joining import array_to_tensor
+from graphc.ops.manipulation.packed import Packed
 from graphc.tracing import core
-from graphc.tracing.bind import current_frame, in_dynamic_mode, snapshot
-from graphc.tracing.symbolic import as_size
+from graphc.tracing.bind import apply, current_frame, eager_rules, in_dynamic_mode, read, rebind, snapshot
+from graphc.tracing.folding import size_vector
+from graphc.tracing.mode import using
+from graphc.tracing.recorder import Frame, Resizable
 from graphc.tracing.tensor import Tensor
+from graphc.utils.structures import Whole
 
-__all__ = ["array_length", "array_read", "array_write", "create_array"]
-
-_HINT = "hint: carry a tensor through the loop, or append to a list under to_static"
+__all__ = ["array_length", "array_read", "array_write", "create_array", "tensor_array_to_tensor"]
 
 
-class TensorArray(list[Tensor]):
+class TensorArray(list[Tensor], Whole):
     """A Program's array: it converts what is written to `dtype`, and is fetched as one list."""
 
-    def __init__(self, dtype: DType) -> None:
-        self.dtype, self.block = dtype, _current_block()
+    def __init__(self, dtype: DType, home: Frame | None = None) -> None:
+        self.dtype, self._home = dtype, home or current_frame()
+        self._cells: Packed | None = None  # Handles of the home Block, which inner ones capture and assign to.
+
+    @property
+    def packed(self) -> Packed | None:
+        """What it holds here and now, unless that is still the list's items."""
+        if (cells := self._cells) is None:
+            return None
+        return dataclasses.replace(cells, rows=snapshot(cells.rows), bounds=snapshot(cells.bounds))
 
     @property
     def components(self) -> list[Tensor]:
-        return self
+        return list(self) if self._cells is None else [self._cells.rows, self._cells.bounds]
+
+    def fetched(self, components: list[Any]) -> list[Any]:
+        """Its elements, from the arrays that a run has given for its `components`."""
+        if self._cells is None:
+            return components
+        rows, bounds = components[0], components[1].tolist()
+        return [rows[a:b] if self._cells.rank else rows[a, ...] for a, b in itertools.pairwise(bounds)]
+
+    def _inner_frames(self) -> Iterator[Frame]:
+        """The branches and loops that have begun since it was made, and are still being recorded."""
+        frame = current_frame()
+        while frame and frame.parent and frame is not self._home:
+            yield frame
+            frame = frame.parent
+
+    def is_list_here(self) -> bool:
+        return self._cells is None and not any(self._inner_frames())
+
+    def store(self, change: Callable[[Packed], Packed], sample: Tensor, rank: int, height: Size | None) -> None:
+        """Replace its content by `change` of that, with elements of this rank and first size, and rows like these."""
+        if eager_rules():
+            hint = "hint: append to a list"
+            raise located(UnsupportedError, "a traced function needs known indices to write to an array", hint)
+        if self._cells is None:
+            self._pack(sample, rank, height)
+        assert self._cells is not None
+        if self._cells.height not in (None, height):
+            self._cells = dataclasses.replace(self._cells, height=None)
+            for frame in self._inner_frames():
+                frame.is_stale = True
+        changed = change(self.packed or self._cells)
+        rebind(self._cells.rows, changed.rows)
+        rebind(self._cells.bounds, changed.bounds)
+
+    def _pack(self, sample: Tensor, rank: int, height: Size | None) -> None:
+        visible = _visible_symbols(self._home)
+        if not self and not symbols_in(sample.sizes[1:]) <= visible:
+            raise located(UnsupportedError, f"only the first size of an array's elements may vary: {sample.type}")
+        with using(interpreter=self._home):
+            if self:
+                first = _with_height(self)
+            else:
+                height = height if symbols_in(height) <= visible else None
+                first = Packed(core.full([0, *sample.sizes[1:]], 0, self.dtype), size_vector([0]), rank, height)
+            rows, bounds = (Resizable(read(apply(prim.identity, x))) for x in (first.rows, first.bounds))
+        rows.stop_gradient = not self.dtype.is_inexact  # A later step reads what an earlier one has written.
+        self._cells = dataclasses.replace(first, rows=rows, bounds=bounds)
+
+    def take(self, other: TensorArray) -> None:
+        """Become a copy of `other`."""
+        new, own = _content(other), None if other is self else _content(self)
+        if new is None and own is not None:
+            new = dataclasses.replace(own.part(as_operand(0), as_operand(0)), height=own.height)
+        if new is not None and other is not self:
+            self.store(lambda _: new, new.rows, new.rank, new.height)
 
 
-def _current_block() -> object:
-    """That of the branch or loop which is being recorded, if any."""
-    frame = current_frame()
-    return frame.block if frame and frame.parent else None
+def _while_a_list(name: str) -> Callable[..., Any]:
+    @functools.wraps(getattr(list, name))
+    def method(self: TensorArray, *args: Any) -> Any:
+        if self._cells is not None:
+            hint = "hint: use array_read, array_length, concat or stack"
+            raise located(UnsupportedError, "this array's length shows only at run time, so it is no list", hint)
+        return getattr(list, name)(self, *args)
+
+    return method
 
 
-def _length(array: object) -> int:
+for _name in ("__iter__", "__len__", "__getitem__", "__setitem__", "append", "extend", "insert", "pop"):
+    setattr(TensorArray, _name, _while_a_list(_name))
+
+
+def _with_height(items: Sequence[Tensor]) -> Packed:
+    heights = {at_least_1d(x).sizes[0] for x in items}
+    return dataclasses.replace(Packed.of(items), height=heights.pop() if len(heights) == 1 else None)
+
+
+def _content(array: list[Tensor]) -> Packed | None:
+    """None if nothing has been written to it."""
+    return _packed(array) or (_with_height(array) if array else None)
+
+
+def _visible_symbols(frame: Frame | None) -> set[Symbol]:
+    if frame is None:
+        return set()
+    ops = frame.block.ops
+    types = tuple(x.type for x in (*frame.block.params, *(result for op in ops for result in op.results)))
+    return _visible_symbols(frame.parent).union(symbols_in(types), *map(defined_symbols, ops))
+
+
+def _require_list(array: object) -> None:
     if not isinstance(array, list):
         raise located(DTypeError, f"array must be a list or a result of create_array, not {type(array).__name__}")
-    return len(array)
 
 
-def _position(i: Tensor | int, array: list[Tensor], room: int = 0) -> int:
-    position, length = as_size(i), _length(array)
-    if not isinstance(position, int):
-        raise located(UnsupportedError, "an array's index must be known when the Program is built", _HINT)
-    if not -length <= position < length + room:
-        raise located(OutOfRangeError, f"index {position} is out of range for an array of {length} tensors")
+def _packed(array: object) -> Packed | None:
+    _require_list(array)
+    return array.packed if isinstance(array, TensorArray) else None
+
+
+def _within(position: int, array: list[Tensor], room: int = 0) -> int:
+    if not -len(array) <= position < len(array) + room:
+        raise located(OutOfRangeError, f"index {position} is out of range for an array of {len(array)} tensors")
     return position
 
 
@@ -58,13 +162,19 @@ def create_array(dtype: DTypeLike, initialized_list: Sequence[Tensor] | None = N
 
 def array_length(array: list[Tensor]) -> int | Tensor:
     """The number of tensors in `array`; in a Program, as a tensor of shape [1]."""
-    return _length(array) if in_dynamic_mode() else core.full([1], _length(array), DType.int64)
+    length = packed.length if (packed := _packed(array)) else len(array)
+    return len(array) if in_dynamic_mode() else size_vector([length])
 
 
 def array_read(array: list[Tensor], i: Tensor | int) -> Tensor:
     """The tensor at position `i`."""
-    x = array[_position(i, array)]
-    return x if in_dynamic_mode() else snapshot(x)
+    position = as_integer(i)
+    if _packed(array) is None and isinstance(position, int):
+        x = array[_within(position, array)]
+        return x if in_dynamic_mode() else snapshot(x)
+    if (content := _content(array)) is None:
+        raise located(UnsupportedError, "nothing has been written to the array yet, so its elements have no type")
+    return content.item(position)
 
 
 def array_write(x: Tensor, i: Tensor | int, array: list[Tensor] | None = None) -> list[Tensor]:
@@ -72,12 +182,27 @@ def array_write(x: Tensor, i: Tensor | int, array: list[Tensor] | None = None) -
     if not isinstance(x, Tensor):
         raise located(DTypeError, f"an array holds Tensors, not {type(x).__name__}")
     array = create_array(x.dtype) if array is None else array
-    position = _position(i, array, room=1)
-    if _current_block() is not getattr(array, "block", None):
-        raise located(UnsupportedError, "a branch or a loop of a Program cannot write to an outer array", _HINT)
-    x = snapshot(core.cast(x, array.dtype)) if isinstance(array, TensorArray) else x
-    if position == len(array):
+    position = as_integer(i)
+    _require_list(array)
+    if isinstance(array, TensorArray):
+        x = snapshot(core.cast(x, array.dtype))
+        if not (isinstance(position, int) and array.is_list_here()):
+            rows = at_least_1d(x)
+            array.store(lambda old: old.written(position, x), rows, x.ndim, rows.sizes[0])
+            return array
+    elif not isinstance(position, int) or ((frame := current_frame()) and frame.parent):
+        raise located(UnsupportedError, "a Program cannot write to a Python list as it runs", "hint: use create_array")
+    assert isinstance(position, int)
+    if _within(position, array, room=1) == len(array):
         array.append(x)
     else:
         array[position] = x
     return array
+
+
+def tensor_array_to_tensor(
+    input: list[Tensor], axis: int = 1, use_stack: bool = False, name: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """The array's tensors concatenated or stacked along an axis, and the size of each along that."""
+    whole, sizes = array_to_tensor(_packed(input) or input, axis, use_stack)
+    return named(whole, name), core.cast(sizes, DType.int64 if in_dynamic_mode() else DType.int32)

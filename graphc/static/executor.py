@@ -241,7 +241,8 @@ def _as_asked(items: list[Any], arrays: list[Any], return_numpy: bool) -> list[A
     remaining, results = iter(arrays), list[Any]()
     for item in items:
         if isinstance(item, TensorArray):
-            results.append(_as_asked(item, [next(remaining) for _ in item], return_numpy))
+            parts = item.fetched([next(remaining) for _ in item.components])
+            results.append(_as_asked([None] * len(parts), parts, return_numpy))
         elif hasattr(item, "components"):  # A sparse tensor comes back as an eager one.
             results.append(item.with_components([Tensor(EagerValue(next(remaining))) for _ in item.components]))
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ from graphc.tracing import core
 from graphc.tracing.bind import bind, current_frame, read, recording, require_assignable
 from graphc.tracing.composite import Composite
 from graphc.tracing.mode import Settings
-from graphc.tracing.recorder import Frame
+from graphc.tracing.recorder import Frame, Resizable
 from graphc.tracing.tensor import Tensor
 
 T = TypeVar("T")
@@ -31,9 +31,15 @@ def as_predicate(x: Tensor) -> Tensor:
     return core.cast(core.reshape(x, ()), DType.bool)
 
 
-def trace(parent: Frame, function: Callable[[Tensors], Sequence[Tensor]], types: Sequence[TensorType]) -> Frame:
+def trace(
+    parent: Frame,
+    function: Callable[[Tensors], Sequence[Tensor]],
+    types: Sequence[TensorType],
+    resized: Mapping[object, TensorType] | None = None,
+) -> Frame:
     """Record `function` into a new Block. What it captures and assigns is left in the Frame, for `close`."""
     with recording(parent.program, Block(), parent) as frame:
+        frame.resized = resized or {}
         params = [Tensor(frame.block.add_param(type, not type.dtype.is_inexact)) for type in types]
         frame.block.results = [read(result) for result in function(params)]
     return frame
@@ -152,15 +158,21 @@ _loops = _Loops()
 
 
 def while_loop(
-    test: Callable[[Tensors], Tensor], step: Callable[[Tensors], Sequence[Tensor]], init: Tensors
+    test: Callable[[Tensors], Tensor],
+    step: Callable[[Tensors], Sequence[Tensor]],
+    init: Tensors,
+    changing: Sequence[tuple[int, int]] = (),
 ) -> Tensors:
+    """`changing` has the carries' positions and axes whose sizes are known to vary. Any others are found."""
     frame = current_frame()
     if frame is None:
         while as_predicate(test(init)).array:
             init = list(step(init))
         return init
     notes = _Notes.for_next_loop([x.type for x in init])
+    notes.changing += [place for place in changing if place not in notes.changing]
     symbols: dict[tuple[int, int], Size] = {}
+    resized: dict[object, TensorType] = {}
     while True:  # A size that the body changes becomes a symbol, and the body is recorded again with it.
         symbols |= {place: frame.program.fresh_symbol() for place in notes.changing if place not in symbols}
         types = [
@@ -169,17 +181,20 @@ def while_loop(
         ]
         notes.begun = 0
         with _loops.using(innermost=notes):
-            body = trace(frame, step, types)
+            body = trace(frame, step, types, resized)
         for position, (type, result) in enumerate(zip(types, body.block.results, strict=False)):
             for axis, (before, after) in enumerate(zip(type.shape, result.type.shape, strict=False)):
                 if (position, axis) not in symbols and may_change(before, after, body.block):
                     notes.changing.append((position, axis))
-        if len(notes.changing) == len(symbols):
+        grown = {cell: x for cell, (x, _) in body.writes.items() if isinstance(x, Resizable) and cell not in resized}
+        for cell, x in grown.items():
+            resized[cell] = TensorType(x.dtype, (frame.program.fresh_symbol(), *x.sizes[1:]))
+        if len(notes.changing) == len(symbols) and not grown and not body.is_stale:
             break
-    defines = list(symbols.values())
+    defines = [*symbols.values(), *(type.shape[0] for type in resized.values())]
     if len(body.block.results) != len(init):
         raise located(ShapeError, f"the body returns {len(body.block.results)} tensors for {len(init)} loop variables")
-    condition = trace(frame, lambda carries: [as_predicate(test(carries))], types)
+    condition = trace(frame, lambda carries: [as_predicate(test(carries))], types, resized)
     if condition.writes:
         raise located(UnsupportedError, "a loop's condition may not assign to tensors or draw random numbers")
     verdict, condition.block.results = condition.block.results, []

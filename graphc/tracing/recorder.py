@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from graphc.graph import edit
@@ -11,6 +11,7 @@ from graphc.graph.errors import ArgumentError, GraphcError, ShapeError, located,
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import MAX_NESTING, Block, Literal, Op, OpKind, Value
 from graphc.graph.sizes import Expr
+from graphc.graph.types import TensorType
 from graphc.tracing.device_arrays import on_host
 from graphc.tracing.interpreter import Interpreter, at_users_line, describe, infer_types
 from graphc.tracing.mode import mode, using
@@ -37,6 +38,10 @@ class EagerRules(Protocol):
     def before_gradient(self, sources: list[Tensor]) -> None: ...
 
 
+class Resizable(Tensor):
+    """A handle whose first size an inner Block may change by assigning to it. So it is read by `snapshot` alone."""
+
+
 class Frame(Interpreter):
     """A Block that is being recorded.
 
@@ -52,6 +57,9 @@ class Frame(Interpreter):
         self.rules: EagerRules | None = parent.rules if parent else None
         self.captures: dict[object, tuple[Tensor, Value]] = {}
         self.writes: dict[object, tuple[Tensor, Value]] = {}
+        # Of a loop's Blocks: the types of the Resizable tensors that its body assigns to, by their cells.
+        self.resized: Mapping[object, TensorType] = {}
+        self.is_stale = False  # Whether it assumed what has turned out wrong, so that a loop must record it again.
         self.reads = program.reads if parent is None else {}
         if self.depth > MAX_NESTING:
             raise located(ArgumentError, f"control flow is nested more than {MAX_NESTING} deep")
@@ -127,7 +135,8 @@ class Frame(Interpreter):
         """The parameter through which an outer Tensor enters this Block."""
         cell = declare(self.program, tensor) if tensor.state_name else id(tensor)
         if cell not in self.captures:
-            param = Value(tensor.type, self.block)
+            outer = self.parent.read(tensor) if isinstance(tensor, Resizable) and self.parent else tensor
+            param = Value(self.resized.get(cell, outer.type), self.block)
             param.stop_gradient = (self.parent.read(tensor) if self.rules and self.parent else tensor).stop_gradient
             self.captures[cell] = (tensor, param)
         param = self.captures[cell][1]

@@ -17,7 +17,7 @@ from graphc.tracing.bind import apply
 from graphc.tracing.composite import VJP, Composite
 from graphc.tracing.eager import taped
 from graphc.tracing.mode import using
-from graphc.tracing.replay import CALLER, replay
+from graphc.tracing.replay import CALLER, Sizes, replay
 from graphc.tracing.tape import OPAQUE, History, Stopped, TapeEntry
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.recomputation import Recomputation
@@ -258,7 +258,11 @@ def _differentiate(op: Step, gradients: list[Tensor | None], needs: list[bool]) 
 
 
 def block_vjp(
-    block: Block, arguments: Sequence[Tensor], gradients: Sequence[Tensor | None], needs: Sequence[bool]
+    block: Block,
+    arguments: Sequence[Tensor],
+    gradients: Sequence[Tensor | None],
+    needs: Sequence[bool],
+    sizes: Sizes | None = None,
 ) -> list[Tensor | None]:
     """Record a Block again and differentiate the copy. Where the original is in reach, CSE merges the two."""
     # A Value of its own for each argument keeps apart two arguments that are the same tensor.
@@ -267,8 +271,20 @@ def block_vjp(
         wanted = [x.value for x, need in zip(handles, needs, strict=True) if need]
         for value in wanted:
             value.stop_gradient = False
-        results = replay(silenced(block), handles)
+        results = replay(silenced(block), handles, sizes)
     seeded = [(out, grad) for out, grad in zip(results, gradients, strict=True) if grad is not None]
     seeds = [core.reshape(grad, out.sizes) for out, grad in seeded]
     found = iter(backpropagate([out.value for out, _ in seeded], seeds, wanted))
     return [next(found) if need else None for need in needs]
+
+
+def dense_vjp(
+    block: Block,
+    arguments: Sequence[Tensor],
+    gradients: Sequence[Tensor | None],
+    needs: Sequence[bool],
+    sizes: Sizes | None = None,
+) -> list[Tensor]:
+    """The needed gradients only, with zeros for those that the Block does not reach."""
+    found = block_vjp(block, arguments, gradients, needs, sizes)
+    return [core.zeros_like(x) if g is None else g for x, g, need in zip(arguments, found, needs, strict=True) if need]

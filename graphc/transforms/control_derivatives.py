@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.edit import silenced
-from graphc.graph.errors import UnsupportedError, located
 from graphc.graph.nodes import Block, Op, Value
 from graphc.graph.sizes import Size
 from graphc.tracing import core
@@ -20,18 +19,13 @@ from graphc.tracing.control_flow import Tensors, cond, products_by_weights, scan
 from graphc.tracing.replay import replay
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
-from graphc.transforms.backprop import block_vjp
+from graphc.transforms.backprop import dense_vjp
+from graphc.transforms.changing_loops import ChangingLoop
 from graphc.transforms.derivatives import vjp_rule
 from graphc.transforms.loop_history import History, read_directly, taking_as_known
 from graphc.transforms.loop_sums import LoopSum
 
 MaybeTensors = list[Tensor | None]
-
-
-def _dense_vjp(block: Block, arguments: Tensors, gradients: MaybeTensors, needs: Sequence[bool]) -> Tensors:
-    """The needed gradients only, with zeros for those that the Block does not reach."""
-    found = block_vjp(block, arguments, gradients, needs)
-    return [core.zeros_like(x) if g is None else g for x, g, need in zip(arguments, found, needs, strict=True) if need]
 
 
 def _spread(gradients: Sequence[Tensor], needs: Sequence[bool]) -> MaybeTensors:
@@ -43,8 +37,8 @@ def _spread(gradients: Sequence[Tensor], needs: Sequence[bool]) -> MaybeTensors:
 def _cond_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[bool]) -> MaybeTensors:
     found = cond(
         inputs[0],
-        lambda: _dense_vjp(op.blocks[0], inputs[1:], gradients, needs[1:]),
-        lambda: _dense_vjp(op.blocks[1], inputs[1:], gradients, needs[1:]),
+        lambda: dense_vjp(op.blocks[0], inputs[1:], gradients, needs[1:]),
+        lambda: dense_vjp(op.blocks[1], inputs[1:], gradients, needs[1:]),
     )
     return _spread(found, needs)
 
@@ -52,7 +46,8 @@ def _cond_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[bool
 @vjp_rule(prim.while_)
 def _while_vjp(op: Op, gradients: MaybeTensors, inputs: Tensors, needs: list[bool]) -> MaybeTensors:
     if op.attrs.get("defines"):
-        raise located(UnsupportedError, "a loop whose variables change shape has no gradient", at=op.location)
+        needs = _flowing_carries(op.blocks[1], len(op.results), gradients) + needs[len(op.results) :]
+        return _spread(ChangingLoop(op, inputs).pull_back(gradients, needs), needs)
     test, body = map(silenced, op.blocks)
     init, captures = inputs[: len(op.results)], inputs[len(op.results) :]
     trips = while_loop(
@@ -119,7 +114,7 @@ def _loop_vjp(
         before = history.before_step(carries[summed:], rows[:kept])
         incoming = _spread(carries[:carried], flowing) + _spread(rows[kept + len(sequences) :], seeded)
         arguments = before + rows[kept : kept + len(sequences)] + captures + known
-        found = _dense_vjp(repeated, arguments, incoming, inner_needs + [False] * len(known))
+        found = dense_vjp(repeated, arguments, incoming, inner_needs + [False] * len(known))
         totals = list(map(LoopSum.added, sums, carries[carried:summed], found[carried + stacked :]))
         outputs = found[carried : carried + stacked] + [x for own in sums for x in own.factors]
         after = found[:carried] + totals + history.only_rewound(before)

@@ -15,12 +15,16 @@ class Slot:
     index: int
 
 
+class Whole:
+    """Marks a list that is a leaf, since it is more than its items."""
+
+
 def parts_of(structure: Any) -> dict[Any, Any] | None:
     """A container's parts by position, key or field, or None for a leaf."""
     if isinstance(structure, dict):
         return structure
     if isinstance(structure, list | tuple):
-        return dict(enumerate(structure))
+        return None if isinstance(structure, Whole) else dict(enumerate(structure))
     if dataclasses.is_dataclass(structure) and not isinstance(structure, type | Slot):
         return {field.name: getattr(structure, field.name) for field in dataclasses.fields(structure)}
     return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
 from graphc.graph.errors import DTypeError, located
@@ -25,14 +25,41 @@ class UniqueNameGenerator:
 
 class _Current(threading.local):
     generator = UniqueNameGenerator()  # Shared by all threads, except while one has switched to its own.
+    repetition: Repetition | None = None
 
 
 _current = _Current()
 
 
+class Repetition:
+    """Each `with` block of one instance is given the same names, so that code which runs again makes nothing new."""
+
+    def __init__(self) -> None:
+        self._outer = _current.repetition
+        self._given: dict[Hashable, list[str]] = {}
+
+    def __enter__(self) -> None:
+        self._unused = {key: names[::-1] for key, names in self._given.items()}
+        _current.repetition = self
+
+    def __exit__(self, *error: object) -> None:
+        _current.repetition = self._outer
+
+    def name(self, key: Hashable, make: Callable[[], str]) -> str:
+        if self._unused.get(key):
+            return self._unused[key].pop()
+        self._given.setdefault(key, []).append(self._outer.name(key, make) if self._outer else make())
+        return self._given[key][-1]
+
+
+def repeated(key: Hashable, make: Callable[[], str]) -> str:
+    """`make()`, or what it gave at this point of an earlier Repetition."""
+    return _current.repetition.name((_current.generator, key), make) if _current.repetition else make()
+
+
 def generate(key: str) -> str:
     """A new name: `key_0`, then `key_1`, and so on."""
-    return _current.generator(key)
+    return repeated(key, lambda: _current.generator(key))
 
 
 def is_guarded() -> bool:

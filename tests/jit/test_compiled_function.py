@@ -20,6 +20,7 @@ from graphc.tracing import control_flow
 from graphc.tracing.bind import apply, bind, recording
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.replay import interpret
+from graphc.transforms.derivatives import VJP
 
 
 def leaf(*shape, seed=0):
@@ -114,13 +115,14 @@ def test_nans_are_found_in_both_passes_but_not_inside_composites():
                 action()
 
 
-def test_prepare_reports_a_missing_gradient_and_compiles_nothing(programs):
+def test_prepare_reports_a_missing_gradient_and_compiles_nothing(programs, monkeypatch):
     def growing(x):
-        return control_flow.while_loop(lambda c: c[0].sum() < 9, lambda c: [graphc.concat(c * 2)], [x])
+        return control_flow.while_loop(lambda c: c[0].sum() < 9, lambda c: [c[0].sin() + c[0] + 1], [x])
 
+    monkeypatch.delitem(VJP, prim.sin)
     compiled(growing, graphc.ones([2])).prepare()
     compiled(lambda x: [x * x], leaf(2)).prepare()
-    with pytest.raises(UnsupportedError, match="change shape"):
+    with pytest.raises(UnsupportedError, match="sin has no derivative"):
         compiled(growing, leaf(2)).prepare()
     assert not programs
 

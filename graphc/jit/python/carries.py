@@ -196,7 +196,7 @@ class Recording:
             if x is not None and any(
                 control_flow.may_change(*sizes, frame.block) for sizes in zip(carry.sizes, x.sizes, strict=True)
             ):
-                refuse("a variable changes its shape in a loop that depends on a tensor, and then has no gradient")
+                refuse("a variable changes its shape in a loop that depends on a tensor")
         assert frame.parent is not None
         self._before_writes = {x: frame.parent.read_handle(x) for x, _ in written}
         self.has_differentiable_rows = any(

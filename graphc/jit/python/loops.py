@@ -176,7 +176,7 @@ class _Loop:
         if self._scans:
             recording.scan(self._length(recording))
         elif recording.repeat().has_differentiable_rows and not self._knows("no scan"):
-            learn(self._lesson("scan"))  # A carry that grows has no gradient.
+            learn(self._lesson("scan"))  # The gradient of a carry that grows would cost the square of its length.
 
     def _length(self, recording: Recording) -> Size:
         done = self._state["index"]

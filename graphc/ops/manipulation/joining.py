@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, ShapeError, located
 from graphc.graph.sizes import Shape, Size, total
 from graphc.ops.api import as_axis, as_int, public
 from graphc.ops.manipulation.arguments import as_integers, as_operand, as_tensors, with_shape
+from graphc.ops.manipulation.packed import Packed, packed_form
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
 from graphc.tracing.composite import composite
+from graphc.tracing.folding import size_vector
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tape import saves
 from graphc.tracing.tensor import Tensor
@@ -31,6 +34,8 @@ def _listed(parts: Tensor | Sequence[Tensor]) -> list[Tensor]:
 @public(method=True, synonyms=["cat", "concatenate"], aliases={"tensors": "x"})
 def concat(x: Sequence[Tensor], axis: int | Tensor = 0) -> Tensor:
     """Join tensors of one dtype along an existing axis."""
+    if packed := packed_form(x):
+        return packed.concatenated(axis)
     parts = as_tensors(x)
     return core.concat(parts, existing_axis(parts[0], axis))
 
@@ -38,8 +43,22 @@ def concat(x: Sequence[Tensor], axis: int | Tensor = 0) -> Tensor:
 @public(method=True, aliases={"tensors": "x"})
 def stack(x: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join tensors of one shape and dtype along a new axis."""
+    if packed := packed_form(x):
+        return packed.stacked(axis)
     parts = as_tensors(x)
     return core.stack(*parts, axis=as_axis(axis, parts[0].ndim + 1))
+
+
+def array_to_tensor(array: Packed | list[Tensor], axis: int, use_stack: bool = False) -> tuple[Tensor, Tensor]:
+    """A tensor array's elements joined, and the size that each has along the axis there."""
+    if isinstance(array, list):
+        whole = (stack if use_stack else concat)(array, axis)
+        return whole, size_vector([1 if use_stack else x.sizes[axis] for x in array])
+    if use_stack or array.rank == 0:
+        return array.stacked(axis if use_stack else 0), core.full([array.length], 1, DType.int64)
+    axis = as_axis(axis, array.rank)
+    sizes = core.full([array.length], array.rows.sizes[axis], DType.int64) if axis else array.heights
+    return array.concatenated(axis), sizes
 
 
 def _equal_sections(length: Size, count: int) -> list[Size]:

@@ -14,8 +14,9 @@ from graphc.graph.liveness import defined_symbols
 from graphc.graph.nodes import Block
 from graphc.graph.types import symbols_in
 from graphc.ops.manipulation.arguments import flat
+from graphc.ops.manipulation.packed import Packed
 from graphc.paddle_models.operators.registry import converts
-from graphc.paddle_models.values import Packed, packed, refilled, tensors_in
+from graphc.paddle_models.values import refilled, tensors_in
 from graphc.tracing import core
 from graphc.tracing.bind import current_frame, read, recording
 from graphc.tracing.control_flow import Tensors, as_predicate, join_branches, while_loop
@@ -51,7 +52,7 @@ def _blank_like(value: Any, block: Block) -> Any:
 
 def _settled(value: Any) -> Any:
     """An array that crosses a branch or a step may change its length there."""
-    return packed(value) if isinstance(value, list) and value else value
+    return Packed.of(value) if isinstance(value, list) and value else value
 
 
 def _fitted(value: Any, other: Any) -> Any:

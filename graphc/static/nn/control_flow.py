@@ -13,17 +13,19 @@ from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType, as_dtype
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.nn.layer.function import named
+from graphc.static.arrays import TensorArray
 from graphc.static.printing import Print
 from graphc.tracing import control_flow, core
-from graphc.tracing.bind import bind, in_dynamic_mode, snapshot
+from graphc.tracing.bind import bind, current_frame, in_dynamic_mode, snapshot
 from graphc.tracing.mode import mode, using
 from graphc.tracing.placement import named_card, settled
 from graphc.tracing.tensor import Tensor
-from graphc.utils import structures
+from graphc.utils import structures, unique_name
 
 Branch = Callable[[], Any]
 
-_DATA = Tensor | int | float | complex | np.ndarray | np.generic  # The leaves that become tensors.
+# The leaves that become tensors, and arrays. One of those crosses a branch or a step by being written to.
+_DATA = Tensor | int | float | complex | np.ndarray | np.generic | TensorArray
 
 
 def _as_tensor(leaf: Any, dtype: DType | None = None) -> Tensor:
@@ -59,9 +61,21 @@ def _predicate(pred: object) -> Tensor:
 
 
 def _rebuilt(structure: Any, tensors: Sequence[Tensor], name: str | None = None) -> Any:
+    """`structure` with these tensors for its data. Its arrays stay."""
     for tensor in tensors if name is not None else ():
         tensor.name = str(name)
-    return structures.fill(structures.extract(structure, _DATA)[1], tensors)
+    (leaves, skeleton), remaining = structures.extract(structure, _DATA), iter(tensors)
+    return structures.fill(skeleton, [x if isinstance(x, TensorArray) else next(remaining) for x in leaves])
+
+
+def _handed_over(leaves: Sequence[Any], places: Sequence[Any]) -> list[Any]:
+    """The leaves that are no arrays. Each that is one is copied into the array in its place."""
+    for leaf, place in zip(leaves, places, strict=True):
+        if isinstance(leaf, TensorArray) != isinstance(place, TensorArray):
+            raise located(DTypeError, "what is a tensor array on one path must be one on the other")
+        if isinstance(place, TensorArray):
+            place.take(leaf)
+    return [leaf for leaf in leaves if not isinstance(leaf, TensorArray)]
 
 
 def cond(
@@ -83,11 +97,17 @@ def cond(
         return branches[0 if predicate else 1]()
     returned: list[Any] = []
     dtypes: dict[int, DType] = {}
+    outer = current_frame()
+
+    def own_array(leaf: Any) -> Any:
+        return TensorArray(leaf.dtype, outer) if isinstance(leaf, TensorArray) else leaf
 
     def record(branch: Branch) -> list[Tensor]:
-        returned.append(branch())
+        result = branch()
+        returned.append(structures.map_leaves(result, own_array))
         labels = f" for {list(return_names)}".replace("{", "{{").replace("}", "}}") if return_names else ""
-        leaves = _matching(returned[0], returned[-1], "true_fn returns {} but false_fn returns {}" + labels)
+        leaves = _matching(returned[0], result, "true_fn returns {} but false_fn returns {}" + labels)
+        leaves = _handed_over(leaves, structures.extract(returned[0], _DATA)[0])
         tensors = [_as_tensor(leaf, dtypes.get(position)) for position, leaf in enumerate(leaves)]
         dtypes.update(enumerate(tensor.dtype for tensor in tensors))
         return tensors
@@ -148,13 +168,16 @@ def while_loop(
 
     def step(carries: list[Tensor]) -> list[Tensor]:
         message = "the loop variables are {} but the body returns {}"
-        stepped = _matching(start, advance(_rebuilt(start, carries)), message)
+        with repetition:
+            stepped = _handed_over(_matching(start, advance(_rebuilt(start, carries)), message), leaves)
         return [_as_tensor(leaf, carry.dtype) for leaf, carry in zip(stepped, carries, strict=True)]
 
     def test(carries: list[Tensor]) -> Tensor:
         return _predicate(cond(*_rebuilt(start, carries)))
 
-    initial = [_as_tensor(leaf) for leaf in structures.extract(start, _DATA)[0]]
+    leaves = structures.extract(start, _DATA)[0]
+    repetition = unique_name.Repetition()  # The body may be recorded again, and must then find the same parameters.
+    initial = [_as_tensor(leaf) for leaf in leaves if not isinstance(leaf, TensorArray)]
     return _rebuilt(start, control_flow.while_loop(test, step, initial), name)
 
 

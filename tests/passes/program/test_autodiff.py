@@ -6,11 +6,13 @@ from programs import ROWS, close, differentiable, for_test, kinds, run, start, s
 
 import graphc
 from graphc import ir, nn, passes, static
+from graphc.graph import primitives as prim
 from graphc.graph.liveness import live_ops
 from graphc.nn import functional as F
 from graphc.optimizer import SGD
 from graphc.passes.program.autodiff import autodiff
 from graphc.runtime import stages
+from graphc.transforms.derivatives import VJP
 
 pytestmark = pytest.mark.usefixtures("static_mode")
 POINT = np.float32([1, 2])
@@ -147,10 +149,11 @@ def test_a_pass_may_remove_a_gradient_but_not_make_rows_dense():
         run({"ids": np.int64([1, 2])}, program=swapping("sin", lambda x: x * program.var("table").sum())(program))
 
 
-def test_an_op_without_a_derivative_is_reported_when_the_gradient_is_asked_for():
+def test_an_op_without_a_derivative_is_reported_when_the_gradient_is_asked_for(monkeypatch):
+    monkeypatch.delitem(VJP, prim.sin)
     x = differentiable("x", [2])
-    (grown,) = static.nn.while_loop(lambda v: v.sum() < 9, lambda v: [graphc.concat([v, v])], [x])
-    with pytest.raises(NotImplementedError, match=r"(?s)has no gradient.*test_autodiff\.py"):
+    (grown,) = static.nn.while_loop(lambda v: v.sum() < 9, lambda v: [v.sin() + v + 1], [x])
+    with pytest.raises(NotImplementedError, match=r"(?s)sin has no derivative.*test_autodiff\.py"):
         static.gradients(grown, x)
 
 
