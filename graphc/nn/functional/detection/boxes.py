@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import DTypeError, ShapeError, located
 from graphc.graph.sizes import Size
+from graphc.nn.functional.detection.polygons import polygon_overlap
 from graphc.nn.functional.support import require_rank, shaped
 from graphc.ops.manipulation.positions import histogram, run_numbers
 from graphc.tracing import core
@@ -14,10 +15,13 @@ from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.precision import floating, widen
 from graphc.tracing.tensor import Tensor
 
+_POLYGONS = (8, 16, 24, 32)  # Their numbers of coordinates.
 
-def as_boxes(boxes: Tensor, rank: int, what: str) -> Tensor:
+
+def as_boxes(boxes: Tensor, rank: int, what: str, polygons: bool = False) -> Tensor:
     require_rank(floating(boxes, what), rank, what)
-    return widen(shaped(boxes, (*boxes.sizes[:-1], 4), what))
+    width = boxes.sizes[-1] if polygons and boxes.sizes[-1] in _POLYGONS else 4
+    return widen(shaped(boxes, (*boxes.sizes[:-1], width), what))
 
 
 def columns(boxes: Tensor) -> list[Tensor]:
@@ -39,7 +43,9 @@ def area(box: Sequence[Tensor], offset: int) -> Tensor:
 
 
 def overlap(a: Sequence[Tensor], b: Sequence[Tensor], offset: int = 0) -> Tensor:
-    """The intersection over the union."""
+    """The intersection over the union, of two boxes or two polygons."""
+    if len(a) in _POLYGONS:
+        return polygon_overlap(a, b)
     shared = area([*map(maximum, a[:2], b[:2]), *map(minimum, a[2:], b[2:])], offset)
     return select(shared > 0, shared / (area(a, offset) + area(b, offset) - shared), 0)
 

@@ -80,13 +80,13 @@ def _candidates(
     return _Candidates(core.gather(boxes, numbers), pick_along_axis(scores, places, axis=1), numbers, eligible)
 
 
-def _shared_boxes(bboxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    bboxes = core.detach(as_boxes(bboxes, 3, "bboxes"))
+def _shared_boxes(bboxes: Tensor, scores: Tensor, polygons: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    bboxes = core.detach(as_boxes(bboxes, 3, "bboxes", polygons))
     require_rank(floating(scores, "scores"), 3, "scores")
-    images, count, _ = bboxes.sizes
+    images, count, width = bboxes.sizes
     scores = widen(core.detach(shaped(scores, (images, scores.sizes[1], count), "scores")))
     return (
-        core.reshape(bboxes, (images * count, 4)),
+        core.reshape(bboxes, (images * count, width)),
         scores,
         core.reshape(core.iota(images * count), (images, 1, count)),
     )
@@ -126,7 +126,8 @@ def multiclass_nms3(
     """`nms` of each class's `nms_top_k` best boxes, of which each image keeps its `keep_top_k` best. -1 means all.
 
     It takes [image, box, 4] and [image, class, box], or with `rois_num` [box, class, 4] and [box, class]. It gives rows
-    of class, score and box in the order of the classes, each box's position, and each image's number of rows.
+    of class, score and box in the order of the classes, each box's position, and each image's number of rows. In the
+    first form, a box may be a polygon of 4, 8, 12 or 16 corners.
     """
     dtype, is_ragged = bboxes.dtype, scores.ndim == 2
     if is_ragged:
@@ -138,7 +139,7 @@ def multiclass_nms3(
         scores = core.gather(widen(core.detach(shaped(scores, (total, classes), "scores"))).flatten(), numbers)
         boxes, eligible = boxes.flatten(0, 1), (scores > score_threshold) & (steps < counts[:, None, None])
     else:
-        boxes, scores, numbers = _shared_boxes(bboxes, scores)
+        boxes, scores, numbers = _shared_boxes(bboxes, scores, polygons=True)
         eligible = scores > score_threshold
     found = _candidates(boxes, scores, numbers, eligible, background_label, nms_top_k)
     most, thresholds = (

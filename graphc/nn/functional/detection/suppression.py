@@ -60,7 +60,7 @@ def _coordinates_first(boxes: Tensor) -> Tensor:
 
 @composite("box_overlaps")
 def _overlaps(a: Tensor, b: Tensor, *, offset: int) -> Tensor:
-    """[group, i, j] from [4, group, i] and [4, group, j]."""
+    """[group, i, j] from [coordinate, group, i] and [coordinate, group, j]."""
     return overlap(core.unbind(core.insert_axes(a, [3]), 0), core.unbind(core.insert_axes(b, [2]), 0), offset)
 
 
