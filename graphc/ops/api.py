@@ -15,6 +15,7 @@ from graphc.graph.dtypes import DType
 from graphc.graph.errors import DTypeError, ShapeError, UnsupportedError, located
 from graphc.graph.nodes import SERIALS
 from graphc.graph.sizes import Size, is_nonnegative
+from graphc.ops.computed_axes import ComputedAxisError, computed_axis, for_each_axis, is_known
 from graphc.tracing import core
 from graphc.tracing.arithmetic import minimum, select
 from graphc.tracing.bind import apply, current_frame, in_dynamic_mode, read, rebind
@@ -32,6 +33,7 @@ R = TypeVar("R")
 
 _NAME = inspect.Parameter("name", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
 _OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+_ADDED = ("name", "out")
 _USUAL_ALIASES = {"input": "x", "other": "y", "dim": "axis"}
 
 
@@ -84,7 +86,10 @@ def public(
                 for position, key in checked:
                     if position < len(args) and not isinstance(args[position], Tensor):
                         _require_tensor(args[position], key)
-                result = function(*args, **kwargs)
+                try:
+                    result = function(*args, **kwargs)
+                except ComputedAxisError as error:
+                    return for_each_axis(_call, dict(zip(positional, args, strict=False)), error)
                 is_done = writes or (args and result is not args[0] and _is_fresh(result, start, view))
                 return result if is_done else _deliver(result, args, None, None, view)
             for alias in renames.keys() & kwargs.keys():
@@ -97,7 +102,10 @@ def public(
                     _require_tensor(given[key], key)
             if len(args) == len(positional) and not variadic and "name" not in declared:
                 args = args[:-1]
-            result = function(*args, **{k: v for k, v in kwargs.items() if k in declared or k not in ("name", "out")})
+            try:
+                result = function(*args, **{k: v for k, v in kwargs.items() if k in declared or k not in _ADDED})
+            except ComputedAxisError as error:
+                result = for_each_axis(_call, {k: v for k, v in given.items() if k not in _ADDED}, error)
             return result if writes else _deliver(result, given.values(), given.get("name"), given.get("out"), view)
 
         _call.__code__ = _call.__code__.replace(co_name=function.__name__)  # Errors name the op after its frame.
@@ -235,6 +243,8 @@ def plain_index(index: Any) -> Any:
 
 def as_axis(axis: Any, rank: int) -> int:
     """An axis counted from the front. As in Paddle, a 0-d tensor accepts 0 and -1."""
+    if isinstance(axis, Tensor) and axis.count == 1 and axis.dtype.is_integer and not is_known(axis):
+        raise computed_axis(max(rank, 1))
     position, limit = as_int(axis), max(rank, 1)
     if not -limit <= position < limit:
         raise located(ShapeError, f"axis {position} is out of range for a tensor of rank {rank}")
@@ -244,9 +254,9 @@ def as_axis(axis: Any, rank: int) -> int:
 def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
     """Distinct axes from one, a sequence, or None or an empty sequence for all. A 0-d tensor has none."""
     if isinstance(axes, Tensor) and axes.ndim:
+        if not is_known(axes):
+            raise computed_axis(max(rank, 1))
         axes = symbolic_elements(axes)
-        if not all(isinstance(axis, int) for axis in axes):
-            raise located(UnsupportedError, "the axes must be known when the Program is built, not computed by it")
     axes = axes.tolist() if isinstance(axes, np.ndarray) else axes
     listed = list(axes) if isinstance(axes, list | tuple | range) else [axes]
     if axes is None or not listed:

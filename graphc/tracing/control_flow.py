@@ -195,8 +195,12 @@ def while_loop(
     if len(body.block.results) != len(init):
         raise located(ShapeError, f"the body returns {len(body.block.results)} tensors for {len(init)} loop variables")
     condition = trace(frame, lambda carries: [as_predicate(test(carries))], types, resized)
-    if condition.writes:
-        raise located(UnsupportedError, "a loop's condition may not assign to tensors or draw random numbers")
+    if condition.writes:  # The op's test can have no effects, so this one runs before the loop and after each step.
+
+        def judged(carries: Sequence[Tensor]) -> Tensors:
+            return [*carries, as_predicate(test(list(carries)))]
+
+        return while_loop(lambda state: state[-1], lambda state: judged(step(state[:-1])), judged(init), changing)[:-1]
     verdict, condition.block.results = condition.block.results, []
     assigned, captured = close([condition, body], len(init))
     condition.block.results = verdict

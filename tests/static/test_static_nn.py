@@ -113,7 +113,8 @@ def test_a_block_finds_its_variables_by_name():
         block.var("y")
 
 
-def test_axes_that_the_program_computes_are_refused():
-    graphc.enable_static()
-    with pytest.raises(NotImplementedError, match="must be known when the Program is built"):
-        static.data("x", [2, 3]).sum(static.data("axes", [1], "int64"))
+def test_a_loops_condition_may_assign(static_mode):
+    asked = static.create_global_var([], 0, "int64")
+    (steps,) = static.nn.while_loop(lambda i: graphc.increment(asked) + i < 6, lambda i: [i + 1], [asked * 0])
+    static.Executor().run(static.default_startup_program())
+    assert static.Executor().run(fetch_list=[steps, asked]) == [3, 4]
