@@ -123,7 +123,7 @@ HOMES: dict[str, tuple[str, ...]] = {
     "_C_ops": ("base.ops",),
     "_legacy_C_ops": ("base.legacy_ops",),
     **{path: (*homes, "base.borrowed") for path, homes in _WITH_BORROWED.items()},
-    "incubate.optimizer": ("optimizer", "base.model_average"),
+    "incubate.optimizer": ("optimizer", "optimizer.merging", "base.model_average"),
     **dict.fromkeys(["base.dygraph.base", "fluid.dygraph", "fluid.dygraph.base"], ("base.dygraph",)),
     "common_ops_import": ("base.data_feeder", "base.layer_helper", "base.framework"),
     "cuda": ("device.cuda",),

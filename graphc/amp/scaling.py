@@ -11,7 +11,7 @@ import numpy as np
 
 from graphc.amp.lists import is_switched_on
 from graphc.framework.backward import frame_of
-from graphc.framework.program import Program, program_of
+from graphc.framework.program import Program
 from graphc.framework.variables import State, create_variable, fresh_name
 from graphc.graph.dtypes import DType
 from graphc.graph.errors import ArgumentError, DTypeError, located
@@ -219,14 +219,11 @@ class Unscaling(OptimizerWrapper):
         if not pairs or not self._scaler._enable:
             return self._optimizer._apply(pairs, startup)  # type: ignore[no-any-return]
         frame = frame_of(pairs[0][1])
-        program, start = program_of(frame.program), len(frame.block.ops)
-        before = dict(program.updates)
-        self._optimizer._apply(pairs, startup)
+        start = len(frame.block.ops)
         with recording_updates(frame, startup), using(casts=None):
             is_finite = self._scaler._are_finite([gradient for _, gradient in pairs])
-            for name, new in list(program.updates.items()):
-                if new is not before.get(name) and (old := before.get(name) or program.named(name)):
-                    rebind(program.var(name), select(is_finite, Tensor(new), Tensor(old)))
+        self._apply_if(is_finite, pairs, startup)
+        with recording_updates(frame, startup), using(casts=None):
             if self._scaler._use_dynamic_loss_scaling:
                 self._scaler._adapt(is_finite)
         return frame.block.ops[start:]

@@ -8,7 +8,7 @@ from typing import Any
 
 from graphc import distributed
 
-__all__ = ["all_gather", "all_reduce", "broadcast", "reduce", "reduce_scatter", "scatter"]
+__all__ = ["all_gather", "all_reduce", "broadcast", "recv", "reduce", "reduce_scatter", "scatter", "send"]
 
 
 def _on_any_stream(collective: Callable[..., Any]) -> Callable[..., Any]:
@@ -19,6 +19,6 @@ def _on_any_stream(collective: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-all_gather, all_reduce, broadcast, reduce, reduce_scatter, scatter = (
+all_gather, all_reduce, broadcast, recv, reduce, reduce_scatter, scatter, send = (
     _on_any_stream(getattr(distributed, name)) for name in __all__
 )

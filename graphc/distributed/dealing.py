@@ -15,7 +15,8 @@ from graphc.distributed.communication import (
     overwrite,
     position_in,
 )
-from graphc.graph.errors import ArgumentError, UnsupportedError, located
+from graphc.graph.errors import ArgumentError, ShapeError, UnsupportedError, located
+from graphc.ops.manipulation import split
 from graphc.tracing import core
 from graphc.tracing.bind import in_dynamic_mode, is_tracing
 from graphc.tracing.groups import Group, as_group, team_of
@@ -112,6 +113,26 @@ def alltoall(
         return Task()
     arrays = team_of(group).deal("alltoall", _one_for_each(_arrays(in_tensor_list), group))
     return fill_list(out_tensor_list, beside(in_tensor_list, list(map(_received, arrays))))
+
+
+def alltoall_single(
+    out_tensor: Tensor,
+    in_tensor: Tensor,
+    in_split_sizes: Sequence[int] | None = None,
+    out_split_sizes: Sequence[int] | None = None,
+    group: Group | None = None,
+    sync_op: bool = True,
+) -> Task:
+    """`alltoall` of the rows of `in_tensor`, in equal parts or of these sizes. Those that come replace `out_tensor`."""
+    if is_outside(group):
+        return Task()
+    parts = list[Tensor]()
+    alltoall(parts, split(dense(in_tensor, "in_tensor"), in_split_sizes or as_group(group).nranks), group)
+    whole, sizes = core.concat(parts, 0), [part.sizes[0] for part in parts]
+    if whole.type != dense(out_tensor, "out_tensor").type or list(out_split_sizes or sizes) != sizes:
+        expected = f"{out_tensor.type}{f' in parts of {list(out_split_sizes)}' if out_split_sizes else ''}"
+        raise located(ShapeError, f"the ranks have sent {whole.type} in parts of {sizes}, not {expected}")
+    return overwrite(out_tensor, whole)
 
 
 def reduce_scatter(

@@ -17,8 +17,9 @@ from graphc.optimizer.optimizer import Optimizer
 from graphc.optimizer.recording import Pairs, is_eager, minimizing, recording_updates
 from graphc.passes.program import data_parallel
 from graphc.tracing import world
-from graphc.tracing.bind import in_dynamic_mode, recording
-from graphc.tracing.mode import mode
+from graphc.tracing.arithmetic import select
+from graphc.tracing.bind import in_dynamic_mode, rebind, recording
+from graphc.tracing.mode import mode, using
 from graphc.tracing.tensor import Tensor
 from graphc.transforms.row_gradient import as_rows
 
@@ -64,6 +65,17 @@ class OptimizerWrapper:
 
     def _changed(self, pairs: Pairs, startup: Program | None) -> Pairs:
         raise NotImplementedError
+
+    def _apply_if(self, condition: Tensor, pairs: Pairs, startup: Program | None) -> None:
+        """Record the optimizer's step, which changes nothing in a run where `condition` is false."""
+        frame = frame_of(pairs[0][1])
+        program = program_of(frame.program)
+        before = dict(program.updates)
+        self._optimizer._apply(pairs, startup)
+        with recording_updates(frame, startup), using(casts=None):
+            for name, new in list(program.updates.items()):
+                if new is not before.get(name) and (old := before.get(name) or program.named(name)):
+                    rebind(program.var(name), select(condition, Tensor(new), Tensor(old)))
 
 
 class DistributedOptimizer(OptimizerWrapper):

@@ -35,7 +35,7 @@ _TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "PADDLE_TRAINERS_NUM", "OMPI_COMM_WORLD_
 _PARENTS_PLACE = "GRAPHC_RANK_AND_SIZE"  # For a process that a rank starts, which must not try to join.
 _SECONDS_TO_FORWARD_OUTPUT = 0.2  # On an abort, mpiexec drops what it has not read from a rank yet.
 _SECONDS_OF_GRACE = 2.0  # What a rank sent before it left may still be on its way.
-_LEFT = 1  # The tag of the message by which a rank says that it exits.
+_LEFT = 1  # The tag of the message by which a rank says that it exits. Those of users have larger ones.
 
 
 def _announced_tasks() -> str | None:
@@ -118,6 +118,7 @@ class World(Team):
         if is_launched() or "mpi4py.MPI" in sys.modules:
             self.rank, self.size = self.comm.rank, self.comm.size
         self._require_all_tasks()
+        self._posted: list[Any] = []  # The requests of messages that may still be on their way.
         self._process, self._report = os.getpid(), sys.excepthook
         if self.size > 1:
             self.token: str = self.comm.bcast(os.urandom(8).hex())  # Tells this job's files from an earlier one's.
@@ -162,6 +163,15 @@ class World(Team):
                 self.abort(reason)
             time.sleep(0)
 
+    def post(self, item: object, rank: int, channel: int) -> None:
+        """Send a copy of a Python object, without waiting for the receiver."""
+        self._posted = [request for request in self._posted if not request.Test()]
+        self._posted.append(self.comm.isend(item, rank, _LEFT + 1 + channel))
+
+    def arrived(self, rank: int, channel: int) -> Any:
+        """The next message that this rank has posted, whose `recv` gives the object, or None."""
+        return self.comm.improbe(rank, _LEFT + 1 + channel)
+
     def abort(self, *lines: str) -> NoReturn:
         """End every rank of the job."""
         with suppress(OSError, ValueError):  # A closed stream must not keep the job alive.
@@ -192,6 +202,8 @@ class World(Team):
             self.abort(*self.disagreement(action))
         for rank in others:
             self.comm.recv(source=rank, tag=_LEFT)
+        if not self.mpi.Request.Testall(self._posted):  # Every rank has come to its end, so none will take it.
+            self.abort("a message that it has sent was never received")
         self.mpi.Request.waitall(notices)
 
 

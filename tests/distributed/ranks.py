@@ -160,6 +160,41 @@ def details(folder):
         build(width=4 + rank)
 
 
+def point_to_point(folder):
+    rank, other = dist.get_rank(), 1 - dist.get_rank()
+    large, got = graphc.full([300_000], rank + 1.0), [graphc.zeros([300_000]) for _ in range(2)]
+    dist.send(large, other)  # Both send first, which must not block.
+    dist.isend(large * 2, other)
+    large.zero_()
+    first, second = (dist.irecv(x, other) for x in got)
+    assert second.wait() and first.is_completed()
+    assert [set(x.tolist()) for x in got] == [{other + 1}, {2 * other + 2}]
+
+    group, x = dist.new_group([0, 1]), graphc.zeros([], "int64")
+    dist.send_object_list([{"from": rank}], other)
+    batch = [dist.P2POp(dist.irecv, x, other, group), dist.P2POp(dist.isend, graphc.to_tensor(rank), other, group)]
+    assert all(task.wait() for task in dist.batch_isend_irecv(batch)) and x.item() == other
+    dist.recv_object_list(objects := [None], src_in_group=other)
+    assert objects == [{"from": other}]
+
+    dist.send(graphc.ones([3]), other)
+    with pytest.raises(ValueError, match=r"has sent f32\[3\], which does not fit f32\[2\]"):
+        dist.recv(graphc.ones([2]), other)
+    with pytest.raises(ValueError, match="another rank"):
+        dist.send(x, rank)
+
+    rows, out = graphc.arange(3) + 10 * rank, graphc.zeros([2 + 2 * rank], "int64")
+    dist.alltoall_single(out, rows, [1, 2], [1 + rank] * 2)
+    assert out.tolist() == [[0, 10], [1, 2, 11, 12]][rank]
+    dist.alltoall_single(out := graphc.zeros([2], "int64"), rows[:2])
+    assert out.tolist() == [rank, 10 + rank]
+
+
+def unanswered(folder):
+    if dist.get_rank() == 0:
+        dist.recv(graphc.ones([2]), 1)
+
+
 def uneven_rows(folder):
     """Rank 0 has no ids at all, and rank 1 has three."""
     graphc.enable_static()

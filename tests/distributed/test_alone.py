@@ -77,7 +77,7 @@ def test_collectives_copy_and_leave_the_gradient_alone():
     ("name", "value", "message"),
     [
         ("sharding", True, "leaves out"),
-        ("gradient_merge", True, "no_sync"),
+        ("localsgd", True, "exact gradients"),
         ("hybrid_configs", {"mp_degree": 2}, "mp_degree=2"),
         ("gradient_scale_configs", {"scale_strategy": "sum"}, "'sum'"),
     ],

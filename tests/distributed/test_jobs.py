@@ -59,9 +59,14 @@ def test_ranks_reach_the_weights_of_one_process_and_resume_at_other_sizes(tmp_pa
         assert_close(reported(tmp_path, f"resumed{count - 1}"), compiled)
 
 
-@pytest.mark.parametrize("scenario", ["collectives", "details", "uneven_rows", "saving"])
+@pytest.mark.parametrize("scenario", ["collectives", "details", "uneven_rows", "saving", "point_to_point"])
 def test_what_the_ranks_assert_themselves(scenario, tmp_path):
     succeed(2, scenario, tmp_path)
+
+
+def test_a_message_that_never_comes_ends_the_job(tmp_path):
+    status, output = launch(2, "unanswered", tmp_path)
+    assert status and "it waits for rank 1, which has exited" in output
 
 
 def test_dropout_differs_by_rank_and_resumes(tmp_path):

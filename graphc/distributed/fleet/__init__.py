@@ -16,6 +16,7 @@ from graphc.graph.errors import DTypeError, UnsupportedError, located
 from graphc.nn.layer.data_parallel import DataParallel
 from graphc.nn.layer.layers import Layer
 from graphc.optimizer.distributed import DistributedOptimizer
+from graphc.optimizer.merging import GradientMergeOptimizer
 from graphc.tracing.mode import mode
 
 # fmt: off
@@ -77,6 +78,8 @@ class Fleet:
             raise located(
                 UnsupportedError, "strategy.amp is for Programs", "hint: use amp.auto_cast and amp.GradScaler"
             )
+        if chosen.gradient_merge:
+            optimizer = GradientMergeOptimizer(optimizer, **chosen.gradient_merge_configs)
         if chosen.amp:
             settings = dict(chosen.amp_configs)
             lists = CustomOpLists(settings.pop("custom_white_list"), settings.pop("custom_black_list"))

@@ -28,7 +28,6 @@ _LEFT_OUT = {
 _REMEDIES = {
     **dict.fromkeys(["adaptive_localsgd", "dgc", "fp16_allreduce", "localsgd"], "leave it off, for exact gradients"),
     **dict.fromkeys(["asp", "elastic", "lars", "qat"], "leave it off"),
-    "gradient_merge": "use a larger batch, or in eager mode DataParallel.no_sync",
     "lamb": "use optimizer.Lamb",
     "sync_batch_norm": "use nn.SyncBatchNorm.convert_sync_batchnorm",
 }
@@ -40,6 +39,7 @@ _CONFIGS: dict[str, dict[str, Any]] = {
         "decr_ratio": 0.8, "use_dynamic_loss_scaling": True, "custom_white_list": [], "custom_black_list": [],
         "use_pure_fp16": False, "use_fp16_guard": True,
     },
+    "gradient_merge_configs": {"k_steps": 1, "avg": True},
     "gradient_scale_configs": {"scale_strategy": "avg"},
     "hybrid_configs": {"dp_degree": -1, **dict.fromkeys(_DEGREES, 1)},
 }
@@ -53,7 +53,7 @@ class DistributedStrategy:
     """
 
     def __init__(self) -> None:
-        switches = dict.fromkeys([*_LEFT_OUT, *_REMEDIES, "amp"], False)
+        switches = dict.fromkeys([*_LEFT_OUT, *_REMEDIES, "amp", "gradient_merge"], False)
         vars(self).update(copy.deepcopy(_WITHOUT_EFFECT | _CONFIGS | switches))
 
     def __getattr__(self, name: str) -> Any:
@@ -68,7 +68,7 @@ class DistributedStrategy:
             if getattr(self, name):
                 refuse(f"strategy.{name}", kind)
         for name, remedy in _REMEDIES.items():
-            if getattr(self, name):
+            if getattr(self, name) and (name != "sync_batch_norm" or get_world_size() > 1):
                 raise located(UnsupportedError, f"strategy.{name} is not supported", f"hint: {remedy}")
         for name in _DEGREES:
             if self.hybrid_configs[name] > 1:
