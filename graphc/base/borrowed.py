@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from graphc.distributed.communication import ReduceOp, all_gather, broadcast
 from graphc.distributed.left_out import SPLITTING
 from graphc.graph.dtypes import DTypeLike
-from graphc.graph.errors import ArgumentError, UnsupportedError, located
+from graphc.graph.errors import ArgumentError, located
 from graphc.io.loader import _Epoch as _DataLoaderIterBase
 from graphc.nn.layer.function import named
 from graphc.nn.layer.instance_norm import _InstanceNormBase
@@ -22,6 +22,7 @@ from graphc.ops.math import standard_normal
 from graphc.tracing.groups import Group, as_group
 from graphc.tracing.mode import mode, using
 from graphc.tracing.places import as_place as _convert_to_place
+from graphc.tracing.random_bits import drawing_from
 from graphc.tracing.tensor import IntsLike, Tensor
 from graphc.utils.left_out import refuse, stand_in
 
@@ -92,9 +93,8 @@ def gaussian(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    if seed:
-        raise located(UnsupportedError, f"seed={seed} is not supported", "hint: call graphc.seed")
-    return named(standard_normal(shape, dtype) * std + mean, name)
+    with drawing_from(seed):
+        return named(standard_normal(shape, dtype) * std + mean, name)
 
 
 def to_list(items: Any) -> list[Any] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,6 +32,11 @@ _HARMLESS: dict[str, Any] = {
     **dict.fromkeys(["prim_all", "prim_backward", "prim_forward", "sort_sum_gradient", "use_system_allocator"], False),
     **dict.fromkeys(["enable_cublas_tensor_op_math", "use_autotune", "use_mkldnn", "use_onednn"], False),
 }
+# So do all of these families. They have no value until one is set.
+_FAMILIES = re.compile(
+    r"FLAGS_.*(alloc|cinn|cublas|cuda|cudnn|dy2st|executor|fus(e|ion)|gpu|_in_mb|mem(ory)?\b|memory_|mkl|nccl|num_threads"
+    r"|onednn|parallelism|pir|prim_|stride|tcp_|trt)"
+)
 _values = {f"FLAGS_{name}": value for name, value in _HARMLESS.items()}
 
 
@@ -49,7 +55,7 @@ def set_flags(flags: Mapping[str, Any]) -> None:
     """`FLAGS_check_nan_inf` switches `debug.find_nans`. Those for memory, cuDNN and the like change no result."""
     if not isinstance(flags, Mapping):
         raise located(DTypeError, f"takes a dict, not {type(flags).__name__}")
-    get_flags(list(flags))
+    get_flags([name for name in flags if not _FAMILIES.match(str(name))])
     _values.update(flags)
     if _FIND_NANS in flags:
         nans.switch(bool(flags[_FIND_NANS]))

@@ -66,7 +66,8 @@ def save(obj: Any, path: PathLike | IO[bytes], protocol: int = 4, **configs: Any
     """
     check_protocol(protocol, configs)
     is_safetensors = configs.pop("safetensors", False)
-    check_options(configs, use_binary_format=False)
+    configs.pop("use_binary_format", None)  # `load` gives the same tensor from either of Paddle's formats.
+    check_options(configs)
     if isinstance(path, str | os.PathLike):
         name = disk.file_name(path)
         disk.write(name, packed(obj, for_paddle=name.endswith(paddle_view.SUFFIXES) and not is_safetensors))

@@ -14,6 +14,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, located, warn_at_user
 from graphc.graph.graph import Graph
 from graphc.graph.liveness import live_ops
+from graphc.graph.nodes import Block
 from graphc.passes.program.gradients import backward_value
 from graphc.passes.program.updates import leave_training
 from graphc.passes.selection import PassSelection
@@ -38,6 +39,13 @@ class _InnerBlock(OperationBlock):
         return []
 
 
+class _OutermostBlock(Block):
+    def __call__(self, index: int) -> Program | OperationBlock:
+        """What the compiler calls `block` is also Paddle's method `block(i)`."""
+        assert isinstance(self.owner, Program)
+        return self.owner.blocks[index] if index else self.owner
+
+
 class Program(Graph):
     """A static computation graph. Build it under `program_guard` and run it with an `Executor`."""
 
@@ -45,6 +53,7 @@ class Program(Graph):
 
     def __init__(self) -> None:
         super().__init__()
+        self.block = _OutermostBlock(self)
         self.startup: Program | None = None  # The Program that initialises this one's variables.
         self.passes: PassSelection = ()
         self.seed: ProgramSeed | None = None

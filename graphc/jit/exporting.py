@@ -7,7 +7,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from graphc.files import trees
 from graphc.files.models import FORWARD, Member, Method, Model, ModelGraph
@@ -21,18 +21,28 @@ from graphc.jit.static_function import StaticFunction
 from graphc.jit.translated import TranslatedLayer, can_name_a_method
 from graphc.jit.unguarded import trace_for_export
 from graphc.nn.layer.layers import Layer
-from graphc.static.inference import for_inference
+from graphc.static.inference import for_inference, warn_of_added
 from graphc.static.input_spec import InputSpec
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
-from graphc.utils.structures import Slot, fill, map_leaves
+from graphc.utils.structures import Slot, fill, map_leaves, parts_of
 
 Function: TypeAlias = Callable[..., Any]
 Specs: TypeAlias = "Sequence[Any] | None"
 
 
-def exported(target: Function, input_spec: Specs, skip_forward: bool = False) -> Model:
-    """The model of a Layer, with all of its state dict, or of a function, with what that uses."""
+class Pruning(NamedTuple):
+    """The names of the inputs and the positions of the outputs that a method keeps. None is all."""
+
+    inputs: Sequence[str] | None = None
+    outputs: Sequence[int | Tensor] | None = None
+
+
+def exported(target: Function, input_spec: Specs, skip_forward: bool = False, pruning: Pruning | None = None) -> Model:
+    """The model of a Layer, with all of its state dict, or of a function, with what that uses.
+
+    `pruning` is for its first method.
+    """
     owner = getattr(getattr(target, "dygraph_function", target), "__self__", None)
     root = target if isinstance(target, Layer) else owner if isinstance(owner, Layer) else None
     if isinstance(target, Layer):
@@ -41,9 +51,10 @@ def exported(target: Function, input_spec: Specs, skip_forward: bool = False) ->
         raise located(ArgumentError, "skip_forward is for a Layer with other methods, not for a function")
     else:
         functions = {FORWARD: (target, input_spec)}
-    weights, methods = _Weights(root, is_whole=root is target), {}
+    weights, methods = _Weights(root, is_whole=root is target), dict[str, Method]()
     for name, (function, specs) in functions.items():
         trace = functools.partial(_trace, function, specs, is_alone=len(functions) == 1)
+        trace = functools.partial(_pruned, trace, function, pruning) if pruning and not methods else trace
         with _in_mode(root, training=False):
             evaluation = weights.keyed(_graph(trace, training=False))
         methods[name] = Method(evaluation, _training_graph(root, trace, evaluation, weights))
@@ -107,6 +118,8 @@ def _graph(trace: Function, training: bool) -> ModelGraph:
     if training and any(op.group for op in traced.block.walk()):
         raise located(UnsupportedError, "an export cannot hold an optimizer's step")
     program, names = for_inference(traced, feeds, results, keep_assignments=True, keep_mode=training)
+    if not training:
+        warn_of_added(feeds, names, "input_spec")
     outputs = map_leaves(fill(structure, [Slot(index) for index in range(len(results))]), _position)
     verify(program)
     trees.encode(outputs, {})  # What cannot be written must fail here, where training mode can be left out.
@@ -135,6 +148,40 @@ def _trace(function: Function, input_spec: Specs, is_alone: bool) -> tuple[Progr
         with suppress(TypeError, ValueError, NotImplementedError):  # The code needs to know the size.
             return trace_for_export(function, map_leaves(arguments, _any_batch), is_alone)
     return trace_for_export(function, input_spec, is_alone)
+
+
+def _pruned(trace: Function, function: Function, pruning: Pruning) -> tuple[Program, Any, Any, Any]:
+    program, feeds, results, structure = trace()
+    if pruning.inputs is not None:
+        if unknown := set(pruning.inputs) - {feed.name for feed in feeds}:
+            raise located(ArgumentError, f"there is no input {min(unknown)!r} among {[feed.name for feed in feeds]}")
+        feeds = [feed for feed in feeds if feed.name in pruning.inputs]
+    if pruning.outputs is not None and len(pruning.outputs) != len(results):  # As in Paddle, as many mean all.
+        order = _in_paddles_order(structure)
+        results = [
+            results[_chosen(choice, order, getattr(function, "forward", function))] for choice in pruning.outputs
+        ]
+        structure = list(map(Slot, range(len(results)))) if len(results) != 1 else Slot(0)
+    return program, feeds, results, structure
+
+
+def _in_paddles_order(structure: Any) -> list[int]:
+    """The results that a structure has slots for, with a dict's by their sorted keys."""
+    if (parts := parts_of(structure)) is None:
+        return [structure.index] if isinstance(structure, Slot) else []
+    keys = sorted(parts) if isinstance(structure, dict) else parts
+    return [index for key in keys for index in _in_paddles_order(parts[key])]
+
+
+def _chosen(choice: object, order: list[int], function: Function) -> int:
+    if isinstance(choice, int) and -len(order) <= choice < len(order):
+        return order[choice]
+    is_traced = isinstance(choice, Tensor) and not choice.is_eager and isinstance(function, StaticFunction)
+    for index, output in enumerate(function.concrete_program.outputs if is_traced else ()):  # type: ignore[attr-defined]
+        if output.value is choice.value:  # type: ignore[attr-defined]
+            return index
+    hint = "hint: give positions, or some of the function's concrete_program.outputs"
+    raise located(ArgumentError, f"output_spec has {choice!r:.80}, which is none of the {len(order)} outputs", hint)
 
 
 def _any_batch(item: Any) -> Any:

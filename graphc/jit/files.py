@@ -9,7 +9,7 @@ from graphc.files import pairs
 from graphc.files.disk import FileFormatError, PathLike
 from graphc.files.objects import check_options
 from graphc.graph.errors import DTypeError, located
-from graphc.jit.exporting import exported
+from graphc.jit.exporting import Pruning, exported
 from graphc.jit.translated import TranslatedLayer, can_name_a_method
 from graphc.paddle_models import read_model
 
@@ -21,17 +21,19 @@ def save(layer: Callable[..., Any], path: PathLike, input_spec: Sequence[Any] | 
 
     Each is traced in evaluation mode, and if it can be, in training mode too. `input_spec` is for `forward`, or for
     the only method. Otherwise the inputs are those that `to_static` was given, or else those of its latest call, with
-    any batch size if the code allows that. `skip_forward` leaves out a Layer's `forward`.
+    any batch size if the code allows that. `skip_forward` leaves out a Layer's `forward`. `output_spec` has the
+    positions of the outputs to keep, and `input_names_after_prune` the names of the inputs.
 
     `jit.load` and `static.load_inference_model` read the result, and need none of the model's source.
     """
     for settled in ("combine_params", "separate_parameters", "clip_extra", "skip_prune_program", "with_hook"):
         configs.pop(settled, None)  # One file holds all weights and inputs, and hooks are part of a call.
     skip_forward = bool(configs.pop("skip_forward", False))
-    check_options(configs, output_spec=None, input_names_after_prune=None)
+    pruning = Pruning(configs.pop("input_names_after_prune", None), configs.pop("output_spec", None))
+    check_options(configs)
     if not callable(layer):
         raise located(DTypeError, f"expected a Layer or a function, not {type(layer).__name__}")
-    pairs.write_model(path, exported(layer, input_spec, skip_forward))
+    pairs.write_model(path, exported(layer, input_spec, skip_forward, pruning))
 
 
 def load(path: PathLike, **configs: Any) -> TranslatedLayer:

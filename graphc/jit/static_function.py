@@ -7,6 +7,7 @@ import functools
 import inspect
 import logging
 import sys
+import textwrap
 import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -219,6 +220,11 @@ class StaticFunction:
             program, feeds, results, _ = trace_for_export(self, None)
             latest.concrete = ConcreteProgram(program, feeds, results, program.all_parameters())
         return latest.concrete
+
+    @property
+    def code(self) -> str:
+        """The source of the function, which is what a call means."""
+        return textwrap.dedent(inspect.getsource(self.dygraph_function))
 
     def rollback(self) -> Callable[..., Any]:
         """The eager function. If this is a Layer's method, the Layer runs it eagerly from now on."""

@@ -12,8 +12,8 @@ from graphc.framework.program import Program, require_program
 from graphc.framework.program_state import is_extra, kept_variables, listed_names, read_state, write_state
 from graphc.framework.scope import global_scope
 from graphc.framework.variables import with_value
-from graphc.graph.errors import ArgumentError, located, warn_at_user
-from graphc.static.inference import for_inference
+from graphc.graph.errors import ArgumentError, located
+from graphc.static.inference import for_inference, warn_of_added
 from graphc.static.io import tensor_list
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
@@ -44,7 +44,8 @@ def _served(
 
     options.pop("clip_extra", None)  # The text has no extra attributes to leave out.
     options.pop("skip_prune_program", None)  # Every listed feed is kept, used or not.
-    objects.check_options(options, legacy_format=False, separate_parameters=False)
+    options.pop("legacy_format", None)  # A choice between two of Paddle's formats.
+    objects.check_options(options, separate_parameters=False)
     feeds, fetches = tensor_list(feed_vars, "feed_vars"), tensor_list(fetch_vars, "fetch_vars")
     if not fetches:
         raise located(ArgumentError, "fetch_vars is empty")
@@ -52,9 +53,7 @@ def _served(
         block = fetches[0].graph_block
         program = block.owner if block and isinstance(block.owner, Program) else defaults.main
     served, names = for_inference(require_program(program), feeds, fetches)
-    added = names[len({feed.value for feed in feeds}) :]
-    if added:
-        warn_at_user(f"the fetches also need {listed_names(added)}, which is not in feed_vars; the model takes it too")
+    warn_of_added(feeds, names, "feed_vars")
     return served, names
 
 

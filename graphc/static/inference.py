@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import cast
 
 from graphc.framework.program import Program, program_of
+from graphc.framework.program_state import listed_names
 from graphc.graph import edit
 from graphc.graph import primitives as prim
-from graphc.graph.errors import ArgumentError, located
+from graphc.graph.errors import ArgumentError, located, warn_at_user
 from graphc.graph.liveness import defined_symbols, live_ops, used_symbols
 from graphc.graph.nodes import Op, Value
 from graphc.graph.sizes import Symbol
@@ -56,6 +57,12 @@ def for_inference(
     copy.supplied = {name: supply for name, supply in program.supplied.items() if name in copy.variables}
     names = [op.attrs["name"] for op in [*listed, *copy.block.ops] if op.kind is prim.data]
     return copy.copy(), list(dict.fromkeys(names))
+
+
+def warn_of_added(feeds: Sequence[Tensor], names: Sequence[str], where: str) -> None:
+    """For what `for_inference` was given, and the names that it returned."""
+    if added := list(names[len({feed.value for feed in feeds}) :]):
+        warn_at_user(f"the fetches also need {listed_names(added)}, which is not in {where}; the model takes it too")
 
 
 def _feed_value(program: Program, tensor: Tensor) -> Value:

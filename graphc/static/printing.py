@@ -8,7 +8,7 @@ from typing import Any
 
 from graphc.autograd.py_layer import PyLayer
 from graphc.graph import primitives as prim
-from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
+from graphc.graph.errors import ArgumentError, DTypeError, located
 from graphc.graph.sizes import min_size
 from graphc.tracing import core
 from graphc.tracing.bind import apply
@@ -35,13 +35,13 @@ def Print(
     """Return `input`, and write it to `sys.stdout` each time that a run gets here, whatever is fetched.
 
     `summarize` is the number of elements shown, or -1 for all. Unless `print_phase` is "forward", the gradient that
-    comes back through the result is shown too, and with "backward" only that. `first_n` must be -1.
+    comes back through the result is shown too, and with "backward" only that. A positive `first_n` is how often
+    it prints.
     """
     if not isinstance(input, Tensor) or hasattr(input, "components"):
         raise located(DTypeError, f"input must be a dense Tensor, not {type(input).__name__}")
-    if first_n != -1:
-        hint = "hint: count the steps in a variable, and print inside static.nn.cond"
-        raise located(UnsupportedError, f"first_n={first_n!r} is not supported", hint)
+    if not isinstance(first_n, numbers.Integral):
+        raise located(DTypeError, f"first_n must be an integer, not {first_n!r}")
     if not isinstance(message, str | None):
         raise located(DTypeError, f"message must be a string, not {type(message).__name__}")
     if not isinstance(summarize, numbers.Integral) or summarize < -1:
@@ -62,7 +62,7 @@ def Print(
             (print_tensor_type, [f"  - dtype: {x.dtype.label}"]),
             (True, ["  - data: [", _first_elements(x, int(summarize)), "]"]),
         ]
-        show([part for is_wanted, line in entries if is_wanted for part in (*line, "\n")])
+        show([part for is_wanted, line in entries if is_wanted for part in (*line, "\n")], int(first_n))
 
     if phase != "backward":
         report(input, "")

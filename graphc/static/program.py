@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DTypeLike, as_dtype
-from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.graph.sizes import Size
 from graphc.graph.types import TensorType
 from graphc.ops.api import as_int
@@ -19,8 +19,6 @@ def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None,
     """A placeholder that `Executor.run` fills from `feed[name]`. A size of -1 or None may differ from run to run."""
     if not isinstance(name, str) or not isinstance(shape, list | tuple):
         raise located(DTypeError, f"needs a name and a list of sizes, not {name!r} and {shape!r}")
-    if lod_level:
-        raise located(UnsupportedError, f"lod_level={lod_level} is not supported")
     frame = current_frame()
     if frame is None:
         raise located(ArgumentError, "placeholders exist in static mode only", "hint: call enable_static() first")

@@ -7,10 +7,12 @@ import enum
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from graphc.framework.program import Program
 from graphc.graph.errors import ArgumentError, DTypeError, UnsupportedError, located
+from graphc.tracing.world import rank_and_size
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy", "device_guard"]
 
@@ -24,6 +26,7 @@ class _ReduceStrategy(enum.Enum):
 
 # These choose among ways to the same result. Each is listed with its value in Paddle.
 _HARMLESS: dict[str, Any] = {
+    "debug_graphviz_path": "",
     "memory_optimize": None,
     "reduce_strategy": _ReduceStrategy.AllReduce,
     "nccl_comm_num": 1,
@@ -37,7 +40,7 @@ _HARMLESS: dict[str, Any] = {
     **dict.fromkeys(["sequential_run", "use_hierarchical_allreduce"], False),
 }
 # These would change what a run does, so they keep these values.
-_FIXED = {"sync_batch_norm": False, "async_mode": False, "num_trainers": 1, "trainer_id": 0, "debug_graphviz_path": ""}
+_FIXED = {"sync_batch_norm": False, "async_mode": False, "num_trainers": 1, "trainer_id": 0}
 
 
 class BuildStrategy:
@@ -54,7 +57,8 @@ class BuildStrategy:
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in vars(self):
             raise AttributeError(f"BuildStrategy has no switch named {name!r}")
-        if name in _FIXED and value != _FIXED[name]:
+        is_moot = name == "sync_batch_norm" and rank_and_size()[1] == 1
+        if name in _FIXED and value != _FIXED[name] and not is_moot:
             raise located(UnsupportedError, f"BuildStrategy.{name}={value!r} is not supported")
         vars(self)[name] = value
 
@@ -76,10 +80,12 @@ def check_strategy(build_strategy: object) -> None:
 
 
 def CompiledProgram(program_or_graph: Program, build_strategy: BuildStrategy | None = None) -> Program:
-    """The Program itself, since `Executor.run` compiles every Program."""
+    """The Program itself, since `Executor.run` compiles every Program. A `debug_graphviz_path` gets its graph."""
     check_strategy(build_strategy)
     if not isinstance(program_or_graph, Program):
         raise located(DTypeError, f"takes a Program, not {type(program_or_graph).__name__}")
+    if path := build_strategy and vars(build_strategy)["debug_graphviz_path"]:
+        Path(path).write_text(program_or_graph.to_dot(), encoding="utf-8")
     return program_or_graph
 
 

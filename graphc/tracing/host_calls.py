@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
@@ -37,8 +39,16 @@ class Listed(NamedTuple):
     spec: str = ""
 
 
-def show(parts: Sequence[str | Shown | Listed]) -> None:
-    """Write the parts to what is `sys.stdout` when the op runs, in one piece, and add no newline."""
+_LIMITED = itertools.count()
+_printed = Counter[tuple[object, ...]]()
+
+
+def show(parts: Sequence[str | Shown | Listed], most: int = 0) -> None:
+    """Write the parts to what is `sys.stdout` when the op runs, in one piece, and add no newline.
+
+    If `most` is positive, it is silent after so many times.
+    """
+    limit: dict[str, Any] = {"limit": (most, next(_LIMITED))} if most > 0 else {}
     operands, arguments = [], [""]
     for part in parts:
         if isinstance(part, str):
@@ -49,7 +59,7 @@ def show(parts: Sequence[str | Shown | Listed]) -> None:
             operands.append(part.tensor)
             arguments += _field(part)
     with using(grad_enabled=False):
-        bind(prim.host_call, *operands, function="print", arguments=tuple(arguments))
+        bind(prim.host_call, *operands, function="print", arguments=tuple(arguments), **limit)
 
 
 def _field(part: Shown | Listed) -> Field:
@@ -140,8 +150,13 @@ def call_host(
     arguments: Sequence[str],
     types: Sequence[TensorType] = (),
     target: PythonFunction | None = None,
+    limit: Sequence[int] = (),
 ) -> list[Array]:
     """What a `host_call` does, in the interpreter and in compiled code alike."""
+    if limit:
+        _printed[key := (*limit, *arguments)] += 1
+        if _printed[key] > limit[0]:
+            return []
     if function == "print":
         return _print(arrays, arguments)
     if target is None:

@@ -7,7 +7,10 @@ the key and `i` (SplitMix64). So eager and compiled code draw the same numbers, 
 from __future__ import annotations
 
 import functools
+import itertools
 import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -16,7 +19,7 @@ from graphc.graph.sizes import Shape, product
 from graphc.tracing import core, random_arrays
 from graphc.tracing.bind import eagerly, rebind, snapshot
 from graphc.tracing.composite import composite
-from graphc.tracing.mode import using
+from graphc.tracing.mode import Settings, using
 from graphc.tracing.places import as_place
 from graphc.tracing.random_arrays import GOLDEN_GAMMA, in_pieces, is_drawn_in_numpy
 from graphc.tracing.tape import EagerValue
@@ -91,8 +94,22 @@ def restart(state: Tensor) -> None:
     seeding[0] = object()
 
 
+class _OwnSeed(Settings):
+    keys: Iterator[int] | None = None
+
+
+_own_seed = _OwnSeed()
+
+
+def drawing_from(seed: int | None) -> AbstractContextManager[None]:
+    """The random ops of a `with` block give the same numbers each time, unless `seed` is 0 or None."""
+    return _own_seed.using(keys=itertools.count(seed, GOLDEN_GAMMA) if seed else _own_seed.keys)
+
+
 def next_key() -> Tensor:
     """The key for one random op. Composites take it as an operand, since they may not touch state."""
+    if _own_seed.keys is not None:
+        return core.scalar(next(_own_seed.keys) % 2**64, DType.uint64)
     key = snapshot(generator)
     rebind(generator, key + GOLDEN_GAMMA)
     return key

@@ -31,6 +31,8 @@ def test_the_flag_for_nans_takes_effect_and_an_unknown_one_changes_nothing():
     finally:
         graphc.set_flags({"FLAGS_check_nan_inf": 0})
     assert graphc.get_flags(["FLAGS_call_stack_level"]) == {"FLAGS_call_stack_level": 2}
+    graphc.set_flags(tuning := {"FLAGS_paddle_num_threads": 4, "FLAGS_gpu_memory_limit_mb": 9})
+    assert graphc.get_flags(list(tuning)) == tuning
 
 
 def test_a_gpu_that_is_not_there_can_be_named_but_not_used():

@@ -198,8 +198,8 @@ def test_bad_files_are_named_with_their_cause(damage, cause, name, tmp_path):
 def test_bad_arguments(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         graphc.load(tmp_path / "absent")
-    with pytest.raises(NotImplementedError, match="use_binary_format"):
-        graphc.save(1, tmp_path / "f", use_binary_format=True)
+    with pytest.raises(NotImplementedError, match="model_filename"):
+        graphc.load(tmp_path, model_filename="graph")
     with pytest.raises(ValueError, match="protocol"):
         graphc.save(1, tmp_path / "f", protocol=1)
     with pytest.raises(ValueError, match="file name"):

@@ -216,3 +216,23 @@ def test_the_sample_of_version_2(capsys):
     assert sorted(loaded.state_dict()) == ["bonus", "scale", "tied"]
     assert loaded(X[:1]).tolist() == [[2, 6]] and loaded.train()(X[:1]).tolist() == [[12, 16]]
     assert loaded.total(X[:1]).item() == 8 and capsys.readouterr().out == "total 8.0\n"
+
+
+def two_heads(x, label):
+    return {"scores": x * 2, "loss": (x - label).sum()}
+
+
+def test_an_export_keeps_the_outputs_and_inputs_that_are_asked_for(tmp_path):
+    specs = [static.InputSpec([2], name="x"), static.InputSpec([2], name="label")]
+    function, x, path = graphc.jit.to_static(two_heads, specs), graphc.ones([2]), tmp_path / "model"
+    for choice in (1, function.concrete_program.outputs[0]):  # Positions count a dict's keys in their sorted order.
+        graphc.jit.save(function, path, output_spec=[choice], input_names_after_prune=["x"])
+        assert graphc.jit.load(path)(x).tolist() == [2, 2]
+    with pytest.warns(UserWarning, match="also need 'label'"):
+        graphc.jit.save(function, path, output_spec=[0], input_names_after_prune=["x"])
+    assert graphc.jit.load(path)(x, -x).item() == 4
+    with pytest.raises(ValueError, match="none of the 2 outputs"):
+        graphc.jit.save(function, path, output_spec=[2])
+    with pytest.raises(ValueError, match="no input 'y'"):
+        graphc.jit.save(function, path, input_names_after_prune=["y"])
+    assert function.code.startswith("def two_heads(x, label):")

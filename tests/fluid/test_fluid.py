@@ -142,3 +142,19 @@ def test_convolutions_with_their_pooling():
     assert sum("batch_norm" in x.name for x in fluid.default_main_program().all_parameters()) >= 2
     with pytest.raises(ValueError, match="1 items for 2"):
         fluid.nets.img_conv_group(image, [5, 6], 2, [1])
+
+
+def test_a_seed_of_its_own_gives_an_op_the_same_numbers_each_time():
+    x = layers.data("x", [64])
+    weights = [
+        layers.create_parameter([64], "float32", default_initializer=fluid.initializer.Normal(seed=k))
+        for k in (5, 5, 6)
+    ]
+    fetches = [layers.dropout(x, 0.5, seed=3), layers.gaussian_random([64], seed=3), layers.dropout(x, 0.5), *weights]
+    executor = fluid.Executor(fluid.CPUPlace())
+    executor.run(fluid.default_startup_program())
+    first, second = (executor.run(feed={"x": np.ones((1, 64), "float32")}, fetch_list=fetches) for _ in range(2))
+    assert [(a == b).all() for a, b in zip(first[:3], second, strict=False)] == [True, True, False]
+    assert (first[3] == first[4]).all() and (first[3] != first[5]).all() and first[1].std() > 0.5
+    with pytest.raises(NotImplementedError, match="lod_level"):
+        layers.data("words", [1], lod_level=1)

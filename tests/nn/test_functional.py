@@ -218,7 +218,7 @@ def test_an_id_outside_the_table_raises_also_with_padding(run, bad):
         (lambda x: F.batch_norm(x, graphc.ones([2]), graphc.ones([2])), ValueError, "running_mean"),
         (lambda x: F.embedding(graphc.to_tensor([0]), x, padding_idx=-3), ValueError, "padding_idx"),
         (lambda x: F.one_hot(graphc.to_tensor([3]), 3), ValueError, "class 3"),
-        (lambda x: F.scaled_dot_product_attention(x, x, x, backend="p2p"), NotImplementedError, "backend"),
+        (lambda x: F.scaled_dot_product_attention(x, x, x, backend="ring"), NotImplementedError, "backend"),
     ],
 )
 def test_bad_arguments(call, error, words):

@@ -192,7 +192,7 @@ def test_equal_all_compares_run_time_shapes(other, equal):
     [
         (lambda x: x.clip(2, 1), ValueError, "clip: min is 2"),
         (lambda x: x.divide(x, rounding_mode="up"), ValueError, "rounding_mode"),
-        (lambda x: x.scale(act="swish"), NotImplementedError, "swish"),
+        (lambda x: x.scale(act="swoosh"), ValueError, "swoosh"),
         (lambda x: graphc.add_n([x, x[:1]]), ValueError, "one shape"),
         (lambda x: graphc.where(x, x, x), TypeError, "must be bool"),
         (lambda x: graphc.where(x > 0, x), ValueError, "both x and y"),

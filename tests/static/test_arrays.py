@@ -187,3 +187,5 @@ def test_the_first_block_has_the_parameters(static_mode):
     blocks = static.default_main_program().blocks
     assert [len(block.all_parameters()) for block in blocks] == [2, 0, 0, 0]
     assert [op.name for op in blocks[-1].ops] == ["exp"]
+    for program in (static.default_main_program(), static.default_main_program().clone()):
+        assert program.block(0) is program and [op.name for op in program.block(3).ops] == ["exp"]

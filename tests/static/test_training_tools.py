@@ -152,8 +152,9 @@ def test_only_switches_that_change_no_result_are_accepted():
     strategy, program = static.BuildStrategy(), static.default_main_program()
     strategy.enable_inplace, strategy.reduce_strategy = False, static.BuildStrategy.ReduceStrategy.Reduce
     assert static.CompiledProgram(program, strategy) is program and not strategy.enable_inplace
-    with pytest.raises(NotImplementedError, match="sync_batch_norm=True"):
-        strategy.sync_batch_norm = True
+    with pytest.raises(NotImplementedError, match="async_mode=True"):
+        strategy.async_mode = True
+    strategy.sync_batch_norm = True  # One rank has nobody to keep in step with.
     with pytest.raises(AttributeError, match="fuse_everything"):
         strategy.fuse_everything = True
     with static.device_guard("gpu:0"), pytest.raises(ValueError, match="'tpu'"), static.device_guard("tpu"):

@@ -234,7 +234,18 @@ def test_print_shows_a_value_and_its_gradient_at_each_step():
     assert text == block("x", "0.5 1 2") + steps + block("x@GRAD", "4 4 4")
 
 
-@pytest.mark.parametrize("option", [{"first_n": 2}, {"summarize": -2}, {"print_phase": "never"}, {"message": 3}])
+@pytest.mark.parametrize("option", [{"first_n": "2"}, {"summarize": -2}, {"print_phase": "never"}, {"message": 3}])
 def test_print_refuses_what_it_does_not_do(option):
     with pytest.raises(graphc.GraphcError, match=next(iter(option))):
         static.Print(graphc.ones([1]), **option)
+
+
+def test_each_print_counts_its_own_first_times():
+    def build(x):
+        for _ in range(2):
+            static.Print(x, first_n=2, print_tensor_name=False)
+        return x
+
+    model = Model(build, x=[1])
+    assert [output_of(lambda: model(x=ones(1))).count("data") for _ in range(3)] == [2, 2, 0]
+    assert ir.parse(model.main.to_text()).to_text() == model.main.to_text()

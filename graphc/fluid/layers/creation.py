@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphc import static
-from graphc.fluid.initializer import require_unseeded
 from graphc.graph.dtypes import DTypeLike
 from graphc.ops import math
 from graphc.ops.api import public
 from graphc.ops.math import ones_like, zeros_like
 from graphc.tensor import fill_constant
 from graphc.tracing import core
+from graphc.tracing.random_bits import drawing_from
 from graphc.tracing.tensor import IntsLike, Tensor
 
 # fmt: off
@@ -63,5 +63,5 @@ def uniform_random(
 def gaussian_random(
     shape: IntsLike, mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: DTypeLike = "float32"
 ) -> Tensor:
-    require_unseeded(seed)
-    return math.randn(shape, dtype) * std + mean
+    with drawing_from(seed):
+        return math.randn(shape, dtype) * std + mean

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from graphc import static
-from graphc.fluid.initializer import require_unseeded
 from graphc.framework.defaults import enable_static
 from graphc.framework.parameter import Attr
 from graphc.graph.dtypes import DTypeLike
+from graphc.graph.errors import UnsupportedError, located
 from graphc.nn import functional as F
 from graphc.nn.functional import (
     elu,
@@ -34,6 +34,7 @@ from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, select
 from graphc.tracing.bind import in_dynamic_mode
 from graphc.tracing.precision import divide_by_counts
+from graphc.tracing.random_bits import drawing_from
 from graphc.tracing.tensor import Tensor
 
 # fmt: off
@@ -49,10 +50,12 @@ __all__ = [
 
 def placeholder(name: str, shape: Sequence[int | None], dtype: DTypeLike = "float32", lod_level: int = 0) -> Tensor:
     """`static.data`, which turns static mode on if it is off."""
+    if lod_level:  # Paddle 1 would feed it sequences of several lengths.
+        raise located(UnsupportedError, f"lod_level={lod_level} is not supported")
     if in_dynamic_mode():
         enable_static()
     static.default_main_program().is_of_paddle_1 = True
-    return static.data(name, shape, dtype, lod_level)
+    return static.data(name, shape, dtype)
 
 
 def unchecked(shape: Sequence[int | None]) -> Sequence[int | None]:
@@ -115,9 +118,9 @@ def dropout(
     name: str | None = None,
     dropout_implementation: str = "downgrade_in_infer",
 ) -> Tensor:
-    require_unseeded(seed)
     mode = dropout_implementation.replace("downgrade", "downscale")
-    return F.dropout(x, dropout_prob, training=not is_test, mode=mode)
+    with drawing_from(seed):
+        return F.dropout(x, dropout_prob, training=not is_test, mode=mode)
 
 
 @public()

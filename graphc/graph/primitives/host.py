@@ -71,8 +71,14 @@ def host_call(
     arguments: tuple[str, ...],
     types: tuple[TensorType, ...] = (),
     target: PythonFunction | None = None,
+    limit: tuple[int, ...] = (),
 ) -> Sequence[TensorType]:
-    """Print the operands, or call a `target` on them. No text can spell one, so that a file can name no code."""
+    """Print the operands, or call a `target` on them. No text can spell one, so that a file can name no code.
+
+    A `limit` is how often a process prints this, and a number that tells it from others with the same text.
+    """
+    if len(limit) not in (0, 2):
+        raise ArgumentError(f"a limit is two numbers, not {limit!r:.80}")
     if function == "python" and not arguments:
         return types
     if function != "print" or types or target:

@@ -99,7 +99,7 @@ def scaled_dot_product_attention(
     The batch axis is optional. A bool mask is True where attention is allowed; `is_causal` hides later positions.
     With `enable_gqa`, consecutive query heads may share one head of `key` and `value`.
     """
-    if backend is not None:
+    if backend not in (None, "p2p"):  # That one is for tensors which are split among ranks, and none are.
         raise located(UnsupportedError, f"backend={backend!r} is not supported")
     if query.ndim not in (3, 4) or not query.ndim == key.ndim == value.ndim:
         types = f"{query.type}, {key.type} and {value.type}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
-from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
 from graphc.ops.api import as_int, public
 from graphc.ops.math.common import as_scalar, formula_operand
 from graphc.ops.math.conversion import finfo
@@ -30,8 +30,6 @@ __all__ = [
     "remainder", "round", "scale", "sign", "square", "subtract", "trunc",
 ]
 # fmt: on
-
-_ACTIVATIONS = ("relu", "sigmoid", "tanh")
 
 
 def _with_multiple(combine: Callable[[Operand, Operand], Tensor], x: Tensor, y: Any, alpha: float) -> Tensor:
@@ -141,15 +139,15 @@ def add_n(inputs: Tensor | Sequence[Tensor]) -> Tensor:
 def scale(
     x: Tensor, scale: Operand = 1.0, bias: float = 0.0, bias_after_scale: bool = True, act: str | None = None
 ) -> Tensor:
-    """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`. `act` is None, "relu", "sigmoid" or "tanh"."""
-    if act is not None and act not in _ACTIVATIONS:
-        raise located(UnsupportedError, f"act={act!r} is not supported; choose from {', '.join(_ACTIVATIONS)}")
+    """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`. `act` names a function of `nn.functional`."""
     wide = formula_operand(x) if x.dtype.is_half else x
     factor, shift = as_scalar(scale, wide.dtype, "scale"), as_scalar(bias, wide.dtype, "bias")
     result = core.cast(wide * factor + shift if bias_after_scale else (wide + shift) * factor, x.dtype)
-    if act == "relu":
-        return select(result <= 0, 0, result)
-    return result if act is None else getattr(result, act)()
+    if act is None:
+        return result
+    from graphc.nn.layer.activation import activation_named
+
+    return activation_named(act)(result)
 
 
 @public(method=True)

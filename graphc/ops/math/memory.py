@@ -103,6 +103,11 @@ class _Memory(Tensor):
         """How many eager in-place ops have changed this tensor, or one that shares its memory."""
         return _storage(self).version
 
+    @property
+    def layout(self) -> str:
+        """Paddle's name for the order of a dense tensor's axes, whatever they are."""
+        return "NCHW"
+
     def is_contiguous(self) -> bool:
         """Whether the elements lie in row-major order, without gaps."""
         return layout_of(self).is_packed

@@ -26,7 +26,7 @@ from graphc.tracing.arithmetic import inexact, minimum, select
 from graphc.tracing.bind import apply
 from graphc.tracing.composite import composite
 from graphc.tracing.random_arrays import in_pieces, is_drawn_in_numpy
-from graphc.tracing.random_bits import Generator, next_key, random_bits, random_unit
+from graphc.tracing.random_bits import Generator, drawing_from, next_key, random_bits, random_unit
 from graphc.tracing.random_bits import seed as manual_seed
 from graphc.tracing.symbolic import as_shape, as_size
 from graphc.tracing.tensor import IntsLike, Operand, Tensor
@@ -69,8 +69,8 @@ def uniform(
     low, high = (as_scalar(bound, formula_dtype(chosen).real, "a bound") for bound in (min, max))
     if not all(map(math.isfinite, known(low, high) or ())):
         raise located(ArgumentError, f"min is {min} and max is {max}; both must be finite as {low.dtype.label}")
-    key = core.scalar(as_int(seed, "seed") % 2**64, DType.uint64) if seed else next_key()
-    return _uniform(key, low, high, shape=tuple(as_shape(shape)), dtype=chosen)
+    with drawing_from(seed and as_int(seed, "seed")):
+        return _uniform(next_key(), low, high, shape=tuple(as_shape(shape)), dtype=chosen)
 
 
 @composite("uniform")
