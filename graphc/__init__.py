@@ -18,7 +18,7 @@ _layout.install()
 from graphc.utils.signals import collector_paused as _collector_paused
 
 with _collector_paused():  # It would take a tenth of the time, and bring on a full collection in a short script.
-    from graphc import autograd, device, framework, linalg, sparse, utils
+    from graphc import autograd, device, framework, linalg, utils
 
     if not _gc.get_freeze_count():  # All becomes old without being looked at.
         _gc.freeze()
@@ -106,7 +106,7 @@ for _group in (_autograd, framework, _linalg, _manipulation, _math, _special, _s
 _LAZY_MODULES = (
     "amp", "audio", "base", "callbacks", "debug", "distributed", "distribution", "fft", "files", "fluid", "geometric",
     "hapi", "inference", "io", "ir", "jit", "metric", "nn", "onnx", "optimizer", "passes", "profiler", "reader",
-    "regularizer", "signal", "static", "tensor", "text", "version", "vision",
+    "regularizer", "signal", "sparse", "static", "tensor", "text", "version", "vision",
 )
 # fmt: on
 _LAZY_NAMES = {

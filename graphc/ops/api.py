@@ -27,6 +27,7 @@ from graphc.tracing.symbolic import symbolic_elements, with_plain_sizes
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor, attach
 from graphc.tracing.views import combined_in_place, copied
+from graphc.utils.signatures import DeferredSignature
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -61,19 +62,19 @@ def public(
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        signature = inspect.signature(function)
-        parameters = list(signature.parameters.values())
-        variadic = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
-        positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        tensors = [p.name for p in parameters if p.annotation == "Tensor" and p.name in positional]
-        added = [extra for extra in ([_NAME] if writes else [_NAME, _OUT]) if extra.name not in signature.parameters]
+        code = inspect.unwrap(function).__code__
+        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        variadic = bool(code.co_flags & inspect.CO_VARARGS)
+        positional = list(parameters[code.co_posonlyargcount : code.co_argcount])
+        tensors = [key for key in positional if function.__annotations__.get(key) == "Tensor"]
+        added = [extra for extra in ([_NAME] if writes else [_NAME, _OUT]) if extra.name not in parameters]
         if _NAME in added and variadic:
             added[0] = _NAME.replace(kind=_NAME.KEYWORD_ONLY)
         elif _NAME in added:
             positional.append("name")
-        renames = {a: b for a, b in _USUAL_ALIASES.items() if b in positional and a not in signature.parameters}
+        renames = {a: b for a, b in _USUAL_ALIASES.items() if b in positional and a not in parameters}
         renames = (renames if usual_aliases else {}) | dict(aliases or {})
-        declared = {"name", "out"} & set(signature.parameters)
+        declared = set(_ADDED).intersection(parameters)
         checked = [(positional.index(key), key) for key in tensors]
 
         def _call(*args: Any, **kwargs: Any) -> Any:
@@ -110,8 +111,9 @@ def public(
 
         _call.__code__ = _call.__code__.replace(co_name=function.__name__)  # Errors name the op after its frame.
         op = functools.wraps(function)(_call)
-        op.__signature__ = signature.replace(parameters=sorted(parameters + added, key=lambda p: p.kind))  # type: ignore[attr-defined]
-        vars(op)["aliases"] = renames  # For docs/generate_stubs.py.
+        vars(op).update(
+            __signature__=DeferredSignature(function, added), aliases=renames
+        )  # For docs/generate_stubs.py.
         forms: dict[str, Any] = dict.fromkeys(synonyms, op)
         for name in (function.__name__, *synonyms) if method else ():
             attach(name, op)
@@ -155,8 +157,7 @@ def in_place_form(
     method: bool = True,
 ) -> Callable[..., Tensor]:
     """`<op>_`, which passes its first argument and the result to `write`. With `method`, it is attached to Tensor."""
-    signature = inspect.signature(op)
-    first = next(iter(signature.parameters))
+    first = inspect.unwrap(op).__code__.co_varnames[0]
     keywords = [first, *(alias for alias, name in vars(op)["aliases"].items() if name == first)]
 
     def _call(*args: Any, **kwargs: Any) -> Any:
@@ -171,7 +172,7 @@ def in_place_form(
     _call.__name__ = _call.__qualname__ = f"{op.__name__}_"
     _call.__code__ = _call.__code__.replace(co_name=_call.__name__)
     _call.__doc__ = f"`{op.__name__}`, with the result assigned to `{first}`."
-    vars(_call).update(__signature__=signature, in_place_of=op)  # For docs/generate_stubs.py.
+    vars(_call).update(__signature__=vars(op)["__signature__"], in_place_of=op)  # For docs/generate_stubs.py.
     if method:
         attach(_call.__name__, _call)
     return _call

@@ -22,7 +22,7 @@ from graphc.tracing import core
 from graphc.tracing.bind import apply, current_frame, eagerly
 from graphc.tracing.places import Place
 from graphc.tracing.symbolic import as_shape
-from graphc.tracing.tensor import RarelyNone, Tensor, UnknownSize, attach
+from graphc.tracing.tensor import RarelyNone, Tensor, UnknownSize
 
 Result = TypeVar("Result", bound="Tensor | SparseTensor")
 Sparse = TypeVar("Sparse", bound="SparseTensor")
@@ -335,45 +335,10 @@ def _retaining(x: Sparse) -> Sparse:
     return x
 
 
-def to_sparse_coo(self: Tensor, sparse_dim: int) -> CooTensor:
-    """The slices over the first `sparse_dim` axes that are not all zero, in the COO layout."""
-    return _retaining(CooTensor.from_entries(Entries.of_dense(self, _as_sparse_dim(sparse_dim, self.ndim))))
+def coo_of_dense(x: Tensor, sparse_dim: int) -> CooTensor:
+    return _retaining(CooTensor.from_entries(Entries.of_dense(x, _as_sparse_dim(sparse_dim, x.ndim))))
 
 
-def to_sparse_csr(self: Tensor) -> CsrTensor:
-    """The elements of a matrix, or a batch of matrices, that are not zero, in the CSR layout."""
-    require_csr_rank(self.sizes)
-    return _retaining(CsrTensor.from_entries(Entries.of_dense(self, self.ndim)))
-
-
-def _to_dense(self: Tensor) -> Tensor:
-    return self
-
-
-def _dense_dim(self: Tensor) -> int:
-    return self.ndim
-
-
-def _sparse_dim(self: Tensor) -> int:
-    return 0
-
-
-def _always(self: Tensor) -> bool:
-    return True
-
-
-def _never(self: Tensor) -> bool:
-    return False
-
-
-_DENSE_METHODS: dict[str, Any] = {
-    "to_sparse_coo": to_sparse_coo,
-    "to_sparse_csr": to_sparse_csr,
-    "to_dense": _to_dense,
-    "is_dense": _always,
-    "sparse_dim": _sparse_dim,
-    "dense_dim": _dense_dim,
-    **dict.fromkeys(("is_sparse", "is_sparse_coo", "is_sparse_csr"), _never),
-}
-for _name, _method in _DENSE_METHODS.items():
-    attach(_name, _method)
+def csr_of_dense(x: Tensor) -> CsrTensor:
+    require_csr_rank(x.sizes)
+    return _retaining(CsrTensor.from_entries(Entries.of_dense(x, x.ndim)))

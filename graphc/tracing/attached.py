@@ -4,7 +4,7 @@ from typing import NoReturn
 
 _LACKING = (
     "broadcast_shape broadcast_shapes cdouble cfloat coalesce cols create_parameter create_tensor crows get_map_tensor "
-    "get_selected_rows grad_ indices is_coalesced layout nnz num_shard placements process_mesh "
+    "get_selected_rows grad_ indices is_coalesced nnz num_shard placements process_mesh "
     "reconstruct_from_ rows set_string_list set_tensor set_vocab top_p_sampling values"
 )
 

@@ -244,6 +244,8 @@ def _differentiate(op: Step, gradients: list[Tensor | None], needs: list[bool]) 
         return op.attrs["backward"](gradients, needs)  # type: ignore[no-any-return]
     inputs = [Tensor(value) for value in (op.inputs if isinstance(op, Op) else op.operands())]
     if isinstance(op, Op) and op.blocks:
+        import graphc.transforms.control_derivatives  # noqa: F401
+
         return VJP[op.kind](op, gradients, inputs, needs)  # type: ignore[no-any-return]
     if isinstance(op, TapeEntry) and op.taping.derivative:
         return op.taping.derivative(inputs, gradients, needs)

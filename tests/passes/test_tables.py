@@ -10,6 +10,7 @@ from graphc.runtime.loops.elementwise import LOWERINGS
 from graphc.tracing.composite import VJP
 from graphc.tracing.reference import REFERENCE
 from graphc.tracing.replay import _EAGER_CONTROL
+from graphc.transforms import control_derivatives  # noqa: F401 (It adds its rules.)
 
 PRIMITIVES = {getattr(prim, name) for name in prim.__all__ if isinstance(getattr(prim, name), Primitive)}
 

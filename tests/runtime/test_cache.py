@@ -13,6 +13,7 @@ from graphc.graph.nodes import OpKind
 from graphc.runtime import cache, jit, own_code
 from graphc.runtime.cpu import support
 from graphc.tracing.composite import VJP
+from graphc.transforms import control_derivatives  # noqa: F401 (It adds its rules.)
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from graphc.tracing.mode import mode
 from graphc.tracing.placement import named_card, on_card, settled
 from graphc.tracing.precision import working_dtype
 from graphc.tracing.tensor import Tensor, UnknownSize, attach
+from graphc.utils.signatures import DeferredSignature
 
 Members = TypeVar("Members", bound=type[Tensor])
 
@@ -57,9 +58,8 @@ def factory(*, loose_sizes: bool = False, **aliases: str) -> Callable[[Callable[
             return result
 
         _call.__code__ = _call.__code__.replace(co_name=function.__name__)  # Errors name the op after its frame.
-        made, signature = functools.wraps(op)(_call), inspect.signature(op)
-        made.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *_OPTIONS])  # type: ignore[attr-defined]
-        vars(made)["loose_sizes"] = loose_sizes  # For docs/generate_stubs.py.
+        made = functools.wraps(op)(_call)
+        vars(made).update(__signature__=DeferredSignature(op, _OPTIONS), loose_sizes=loose_sizes)  # For the stubs.
         return made
 
     return decorate

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from graphc.tracing.float8 import converted
 from graphc.tracing.placement import card_of_tensor, named_card
 from graphc.tracing.shapes import ElementCount
 from graphc.tracing.tensor import Tensor, UnknownSize, attach
+
+if TYPE_CHECKING:
+    from graphc.sparse.tensor import CooTensor, CsrTensor
 
 
 @tensor_members
@@ -109,3 +112,37 @@ _C_NAMES = {"half": "float16", "float": "float32", "double": "float64", "int": "
 _C_NAMES |= {"byte": "uint8", "char": "int8", "short": "int16"}
 for _name in (*_C_NAMES, *DType.__members__.keys() - {"uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2"}):
     attach(_name, _conversion(DType[_C_NAMES.get(_name, _name)]))
+
+
+@tensor_members
+class _Density(Tensor):
+    """What a dense tensor answers where a sparse one has methods of its own. `sparse` is loaded on first use."""
+
+    def to_sparse_coo(self, sparse_dim: int) -> CooTensor:
+        """The slices over the first `sparse_dim` axes that are not all zero, in the COO layout."""
+        from graphc.sparse.tensor import coo_of_dense
+
+        return coo_of_dense(self, sparse_dim)
+
+    def to_sparse_csr(self) -> CsrTensor:
+        """The elements of a matrix, or a batch of matrices, that are not zero, in the CSR layout."""
+        from graphc.sparse.tensor import csr_of_dense
+
+        return csr_of_dense(self)
+
+    def to_dense(self) -> Tensor:
+        return self
+
+    def dense_dim(self) -> int:
+        return self.ndim
+
+    def sparse_dim(self) -> int:
+        return 0
+
+    def is_dense(self) -> bool:
+        return True
+
+    def is_sparse(self) -> bool:
+        return False
+
+    is_sparse_coo = is_sparse_csr = is_sparse
