@@ -211,13 +211,14 @@ def whole(function: Callable[P, R], size: str | None = None) -> Callable[P, R]:
     is a number that a kernel may leave free, as it may the tensors' sizes.
     """
     kind, plain_calls = Whole(function), set[bytes]()
-    size_position = 0 if size is None else function.__code__.co_varnames.index(size)
+    size_places = () if size is None else (size, function.__code__.co_varnames.index(size))
 
     def _call(*args: Any, **kwargs: Any) -> Any:
         interpreter = current_interpreter()
         if not interpreter.takes_wholes:
             return function(*args, **kwargs)
         operands, places, arguments, keywords = [], [], list(args), kwargs.copy()
+        attrs, free = dict[str, Any](), list[Any]()
         place: Any
         for place, item in itertools.chain(enumerate(args), kwargs.items()) if kwargs else enumerate(args):
             if isinstance(item, Tensor):
@@ -226,13 +227,10 @@ def whole(function: Callable[P, R], size: str | None = None) -> Callable[P, R]:
                 (arguments if type(place) is int else keywords)[place] = None
             elif type(item) is Size:
                 (arguments if type(place) is int else keywords)[place] = list(item)
-        attrs: dict[str, Any] = {}
-        if size is not None:
-            place = size_position if size_position < len(args) else size
-            given: Any = arguments if type(place) is int else keywords
-            if (given is arguments or size in keywords) and type(given[place]) is int:
-                attrs["sizes"], given[place] = (given[place],), None
-                places.append(place)
+            elif type(item) is int and item > 1 and place in size_places:
+                attrs["sizes"], free = (item,), [place]
+                (arguments if type(place) is int else keywords)[place] = None
+        places += free
         try:
             attrs["call"] = call = marshal.dumps(rest := (places, arguments, keywords), 2)
         except ValueError:

@@ -15,7 +15,7 @@ from graphc.graph.dtypes import Array, DType, as_dtype
 from graphc.graph.errors import CHECK_ERRORS, ShapeError, located
 from graphc.graph.nodes import OpKind
 from graphc.tracing.mode import mode
-from graphc.tracing.reference_products import contract
+from graphc.tracing.reference_products import contract, innermost_axis
 
 # `REFERENCE[primitive](*arrays, **attrs)`
 REFERENCE: dict[OpKind, Callable[..., Any]] = {}
@@ -167,7 +167,7 @@ def _reduce(x: Array, *, mode: str, axes: tuple[int, ...]) -> Any:
         return np.ascontiguousarray(rows).reshape(*rows.shape[: -len(axes)], count).sum(-1)
     reduce = functools.partial(_COMBINE[mode].reduce, dtype=wide, initial=neutral(mode, as_dtype(x.dtype)))
     if len(axes) > 1 and x.size >= _LARGE:
-        innermost = min(axes, key=lambda axis: abs(x.strides[axis]))
+        innermost = innermost_axis(x, axes)
         if abs(x.strides[innermost]) > x.itemsize and count >= 8 * x.shape[innermost]:
             # Until it is left out, NumPy's inner loop has only the axes inside it, such as a few channels.
             x = reduce(x, tuple(axis for axis in axes if axis != innermost), keepdims=True)

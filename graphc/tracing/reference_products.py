@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,15 @@ def _peak(x: Array) -> int:
     return max(int(x.max(initial=0)), -int(x.min(initial=0)))
 
 
-def _innermost(x: Array) -> int:
-    """The axis along which elements lie closest in memory."""
-    return min(range(x.ndim), key=lambda axis: (x.shape[axis] > 1 and abs(x.strides[axis])) or math.inf)
+def innermost_axis(x: Array, axes: Sequence[int] = ()) -> int:
+    """Of these axes or of all, the one along which elements lie closest in memory."""
+    return min(axes or range(x.ndim), key=lambda axis: (x.shape[axis] > 1 and abs(x.strides[axis])) or math.inf)
 
 
 def _matrices(x: Array, batch: int, split: int) -> Array:
     """With the axes before `split` as rows. A copy is made in the order of memory, since BLAS takes either."""
     outer, rows, columns = x.shape[:batch], math.prod(x.shape[batch:split]), math.prod(x.shape[split:])
-    if x.flags.c_contiguous or not batch <= _innermost(x) < split:
+    if x.flags.c_contiguous or not batch <= innermost_axis(x) < split:
         return x.reshape(*outer, rows, columns)
     turned = x.transpose(*range(batch), *range(split, x.ndim), *range(batch, split))
     return turned.reshape(*outer, columns, rows).swapaxes(-1, -2)
@@ -53,7 +54,7 @@ def contract(x: Array, y: Array, *, batch: int, depth: int) -> Any:
     if k == 1:  # BLAS would add each product to 0.0, which loses the sign of a zero.
         return (x.reshape(*outer, m, 1) * y.reshape(*outer, 1, n)).reshape(outer + rows + columns)
     if n == 1 and batch and x.dtype.kind == "f" and x.ndim <= _EINSUM_AXES:
-        innermost = _innermost(x)
+        innermost = innermost_axis(x)
         if innermost < batch and x.shape[innermost] >= _FEWEST_CHANNELS:
             return _across_the_batch(x, y, batch, depth).reshape(outer + rows + columns)
     if k > _ACCURACY.longest_chain and x.dtype == np.float32:

@@ -276,8 +276,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
 
 def _needs_the_run(*things: Any) -> bool:
     """Whether all are sequences of numbers, such as shapes, and only the run computes some of those."""
-    items = [item for thing in things for item in (thing if type(thing) in (list, tuple, Size) else [None])]
-    return all(map(numbers.is_number, items)) and not numbers.are_known(*items)
+    are_numbers = all(type(thing) in (list, tuple, Size) and all(map(numbers.is_number, thing)) for thing in things)
+    return are_numbers and not all(numbers.are_known(*thing) for thing in things)
 
 
 def _are_alike(a: Any, b: Any) -> bool:
