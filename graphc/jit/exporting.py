@@ -25,7 +25,7 @@ from graphc.static.inference import for_inference, warn_of_added
 from graphc.static.input_spec import InputSpec
 from graphc.tracing.random_bits import RNG_STATE
 from graphc.tracing.tensor import Tensor
-from graphc.utils.structures import Slot, fill, map_leaves, parts_of
+from graphc.utils.structures import Slot, leaves, map_leaves, parts_of
 
 Function: TypeAlias = Callable[..., Any]
 Specs: TypeAlias = "Sequence[Any] | None"
@@ -120,7 +120,11 @@ def _graph(trace: Function, training: bool) -> ModelGraph:
     program, names = for_inference(traced, feeds, results, keep_assignments=True, keep_mode=training)
     if not training:
         warn_of_added(feeds, names, "input_spec")
-    outputs = map_leaves(fill(structure, [Slot(index) for index in range(len(results))]), _position)
+    if others := [leaf for leaf in leaves(structure) if not isinstance(leaf, Slot | None)]:
+        structure = _flat(_in_paddles_order(structure))
+        if not training:
+            warn_at_user(f"the export returns only the Tensors among the results, and not {others[0]!r:.80}")
+    outputs = map_leaves(structure, lambda slot: None if slot is None else slot.index)
     verify(program)
     trees.encode(outputs, {})  # What cannot be written must fail here, where training mode can be left out.
     return ModelGraph(program, names, outputs, {})
@@ -161,8 +165,12 @@ def _pruned(trace: Function, function: Function, pruning: Pruning) -> tuple[Prog
         results = [
             results[_chosen(choice, order, getattr(function, "forward", function))] for choice in pruning.outputs
         ]
-        structure = list(map(Slot, range(len(results)))) if len(results) != 1 else Slot(0)
+        structure = _flat(range(len(results)))
     return program, feeds, results, structure
+
+
+def _flat(positions: Sequence[int]) -> list[Slot] | Slot:
+    return Slot(positions[0]) if len(positions) == 1 else list(map(Slot, positions))
 
 
 def _in_paddles_order(structure: Any) -> list[int]:
@@ -188,13 +196,6 @@ def _any_batch(item: Any) -> Any:
     if not isinstance(item, InputSpec) or len(item.shape) < 2 or item.shape[0] == 1:  # A 1 may be squeezed away.
         return item
     return InputSpec([-1, *item.shape[1:]], item.dtype, item.name, item.stop_gradient)
-
-
-def _position(output: object) -> int | None:
-    if not isinstance(output, Slot | None):
-        kind = type(output).__name__
-        raise located(UnsupportedError, f"a model returns Tensors, in lists, tuples and dicts, but not a {kind}")
-    return None if output is None else output.index
 
 
 class _Weights:

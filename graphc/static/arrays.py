@@ -19,7 +19,7 @@ from graphc.ops.manipulation.arguments import as_integer, as_operand, at_least_1
 from graphc.ops.manipulation.joining import array_to_tensor
 from graphc.ops.manipulation.packed import Packed
 from graphc.tracing import core
-from graphc.tracing.bind import apply, current_frame, eager_rules, in_dynamic_mode, read, rebind, snapshot
+from graphc.tracing.bind import apply, current_frame, in_dynamic_mode, read, rebind, snapshot
 from graphc.tracing.folding import size_vector
 from graphc.tracing.mode import using
 from graphc.tracing.recorder import Frame, Resizable
@@ -66,9 +66,6 @@ class TensorArray(list[Tensor], Whole):
 
     def store(self, change: Callable[[Packed], Packed], sample: Tensor, rank: int, height: Size | None) -> None:
         """Replace its content by `change` of that, with elements of this rank and first size, and rows like these."""
-        if eager_rules():
-            hint = "hint: append to a list"
-            raise located(UnsupportedError, "a traced function needs known indices to write to an array", hint)
         if self._cells is None:
             self._pack(sample, rank, height)
         assert self._cells is not None

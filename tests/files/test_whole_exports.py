@@ -236,3 +236,9 @@ def test_an_export_keeps_the_outputs_and_inputs_that_are_asked_for(tmp_path):
     with pytest.raises(ValueError, match="no input 'y'"):
         graphc.jit.save(function, path, input_names_after_prune=["y"])
     assert function.code.startswith("def two_heads(x, label):")
+
+
+def test_results_that_are_no_tensors_are_left_out_as_in_paddle(tmp_path):
+    with pytest.warns(UserWarning, match="only the Tensors among the results, and not 'v2'"):
+        graphc.jit.save(lambda x: {"y": x + 1, "format": "v2"}, tmp_path / "model", [static.InputSpec([1])])
+    assert graphc.jit.load(tmp_path / "model")(graphc.ones([1])).tolist() == [2]

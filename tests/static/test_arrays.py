@@ -159,19 +159,33 @@ def test_what_has_no_type_yet_is_refused(static_mode):
         array_write(i, i, [i])
 
 
-def test_to_static_fills_an_array_in_a_loop_of_any_length():
-    @graphc.jit.to_static
-    def multiples(x, count):
-        array, i = create_array("float32"), graphc.zeros([1], "int64")
-        while i < count:
-            array_write(x * i.astype("float32"), i, array)
-            i = i + 1
-        return graphc.stack(array)
+def multiples(x, count):
+    array, i = create_array("float32", [-x]), graphc.zeros([1], "int64")
+    array_write(x, 0, array)
+    while i < count:
+        array_write(array_read(array, i) + x, i + 1, array)
+        i = i + 1
+    return tensor_array_to_tensor(array, 0, use_stack=True)[0]
 
-    with pytest.warns(UserWarning, match="eager"):
-        for count in (2, 3):
-            result = multiples(graphc.to_tensor(X), graphc.to_tensor([count]))
-            assert_close(result.numpy(), np.stack([X * i for i in range(count)]))
+
+def test_to_static_fills_an_array_in_a_loop_of_any_length(tmp_path):
+    x = graphc.to_tensor(X, stop_gradient=False)
+    graphc.jit.save(multiples, tmp_path / "model", [static.InputSpec([-1, 2]), static.InputSpec([1], "int64")])
+    for function in (graphc.jit.to_static(multiples, full_graph=True), graphc.jit.load(tmp_path / "model")):
+        for count in (0, 2, 3):
+            result = function(x, graphc.to_tensor([count]))
+            assert_close(result.numpy(), np.stack([X * (i + 1) for i in range(count + 1)]))
+            assert (graphc.grad(result.sum(), x)[0].numpy() == sum(range(count + 2))).all()
+
+
+def test_to_static_still_overwrites_at_a_computed_index():
+    def replaced(x, i):
+        return graphc.stack(array_write(-x, i, create_array("float32", [x, x])))
+
+    function = graphc.jit.to_static(replaced)
+    assert function(graphc.ones([]), graphc.to_tensor([2])).tolist() == [1, 1, -1]
+    with pytest.warns(UserWarning, match="only to append"):
+        assert function(graphc.ones([]), graphc.to_tensor([0])).tolist() == [-1, 1]
 
 
 def test_setitem_writes_to_its_operand(static_mode):

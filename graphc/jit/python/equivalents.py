@@ -7,6 +7,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from graphc.jit.python.numbers import are_known
+from graphc.ops.manipulation import concat, stack
+from graphc.ops.math import full, to_tensor
 from graphc.static.nn.control_flow import is_bare
 
 
@@ -80,3 +83,31 @@ def case(pred_fn_pairs: Sequence[Any], default: Any = None, name: Any = None) ->
         if pred:
             return function()
     return default()
+
+
+def create_array(dtype: Any, initialized_list: Sequence[Any] | None = None) -> list[Any]:
+    return [] if initialized_list is None else list(initialized_list)
+
+
+def array_length(array: list[Any]) -> int:
+    return len(array)
+
+
+def array_read(array: list[Any], i: Any) -> Any:
+    return array[int(i)]
+
+
+def array_write(x: Any, i: Any, array: list[Any] | None = None) -> list[Any]:
+    array, position = [] if array is None else array, int(i)
+    if are_known(position, len(array)) and position != len(array):
+        array[position] = x
+    else:
+        assert position == len(array), "a compiled function can write at a computed index only to append"
+        array.append(x)
+    return array
+
+
+def tensor_array_to_tensor(input: list[Any], axis: int = 1, use_stack: bool = False, name: Any = None) -> Any:
+    if use_stack:
+        return stack(input, axis), full([len(input)], 1, "int64")
+    return concat(input, axis), to_tensor([x.shape[axis] for x in input], "int64")

@@ -9,7 +9,7 @@ from typing import Any
 from graphc.autograd import defined
 from graphc.autograd.py_layer import PyLayer, PyLayerContext
 from graphc.framework.buffers import replace_buffer
-from graphc.jit.python import calls, containers, equivalents, members, native, objects, rows, sequences
+from graphc.jit.python import calls, containers, equivalents, members, native, numbers, objects, rows, sequences
 from graphc.jit.python.journal import CONTAINERS
 from graphc.jit.python.outside import is_ours
 from graphc.jit.python.purity import instead_of
@@ -18,6 +18,7 @@ from graphc.nn.layer.layers import Layer
 from graphc.ops.manipulation.joining import concat, split, stack
 from graphc.ops.math.conversion import to_tensor
 from graphc.optimizer.optimizer import Optimizer
+from graphc.static import arrays
 from graphc.static.nn import control_flow
 from graphc.tracing.bind import snapshot
 from graphc.tracing.scopes import inside
@@ -25,9 +26,15 @@ from graphc.tracing.tensor import Tensor
 
 for _name in ("item", "requires_grad_", "detach_", "contiguous", "clear_gradient"):
     instead_of(getattr(Tensor, _name))(getattr(members, _name))
-for _name in ("cond", "while_loop", "case"):
-    instead_of(getattr(control_flow, _name))(functools.partial(calls.call, getattr(equivalents, _name)))
-for _holding in (control_flow.is_bare, PyLayerContext.save_for_backward, PyLayerContext.saved_tensor):
+for _module, _names in {control_flow: ("cond", "while_loop", "case"), arrays: arrays.__all__}.items():
+    for _name in _names:
+        instead_of(getattr(_module, _name))(functools.partial(calls.call, getattr(equivalents, _name)))
+for _holding in (
+    control_flow.is_bare,
+    numbers.are_known,
+    PyLayerContext.save_for_backward,
+    PyLayerContext.saved_tensor,
+):
     instead_of(_holding)(_holding)  # These look into none of their arguments' items.
 
 
