@@ -7,7 +7,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from graphc.files import trees
 from graphc.files.models import FORWARD, Member, Method, Model, ModelGraph
@@ -20,6 +20,7 @@ from graphc.graph.verifier import verify
 from graphc.jit.static_function import StaticFunction
 from graphc.jit.translated import TranslatedLayer, can_name_a_method
 from graphc.jit.unguarded import trace_for_export
+from graphc.nn.layer.data_parallel import DataParallel
 from graphc.nn.layer.layers import Layer
 from graphc.static.inference import for_inference, warn_of_added
 from graphc.static.input_spec import InputSpec
@@ -43,6 +44,7 @@ def exported(target: Function, input_spec: Specs, skip_forward: bool = False, pr
 
     `pruning` is for its first method.
     """
+    target = target._layers if isinstance(target, DataParallel) else target
     owner = getattr(getattr(target, "dygraph_function", target), "__self__", None)
     root = target if isinstance(target, Layer) else owner if isinstance(owner, Layer) else None
     if isinstance(target, Layer):
@@ -185,10 +187,11 @@ def _chosen(choice: object, order: list[int], function: Function) -> int:
     if isinstance(choice, int) and -len(order) <= choice < len(order):
         return order[choice]
     is_traced = isinstance(choice, Tensor) and not choice.is_eager and isinstance(function, StaticFunction)
-    for index, output in enumerate(function.concrete_program.outputs if is_traced else ()):  # type: ignore[attr-defined]
-        if output.value is choice.value:  # type: ignore[attr-defined]
+    outputs = cast(StaticFunction, function).outputs if is_traced else []
+    for index, output in enumerate(outputs if len(outputs) == len(order) else ()):
+        if output is choice:
             return index
-    hint = "hint: give positions, or some of the function's concrete_program.outputs"
+    hint = "hint: give positions, or some of the function's `outputs`"
     raise located(ArgumentError, f"output_spec has {choice!r:.80}, which is none of the {len(order)} outputs", hint)
 
 

@@ -203,6 +203,11 @@ class StaticFunction:
         return self.concrete_program.main_program
 
     @property
+    def inputs(self) -> list[Tensor]:
+        """The placeholders of `main_program`."""
+        return self.concrete_program.inputs
+
+    @property
     def outputs(self) -> list[Tensor]:
         """The results of `main_program`."""
         return self.concrete_program.outputs
@@ -213,7 +218,7 @@ class StaticFunction:
         latest = self._latest
         if latest.trace is not None and (program := latest.trace.program) is not None:
             feeds = [op.results[0] for op in program.ops if op.name == "data"]
-            return ConcreteProgram(program, feeds, list(map(Tensor, program.block.results)), program.all_parameters())
+            return ConcreteProgram(program, feeds, list(latest.trace.outputs), program.all_parameters())
         if self.input_spec is None:
             raise located(ArgumentError, "the function has no Program until a call of it is compiled")
         if latest.concrete is None:

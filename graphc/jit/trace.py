@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from graphc.static.input_spec import InputSpec
 from graphc.tracing.host_calls import held_output
 from graphc.tracing.tensor import Tensor
 from graphc.tracing.variants import Variation
+from graphc.utils.structures import leaves
 
 T = TypeVar("T")
 
@@ -33,6 +34,7 @@ class Trace:
     failure: BaseException | None = None  # Why the calls that the guards admit run eagerly.
     has_free_arguments: bool = False  # Whether a number among them is an input.
     arguments: Any = None  # Those of a call, for `jit.save`.
+    outputs: Sequence[Tensor] = ()  # The tensors that the function has returned into the Program.
 
 
 def traced(attempts: Attempts, declared: Mapping[int, InputSpec], variation: Variation) -> Trace:
@@ -59,7 +61,8 @@ def traced(attempts: Attempts, declared: Mapping[int, InputSpec], variation: Var
 
 def _compiled(program: Program) -> Trace:
     effects, guards, inputs = Effects(), tracer.guards, tracer.inputs
-    statements = effects.statements(run())
+    statements = effects.statements(result := run())
+    outputs = [x for x in leaves(result) if isinstance(x, Tensor)]
     require_apart()
     tracer.outside.require_distinct()
     thawed = {
@@ -79,7 +82,8 @@ def _compiled(program: Program) -> Trace:
     if any(op.kind is prim.host_call for op in program.block.walk()):
         code = _printing(code, tracer.flushes)
     call = guards.function(code and f"{guards.constant(code)}([{', '.join(feeds.values())}])", statements)
-    return Trace(call, inputs.has_free_sizes or tracer.has_free_numbers, program, None, tracer.has_free_arguments)
+    is_general = inputs.has_free_sizes or tracer.has_free_numbers
+    return Trace(call, is_general, program, None, tracer.has_free_arguments, outputs=outputs)
 
 
 def _require_gradients(function: CompiledFunction) -> None:

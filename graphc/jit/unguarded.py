@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -33,13 +35,13 @@ def trace_for_export(
     """The Program, its feeds, its outputs, and the structure that `structures.fill` puts the outputs into.
 
     Without `input_spec`, the inputs are those that `to_static` was given, or else those of the latest call.
-    Entries that it lacks in a dict of `to_static`'s are traced too, but are not among the feeds.
+    Those of `to_static` that it lacks and the function needs are traced too, but are not among the feeds.
     Unless it `is_alone`, other methods of the export may read what it assigns.
     """
     forward = layer_or_function.forward if isinstance(layer_or_function, Layer) else layer_or_function
     declared = getattr(forward, "input_spec", None)
     given_specs = declared if input_spec is None else input_spec
-    input_spec = None if given_specs is None else _completed(given_specs, declared)
+    input_spec = None if given_specs is None else _completed(_in_places(given_specs, declared, forward), declared)
     described: Any = (list(input_spec), {}) if input_spec is not None else getattr(forward, "latest_arguments", None)
     names = parameter_names(forward)
     if described is None and names:
@@ -74,6 +76,18 @@ def trace_for_export(
     if found is None:
         raise as_error(attempts.failure, layer_or_function)
     return found
+
+
+def _in_places(given: Sequence[Any], declared: Sequence[Any] | None, function: Callable[..., Any]) -> Sequence[Any]:
+    """If the function needs more, `given` takes the places of the declared ones of its names, or else the first."""
+    if declared is None or len(given) >= len(declared):
+        return given
+    with suppress(TypeError):
+        inspect.signature(function).bind(*given)
+        return given
+    names, own = ([getattr(spec, "name", None) for spec in specs] for specs in (declared, given))
+    places = list(map(names.index, own)) if None not in own and set(own) <= set(names) else range(len(given))
+    return list((dict(enumerate(declared)) | dict(zip(places, given, strict=True))).values())
 
 
 def _completed(given: Any, declared: Any) -> Any:

@@ -242,3 +242,18 @@ def test_results_that_are_no_tensors_are_left_out_as_in_paddle(tmp_path):
     with pytest.warns(UserWarning, match="only the Tensors among the results, and not 'v2'"):
         graphc.jit.save(lambda x: {"y": x + 1, "format": "v2"}, tmp_path / "model", [static.InputSpec([1])])
     assert graphc.jit.load(tmp_path / "model")(graphc.ones([1])).tolist() == [2]
+
+
+class Classifier(nn.Layer):
+    @graphc.jit.to_static(input_spec=[static.InputSpec([None], name="label"), static.InputSpec([None], name="x")])
+    def forward(self, label, x):
+        return x * 2, (x - label).sum()
+
+
+@pytest.mark.parametrize("wrap", [lambda layer: layer, graphc.DataParallel])
+def test_a_trained_layer_is_exported_without_its_label_and_its_loss(tmp_path, wrap):
+    layer, x = Classifier(), graphc.ones([3])
+    layer(x, x)
+    assert [feed.name for feed in layer.forward.inputs] == ["label", "x"]
+    graphc.jit.save(wrap(layer), tmp_path / "model", layer.forward.inputs[1:], output_spec=layer.forward.outputs[:1])
+    assert graphc.jit.load(tmp_path / "model")(x[:2]).tolist() == [2, 2]

@@ -1,5 +1,6 @@
 """Python that model suites have in their `forward`."""
 
+import contextlib
 import copy
 
 import pytest
@@ -151,7 +152,8 @@ def test_an_export_leaves_out_the_entries_that_were_pruned_but_are_read(tmp_path
     specs = {name: static.InputSpec([None, 2], name=name) for name in ("unused", "image", "scale")}
     function = jit.to_static(lambda inputs: (inputs["unused"] + 1, inputs["image"] * inputs["scale"])[1], [specs])
     for kept, feeds in (["scale", "image"], ["scale", "image"]), (["image"], ["image", "scale"]):
-        jit.save(function, tmp_path / "m", [{name: specs[name] for name in kept}])
+        with pytest.warns(UserWarning, match="also need 'scale'") if kept != feeds else contextlib.nullcontext():
+            jit.save(function, tmp_path / "m", [{name: specs[name] for name in kept}])
         program, names, fetches = static.load_inference_model(tmp_path / "m", None)
         feed = {"image": [[1.0, 2.0]], "scale": [[3.0, 4.0]]}
         assert names == feeds and static.Executor().run(program, feed, fetches)[0].tolist() == [[3, 8]]

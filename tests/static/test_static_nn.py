@@ -118,3 +118,24 @@ def test_a_loops_condition_may_assign(static_mode):
     (steps,) = static.nn.while_loop(lambda i: graphc.increment(asked) + i < 6, lambda i: [i + 1], [asked * 0])
     static.Executor().run(static.default_startup_program())
     assert static.Executor().run(fetch_list=[steps, asked]) == [3, 4]
+
+
+def test_a_write_in_place_to_a_loop_variable_reaches_the_caller_in_both_modes():
+    def function(x):
+        i, j, kept = graphc.zeros([], "int64"), graphc.zeros([], "int64"), x * 1
+
+        def outer(i, j, kept):
+            (j,) = static.nn.while_loop(lambda j: j < 2 * i, lambda j: [graphc.increment(j)], [j])
+            return graphc.increment(i), j, kept * 2
+
+        doubled = static.nn.while_loop(lambda i, *_: i < 3, outer, [i, j, kept])[2]
+        return i, j, kept, doubled
+
+    check_op(function, lambda x: (np.int64(3), np.int64(4), x, 8 * x), np.float32([1, 2]))
+
+
+def test_a_source_of_gradients_keeps_its_first_value(static_mode):
+    x = static.data("x", [])
+    x.stop_gradient = False
+    (y,) = static.nn.while_loop(lambda v: v < 9, lambda v: [v.scale_(2)], [x])
+    assert static.Executor().run(feed={"x": np.float32(3)}, fetch_list=[x, y, static.gradients(y, x)]) == [3, 12, 4]

@@ -150,9 +150,9 @@ def scale(
     return activation_named(act)(result)
 
 
-@public(method=True)
+@public(method=True, writes=True)
 def increment(x: Tensor, value: float = 1.0) -> Tensor:
-    """Add `value` to the one-element tensor `x` itself, as for a loop counter."""
+    """Add `value` to the one-element tensor `x` itself, as for a loop counter, and return `x`."""
     if x.count != 1:
         raise located(ShapeError, f"x must have exactly one element, but it is {x.type}")
     return rebind(x, x + as_scalar(value, x.dtype, "value"))

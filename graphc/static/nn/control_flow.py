@@ -16,7 +16,7 @@ from graphc.nn.layer.function import named
 from graphc.static.arrays import TensorArray
 from graphc.static.printing import Print
 from graphc.tracing import control_flow, core
-from graphc.tracing.bind import bind, current_frame, in_dynamic_mode, snapshot
+from graphc.tracing.bind import bind, current_frame, in_dynamic_mode, rebind, snapshot
 from graphc.tracing.mode import mode, using
 from graphc.tracing.placement import named_card, settled
 from graphc.tracing.tensor import Tensor
@@ -146,7 +146,8 @@ def while_loop(
     """Repeat `loop_vars = body(*loop_vars)` while `cond(*loop_vars)` holds, and return them.
 
     In a Program the body must keep their structure, dtypes and ranks; sizes may change. What a gradient needs is
-    saved only if one is asked for, so `is_test` makes no difference.
+    saved only if one is asked for, so `is_test` makes no difference. A variable that the body writes to in place and
+    returns is the caller's tensor, as in eager mode, unless that needs a gradient: it then keeps its first value.
     """
     _require_callable(cond=cond, body=body)
     if not isinstance(loop_vars, list | tuple):
@@ -168,8 +169,11 @@ def while_loop(
 
     def step(carries: list[Tensor]) -> list[Tensor]:
         message = "the loop variables are {} but the body returns {}"
+        first = [carry.value for carry in carries]
         with repetition:
             stepped = _handed_over(_matching(start, advance(_rebuilt(start, carries)), message), leaves)
+        triples = enumerate(zip(carries, first, stepped, strict=True))
+        written[:] = [k for k, (carry, value, leaf) in triples if leaf is carry and carry.value is not value]
         return [_as_tensor(leaf, carry.dtype) for leaf, carry in zip(stepped, carries, strict=True)]
 
     def test(carries: list[Tensor]) -> Tensor:
@@ -177,8 +181,12 @@ def while_loop(
 
     leaves = structures.extract(start, _DATA)[0]
     repetition = unique_name.Repetition()  # The body may be recorded again, and must then find the same parameters.
-    initial = [_as_tensor(leaf) for leaf in leaves if not isinstance(leaf, TensorArray)]
-    return _rebuilt(start, control_flow.while_loop(test, step, initial), name)
+    given, written = [leaf for leaf in leaves if not isinstance(leaf, TensorArray)], list[int]()
+    finals = control_flow.while_loop(test, step, list(map(_as_tensor, given)))
+    for k in written:
+        if isinstance(given[k], Tensor) and given[k].stop_gradient:
+            finals[k] = rebind(given[k], finals[k])
+    return _rebuilt(start, finals, name)
 
 
 def _first_true(pairs: Sequence[tuple[Tensor, Branch]], default: Branch, name: str | None = None) -> Any:
