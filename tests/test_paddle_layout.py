@@ -24,6 +24,8 @@ def test_a_path_has_the_very_objects_of_its_home():
 
     assert (add, no_grad, InstanceNorm2D) == (graphc.add, graphc.no_grad, graphc.nn.InstanceNorm2D)
     assert core.VarDesc.VarType.FP32 is graphc.float32 and core.VarDesc.VarType.BF16 is graphc.bfloat16
+    assert isinstance(graphc.int8, core.DataType) and not isinstance("int8", core.VarDesc.VarType)
+    assert graphc.pir.core.datatype_to_vartype[core.DataType.INT8] is core.VarDesc.VarType.INT8
 
 
 def test_a_miss_says_whether_the_name_is_paddles():

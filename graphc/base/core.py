@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from types import SimpleNamespace
 
 from graphc.device import (
@@ -46,13 +47,18 @@ class _DenseTensor:
     __hash__ = object.__hash__
 
 
-_DTYPES = {name.upper(): dtype for name, dtype in DType.__members__.items()}
-DataType = SimpleNamespace(**_DTYPES)
+def _enumeration(name: str, members: dict[str, object]) -> type:
+    """A class with these attributes, of which every dtype is an instance."""
+    made = ABCMeta(name, (), members)
+    made.register(DType)
+    return made
+
+
+_DTYPES: dict[str, object] = {name.upper(): dtype for name, dtype in DType.__members__.items()}
+_OLD_DTYPES = {name.replace("FLOAT", "F" if name[0] == "B" else "FP"): dtype for name, dtype in _DTYPES.items()}
+DataType = _enumeration("DataType", _DTYPES)
 VarDesc = SimpleNamespace(
-    VarType=SimpleNamespace(
-        **dict.fromkeys(["DENSE_TENSOR", "LOD_TENSOR"], _DenseTensor()),
-        **{name.replace("FLOAT", "F" if name[0] == "B" else "FP"): dtype for name, dtype in _DTYPES.items()},
-    )
+    VarType=_enumeration("VarType", _OLD_DTYPES | dict.fromkeys(["DENSE_TENSOR", "LOD_TENSOR"], _DenseTensor()))
 )
 eager = SimpleNamespace(Tensor=Tensor)
 

@@ -7,9 +7,20 @@ from typing import Any
 
 from graphc.framework.backward import gradients
 from graphc.framework.program import Program
+from graphc.graph.dtypes import DType
 from graphc.tracing.tensor import Tensor
 
-__all__ = ["ValueDict", "_append_grad_suffix_", "_as_list", "clone_program", "grad"]
+__all__ = [
+    "ValueDict",
+    "_append_grad_suffix_",
+    "_as_list",
+    "clone_program",
+    "datatype_to_vartype",
+    "grad",
+    "vartype_to_datatype",
+]
+
+datatype_to_vartype = vartype_to_datatype = {dtype: dtype for dtype in DType}  # Paddle has two kinds of dtype.
 
 
 def grad(
