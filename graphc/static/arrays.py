@@ -15,7 +15,7 @@ from graphc.graph.liveness import defined_symbols
 from graphc.graph.sizes import Size, Symbol
 from graphc.graph.types import symbols_in
 from graphc.nn.layer.function import named
-from graphc.ops.manipulation.arguments import as_integer, as_operand, at_least_1d
+from graphc.ops.manipulation.arguments import as_integer, at_least_1d
 from graphc.ops.manipulation.joining import array_to_tensor
 from graphc.ops.manipulation.packed import Packed
 from graphc.tracing import core
@@ -91,12 +91,9 @@ class TensorArray(list[Tensor], Whole):
         rows.stop_gradient = not self.dtype.is_inexact  # A later step reads what an earlier one has written.
         self._cells = dataclasses.replace(first, rows=rows, bounds=bounds)
 
-    def take(self, other: TensorArray) -> None:
-        """Become a copy of `other`."""
-        new, own = _content(other), None if other is self else _content(self)
-        if new is None and own is not None:
-            new = dataclasses.replace(own.part(as_operand(0), as_operand(0)), height=own.height)
-        if new is not None and other is not self:
+    def fill_from(self, other: TensorArray) -> None:
+        """Make a new array a copy of `other`, in the branch that is being recorded."""
+        if new := _content(other):
             self.store(lambda _: new, new.rows, new.rank, new.height)
 
 
@@ -111,7 +108,19 @@ def _while_a_list(name: str) -> Callable[..., Any]:
     return method
 
 
-for _name in ("__iter__", "__len__", "__getitem__", "__setitem__", "append", "extend", "insert", "pop"):
+for _name in [
+    "__add__",
+    "__getitem__",
+    "__iter__",
+    "__len__",
+    "__reversed__",
+    "__setitem__",
+    "append",
+    "copy",
+    "extend",
+    "insert",
+    "pop",
+]:
     setattr(TensorArray, _name, _while_a_list(_name))
 
 

@@ -201,8 +201,10 @@ class World(Team):
             self.abort(*self.disagreement(action))
         for rank in others:
             self.comm.recv(source=rank, tag=_LEFT)
-        if not self.mpi.Request.Testall(self._posted):  # Every rank has come to its end, so none will take it.
-            self.abort("a message that it has sent was never received")
+        deadline = time.monotonic() + _SECONDS_OF_GRACE
+        while not self.mpi.Request.Testall(self._posted):
+            if time.monotonic() > deadline:  # Every rank has come to its end, so none will take it.
+                self.abort("a message that it has sent was never received")
         self.mpi.Request.waitall(notices)
 
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
-from graphc.graph.errors import DTypeError, located
+from graphc.graph.errors import DTypeError, located, user_location
 
 __all__ = ["generate", "guard", "switch"]
 
@@ -53,8 +53,11 @@ class Repetition:
 
 
 def repeated(key: Hashable, make: Callable[[], str]) -> str:
-    """`make()`, or what it gave at this point of an earlier Repetition."""
-    return _current.repetition.name((_current.generator, key), make) if _current.repetition else make()
+    """`make()`, or what it gave to this line of the user's in an earlier Repetition."""
+    if _current.repetition is None:
+        return make()
+    where = user_location()  # What only the first time makes, as a lazy layer, must not lend its name to another.
+    return _current.repetition.name((_current.generator, key, where.file, where.line), make)
 
 
 def generate(key: str) -> str:

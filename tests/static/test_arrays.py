@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from harness import assert_close, normal
@@ -135,6 +137,32 @@ def test_branches_return_arrays(static_mode):
     assert run({"x": np.float32(3)}, chosen) == [[3, 6]] and run({"x": np.float32(-3)}, chosen) == [[]]
     with pytest.raises(TypeError, match="a tensor array on one path"):
         static.nn.cond(x > 0, lambda: create_array("float32", [x]), lambda: x)
+
+
+def test_a_loop_keeps_its_array_through_a_branch_and_refuses_another(static_mode):
+    count, odd = static.data("count", [1], "int64"), create_array("int64")
+
+    def body(i, own):
+        return [static.nn.cond(i % 2 == 1, lambda: array_write(i, i // 2, own), lambda: own)]
+
+    assert counted_loop(count, body, odd)[0] is odd
+    assert run({"count": [6]}, graphc.concat(odd))[0].tolist() == [1, 3, 5]
+    with pytest.raises(NotImplementedError, match="must return each tensor array"):
+        counted_loop(count, lambda i, a, b: [b, a], odd, create_array("int64"))
+
+
+def test_a_lazy_layer_lends_no_name_when_a_body_is_recorded_again(static_mode):
+    states, lazy = array_write(static.data("x", [-1, 2]), 0), functools.cache(lambda: nn.Linear(2, 2))
+
+    def body(i):
+        hidden = lazy()(array_read(states, i))
+        array_write(nn.Linear(2, 2)(hidden), i + 1, states)
+
+    counted_loop(static.data("count", [1], "int64"), body)
+    lazy().weight.set_value(np.eye(2, dtype="float32"))
+    got, *weights = run({"x": X, "count": [1]}, array_read(states, 1), *static.default_main_program().all_parameters())
+    assert len(weights) == 4
+    assert_close(got, X @ weights[2])
 
 
 def test_a_body_that_is_recorded_again_makes_its_parameters_once(static_mode):

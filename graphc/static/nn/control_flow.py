@@ -11,7 +11,7 @@ import numpy as np
 from graphc.autograd.py_layer import PyLayer
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType, as_dtype
-from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, located
+from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
 from graphc.nn.layer.function import named
 from graphc.static.arrays import TensorArray
 from graphc.static.printing import Print
@@ -68,13 +68,7 @@ def _rebuilt(structure: Any, tensors: Sequence[Tensor], name: str | None = None)
     return structures.fill(skeleton, [x if isinstance(x, TensorArray) else next(remaining) for x in leaves])
 
 
-def _handed_over(leaves: Sequence[Any], places: Sequence[Any]) -> list[Any]:
-    """The leaves that are no arrays. Each that is one is copied into the array in its place."""
-    for leaf, place in zip(leaves, places, strict=True):
-        if isinstance(leaf, TensorArray) != isinstance(place, TensorArray):
-            raise located(DTypeError, "what is a tensor array on one path must be one on the other")
-        if isinstance(place, TensorArray):
-            place.take(leaf)
+def _without_arrays(leaves: Sequence[Any]) -> list[Any]:
     return [leaf for leaf in leaves if not isinstance(leaf, TensorArray)]
 
 
@@ -97,23 +91,26 @@ def cond(
         return branches[0 if predicate else 1]()
     returned: list[Any] = []
     dtypes: dict[int, DType] = {}
-    outer = current_frame()
-
-    def own_array(leaf: Any) -> Any:
-        return TensorArray(leaf.dtype, outer) if isinstance(leaf, TensorArray) else leaf
+    outer, copies = current_frame(), dict[int, TensorArray]()
 
     def record(branch: Branch) -> list[Tensor]:
-        result = branch()
-        returned.append(structures.map_leaves(result, own_array))
+        returned.append(branch())
         labels = f" for {list(return_names)}".replace("{", "{{").replace("}", "}}") if return_names else ""
-        leaves = _matching(returned[0], result, "true_fn returns {} but false_fn returns {}" + labels)
-        leaves = _handed_over(leaves, structures.extract(returned[0], _DATA)[0])
-        tensors = [_as_tensor(leaf, dtypes.get(position)) for position, leaf in enumerate(leaves)]
+        leaves = _matching(returned[0], returned[-1], "true_fn returns {} but false_fn returns {}" + labels)
+        for position, (first, leaf) in enumerate(zip(structures.extract(returned[0], _DATA)[0], leaves, strict=True)):
+            if isinstance(first, TensorArray) != isinstance(leaf, TensorArray):
+                raise located(DTypeError, "what is a tensor array on one path must be one on the other")
+            if len(returned) > 1 and leaf is first:
+                copies.pop(position, None)  # It is an outer array, and stays that.
+            elif isinstance(leaf, TensorArray):
+                copies.setdefault(position, TensorArray(leaf.dtype, outer)).fill_from(leaf)
+        tensors = [_as_tensor(leaf, dtypes.get(position)) for position, leaf in enumerate(_without_arrays(leaves))]
         dtypes.update(enumerate(tensor.dtype for tensor in tensors))
         return tensors
 
     results = control_flow.cond(predicate, lambda: record(branches[0]), lambda: record(branches[1]))
-    return _rebuilt(returned[0], results, name)
+    leaves, skeleton = structures.extract(returned[0], _DATA)
+    return _rebuilt(structures.fill(skeleton, [copies.get(k, leaf) for k, leaf in enumerate(leaves)]), results, name)
 
 
 def Assert(cond: Tensor, data: Sequence[Tensor] | None = None, summarize: int = 20, name: str | None = None) -> None:
@@ -171,7 +168,11 @@ def while_loop(
         message = "the loop variables are {} but the body returns {}"
         first = [carry.value for carry in carries]
         with repetition:
-            stepped = _handed_over(_matching(start, advance(_rebuilt(start, carries)), message), leaves)
+            stepped = _matching(start, advance(_rebuilt(start, carries)), message)
+        for pair in zip(leaves, stepped, strict=True):
+            if pair[0] is not pair[1] and len(_without_arrays(pair)) < 2:
+                raise located(UnsupportedError, "the body must return each tensor array that it is given, in its place")
+        stepped = _without_arrays(stepped)
         triples = enumerate(zip(carries, first, stepped, strict=True))
         written[:] = [k for k, (carry, value, leaf) in triples if leaf is carry and carry.value is not value]
         return [_as_tensor(leaf, carry.dtype) for leaf, carry in zip(stepped, carries, strict=True)]
@@ -181,7 +182,7 @@ def while_loop(
 
     leaves = structures.extract(start, _DATA)[0]
     repetition = unique_name.Repetition()  # The body may be recorded again, and must then find the same parameters.
-    given, written = [leaf for leaf in leaves if not isinstance(leaf, TensorArray)], list[int]()
+    given, written = _without_arrays(leaves), list[int]()
     finals = control_flow.while_loop(test, step, list(map(_as_tensor, given)))
     for k in written:
         if isinstance(given[k], Tensor) and given[k].stop_gradient:
