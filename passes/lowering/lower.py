@@ -12,12 +12,14 @@ import numpy as np
 
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
+from graphc.graph.edit import excerpt
 from graphc.graph.errors import CheckError
 from graphc.graph.graph import Graph
 from graphc.graph.nodes import Block, Literal, Op, Primitive, Value
 from graphc.graph.sizes import Shape, Size, Symbol, as_symbol, is_below, partial_sums, product, stride_of, symbols_of
 from graphc.graph.types import TensorType
 from graphc.passes.lowering import fields
+from graphc.passes.lowering.appending import Appended, appended_carries
 from graphc.passes.lowering.builder import Builder, point_of, provisional_axes
 from graphc.passes.lowering.directives import in_row_major, narrow_contract
 from graphc.passes.lowering.fields import VIEWS, Field
@@ -312,26 +314,49 @@ class _BlockLowering:
         for block in op.blocks:
             inner = _BlockLowering(Builder(self.builder.target), self.states)
             results = inner.run(block, inputs[1:], block.results)
-            inner.deliver(results, targets, _sizes_taken(op, results))
+            inner.deliver(results, targets, _sizes_taken(op, [x.shape for x in results]))
             bodies.append(inner.builder.steps)
         self.builder.steps.append(Control(Form.BRANCH, bodies, inputs[0].at(()), _origins(op, inputs[0])))
         return [fields.stored(buffer, _real(result.type)) for buffer, result in zip(targets, op.results, strict=True)]
 
     def loop(self, op: Op, inputs: list[Field]) -> list[Field]:
-        (test, body), targets = op.blocks, [_buffer(result.type) for result in op.results]
+        test, appended = op.blocks[0], appended_carries(op)
+        types = [_real(result.type) for result in op.results]
+        targets = [appended[k].buffer if k in appended else _buffer(x.type) for k, x in enumerate(op.results)]
         first = [x._replace(origins=x.origins or frozenset([(Duty.VIEW, op.location)])) for x in inputs[: len(targets)]]
-        self.deliver(first, targets, _sizes_taken(op, inputs))
-        carries = [
-            fields.stored(buffer, _real(result.type)) for buffer, result in zip(targets, op.results, strict=True)
-        ]
-        builder = Builder(self.builder.target)
+        rooms = {carry.room: inputs[k].shape[0] for k, carry in appended.items()}
+        self.deliver(first, targets, _sizes_taken(op, [x.shape for x in inputs]) | rooms)
+        carries, builder = list(map(fields.stored, targets, types)), Builder(self.builder.target)
         inner, arguments = _BlockLowering(builder, self.states), carries + inputs[len(targets) :]
         (condition,) = inner.run(test, arguments, test.results)
         builder.steps.append(Leave(condition.at(()), condition.origins))
-        results = inner.run(body, arguments, body.results)
-        inner.deliver(results, targets, _sizes_taken(op, results))
+        inner.step(op, arguments, targets, appended)
         self.builder.steps.append(Control(Form.LOOP, [builder.steps], None, _origins(op)))
+        for k in appended:  # Without its spare room, so that it can be handed on.
+            self.builder.steps.append(Copy(exact := _buffer(types[k]), targets[k]))
+            carries[k] = fields.stored(exact, types[k])
         return carries
+
+    def step(self, op: Op, arguments: list[Field], targets: list[Buffer], appended: dict[int, Appended]) -> None:
+        body, whole = op.blocks[1], [k for k in range(len(targets)) if k not in appended]
+        concats = [carry.concat for carry in appended.values()]
+        outputs = [body.results[k] for k in whole] + [part for concat in concats for part in concat.inputs[1:]]
+        rest = excerpt([inner for inner in body.ops if inner not in concats], outputs)
+        rest.params, sizes = body.params, _sizes_taken(op, [_real(result.type).shape for result in body.results])
+        results, new_rows = self.run(rest, arguments, outputs), []
+        parts = iter(results[len(whole) :])
+        for carry in appended.values():
+            new_rows.append(
+                carry.gather_new_rows(self.builder, [_joined(carry, next(parts)) for _ in carry.concat.inputs[1:]])
+            )
+            sizes[carry.kept] = carry.concat.inputs[0].type.shape[0]
+        self.deliver(results[: len(whole)], [targets[k] for k in whole], sizes)
+        for carry, new in zip(appended.values(), new_rows, strict=True):
+            carry.append(self.builder, new, _origins(carry.concat))
+
+
+def _joined(carry: Appended, part: Field) -> Field:
+    return part._replace(origins=_origins(carry.concat, part))
 
 
 def _filled(type: TensorType, number: float) -> Field:
@@ -358,11 +383,11 @@ def _defined(op: Op) -> list[Symbol]:
     return [symbol for symbol in map(as_symbol, op.attrs.get("defines", ())) if symbol is not None]
 
 
-def _sizes_taken(op: Op, given: Sequence[Field]) -> dict[Symbol, Size]:
-    """The values that the symbols in the op's result types get from these tensors."""
+def _sizes_taken(op: Op, shapes: Sequence[Shape]) -> dict[Symbol, Size]:
+    """The values that the symbols in the op's result types get from tensors of these shapes."""
     pairs = [
         pair
-        for result, x in zip(op.results, given, strict=False)
-        for pair in zip(result.type.shape, x.shape, strict=False)
+        for result, shape in zip(op.results, shapes, strict=False)
+        for pair in zip(result.type.shape, shape, strict=False)
     ]
     return {symbol: next(size for declared, size in pairs if declared == symbol.size) for symbol in _defined(op)}

@@ -515,7 +515,9 @@ def _with_bounds(b, results, originals, growth):
 
 
 def _longer(b, x):
-    return core.pad_axis(x, 0, b.randint(0, 1), x.sizes[0] + 1, fill=1) if x.ndim else x
+    if x.ndim and b.randint(0, 1):
+        return core.pad_axis(x, 0, 1, x.sizes[0] + 1, fill=1)
+    return core.concat([x, core.full((1, *x.sizes[1:]), 1, x.dtype)], 0) if x.ndim else x
 
 
 @step(1.5)

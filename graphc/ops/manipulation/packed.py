@@ -69,7 +69,11 @@ class Packed:
         if not isinstance(position, Tensor) and position == self.length:
             return self + Packed.of([x])
         at, end = checked_index(as_operand(position), self.length + 1, negative=False), as_operand(self.length)
-        return self.part(as_operand(0), at) + Packed.of([x]) + self.part(minimum(at + 1, end), end)
+        new, rest, start = at_least_1d(x), self.part(minimum(at + 1, end), end), self._bound(at)
+        # One `concat` that starts with the old rows is what a loop can do in place.
+        rows = core.concat([core.slice_axis(self.rows, 0, 0, start), new, rest.rows], 0)
+        earlier = core.slice_axis(self.bounds, 0, 0, as_size(at + 1))
+        return Packed(rows, core.concat([earlier, rest.bounds + (start + new.sizes[0])], 0), self.rank)
 
     def stacked(self, axis: int) -> Tensor:
         axis, rows, height = as_axis(axis, self.rank + 1), self.rows, self.height
