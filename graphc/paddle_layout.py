@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-import os
+import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -152,8 +152,7 @@ def missing(module: str, name: str) -> AttributeError:
 
 @functools.cache
 def _lacking() -> frozenset[str]:
-    with open(os.path.join(os.path.dirname(__file__), "lacking.txt"), encoding="utf-8") as file:
-        return frozenset(file.read().split())
+    return frozenset((pkgutil.get_data("graphc", "lacking.txt") or b"").decode().split())
 
 
 def _imported(path: str) -> ModuleType:

@@ -13,6 +13,7 @@ import math
 import os
 import sys
 import time
+import traceback
 import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -190,7 +191,7 @@ class World(Team):
             self._report(kind, error, trace)
         finally:
             if self._is_member():
-                self.abort(f"{kind.__name__}: {error}".partition("\n")[0])
+                self.abort(traceback.format_exception_only(error)[0].partition("\n")[0])
 
     def _leave(self) -> None:
         if not self._is_member():
