@@ -34,6 +34,7 @@ def test_only_marked_blocks_are_left_out():
 
 
 @pytest.mark.parametrize("page", SCRIPTS)
+@pytest.mark.thorough
 def test_examples_run(page, tmp_path):
     script = tmp_path / f"{page}_page.py"
     script.write_text(SCRIPTS[page], encoding="utf-8")

@@ -73,6 +73,7 @@ def sizes_written_in_loops(plan):
 
 
 @pytest.mark.parametrize("name", LOOPS)
+@pytest.mark.thorough
 def test_no_step_touches_the_whole_tensor(name):
     x = normal(64, 6, dtype="float64") / 2
     plan = checked(gradient_of(LOOPS[name]), x).plan

@@ -302,6 +302,7 @@ def test_a_recurrent_layer_compiles_nothing_for_further_lengths(native):
 
 
 @pytest.mark.parametrize("make", [lambda: nn.LSTM(3, 5, proj_size=4), lambda: nn.GRU(3, 5, direction="bidirect")])
+@pytest.mark.thorough
 def test_a_sequence_is_one_op_that_matches_its_steps(make, native):
     layer, x, lengths = make(), graphc.randn([2, 30, 3], requires_grad=True), graphc.to_tensor([30, 7])
 

@@ -25,6 +25,7 @@ both_formats = pytest.mark.parametrize("name", ["a", "a.pdparams"])
 
 @both_formats
 @pytest.mark.parametrize("dtype", graphc.dtype)
+@pytest.mark.thorough
 def test_every_dtype_and_layout(dtype, name, tmp_path):
     matrix, large = np.arange(6).reshape(2, 3).astype(dtype.numpy), (np.arange(1 << 21) % 100).astype(dtype.numpy)
     arrays = [matrix, matrix.T, matrix[::-1, ::2], matrix[:0], matrix[1, 1, ...], large.reshape(-1, 64).T]

@@ -313,6 +313,7 @@ def test_the_rest_of_python(compile):
 @same_as_eager
 @pytest.mark.thorough
 @pytest.mark.thorough
+@pytest.mark.thorough
 def test_layers_of_graphc(compile):
     class Model(nn.Layer):
         def __init__(self):

@@ -26,6 +26,7 @@ def pooled_with_gradient(x, kernel, strides, before, counts):
 
 
 @pytest.mark.parametrize("seed", range(16))
+@pytest.mark.thorough
 def test_the_first_maximum_gets_the_gradient(seed):
     random, rank = np.random.default_rng(seed), seed % 3 + 1
     kernel, strides = random.integers(1, 7, rank), random.integers(1, 4, rank)

@@ -29,6 +29,7 @@ def overlaps(a, b):
 
 
 @pytest.mark.parametrize("corners", [4, 8])
+@pytest.mark.thorough
 def test_overlaps_agree_with_counted_points(corners):
     a, b = stars(8, corners, 0), stars(8, corners, 1)
     want = [(p & q).sum() / (p | q).sum() for p, q in zip(map(covered, a), map(covered, b), strict=True)]
@@ -50,6 +51,7 @@ def test_edges_may_coincide_and_areas_may_vanish():
     np.testing.assert_allclose(found, [1, 1, 1 / 3, 0, 1 / 4, 0], atol=1e-7)
 
 
+@pytest.mark.thorough
 def test_rotated_boxes_suppress_by_their_own_areas():
     slanted = np.float32([0, 0, 1, 0, 10, 10, 9, 10])
     boxes = np.stack([slanted, slanted + 0.125, np.float32([10, 0, 9, 0, 0, 10, 1, 10])])[None]

@@ -128,6 +128,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.thorough
 def test_agrees_with_onnx_runtime(name):
     opset, text, feeds = CASES[name]
     check(model_of(f"g {text}", opset), *feeds)

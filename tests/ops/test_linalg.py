@@ -36,6 +36,7 @@ def det_gradient(a):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(19, 5, 5), (2, 20, 20)])
+@pytest.mark.thorough
 def test_lu_family(shape, dtype):
     def function(a, b):
         return [linalg.det(a), linalg.slogdet(a), linalg.inv(a), linalg.solve(a, b)]
@@ -130,6 +131,7 @@ def test_solve_reads_vectors_and_broadcasts():
 
 
 @pytest.mark.parametrize("dtype", DOUBLES)
+@pytest.mark.thorough
 def test_triangular_solve(dtype):
     options = [(upper, transpose, unit) for upper in (0, 1) for transpose in (0, 1) for unit in (0, 1)]
 

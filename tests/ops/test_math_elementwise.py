@@ -57,6 +57,7 @@ def test_functions_are_accurate_at_special_values(dtype, run):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "int32", "complex128"])
+@pytest.mark.thorough
 def test_functions_of_other_dtypes(dtype):
     x = (normal(3, 5, dtype="complex128" if dtype == "complex128" else "float64") * 2).astype(dtype)
     wide = "complex128" if dtype == "complex128" else "float64"

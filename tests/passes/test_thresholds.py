@@ -249,6 +249,7 @@ def test_every_threshold_is_listed():
 
 
 @pytest.mark.parametrize("name", NEAR)
+@pytest.mark.thorough
 def test_bytes_and_work_jump_by_less_than_two(name):
     (probe, factor), usual = NEAR[name], getattr(TARGET.tuning, name)
     before, after = compiled(probe), compiled(probe, **{name: type(usual)(usual * factor)})

@@ -8,6 +8,7 @@ NUMPYS = {"neg": np.negative, "pow": lambda x: x**3}
 
 
 @pytest.mark.parametrize("name", sparse.unary.__all__)
+@pytest.mark.thorough
 def test_a_function_sees_the_sum_of_repeated_entries(name):
     def mapped(values):
         x = sparse.sparse_coo_tensor([[1, 0, 1], [2, 0, 2]], values, [2, 3], stop_gradient=False)

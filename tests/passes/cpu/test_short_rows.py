@@ -46,6 +46,7 @@ def test_a_sum_of_each_group_is_first_kept_for_its_channels():
 
 @pytest.mark.parametrize("unknown", [(), (0,), (1, 2)])
 @pytest.mark.parametrize(("channels", "groups"), [(32, 16), (32, 8), (80, 8)])
+@pytest.mark.thorough
 def test_group_norm_and_its_gradient_take_all_channels_at_once(channels, groups, unknown):
     def gradient(x):
         x.stop_gradient = False

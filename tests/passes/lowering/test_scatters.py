@@ -35,6 +35,7 @@ def test_an_update_along_any_axis_turns_nothing(axis):
 
 @pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
 @pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
+@pytest.mark.thorough
 def test_the_gradient_of_resizing_is_one_shared_scatter_for_each_axis(mode, data_format):
     resized = gradient_of(lambda x: F.interpolate(x, scale_factor=3, mode=mode, data_format=data_format))
     kernels = scatters(checked(resized, normal(2, 32, 32, 32)))

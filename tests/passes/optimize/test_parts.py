@@ -56,6 +56,7 @@ def layer(x, w):
         (lambda y: y.reshape([4, 6, 10])[0], 240),
     ],
 )
+@pytest.mark.thorough
 def test_a_layer_is_computed_for_the_rows_that_are_taken(take, size):
     assert product_sizes(lambda x, w: take(layer(x, w)), X, W) == [size]
     checked(lambda x, w: take(layer(x, w)), X, W)

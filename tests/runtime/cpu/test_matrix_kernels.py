@@ -66,6 +66,7 @@ def test_triangular_and_hermitian_kernels(dtype, capfd):
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @pytest.mark.parametrize("full", [False, True])
+@pytest.mark.thorough
 def test_qr_and_svd_kernels(full, dtype, capfd):
     def function(a):
         return [abs(factor) for kind in (prim.geqrf, prim.gesdd) for factor in bind(kind, a, full=full)]
