@@ -18,7 +18,7 @@ def test_importing_loads_no_heavy_package():
     assert loaded.isdisjoint({"llvmlite", "scipy", "networkx", "onnx", "ml_dtypes", "safetensors", "mpi4py"})
     assert loaded.isdisjoint({"graphc.nn", "graphc.static", "graphc.optimizer", "graphc.debug"})
     assert loaded.isdisjoint({"graphc.passes.pipeline", "graphc.runtime.compiler", "graphc.graph.text"})
-    assert loaded.isdisjoint({"graphc.sparse", "graphc.transforms.control_derivatives"})
+    assert loaded.isdisjoint({"graphc.passes", "graphc.sparse", "graphc.transforms.control_derivatives"})
 
 
 def test_tensors_have_all_their_methods_from_the_start():

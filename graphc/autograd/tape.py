@@ -8,16 +8,14 @@ from typing import Any
 
 from graphc.autograd.watchers import LISTENERS, deliver, keeper_of, run_hooks, standalone
 from graphc.eager.backward import WalkInStretches
-from graphc.eager.higher_order import WalkAsOneOp
 from graphc.graph.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, located
-from graphc.passes.program.gradients import append_gradients
 from graphc.tracing import core
 from graphc.tracing.bind import current_frame, eagerly, in_dynamic_mode, snapshot
 from graphc.tracing.mode import using
 from graphc.tracing.placement import beside
 from graphc.tracing.recorder import Frame
 from graphc.tracing.tensor import RarelyNone, Tensor, attach
-from graphc.transforms.backprop import Node, backpropagate, depend_on
+from graphc.transforms.backprop import Node, Walk, backpropagate, depend_on
 
 
 def tensor_list(items: Any, what: str, *, optional: bool = False) -> list[Any]:
@@ -48,6 +46,14 @@ def _ones(y: Tensor) -> Tensor:
 def _refuse_dump(path: str | None) -> None:
     if path is not None:
         raise located(UnsupportedError, "dump_backward_graph_path is not supported")
+
+
+def _walk_for(create_graph: bool) -> type[Walk]:
+    if not create_graph:
+        return WalkInStretches
+    from graphc.eager.higher_order import WalkAsOneOp
+
+    return WalkAsOneOp
 
 
 def backward(
@@ -116,6 +122,8 @@ def grad(
         found = _through_tape(frame, targets, sources, _seeds(targets, grad_outputs), stopped)
         found = [gradient if gradient is None or create_graph else core.detach(gradient) for gradient in found]
     elif frame is not None:
+        from graphc.passes.program.gradients import append_gradients  # Eager code is spared the passes.
+
         found = append_gradients(frame, targets, sources, _seeds(targets, grad_outputs), stopped)
         if frame.rules and not create_graph:
             found = [None if gradient is None else core.detach(gradient) for gradient in found]
@@ -128,7 +136,7 @@ def grad(
                 stop_at=[x.value for x in stopped],
                 on_gradient=run_hooks,
                 free_tape=not (create_graph if retain_graph is None else retain_graph),
-                walk=WalkAsOneOp if create_graph else WalkInStretches,
+                walk=_walk_for(create_graph),
             )
             found = [None if gradient is None else standalone(gradient) for gradient in found]
         for gradient in found:
@@ -153,6 +161,8 @@ def _through_tape(
         captured |= {id(x): x for x, _ in outer.captures.values() if x.is_eager}
         outer = outer.parent
     entries = list(itertools.compress(captured.values(), depend_on([x.value for x in captured.values()], taped)))
+    from graphc.passes.program.gradients import append_gradients
+
     found = append_gradients(frame, targets, recorded + entries, seeds, [x for x in stopped if not x.is_eager])
     reached = [(x.value, g) for x, g in zip(entries, found[len(recorded) :], strict=True) if g is not None]
     stops = [x.value for x in stopped if x.is_eager]

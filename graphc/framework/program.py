@@ -14,10 +14,7 @@ from graphc.graph import primitives as prim
 from graphc.graph.errors import ArgumentError, DTypeError, located, warn_at_user
 from graphc.graph.graph import Graph
 from graphc.graph.liveness import live_ops
-from graphc.graph.nodes import Block
-from graphc.passes.program.gradients import backward_value
-from graphc.passes.program.updates import leave_training
-from graphc.passes.selection import PassSelection
+from graphc.graph.nodes import Block, Value
 from graphc.tracing.bind import recording
 from graphc.tracing.mode import mode as tracing_mode
 from graphc.tracing.mode import using
@@ -27,7 +24,8 @@ from graphc.tracing.random_bits import RNG_STATE, ProgramSeed
 from graphc.tracing.tape import EagerValue
 from graphc.tracing.tensor import Tensor
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The passes are loaded on first use.
+    from graphc.passes.selection import PassSelection
     from graphc.runtime.execution.runner import Runner
 
 _MAX_DRAWN_OPS = 2000
@@ -105,6 +103,8 @@ class Program(Graph):
         """
         program = self.copy()
         if for_test:
+            from graphc.passes.program.updates import leave_training
+
             leave_training(program)
         return program
 
@@ -181,15 +181,20 @@ class Program(Graph):
         """The parameters, buffers and optimizer state that the Program uses."""
         return list(self.variables.values())
 
+    def _value_named(self, name: str) -> Value | None:
+        from graphc.passes.program.gradients import backward_value
+
+        return self.find(name) or backward_value(self, name)
+
     def has_var(self, name: str) -> bool:
         """Whether the Program has a variable or a value of this name."""
-        return name in self.variables or (self.find(name) or backward_value(self, name)) is not None
+        return name in self.variables or self._value_named(name) is not None
 
     def var(self, name: str) -> Tensor:
         """The parameter, buffer, feed or value of this name."""
         if name in self.variables:
             return self.variables[name]
-        value = self.find(name) or backward_value(self, name)
+        value = self._value_named(name)
         if value is None:
             raise located(ArgumentError, f"the Program has nothing named {name!r}")
         return Tensor(value)
