@@ -9,7 +9,7 @@ from typing import Any
 from graphc.distributed.communication import Task, dense, is_outside, overwrite, position_in
 from graphc.graph.errors import ArgumentError, ShapeError, UnsupportedError, located
 from graphc.tracing import core, world
-from graphc.tracing.bind import in_dynamic_mode, is_tracing
+from graphc.tracing.bind import in_dynamic_mode
 from graphc.tracing.groups import Group, as_group
 from graphc.tracing.tensor import Tensor
 
@@ -36,7 +36,7 @@ _due: dict[tuple[int, int], list[_Receipt]] = {}
 
 
 def _channel(group: Group | None, peer: int, what: str) -> int:
-    if not in_dynamic_mode() or is_tracing():
+    if not in_dynamic_mode():
         raise located(UnsupportedError, "a message between two ranks needs eager mode")
     if position_in(group, peer, what) == as_group(group).rank:
         raise located(ArgumentError, f"{what} must be another rank than this one, {peer}")

@@ -111,9 +111,8 @@ def public(
 
         _call.__code__ = _call.__code__.replace(co_name=function.__name__)  # Errors name the op after its frame.
         op = functools.wraps(function)(_call)
-        vars(op).update(
-            __signature__=DeferredSignature(function, added), aliases=renames
-        )  # For docs/generate_stubs.py.
+        vars(op)["__signature__"] = DeferredSignature(function, added)
+        vars(op)["aliases"] = renames  # For docs/generate_stubs.py.
         forms: dict[str, Any] = dict.fromkeys(synonyms, op)
         for name in (function.__name__, *synonyms) if method else ():
             attach(name, op)

@@ -9,7 +9,7 @@ from graphc.graph.dtypes import DType
 from graphc.graph.sizes import Shape, Size, product
 from graphc.ops.manipulation.counting import group_equal
 from graphc.ops.manipulation.joining import stack
-from graphc.ops.manipulation.positions import ravel_index, true_positions, unravel_index
+from graphc.ops.manipulation.positions import ravel_index, true_places, unravel_index
 from graphc.ops.manipulation.scattering import combine_at
 from graphc.tracing import core
 from graphc.tracing.tensor import Tensor
@@ -44,7 +44,7 @@ class Entries(NamedTuple):
     @staticmethod
     def of_dense(x: Tensor, sparse_dim: int) -> Entries:
         stored = core.reduce(core.detach(x) != 0, "max", range(sparse_dim, x.ndim))
-        indices = unravel_index(true_positions(stored), stored.sizes)
+        indices = true_places(stored)
         return Entries(indices, core.gather(x, *indices), x.sizes, coalesced=True)
 
     def to_dense(self) -> Tensor:

@@ -24,12 +24,12 @@ from graphc.tracing.folding import size_vector
 from graphc.tracing.mode import using
 from graphc.tracing.recorder import Frame, Resizable
 from graphc.tracing.tensor import Tensor
-from graphc.utils.structures import Whole
+from graphc.utils.structures import Undivided
 
 __all__ = ["array_length", "array_read", "array_write", "create_array", "tensor_array_to_tensor"]
 
 
-class TensorArray(list[Tensor], Whole):
+class TensorArray(list[Tensor], Undivided):
     """A Program's array: it converts what is written to `dtype`, and is fetched as one list."""
 
     def __init__(self, dtype: DType, home: Frame | None = None) -> None:
@@ -78,18 +78,18 @@ class TensorArray(list[Tensor], Whole):
         rebind(self._cells.bounds, changed.bounds)
 
     def _pack(self, sample: Tensor, rank: int, height: Size | None) -> None:
-        visible = _visible_symbols(self._home)
-        if not self and not symbols_in(sample.sizes[1:]) <= visible:
-            raise located(UnsupportedError, f"only the first size of an array's elements may vary: {sample.type}")
         with using(interpreter=self._home):
-            if self:
-                first = _with_height(self)
-            else:
-                height = height if symbols_in(height) <= visible else None
-                first = Packed(core.full([0, *sample.sizes[1:]], 0, self.dtype), size_vector([0]), rank, height)
+            first = _with_height(self) if self else self._blank(sample, rank, height)
             rows, bounds = (Resizable(read(apply(prim.identity, x))) for x in (first.rows, first.bounds))
         rows.stop_gradient = not self.dtype.is_inexact  # A later step reads what an earlier one has written.
         self._cells = dataclasses.replace(first, rows=rows, bounds=bounds)
+
+    def _blank(self, sample: Tensor, rank: int, height: Size | None) -> Packed:
+        visible = _visible_symbols(self._home)
+        if not symbols_in(sample.sizes[1:]) <= visible:
+            raise located(UnsupportedError, f"only the first size of an array's elements may vary: {sample.type}")
+        height = height if symbols_in(height) <= visible else None
+        return Packed(core.full([0, *sample.sizes[1:]], 0, self.dtype), size_vector([0]), rank, height)
 
     def fill_from(self, other: TensorArray) -> None:
         """Make a new array a copy of `other`, in the branch that is being recorded."""

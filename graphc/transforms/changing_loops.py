@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from graphc.graph import primitives as prim
 from graphc.graph.dtypes import DType
 from graphc.graph.edit import silenced
-from graphc.graph.nodes import Op, Value
+from graphc.graph.nodes import Block, Op, Value
 from graphc.graph.sizes import Size, as_symbol
 from graphc.tracing import core
 from graphc.tracing.control_flow import Tensors, while_loop
@@ -56,14 +56,13 @@ class ChangingLoop:
         """Run the loop again, with `notes = note(notes, carries)` before each step."""
         count = len(self.init)
 
-        def run(is_step: bool, state: Tensors) -> Tensors:
-            block = self.body if is_step else self.test
+        def run(block: Block, state: Tensors) -> Tensors:
             return replay(block, state[:count] + self.captures, self._meanings(self._sizes_of(state)))
 
         def step(state: Tensors) -> Tensors:
-            return run(True, state) + note(state[count:], state[:count])
+            return run(self.body, state) + note(state[count:], state[:count])
 
-        return while_loop(lambda state: run(False, state)[0], step, self.init + notes, list(self.changing))[count:]
+        return while_loop(lambda state: run(self.test, state)[0], step, self.init + notes, list(self.changing))[count:]
 
     def _history(self) -> tuple[Tensor, Tensors, Tensors]:
         """The number of steps; a tape for the sizes, and one for each carry that needs it; and where each tape ends."""

@@ -15,7 +15,7 @@ class Slot:
     index: int
 
 
-class Whole:
+class Undivided:
     """Marks a list that is a leaf, since it is more than its items."""
 
 
@@ -24,7 +24,7 @@ def parts_of(structure: Any) -> dict[Any, Any] | None:
     if isinstance(structure, dict):
         return structure
     if isinstance(structure, list | tuple):
-        return None if isinstance(structure, Whole) else dict(enumerate(structure))
+        return None if isinstance(structure, Undivided) else dict(enumerate(structure))
     if dataclasses.is_dataclass(structure) and not isinstance(structure, type | Slot):
         return {field.name: getattr(structure, field.name) for field in dataclasses.fields(structure)}
     return None

@@ -9,14 +9,13 @@ from graphc.graph.dtypes import DType
 from graphc.nn.functional import deformable
 from graphc.nn.functional.detection.boxes import around, columns, from_columns
 from graphc.nn.functional.detection.regions import aligned_bins
-from graphc.nn.functional.detection.selecting import true_places
 from graphc.nn.functional.detection.suppression import best_first, survivors
 from graphc.nn.functional.support import one_of
 from graphc.onnx.operands import scalar
 from graphc.onnx.operators.registry import converts
 from graphc.onnx.operators.windows import Ints, read_kernel, read_sliding, with_bias
 from graphc.ops.api import checked_index
-from graphc.ops.manipulation.positions import unravel_index
+from graphc.ops.manipulation.positions import true_places, unravel_index
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum
 from graphc.tracing.precision import widen, widened

@@ -9,7 +9,7 @@ from graphc.graph.errors import DTypeError, ShapeError, located
 from graphc.ops.api import public
 from graphc.ops.manipulation.arguments import as_fill, flat
 from graphc.ops.manipulation.joining import stack
-from graphc.ops.manipulation.positions import true_positions, unravel_index
+from graphc.ops.manipulation.positions import true_places, true_positions
 from graphc.ops.manipulation.repeating import broadcast_tensors
 from graphc.tracing import core
 from graphc.tracing.arithmetic import select
@@ -22,7 +22,7 @@ def nonzero(x: Tensor, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
     """The coordinates of the elements that are not zero: one row each, or with `as_tuple` one vector for each axis."""
     if x.ndim == 0:
         raise located(ShapeError, "a 0-d tensor has no coordinates")
-    indices = unravel_index(true_positions(core.cast(core.detach(x), DType.bool)), x.sizes)
+    indices = true_places(core.cast(core.detach(x), DType.bool))
     return tuple(indices) if as_tuple else stack(indices, 1)
 
 

@@ -67,3 +67,8 @@ def unravel_index(offsets: Tensor, shape: Sequence[Size]) -> list[Tensor]:
         indices.append(offsets - quotient * size)
         offsets = quotient
     return [offsets, *reversed(indices)]
+
+
+def true_places(mask: Tensor) -> list[Tensor]:
+    """The indices of the true elements, a vector for each axis."""
+    return unravel_index(true_positions(mask), mask.sizes)

@@ -11,7 +11,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphc.ops.manipulation.positions import true_positions, unravel_index
+from graphc.ops.manipulation.positions import true_places
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.tensor import Tensor
@@ -51,7 +51,7 @@ def _between(e: _Edge, f: _Edge) -> Tensor:
 def polygon_overlap(a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
     """The intersection over the union. Each is x and y of its corners in turn, in either direction."""
     is_near = _spans_meet(a[::2], b[::2]) & _spans_meet(a[1::2], b[1::2])  # Few pairs are, and only they cost more.
-    places = unravel_index(true_positions(is_near), is_near.sizes)
+    places = true_places(is_near)
 
     def near_edges(polygon: Sequence[Tensor]) -> list[_Edge]:
         indices = [at * 0 if size == 1 else at for at, size in zip(places, polygon[0].sizes, strict=True)]

@@ -16,13 +16,12 @@ from graphc.nn.functional.detection.boxes import (
     from_columns,
     owners,
 )
-from graphc.nn.functional.detection.selecting import true_places
 from graphc.nn.functional.detection.suppression import best_first, shrinking, survivors, tally
 from graphc.nn.functional.support import require_rank, shaped
 from graphc.ops import math as ops
 from graphc.ops.api import public
 from graphc.ops.manipulation.gathering import pick_along_axis
-from graphc.ops.manipulation.positions import true_positions
+from graphc.ops.manipulation.positions import true_places, true_positions
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum, minimum, select
 from graphc.tracing.precision import floating, widen

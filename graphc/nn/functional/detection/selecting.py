@@ -13,17 +13,13 @@ from graphc.nn.functional.support import require_rank, shaped
 from graphc.ops.api import public
 from graphc.ops.manipulation import argsort
 from graphc.ops.manipulation.gathering import pick_along_axis
-from graphc.ops.manipulation.positions import true_positions, unravel_index
+from graphc.ops.manipulation.positions import true_places, true_positions, unravel_index
 from graphc.ops.math import to_tensor
 from graphc.tracing import core
 from graphc.tracing.arithmetic import maximum
 from graphc.tracing.precision import floating, widen
 from graphc.tracing.symbolic import as_size
 from graphc.tracing.tensor import Tensor
-
-
-def true_places(mask: Tensor) -> list[Tensor]:
-    return unravel_index(true_positions(mask), mask.sizes)
 
 
 @public()
